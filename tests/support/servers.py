@@ -11,9 +11,11 @@ import pytest
 
 from tailrace.demo import programs
 from tailrace.demo.server import ThrowawayServer, full_metadata
-from tests.support import ports
+from tests.support import mariadb118, ports
 
 FLAVOURS = ("mysql57", "mysql80", "mysql84", "mysql96", "mariadb")
+NEWER_MARIADB = "mariadb118"
+"""One more flavour for `own` and `shared`. The `flavour` of its servers is "mariadb", as for the system's own."""
 
 lasting = ExitStack()
 _shared = {}
@@ -92,6 +94,8 @@ def unavailable(reason):
 @functools.cache
 def _obtain(flavour):
     try:
+        if flavour == NEWER_MARIADB:
+            return mariadb118.obtain()
         return programs.obtain(flavour, functools.partial(print, file=sys.stderr))
     except programs.NoServerError as error:
         return error
@@ -122,6 +126,8 @@ def stop_shared():
 
 
 if __name__ == "__main__":
-    for each in FLAVOURS:
-        with Server(programs.obtain(each, print)) as server:
+    for each in (*FLAVOURS, NEWER_MARIADB):
+        if isinstance(obtained := _obtain(each), Exception):
+            sys.exit(f"no {each} server: {obtained}")
+        with Server(obtained) as server:
             print(f"{server.program} starts")
