@@ -15,9 +15,9 @@ from tailrace.actors.readers.server_log import ServerLog
 from tailrace.actors.readers.stepped import Work
 from tailrace.actors.source import failover
 from tailrace.actors.source.address import Source
-from tailrace.actors.source.cascades import warn_of_cascades
 from tailrace.actors.source.dump import Dump, Replica, random_id
 from tailrace.actors.source.errors import BehindError, LinkError, TornError
+from tailrace.actors.source.gaps import warn_of_gaps
 from tailrace.actors.source.server import Server
 from tailrace.protocol.batch import RawBatch
 from tailrace.protocol.binlog._scan import whole_events
@@ -208,8 +208,8 @@ class Follower:
         looking: Iterator[None] = iter(())
         if self._needs_definitions or bearings.needs_definitions:
             looking = look_ahead.load_all(server, bearings.position)
-        if self._footing is None and not self._continues:
-            warn_of_cascades(server.query, chosen)
+        if self._footing.identity != server.identity if self._footing else not self._continues:
+            warn_of_gaps(server, chosen)
         if self._until_end and end is None:
             end = server.end()
         return _Footing(server.source, server.identity, bearings, history, looking, end, look_ahead, server.server_id)

@@ -90,7 +90,7 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     keys = command("joining.keys", "make and allow a key for each worker on another machine", ("keys",))
     keys.add_argument("name", nargs="+", metavar="NAME", help="what to call the key, such as its machine's name")
     command("steering.stop", "drain and end the running cluster")
-    cursors = command("steering.cursors", "list the cursors, add one at the oldest stored change, or drop one")
+    cursors = command("cursors.cursors", "list the cursors, add one at the oldest stored change, or drop one")
     cursors.add_argument("verb", nargs="?", choices=("add", "drop"))
     cursors.add_argument("name", nargs="?", metavar="NAME")
     snapshot = command("copying.snapshot", "copy tables again, while the stream goes on or in its next run")
