@@ -17,6 +17,7 @@ from tailrace.actors.readers.table_copy import CHUNK_BYTES, Outlet, TableCopy
 from tailrace.actors.source.chunks import Chunks
 from tailrace.actors.source.errors import ServerError
 from tailrace.actors.source.server import Server
+from tailrace.actors.source.session import LOCK_WAIT_TIMEOUT
 from tailrace.protocol.batch import RawBatch
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
@@ -194,6 +195,7 @@ class KeylessCopy(TableCopy):
                 f"GRANT LOCK TABLES ON {quote(self._table.db)}.* TO {quote(user)}@{quote(host)};\n"
                 "Or give the table a primary key."
             ) from None
+        server.query(f"SET SESSION lock_wait_timeout = {LOCK_WAIT_TIMEOUT}")
 
     def _paced(self, attempt: _Pass, *parts: Iterator[Chunk] | list[Chunk]) -> Iterator[Chunk]:
         pace = self._outlet.pace

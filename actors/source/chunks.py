@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
-from tailrace.actors.source import driver
+from tailrace.actors.source import driver, session
 from tailrace.actors.source.address import Source
 from tailrace.actors.source.errors import ServerError
 from tailrace.actors.source.link import Link
@@ -23,14 +23,6 @@ __all__ = ["Chunk", "Chunks", "Key", "TableChangedError"]
 _KEYS_A_QUERY = 500
 _MOST_DRAINED = 1 << 22
 """Bytes of a cut result that are read and dropped. Past that, a new connection is cheaper."""
-
-# Text comes in its column's own character set, and a key may be any date that a table can hold. A result waits for
-# as long as the store is full.
-_SESSION = """SET SESSION character_set_results = NULL, sql_mode = 'ALLOW_INVALID_DATES', net_write_timeout = 2147483,
-    sql_big_selects = 1, sql_buffer_result = 0, sql_auto_is_null = 0"""
-_MYSQL = "SET SESSION max_execution_time = 0, range_optimizer_max_mem_size = 0"
-_MARIADB = "SET SESSION max_statement_time = 0 /*M!100304 , system_versioning_asof = DEFAULT */"
-_GENERATED_KEYS = "/*!80030 SET SESSION show_gipk_in_create_table_and_information_schema = ON */"
 
 # No such database, column, table (two codes) or index; ER_TABLE_DEF_CHANGED; ER_NEED_REPREPARE.
 _CHANGED = frozenset({1049, 1054, 1146, 1932, 1176, 1412, 1615})
@@ -144,13 +136,9 @@ class Chunks:
 
     def _connect(self) -> tuple[Link, Server]:
         if self._open is None:
-            link = Link.open(self._source)
+            link = Link.open(self._source, session.ROWS)
             try:
                 server = Server(self._source, link)
-                server.query(_SESSION)
-                server.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-                for sql in (_MARIADB,) if server.dialect.mariadb else (_MYSQL, _GENERATED_KEYS):
-                    server.query(sql)
             except BaseException:
                 link.close()
                 raise
@@ -191,7 +179,7 @@ class Chunks:
 
     def _select(self, table: Table, rest: str) -> Result:
         selected = ", ".join(map(columns.selected, table.columns))
-        result = Result(self._connect()[0], f"SELECT SQL_NO_CACHE {selected} FROM {_named(table)} {rest}")
+        result = Result(self._connect()[0], f"SELECT {selected} FROM {_named(table)} {rest}")
         for column, sent in zip(table.columns, result.columns, strict=True):
             if not sent.fits(column, self._collations):
                 raise _changed(table, f"its column {column.name!r} has another type")

@@ -93,8 +93,6 @@ def _read(
         return rows
 
     dialect = catalog.dialect
-    if not dialect.mariadb and dialect.version >= (8, 0, 30):
-        query("SET SESSION show_gipk_in_create_table_and_information_schema = ON")
     tables = select("TABLES", TableRow._fields[2:])
     columns = select("COLUMNS", ColumnRow._fields)
     indexes = select("STATISTICS", IndexRow._fields)

@@ -7,6 +7,7 @@ import struct
 import time
 from typing import NamedTuple, Self
 
+from tailrace.actors.source import session
 from tailrace.actors.source.address import Source
 from tailrace.actors.source.errors import LinkError, PurgedError, ServerError, TornError, printable, seek
 from tailrace.actors.source.link import LOST, Link, lost
@@ -33,12 +34,6 @@ ER_SLAVE_SAME_ID = 4052  # MariaDB; MySQL says it in the words of an error 1236
 DENIED = (1045, 1227)
 OTHER_ID = "Give this run a number of its own with --server-id, or leave that out to have one drawn at random."
 
-# MySQL reads the variables under their old or new names, by version. Capability 4 is MARIA_SLAVE_CAPABILITY_GTID.
-# A full store stops the reading, which the server by default bears for only a minute.
-_SESSION = """SET
-    @master_binlog_checksum = @@global.binlog_checksum, @source_binlog_checksum = @@global.binlog_checksum,
-    @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000, @mariadb_slave_capability = 4,
-    SESSION net_write_timeout = 86400"""
 _GONE = ("could not find first log file", "purged", "could not find gtid state")
 
 
@@ -72,7 +67,6 @@ class Dump:
         self._failure: TailraceError | None = None
         self._waited = 0.0
         self.ended = False
-        link.query(_SESSION)
         checked, version, server_id = link.query("SELECT @master_binlog_checksum <> 'NONE', @@version, @@server_id")[0]
         self.checksum = bool(checked)
         self._socket = link.stream(*self._request(position, "mariadb" in version.lower(), server_id, by_gtids))
@@ -85,7 +79,7 @@ class Dump:
         cls, source: Source, position: Position, *, follow: bool, by_gtids: bool = False, replica: Replica | None = None
     ) -> Self:
         """Ask for the log from the position's file and offset or, `by_gtids`, for all that is not in its set."""
-        link = Link.open(source)
+        link = Link.open(source, session.DUMP)
         try:
             return cls(link, position, follow, by_gtids, replica or Replica())
         except BaseException:

@@ -4,14 +4,14 @@ import logging
 import socket
 import ssl
 import struct
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from typing import Any, TypeVar
 
 import pymysql
 
-from tailrace.actors.source import driver, tls
+from tailrace.actors.source import driver, session, tls
 from tailrace.actors.source.address import Host, Source, Tls
 from tailrace.actors.source.errors import LinkError, ServerError, printable
 from tailrace.protocol.errors import TailraceError
@@ -40,6 +40,7 @@ _REMEDIES = {
     1045: _LOGIN,
     1129: "Unblock this host with: mysqladmin flush-hosts",
     1130: "Make an account for this host: CREATE USER 'name'@'%' IDENTIFIED BY '...';",
+    1184: "The server's init_connect failed for this account. Its error log says why.",
     1203: _BUSY,
     1226: _BUSY,
     1524: _PLUGIN,
@@ -62,12 +63,16 @@ class Link:
         self._streaming = False
 
     @classmethod
-    def open(cls, source: Source) -> "Link":
-        """Log in to the first of the source's hosts that can be reached."""
+    def open(cls, source: Source, variables: Mapping[str, str] = session.VARIABLES) -> "Link":
+        """Log in to the first of the source's hosts that can be reached, and prepare the session."""
         failures = []
         for host in source.hosts:
             try:
-                return cls(host, log_in(source, host))
+                with ExitStack() as unprepared:
+                    link = unprepared.enter_context(closing(cls(host, log_in(source, host))))
+                    session.prepare(link.query, variables)
+                    unprepared.pop_all()
+                    return link
             except LinkError as error:
                 failures.append(str(error))
         raise LinkError("\n".join(failures))

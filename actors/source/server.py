@@ -21,10 +21,6 @@ __all__ = ["LinkError", "PurgedError", "Server", "ServerError"]
 SETTLE_TIME = 0.5
 """Seconds for which `end()` waits for commits under way, before it reads the current file instead."""
 
-# Whatever the server's defaults, answers come in one form, and the connection outlasts a quiet night.
-_SESSION = """SET SESSION sql_mode = '', time_zone = '+00:00', sql_quote_show_create = 1,
-    sql_select_limit = 18446744073709551615, wait_timeout = 2147483"""
-
 
 class Server:
     """One connection, for one thread at a time."""
@@ -33,8 +29,7 @@ class Server:
         self._link = link
         self.source = source._replace(hosts=(link.host,))
         """The source with only the host that answered, so that further connections go to the same server."""
-        link.query(_SESSION)
-        version, lower_case, server_id = link.query("SELECT @@version, @@lower_case_table_names, @@server_id")[0]
+        version, lower_case, server_id = link.query("SELECT @@version, @@lower_case_table_names, @@global.server_id")[0]
         self.dialect = Dialect.of(version, lower_case)
         self.server_id: int = server_id
 
