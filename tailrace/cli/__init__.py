@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from tailrace.actors.signals import on_stop
 from tailrace.cli import logs
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import TailraceError, UsageError
@@ -13,6 +14,9 @@ from tailrace.settings.sources import parsed
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments and arguments[0] in ("run", "worker"):
+        # Until the command has started something and set its own handler, there is nothing to drain.
+        on_stop(lambda *_: sys.exit(0))
     logs.use(logs.format_in(arguments))
     flags = {"command": ""}
     try:
@@ -30,5 +34,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 0
     except KeyboardInterrupt:
-        return 0 if flags["command"] in ("run", "watch") else 130
+        return 0 if flags["command"] == "watch" else 130
     return status or 0

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -37,3 +38,11 @@ def test_a_late_signal_does_not_hide_a_failure(tailrace):
     tailrace.write("cut.binlog", "not a binlog")
     failed = tailrace("run", "cut.binlog", check=False).returncode
     assert exit_status(tailrace, signal.SIGTERM, "run", "cut.binlog") == failed > 0
+
+
+def test_a_run_that_is_stopped_before_its_cluster_exists_exits_with_0(tailrace):
+    os.mkfifo(password := tailrace.folder / "password")
+    cluster = tailrace.start("mysql://cdc@127.0.0.1:1/shop", "--password-file", password, wait=False)
+    with password.open("w"):  # Returns when the run is reading it.
+        cluster.stop()
+    assert cluster.log == ""
