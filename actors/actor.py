@@ -12,6 +12,7 @@ import zmq
 
 from tailrace.actors.channel import Channel
 from tailrace.actors.meter import Stopwatch
+from tailrace.actors.rebinding import REBIND_INTERVAL, rebind
 from tailrace.protocol.errors import TailraceError, UsageError, UserCodeError
 from tailrace.protocol.messages import Failed, Message, Refused, decode
 
@@ -65,10 +66,13 @@ class Actor(pykka.ThreadingActor):
     def on_receive(self, message: Any) -> Any:
         try:
             with self.busy:
-                return None if self._broken else self.handle(message)
+                return None if self._broken else self._route(message)
         except BaseException as error:
             self.fail(error)
             return None
+
+    def _route(self, message: Any) -> Any:
+        return self.handle(message)
 
 
 class Received(NamedTuple):
@@ -77,6 +81,10 @@ class Received(NamedTuple):
     message: Message
     channel: Channel
     peer: bytes
+
+
+class _Rebind(NamedTuple):
+    channel: Channel
 
 
 class _Envelope(NamedTuple):
@@ -153,7 +161,16 @@ class SocketActor(Actor):
 
     def listen(self, channel: Channel) -> Channel:
         self.actor_inbox.listen(channel)
+        if channel.socket.type == zmq.ROUTER:
+            self.alarm(REBIND_INTERVAL, _Rebind(channel))
         return channel
+
+    def _route(self, message: Any) -> Any:
+        if not isinstance(message, _Rebind):
+            return self.handle(message)
+        self.alarm(REBIND_INTERVAL, message)
+        rebind(message.channel)
+        return None
 
     def alarm(self, seconds: float, message: object) -> None:
         """Get `message` after a while. An equal one that is already set keeps its time."""

@@ -39,6 +39,7 @@ class Link(SocketActor):
         module, _, name = STAGES[self._role].rpartition(".")
         actor = getattr(importlib.import_module(module), name)
         gc.freeze()  # Tailrace's own modules, and nothing of a user's, are spared each sweep and the one at exit
+        self._stage.sockets.restore()  # A stage binds its socket as it is created, or on its `Start`.
         self._actor: Ref = actor.start(self._stage)
         self.alarm(PULSE, "pulse")
 
@@ -48,6 +49,7 @@ class Link(SocketActor):
 
     def handle(self, message: Any) -> None:
         if isinstance(message, Received):
+            self._stage.sockets.restore()
             self._actor.tell(message.message)
         elif message == "pulse":
             self._channel.send(Pulse(figures_of(self._stage.gauges)))
@@ -82,7 +84,8 @@ def main() -> None:
             return
         name, plan, sockets, *rest = unpack(lifeline.read(size))
         log.configure(name)
-        Link.start(sys.argv[1], name, Plan(*plan), Sockets(sockets), *rest)
+        # This process ends with its supervisor, so it never outlives the cluster.
+        Link.start(sys.argv[1], name, Plan(*plan), Sockets(sockets, is_running=lambda: True), *rest)
         lifeline.read()
     signal.alarm(_EXIT_SECONDS)
 

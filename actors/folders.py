@@ -8,7 +8,9 @@ import shutil
 import socket
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +21,11 @@ _FORMAT_PREFIX = "tailrace state "
 _SOCKET_PREFIX = "tailrace-"
 _LONGEST_SOCKET_PARENT = 70
 """An ipc path has at most 103 bytes on some systems."""
+_ANOTHER_USER = "the cluster belongs to another user. Run this command as that user."
+_LOCK_SECONDS = 1.0
+"""A command that tests the lock holds it for a moment."""
+_REACH_SECONDS = 5.0
+"""Deleted sockets are back well within this time."""
 
 
 def take_lock(descriptor: int, seconds: float = 0) -> bool:
@@ -32,6 +39,13 @@ def take_lock(descriptor: int, seconds: float = 0) -> bool:
             if time.monotonic() >= deadline:
                 return False
             time.sleep(0.02)
+
+
+def _lock_holders(path: Path) -> Iterator[int]:
+    """The processes that may hold a lock on this file. Inode numbers repeat across file systems, so some may not."""
+    with suppress(OSError):
+        pattern = rf"FLOCK +ADVISORY +WRITE +(\d+) \w+:\w+:{path.stat().st_ino} "
+        yield from map(int, re.findall(pattern, Path("/proc/locks").read_text()))
 
 
 def sync_folder(path: Path) -> None:
@@ -54,10 +68,15 @@ def _replace(path: Path, contents: bytes) -> None:
 
 
 class Sockets:
-    """A folder that only its owner can enter. It lies outside the state folder, whose path may be too long for ipc."""
+    """A folder that only its owner can enter.
 
-    def __init__(self, path: str) -> None:
+    It lies in the temporary folder, because the state folder's path may be too long for a socket, and its file system
+    may not support one. `is_running` tells whether the cluster runs while the folder is deleted.
+    """
+
+    def __init__(self, path: str, is_running: Callable[[], bool] = lambda: False) -> None:
         self.path = path
+        self._is_running = is_running
         self.control = f"ipc://{path}/control"
         self.supervisor = f"ipc://{path}/supervisor"
         self.work = f"ipc://{path}/work"
@@ -67,10 +86,25 @@ class Sockets:
     @classmethod
     def create(cls) -> Self:
         parent = tempfile.gettempdir()
-        short = len(os.fsencode(parent)) <= _LONGEST_SOCKET_PARENT and parent.isascii()
-        return cls(tempfile.mkdtemp(prefix=_SOCKET_PREFIX, dir=parent if short else "/tmp"))
+        fits = len(os.fsencode(parent)) <= _LONGEST_SOCKET_PARENT and parent.isascii() and os.path.isdir(parent)
+        return cls(tempfile.mkdtemp(prefix=_SOCKET_PREFIX, dir=parent if fits else "/tmp"))
+
+    def restore(self) -> None:
+        """Create the folder again if it was deleted. Raises if another user has taken its name meanwhile."""
+        with suppress(OSError):
+            os.makedirs(self.path, mode=0o700)
+        with suppress(OSError):
+            if os.lstat(self.path).st_uid != os.geteuid():
+                raise TailraceError(
+                    f"the folder of sockets, {self.path}, now belongs to another user, so it is not safe to use.\n"
+                    "Run the same command again: it creates a new folder, and resumes with nothing lost."
+                )
 
     def alive(self) -> bool:
+        """Whether the cluster still runs."""
+        return self.accepts() or self._is_running()
+
+    def accepts(self) -> bool:
         """Whether a supervisor listens here; the kernel says so even if the supervisor is too busy to."""
         with socket.socket(socket.AF_UNIX) as probe:
             probe.setblocking(False)
@@ -79,7 +113,7 @@ class Sockets:
             except BlockingIOError:
                 pass
             except PermissionError:
-                raise TailraceError("the cluster belongs to another user. Run this command as that user.") from None
+                raise TailraceError(_ANOTHER_USER) from None
             except OSError:
                 return False
         return True
@@ -102,6 +136,7 @@ class StateFolder:
         self._stream = self.path / "store.id"
         self._format = self.path / "format"
         self._cluster = self.path / "cluster"
+        self._lock_file = self.path / "lock"
         self._lock: int | None = None
 
     @property
@@ -146,8 +181,8 @@ class StateFolder:
         known = self.exists()
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-            if not take_lock(descriptor):
+            descriptor = os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600)
+            if not take_lock(descriptor, _LOCK_SECONDS):
                 os.close(descriptor)
                 raise TailraceError(
                     f"the state folder {self.name} is in use by another run.\n"
@@ -155,6 +190,7 @@ class StateFolder:
                     "To run beside it, choose another folder with --state."
                 )
             self._lock = descriptor
+            self._clear_announcement()
             if not known:
                 _replace(self._format, f"{_FORMAT_PREFIX}{FORMAT}\n".encode())
                 sync_folder(self.path.parent)
@@ -168,17 +204,33 @@ class StateFolder:
             self._lock = None
 
     def announce(self, sockets: Sockets) -> None:
-        """Say where the running cluster's sockets are, and clear those that a killed one left."""
-        if (stale := self._announced()) and not stale.alive():
-            stale.remove()
+        """Say where the running cluster's sockets are. The caller holds the lock."""
         try:
             self._cluster.write_bytes(os.fsencode(self.path) + b"\0" + os.fsencode(sockets.path))
         except OSError as error:
             raise self._unusable(error) from None
 
     def running(self) -> Sockets | None:
-        sockets = self._announced()
-        return sockets if sockets and sockets.alive() else None
+        """The sockets of the cluster that runs here, or None. Raises if one runs and cannot be reached.
+
+        The lock decides whether a cluster runs, since its sockets may be deleted or hidden from this process.
+        """
+        deadline = time.monotonic() + _REACH_SECONDS
+        while announced := self._announced():
+            is_running = partial(self._is_held_by, announced)
+            for path in self._paths_to_sockets(*announced):
+                if (sockets := Sockets(path, is_running)).accepts():
+                    return sockets
+            if not is_running():
+                break
+            if time.monotonic() > deadline:
+                raise TailraceError(
+                    f"a cluster is running on {self.name}, but its sockets in {announced[1]} cannot be reached.\n"
+                    "Run this command as the cluster's user, on its machine and in its container. If it is suspended, "
+                    "resume it. To stop it without its sockets, send SIGTERM to its tailrace run."
+                )
+            time.sleep(0.05)
+        return None
 
     def stream(self) -> str | None:
         """The stream that has begun here. Kept beside the store, so that a lost store is not taken for a new one."""
@@ -207,13 +259,51 @@ class StateFolder:
             Path(f"{self.store}{suffix}").unlink(missing_ok=True)
         shutil.rmtree(self.spill, ignore_errors=True)
 
-    def _announced(self) -> Sockets | None:
-        """A copy of a running cluster's folder does not lead to that cluster."""
+    def _announced(self) -> tuple[str, str] | None:
+        """The paths of the state folder and of the sockets, as the cluster sees them."""
         try:
-            owner, _, sockets = self._cluster.read_bytes().partition(b"\0")
-            return Sockets(os.fsdecode(sockets)) if sockets and self.path.samefile(os.fsdecode(owner)) else None
+            state, _, sockets = os.fsdecode(self._cluster.read_bytes()).partition("\0")
         except OSError:
             return None
+        return (state, sockets) if sockets else None
+
+    def _is_at(self, path: str) -> bool:
+        """False for a copy of this folder, which must not lead to the cluster that runs on the original."""
+        try:
+            return self.path.samefile(path)
+        except OSError:
+            return False
+
+    def _paths_to_sockets(self, state: str, sockets: str) -> Iterator[str]:
+        """The files of a cluster in another mount namespace, as under PrivateTmp, are reached through /proc."""
+        if self._is_at(state):
+            yield sockets
+        for pid in _lock_holders(self._lock_file):
+            if self._is_at(f"/proc/{pid}/root{state}"):
+                yield f"/proc/{pid}/root{sockets}"
+
+    def _is_held_by(self, announced: tuple[str, str]) -> bool:
+        """Whether the cluster that made this announcement still holds the lock."""
+        try:
+            with self._lock_file.open("rb") as file:
+                # A copy that is made of hard links shares the lock with the original.
+                if os.fstat(file.fileno()).st_nlink == 1 or self._is_at(announced[0]):
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return self._announced() == announced
+        except PermissionError:
+            raise TailraceError(_ANOTHER_USER) from None
+        except OSError:
+            pass
+        return False
+
+    def _clear_announcement(self) -> None:
+        """Remove what a killed cluster left, so that the lock's new holder is not taken for that cluster."""
+        if (announced := self._announced()) and self._is_at(announced[0]):
+            with suppress(TailraceError):
+                if not (stale := Sockets(announced[1])).accepts():
+                    stale.remove()
+        self._cluster.unlink(missing_ok=True)
 
     def _unusable(self, error: OSError) -> TailraceError:
         return TailraceError(

@@ -16,6 +16,7 @@ from zmq.utils.monitor import parse_monitor_message
 from tailrace.actors.actor import Ref
 from tailrace.actors.channel import Channel
 from tailrace.actors.folders import Sockets
+from tailrace.actors.rebinding import rebind
 from tailrace.actors.remote import terms, wire
 from tailrace.actors.remote.keys import WorkerKey, public_of
 from tailrace.actors.remote.wire import Lane
@@ -148,6 +149,8 @@ class _Visit:
     def _beat(self, *, pulse: bool) -> None:
         self._silence += 1
         self._put(b"")
+        for channel in self._channels.values():
+            rebind(channel)
         if self._silence > wire.SILENT_BEATS:
             self._bye = m.Bye(f"the link was silent for {wire.BEAT * wire.SILENT_BEATS:g} s")
         elif self._process and self._exited.is_set():

@@ -87,6 +87,7 @@ class StoreActor(SocketActor):
         self._ledger = ledger_for(self._stage.plan, self._database.ledger())
         self._database.commit(self._ledger)
         self._gauges = StoreGauges(self._stage.gauges, self._ledger, self.busy)
+        self._stage.sockets.restore()  # Opening the store may have taken long.
         self._channel = self.listen(Channel.bind(self._stage.sockets.store))
         self._serving = True
         self._report()

@@ -228,6 +228,7 @@ class Supervisor(SocketActor):
                 self._budgets[owner_of(name)].refill()
 
     def _launch(self, post: Post, restarts: int) -> Process:
+        self._sockets.restore()
         return Process(post, self._plan, self._sockets, self._channel, self.actor_ref, restarts)
 
     def _replace(self, process: Process, how: str, *, hung: bool) -> None:

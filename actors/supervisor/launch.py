@@ -23,7 +23,7 @@ def run_cluster(plan: Plan) -> Failed | None:
         if plan.metrics:
             from tailrace.actors.metrics.server import MetricsServer
 
-            stack.enter_context(closing(MetricsServer(plan, sockets)))
+            stack.enter_context(closing(MetricsServer(plan, Sockets(sockets.path, is_running=outcome.empty))))
         supervisor = Supervisor.start(plan, sockets, outcome.put)
 
         def pass_on(*_: object) -> None:
