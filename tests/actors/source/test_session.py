@@ -36,7 +36,6 @@ HOSTILE = {
     "sql_quote_show_create": "0",
     "show_create_table_verbosity": "1",
     "show_gipk_in_create_table_and_information_schema": "0",
-    "show_old_temporals": "1",
     "terminology_use_previous": "'BEFORE_8_0_26'",
     "group_concat_max_len": "4",
     "max_sort_length": "4",
