@@ -2,6 +2,8 @@
 
 import argparse
 import re
+import shutil
+import textwrap
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -14,6 +16,18 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         hidden = re.sub(r"(?<=://)\S*@", "...@", message)
         raise UsageError(f"{hidden}.\nFor help, run: {self.prog} --help")
+
+    def format_help(self) -> str:
+        """The kinds of destination are looked up only now, since finding those of other packages is slow."""
+        if "--to" not in self._option_string_actions:
+            return super().format_help()
+        from tailrace.actors.sinks.destinations import SCHEMES, installed_sinks
+
+        urls = ", ".join(f"{scheme}://" for scheme in sorted({*SCHEMES, *installed_sinks()}))
+        kinds = (
+            f"DEST is -, none, a file's path, MODULE:CLASS for a sink of your own, or a URL that starts with: {urls}"
+        )
+        return f"{super().format_help()}\n{textwrap.fill(kinds, shutil.get_terminal_size().columns - 2)}\n"
 
 
 class _Version(argparse.Action):

@@ -27,7 +27,7 @@ _ROWS = (
     Setting(
         "source", values.path, "SOURCE", "mysql://user:password@host:port[/database], or binlog files", True, False
     ),
-    Setting("password", values.text, "TEXT", "the source's password", has_flag=False),
+    Setting("password", values.verbatim, "TEXT", "the source's password", has_flag=False),
     Setting("password-file", values.path, "FILE", "read the source's password from this file"),
     Setting("to", values.path, "DEST", "where changes go: - (standard output; the default), a file, a URL, none", True),
     Setting("consumer", values.text, "NAME", "keep a cursor for a program that uses tailrace.connect()", True),

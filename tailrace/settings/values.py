@@ -14,10 +14,17 @@ from tailrace.protocol.quantities import whole as whole
 Parser = Callable[[Any], Any]
 
 
-def text(value: Any) -> str:
+def verbatim(value: Any) -> str:
+    """Text that may be only spaces, as a password may."""
     if not isinstance(value, str) or not value or "\0" in value:
         raise ValueError("takes text that is not empty")
     return value
+
+
+def text(value: Any) -> str:
+    if (written := verbatim(value)).isspace():
+        raise ValueError("takes text that is not blank")
+    return written
 
 
 def path(value: Any) -> str:
@@ -32,7 +39,8 @@ def host_and_port(value: Any) -> str:
 
 
 def patterns(value: Any) -> str:
-    return ",".join(map(text, value)) if isinstance(value, list) and value else text(value)
+    """Blank patterns become empty, which every command takes for the default tables."""
+    return (",".join(map(verbatim, value)) if isinstance(value, list) and value else verbatim(value)).strip()
 
 
 def moment(value: Any) -> str:

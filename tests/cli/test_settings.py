@@ -1,11 +1,14 @@
 import os
+import re
 
 import pytest
 
+from tailrace.actors.sinks import destinations
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.planning import plan_of
 from tailrace.settings.sources import gather
+from tailrace.settings.table import SETTINGS
 
 URL = "mysql://reader@127.0.0.1:1/shop"
 RUN = (URL, "--snapshot", "never")
@@ -136,3 +139,35 @@ def test_a_slip_in_the_file_is_named(folder, text, said):
     (folder / "tailrace.toml").write_bytes(text.encode())
     with pytest.raises(UsageError, match=said):
         plan(*RUN, "--handler", "a:A")
+
+
+@pytest.mark.parametrize("place", ["flag", "variable", "file", "list"])
+def test_blank_tables_mean_the_default_to_every_command(folder, monkeypatch, place):
+    (folder / "tailrace.toml").write_text({"file": 'tables = " \\t"', "list": 'tables = [" "]'}.get(place, ""))
+    monkeypatch.setenv("TAILRACE_TABLES", " " if place == "variable" else "")
+    flag = ("--tables", "\N{NO-BREAK SPACE} ") if place == "flag" else ()
+    for command in (("run", URL), ("doctor", URL), ("verify", URL, "sqlite:///copy.db")):
+        assert gather(parse([*command, *flag]))["tables"] == ""
+
+
+@pytest.mark.parametrize("name", sorted(SETTINGS.keys() - {"tables", "password"}))
+def test_no_other_setting_takes_a_blank_value(folder, monkeypatch, name):
+    (folder / "blank.toml").write_text(f'{name} = " "')
+    with pytest.raises(UsageError, match=f"^{name} in blank.toml "):
+        gather({"config": "blank.toml"})
+    monkeypatch.setenv(SETTINGS[name].variable, " ")
+    with pytest.raises(UsageError, match=f"^{SETTINGS[name].variable} "):
+        gather({})
+
+
+def test_a_password_may_be_blank(monkeypatch):
+    monkeypatch.setenv("TAILRACE_PASSWORD", " ")
+    assert plan(*RUN).password == " "
+
+
+def test_the_help_lists_every_kind_of_destination(capsys, monkeypatch):
+    monkeypatch.setattr(destinations, "installed_sinks", lambda: {"search": "search:Sink"})
+    with pytest.raises(SystemExit):
+        parse(["run", "--help"])
+    listed = re.findall(r"(\w+)://(?:,|$)", capsys.readouterr().out)
+    assert {"kafka", "postgresql", "search", *destinations.SCHEMES} == set(listed)
