@@ -1,5 +1,6 @@
 """The main actor of the store process."""
 
+import shlex
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -150,17 +151,24 @@ class StoreActor(SocketActor):
     def _session(self, name: str, token: bytes, peer: bytes) -> _Session:
         """After a restart of the store, a cursor belongs to the first who asks again."""
         if name not in self._ledger.cursors:
-            raise TailraceError(f"the cursor {name!r} was dropped.")
+            raise TailraceError(self._dropped(name))
         session = self._sessions.setdefault(name, _Session(token, peer))
         if session.token != token:
             raise TailraceError(f"another consumer has taken over the cursor {name!r}. Give each a name of its own.")
         session.peer = peer
         return session
 
+    def _dropped(self, name: str) -> str:
+        return (
+            f"the cursor {name!r} was dropped, so the store no longer keeps the changes that it had not acknowledged.\n"
+            f"To read on from the oldest change that is left, run: tailrace cursors add{self._folder.flag} "
+            + shlex.quote(name)
+        )
+
     def _settle(self) -> None:
         self._settling = False
         for name in self._sessions.keys() - self._ledger.cursors.keys():
-            del self._sessions[name]
+            self._replies.append((m.Refused(self._dropped(name)), self._sessions.pop(name).peer))
         self._database.free(self._ledger)
         before = self._offers.passed
         while not self._sealed and (due := self._offers.take()) and self._store(*due):

@@ -1,15 +1,20 @@
 """The command that lists, adds and drops cursors."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
 from tailrace.actors.control import ask
+from tailrace.actors.folders import StateFolder
 from tailrace.actors.store.database import Database
 from tailrace.cli import text
 from tailrace.cli.state import folder_of, status_in
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.messages import Command
+from tailrace.protocol.words import counted
+
+logger = logging.getLogger(__name__)
 
 
 def cursors(flags: Mapping[str, Any]) -> None:
@@ -19,7 +24,16 @@ def cursors(flags: Mapping[str, Any]) -> None:
     folder = folder_of(flags)
     if not verb:
         print(text.cursor_table(status_in(folder)["cursors"]))
-    elif sockets := folder.running():
+    elif verb == "add":
+        _change(folder, verb, name)
+    else:
+        before = status_in(folder)
+        _change(folder, verb, name)
+        _report_drop(before, name)
+
+
+def _change(folder: StateFolder, verb: str, name: str) -> None:
+    if sockets := folder.running():
         ask(sockets, Command(verb, {"cursor": name}), sockets.store)
     else:
         folder.lock()
@@ -28,3 +42,20 @@ def cursors(flags: Mapping[str, Any]) -> None:
                 raise TailraceError(f"{folder.name} holds no stream. Start one with tailrace run.")
             (ledger.add if verb == "add" else ledger.drop)(name)
             database.commit(ledger)
+
+
+def _report_drop(status: Mapping[str, Any], name: str) -> None:
+    """`status` is from just before the drop. Nothing is asked, so that scripts can drop a cursor too."""
+    cursor: Mapping[str, Any] = next((each for each in status["cursors"] if each["name"] == name), {})
+    if batches := cursor.get("batches_behind"):
+        rows = f" ({counted(cursor['rows_behind'], 'row')})" if cursor.get("rows_behind") else ""
+        lost = counted(batches, "batch", "batches") + rows
+        logger.warning("Dropped %r. It loses the %s that it had not acknowledged, and all later changes.", name, lost)
+    else:
+        logger.info("Dropped %r. The store keeps no more changes for it.", name)
+    if any((actor["name"], actor["role"]) == (name, "sink") for actor in status["actors"]) and cursor.get("attached"):
+        logger.warning(
+            "It is a destination of the running cluster, which will halt. Take it out of --to, and run again."
+        )
+    elif cursor.get("attached"):
+        logger.warning("A consumer was attached to it, and gets an error that says so.")
