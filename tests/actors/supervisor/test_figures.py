@@ -31,6 +31,10 @@ CALM = {
     "snapshot": None,
     "lag_seconds": 0.0,
 }
+DOWN = [
+    {"name": f"redis://{host}", "batches_behind": 0, "attached": True, "unavailable": {"seconds": seconds}}
+    for host, seconds in (("a", 1), ("b", 9))
+]
 
 
 @pytest.mark.parametrize(
@@ -46,6 +50,12 @@ CALM = {
         ({"processes": [{"role": "store"}], "paused": True}, {"store": 0.0}, 0, None),
         ({"lag_seconds": 60}, {"reader": 0.1}, 0, "source"),
         ({"source": {"connected": False}}, {}, 0, "source"),
+        ({"source": {"connected": False}}, {"sink": 0.9}, 0, "source"),
+        ({"source": {"connected": False}, "paused": True}, {}, 0, "source"),
+        ({"cursors": DOWN}, {}, 0, "redis://b"),
+        ({"cursors": DOWN, "lag_seconds": 60}, {"reader": 0.9}, 0, "redis://b"),
+        ({"cursors": DOWN, "paused": True}, {}, 0, "redis://b"),
+        ({"cursors": DOWN, "state": "STOPPING"}, {}, 0, "redis://b"),
         ({"lag_seconds": 60, "paused": True}, {"workers": 0.0}, 1, None),
     ],
 )

@@ -156,3 +156,11 @@ def test_status_and_top_answer_with_the_store_full(shop, tailrace):
     cluster.wait_for(lambda: not (status := cluster.status())["store"]["full"] and behind(status) == 0)
     cluster.stop()
     assert "no cluster runs" in tailrace.error("top")
+
+
+def test_a_destination_that_is_down_is_the_bottleneck_while_nothing_waits_for_it(shop, tailrace, port):
+    name = f"redis://127.0.0.1:{port}/0"
+    cluster = tailrace.start(shop.url, "--snapshot", "never", "--to", "out.jsonl", "--to", name)
+    status = once(cluster, tailrace, lambda status: slowest(status) == ("sink", name))
+    assert [cursor["batches_behind"] for cursor in status["cursors"]] == [0, 0]
+    assert f"bottleneck  {name} is unavailable" in tailrace("top", "--once").stdout
