@@ -133,6 +133,7 @@ class StateFolder:
         self.path = Path(path).absolute()
         self.store = self.path / "store.db"
         self.spill = self.path / "spill"
+        self.last_run = self.path / "last-run"
         self._stream = self.path / "store.id"
         self._format = self.path / "format"
         self._cluster = self.path / "cluster"
@@ -197,6 +198,10 @@ class StateFolder:
         except OSError as error:
             raise self._unusable(error) from None
 
+    @property
+    def holds_lock(self) -> bool:
+        return self._lock is not None
+
     def unlock(self) -> None:
         if self._lock is not None:
             self._cluster.unlink(missing_ok=True)
@@ -255,6 +260,7 @@ class StateFolder:
     def clear(self) -> None:
         """Forget the stream. The caller holds the lock."""
         self._stream.unlink(missing_ok=True)
+        self.last_run.unlink(missing_ok=True)
         for suffix in ("", "-wal", "-shm"):
             Path(f"{self.store}{suffix}").unlink(missing_ok=True)
         shutil.rmtree(self.spill, ignore_errors=True)

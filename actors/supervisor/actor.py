@@ -23,6 +23,7 @@ from tailrace.actors.stage import PULSE
 from tailrace.actors.supervisor.budget import RESTARTS, Budget
 from tailrace.actors.supervisor.crew import ORDERED, READER, Crew
 from tailrace.actors.supervisor.figures import Figures
+from tailrace.actors.supervisor.last_run import last_run, record_end, record_start
 from tailrace.actors.supervisor.pace import add_pace
 from tailrace.actors.supervisor.process import Exited, Post, Process
 from tailrace.actors.supervisor.progress import ProgressDisplay
@@ -64,6 +65,7 @@ class Supervisor(SocketActor):
         self._epoch = 1
         self._state = State.STOPPED
         self._announced = False
+        self._has_started = False
         self._why_full = ""
         self._shutdown: Shutdown | None = None
         self._failure: m.Failed | None = None
@@ -98,8 +100,9 @@ class Supervisor(SocketActor):
         self._broken = True
         if hasattr(self, "_crew"):
             self._crew.kill()
-        self._folder.unlock()
-        self._on_end(self._failure or failure_of(error))
+        self._failure = self._failure or failure_of(error)
+        self._release_folder(Reason.FAILED)
+        self._on_end(self._failure)
 
     def handle(self, message: Any) -> None:
         match message:
@@ -322,6 +325,8 @@ class Supervisor(SocketActor):
             if not all(process.started for process in processes):
                 return
         if self._state is State.STOPPED and not self._shutdown:
+            self._has_started = True
+            record_start(self._folder)
             self._move(State.RUNNING)
 
     def _status(self) -> dict[str, Any]:
@@ -333,6 +338,7 @@ class Supervisor(SocketActor):
         status |= {"paused": self._steering.paused, "workers": self._scaling.figures()}
         status |= {name: self._crew.posts[READER].figures.get(name) for name in ("source", "snapshot")}
         status["remote_workers"] = self._remotes.figures()
+        status["last_run"] = None if self._has_started else last_run(self._folder)
         add_pace(status, [*self._crew.posts.values(), *self._remotes.members], self._figures)
         return status
 
@@ -345,7 +351,12 @@ class Supervisor(SocketActor):
         if self._progress.position and not self._failure:
             logger.info("%s at %s.", reason.capitalize(), self._progress.position)
         # Whoever hears of the completion may start the next run at once.
-        self._folder.unlock()
+        self._release_folder(reason)
         self._roster.complete(_NAME, _NAME, reason)
         self._control.close()
         self._on_end(self._failure)
+
+    def _release_folder(self, reason: Reason) -> None:
+        if self._folder.holds_lock:
+            record_end(self._folder, reason, self._failure, has_started=self._has_started)
+            self._folder.unlock()

@@ -7,6 +7,7 @@ from typing import Any
 from tailrace.actors.control import ClusterGoneError, ask
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.store.database import Database
+from tailrace.actors.supervisor.last_run import last_run
 from tailrace.actors.supervisor.status import status_of
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.messages import Command, Progress
@@ -29,4 +30,4 @@ def status_in(folder: StateFolder) -> dict[str, Any]:
             if ledger := database.ledger():
                 cursors = {name: cursor.seq for name, cursor in ledger.cursors.items()}
                 progress = Progress(ledger.position, size=ledger.size, end=ledger.end, cursors=cursors)
-    return status_of(State.STOPPED, progress, (), None)
+    return status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(folder)}

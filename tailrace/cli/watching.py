@@ -2,10 +2,11 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tailrace.actors.control import notices
+from tailrace.actors.supervisor.last_run import KILLED
 from tailrace.actors.supervisor.progress import bar, described
 from tailrace.cli import text
 from tailrace.cli.state import folder_of, status_in
@@ -21,7 +22,8 @@ def status(flags: Mapping[str, Any]) -> None:
 def _described(status: Mapping[str, Any]) -> str:
     position, lag, store = status["position"], status["lag_seconds"], status["store"]
     state = status["state"] + (", paused" if status.get("paused") else "")
-    facts = [("state", state), ("position", Position(**position) if position else "none")]
+    facts = [("state", state), *_last_run(status.get("last_run"))]
+    facts.append(("position", str(Position(**position)) if position else "none"))
     if position and position["gtids"]:
         facts.append(("gtids", position["gtids"]))
     if source := status.get("source"):
@@ -51,6 +53,28 @@ def _described(status: Mapping[str, Any]) -> str:
         if outage := cursor.get("unavailable"):
             parts.append(text.cell(f"unavailable for {outage['seconds']:.0f} s: {outage['error']}"))
     return "\n\n".join(parts)
+
+
+def _last_run(run: Mapping[str, Any] | None) -> Iterator[tuple[str, str]]:
+    if not run:
+        return
+    if run["reason"] == KILLED:
+        yield "last run", "was killed, or its machine went down"
+        return
+    yield "last run", f"{'halted' if run['error'] else run['reason']} at {_moment(run['time'])}"
+    yield from _error_lines(run["error"] or "")
+    if restart := run["failed_restart"]:
+        is_same = restart["error"] == run["error"]
+        yield "last start", f"failed at {_moment(restart['time'])}" + (", with the same error" if is_same else "")
+        yield from _error_lines("" if is_same else restart["error"])
+
+
+def _error_lines(error: str) -> Iterator[tuple[str, str]]:
+    return (("" if number else "error", line) for number, line in enumerate(error.splitlines()))
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
 def watch(flags: Mapping[str, Any]) -> None:
