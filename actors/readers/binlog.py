@@ -8,6 +8,7 @@ from pathlib import Path
 from tailrace.actors.readers.copier import Copier
 from tailrace.actors.readers.follower import Follower
 from tailrace.actors.readers.pace import Pace
+from tailrace.actors.readers.repair import Repair
 from tailrace.actors.readers.schema_file import read_schema_file
 from tailrace.actors.readers.stepped import SteppedReader, Work
 from tailrace.actors.source.address import Source
@@ -31,6 +32,7 @@ class BinlogReader(SteppedReader):
 
     It copies the tables that `orders` name, at up to `snapshot_rate` rows a second. With `takes_snapshots` it also
     copies those that come into the stream with rows, and with `has_replica` those whose rows DDL has changed.
+    In a cluster, `repair` knows the stream's replicas, and has every table copied for them after a seek or a skip.
     `after` is the reader before it in a chain, whose checks and warnings it does not repeat.
     """
 
@@ -54,6 +56,7 @@ class BinlogReader(SteppedReader):
         snapshot_rate: int | None = None,
         orders: deque[Order] | None = None,
         after: "BinlogReader | None" = None,
+        repair: Repair | None = None,
     ) -> None:
         super().__init__(name, folder)
         self._source = Source.parse(source) if isinstance(source, str) else source
@@ -66,6 +69,7 @@ class BinlogReader(SteppedReader):
         self._takes_snapshots = takes_snapshots
         self._after = after
         self._has_replica = has_replica
+        self._repair = repair
         self._demands = demands
         self._pace = Pace(snapshot_rate)
         self._orders = deque() if orders is None else orders
@@ -105,11 +109,22 @@ class BinlogReader(SteppedReader):
         return self._copy_and_follow(follower)
 
     def _copy_and_follow(self, follower: Follower) -> Work:
-        notes = self._checkpoint.notes
+        saved, repair = self._checkpoint, self._repair
+        has_replica = self._has_replica or bool(repair and repair.replicas())
         agenda = Agenda(
-            notes, takes_snapshots=self._takes_snapshots, has_replica=self._has_replica, demands=self._demands
+            saved.notes, takes_snapshots=self._takes_snapshots, has_replica=has_replica, demands=self._demands
         )
+        agenda.last_batch = repair.last_batch if repair else None
         with ExitStack() as stack:
             folder = self._folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-copy-")))
-            self._copier = Copier(follower, agenda, self._orders, self._pace, folder, ends=self._ends_with_copies)
+            self._copier = Copier(
+                follower,
+                agenda,
+                self._orders,
+                self._pace,
+                folder,
+                ends=self._ends_with_copies,
+                saved=saved,
+                repair=repair,
+            )
             yield from self._copier.run()

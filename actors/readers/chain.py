@@ -6,7 +6,6 @@ from typing import Any
 
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.readers.reader import Reader
-from tailrace.actors.sinks import destinations
 from tailrace.actors.stage import Stage
 from tailrace.protocol.snapshot.orders import Order
 
@@ -24,6 +23,7 @@ def readers_for(stage: Stage, orders: deque[Order]) -> list[Reader]:
 
     from tailrace.actors.readers.binlog import BinlogReader
     from tailrace.actors.readers.blocking import BlockingReader
+    from tailrace.actors.readers.repair import Repair
     from tailrace.actors.readers.snapshot import SnapshotDelay, SnapshotReader
     from tailrace.actors.source.address import Source
     from tailrace.actors.source.dump import Replica
@@ -34,7 +34,7 @@ def readers_for(stage: Stage, orders: deque[Order]) -> list[Reader]:
         "folder": spill,
         "replica": Replica(plan.server_id, plan.source_timeout),
         "schema": Path(plan.schema) if plan.schema else None,
-        "has_replica": destinations.has_replica(plan),
+        "repair": Repair(plan),
         "snapshot_rate": plan.snapshot_rate,
         "orders": orders,
         "waits": stage.restarted,

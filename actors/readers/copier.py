@@ -16,6 +16,7 @@ from tailrace.actors.readers.marks import Mark, log_end
 from tailrace.actors.readers.pace import Pace
 from tailrace.actors.readers.pool import CONNECTIONS, Pool, Setback
 from tailrace.actors.readers.reader import PAUSE
+from tailrace.actors.readers.repair import Repair
 from tailrace.actors.readers.stepped import Work
 from tailrace.actors.readers.table_copy import Outlet, TableCopy
 from tailrace.actors.source.chunks import TableChangedError
@@ -23,7 +24,7 @@ from tailrace.actors.source.errors import LinkError, ServerError
 from tailrace.actors.source.server import Server
 from tailrace.protocol.batch import RawBatch
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.position import Position
+from tailrace.protocol.position import Checkpoint, Position
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.agenda import Agenda, Copy, shape_of_key
 from tailrace.protocol.snapshot.orders import Order
@@ -54,17 +55,29 @@ class Copier:
     """Hands over the follower's batches, and between its transactions those of the copies on the agenda.
 
     With `ends`, its work is over once the agenda is empty. `orders` may grow from any thread.
+    `saved` is the checkpoint that the follower was given.
     """
 
     def __init__(
-        self, follower: Follower, agenda: Agenda, orders: deque[Order], pace: Pace, folder: Path, *, ends: bool
+        self,
+        follower: Follower,
+        agenda: Agenda,
+        orders: deque[Order],
+        pace: Pace,
+        folder: Path,
+        *,
+        ends: bool,
+        saved: Checkpoint,
+        repair: Repair | None,
     ) -> None:
+        self._saved = saved
+        self._repair = repair
         self._follower = follower
         self._agenda = agenda
         self._orders = orders
         self._folder = folder
         self._ends = ends
-        self._outlet = Outlet(agenda, pace, Mark(follower.checkpoint.position or Position("", 0), 0))
+        self._outlet = Outlet(agenda, pace, Mark(saved.position or follower.checkpoint.position or Position("", 0), 0))
         self._is_open = False
         self._link = 0
         self._pool: Pool | None = None
@@ -125,15 +138,19 @@ class Copier:
             time.sleep(0.0005)
         return [place for each in passes if (place := each.cut_at)]
 
-    def _open(self) -> None:
-        if not self._is_open:
-            self._is_open = True
-            history = self._follower.history
-            self._agenda.open(history.tables, history.catalog.names())
+    def _open(self) -> bytes:
+        """The records that must lead this run's first batch. There are some only after a seek."""
+        if self._is_open:
+            return b""
+        self._is_open = True
+        agenda, history = self._agenda, self._follower.history
+        first = self._repair.order_copies(self._saved, self._follower, agenda) if self._repair else b""
+        agenda.open(history.tables, history.catalog.names())
+        return first
 
     def _pass_on(self, batch: RawBatch) -> Work:
         agenda = self._agenda
-        self._open()
+        first = self._open()
         strays = self._follower.history.strays
         while strays:
             agenda.see_stray(*strays.pop())
@@ -157,7 +174,9 @@ class Copier:
         for name in altered:
             self._waits.pop(name, None)
         self._outlet.mark = Mark(batch.position, self._follower.passed)
-        yield batch._replace(notes={**batch.notes, **agenda.take_notes()}) if agenda.has_notes else batch
+        if agenda.has_notes:
+            batch = batch._replace(records=first + batch.records, notes={**batch.notes, **agenda.take_notes()})
+        yield batch
 
     def _advance(self) -> Work:
         agenda, history = self._agenda, self._follower.history

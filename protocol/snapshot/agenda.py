@@ -11,6 +11,7 @@ from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.effects import BRINGS_ROWS
 from tailrace.protocol.schema.table import Table
+from tailrace.protocol.snapshot.coverage import FULL_COPY_NOTE, GAP_NOTE
 from tailrace.protocol.snapshot.demands import Demands
 from tailrace.protocol.snapshot.orders import ORDER_NOTE, SERVED_NOTE, Order, served_in
 from tailrace.protocol.start import SEEK_NOTE
@@ -24,6 +25,7 @@ SPOOL_NOTE = "copy/spool/"
 """With a copy's number: its file is still needed."""
 _COUNT_NOTE = "copy/count"
 _COPY_NOTE = "copy/table/"
+_STRAY_NOTE = "copy/stray/"
 _ORDERS_KEPT = 64
 _MOST_AGAIN = 100_000
 _RESTATES = re.compile(r"\b(MODIFY|CHANGE|CONVERT)\b", re.I)
@@ -97,6 +99,12 @@ class Agenda:
         self._notes: dict[str, bytes | None] = {}
         self.fold: Callable[[str], str] = str
         """How the server compares names."""
+        self.last_batch: Callable[[], int] | None = None
+        """The number of the store's latest batch, if there is a store."""
+        self.strays: set[Name] = {
+            msgpack.unpackb(note, use_list=False) for key, note in notes.items() if key.startswith(_STRAY_NOTE)
+        }
+        """Tables that a replica has rows of, though they were not copied and the catalog may not list them."""
         self.copies: dict[Name, Copy] = {}
         for key in sorted(key for key in notes if key.startswith(_COPY_NOTE)):
             name = tuple(each.replace("%2F", "/").replace("%25", "%") for each in key.split("/")[2:])
@@ -145,15 +153,26 @@ class Agenda:
         present = {self.name(*name) for name in captured}
         gone = [name for name in order.former if tables.captures(*name) and self.name(*name) not in present]
         chosen = [name for name in captured if not order.patterns or wanted.captures(*name)]
+        if self.last_batch and chosen == captured:
+            self._notes[FULL_COPY_NOTE] = b"%d" % self.last_batch()
         return [
             *(self.put(Copy(*name, clears=True, is_gone=True)) for name in gone),
             *(self.put(Copy(*name, clears=True)) for name in chosen),
         ]
 
+    def see_gap(self) -> None:
+        """The stream leaves out or repeats changes from here on, and no table is copied for that."""
+        if self.last_batch:
+            self._notes |= {GAP_NOTE: b"%d" % self.last_batch(), FULL_COPY_NOTE: None}
+
     def see_stray(self, db: str, table: str) -> None:
         """The log has rows of a table that was not known to exist, so it may have earlier ones."""
-        if self._takes_snapshots and self.name(db, table) not in self.copies:
+        name = self.name(db, table)
+        if self._takes_snapshots and name not in self.copies:
             self.put(Copy(db, table, clears=True))
+        elif self._has_replica and not self._takes_snapshots and name not in self.strays:
+            self.strays.add(name)
+            self._notes[_key(name, _STRAY_NOTE)] = msgpack.packb(name)
 
     def see_rows(self, name: Name) -> None:
         if (copy := self.copies.get(name)) and not copy.is_written:
@@ -199,9 +218,12 @@ class Agenda:
         return bool((has_text and _RESTATES.search(sql)) or (_DROPS.search(sql) and _KEYS.search(sql)))
 
     def begin(self, copy: Copy) -> Copy:
+        return copy._replace(number=self.next_number())
+
+    def next_number(self) -> int:
         self._count += 1
         self._notes[_COUNT_NOTE] = b"%d" % self._count
-        return copy._replace(number=self._count)
+        return self._count
 
     def hold_spool(self, number: int, *, is_needed: bool) -> None:
         self._notes[f"{SPOOL_NOTE}{number}"] = b"" if is_needed else None
@@ -221,10 +243,13 @@ class Agenda:
     def drop(self, name: Name) -> None:
         if self.copies.pop(name, None):
             self._notes[_key(name)] = None
+        if name in self.strays:
+            self.strays.remove(name)
+            self._notes[_key(name, _STRAY_NOTE)] = None
 
 
-def _key(name: Name) -> str:
-    return _COPY_NOTE + "/".join(each.replace("%", "%25").replace("/", "%2F") for each in name)
+def _key(name: Name, prefix: str = _COPY_NOTE) -> str:
+    return prefix + "/".join(each.replace("%", "%25").replace("/", "%2F") for each in name)
 
 
 def sql_name(copy: Copy) -> str:

@@ -7,11 +7,13 @@ from typing import Any
 
 import msgpack
 
+from tailrace.actors.sinks.replica import replicas_among
 from tailrace.actors.store.database import Database
 from tailrace.cli.state import folder_of, status_in
 from tailrace.control import Control
 from tailrace.protocol.binlog.transactions import SKIP_NOTE
 from tailrace.protocol.errors import TailraceError, UsageError
+from tailrace.protocol.ledger import Ledger
 from tailrace.protocol.start import SEEK_NOTE, Start
 from tailrace.protocol.words import counted
 
@@ -45,6 +47,7 @@ def seek(flags: Mapping[str, Any]) -> None:
         database.note({SEEK_NOTE: str(start).encode()})
         database.commit(ledger)
     logger.info("The stream stood at %s. The next run goes on from %s.", ledger.position, start)
+    _warn_of_replicas(ledger)
 
 
 def skip(flags: Mapping[str, Any]) -> None:
@@ -64,6 +67,20 @@ def skip(flags: Mapping[str, Any]) -> None:
         database.note({SKIP_NOTE: msgpack.packb((file, offset))})
         database.commit(ledger)
     logger.info("The next run will pass over the transaction at %s:%d.", file, offset)
+    _warn_of_replicas(ledger)
+
+
+def _warn_of_replicas(ledger: Ledger) -> None:
+    if not (replicas := ", ".join(replicas_among(ledger.cursors))):
+        return
+    if ledger.origin["source"] == "binlog files":
+        logger.warning("%s will differ from the source, since binlog files have no tables to copy again.", replicas)
+    else:
+        logger.warning(
+            "To keep %s exact, the next run empties every table in all destinations and copies it again.\n"
+            "To go on with wrong rows instead, add stale=accept to the URL of each replica.",
+            replicas,
+        )
 
 
 def reset(flags: Mapping[str, Any]) -> None:

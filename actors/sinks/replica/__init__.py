@@ -3,12 +3,13 @@
 To read one: `open_target(url)`, then `Books(target)` for its cursor and tables, and `target.rows` for their rows.
 """
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tailrace.actors.extras import missing
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.destinations import path_near
+from tailrace.actors.sinks.destinations import SCHEMES, path_near
 from tailrace.actors.sinks.replica.address import Address
 from tailrace.actors.sinks.sink import Sink
 
@@ -19,6 +20,15 @@ if TYPE_CHECKING:
 def cursor_of(url: str, folder: StateFolder) -> str:
     address = Address.parse(url)
     return f"sqlite:///{path_near(address.database, folder)}" if address.kind == "sqlite" else str(address)
+
+
+def replicas_among(names: Iterable[str]) -> list[str]:
+    """Takes entries of `--to`, or the names of cursors."""
+    return [name for name in names if "://" in name and SCHEMES.get(name.partition("://")[0].lower()) == __name__]
+
+
+def accepts_stale(url: str) -> bool:
+    return Address.parse(url).settings.stale == "accept"
 
 
 def sink_for(url: str, plan: Plan) -> Sink:

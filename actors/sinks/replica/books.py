@@ -121,7 +121,8 @@ class Books:
         except (ValueError, TypeError):
             raise TailraceError(
                 f"Tailrace's own tables in {self._target.address} are damaged.\n"
-                f"Drop {self._cursor} and {self._tables}, and start a new stream with takeover=true in the URL."
+                f"Drop {self._cursor} and {self._tables}, and start a new stream with takeover=true in the URL, "
+                "and without --from and --snapshot never."
             ) from None
 
     def _run(self, *parts: Any) -> list[Row]:

@@ -4,12 +4,15 @@ import os
 import shlex
 
 from tailrace.actors.folders import StateFolder
+from tailrace.actors.sinks.replica.admission import COPY_ALL, Admission
 from tailrace.actors.sinks.replica.books import Books, Cursor, copy_of
 from tailrace.actors.sinks.replica.shapes import Copy, Name
 from tailrace.actors.sinks.replica.structure import Work
 from tailrace.actors.sinks.replica.target import Step, Target
 from tailrace.actors.sinks.sink import Place, UnavailableError
 from tailrace.protocol.errors import TailraceError
+
+_WITH_SNAPSHOT = "run without --from and --snapshot never"
 
 
 def mark_of(cursor: Cursor) -> bytes:
@@ -22,7 +25,8 @@ class Session:
     cursor: Cursor
     """As committed."""
 
-    def __init__(self, target: Target, name: str, folder: StateFolder) -> None:
+    def __init__(self, target: Target, name: str, folder: StateFolder, admission: Admission | None = None) -> None:
+        self._admission = admission
         self._target = target
         self._name = name
         self._folder = folder
@@ -50,6 +54,9 @@ class Session:
         if found and found.stream != place.stream:
             books.record(dict.fromkeys(books.tables()))
             books.intend(None)
+        elif found and found != self.cursor:
+            # What it missed may have dropped these. If not, their copies make them anew.
+            books.record({name: None for name, copy in books.tables().items() if target.comment_of(copy.name) is None})
         self.copies.clear()
         self.copies.update(books.tables())
         intent = books.intent()
@@ -65,12 +72,16 @@ class Session:
         target.lock_structure(False)
 
     def _start(self, found: Cursor | None, place: Place) -> Cursor:
-        """Where to go on, given what the replica and the store each say."""
-        address, flag = self._target.address, self._folder.flag
-        anew = (
-            f"To fill it anew, add takeover=true to its URL and start a new stream: tailrace reset{flag}\n"
-            f"To give it only the changes from here on, run: tailrace cursors add{flag} {shlex.quote(self._name)}"
-        )
+        """Where to go on. Raises, with nothing written, if the replica cannot."""
+        cursor = self._cursor_for(found, place)
+        if self._admission and place.mark is None:
+            self._admission.check(self.books, found, place)
+        return cursor
+
+    def _cursor_for(self, found: Cursor | None, place: Place) -> Cursor:
+        """Given what the replica and the store each say."""
+        address = self._target.address
+        add = f"tailrace cursors add{self._folder.flag} {shlex.quote(self._name)}"
         if found and found.stream == place.stream:
             at_mark = found.seq == place.seq and not found.records and place.mark is not None
             if found.last > place.end or (at_mark and place.mark != mark_of(found)):
@@ -78,23 +89,30 @@ class Session:
             if found.seq >= place.seq:
                 return found
             if place.mark is not None:
-                raise TailraceError(f"{address} has lost changes that were delivered to it, as by a restore.\n{anew}")
+                raise TailraceError(
+                    f"{address} has lost changes that were delivered to it, as by a restore.\n"
+                    f"To copy every table again, run: {add} && {COPY_ALL}\n"
+                    "To give it only the changes from here on, run only the first, and add stale=accept to its URL."
+                )
         elif place.mark is not None:
             how = "was taken over by another stream" if found else "is gone, or has lost its cursor"
-            raise TailraceError(f"{address} {how}, so it is left as it is.\n{anew}")
+            raise TailraceError(
+                f"{address} {how}, so it is left as it is.\n"
+                f"To fill it anew, add takeover=true to its URL, and run: {add} && {COPY_ALL}"
+            )
         elif found and found.digest is not None and self._target.settings.takeover != "true":
             raise TailraceError(
                 f"{address} is the replica of another stream, so it is left as it is.\n"
                 "If an earlier run wrote it, name that run's folder with --state. "
-                "To drop its tables and fill them anew, add takeover=true to its URL."
+                f"To drop its tables and fill them anew, add takeover=true to its URL, and {_WITH_SNAPSHOT}."
             )
         return Cursor(place.stream, place.seq)
 
     def diverged(self) -> TailraceError:
         return TailraceError(
             f"{self._target.address} has changes that this state folder did not give it: the folder is a copy, or was "
-            "restored.\nUse the folder that wrote it last. Or add takeover=true to its URL, and start a new stream: "
-            f"tailrace reset{self._folder.flag}"
+            "restored.\nUse the folder that wrote it last. Or forget this stream, add takeover=true to the URL, and "
+            f"{_WITH_SNAPSHOT}. To forget it, run: tailrace reset{self._folder.flag}"
         )
 
     def _fenced(self) -> TailraceError:

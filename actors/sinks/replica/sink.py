@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.plan import Plan
+from tailrace.actors.sinks.replica.admission import Admission
 from tailrace.actors.sinks.replica.books import Cursor
 from tailrace.actors.sinks.replica.defaults import default_of
 from tailrace.actors.sinks.replica.fold import Fold, fold_for
@@ -43,7 +44,8 @@ class ReplicaSink(Sink):
     def __init__(self, target: Target, plan: Plan, name: str) -> None:
         self._target = target
         self._plan = plan
-        self._session = Session(target, name, StateFolder(plan.state))
+        self._admission = Admission(target, plan)
+        self._session = Session(target, name, StateFolder(plan.state), self._admission)
         self._rewound: set[tuple[int, int]] = set()
 
     def check(self) -> None:
@@ -53,7 +55,8 @@ class ReplicaSink(Sink):
         session = self._session
         self._target.check_loop(self._plan)
         session.open(place)
-        self._structure = Structure(self._target, session.copies, session.books.names, self._plan.reads_server)
+        fills = self._target.settings.takeover == "true" and self._admission.fills_tables(session.cursor.seq)
+        self._structure = Structure(self._target, session.copies, session.books.names, self._plan.reads_server, fills)
         self._folds: dict[Name, Fold] = {}
         self._routes: dict[bytes, _Route] = {}
         self._folded = 0

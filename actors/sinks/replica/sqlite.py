@@ -121,6 +121,9 @@ class Sqlite(Target):
     def comment_of(self, name: Name) -> str | None:
         return "" if self.query("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", name[1:]) else None
 
+    def columns_of(self, name: Name) -> list[str]:
+        return [column for (column,) in self.query("SELECT name FROM pragma_table_info(?)", name[1:])]
+
     def quote(self, name: str) -> str:
         """In double quotes, the name of a missing column would be taken for a string."""
         return "`" + name.replace("`", "``") + "`"

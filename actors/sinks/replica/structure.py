@@ -25,9 +25,15 @@ def _copy_again(copy: Copy) -> str:
 
 
 class Structure:
-    """Only reads the target, which must have every row so far. `copies` is kept current by whoever does the work."""
+    """Only reads the target, which must have every row so far. `copies` is kept current by whoever does the work.
 
-    def __init__(self, target: Target, copies: Mapping[Name, Copy], reserved: Sequence[Name], recopies: bool) -> None:
+    With `fills`, a snapshot gives each new table the rows that it already has in the source.
+    """
+
+    def __init__(
+        self, target: Target, copies: Mapping[Name, Copy], reserved: Sequence[Name], recopies: bool, fills: bool = False
+    ) -> None:
+        self._fills = fills
         self._target = target
         self._copies = copies
         self._reserved = reserved
@@ -38,6 +44,7 @@ class Structure:
         new = shapes.settled(definition, target.settings)
         copy = self._copies.get((new.db, new.name))
         if copy is None:
+            self._spare_earlier_rows(new)
             self._create(work, new, None)
         elif self._is_gone(copy):
             raise self._gone(copy)
@@ -77,6 +84,8 @@ class Structure:
             if BRINGS_ROWS in effects:
                 self._require_copy(source)
             if new and op != "truncate":
+                if sql and outcome.sources is not None and not (effects and self._recopies):
+                    self._spare_earlier_rows(new)
                 self._create(work, new, new)
             return work
         if self._is_gone(copy):
@@ -139,6 +148,25 @@ class Structure:
             f"DDL changed the rows of {'.'.join(source)} with no row events, and binlog files cannot give them again.\n"
             "To go on with the rows that the replica has, add stale=accept to its URL."
         )
+
+    def _spare_earlier_rows(self, shape: Table) -> None:
+        """Refuse to take over what looks like a copy of the table, such as a loaded dump, if no snapshot follows."""
+        target = self._target
+        if self._fills or target.settings.takeover != "true":
+            return
+        copy = Copy(target.name_for(shape.db, shape.name), shape)
+        if any(
+            target.same(copy.name, each) for each in (*self._reserved, *(own.name for own in self._copies.values()))
+        ):
+            return
+        shared = set(map(str.lower, target.columns_of(copy.name))) & {each.name.lower() for each in shape.columns}
+        if shared and not target.is_empty(copy):
+            then = f"\n{_copy_again(copy)}" if self._recopies else ""
+            raise TailraceError(
+                f"{target.address} has rows in {target.table(copy.name)}. A takeover drops them, and this run would "
+                f"not copy the rows of {copy.source} again, so the table is left as it is.\n"
+                f"Rename it; or, in the replica, run: {target.drop(copy.name)[0].sql};{then}"
+            )
 
     def _create(self, work: Work, shape: Table, announced: Table | None) -> None:
         source = (shape.db, shape.name)

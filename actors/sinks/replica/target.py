@@ -100,6 +100,14 @@ class Target:
         """None if there is no such table."""
         raise NotImplementedError
 
+    def columns_of(self, name: Name) -> list[str]:
+        """Empty if there is no such table."""
+        args: list[Any] = []
+        where = f"table_schema = {self.bind(args, name[0])} AND table_name = {self.bind(args, name[1])}"
+        return [
+            each for (each,) in self.query(f"SELECT column_name FROM information_schema.columns WHERE {where}", args)
+        ]
+
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 

@@ -1,0 +1,117 @@
+"""Whether a replica may start on a new cursor: only if the stream will make it equal to the source."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+
+from tailrace.actors.folders import StateFolder
+from tailrace.actors.plan import Plan
+from tailrace.actors.sinks.replica.books import Books, Cursor
+from tailrace.actors.sinks.replica.shapes import Copy, Name
+from tailrace.actors.sinks.replica.target import Target
+from tailrace.actors.sinks.sink import Place
+from tailrace.actors.source.address import Source
+from tailrace.actors.source.errors import LinkError
+from tailrace.actors.source.server import Server
+from tailrace.actors.store.database import Database
+from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.snapshot.coverage import full_copy_follows, gap_follows
+from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.words import counted
+
+logger = logging.getLogger(__name__)
+
+COPY_ALL = "tailrace snapshot '*'"
+
+
+class Admission:
+    """Only reads: the replica, the state folder and the source."""
+
+    def __init__(self, target: Target, plan: Plan) -> None:
+        self._target = target
+        self._plan = plan
+        self._folder = StateFolder(plan.state)
+
+    def fills_tables(self, seq: int) -> bool:
+        """Whether a table that the batches after `seq` create will get the rows that it already has in the source."""
+        return self._plan.snapshot != "never" or full_copy_follows(self._notes(), seq)
+
+    def check(self, books: Books, found: Cursor | None, place: Place) -> None:
+        """Raises unless the batches that the replica is about to get can make it right."""
+        target, notes = self._target, self._notes()
+        held = {source: copy for source, copy in books.tables().items() if target.comment_of(copy.name) is not None}
+        is_own = bool(found and found.stream == place.stream)
+        seq = max(place.seq, found.seq) if found and is_own else place.seq
+        has_missed = seq > (found.seq if found and is_own else 0)
+        has_snapshot = self._plan.snapshot != "never"
+        # A gap just before the first batch of an empty replica is only where its stream starts.
+        has_gap = gap_follows(notes, seq if held else seq + 1)
+        takes_over = bool(held) and not is_own
+        if not (takes_over or has_gap or (has_missed and (held or has_snapshot))):
+            return
+        if full_copy_follows(notes, seq) or (has_snapshot and not has_missed and not has_gap):
+            self._check_leftovers(held, is_own)
+        elif takes_over:
+            raise self._no_copy_follows(len(held))
+        elif target.settings.stale == "accept":
+            logger.warning("%s lacks some of this stream's changes, as stale=accept allows.", target.address)
+        else:
+            copy = f"To copy every table again, run: {COPY_ALL}\n" * self._plan.reads_server
+            raise TailraceError(
+                f"{target.address} would differ from the source, since the stream went on without its cursor. "
+                f"It is left as it is.\n{copy}To give it only the changes from here on, add stale=accept to its URL."
+            )
+
+    def _no_copy_follows(self, count: int) -> TailraceError:
+        if not self._plan.reads_server:
+            remedy = "Binlog files have no tables to copy. Give --to an empty replica, or run from the server."
+        elif self._folder.stream():
+            remedy = f"To copy every table, also to this stream's other destinations, run: {COPY_ALL}"
+        else:
+            remedy = "To fill it anew, keep takeover=true, and run without --from and --snapshot never."
+        return TailraceError(
+            f"{self._target.address} has {counted(count, 'table')} of another stream. A takeover drops them, and "
+            f"this run would not copy their rows again, so the replica is left as it is.\n{remedy}"
+        )
+
+    def _check_leftovers(self, held: Mapping[Name, Copy], is_own: bool) -> None:
+        """No copy replaces a table that the source has dropped, or that this stream does not capture."""
+        if not held:
+            return
+        target, captured = self._target, self._captured()
+        needed = {held[name].name if is_own and name in held else target.name_for(*name) for name in captured}
+        unlisted = sorted({copy.name for copy in held.values()} - needed)
+        if not (left := [name for name in unlisted if not any(target.same(name, each) for each in needed)]):
+            return
+        text = (
+            f"{target.address} has {counted(len(left), 'table')} that no captured table of the source would replace, "
+            "and whose rows would stay as they are."
+        )
+        drops = " ".join(f"{step.sql};" for name in left for step in target.drop(name))
+        if self._plan.handler:
+            logger.warning("%s\nIf no handler writes to them, run in the replica: %s", text, drops)
+        else:
+            raise TailraceError(
+                f"{text} Nothing is changed.\n"
+                f"Check --tables, and table= in the URL. Or rename those tables; or, in the replica, run: {drops}"
+            )
+
+    def _captured(self) -> list[Name]:
+        source = Source.parse(self._plan.source[0], self._plan.password)
+        try:
+            with Server.connect(source) as server:
+                ignore_case = bool(server.dialect.lower_case_table_names)
+                found = server.query(
+                    "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES"
+                    " WHERE TABLE_TYPE NOT IN ('VIEW', 'SYSTEM VIEW')"
+                )
+        except LinkError:
+            raise self._target.unavailable("the source cannot be asked which tables it has") from None
+        tables = TableFilter(self._plan.tables.strip() or source.default_tables, ignore_case=ignore_case)
+        return [(db, table) for db, table in found if tables.captures(db, table)]
+
+    def _notes(self) -> Mapping[str, bytes]:
+        if not self._folder.has_store():
+            return {}
+        with closing(Database(self._folder, write=False)) as database:
+            return database.notes()

@@ -1,0 +1,21 @@
+"""Whether the batches after a given one can make a replica equal to the source, as the reader's notes tell."""
+
+from collections.abc import Mapping
+
+from tailrace.protocol.snapshot.orders import ORDER_NOTE, Order
+
+FULL_COPY_NOTE = "copy/full-after"
+"""A batch's number. The batches after it empty and copy every captured table, and no gap has come since."""
+GAP_NOTE = "copy/gap-after"
+"""The last batch before the latest seek or skip after which the tables were not copied again."""
+
+
+def full_copy_follows(notes: Mapping[str, bytes], seq: int) -> bool:
+    """Whether every table is copied in the batches after `seq`, or an order for that waits for the reader."""
+    waiting = (Order.unpack(packed) for key, packed in notes.items() if key.startswith(ORDER_NOTE))
+    return int(notes.get(FULL_COPY_NOTE, -1)) >= seq or any(order.patterns in ("", "*.*") for order in waiting)
+
+
+def gap_follows(notes: Mapping[str, bytes], seq: int) -> bool:
+    """Whether the batches after `seq` leave out or repeat changes."""
+    return int(notes.get(GAP_NOTE, -1)) >= seq

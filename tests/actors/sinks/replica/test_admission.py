@@ -1,0 +1,156 @@
+"""A replica starts on a new cursor only if a full copy follows, and each refusal names a way on that works."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+from tests.support import replicas
+
+NAME = "sqlite:///copy.db"
+
+
+@pytest.fixture
+def filled(shop):
+    shop.sql("CREATE TABLE bag (v INT)", "INSERT INTO bag VALUES (1)", "INSERT INTO t VALUES (1, 'one')")
+    return shop
+
+
+def contents(replica, db):
+    """With Tailrace's own tables."""
+    own = "tailrace." if isinstance(replica, replicas.Postgres) else ""
+    names = [own + name for name in sorted(replicas.OWN_TABLES)]
+    names += [replica.name(db.name, name) for name in sorted(replica.tables(db.name) - replicas.OWN_TABLES)]
+    return [list(replica.sql(f"SELECT * FROM {name}")) for name in names]
+
+
+def obey(tailrace, message):
+    for command in re.search("run: (tailrace .*)", message)[1].split(" && "):
+        tailrace(*shlex.split(command)[1:])
+
+
+def drop_as_told(replica, message):
+    for statement in re.search("in the replica, run: (.*);", message)[1].split("; "):
+        replica.sql(statement)
+
+
+@pytest.mark.parametrize("kind", replicas.KINDS)
+def test_a_takeover_with_from_is_refused_and_one_with_a_snapshot_is_exact(tailrace, filled, kind):
+    replica = replicas.of_kind(kind, tailrace.folder)
+    run = ("run", filled.url, "--until-end")
+    tailrace(*run, *replica.to())
+    shutil.rmtree(tailrace.folder / ".tailrace")
+    before, start = contents(replica, filled), filled.server.position()
+    filled.sql("INSERT INTO t VALUES (2, 'two')", "DROP TABLE bag")
+    run += replica.to("takeover=true")
+    assert "run without --from and --snapshot never" in tailrace.error(*run, "--from", start)
+    message = tailrace.error(*run)
+    assert "1 table that no captured table of the source would replace" in message
+    assert contents(replica, filled) == before
+    drop_as_told(replica, message)
+    tailrace(*run)
+    replica.check(filled)
+
+
+def test_no_other_takeover_goes_ahead_without_a_full_copy(tailrace, filled):
+    replica = replicas.Sqlite(tailrace.folder)
+    tailrace("run", filled.url, "--until-end", *replica.to(), "--state", "lost")
+    before, to = contents(replica, filled), replica.to("takeover=true")
+    log = filled.sql("SELECT CONCAT(@@log_bin_basename, '.000001')")[0][0]
+    assert "Binlog files have no tables to copy" in tailrace.error("run", log, *to)
+    assert "would replace" in tailrace.error("run", filled.url, "--until-end", "--tables", "*.t", *to)
+    run = ("run", filled.url, "--until-end", "--snapshot", "never", "--to", "out.jsonl")
+    assert "A takeover drops them" in tailrace.error(*run, *to)
+
+    tailrace(*run)
+    filled.sql("INSERT INTO t VALUES (2, 'two')")
+    tailrace(*run)
+    obey(tailrace, tailrace.error(*run, *to))
+    message = tailrace.error(*run, *to)
+    assert contents(replica, filled) == before
+    obey(tailrace, message)
+    filled.sql("INSERT INTO bag VALUES (2)")
+    tailrace(*run, *to)
+    replica.check(filled)
+
+
+def test_a_loaded_dump_is_not_taken_over_without_a_copy(tailrace, filled):
+    every = replicas.every(tailrace.folder)
+    every[1].sql(f"CREATE SCHEMA {filled.name}")
+    start = filled.server.position()
+    filled.sql("INSERT INTO t VALUES (2, 'two')")
+    for number, replica in enumerate(every):
+        table, state = replica.name(filled.name, "t"), ("--state", f"state{number}")
+        replica.sql(f"CREATE TABLE {table} AS SELECT 1 AS id, 'one' AS v")
+        run = ("run", filled.url, "--from", start, "--until-end", *replica.to("takeover=true"), *state)
+        message = tailrace.error(*run)
+        assert list(replica.sql(f"SELECT * FROM {table}")) == [(1, "one")]
+    drop_as_told(replica, message)
+    tailrace("snapshot", "t", *state)
+    tailrace(*run)
+    assert list(replica.sql("SELECT * FROM t ORDER BY id")) == filled.sql("SELECT * FROM t ORDER BY id")
+
+
+def test_a_replica_whose_cursor_was_dropped_goes_on_only_with_a_full_copy(tailrace, filled):
+    replica = replicas.Sqlite(tailrace.folder)
+    run = ("run", filled.url, "--until-end", "--to", "out.jsonl")
+    tailrace(*run, *replica.to())
+    tailrace("cursors", "drop", NAME)
+    filled.sql("DELETE FROM t", "DROP TABLE bag")
+    tailrace(*run)
+    tailrace("cursors", "add", NAME)
+    before = contents(replica, filled)
+    message = tailrace.error(*run, *replica.to())
+    assert contents(replica, filled) == before
+    obey(tailrace, message)
+    drop_as_told(replica, tailrace.error(*run, *replica.to()))
+    tailrace(*run, *replica.to())
+    replica.check(filled)
+    tailrace("verify", filled.url, NAME)
+
+
+def test_a_seek_made_while_a_replica_had_no_cursor_does_not_double_its_rows(tailrace, filled):
+    replica, start = replicas.Sqlite(tailrace.folder), filled.server.position()
+    filled.sql("INSERT INTO bag VALUES (2)")
+    run = ("run", filled.url, "--until-end")
+    tailrace(*run, *replica.to())
+    tailrace("cursors", "drop", NAME)
+    tailrace("seek", start)
+    tailrace(*run, "--to", "none")
+    tailrace("cursors", "add", NAME)
+    obey(tailrace, tailrace.error(*run, *replica.to()))
+    tailrace(*run, *replica.to())
+    replica.check(filled)
+
+
+def test_a_restored_replica_is_copied_again_or_goes_on_stale_as_its_halt_says(tailrace, filled):
+    replica, backup = replicas.Sqlite(tailrace.folder), tailrace.folder / "backup.db"
+    run = ("run", filled.url, "--until-end")
+    tailrace(*run, *replica.to())
+    shutil.copy(replica.path, backup)
+    filled.sql("INSERT INTO bag VALUES (2)")
+    tailrace(*run, *replica.to())
+    shutil.copy(backup, replica.path)
+    obey(tailrace, tailrace.error(*run, *replica.to()))
+    tailrace(*run, *replica.to())
+    replica.check(filled)
+
+    shutil.copy(backup, replica.path)
+    tailrace("cursors", "add", NAME)
+    filled.sql("INSERT INTO bag VALUES (3)")
+    assert "lacks some of this stream's changes" in tailrace(*run, *replica.to("stale=accept")).stderr
+    assert replica.sql("SELECT v FROM bag ORDER BY v") == [(1,), (3,)]
+
+
+def test_a_copy_that_was_ordered_while_the_cluster_ran_admits_a_new_replica(tailrace, filled):
+    replica = replicas.Sqlite(tailrace.folder)
+    run = ("run", filled.url, "--to", "out.jsonl")
+    tailrace(*run, "--until-end")
+    cluster = tailrace.start(*run[1:])
+    cluster.wait_for(lambda: cluster.status()["state"] == "RUNNING")
+    tailrace("cursors", "add", NAME)
+    tailrace("snapshot", "*")
+    cluster.stop()
+    tailrace(*run, "--until-end", *replica.to())
+    replica.check(filled)
