@@ -6,8 +6,18 @@ from typing import NamedTuple, Self
 
 from tailrace.protocol.binlog.charsets import charset_of
 from tailrace.protocol.binlog.event import Event, EventType, inflate
+from tailrace.protocol.binlog.status_variables import (
+    FL_ROLLBACK_ALTER_E1,
+    FL_START_ALTER_E1,
+    Q_CHARSET,
+    Q_EXPLICIT_DEFAULTS_FOR_TIMESTAMP,
+    Q_FLAGS2,
+    Q_GTID_FLAGS3,
+    Q_SQL_MODE,
+    StatusVariables,
+)
 from tailrace.protocol.errors import MalformedError
-from tailrace.protocol.schema.actions import Action, AlterTable, CreateTable, DropTable, Touch
+from tailrace.protocol.schema.actions import Action, AlterTable, CreateTable, DropTable, ForgetAll, Touch
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name, UnclearError
 from tailrace.protocol.schema.definition import Definition
@@ -15,32 +25,8 @@ from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
 from tailrace.protocol.schema.statement import Context, Kind, Statement, parse
 
-Q_FLAGS2, Q_SQL_MODE, Q_CHARSET, Q_UPDATED_DB_NAMES, Q_EXPLICIT_DEFAULTS, Q_GTID_FLAGS3 = 0, 1, 4, 12, 16, 130
-
-_WIDTHS = {
-    0: 4,
-    1: 8,
-    3: 4,
-    4: 6,
-    7: 2,
-    8: 2,
-    9: 8,
-    10: 4,
-    13: 3,
-    16: 1,
-    17: 8,
-    18: 2,
-    19: 1,
-    20: 1,
-    128: 3,
-    129: 8,
-    130: 1,
-}
-_COUNTED_STRINGS = {5: 1, 6: 1, 11: 2}
 _THREAD_SPECIFIC_F = 0x04
-_OVER_MAX_DBS = 254
 _OPTION_EXPLICIT_DEF_TIMESTAMP = 1 << 24
-_START_OR_ROLLBACK_ALTER = 0x02 | 0x08
 
 
 class Query(NamedTuple):
@@ -49,7 +35,7 @@ class Query(NamedTuple):
     """Not 0 where the statement failed after part of its work."""
     db: str | None
     sql: bytes
-    status: bytes
+    status: StatusVariables
     uses_temporary: bool = False
     """It, or the routine that it is in, has used a temporary table, which may hide one of its name."""
 
@@ -63,33 +49,33 @@ class Query(NamedTuple):
         sql = event.body[db_at + db_size + 1 :]
         db = event.body[db_at : db_at + db_size].decode("utf-8", "replace")
         sql = inflate(sql) if event.type == EventType.QUERY_COMPRESSED else sql
-        return cls(
-            thread_id, error, db or None, sql, event.body[status_at:db_at], bool(event.flags & _THREAD_SPECIFIC_F)
-        )
+        status = StatusVariables.parse(event.body[status_at:db_at])
+        return cls(thread_id, error, db or None, sql, status, bool(event.flags & _THREAD_SPECIFIC_F))
 
     @property
     def is_tentative(self) -> bool:
         """Under MariaDB's binlog_alter_two_phase an ALTER is logged twice, and counts only where it commits."""
-        return bool(_variables(self.status)[0].get(Q_GTID_FLAGS3, 0) & _START_OR_ROLLBACK_ALTER)
+        return bool(self.status.numbers.get(Q_GTID_FLAGS3, 0) & (FL_START_ALTER_E1 | FL_ROLLBACK_ALTER_E1))
 
     @property
     def opened_databases(self) -> list[str]:
         """MySQL lists up to 16 in which the statement read or wrote a table, by itself or not. MariaDB lists none."""
-        return _variables(self.status)[1]
+        return self.status.databases or []
+
+    @property
+    def why_unreadable(self) -> str | None:
+        """Set if a newer server's status variable hides the settings without which no statement can be parsed."""
+        numbers, _, code = self.status
+        if code is None or numbers.keys() >= {Q_FLAGS2, Q_SQL_MODE, Q_CHARSET}:
+            return None
+        return f"a statement has the unknown status variable {code}, which hides its character set or sql_mode"
 
     def statement(
         self, dialect: Dialect, collations: Mapping[int, str], is_hidden: Callable[[Name], bool] = lambda _: True
     ) -> Statement:
-        variables, _ = _variables(self.status)
-        charsets = variables.get(Q_CHARSET)
-        if charsets is None:
-            raise MalformedError("a query event does not name its character set")
-        explicit_defaults = bool(variables[Q_EXPLICIT_DEFAULTS]) if Q_EXPLICIT_DEFAULTS in variables else None
-        if dialect.mariadb and dialect.version >= (10, 10, 1):
-            explicit_defaults = bool(variables.get(Q_FLAGS2, 0) & _OPTION_EXPLICIT_DEF_TIMESTAMP)
-        client, connection, server = (charset_of(charsets >> shift & 0xFFFF, collations) for shift in (0, 16, 32))
-        sql_mode = variables.get(Q_SQL_MODE, 0)
-        context = Context(dialect, self.db, sql_mode, client, server, explicit_defaults, connection)
+        if why := self.why_unreadable:
+            return Statement("", Kind.DDL, None, actions=(ForgetAll(why),))
+        context = self._context(dialect, collations)
         statement = parse(self.sql, context)
         match statement.actions:
             case [CreateTable(name, replaces=True)] if self.error and statement.kind is Kind.DDL:
@@ -101,11 +87,43 @@ class Query(NamedTuple):
                     return statement
                 why = "its model may be a temporary table"
                 return statement._replace(actions=(created._replace(source=partial(_unclear, why)),))
-        if (self.error or self.uses_temporary) and any(isinstance(each, AlterTable) for each in statement.actions):
-            why = "DDL on it failed partway" if self.error else "DDL may have meant a temporary table of its name"
+            case [CreateTable() as created] if why := self._why_timestamps_are_unclear(dialect):
+                return statement._replace(actions=(created._replace(source=partial(_unclear, why)),))
+        if any(isinstance(each, AlterTable) for each in statement.actions) and (why := self._why_unclear(dialect)):
             effects = _possible_effects(statement.actions)
             return statement._replace(actions=tuple(Touch(name, why, effects) for name in statement.tables or ()))
         return statement
+
+    def _context(self, dialect: Dialect, collations: Mapping[int, str]) -> Context:
+        numbers = self.status.numbers
+        if Q_CHARSET not in numbers:
+            raise MalformedError("a query event does not name its character set")
+        logged = numbers.get(Q_EXPLICIT_DEFAULTS_FOR_TIMESTAMP)
+        explicit_defaults = None if logged is None else bool(logged)
+        if dialect.mariadb and dialect.version >= (10, 10, 1):
+            explicit_defaults = bool(numbers.get(Q_FLAGS2, 0) & _OPTION_EXPLICIT_DEF_TIMESTAMP)
+        client, connection, server = (charset_of(numbers[Q_CHARSET] >> at & 0xFFFF, collations) for at in (0, 16, 32))
+        return Context(dialect, self.db, numbers.get(Q_SQL_MODE, 0), client, server, explicit_defaults, connection)
+
+    def _why_unclear(self, dialect: Dialect) -> str | None:
+        """Why the text of an ALTER or a RENAME may not tell what it did."""
+        numbers, _, code = self.status
+        if self.error:
+            return "DDL on it failed partway"
+        if self.uses_temporary:
+            return "DDL may have meant a temporary table of its name"
+        if dialect.mariadb and code is not None and Q_GTID_FLAGS3 not in numbers:
+            return f"the unknown status variable {code} hides whether DDL on it was committed"
+        return self._why_timestamps_are_unclear(dialect)
+
+    def _why_timestamps_are_unclear(self, dialect: Dialect) -> str | None:
+        """MySQL logs explicit_defaults_for_timestamp only where it matters, and before every higher code."""
+        numbers, _, code = self.status
+        if dialect.mariadb or code is None or max(numbers) >= Q_EXPLICIT_DEFAULTS_FOR_TIMESTAMP:
+            return None
+        if b"timestamp" not in self.sql.lower():
+            return None
+        return f"the unknown status variable {code} hides whether its TIMESTAMP columns may be NULL"
 
 
 def _unclear(why: str, _charset: str | None) -> Definition:
@@ -126,29 +144,3 @@ def forget_touched(catalog: Catalog, statement: Statement, why: str) -> None:
         catalog.forget(db, name, why)
     for db in statement.databases:
         catalog.forget_database(db, why)
-
-
-def _variables(status: bytes) -> tuple[dict[int, int], list[str]]:
-    """The status variables that are numbers, and the databases. Like a replica, this stops at an unknown code."""
-    variables, databases = {}, []
-    at = 0
-    while at + 1 < len(status):
-        code, at = status[at], at + 1
-        if code in _WIDTHS:
-            variables[code] = int.from_bytes(status[at : at + _WIDTHS[code]], "little")
-            at += _WIDTHS[code]
-            if code == Q_GTID_FLAGS3:
-                break
-        elif code in _COUNTED_STRINGS:
-            for _ in range(_COUNTED_STRINGS[code]):
-                at += 1 + int.from_bytes(status[at : at + 1], "little")
-        elif code == Q_UPDATED_DB_NAMES:
-            count, at = status[at], at + 1
-            for _ in range(0 if count == _OVER_MAX_DBS else count):
-                name = status[at:].partition(b"\0")[0]
-                at += len(name) + 1
-                if name:
-                    databases.append(name.decode("utf-8", "replace"))
-        else:
-            break
-    return variables, databases

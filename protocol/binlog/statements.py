@@ -38,6 +38,8 @@ class Statements:
 
     def take(self, event: Event, query: Query) -> None:
         catalog = self._history.catalog
+        if query.why_unreadable and not self._scanner.is_skipped:
+            raise halts.Halt(query.why_unreadable, halts.UPGRADE, can_skip=True)
         statement = query.statement(self._history.dialect, self._history.collations, self._is_hidden)
         if statement.kind is Kind.WRITE and not self._scanner.is_skipped:
             self._judge_write(statement, query)

@@ -48,7 +48,9 @@ class Case:
         return next((line.partition(":")[2].strip() for line in self.lines if line.startswith(f"-- {name}:")), "")
 
     def applies(self, flavour, mode):
-        return flavour in (self.setting("on") or flavour).split() and mode in (self.setting("metadata") or mode).split()
+        names = {flavour, "mariadb"} if flavour == servers.NEWER_MARIADB else {flavour}
+        is_for_server = not names.isdisjoint((self.setting("on") or flavour).split())
+        return is_for_server and mode in (self.setting("metadata") or mode).split()
 
     @property
     def alone(self):

@@ -34,9 +34,9 @@ def test_every_character_of_every_set_is_read_as_the_server_reads_it(flavour):
     assert wrong == {}
 
 
-@every_server
+@pytest.mark.parametrize("flavour", [*servers.FLAVOURS, servers.NEWER_MARIADB])
 def test_every_collation_has_the_servers_character_set_without_asking_it(flavour):
-    listed = "COLLATION_CHARACTER_SET_APPLICABILITY" if flavour == "mariadb" else "COLLATIONS"
+    listed = "COLLATION_CHARACTER_SET_APPLICABILITY" if "mariadb" in flavour else "COLLATIONS"
     known = dict(servers.shared(flavour).sql(f"SELECT ID, CHARACTER_SET_NAME FROM information_schema.{listed}"))
     assert len(known) > 200
     assert {number: charsets.charset_of(number, {}) for number in known} == {
