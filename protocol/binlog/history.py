@@ -81,17 +81,21 @@ class History:
     def _layout(self, table_map: TableMap, position: Position) -> Layout:
         db, name = table_map.db, table_map.name
         try:
-            return Layout.of(table_map, self.catalog.table(db, name), self.collations)
+            return self._known_layout(table_map)
         except ConflictError as error:
             # As after DDL under sql_log_bin=0. The log is right about its own rows, so it is the history that goes.
             log.warning("At %s, %r no longer fits its known definition: %s", position, f"{db}.{name}", error)
             self.catalog.forget(db, name, f"the log contradicts it: {error}")
             return Layout.of(table_map, None, self.collations)
 
+    def _known_layout(self, table_map: TableMap) -> Layout:
+        if definition := self.catalog.definition(table_map.db, table_map.name):
+            return Layout.of(table_map, definition.table(), self.collations, definition.indexes)
+        return Layout.of(table_map, None, self.collations)
+
     def _shape(self, table_map: TableMap) -> bytes:
         """Rows that are not captured are only counted, so whatever gives their widths will do."""
-        known = None if table_map.shape_is_certain else self.catalog.table(table_map.db, table_map.name)
         try:
-            return Layout.of(table_map, known, self.collations).shape() if known else table_map.shape()
+            return table_map.shape() if table_map.shape_is_certain else self._known_layout(table_map).shape()
         except TailraceError:
             return table_map.shape()

@@ -10,6 +10,7 @@ from tailrace.protocol.binlog import charsets, field_types
 from tailrace.protocol.binlog.field_types import FieldType as T
 from tailrace.protocol.binlog.table_map import Field, TableMap
 from tailrace.protocol.errors import MalformedError, TailraceError
+from tailrace.protocol.schema.definition import Index
 from tailrace.protocol.schema.table import Column, Table
 
 
@@ -65,7 +66,10 @@ class Layout(NamedTuple):
     """In a system-versioned table, whose log has past rows too: the index of the field that tells them apart."""
 
     @classmethod
-    def of(cls, table_map: TableMap, known: Table | None, collations: Mapping[int, str]) -> Self:
+    def of(
+        cls, table_map: TableMap, known: Table | None, collations: Mapping[int, str], indexes: Sequence[Index] = ()
+    ) -> Self:
+        """`indexes` are those of the known table. They tell which hidden columns it can have."""
         fields = table_map.fields
         table_map.shape()  # Refuses impossible sizes.
         if known is None:
@@ -73,7 +77,7 @@ class Layout(NamedTuple):
             if table_map.mariadb and _may_be_versioned(table_map):
                 raise UndescribedError("the log does not say whether it is system-versioned")
         else:
-            _check_count(table_map, known)
+            _check_count(table_map, known, indexes)
             pairs = zip(fields, known.columns, strict=False)
             columns = tuple(_joined(field, column, table_map.mariadb, collations) for field, column in pairs)
         physical = [(field.type, field.size, field.scale) for field in fields]
@@ -231,19 +235,25 @@ def _may_be_hash(field: Field) -> bool:
     return field.type is T.LONGLONG and field.unsigned is not False and bool(named)
 
 
-def _check_count(table_map: TableMap, known: Table) -> None:
+def _most_hashes(fields: Sequence[Field], indexes: Sequence[Index]) -> int:
+    """Which keys count as long depends on the default engine and the page size, and the log gives neither."""
+    may_be_long = any(field.type in field_types.BLOBS for field in fields) or (
+        sum(field.size for field in fields if field.type in field_types.SHORT_STRINGS) > _LONGEST_INDEXED_BYTES
+    )
+    return sum(index.hashed or (may_be_long and index.unique and index.name != "PRIMARY") for index in indexes)
+
+
+def _check_count(table_map: TableMap, known: Table, indexes: Sequence[Index]) -> None:
     """Refuses columns past the known ones, unless the server hides such columns.
 
-    MariaDB logs a hash for each long UNIQUE key, after the table's own columns. MySQL leaves the columns of functional
-    indexes out of the log.
+    MariaDB logs a hash for each UNIQUE key that is long or USING HASH, after the table's own columns. MySQL leaves the
+    columns of functional indexes out of the log.
     """
     own, extra = table_map.fields[: len(known.columns)], table_map.fields[len(known.columns) :]
     if table_map.mariadb:
-        # A nameless BIGINT may as well be a column that was added unseen, unless the table can need a hash.
-        can_need_hash = any(field.type in field_types.BLOBS for field in own) or (
-            sum(field.size for field in own if field.type in field_types.SHORT_STRINGS) > _LONGEST_INDEXED_BYTES
-        )
-        extra = tuple(each for each in extra if not (_may_be_hash(each) and (each.name or can_need_hash)))
+        # A nameless BIGINT may as well be a column that was added unseen, unless an index accounts for it.
+        has_room = len(extra) <= _most_hashes(own, indexes)
+        extra = tuple(each for each in extra if not (_may_be_hash(each) and (each.name or has_room)))
     if extra or len(own) < len(known.columns):
         raise ConflictError(
             f"the log has {len(table_map.fields)} columns and the known definition has {len(known.columns)}"

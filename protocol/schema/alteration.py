@@ -239,7 +239,7 @@ class Alteration:
             if parts and parts != (Part(ROW_END.name),) * old.versioned:
                 kind = "UNIQUE" if index.unique else "FOREIGN" if index.implied else "KEY"
                 kind = "PRIMARY" if name == "primary" else kind
-                clauses.append(IndexClause(kind, self.renamed_indexes.get(name, index.name), parts))
+                clauses.append(IndexClause(kind, self.renamed_indexes.get(name, index.name), parts, index.using_hash))
         added = []
         for clause in self.indexes:
             first = clause.parts[0].column if clause.parts else None

@@ -9,7 +9,7 @@ from tailrace.protocol.schema.columns import ColumnClause, read_column
 from tailrace.protocol.schema.context import Name, UnclearError
 from tailrace.protocol.schema.definition import Definition, Part, Period
 from tailrace.protocol.schema.dialect import Dialect, lower
-from tailrace.protocol.schema.indexes import IndexClause, at_index, build_indexes, in_order, read_index
+from tailrace.protocol.schema.indexes import IndexClause, at_index, build_indexes, in_order, is_long, read_index
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.schema.types import accept_charset_keyword
@@ -110,8 +110,10 @@ def assemble(table: Definition, clauses: Sequence[IndexClause], dialect: Dialect
 
 
 def resorted(table: Definition, dialect: Dialect) -> Definition:
-    """As the server makes it anew from its own description."""
-    return table._replace(indexes=in_order(table.indexes, table.columns, dialect))
+    """As the server makes it anew from its own description. MariaDB then keeps a hash only where it needs one."""
+    by_name = {lower(column.name): column for column in table.columns}
+    indexes = [i._replace(hashed=i.hashed and is_long(i.parts, by_name, table.engine)) for i in table.indexes]
+    return table._replace(indexes=in_order(indexes, table.columns, dialect))
 
 
 def _complete(clause: IndexClause, table: Definition) -> IndexClause:

@@ -26,6 +26,8 @@ class Index(NamedTuple):
     """MariaDB's long unique index, which it keeps as a hidden column."""
     implied: bool = False
     """Made for a foreign key, and dropped by the server once another index can serve."""
+    using_hash: bool = False
+    """A MEMORY table's index was declared USING HASH. MariaDB makes it `hashed` when the table changes its engine."""
 
 
 class Period(NamedTuple):

@@ -74,7 +74,8 @@ def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bo
             break
     tokens.expect(")")
     while tokens.word not in (",", ")", ";"):
-        using_hash |= tokens.at("USING", "HASH") or tokens.at("TYPE", "HASH")
+        if tokens.word in ("USING", "TYPE"):
+            using_hash = tokens.peek(1).word == "HASH"
         tokens.skip()
     return IndexClause(kind, name, tuple(parts), using_hash, period)
 
@@ -98,10 +99,13 @@ def build_indexes(
                 number += 1
                 name = f"{stem}_{number}"
         taken.add(lower(name))
-        hashed = mariadb and clause.kind == "UNIQUE" and _is_hashed(clause, by_name, engine)
-        indexes.append(
-            Index(name, clause.kind in ("PRIMARY", "UNIQUE"), clause.parts, hashed, clause.kind == "FOREIGN")
-        )
+        index = Index(name, clause.kind in ("PRIMARY", "UNIQUE"), clause.parts, implied=clause.kind == "FOREIGN")
+        if mariadb and clause.kind == "UNIQUE":
+            if engine in ("memory", "heap"):
+                index = index._replace(using_hash=clause.using_hash)
+            else:
+                index = index._replace(hashed=clause.using_hash or is_long(clause.parts, by_name, engine))
+        indexes.append(index)
     return tuple(indexes)
 
 
@@ -173,13 +177,12 @@ def _bytes(part: Part, column: Column) -> int:
     return (part.prefix or column.length or 0) * encodings.WIDTHS[column.charset or "binary"]
 
 
-def _is_hashed(clause: IndexClause, by_name: dict[str, Column], engine: str | None) -> bool:
-    if engine in ("memory", "heap"):
-        return False
-    parts = [(part, by_name[lower(part.column)]) for part in clause.parts if part.column]
-    if clause.using_hash or any(part.prefix is None and column.type in TEXTS + BLOBS for part, column in parts):
+def is_long(parts: Sequence[Part], by_name: dict[str, Column], engine: str | None) -> bool:
+    """Whether MariaDB can keep a unique index over these parts only as a hash."""
+    pairs = [(part, by_name[lower(part.column)]) for part in parts if part.column]
+    if any(part.prefix is None and column.type in TEXTS + BLOBS for part, column in pairs):
         return True
-    size = sum(_bytes(part, column) if _is_string(column) else _fixed_bytes(column) for part, column in parts)
+    size = sum(_bytes(part, column) if _is_string(column) else _fixed_bytes(column) for part, column in pairs)
     return size > _MAX_KEY_BYTES.get(engine or "", _INNODB_MAX_KEY_BYTES)
 
 

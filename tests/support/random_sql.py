@@ -91,7 +91,10 @@ class RandomSql:
     def index(self, columns, condition=""):
         kind = self.pick("PRIMARY KEY", "UNIQUE", "UNIQUE KEY", "UNIQUE INDEX", "KEY", "CONSTRAINT k1 UNIQUE")
         name = self.maybe(0.4 * (kind != "PRIMARY KEY"), self.pick("k1", "k2", "a"))
-        return f"{kind} {condition}{name} {self.parts(columns)}"
+        return f"{kind} {condition}{name} {self.parts(columns)}{self.algorithm()}"
+
+    def algorithm(self):
+        return self.maybe(0.2, " USING HASH") if self.mariadb else ""
 
     def create(self):
         name = self.table(exists=None if self.maybe(0.15, "y") else False)
@@ -152,7 +155,8 @@ class RandomSql:
             *[f"DROP TABLE {self.pick(table, f'IF EXISTS {free}, {table}')}"] * 2,
             f"TRUNCATE {table}",
             f"CREATE {self.pick('', 'UNIQUE ')}INDEX {self.pick('k1', 'k2')} ON {table} "
-            + self.parts(self.columns(*name)),
+            + self.parts(self.columns(*name))
+            + self.algorithm(),
             f"DROP INDEX {quoted(self.pick(*self.indexes(*name) or ['k1']))} ON {table}",
             f"ALTER DATABASE {quoted(name[0])} {self.charset()}",
             f"SET sql_mode='{self.pick(*MODES)}', explicit_defaults_for_timestamp={self.pick(0, 1)}",
