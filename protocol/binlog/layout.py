@@ -84,6 +84,9 @@ class Layout(NamedTuple):
         for index, column in enumerate(columns):
             if fields[index].type in field_types.OLD_TEMPORALS:
                 physical[index] = (fields[index].type, 0, column.scale or 0)
+            elif column.type == "vector" and fields[index].type is T.VARCHAR:
+                # MariaDB's holds the same bytes as MySQL's, after a length of one or two bytes.
+                physical[index] = (T.VECTOR, 1 if fields[index].size < 256 else 2, 0)
         # A log that names the columns gives the key too, and is right even after a change that was not logged.
         key = known.key if known and fields[0].name is None else [fields[index].name for index in table_map.key]
         row_end = next((index for index, column in enumerate(columns) if column.row_end), None)
@@ -114,7 +117,7 @@ def _types(field: Field, mariadb: bool) -> Sequence[str]:
     if field.type is T.STRING:
         return ("char", "binary", *(_LOGGED_AS_BINARY.get(field.size, ()) if mariadb else ()))
     if field.type in field_types.SHORT_STRINGS:
-        return ("varchar", "varbinary")
+        return ("varchar", "varbinary", *(("vector",) if field.dimensions else ()))
     if field.type in (T.BLOB, T.BLOB_COMPRESSED):
         return (_BLOB_SIZES[field.size] + "text", _BLOB_SIZES[field.size] + "blob")
     if field.type is T.GEOMETRY:
@@ -199,7 +202,7 @@ def _joined(field: Field, column: Column, mariadb: bool, collations: Mapping[int
                 raise ConflictError(f"the character set of column {column.name!r} is not known")
             column = column._replace(charset=charset)
         agree("character set", charset, column.charset or "binary")
-    agree("length", _length(field, column.charset), column.length)
+    agree("length", field.dimensions if column.type == "vector" else _length(field, column.charset), column.length)
     if not (mariadb and field.type in field_types.OLD_TEMPORALS):
         agree("scale", _scale(field), column.scale or 0)
     if field.labels is not None:

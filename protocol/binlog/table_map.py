@@ -50,6 +50,7 @@ class Field:
     labels: tuple[bytes, ...] | None = None
     geometry: int | None = None
     dimensions: int | None = None
+    """Of a VECTOR; or of the MariaDB VECTOR that a VARCHAR of this size may be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,8 @@ class TableMap:
             field.nullable = bool(nulls >> index & 1)
             if field.type is T.JSON:
                 field.scale = int(dialect.version >= (8, 0, 4))
+            elif field.type is T.VARCHAR and dialect.logs_vectors_as_varbinary and field.size % 4 == 0:
+                field.dimensions = field.size // 4
         optional = {}
         while source:
             code = source.number(1)

@@ -34,6 +34,11 @@ class Dialect(NamedTuple):
         major, minor, patch = self.version
         return major * 10000 + minor * 100 + patch
 
+    @property
+    def logs_vectors_as_varbinary(self) -> bool:
+        """MariaDB has VECTOR from 11.7, with no type code of its own."""
+        return self.mariadb and self.version >= (11, 7, 0)
+
     def stored(self, name: str) -> str:
         """A database's or table's name as the server keeps and logs it."""
         return lower(name) if self.lower_case_table_names == 1 else name

@@ -28,8 +28,17 @@ class IndexClause(NamedTuple):
 
 
 def at_index(tokens: Tokens) -> bool:
-    vector = tokens.at("VECTOR") and tokens.peek(1).word in ("KEY", "INDEX", "(")
-    return vector or tokens.word in _KINDS or tokens.at("CONSTRAINT")
+    return _at_vector_index(tokens) or tokens.word in _KINDS or tokens.at("CONSTRAINT")
+
+
+def _at_vector_index(tokens: Tokens) -> bool:
+    """On other servers than MariaDB 11.7 and later, `vector` can be a column's name, as in `vector CHAR(9)`."""
+    if not tokens.at("VECTOR"):
+        return False
+    if tokens.peek(1).word in ("KEY", "INDEX", "IF", "("):
+        return True
+    first = tokens.peek(3)
+    return tokens.peek(2).word == "(" and first.kind in ("word", "name") and not first.word.isdigit()
 
 
 def read_index(tokens: Tokens) -> IndexClause | None:
@@ -204,6 +213,8 @@ def _fixed_bytes(column: Column) -> int:
     length, scale, labels = column.length or 0, column.scale or 0, len(column.labels)
     if column.type == "decimal":
         return sum(digits // 9 * 4 + (digits % 9 + 1) // 2 for digits in (length - scale, scale))
+    if column.type == "vector":
+        return 4 * length
     if column.type == "enum":
         return 1 + (labels > 255)
     if column.type in ("bit", "set"):

@@ -76,7 +76,7 @@ class Sent(NamedTuple):
         kind, _, scale = field_of(column)
         if kind in (T.ENUM, T.SET):
             return self.type == T.LONGLONG
-        if kind is T.VARCHAR:
+        if kind is T.VARCHAR or (kind is T.VECTOR and self.type != T.VECTOR):  # MariaDB sends a VECTOR as bytes.
             if self.type not in _STRINGS or column.type in ("uuid", "inet4", "inet6"):
                 return self.type in _STRINGS
             return charsets.charset_of(self.collation, collations) == (column.charset or "binary")

@@ -74,7 +74,7 @@ class Game:
         self.sql = author(
             self.random,
             (self.db.name, self.other.name),
-            self.dialect.mariadb,
+            self.dialect,
             lambda *name: held.content.types if (held := self.held(name)) else {},
             lambda *name: held.indexes if (held := self.held(name)) else [],
         )

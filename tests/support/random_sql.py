@@ -26,8 +26,9 @@ class RandomSql:
     DML = 0.7
     """Its share of the statements that are tried."""
 
-    def __init__(self, random, databases, mariadb, columns, indexes):
-        self.random, self.databases, self.mariadb = random, databases, mariadb
+    def __init__(self, random, databases, dialect, columns, indexes):
+        self.random, self.databases, self.mariadb = random, databases, dialect.mariadb
+        self.vectors = ("VECTOR(2)", "VECTOR(70)") if dialect.logs_vectors_as_varbinary else ()
         self.columns, self.indexes = columns, indexes
         self.mentioned = []
 
@@ -68,7 +69,7 @@ class RandomSql:
                 return f"{text} AS ({self.name(columns)} IS NULL) {self.pick('VIRTUAL', 'STORED')}"
             text += self.maybe(0.2, " DEFAULT 3")
         elif kind == "other":
-            text = self.pick(*OTHERS.split(), *(("UUID", "INET6") if self.mariadb else ()))
+            text = self.pick(*OTHERS.split(), *(("UUID", "INET6") if self.mariadb else ()), *self.vectors)
         else:
             labels = self.random.sample(("'a'", "'b '", "'it''s'", "'c\\\\d'", "'(x)'", "'z'"), self.pick(2, 3, 4))
             text = f"{self.pick('ENUM', 'SET')}({','.join(labels)})" if kind == "labels" else self.pick(*TEXTS.split())
@@ -170,6 +171,8 @@ class RandomSql:
             return f"'20{self.random.randint(10, 30)}-03-04 05:06:07.891'"
         if kind == "uuid":
             return f"'123e4567-e89b-12d3-a456-4266{abs(number) % 10**8:08}'"
+        if kind == "vector":
+            return f"VEC_FromText('[{number}, 0.1]')"
         if kind == "inet6":
             return f"'2001:db8::{abs(number) % 9999}'"
         if kind == "json" or kind == "longtext":
