@@ -4,6 +4,7 @@ import shlex
 
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
+from tailrace.protocol.tables import quote
 
 DAMAGED = "The log is damaged, or the link to the server is; running again reads it anew."
 DESCRIBE = (
@@ -15,6 +16,10 @@ GIVE_SCHEMA = (
     "(from mysqldump --no-data --databases). Or leave the table out with --tables."
 )
 ROW_FORMAT = "Set binlog_format=ROW on the server and in every session that writes."
+JOINS_VERSIONED = (
+    "MariaDB does that even in row format; read the versioned table in a subquery instead of a join. "
+    "After a skip, copy the captured table again with `tailrace snapshot`."
+)
 UPGRADE = "A later version of Tailrace may read it."
 ANEW = "To empty every table in the destinations, copy it again and go on from now, run: tailrace snapshot --anew"
 INCIDENT = f"The captured tables may differ from what was delivered. {ANEW}"
@@ -41,6 +46,20 @@ class Halt(TailraceError):
 def no_room(error: OSError) -> Halt:
     cause = f"a large transaction cannot be kept on disk until it commits ({error.strerror})"
     return Halt(cause, "Make room for it in the state folder, and run again.")
+
+
+def versioned_by_transaction(db: str, table: str) -> tuple[str, str]:
+    """Why the table cannot be captured, and what to do."""
+    name = f"{quote(db)}.{quote(table)}"
+    cause = (
+        f"{name} is system-versioned by transaction id. MariaDB logs no rows of such a table, even with "
+        "binlog_format=ROW: it logs some changes as statements and others not at all"
+    )
+    remedy = (
+        f"Leave the table out: add {shlex.quote('!' + name)} to --tables. To capture it, first move its rows to a "
+        "table that is versioned by TIMESTAMP(6), or is not versioned."
+    )
+    return cause, remedy
 
 
 def skip(position: Position) -> str:

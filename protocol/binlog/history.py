@@ -2,8 +2,9 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 
+from tailrace.protocol.binlog import halts
 from tailrace.protocol.binlog._scan import MappedTable
 from tailrace.protocol.binlog.layout import ConflictError, Layout, UndescribedError
 from tailrace.protocol.binlog.table_map import TableMap
@@ -42,6 +43,7 @@ class History:
         """The captured tables that have had rows."""
         self.strays: set[tuple[str, str]] = set()
         """Those of them that the catalog lacked: hidden from the account, or made without the log."""
+        self._warned_of: set[tuple[str, str]] = set()
         self._recover = recover
         self._numbers = itertools.count()
 
@@ -51,6 +53,17 @@ class History:
         if change.table is None:
             return self.tables.may_capture_in(change.db)
         return self.tables.captures(change.db, change.table)
+
+    def is_versioned_by_transaction(self, db: str, name: str) -> bool:
+        definition = self.catalog.definition(db, name)
+        return definition is not None and definition.is_versioned_by_transaction
+
+    def warn_of_unlogged(self, names: Iterable[tuple[str, str]]) -> None:
+        """Warns once of each captured table among these whose rows the server does not log."""
+        for name in names:
+            if self.tables.captures(*name) and name not in self._warned_of and self.is_versioned_by_transaction(*name):
+                self._warned_of.add(name)
+                log.warning("%s. %s", *halts.versioned_by_transaction(*name))
 
     def resolve(self, body: bytes, position: Position) -> Generator[None, None, MappedTable]:
         """What the TABLE_MAP_EVENT with this body, at this position, stands for."""

@@ -23,7 +23,7 @@ from tailrace.protocol.schema.context import Name, UnclearError
 from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
-from tailrace.protocol.schema.statement import Context, Kind, Statement, parse
+from tailrace.protocol.schema.statement import Context, Kind, Statement, parse, parse_implicit_delete
 
 _THREAD_SPECIFIC_F = 0x04
 _OPTION_EXPLICIT_DEF_TIMESTAMP = 1 << 24
@@ -76,7 +76,9 @@ class Query(NamedTuple):
         if why := self.why_unreadable:
             return Statement("", Kind.DDL, None, actions=(ForgetAll(why),))
         context = self._context(dialect, collations)
-        statement = parse(self.sql, context)
+        # MySQL lists the databases that a client's write has opened, and none for a statement of its own making.
+        may_be_implicit = not dialect.mariadb and self.status.databases is None and not self.error
+        statement = (may_be_implicit and parse_implicit_delete(self.sql, context)) or parse(self.sql, context)
         match statement.actions:
             case [CreateTable(name, replaces=True)] if self.error and statement.kind is Kind.DDL:
                 # MariaDB logs a CREATE OR REPLACE that failed only if it has dropped the old table.

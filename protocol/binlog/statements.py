@@ -21,6 +21,15 @@ log = logging.getLogger(__name__)
 HIDDEN_NOTE = "log/hidden/"
 """One for each table that the log has shown a temporary table to hide."""
 
+_TRIGGERS_ARE_MISSED = (
+    "If such a statement reaches a captured table through a trigger or a stored function, that change is not "
+    f"delivered. {halts.ROW_FORMAT}"
+)
+_TRIGGERS_NEED_ROW_FORMAT = (
+    "MariaDB always does that for a table that is system-versioned by transaction id. What its triggers change is "
+    "still delivered, unless the session has left row format."
+)
+
 
 class Statements:
     """What DDL does to the catalog becomes durable with the end of its transaction, not before."""
@@ -35,6 +44,7 @@ class Statements:
         self._open_ddl: list[Statement] = []
         self._notes: dict[str, bytes | None] = {}
         self._has_warned = False
+        history.warn_of_unlogged(history.catalog.names())
 
     def take(self, event: Event, query: Query) -> None:
         catalog = self._history.catalog
@@ -96,17 +106,23 @@ class Statements:
         return False
 
     def _judge_write(self, statement: Statement, query: Query) -> None:
+        history = self._history
+        versioned = [name for name in statement.tables or () if history.is_versioned_by_transaction(*name)]
+        if captured := [name for name in versioned if history.tables.captures(*name)]:
+            raise halts.Halt(*halts.versioned_by_transaction(*captured[0]), can_skip=True)
         if what := self._captured_in(statement, query):
+            if versioned:
+                cause = f"a change to {what} was logged as a statement, since it joins a table that is "
+                raise halts.Halt(cause + "system-versioned by transaction id", halts.JOINS_VERSIONED, can_skip=True)
             cause = f"a change to {what} was logged as a statement, with no rows"
             raise halts.Halt(cause, halts.ROW_FORMAT, can_skip=True)
         # Hosted servers log their own heartbeats to `mysql` this way.
         if not self._has_warned and any(db != "mysql" for db, _ in statement.tables or ()):
             self._has_warned = True
             log.warning(
-                "At %s, a change to a table that is not captured was logged as a statement. If such a statement "
-                "reaches a captured table through a trigger or a stored function, that change is not delivered. %s",
+                "At %s, a change to a table that is not captured was logged as a statement. %s",
                 self._where,
-                halts.ROW_FORMAT,
+                _TRIGGERS_NEED_ROW_FORMAT if versioned else _TRIGGERS_ARE_MISSED,
             )
 
     def _captured_in(self, statement: Statement, query: Query) -> str | None:
@@ -137,5 +153,6 @@ class Statements:
                 fields = scanner.ordinal, *change.fields(statement.text)
                 scanner.hold(scanner.head(Record.DDL, len(fields), event.header) + b"".join(map(msgpack.packb, fields)))
             scanner.ordinal += 1
+        history.warn_of_unlogged(statement.tables or ())
         if query.error and not statement.is_what_failed:
             forget_touched(history.catalog, statement, f"the DDL at {where} failed partway")

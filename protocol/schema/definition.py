@@ -56,6 +56,11 @@ class Definition(NamedTuple):
     mariadb: bool = False
     """There, only the first index can stand in for a primary key."""
 
+    @property
+    def is_versioned_by_transaction(self) -> bool:
+        """Its period holds transaction ids. MariaDB logs no rows of such a table, whatever binlog_format is."""
+        return any(column.row_end and column.type == "bigint" for column in self.columns)
+
     def table(self) -> Table:
         return Table(self.db, self.name, self.columns, self._key())
 
