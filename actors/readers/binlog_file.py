@@ -14,6 +14,11 @@ READ_SIZE = 1 << 20
 
 _ENCRYPTED_MAGIC = b"\xfdbin"
 _ENCRYPTED = "is encrypted. Read it through its server, by a mysql:// URL"
+_INNODB_MAGIC = b"\xfe\xfe\x0d\x01"
+_INNODB = (
+    "is in MariaDB's InnoDB-based binlog format, which Tailrace cannot read. "
+    "Run the server without binlog_storage_engine, and give the files that it writes from then on"
+)
 _LARGEST_FORMAT = 1024
 
 
@@ -27,6 +32,8 @@ class BinlogFile:
             head = file.read(_LARGEST_FORMAT + HEADER.size)
         if head.startswith(_ENCRYPTED_MAGIC):
             raise self._refusal(_ENCRYPTED)
+        if head.startswith(_INNODB_MAGIC):
+            raise self._refusal(_INNODB)
         if not head.startswith(MAGIC):
             raise self._refusal("is not a binlog file. Give the server's own files, uncompressed, and not their index")
         head = head[len(MAGIC) :]

@@ -59,6 +59,7 @@ class EventType(IntEnum):
     WRITE_ROWS_COMPRESSED_V1 = 166
     UPDATE_ROWS_COMPRESSED_V1 = 167
     DELETE_ROWS_COMPRESSED_V1 = 168
+    PARTIAL_ROW_DATA = 172
     SLICE = 250
     """In no log: a part of a large TRANSACTION_PAYLOAD. See payload.py."""
 

@@ -17,13 +17,15 @@ _LAST: dict[tuple[str, ...], tuple[str, ...]] = {
     **{(verb, "PARTITION"): () for verb in ("ADD", "COALESCE", "REORGANIZE", "REBUILD", "OPTIMIZE", "ANALYZE")},
     **{(verb, "PARTITION"): () for verb in ("CHECK", "REPAIR")},
     **{(verb, "PARTITION"): (DROPS_ROWS,) for verb in ("DROP", "TRUNCATE", "DISCARD")},
+    ("SECONDARY_LOAD",): (),
+    ("SECONDARY_UNLOAD",): (),
     ("DISCARD", "TABLESPACE"): (DROPS_ROWS,),
     ("IMPORT", "TABLESPACE"): (BRINGS_ROWS,),
     ("IMPORT", "PARTITION"): (BRINGS_ROWS,),
 }
 _BARE = (
     *(("DISABLE", "KEYS"), ("ENABLE", "KEYS"), ("WITH", "VALIDATION"), ("WITHOUT", "VALIDATION"), ("FORCE",)),
-    *(("UPGRADE", "PARTITIONING"), ("SECONDARY_LOAD",), ("SECONDARY_UNLOAD",), ("DEFAULT",)),
+    *(("UPGRADE", "PARTITIONING"), ("DEFAULT",)),
 )
 # Options with one value, whose `=` may be left out. An engine's own options always have it.
 _OPTIONS = frozenset(
@@ -200,7 +202,9 @@ def _read_alter_column(tokens: Tokens, change: Alteration) -> None:
         fields["default"] = read_value(tokens)
     elif tokens.accept("SET", "VISIBLE"):
         fields["invisible"] = False
-    else:
+    elif tokens.accept("SET", "MASKING", "POLICY"):
+        tokens.name()
+    elif not tokens.accept("DROP", "MASKING", "POLICY"):
         tokens.expect("SET", "INVISIBLE")
         fields["invisible"] = True
 

@@ -43,6 +43,7 @@ _WITH_A_VALUE = (
     "SRID",
     "ENGINE_ATTRIBUTE",
     "SECONDARY_ENGINE_ATTRIBUTE",
+    "EXTERNAL_FORMAT",
     "CHECK",
 )
 
@@ -111,6 +112,8 @@ def _read_attribute(tokens: Tokens, clause: ColumnClause) -> None:
     elif tokens.accept_any(*_WITH_A_VALUE):
         tokens.accept("=")
         tokens.skip()
+    elif tokens.accept("MASKING", "POLICY"):
+        tokens.name()
     elif tokens.accept("CONSTRAINT"):
         if tokens.word not in ("CHECK", "REFERENCES"):
             tokens.name()

@@ -27,14 +27,6 @@ ROW_START = Column(
 )
 ROW_END = ROW_START._replace(name="row_end", row_end="implicit")
 
-_SEQUENCE = (
-    *((name, "bigint", False) for name in ("next_not_cached_value", "minimum_value", "maximum_value", "start_value")),
-    ("increment", "bigint", False),
-    ("cache_size", "bigint", True),
-    ("cycle_option", "tinyint", True),
-    ("cycle_count", "bigint", False),
-)
-
 
 @dataclass
 class Options:
@@ -185,12 +177,3 @@ def takes_rows_from_a_query(tokens: Tokens) -> bool:
             return True
         before = word
     return False
-
-
-def sequence(name: Name, charset: str | None) -> Definition:
-    """MariaDB keeps a sequence as a table of one row, and logs that row whenever it refills its cache."""
-    columns = (
-        Column(column, kind, False, unsigned, declared=kind + " unsigned" * unsigned, sequence=True)
-        for column, kind, unsigned in _SEQUENCE
-    )
-    return Definition(*name, tuple(columns), charset=charset)

@@ -10,6 +10,7 @@ from tailrace.protocol.schema import actions, alter, create, encodings, writes
 from tailrace.protocol.schema.actions import Action
 from tailrace.protocol.schema.context import MODE_ANSI_QUOTES, Context, Name, UnclearError
 from tailrace.protocol.schema.definition import Definition
+from tailrace.protocol.schema.sequences import read_alter_sequence, read_sequence
 from tailrace.protocol.schema.tokens import Tokens
 
 __all__ = ["Context", "Kind", "Statement", "parse", "parse_implicit_delete"]
@@ -45,7 +46,7 @@ _OTHER_VERBS = frozenset(
     "ROLLBACK SAVEPOINT SET START UNINSTALL UNLOCK USE XA ;".split()
 )
 _OTHER_OBJECTS = frozenset(
-    "AGGREGATE EVENT FUNCTION INSTANCE JSON LIBRARY LOGFILE MASKING PACKAGE PROCEDURE RESOURCE ROLE SERVER "  # noqa: SIM905
+    "AGGREGATE EVENT FUNCTION INSTANCE LIBRARY LOGFILE MASKING PACKAGE PROCEDURE RESOURCE ROLE SERVER "  # noqa: SIM905
     "TABLESPACE TEMPORARY TRIGGER UNDO USER".split()
 )
 _DATABASE_OPTIONS = ("DEFAULT", "CHARACTER", "CHAR", "COLLATE", "READ")
@@ -162,6 +163,7 @@ def _describe(text: str, kind: Kind, found: list[Action]) -> Statement:
 
 def _read_create(tokens: Tokens) -> tuple[Kind, list[Action]]:
     replaces = tokens.accept("OR", "REPLACE")
+    tokens.accept("EXTERNAL")
     what = tokens.accept_any("TABLE", "SEQUENCE", "DATABASE", "SCHEMA")
     if_not_exists = tokens.accept("IF", "NOT", "EXISTS")
     if what in ("DATABASE", "SCHEMA"):
@@ -170,7 +172,7 @@ def _read_create(tokens: Tokens) -> tuple[Kind, list[Action]]:
         return Kind.DDL, [actions.DropDatabase(db), created] if replaces else [created]
     if what:
         name = tokens.table()
-        kind, source = _read_table_source(tokens, name) if what == "TABLE" else _read_sequence_source(tokens, name)
+        kind, source = _read_table_source(tokens, name) if what == "TABLE" else (Kind.DDL, read_sequence(tokens, name))
         return kind, [actions.CreateTable(name, source, if_not_exists, replaces)]
     tokens.accept_any("ONLINE", "OFFLINE")
     if tokens.accept("SPATIAL", "REFERENCE"):
@@ -206,16 +208,6 @@ def _read_table_source(tokens: Tokens, name: Name) -> tuple[Kind, _Source]:
         return Kind.DDL, partial(_unclear, str(error))
 
 
-def _read_sequence_source(tokens: Tokens, name: Name) -> tuple[Kind, _Source]:
-    options = create.Options()
-    while not tokens.at(";"):
-        if tokens.at("AS"):
-            return Kind.DDL, partial(_unclear, "it is a sequence with a type of its own")
-        if not options.accept(tokens):
-            tokens.skip()
-    return Kind.DDL, lambda charset: create.sequence(name, options.charset or charset)
-
-
 def _read_database_options(tokens: Tokens, db: str) -> actions.AlterDatabase:
     options = create.Options()
     try:
@@ -229,6 +221,8 @@ def _read_database_options(tokens: Tokens, db: str) -> actions.AlterDatabase:
 def _skip_to_other_object(tokens: Tokens) -> str:
     """Passes ALGORITHM, DEFINER and SQL SECURITY, and gives the word for what is not a table."""
     while tokens.word != "VIEW" and tokens.word not in _OTHER_OBJECTS:
+        if tokens.accept_any("MATERIALIZED", "JSON", "RELATIONAL", "DUALITY"):  # MySQL 9's kinds of view
+            continue
         if not (tokens.accept_any("ALGORITHM", "DEFINER") or tokens.accept("SQL", "SECURITY")):
             raise tokens.unexpected()
         tokens.accept("=")
@@ -247,10 +241,7 @@ def _read_alter(tokens: Tokens) -> tuple[Kind, list[Action]]:
     if tokens.accept("TABLE"):
         return Kind.DDL, alter.read_alter_table(tokens, ignore=ignore)
     if tokens.accept("SEQUENCE"):
-        tokens.accept("IF", "EXISTS")
-        name = tokens.table()
-        tokens.skip_to(("AS",))
-        return Kind.DDL, [actions.Touch(name, "ALTER SEQUENCE changed its type" if tokens.at("AS") else None)]
+        return Kind.DDL, [read_alter_sequence(tokens)]
     if tokens.accept_any("DATABASE", "SCHEMA"):
         follower = tokens.peek(1)
         is_value = follower.word == "=" or follower.kind == "string" or tokens.peek(2).word == ";"

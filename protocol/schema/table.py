@@ -13,7 +13,7 @@ class Column(NamedTuple):
     """One of: tinyint smallint mediumint int bigint year bit decimal float double date datetime timestamp time
     char varchar tinytext text mediumtext longtext binary varbinary tinyblob blob mediumblob longblob enum set
     json vector uuid inet4 inet6 geometry point linestring polygon multipoint multilinestring multipolygon
-    geometrycollection. MariaDB's JSON is longtext, as the server has it."""
+    geometrycollection. MariaDB's JSON and XMLTYPE are longtext, as the server stores them."""
     nullable: bool = True
     unsigned: bool = False
     length: int | None = None

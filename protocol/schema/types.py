@@ -33,6 +33,7 @@ _SYNONYMS = {
     "varchar": "VARCHARACTER, CHAR VARYING, CHARACTER VARYING, NVARCHAR, NCHAR VARCHAR, NCHAR VARCHARACTER, "
     "NCHAR VARYING, NATIONAL VARCHAR, NATIONAL VARCHARACTER, NATIONAL CHAR VARYING, NATIONAL CHARACTER VARYING",
     "mediumtext": "LONG, LONG VARCHAR, LONG VARCHARACTER, LONG CHAR VARYING, LONG CHARACTER VARYING",
+    "longtext": "XMLTYPE",
     "mediumblob": "LONG VARBINARY",
     "geometrycollection": "GEOMCOLLECTION",
 }
@@ -106,6 +107,8 @@ class Type:
         unsigned = self.unsigned and name in NUMBERS
         declared = name + (f"({','.join(map(str, numbers))})" if numbers else "")
         declared += " unsigned" * unsigned + " zerofill" * (unsigned and self.zerofill)
+        if mariadb and charset == "utf8mb3" and any(map(_needs_four_bytes, self.labels)):
+            raise UnclearError("a label has a 4-byte character, and the log does not say whether utf8 meant utf8mb4")
         labels = tuple(_label(label, charset) for label in self.labels) if charset else ()
         return Column(column_name, name, True, unsigned, length, scale, charset, labels, declared=declared)
 
@@ -219,6 +222,11 @@ def _read_label(tokens: Tokens) -> str | bytes:
         return tokens.literal()
     text = encodings.decode(tokens.literal(), client)
     return encodings.convert(text, encodings.named(connection)) if connection else text
+
+
+def _needs_four_bytes(label: str | bytes) -> bool:
+    """Such a label becomes `?` in utf8mb3, and survives if MariaDB's old_mode makes `utf8` mean utf8mb4."""
+    return isinstance(label, str) and max(label, default="") > "\uffff"
 
 
 def _label(label: str | bytes, charset: str) -> str:

@@ -30,7 +30,7 @@ def test_a_memory_table_that_a_restart_emptied_is_truncated(flavour):
         db.close()
         server.kill()
         server.start()
-        # The server logs the name in UTF-8, under the character set and with the quotes of whoever first opens the table.
+        # The server logs the name in UTF-8, with the character set and quotes of whoever first opens the table.
         with server.connect(charset="latin1", ssl_disabled=True) as connection:
             servers.execute(connection, ["SET sql_mode='ANSI_QUOTES'", f"INSERT INTO {db.name}.größe VALUES (2)"])
         stream.read(reader(db))

@@ -127,6 +127,15 @@ def test_mariadbs_hashes_of_long_unique_keys_are_not_reported(metadata):
         log.check()
 
 
+def test_a_column_that_was_added_unseen_is_not_taken_for_a_hash():
+    with log_of("mariadb") as log:
+        log.sql("CREATE TABLE t (id INT PRIMARY KEY, a TEXT)")
+        log.sql("SET sql_log_bin=0", "ALTER TABLE t ADD n BIGINT", "SET sql_log_bin=1")
+        log.insert([["'a'", 7]])
+        with pytest.raises(TailraceError, match="the log has 3 columns and the known definition has 2"):
+            log.rows()
+
+
 every_period = pytest.mark.parametrize(
     "period",
     ["", ", s TIMESTAMP(6) AS ROW START INVISIBLE, e TIMESTAMP(6) AS ROW END INVISIBLE, PERIOD FOR SYSTEM_TIME (s, e)"],

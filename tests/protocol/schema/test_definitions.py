@@ -57,7 +57,7 @@ def play(server, statements):
         return game.tally
 
 
-@pytest.mark.parametrize("flavour", servers.FLAVOURS)
+@pytest.mark.parametrize("flavour", [*servers.FLAVOURS, servers.NEWER_MARIADB])
 def test_keys_and_sizes_follow_the_servers_habits(flavour):
     script = ["CREATE TABLE {t} " + TWO, "ALTER TABLE {t} MODIFY e INT NOT NULL", "CREATE TABLE {u} LIKE {t}"]
     for body, *clauses in HISTORIES:

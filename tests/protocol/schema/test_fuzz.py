@@ -35,7 +35,7 @@ def fuzz(count, seed):
         def columns(*name, catalog=catalog):
             return {each.name: each.type for each in table.columns} if (table := catalog.table(*name)) else {}
 
-        sql = RandomSql(chance, ("d",), dialect.mariadb, columns, lambda *name: ["PRIMARY", "k1"])
+        sql = RandomSql(chance, ("d",), dialect, columns, lambda *name: ["PRIMARY", "k1"])
         for number in range(count // len(DIALECTS)):
             pieces = PIECES.findall(chance.choice(lines) if number % 2 else sql.ddl().encode())
             for _ in range(chance.choice((0, 1, 1, 2, 5))):

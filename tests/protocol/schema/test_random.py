@@ -6,7 +6,7 @@ from tests.support import random_schema, servers
 from tests.support.random_sql import RandomKeys
 
 
-@pytest.mark.parametrize("flavour", servers.FLAVOURS)
+@pytest.mark.parametrize("flavour", [*servers.FLAVOURS, servers.NEWER_MARIADB])
 def test_random_ddl_and_dml_are_read_as_the_server_had_them_without_metadata(flavour):
     done = random_schema.run(servers.shared(flavour), 300, seed=1)
     assert done["rows"] > 50
