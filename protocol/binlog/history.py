@@ -11,6 +11,7 @@ from tailrace.protocol.binlog.table_map import TableMap
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog, Change
+from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.tables import TableFilter, quote
 
@@ -43,7 +44,7 @@ class History:
         """The captured tables that have had rows."""
         self.strays: set[tuple[str, str]] = set()
         """Those of them that the catalog lacked: hidden from the account, or made without the log."""
-        self._warned_of: set[tuple[str, str]] = set()
+        self._warnings: set[str] = set()
         self._recover = recover
         self._numbers = itertools.count()
 
@@ -59,11 +60,14 @@ class History:
         return definition is not None and definition.is_versioned_by_transaction
 
     def warn_of_unlogged(self, names: Iterable[tuple[str, str]]) -> None:
-        """Warns once of each captured table among these whose rows the server does not log."""
+        """Warns of each captured table among these whose changes the server does not log in full."""
         for name in names:
-            if self.tables.captures(*name) and name not in self._warned_of and self.is_versioned_by_transaction(*name):
-                self._warned_of.add(name)
-                log.warning("%s. %s", *halts.versioned_by_transaction(*name))
+            definition = self.catalog.definition(*name)
+            if definition and self.tables.captures(*name):
+                for warning in _unlogged(definition, self.dialect):
+                    if warning not in self._warnings:
+                        self._warnings.add(warning)
+                        log.warning("%s", warning)
 
     def resolve(self, body: bytes, position: Position) -> Generator[None, None, MappedTable]:
         """What the TABLE_MAP_EVENT with this body, at this position, stands for."""
@@ -112,3 +116,15 @@ class History:
             return table_map.shape() if table_map.shape_is_certain else self._known_layout(table_map).shape()
         except TailraceError:
             return table_map.shape()
+
+
+def _unlogged(table: Definition, dialect: Dialect) -> Iterator[str]:
+    if table.is_versioned_by_transaction:
+        yield ". ".join(halts.versioned_by_transaction(table.db, table.name))
+    if dialect.may_omit_generated_columns and (columns := table.computed_columns()):
+        yield (
+            f"This version of MariaDB may log updates and deletes of {quote(table.db)}.{quote(table.name)} without "
+            f"its generated columns ({', '.join(map(quote, columns))}). Those events then lack them: a replica keeps "
+            "their old values, or halts if the table has no key. Compute them in the destination, or refresh them "
+            "with `tailrace snapshot`."
+        )

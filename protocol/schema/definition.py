@@ -61,6 +61,11 @@ class Definition(NamedTuple):
         """Its period holds transaction ids. MariaDB logs no rows of such a table, whatever binlog_format is."""
         return any(column.row_end and column.type == "bigint" for column in self.columns)
 
+    def computed_columns(self) -> list[str]:
+        """The columns that are generated from an expression, unlike those of a versioned table's period."""
+        # In MariaDB, which has such periods, a column with an expression cannot be NOT NULL, and a period's always is.
+        return [each.name for each in self.columns if each.generated and (each.nullable or not self.versioned)]
+
     def table(self) -> Table:
         return Table(self.db, self.name, self.columns, self._key())
 

@@ -39,6 +39,11 @@ class Dialect(NamedTuple):
         """MariaDB has VECTOR from 11.7, with no type code of its own."""
         return self.mariadb and self.version >= (11, 7, 0)
 
+    @property
+    def may_omit_generated_columns(self) -> bool:
+        """MariaDB 11.8.9 logs them only in inserts, whatever binlog_row_image is. 10.11 logs them in every image."""
+        return self.mariadb and self.version >= (11, 0, 0)
+
     def stored(self, name: str) -> str:
         """A database's or table's name as the server keeps and logs it."""
         return lower(name) if self.lower_case_table_names == 1 else name

@@ -59,8 +59,9 @@ def is_garbled(table):
     return any(label not in LABELS for column in wide for label in column.labels)
 
 
-def counted(name, held):
-    return Counter(cases.comparable(name, row, {name: held.content}) for row in held.content.rows)
+def counted(name, held, without=()):
+    rows = ({column: value for column, value in row.items() if column not in without} for row in held.content.rows)
+    return Counter(cases.comparable(name, row, {name: held.content}) for row in rows)
 
 
 class Game:
@@ -198,7 +199,14 @@ class Game:
             self.check_ddl(step, events, earlier, later)
             return
         changed = [name for name in later if later[name] is not earlier[name]]
-        states = (sum((counted(name, side[name]) for name in changed), Counter()) for side in (earlier, later))
+        unlogged = set()
+        if self.dialect.may_omit_generated_columns and not step.sql.startswith("INSERT"):
+            unlogged = {
+                column.name for name in changed for column in later[name].definition.columns if column.generated
+            }
+        states = (
+            sum((counted(name, side[name], unlogged) for name in changed), Counter()) for side in (earlier, later)
+        )
         lines = _tailrace.lines(Events(events).to_batch().payload).splitlines()
         commit = cases.Commit(step.sql, *states, {name: later[name].content for name in changed})
         cases.check_commit(commit, list(map(json.loads, lines)))

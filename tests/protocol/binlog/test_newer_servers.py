@@ -61,6 +61,16 @@ def test_a_sequence_has_the_type_that_it_is_given():
         assert [row.after for row in log.rows()] == held + oracle.rows(log.db, "s")
 
 
+def test_generated_columns_that_the_log_omits_are_warned_of_and_left_out(caplog):
+    with log_of(NEWER_MARIADB) as log:
+        log.sql("CREATE TABLE t (id INT, v INT AS (id + 1), s INT AS (id + 2) STORED)")
+        log.sql("CREATE TABLE plain (id INT) WITH SYSTEM VERSIONING")
+        log.sql("INSERT INTO t (id) VALUES (1)", "UPDATE t SET id = 5", "ALTER TABLE t COMMENT 'again'")
+        assert [row.after for row in log.rows()] == [{"id": 1, "v": 2, "s": 3}, {"id": 5}]
+    assert caplog.text.count("generated columns") == 1
+    assert "`t` without its generated columns (`v`, `s`)" in caplog.text
+
+
 def test_metadata_that_fits_both_vector_and_varbinary_is_not_guessed_at():
     with log_of(NEWER_MARIADB, binlog_row_metadata="FULL") as log:
         log.sql("CREATE TABLE t (id INT, b VARBINARY(7), s VARCHAR(8))", "CREATE TABLE u (id INT, v VECTOR(2))")
