@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from tailrace.actors.doctor import settings, tables
 from tailrace.actors.doctor.finding import Finding, found
 from tailrace.actors.plan import Plan
-from tailrace.actors.source import checks
+from tailrace.actors.source import checks, gaps
+from tailrace.actors.source.remedies import account_of
+from tailrace.actors.source.replication import Replication
 from tailrace.actors.source.server import Server
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.start import Start
@@ -15,35 +17,41 @@ from tailrace.protocol.tables import TableFilter
 def examine(server: Server, plan: Plan, *, fails_over: bool) -> Iterator[Finding]:
     dialect, database = server.dialect, server.source.database
     version = f"{'MariaDB' if dialect.mariadb else 'MySQL'} {'.'.join(map(str, dialect.version))}"
+    version += f" on {server.service.name}" if server.service else ""
     old = list(checks.version_faults(server))
-    yield from found("fail", "version", old, version)
     if old:
+        yield from found("fail", "version", old)
         return
+    yield from found("warn", "version", list(checks.version_warnings(server)), version)
     # A table that DDL holds is passed over, not waited for.
     server.query("SET SESSION lock_wait_timeout = 2")
     grants, absent = list(checks.grant_faults(server)), list(checks.database_faults(server))
-    yield from found("fail", "grants", grants, f"{checks.account_of(server)} may read the log and the tables")
+    yield from found("fail", "grants", grants, f"{account_of(server)} may read the log and the tables")
     yield from found("fail", "database", absent)
-    log, logs = list(checks.log_faults(server)), bool(server.query("SELECT @@global.log_bin")[0][0])
+    log, logs = list(checks.log_faults(server)), server.variables["log_bin"] == "ON"
+    doubts: list[str] = []
     if logs and not grants:
-        log += [*checks.filter_faults(server, database), *_start_faults(server, plan)]
+        log += [*checks.filter_faults(server, database), *_start_faults(server, plan, doubts)]
     yield from found("fail", "log", log, "the server logs rows")
+    yield from found("warn", "log", doubts)
     if logs:
+        yield from found("warn", "replication", list(Replication(server).warnings()))
         yield from settings.examine(server, fails_over=fails_over)
     if grants or absent:
         yield Finding("note", "tables", "not checked until the above is fixed")
         return
     chosen = TableFilter(plan.tables or server.source.default_tables, ignore_case=bool(dialect.lower_case_table_names))
     if logs:
-        others = [db for (db,) in server.query("SHOW DATABASES") if db != database and chosen.may_capture_in(db)]
-        yield from found("warn", "log", [fault for db in others for fault in checks.filter_faults(server, db)])
+        yield from found("warn", "log", list(gaps.filter_warnings(server, chosen)))
+    yield from found("warn", "grants", list(gaps.grant_warnings(server, chosen)))
     yield from tables.examine(server, chosen, plan)
 
 
-def _start_faults(server: Server, plan: Plan) -> Iterator[str]:
+def _start_faults(server: Server, plan: Plan, doubts: list[str]) -> Iterator[str]:
+    """What the account cannot check is added to `doubts`."""
     try:
-        if plan.server_id:
-            server.check_replica_id(plan.server_id)
+        if plan.server_id and (doubt := checks.check_replica_id(server, plan.server_id)):
+            doubts.append(doubt)
         if plan.start:
             server.locate(Start.parse(plan.start))
     except TailraceError as error:

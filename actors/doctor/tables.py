@@ -7,10 +7,9 @@ from itertools import count
 from tailrace.actors.doctor.finding import Finding, found
 from tailrace.actors.log import printable
 from tailrace.actors.plan import Plan
-from tailrace.actors.source import definitions
-from tailrace.actors.source.cascades import cascades_into
-from tailrace.actors.source.checks import account_of
-from tailrace.actors.source.errors import ServerError
+from tailrace.actors.source import cascades, definitions
+from tailrace.actors.source.errors import NO_SUCH, ServerError
+from tailrace.actors.source.remedies import account_of, to_configure
 from tailrace.actors.source.server import Server
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
@@ -29,7 +28,11 @@ def examine(server: Server, chosen: TableFilter, plan: Plan) -> Iterator[Finding
     names = sorted(name for name in catalog.names() if chosen.captures(*name))
     tables = {name: catalog.table(*name) for name in names}
     copies, account = plan.snapshot != "never", account_of(server)
-    denied = [name for name in names if not _may_read(server, name)]
+    refusals = {name: error for name in names if (error := _refusal(server, name))}
+    denied = [name for name, error in refusals.items() if error.code in _DENIED]
+    for name, error in refusals.items():
+        if error.code not in (*_DENIED, *NO_SUCH):
+            yield Finding("warn", "tables", f"it is not known whether {'.'.join(name)!r} can be read: {error}")
     if denied:
         text = f"{account} may not read all columns of {counted(len(denied), 'table')}. As an administrator, run:"
         fixes = "".join(_line(f"GRANT SELECT ON {_sql(name)} TO {account};") for name in denied)
@@ -51,12 +54,12 @@ def examine(server: Server, chosen: TableFilter, plan: Plan) -> Iterator[Finding
     yield from found("warn", "cascades", list(_cascades(server, chosen)), "no foreign key changes rows unlogged")
 
 
-def _may_read(server: Server, name: Name) -> bool:
+def _refusal(server: Server, name: Name) -> ServerError | None:
     try:
         server.query(f"SELECT * FROM {_sql(name)} LIMIT 0")
     except ServerError as error:
-        return error.code not in _DENIED
-    return True
+        return error
+    return None
 
 
 def _keys(server: Server, tables: list[Table]) -> Iterator[str]:
@@ -65,7 +68,9 @@ def _keys(server: Server, tables: list[Table]) -> Iterator[str]:
         name = table.db, table.name
         try:
             created = server.query(f"SHOW CREATE TABLE {_sql(name)}")[0][1]
-        except ServerError:  # dropped meanwhile
+        except ServerError as error:
+            if error.code not in NO_SUCH:
+                yield f"{'.'.join(name)!r} has no key. A statement that gives it one cannot be written: {error}"
             continue
         if _BY_HAND.search(created):
             yield f"{'.'.join(name)!r} has no key. It is partitioned or versioned, so no one statement gives it one."
@@ -89,17 +94,19 @@ def _key_for(server: Server, table: Table, created: str) -> str:
 
 
 def _cascades(server: Server, chosen: TableFilter) -> Iterator[str]:
-    if not (cascades := list(cascades_into(server.query, chosen))):
+    into, unchecked = cascades.cascades_into(server, chosen)
+    if unchecked:
+        yield cascades.not_checked(unchecked)
+    if not into:
         return
     text = "the server does not log the rows that a foreign key's CASCADE or SET NULL changes, so the stream lacks them"
-    if server.query("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'"):
-        into = ", ".join(dict.fromkeys(repr(f"{each.db}.{each.table}") for each in cascades))
-        yield (
-            f"{text}\nfor {into}. Put this under [mysqld] in its my.cnf, and restart it:\n"
-            "  innodb_native_foreign_keys = OFF"
-        )
+    if cascades.logs_own_cascades(server):
+        yield f"foreign keys cascade into {cascades.listed(into)}, and\n{cascades.ON_A_REPLICA}. Check the primary."
+    elif "innodb_native_foreign_keys" in server.variables:
+        fix = to_configure(server, "innodb_native_foreign_keys", "OFF")
+        yield f"{text}\nfor {cascades.listed(into)}. To log them, {fix}"
     else:
-        fixes = "".join(_line(each.restricted()) for each in cascades)
+        fixes = "".join(_line(each.restricted()) for each in into)
         yield f"{text}.\nMySQL 9.6 logs them. Here, have the application change those rows itself, then run:{fixes}"
 
 

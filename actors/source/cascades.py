@@ -2,12 +2,12 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tailrace.actors.source.definitions import Query
-from tailrace.actors.source.errors import ServerError
+from tailrace.actors.source.errors import NO_SUCH, ServerError
+from tailrace.actors.source.replication import Replication
+from tailrace.actors.source.server import Server
 from tailrace.protocol.tables import TableFilter, quote
 
 log = logging.getLogger(__name__)
@@ -17,6 +17,11 @@ _CONSTRAINT = re.compile(
 )
 _CHANGING = re.compile("CASCADE|SET NULL")
 _MOST_NAMED = 20
+
+ON_A_REPLICA = (
+    "this server is a replica, and logs the rows that a cascade changes only if its primary does: MySQL 9.6 or later, "
+    "with innodb_native_foreign_keys = OFF"
+)
 
 
 class Cascade(NamedTuple):
@@ -36,28 +41,64 @@ class Cascade(NamedTuple):
         )
 
 
-def cascades_into(query: Query, tables: TableFilter) -> Iterator[Cascade]:
-    # MySQL 9.6 carries cascades out above the engine, and logs their rows.
-    if any(value == "OFF" for _, value in query("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'")):
-        return
+class Cascades(NamedTuple):
+    found: list[Cascade]
+    unchecked: list[tuple[str, str]]
+    """Tables with a foreign key whose rules the server did not show."""
+
+
+def logs_own_cascades(server: Server) -> bool:
+    """MySQL 9.6 carries cascades out above the engine, and logs their rows. The way back is a deprecated variable."""
+    is_able = not server.dialect.mariadb and server.dialect.version >= (9, 6, 0)
+    return is_able and server.variables.get("innodb_native_foreign_keys") != "ON"
+
+
+def cascades_into(server: Server, tables: TableFilter) -> Cascades:
+    """Those that the log may lack. A replica leaves a cascade to its engine if its primary did."""
+    cascades = Cascades([], [])
+    if logs_own_cascades(server) and not Replication(server).is_replica:
+        return cascades
     # MariaDB hides REFERENTIAL_CONSTRAINTS, which has the rules, from an account with SELECT alone.
-    children = query(
+    children = server.query(
         "SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE "
         "WHERE REFERENCED_TABLE_NAME IS NOT NULL"
     )
     for db, table in sorted(each for each in children if tables.captures(*each)):
-        with suppress(ServerError):  # dropped meanwhile
-            created = query(f"SHOW CREATE TABLE {quote(db)}.{quote(table)}")[0][1]
-            for name, columns, rules in _CONSTRAINT.findall(created):
-                if _CHANGING.search(rules):
-                    yield Cascade(db, table, name.replace("``", "`"), columns, rules)
+        try:
+            created = server.query(f"SHOW CREATE TABLE {quote(db)}.{quote(table)}")[0][1]
+        except ServerError as error:
+            if error.code not in NO_SUCH:
+                cascades.unchecked.append((db, table))
+            continue
+        for name, columns, rules in _CONSTRAINT.findall(created):
+            if _CHANGING.search(rules):
+                cascades.found.append(Cascade(db, table, name.replace("``", "`"), columns, rules))
+    return cascades
 
 
-def warn_of_cascades(query: Query, tables: TableFilter) -> None:
-    if found := list(dict.fromkeys(repr(f"{each.db}.{each.table}") for each in cascades_into(query, tables))):
+def warn_of_cascades(server: Server, tables: TableFilter) -> None:
+    found, unchecked = cascades_into(server, tables)
+    if found and logs_own_cascades(server):
+        log.warning("Foreign keys cascade into %s. The stream may lack those changes: %s.", listed(found), ON_A_REPLICA)
+    elif found:
         log.warning(
-            "Foreign keys cascade into %s%s. The server does not log the rows that a cascade changes, "
+            "Foreign keys cascade into %s. The server does not log the rows that a cascade changes, "
             "so the stream lacks those changes.",
-            ", ".join(found[:_MOST_NAMED]),
-            f" and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else "",
+            listed(found),
         )
+    if unchecked:
+        log.warning("The stream may lack changes: %s", not_checked(unchecked))
+
+
+def not_checked(tables: Sequence[tuple[str, str]]) -> str:
+    return (
+        f"the foreign keys of {listed(tables)} could not be checked for cascades, whose rows the server does not log.\n"
+        "SHOW CREATE TABLE was refused. It needs SELECT on the whole table, and no DDL under way."
+    )
+
+
+def listed(tables: Sequence[tuple[str, ...]]) -> str:
+    """Each item starts with a database and a table."""
+    names = list(dict.fromkeys(repr(".".join(each[:2])) for each in tables))
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

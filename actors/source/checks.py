@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 from tailrace.actors.source import roles
 from tailrace.actors.source.dump import DENIED, OTHER_ID, Dump
-from tailrace.actors.source.errors import PurgedError, ServerError, printable
+from tailrace.actors.source.errors import NO_ACCESS, NO_SUCH, PurgedError, ServerError, printable
 from tailrace.actors.source.link import CONNECT_TIMEOUT
+from tailrace.actors.source.remedies import account_of, to_set
+from tailrace.actors.source.replication import Replication
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.start import FIRST_OFFSET
@@ -18,15 +20,11 @@ from tailrace.protocol.tables import quote
 if TYPE_CHECKING:
     from tailrace.actors.source.server import Server
 
-LOG_OFF = (
-    "the server writes no binary log (log_bin is OFF).\n"
-    "Put these lines under [mysqld] in its my.cnf, remove any skip-log-bin, and restart it:\n"
-    "  log_bin = binlog\n  binlog_format = ROW\n  server_id = 1"
-)
-_NO_ACCESS = (1044, 1142, 1227)  # to a database, a table, a statement
-_NO_SUCH = (1049, 1146)  # database, table
+ABSENT = "tailrace_absent"
+"""The name of no file, database or table."""
+_NEWEST_MYSQL, _NEWEST_MARIADB = (9, 6), (11, 8)
+"""The newest releases that the tests run on."""
 _ER_NO_BINARY_LOGGING = 1381
-_ABSENT = "tailrace_absent"
 _SYSTEM = ("information_schema", "performance_schema", "mysql", "sys")
 
 
@@ -42,76 +40,82 @@ def version_faults(server: "Server") -> Iterator[str]:
         yield f"the server's version, {version}, is too old. Upgrade to MySQL 5.7 or MariaDB 10.11."
 
 
-def to_set(server: "Server", name: str, *values: int | str) -> str:
-    """How to give a variable these values in turn, so that the last outlasts a restart."""
-    lasting = not server.dialect.mariadb and server.dialect.version >= (8, 0, 0)
-    steps = "".join(f"\n  SET {'PERSIST' if lasting else 'GLOBAL'} {name} = {value!r};" for value in values)
-    return steps if lasting else f"{steps}\nPut this under [mysqld] in its my.cnf too:\n  {name} = {values[-1]}"
-
-
-def check_replica_id(server: "Server", replica_id: int) -> None:
-    renamed = not server.dialect.mariadb and server.dialect.version >= (8, 0, 22)
-    owners = []
-    try:
-        owners = [row[0] for row in server.query("SHOW REPLICAS" if renamed else "SHOW SLAVE HOSTS")]
-    except ServerError as error:
-        if error.code not in _NO_ACCESS:
-            raise
-    if replica_id == server.server_id or replica_id in owners:
-        whose = "that of a replica of" if replica_id in owners else "that of"
-        raise TailraceError(
-            f"the server_id {replica_id} is {whose} the server at {server.source.hosts[0]}.\n{OTHER_ID}"
+def version_warnings(server: "Server") -> Iterator[str]:
+    family, newest = ("MariaDB", _NEWEST_MARIADB) if server.dialect.mariadb else ("MySQL", _NEWEST_MYSQL)
+    if server.dialect.version[:2] > newest:
+        yield (
+            f"the server is {family} {'.'.join(map(str, server.dialect.version))}, and Tailrace is tested only up to "
+            f"{newest[0]}.{newest[1]}. It halts at an event or a column type that it does not know.\n"
+            "Check a replica with `tailrace verify` before you rely on it."
         )
 
 
+def check_replica_id(server: "Server", replica_id: int) -> str | None:
+    """Raises if the id is taken. Returns a warning if the account cannot tell."""
+    renamed = not server.dialect.mariadb and server.dialect.version >= (8, 0, 22)
+    host, owners, is_hidden = server.source.hosts[0], [], False
+    try:
+        owners = [row[0] for row in server.query("SHOW REPLICAS" if renamed else "SHOW SLAVE HOSTS")]
+    except ServerError as error:
+        if error.code not in NO_ACCESS:
+            raise
+        # MariaDB lists them only to an administrator, but tells anyone how many there are.
+        is_hidden = any(int(count) for _, count in server.query("SHOW GLOBAL STATUS LIKE 'Slaves_connected'"))
+    if replica_id == server.server_id or replica_id in owners:
+        whose = "that of a replica of" if replica_id in owners else "that of"
+        raise TailraceError(f"the server_id {replica_id} is {whose} the server at {host}.\n{OTHER_ID}")
+    if not is_hidden:
+        return None
+    return (
+        f"this account may not list the replicas of the server at {host}. If one has the server_id {replica_id}, the "
+        "server disconnects it when the run starts.\nLeave out --server-id to have one drawn at random."
+    )
+
+
+def log_off(server: "Server") -> str:
+    remedy = (
+        "Put these lines under [mysqld] in its my.cnf, remove any skip-log-bin, and restart it:\n"
+        "  log_bin = binlog\n  binlog_format = ROW\n  server_id = 1"
+    )
+    return f"the server writes no binary log (log_bin is OFF).\n{server.service.log_on if server.service else remedy}"
+
+
 def log_faults(server: "Server") -> Iterator[str]:
-    logging, form = server.query("SELECT @@global.log_bin, @@global.binlog_format")[0]
+    variables = server.variables
+    logging = variables["log_bin"] == "ON"
     if not logging:
-        yield LOG_OFF
-    elif form != "ROW":
+        yield log_off(server)
+    # MySQL has deprecated the variable, and will log only rows once it is gone.
+    elif (form := variables.get("binlog_format", "ROW")) != "ROW":
         yield (
-            f"the server's binlog_format is {form}, and only ROW logs the rows that change. Run:"
+            f"the server's binlog_format is {form}, and only ROW logs the rows that change. To change it, "
             f"{to_set(server, 'binlog_format', 'ROW')}\n"
             "Sessions that are open keep the old format until they reconnect."
         )
     if logging and not server.server_id and not server.dialect.mariadb:
-        yield f"the server's server_id is 0, so it sends its log to nobody. Run:{to_set(server, 'server_id', 1)}"
-    if _drops_replicated(server):
+        fix = to_set(server, "server_id", 1)
+        yield f"the server's server_id is 0, so it sends its log to nobody. To give it one, {fix}"
+    if variables.get("binlog_storage_engine", "").lower() == "innodb":
         yield (
-            "the server is a replica that keeps replicated changes out of its own log.\n"
-            "Read from its primary; or put this under [mysqld] in its my.cnf, and restart it:\n  log_slave_updates = ON"
+            "the server keeps its binary log in InnoDB (binlog_storage_engine = innodb). That log has no file offsets, "
+            "so Tailrace cannot read it.\n"
+            "Read from a replica that has log_bin and log_slave_updates, and no binlog_storage_engine. Or remove that "
+            "line from this server's my.cnf, and restart it: its log then starts anew, so first let its replicas "
+            "catch up."
         )
-
-
-def _drops_replicated(server: "Server") -> bool:
-    renamed = not server.dialect.mariadb and server.dialect.version >= (8, 0, 26)
-    if server.query(f"SELECT @@global.log_{'replica' if renamed else 'slave'}_updates")[0][0]:
-        return False
-    show = "ALL SLAVES" if server.dialect.mariadb else "REPLICA" if renamed else "SLAVE"
-    try:
-        # The first column is empty in MySQL, and the second in MariaDB, while nothing is replicated.
-        return any(row[server.dialect.mariadb] for row in server.query(f"SHOW {show} STATUS"))
-    except ServerError as error:
-        if error.code in _NO_ACCESS:  # MariaDB has a privilege for this that Tailrace does not ask for
-            return False
-        raise
+    yield from Replication(server).faults()
 
 
 def _missing_grants(server: "Server", may_dump: bool) -> list[tuple[str, str]]:
     """Each privilege with its scope. Asking for the log takes a connection of its own, so the caller knows of that."""
     dialect, database = server.dialect, server.source.database
     missing = [] if may_dump else [("REPLICATION SLAVE", "*.*")]
-    if _refusal(server, "SHOW BINARY LOGS", (*_NO_ACCESS, _ER_NO_BINARY_LOGGING)) in _NO_ACCESS:
+    if _refusal(server, "SHOW BINARY LOGS", (*NO_ACCESS, _ER_NO_BINARY_LOGGING)) in NO_ACCESS:
         renamed = dialect.mariadb and dialect.version >= (10, 5, 2)
         missing.append(("BINLOG MONITOR" if renamed else "REPLICATION CLIENT", "*.*"))
     if not _may_select(server, database):
         missing.append(("SELECT", f"{quote(database)}.*" if database else "*.*"))
     return missing
-
-
-def account_of(server: "Server") -> str:
-    user, _, host = server.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
-    return f"{quote(user)}@{quote(host)}"
 
 
 def grant_faults(server: "Server") -> Iterator[str]:
@@ -136,7 +140,7 @@ def _roles_for(server: "Server", missing: list[tuple[str, str]]) -> list[str]:
 
 def _may_dump(server: "Server") -> bool:
     """The server checks the privilege before it looks for the file, so asking for none costs it nothing."""
-    with Dump.open(server.source, Position(_ABSENT, FIRST_OFFSET), follow=False) as dump:
+    with Dump.open(server.source, Position(ABSENT, FIRST_OFFSET), follow=False) as dump:
         try:
             dump.read(CONNECT_TIMEOUT)
         except PurgedError:
@@ -146,10 +150,15 @@ def _may_dump(server: "Server") -> bool:
     return True
 
 
+def may_select_all(server: "Server", database: str | None) -> bool:
+    """Whether SELECT is granted on the whole database, or on all. It too is checked before the table is looked for."""
+    probe = f"SELECT 1 FROM {quote(database or ABSENT)}.{ABSENT} LIMIT 0"
+    return _refusal(server, probe, NO_ACCESS + NO_SUCH) not in NO_ACCESS
+
+
 def _may_select(server: "Server", database: str | None) -> bool:
-    """Likewise for a table that does not exist. Grants on single tables count too."""
-    probe = f"SELECT 1 FROM {quote(database or _ABSENT)}.{_ABSENT} LIMIT 0"
-    if _refusal(server, probe, _NO_ACCESS + _NO_SUCH) not in _NO_ACCESS:
+    """Grants on single tables count too."""
+    if may_select_all(server, database):
         return True
     if database is None:
         return bool(server.query("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME NOT IN %s", (_SYSTEM,)))
@@ -159,7 +168,7 @@ def _may_select(server: "Server", database: str | None) -> bool:
 
 def database_faults(server: "Server") -> Iterator[str]:
     name = server.source.database
-    if name and _refusal(server, f"SHOW TABLES FROM {quote(name)} LIKE ''", _NO_ACCESS + _NO_SUCH) in _NO_SUCH:
+    if name and _refusal(server, f"SHOW TABLES FROM {quote(name)} LIKE ''", NO_ACCESS + NO_SUCH) in NO_SUCH:
         others = [repr(other) for (other,) in server.query("SHOW DATABASES") if other not in _SYSTEM]
         listed = ", ".join(others[:10]) + (", ..." if others[10:] else "")
         yield (

@@ -59,8 +59,12 @@ def _await_logged_ddl(dialect: Dialect, query: Query) -> None:
             return
     for db, name in query("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE ENGINE IS NOT NULL"):
         if db not in _LEFT_OUT:
-            with suppress(ServerError):  # dropped meanwhile, or not granted in full
+            try:
                 query(f"SHOW CREATE TABLE {quote(db)}.{quote(name)}")
+            except ServerError:
+                # A grant on some columns allows this, which waits too. A table that was dropped needs no wait.
+                with suppress(ServerError):
+                    query(f"SELECT 1 FROM {quote(db)}.{quote(name)} LIMIT 0")
 
 
 def _readable(query: Query) -> set[str] | None:

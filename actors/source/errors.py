@@ -3,6 +3,11 @@
 from tailrace.protocol.binlog.halts import ANEW
 from tailrace.protocol.errors import TailraceError
 
+NO_ACCESS = (1044, 1142, 1227)
+"""The server's codes for a missing privilege: on a database, on a table, for a statement."""
+NO_SUCH = (1049, 1146)
+"""Its codes for a database, and a table, that does not exist."""
+
 
 class LinkError(TailraceError):
     """The server cannot be reached, or the link to it was lost. Trying again may help."""

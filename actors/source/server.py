@@ -1,11 +1,12 @@
 """A source server: what it is, and what its log holds."""
 
+import logging
 import re
 import time
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
-from tailrace.actors.source import checks
+from tailrace.actors.source import checks, services
 from tailrace.actors.source.address import Source
 from tailrace.actors.source.errors import LinkError, PurgedError, ServerError, seek
 from tailrace.actors.source.link import Link
@@ -18,8 +19,15 @@ from tailrace.protocol.start import FIRST_OFFSET, Start
 
 __all__ = ["LinkError", "PurgedError", "Server", "ServerError"]
 
+log = logging.getLogger(__name__)
+
 SETTLE_TIME = 0.5
 """Seconds for which `end()` waits for commits under way, before it reads the current file instead."""
+
+
+@cache
+def _warn_once(text: str) -> None:
+    log.warning("%s", text)
 
 
 class Server:
@@ -51,6 +59,16 @@ class Server:
         checks.check(self)
 
     @cached_property
+    def variables(self) -> dict[str, str]:
+        """The global variables when first asked for. A variable that a version lacks, or has removed, is absent."""
+        return {name: value or "" for name, value in self.query("SHOW GLOBAL VARIABLES")}
+
+    @property
+    def service(self) -> services.Service | None:
+        """The managed service that runs this server, if it is one that Tailrace knows."""
+        return services.recognise(self.variables, self._link.host.name)
+
+    @cached_property
     def collations(self) -> dict[int, str]:
         """Collation id -> the name of its character set."""
         # From 10.10, MariaDB has collations that serve several character sets, with an id for each.
@@ -79,7 +97,7 @@ class Server:
         renamed = not self.dialect.mariadb and self.dialect.version >= (8, 2, 0)
         rows = self.query("SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")
         if not rows:
-            raise ServerError(checks.LOG_OFF)
+            raise ServerError(checks.log_off(self))
         return rows[0]
 
     def channels(self) -> list[dict[str, Any]]:
@@ -92,7 +110,8 @@ class Server:
 
     def check_replica_id(self, replica_id: int) -> None:
         """Raise if the id is known to be taken. Asking for the log with it could cut off its owner."""
-        checks.check_replica_id(self, replica_id)
+        if doubt := checks.check_replica_id(self, replica_id):
+            _warn_once(doubt[0].upper() + doubt[1:])
 
     @property
     def has_gtids(self) -> bool:

@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from tailrace.actors.doctor import examine
+from tailrace.actors.plan import Plan
 from tailrace.actors.source.address import Source
 from tailrace.actors.source.server import Server
 from tailrace.protocol.errors import TailraceError
@@ -24,6 +26,13 @@ def refusal(url, kind=TailraceError):
         source.check()
     assert "s3cret" not in str(caught.value)
     return str(caught.value)
+
+
+def examined(url, level=None, topic=None, **settings):
+    """The texts of the doctor's findings, or of those with this level and topic."""
+    with connect(url) as source:
+        findings = list(examine(source, Plan(source=(url,), **settings), fails_over=False))
+    return "\n".join(each.text for each in findings if level in (None, each.level) and topic in (None, each.topic))
 
 
 def account(server, grants=GRANTS, password="s3cret", suffix=""):

@@ -1,0 +1,170 @@
+"""What a server keeps out of its log is refused or warned of, by `run` and `doctor`, under the documented account."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tailrace.actors.source.gaps import warn_of_gaps
+from tailrace.protocol.tables import TableFilter
+from tests.actors.source.steps import account, connect, examined, refusal, until, url
+from tests.actors.source.test_checks import REPLICATION
+from tests.support import ports, servers
+
+GALERA = Path("/usr/lib/galera/libgalera_smm.so")
+CASCADE = (
+    "CREATE TABLE p (id INT PRIMARY KEY)",
+    "CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE)",
+)
+
+
+def replicate(replica, primary, connection=""):
+    """From the present end of the primary's log."""
+    file, offset = primary.position().split(":")
+    place = f"X_HOST='127.0.0.1', X_PORT={primary.port}, X_USER='root', X_LOG_FILE='{file}', X_LOG_POS={offset}"
+    if replica.flavour == "mariadb":
+        change = f"CHANGE MASTER '{connection}' TO {place.replace('X_', 'MASTER_')}, MASTER_SSL=0"
+        replica.sql(change, "START ALL SLAVES")
+    else:
+        replica.sql(f"CHANGE REPLICATION SOURCE TO {place.replace('X_', 'SOURCE_')}", "START REPLICA")
+
+
+def has_database(server, name):
+    return (name,) in server.sql("SHOW DATABASES")
+
+
+@pytest.fixture
+def warned(caplog):
+    """A run's warnings."""
+
+    def run(address, tables=""):
+        caplog.clear()
+        with connect(address) as source:
+            source.check()
+            warn_of_gaps(source, TableFilter(tables))
+        return caplog.text
+
+    return run
+
+
+@pytest.mark.parametrize(("flavour", "connection"), [("mariadb", ""), (servers.NEWER_MARIADB, "named")])
+def test_a_mariadb_replica_that_does_not_log_what_it_applies_is_refused(flavour, connection, scratch_of, warned):
+    primary = scratch_of("mariadb")
+    with servers.own(flavour) as replica:
+        user = account(replica)
+        address = url(replica, user)
+        assert not warned(address)
+        replicate(replica, primary, connection)
+        with closing(primary.database()) as db:
+            until(lambda: has_database(replica, db.name))
+            db.sql(f"DROP DATABASE {db.name}")
+        assert "is a replica that keeps replicated changes out" in refusal(address)
+        assert "log_slave_updates = ON" in examined(address, "fail")
+
+        replica.sql("STOP ALL SLAVES")
+        assert "If its replication starts again" in warned(address)
+        replica.sql(re.search("GRANT .*", examined(address, "warn", "replication"))[0])
+        assert "If its replication starts again" in warned(address)
+        assert "GRANT" not in warned(address)
+        replica.sql(f"RESET SLAVE '{connection}' ALL")
+        assert not warned(address)
+
+
+def test_a_galera_node_is_refused_until_it_logs_the_other_nodes_changes(warned):
+    if not GALERA.exists():
+        servers.unavailable("no Galera library; on Debian, apt install galera-4")
+    galera = (
+        "--wsrep-on=ON",
+        f"--wsrep-provider={GALERA}",
+        "--wsrep-cluster-address=gcomm://",
+        "--wsrep-node-address=127.0.0.1",
+        f"--wsrep-provider-options=gmcast.listen_addr=tcp://127.0.0.1:{ports.reserve()};gcache.size=4M",
+    )
+
+    def documented_account(node):
+        until(lambda: node.sql("SHOW STATUS LIKE 'wsrep_ready'")[0][1] == "ON")
+        return url(node, account(node))
+
+    with servers.own("mariadb", *galera) as node:
+        assert re.search("(?s)a Galera node.*log_slave_updates = ON", refusal(documented_account(node)))
+    with servers.own("mariadb", *galera, "--log-slave-updates") as node:
+        assert not warned(documented_account(node))
+
+
+@pytest.mark.parametrize(
+    ("flavour", "option"), [("mysql84", "--binlog-ignore-db=other"), ("mariadb", "--binlog-do-db=shop")]
+)
+def test_a_filter_on_another_database_is_warned_of_since_it_drops_statements(flavour, option, tailrace, warned):
+    with servers.own(flavour, option) as server:
+        server.sql("CREATE DATABASE shop", "CREATE DATABASE other", "USE shop", "CREATE TABLE t (id INT PRIMARY KEY)")
+        address, before = url(server, account(server), "/shop"), server.position()
+        server.sql("USE other", "TRUNCATE shop.t")
+        assert server.position() == before
+        for text in tailrace("run", address, "--until-end").stderr, examined(address, "warn", "log"):
+            assert "does not log TRUNCATE" in text
+            assert "'other' out of its binary log" not in text
+        assert "'other' out of its binary log" in warned(address, "shop.*,other.*")
+
+
+def test_filters_of_a_mariadb_replica_are_named_or_said_to_be_hidden(scratch_of, warned, caplog):
+    primary = scratch_of("mariadb")
+    with servers.own("mariadb", "--log-slave-updates", "--replicate-ignore-db=logs") as replica:
+        address = url(replica, account(replica))
+        assert not warned(address)
+        replica.sql("CHANGE MASTER 'named' TO MASTER_HOST='127.0.0.1'", "SET GLOBAL named.replicate_do_table='a.b'")
+        replicate(replica, primary, "named")
+        text = warned(address)
+        assert "replicate_ignore_db = logs" in text
+        replica.sql(re.search("GRANT SLAVE MONITOR .*", text)[0])
+        assert "replicate_do_table = a.b" in warned(address)
+        assert "replicate_do_table = a.b" in examined(address, "warn", "replication")
+
+        until(lambda: primary.sql("SHOW SLAVE HOSTS"))
+        address = url(primary, account(primary))
+        with connect(address) as source:
+            source.check_replica_id(replica.port)
+        assert "may not list the replicas" in caplog.text
+        assert "may not list the replicas" in examined(address, "warn", server_id=replica.port)
+
+
+def test_a_96_replica_of_an_older_primary_is_warned_of_cascades_and_filters(scratch_of, warned):
+    primary = scratch_of("mysql84")
+    with servers.own("mysql96", "--replicate-wild-ignore-table=mysql.%") as replica:
+        address = url(replica, account(replica))
+        replicate(replica, primary)
+        with closing(primary.database()) as db:
+            db.sql(*CASCADE, "INSERT INTO p VALUES (1)", "INSERT INTO c VALUES (1, 1)", "DELETE FROM p")
+            replica.sql(("SELECT WAIT_FOR_EXECUTED_GTID_SET(%s, 60)", primary.sql("SELECT @@gtid_executed")[0]))
+            replica.sql("STOP REPLICA")
+            db.sql(f"DROP DATABASE {db.name}")
+        logged = [row[2] for row in replica.sql("SHOW BINLOG EVENTS")]
+        assert (logged.count("Delete_rows"), replica.sql(f"SELECT * FROM {db.name}.c")) == (1, [])
+        for text in warned(address), examined(address, "warn"):
+            assert f"cascade into '{db.name}.c'" in text
+            assert "only if its primary does" in text
+            assert "filters" not in text
+
+        replica.sql(f"CHANGE REPLICATION FILTER REPLICATE_IGNORE_TABLE = ({db.name}.p)")
+        assert f"replicate_ignore_table = {db.name}.p" in warned(address)
+        replica.sql("RESET REPLICA ALL")
+        assert not warned(address)
+
+
+@pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
+def test_tables_that_the_account_cannot_check_for_cascades_are_warned_of(scratch_of, flavour, warned):
+    server = scratch_of(flavour)
+    with closing(server.database()) as db:
+        db.sql(*CASCADE)
+        user = account(server, [REPLICATION, f"SELECT ON {db.name}.p"])
+        address = url(server, user, f"/{db.name}")
+        assert not warned(address, f"{db.name}.p")
+        for text in warned(address, f"{db.name}.*"), examined(address, "warn", "grants"):
+            assert "not checked for cascades" in text
+        if flavour != "mariadb":  # which shows no key to an account with a grant on columns
+            db.sql(f"GRANT SELECT (id, p) ON c TO {user}@'127.0.0.1'")
+            assert f"keys of '{db.name}.c' could not be checked" in warned(address, f"{db.name}.c")
+            assert "could not be checked" in examined(address, "warn", "cascades")
+        db.sql(re.search("GRANT .*", text)[0])
+        assert f"cascade into '{db.name}.c'" in warned(address, f"{db.name}.*")
+        db.sql(f"DROP DATABASE {db.name}")
