@@ -19,7 +19,7 @@ def ledger_for(plan: Plan, saved: Ledger | None) -> Ledger:
     folder = StateFolder(plan.state)
     if saved and saved.position:
         ledger = saved
-        _check_origin(plan, saved, folder)
+        check_origin(plan, saved, folder)
     else:
         ledger = Ledger(os.urandom(16).hex(), plan.origin())
     wanted = [*(cursor_of(destination, folder) for destination in plan.to), *plan.consumer]
@@ -65,7 +65,7 @@ def _command(verb: str, cursor: str, folder: StateFolder) -> str:
     return f"tailrace cursors {verb}{folder.flag} {guard}{shlex.quote(cursor)}"
 
 
-def _check_origin(plan: Plan, ledger: Ledger, folder: StateFolder) -> None:
+def check_origin(plan: Plan, ledger: Ledger, folder: StateFolder) -> None:
     began, now = ledger.origin, plan.origin()
     if now["source"] != began["source"]:
         difference = f"reads {began['source']}, not {now['source']}"

@@ -1,58 +1,100 @@
-"""The command that checks a source before a run."""
+"""The command that checks a source, a stream and its destinations before a run."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tailrace.actors.doctor import examine
+from tailrace.actors.doctor import destinations, examine
 from tailrace.actors.doctor.finding import Finding
+from tailrace.actors.doctor.stream import SavedStream
+from tailrace.actors.folders import StateFolder
 from tailrace.actors.plan import Plan
 from tailrace.actors.source.address import Source
 from tailrace.actors.source.server import Server
 from tailrace.cli.text import cell
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.start import Start
 from tailrace.protocol.words import counted
 from tailrace.settings.planning import plan_of
 from tailrace.settings.sources import gather
 
 _OF_THE_SOURCE = ("source", "password", "password-file", "tables", "snapshot", "from", "schema", "server-id")
+_OF_THE_STREAM = ("state", "to", "consumer", "format", "until-end", "handler")
 
 
 def doctor(flags: Mapping[str, Any]) -> None:
-    """A run needs only one of the source's hosts, so this fails only if they all do, or the one that FILE:POS means."""
-    settings = {name: value for name, value in gather(flags).items() if name in _OF_THE_SOURCE}
+    """Fails only if a run would."""
+    settings = {name: value for name, value in gather(flags).items() if name in (*_OF_THE_SOURCE, *_OF_THE_STREAM)}
     if not settings.get("source") or not (plan := plan_of(settings)).reads_server:
         raise UsageError("give a server's URL: tailrace doctor mysql://USER:PASSWORD@HOST/DATABASE")
-    source = Source.parse(plan.source[0], plan.password)
-    levels, is_usable = Counter[str](), False
-    needs_first = bool(plan.start and Start.parse(plan.start).kind == "position")
-    for number, host in enumerate(source.hosts):
-        can_start = not (number and needs_first)
-        print(cell(one := source._replace(hosts=(host,))))
-        failures = levels["fail"]
-        for finding in _findings(
-            one, plan if can_start else plan._replace(start="now"), fails_over=len(source.hosts) > 1
-        ):
+    saved, when = SavedStream.read(StateFolder(plan.state)), ""
+    if saved.ledger:
+        is_chosen = settings.keys() & {"snapshot", "from"}
+        resuming = plan if is_chosen else plan._replace(snapshot=saved.ledger.origin["snapshot"])
+        if "state" not in settings and (conflict := saved.conflict(resuming)):
+            # Nobody named this folder, so the question is about a new stream.
+            saved = SavedStream(saved.folder, findings=(Finding("warn", "state", conflict),))
+            when = " with another --state"
+        else:
+            plan, when = resuming, " once the running cluster has stopped" if saved.is_running else ""
+    report = _Report(saved.folder)
+    has_host = _examine_hosts(plan, saved, report)
+    can_open = report.section(saved.folder.name, saved.examine(plan))
+    can_deliver = not settings.keys() & {"to", "consumer"} or report.section(
+        "destinations", destinations.examine(plan, saved)
+    )
+    failures, warnings = report.levels["fail"], report.levels["warn"]
+    if not (has_host and can_open and can_deliver):
+        raise TailraceError(f"a run would fail. Fix the {counted(failures, 'fault')} marked FAIL.")
+    spare = " It would have to do without a host that is marked FAIL." if failures else ""
+    print(f"A run can start{when}, with {counted(warnings, 'warning')}.{spare}")
+
+
+class _Report:
+    def __init__(self, folder: StateFolder) -> None:
+        self.levels = Counter[str]()
+        self._folder = folder
+
+    def section(self, title: str, findings: Iterable[Finding]) -> bool:
+        """Prints each finding as it is made, and nothing if there is none. False if one is a failure."""
+        levels = Counter[str]()
+        for finding in findings:
+            if not levels:
+                print(cell(title))
             levels[finding.level] += 1
-            _show(finding)
-        is_usable |= can_start and levels["fail"] == failures
-        print(flush=True)
-    if not is_usable:
-        raise TailraceError(f"a run would fail. Fix the {counted(levels['fail'], 'fault')} marked FAIL.")
-    spare = " It would have to do without a host that is marked FAIL." if levels["fail"] else ""
-    print(f"A run can start, with {counted(levels['warn'], 'warning')}.{spare}")
+            first, *rest = map(cell, self._folder.aim(finding.text).split("\n"))
+            level = finding.level.upper() if finding.level in ("warn", "fail") else finding.level
+            print(f"{level:<6}{finding.topic}: {first}", *(f"{'':<6}{line}" for line in rest), sep="\n", flush=True)
+        if levels:
+            print(flush=True)
+        self.levels += levels
+        return not levels["fail"]
 
 
-def _findings(source: Source, plan: Plan, *, fails_over: bool) -> Iterator[Finding]:
+def _examine_hosts(plan: Plan, saved: SavedStream, report: _Report) -> bool:
+    """A run needs only one of the source's hosts: any, or the one that a FILE:POS means."""
+    source = Source.parse(plan.source[0], plan.password)
+    only = saved.only_host(source, plan)
+    if saved.ledger:
+        # --from counts only for a new stream, and a running cluster is itself the user of its --server-id.
+        plan = plan._replace(start=None, server_id=None if saved.is_running else plan.server_id)
+    is_usable = False
+    for host in source.hosts:
+        one, fails_over = source._replace(hosts=(host,)), len(source.hosts) > 1
+        if only in (None, host):
+            is_usable |= report.section(str(one), _findings(one, plan, saved, fails_over=fails_over))
+        else:
+            report.section(str(one), _findings(one, plan._replace(start="now"), None, fails_over=fails_over))
+    return is_usable
+
+
+def _findings(source: Source, plan: Plan, saved: SavedStream | None, *, fails_over: bool) -> Iterator[Finding]:
     try:
         with Server.connect(source) as server:
-            yield from examine(server, plan, fails_over=fails_over)
+            has_log = True
+            for finding in examine(server, plan, fails_over=fails_over):
+                has_log &= finding.level != "fail" or finding.topic not in ("version", "grants", "log")
+                yield finding
+            if saved and has_log:
+                yield from saved.examine_position(server)
     except TailraceError as error:
         yield Finding("fail", "connection", str(error))
-
-
-def _show(finding: Finding) -> None:
-    first, *rest = map(cell, finding.text.split("\n"))
-    level = finding.level.upper() if finding.level in ("warn", "fail") else finding.level
-    print(f"{level:<6}{finding.topic}: {first}", *(f"{'':<6}{line}" for line in rest), sep="\n", flush=True)

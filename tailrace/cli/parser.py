@@ -77,8 +77,19 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     run.add_argument("source", nargs="*", metavar="SOURCE", help=SETTINGS["source"].help)
     run.epilog = f"Each flag is also a key in {CONFIG} and a TAILRACE_* variable; so are source and password."
     command("running.demo", "see it work, on a throwaway server", ())
-    checked = ("tables", "password-file", "snapshot", "from", "schema", "server-id")
-    doctor = command("examining.doctor", "check a server and its account, and print the fix for each fault", checked)
+    checked = (
+        "tables",
+        "password-file",
+        "snapshot",
+        "from",
+        "schema",
+        "server-id",
+        "state",
+        "to",
+        "consumer",
+        "format",
+    )
+    doctor = command("examining.doctor", "check the source, the stream and its destinations; print each fix", checked)
     doctor.add_argument("source", nargs="*", metavar="SOURCE", help="the server's URL, as a run is given it")
     verify = command("verifying.verify", "list the rows in which a replica differs", ("tables", "password-file"))
     verify.add_argument("url", metavar="SOURCE", help="the server that the stream reads")

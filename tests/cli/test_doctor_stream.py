@@ -1,0 +1,104 @@
+"""`doctor` beside a state folder, and with destinations."""
+
+from contextlib import ExitStack, closing
+
+from tailrace.actors.folders import StateFolder
+from tests.actors.readers.test_bearings import Pair
+from tests.cli.test_doctor import doctor, marked  # noqa: F401
+from tests.support import ports, servers
+from tests.support.cluster import wait_for
+
+# ruff: noqa: F811
+
+NEVER = ("--snapshot", "never")
+
+
+def files(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_the_saved_position_is_checked_as_a_run_would(doctor, tailrace, shop):
+    state = ("--state", "my state")
+    with servers.own("mariadb") as server, closing(server.database()) as db:
+        start = server.position()
+        run = (db.url, "--from", start, *state)
+        tailrace("run", *run, "--until-end")
+        before = files(tailrace.folder)
+        assert {"position", "state"} <= set(marked(doctor(db.url, *state), "ok"))
+        assert marked(doctor(db.url, *state, "--snapshot", "initial", status=1), "FAIL") == ["state"]
+        assert "on another server" in doctor(shop.server.url + f"/{shop.name}", *state, status=1)
+        assert files(tailrace.folder) == before
+
+        server.sql("FLUSH BINARY LOGS")
+
+        def purged():
+            server.sql(f"PURGE BINARY LOGS TO '{server.position().partition(':')[0]}'")
+            return len(server.sql("SHOW BINARY LOGS")) == 1
+
+        wait_for(purged)
+        report = doctor(*run, status=1)
+        assert marked(report, "FAIL") == ["position"]
+        assert "no longer has" in report and "tailrace seek --state 'my state' earliest" in report
+
+        tailrace("seek", start, *state)
+        assert marked(doctor(*run, status=1), "FAIL") == ["position"]
+        tailrace("seek", "earliest", *state)
+        assert "the pending seek to earliest" in doctor(*run)
+
+        StateFolder(tailrace.folder / "my state").store.unlink()
+        assert "is damaged" in doctor(db.url, *state, status=1)
+
+
+def test_destinations_are_checked_and_nothing_is_created(doctor, tailrace, shop):
+    down = f"redis://:sesame@127.0.0.1:{ports.reserve()}"
+    tailrace.write("tailrace.toml", f'source = "{shop.url}"\nto = ["out.jsonl", "sqlite:///copy.db", "-"]')
+    tailrace.write("taken.jsonl", "{}\n")
+    before = files(tailrace.folder)
+    assert marked(doctor(), "ok").count("destination") == 3
+    for wrong, named in [
+        ("missing/out.jsonl", "does not exist"),
+        ("taken.jsonl", "did not write"),
+        ("nowhere:Sink", "no module 'nowhere'"),
+        (shop.url, "the source's own server"),
+        (down, "is unavailable"),
+    ]:
+        report = doctor("--to", wrong, status=1)
+        assert marked(report, "FAIL") == ["destination"] and named in report
+    # A run with another destination starts, and waits for this one.
+    assert "destination" in marked(doctor("--to", down, "--to", "out.jsonl"), "WARN")
+    assert files(tailrace.folder) == before
+
+
+def test_it_runs_beside_a_cluster_and_leaves_it_alone(doctor, tailrace, shop, port):
+    to = ("out.jsonl", "sqlite:///copy.db", f"canal://127.0.0.1:{port}/example")
+    run = (shop.url, *NEVER, "--server-id", "4242", *(word for each in to for word in ("--to", each)))
+    cluster = tailrace.start(*run)
+    pids = cluster.pids()
+    report = doctor(*run)
+    assert marked(report, "ok").count("destination") == 3
+    assert "A run can start once the running cluster has stopped" in report
+    shop.sql("INSERT INTO t VALUES (1, 'a')")
+    cluster.wait_for(tailrace.events)
+    assert cluster.pids() == pids
+
+    assert "A run can start with another --state" in doctor(shop.url, "--from", "now")
+
+    tailrace("cursors", "drop", "canal:example")
+    cluster.wait_for(lambda: cluster.status()["store"]["bytes"] == 0)
+    report = doctor(shop.url, "--to", "late.jsonl", "--consumer", "late", status=1)
+    assert marked(report, "FAIL") == ["consumer", "destination"] and "is new to this stream" in report
+
+
+def test_a_replica_that_a_run_would_fail_over_to_is_enough(doctor, tailrace):
+    with ExitStack() as stack:
+        pair = Pair(*(stack.enter_context(servers.own("mariadb", "--log-slave-updates")) for _ in range(2)), stack)
+        tailrace("run", pair.url, *NEVER, "--until-end")
+        lost = pair.url.replace(f":{pair.proxy.port},", f":{ports.reserve()},")
+        report = doctor(lost)
+        assert marked(report, "FAIL") == ["connection"] and "moves by its GTIDs" in report
+
+        pair.replica.sql("STOP REPLICA")
+        pair.db.sql("CREATE TABLE unreplicated (id INT PRIMARY KEY)")
+        tailrace("run", pair.url, *NEVER, "--until-end")
+        report = doctor(lost, status=1)
+        assert marked(report, "FAIL") == ["connection", "position"] and "lacks transactions" in report
