@@ -150,6 +150,24 @@ cdef inline bytes contents(const Buffer* out):
     return PyBytes_FromStringAndSize(<const char*>out.data, out.size)
 
 
+cdef bytes take_contents(Buffer* out):
+    """Empties the buffer. A large one shrinks while it is copied, so its bytes are never in memory twice."""
+    cdef size_t step = 8 << 20
+    cdef bytes result = PyBytes_FromStringAndSize(NULL, out.size)
+    cdef char* to = result
+    cdef void* smaller
+    while out.size > step:
+        out.size -= step
+        memcpy(to + out.size, out.data + out.size, step)
+        smaller = realloc(out.data, out.size)
+        if smaller != NULL:
+            out.data, out.capacity = <uint8_t*>smaller, out.size
+    if out.size:
+        memcpy(to, out.data, out.size)
+    out.size = 0
+    return result
+
+
 cdef inline int pack_tagged(Buffer* out, uint8_t tag, uint64_t number, int size) except -1:
     cdef uint8_t* at = reserve(out, 9)
     cdef int index
@@ -220,13 +238,14 @@ cdef inline int pack_ext(Buffer* out, uint8_t code, const void* data, size_t siz
     return put(out, data, size)
 
 
-cdef inline int pack_thread(Buffer* out, uint64_t thread_id, uint64_t second, uint64_t time) except -1:
+cdef inline int pack_thread(Buffer* out, uint64_t thread_id, uint64_t second, uint64_t time, uint64_t row) except -1:
     """The first field of a record of rows."""
-    if second == time // 1000000:
+    if second == time // 1000000 and not row:
         return pack_uint(out, thread_id)
-    pack_array(out, 2)
+    pack_array(out, 3 if row else 2)
     pack_uint(out, thread_id)
-    return pack_uint(out, second)
+    pack_uint(out, second)
+    return pack_uint(out, row) if row else 0
 
 
 cdef enum ItemType:

@@ -89,7 +89,7 @@ cdef class Origin:
     cdef Py_ssize_t middle  # where `after` starts
     cdef object tx
     cdef uint64_t ordinal
-    cdef uint64_t time, second
+    cdef uint64_t time, second, row
     cdef list fixed_before, fixed_after     # a column that still holds this very object needs no encoding
     cdef object name        # the id, if it is not made of `tx` and `ordinal`
 
@@ -175,7 +175,7 @@ cdef int read_rows(Span* source, const Head* head, dict shapes, type row_type, l
     for index in range(rows.count):
         origin = Origin.__new__(Origin)
         origin.shape, origin.tx, origin.name, origin.ordinal = shape, tx, name, rows.ordinal.number + index
-        origin.time, origin.second = head.time, rows.second
+        origin.time, origin.second, origin.row = head.time, rows.second, rows.row
         start = source.at
         skip(source, 1)
         origin.middle = source.at - start

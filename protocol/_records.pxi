@@ -19,6 +19,7 @@ cdef struct Head:
 cdef struct RowsHead:
     uint64_t thread_id
     uint64_t second         # of the event's header
+    uint64_t row            # how many rows of the event come before this record
     uint64_t table
     uint64_t op
     Item ordinal            # the first row's; a str is the whole id of the record's only row
@@ -105,10 +106,10 @@ cdef int read_head(Span* source, Head* head) except -1:
 cdef int read_rows_head(Span* source, const Head* head, RowsHead* rows) except -1:
     if head.rest != 5:
         malformed("a record of rows has the wrong number of fields")
-    cdef bint is_pair = left(source) and source.at[0] == 0x92
-    source.at += is_pair
+    cdef int64_t parts = unpack_array(source) if left(source) and 0x92 <= source.at[0] <= 0x93 else 1
     rows.thread_id = unpack_uint(source)
-    rows.second = unpack_uint(source) if is_pair else head.time // 1000000
+    rows.second = unpack_uint(source) if parts > 1 else head.time // 1000000
+    rows.row = unpack_uint(source) if parts > 2 else 0
     if rows.second >= END_OF_TIME // 1000000:
         malformed("a record's time is after the year 9999")
     rows.table = unpack_uint(source)

@@ -1,5 +1,7 @@
 # Events back into a payload. Included by _events.pyx.
 
+from libc.string cimport memmove
+
 from collections.abc import Mapping
 
 from tailrace.protocol.reshape import column_for, reshaped
@@ -80,7 +82,13 @@ cdef class Writer:
 
     cdef bytes payload(self):
         tables = [((<Target>target).number, (<Target>target).pack()) for target in self.targets.values()]
-        return msgpack.packb(tables) + contents(&self.out)
+        cdef bytes opening = msgpack.packb(tables)
+        cdef size_t size = len(opening)
+        reserve(&self.out, size)
+        memmove(self.out.data + size, self.out.data, self.out.size)
+        memcpy(self.out.data, <const char*>opening, size)
+        self.out.size += size
+        return take_contents(&self.out)
 
     cdef int other(self, event, int kind, tuple rest) except -1:
         self.open_head_size = 0
@@ -165,7 +173,7 @@ cdef class Writer:
         pack_head(&self.head, RECORD_ROWS, row)
         cdef uint64_t time = whole(row.time)
         cdef uint64_t second = origin.second if origin is not None and origin.time == time else time // 1000000
-        pack_thread(&self.head, whole(row.thread_id), second, time)
+        pack_thread(&self.head, whole(row.thread_id), second, time, 0 if origin is None else origin.row)
         pack_uint(&self.head, target.number)
         pack_uint(&self.head, op)
         if row._id is ... and origin.name is None and row.tx is origin.tx:

@@ -15,7 +15,7 @@ filter; a DDL record takes a place too. An event's id is `{tx}:{ordinal}`. `effe
 changed rows without row events. `body` is a rows event from its column count to its last row, uncompressed;
 with `event_type` 0 it is a chunk of a snapshot (see binlog/_results.pxi).
 `thread_id` is the pair `[thread_id, second]` where the event's header has another second than `time`: that in which its
-statement began.
+statement began. It is `[thread_id, second, row]` where the record starts after the event's first `row` rows.
 `images` is a flat array, before and after for each row, with nil for an image that `op` lacks. An image is an array
 with one value for each of the table's columns, and a value says what it is:
 
@@ -83,6 +83,12 @@ class RawBatch(NamedTuple):
     """Changes to what the reader remembers (None deletes); they become durable together with the batch."""
     time: int = 0
     """When the last transaction that it passes was written, captured or not, in microseconds; 0 if there is none."""
+    growth: int = 0
+    """What its rows count for beyond their bytes, since they grow when they are decoded (see binlog/sizes.py)."""
+
+    @property
+    def size(self) -> int:
+        return len(self.records) + self.growth
 
 
 class Summary(NamedTuple):

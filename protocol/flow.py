@@ -10,7 +10,7 @@ _LITTLE = 32 << 10
 class Window:
     """The batches that have left the reader and are not yet durable.
 
-    Bytes bound memory. The count makes a busy cluster cut fewer, larger batches.
+    Their sizes (`RawBatch.size`) bound memory. The count makes a busy cluster cut fewer, larger batches.
     """
 
     def __init__(self, most_bytes: int, most_batches: int) -> None:

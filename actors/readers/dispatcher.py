@@ -138,12 +138,12 @@ class Dispatcher(SocketActor):
                 self._workers[worker] -= 1
 
     def _dispatch(self) -> None:
-        while self._held and self._workers and self._window.fits(len(self._held.records)):
-            layouts, records, position, notes, time = self._held
+        while self._held and self._workers and self._window.fits(self._held.size):
+            layouts, records, position, notes, time, _ = self._held
             worker = min(self._workers, key=self._workers.__getitem__)
             work = m.Work(self._epoch, self._window.sent + 1, self._position, position, notes, time, layouts, [records])
             if self._work.send(work, worker):
-                self._window.send(len(records))
+                self._window.send(self._held.size)
                 self._meter.count(0, len(records))
                 self._assigned.append(worker)
                 self._spent.extend((work.seq, path) for path in spool.spent_by(notes, self._spill))

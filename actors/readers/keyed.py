@@ -16,7 +16,7 @@ from tailrace.protocol.batch import RawBatch
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.agenda import Copy, shape_of_key
-from tailrace.protocol.snapshot.records import Chunk, Key, row_keys
+from tailrace.protocol.snapshot.records import Chunk, Key, layout_of, most_rows, row_keys
 from tailrace.protocol.snapshot.touches import Touched, Touches
 from tailrace.protocol.snapshot.traffic import is_at_or_past, may_end_xa
 
@@ -52,7 +52,8 @@ class KeyedCopy(TableCopy):
         self._again: _Job | None = None
         self._rounds = 0
         self._lately: deque[tuple[float, Touches]] = deque()
-        self._rows = _FIRST_ROWS
+        self._most_rows = min(most_rows(layout_of(table), CHUNK_BYTES), _MOST_ROWS)
+        self._rows = min(self._most_rows, _FIRST_ROWS)
 
     def see(self, batch: RawBatch, touches: Touches | None) -> None:
         for job in (*self._jobs, self._again):
@@ -128,7 +129,7 @@ class KeyedCopy(TableCopy):
 
     def _fit(self, chunk: Chunk) -> None:
         if chunk.count:
-            self._rows = max(1, min(CHUNK_BYTES * chunk.count // len(chunk.body), _MOST_ROWS))
+            self._rows = max(1, min(CHUNK_BYTES * chunk.count // len(chunk.body), self._most_rows))
 
     def _schedule(self) -> None:
         pace = self._outlet.pace
@@ -165,5 +166,14 @@ class KeyedCopy(TableCopy):
         if job.keys:
             chunk = chunks.read_keys(self._table, job.keys)
         else:
-            chunk = chunks.read(self._table, job.after, job.through.result(), 4 * CHUNK_BYTES)
+            chunk = self._read_range(chunks, job.after, job.through.result())
         return chunk, log_end(chunks.server)
+
+    def _read_range(self, chunks: Chunks, after: Key | None, through: Key | None) -> Chunk:
+        chunk = chunks.read(self._table, after, through, 4 * CHUNK_BYTES)
+        if chunk.count <= 4 * self._most_rows:
+            return chunk
+        # So many rows were inserted since the range was chosen that only its start is taken.
+        last = row_keys(chunk)[self._most_rows - 1]
+        chunk = chunks.read(self._table, after, last, 4 * CHUNK_BYTES)
+        return chunk._replace(last=last, whole=False) if chunk.whole else chunk

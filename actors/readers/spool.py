@@ -11,9 +11,10 @@ from pathlib import Path
 import msgpack
 
 from tailrace.actors.folders import sync_folder
+from tailrace.actors.readers.table_copy import CHUNK_BYTES
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.snapshot.agenda import SPOOL_NOTE
-from tailrace.protocol.snapshot.records import Chunk
+from tailrace.protocol.snapshot.records import Chunk, split
 
 _HEAD = struct.Struct("<QI")
 _PREFIX = "copy-"
@@ -37,13 +38,13 @@ def _reporting() -> Iterator[None]:
 
 
 def write(folder: Path, chunks: Iterable[Chunk], secret: bytes | None = None) -> Path:
-    """A synced draft, encrypted if there is a `secret`. An empty piece ends it."""
+    """A synced draft, encrypted if there is a `secret`. Each piece becomes one batch, and an empty one ends it."""
     with _reporting():
         folder.mkdir(parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(prefix=f"{_PREFIX}draft-", dir=folder)
         try:
             with open(descriptor, "wb") as file:
-                for chunk in chunks:
+                for chunk in (part for each in chunks for part in split(each, CHUNK_BYTES)):
                     piece = _sealed(msgpack.packb(chunk), secret) if secret else msgpack.packb(chunk)
                     file.writelines((_HEAD.pack(len(piece), zlib.crc32(piece)), piece))
                 file.write(_HEAD.pack(0, 0))

@@ -17,7 +17,7 @@ from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import Outcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.agenda import Agenda, Copy, sql_name
-from tailrace.protocol.snapshot.records import Chunk, record_of
+from tailrace.protocol.snapshot.records import Chunk, growth_of, record_of
 from tailrace.protocol.snapshot.touches import Touches
 from tailrace.protocol.snapshot.traffic import Origin, ddl_record
 from tailrace.protocol.words import counted
@@ -25,7 +25,7 @@ from tailrace.protocol.words import counted
 log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 20
-"""What a chunk should come to. It is cut off at four times that."""
+"""What a chunk should come to, with its growth on decoding. It is cut off at four times that."""
 
 
 @dataclass
@@ -61,9 +61,10 @@ class Outlet:
 
     def batch(self, copy: Copy, chunk: Chunk | None = None, opening: bytes = b"", *, is_last: bool = False) -> RawBatch:
         """Makes `copy`, with the chunk counted in, the state that goes with this batch."""
-        layouts, records = [], opening
+        layouts, records, growth = [], opening, 0
         if chunk and chunk.count:
             layouts.append((0, chunk.layout))
+            growth = growth_of(chunk)
             records += record_of(chunk, 0, *self._origin(copy), copy.ordinal)
             copy = copy._replace(ordinal=copy.ordinal + chunk.count, rows=copy.rows + chunk.count)
         name = self.agenda.put(copy)
@@ -72,7 +73,7 @@ class Outlet:
             if not copy.is_gone:
                 records += ddl_record(self._origin(copy), copy.ordinal, Change("ddl", copy.db, copy.table), "")
                 log.info("Copied %r: %s.", copy.label, counted(copy.rows, "row"))
-        return RawBatch(layouts, records, self.position, self.agenda.take_notes())
+        return RawBatch(layouts, records, self.position, self.agenda.take_notes(), growth=growth)
 
     def _origin(self, copy: Copy) -> Origin:
         position = self.position

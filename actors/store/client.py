@@ -14,6 +14,8 @@ from tailrace.protocol.lifecycle import Reason
 
 _ASK_AGAIN = 1.0
 """What was queued for a store that died is lost without a word, so an unanswered request is repeated."""
+_MOST_TO_READ_AHEAD = 8 << 20
+"""After a larger batch, the next is not asked for until the caller wants it."""
 
 
 class CursorClient:
@@ -27,6 +29,7 @@ class CursorClient:
         self._opened: m.Opened | None = None
         self._end: m.End | None = None
         self._asked_at: float | None = None
+        self._is_probing = False
         self._received = 0
         self._saved: m.Acked | None = None
         self.acked = 0
@@ -53,7 +56,7 @@ class CursorClient:
             self._ask()
             if not self._receive(min(deadline - time.monotonic(), _ASK_AGAIN)) and time.monotonic() >= deadline:
                 return None
-        if len(self._batches) == 1:
+        if len(self._batches) == 1 and len(self._batches[0].batch.payload) <= _MOST_TO_READ_AHEAD:
             self._ask()
         return self._batches.popleft() if self._batches else None
 
@@ -70,7 +73,7 @@ class CursorClient:
     def rewind(self, seq: int) -> None:
         """Have the batches after `seq` come again."""
         self._batches.clear()
-        self._received, self._asked_at = seq, None
+        self._received, self._asked_at, self._is_probing = seq, None, False
         if self._end and not self._end.closed:
             self._end = None
 
@@ -82,11 +85,17 @@ class CursorClient:
     def _ask(self) -> None:
         if self._end:
             return
-        if self._asked_at is not None:
-            if time.monotonic() - self._asked_at < _ASK_AGAIN or self._receive(0):
-                return
+        if self._asked_at is None:
+            self._send_get()
+        elif time.monotonic() - self._asked_at >= _ASK_AGAIN and not self._receive(0):
             self._require_cluster()
-        self._asked_at = time.monotonic()
+            # A store that is only busy with a large batch would send it once for each repeat. It answers in order,
+            # so the request is repeated only if no batch comes before the answer to this one.
+            self._asked_at, self._is_probing = time.monotonic(), True
+            self._channel.send(m.Command("cursors"))
+
+    def _send_get(self) -> None:
+        self._asked_at, self._is_probing = time.monotonic(), False
         self._channel.send(m.Get(*self._key, self._received))
 
     def _insist(self, request: m.Message, answered: Callable[[], bool]) -> None:
@@ -105,7 +114,9 @@ class CursorClient:
             case m.Batches(self._received, heads, payloads):
                 self._batches.extend(map(StoredBatch.of, heads, payloads))
                 self._received += len(heads)
-                self._asked_at = None
+                self._asked_at, self._is_probing = None, False
+            case m.Answer() if self._is_probing:
+                self._send_get()
             case m.Acked(seq):
                 self.acked, self._saved = max(self.acked, seq), message
             case m.Opened():

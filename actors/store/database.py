@@ -25,6 +25,8 @@ COMMIT;
 """
 _LOCK_SECONDS = 10
 _WORTH_SHRINKING = 16 << 20
+_LARGE_PAYLOAD = 8 << 20
+"""From this size on a payload goes through SQLite's blob I/O, since a statement would copy all of it once or twice."""
 
 
 def _checksum(*parts: object) -> int:
@@ -109,7 +111,7 @@ class Database:
         payloads: list[bytes] = []
         with self._reporting():
             for seq in range(first, last + 1):
-                row = self._sql.execute("SELECT crc, head, payload FROM batches WHERE seq = ?", (seq,)).fetchone()
+                row = self._batch_row(seq)
                 if row is None or row[0] != _checksum(*row[1:]) or StoredBatch.of(row[1], b"").seq != seq:
                     if heads:
                         break
@@ -120,10 +122,23 @@ class Database:
                     break
         return heads, payloads
 
+    def _batch_row(self, seq: int) -> tuple[int, bytes, bytes] | None:
+        select = "SELECT crc, head, CASE WHEN size < ? THEN payload END FROM batches WHERE seq = ?"
+        row: tuple[int, bytes, bytes] | None = self._sql.execute(select, (_LARGE_PAYLOAD, seq)).fetchone()
+        if row is None or row[2] is not None:
+            return row
+        with self._sql.blobopen("batches", "payload", seq, readonly=True) as blob:
+            return row[0], row[1], blob.read()
+
     def append(self, stored: StoredBatch) -> None:
         head, payload = stored.head(), stored.batch.payload
-        values = (stored.seq, len(payload), _checksum(head, payload), head, payload)
-        self._change("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", values)
+        values = (stored.seq, len(payload), _checksum(head, payload), head)
+        if len(payload) < _LARGE_PAYLOAD:
+            self._change("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", (*values, payload))
+            return
+        self._change("INSERT INTO batches VALUES (?, ?, ?, ?, zeroblob(?))", (*values, len(payload)))
+        with self._reporting(), self._sql.blobopen("batches", "payload", stored.seq) as blob:
+            blob.write(payload)
 
     def note(self, notes: Mapping[str, bytes | None]) -> None:
         for name, value in notes.items():

@@ -127,12 +127,15 @@ cdef class Packets:
         cdef size_t rest = self.out.size - self.whole
         if self.whole == 0:
             return b""
-        cdef bytes events = PyBytes_FromStringAndSize(<const char*>self.out.data, self.whole)
+        cdef bytes events
         if self.out.capacity > KEPT_CAPACITY:
             put(&smaller, self.out.data + self.whole, rest)
+            self.out.size = self.whole
+            events = take_contents(&self.out)
             release(&self.out)
             self.out = smaller
         else:
+            events = PyBytes_FromStringAndSize(<const char*>self.out.data, self.whole)
             memmove(self.out.data, self.out.data + self.whole, rest)
             self.out.size = rest
         self.whole = 0

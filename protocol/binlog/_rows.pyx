@@ -72,7 +72,7 @@ cdef class Decoding:
             self.time,
             self.idle,
         )
-        return Batch(contents(&self.out), summary)
+        return Batch(take_contents(&self.out), summary)
 
     cdef int record(self, Span* source) except -1:
         cdef const uint8_t* start = source.at

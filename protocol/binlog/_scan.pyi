@@ -27,6 +27,10 @@ class MappedTable:
     """What a table map stands for. A table that is not captured has no number and no layout."""
 
     def __init__(self, shape: bytes, number: int | None = None, layout: bytes | None = None) -> None: ...
+    @property
+    def layout(self) -> bytes | None: ...
+    def count_as(self, least_size: int, compressed: tuple[int, ...]) -> None:
+        """Have its rows counted by these fields of a `RowSize`, and not only by their bytes."""
 
 class Scanner(Frames):
     """Turns events into records. The open transaction's are *held*; at its commit they move to *out*."""
@@ -57,18 +61,18 @@ class Scanner(Frames):
     @property
     def is_open(self) -> bool: ...
     @property
-    def held_size(self) -> int: ...
+    def held_size(self) -> int:
+        """Its bytes and their growth, which is what its rows count for beyond them (see sizes.py)."""
+
     @property
     def out_size(self) -> int: ...
     def scan(self, data: bytes, at: int, inner: bool = False) -> tuple[int, bool]:
         """Go on until the data ends, a buffer holds a batch, or an event needs the caller.
 
         Returns the index reached, and whether the event there is the caller's: checked, now the latest, else untouched.
+        An event with more rows than a batch is taken in parts: the index stays at it until its last part.
         `inner` events are unpacked from the latest one: they have no checksum and no place of their own.
         """
-
-    def scan_one(self, event: bytes) -> bool:
-        """Take an event with no checksum, unpacked from the latest one. False if it is the caller's."""
 
     def start_run(self, key: bytes, prefix: str, number: int, limit: int) -> None:
         """Take GTIDs of this origin without asking, while they count up from `number` and stay below `limit`."""
@@ -100,6 +104,8 @@ class Scanner(Frames):
 
     def begin_record(self) -> bytes: ...
     def hold(self, record: bytes) -> None: ...
-    def take_held(self) -> tuple[dict[int, bytes], bytes]: ...
-    def emit(self, layouts: dict[int, bytes], records: bytes) -> None: ...
-    def take_out(self) -> tuple[dict[int, bytes], bytes]: ...
+    def take_held(self) -> tuple[dict[int, bytes], bytes, int]:
+        """The layouts, the records and their growth."""
+
+    def emit(self, layouts: dict[int, bytes], records: bytes, growth: int = 0) -> None: ...
+    def take_out(self) -> tuple[dict[int, bytes], bytes, int]: ...

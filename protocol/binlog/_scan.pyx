@@ -16,12 +16,19 @@ cdef enum:
 cdef class MappedTable:
     cdef bytes shape
     cdef object number
-    cdef bytes layout
+    cdef readonly bytes layout
+    cdef size_t least_size
 
     def __init__(self, bytes shape not None, number=None, bytes layout=None):
         self.shape = shape
         self.number = number
         self.layout = layout
+
+    def count_as(self, size_t least_size, compressed):
+        shape = bytearray(self.shape)
+        for index in compressed:
+            shape[2 * index] |= SHAPE_COMPRESSED
+        self.shape, self.least_size = bytes(shape), least_size
 
 
 cdef inline int put_decimal(Buffer* out, uint64_t number) except -1:
@@ -67,7 +74,12 @@ cdef class Scanner(Frames):
     cdef Buffer name, tx, begin, held
     cdef dict held_layouts, tables_by_id
 
+    # The latest event: the ordinal of its first row, and how much of its body is taken if it is split across records.
+    cdef uint64_t event_ordinal
+    cdef size_t resume_at
+
     cdef Buffer out
+    cdef size_t held_growth, out_growth     # what their rows count for beyond their bytes
     cdef dict out_layouts, maps
     cdef str packed_for
     cdef bytes file_name
@@ -88,34 +100,31 @@ cdef class Scanner(Frames):
 
     @property
     def held_size(self):
-        return self.held.size
+        return self.held.size + self.held_growth
 
     @property
     def out_size(self):
-        return self.out.size
+        return self.out.size + self.out_growth
 
     def scan(self, bytes data not None, size_t at, bint inner=False):
         cdef Span source = span_of(data)
         cdef Frame frame
         take(&source, at)
         while left(&source):
-            if self.out.size >= self.batch_size or self.held.size >= self.batch_size:
+            if max(self.out.size + self.out_growth, self.held.size + self.held_growth) >= self.batch_size:
                 return len(data) - left(&source), False
             take_frame(source, self.checksum and not inner, &frame)
-            if not inner:
+            if not inner and not self.resume_at:
                 self.verify(&frame)
                 self.enter(&frame)
+                self.event_ordinal = self.ordinal
             elif not self.is_open:
                 malformed("a compressed transaction goes on after its end")
             if not self.handle(&frame):
                 return len(data) - left(&source), True
-            source.at += frame.size
+            if not self.resume_at:
+                source.at += frame.size
         return len(data), False
-
-    def scan_one(self, bytes event not None):
-        cdef Frame frame
-        take_frame(span_of(event), False, &frame)
-        return bool(self.handle(&frame))
 
     cdef int handle(self, const Frame* frame) except -1:
         """1 if the event is dealt with, 0 if nothing was done."""
@@ -192,7 +201,7 @@ cdef class Scanner(Frames):
         self.is_open = True
         self.time = time
         self.opened_at = time or <uint64_t>word_at(header) * 1000000
-        self.ordinal = self.thread_id = 0
+        self.ordinal = self.event_ordinal = self.thread_id = 0
         self.tx.size = self.begin.size = 0
         pack_str(&self.tx, self.name.data, self.name.size)
         return self.put_head(&self.begin, RECORD_BEGIN, 0, header)
@@ -241,21 +250,28 @@ cdef class Scanner(Frames):
         cdef const uint8_t* columns = body.at
         open_rows(&body, &shape, table.shape, frame.type)
         cdef size_t columns_size = body.at - columns
+        if self.resume_at:
+            body = frame.body
+            take(&body, self.resume_at)
         while left(&body) and self.ordinal < self.delivered:
             skip_row(&body, &shape)
             self.ordinal += 1
         cdef Span rows = body
-        while left(&body):
-            skip_row(&body, &shape)
+        cdef size_t size = 0, least = shape.images * table.least_size
+        while left(&body) and (size < self.batch_size or table.layout is None):
+            size += max(<size_t>skip_row(&body, &shape), least)
             count += 1
+        rows.end = body.at
+        self.resume_at = body.at - frame.body.at if left(&body) else 0
         first = self.ordinal
         self.ordinal += count
         if table.layout is None or not count:
             return 1
         self.held_layouts[table.number] = table.layout
+        self.held_growth += size - left(&rows)
         self.put_head(&self.held, RECORD_RAW_ROWS, 6, frame.header)
         second = word_at(frame.header)
-        pack_thread(&self.held, self.thread_id, second, self.time or second * 1000000)
+        pack_thread(&self.held, self.thread_id, second, self.time or second * 1000000, first - self.event_ordinal)
         pack_uint(&self.held, table.number)
         pack_uint(&self.held, frame.type)
         pack_uint(&self.held, first)
@@ -271,6 +287,7 @@ cdef class Scanner(Frames):
             if not self.delivered:
                 put(&self.out, self.begin.data, self.begin.size)
             put(&self.out, self.held.data, self.held.size)
+            self.out_growth += self.held_growth
             self.out_layouts.update(self.held_layouts)
             self.put_head(&self.out, RECORD_COMMIT, 1, header)
             if has_xid:
@@ -290,7 +307,7 @@ cdef class Scanner(Frames):
 
     cpdef int abandon(self) except -1:
         self.is_open = self.is_group = self.is_watched = self.is_skipped = self.is_numbered = False
-        self.held.size = 0
+        self.held.size = self.held_growth = self.resume_at = 0
         self.held_layouts.clear()
         self.tables_by_id.clear()
         return 0
@@ -344,19 +361,21 @@ cdef class Scanner(Frames):
 
     def take_held(self):
         layouts, self.held_layouts = self.held_layouts, {}
-        return layouts, self.drain(&self.held)
+        growth, self.held_growth = self.held_growth, 0
+        return layouts, self.drain(&self.held), growth
 
-    def emit(self, dict layouts not None, bytes records not None):
+    def emit(self, dict layouts not None, bytes records not None, size_t growth=0):
+        self.out_growth += growth
         self.out_layouts.update(layouts)
         put(&self.out, <const char*>records, len(records))
 
     def take_out(self):
         layouts, self.out_layouts = self.out_layouts, {}
-        return layouts, self.drain(&self.out)
+        growth, self.out_growth = self.out_growth, 0
+        return layouts, self.drain(&self.out), growth
 
     cdef bytes drain(self, Buffer* buffer):
-        cdef bytes records = contents(buffer)
-        buffer.size = 0
+        cdef bytes records = take_contents(buffer)
         if buffer.capacity > 8 * self.batch_size:
             # One huge row must not keep its memory.
             release(buffer)

@@ -4,10 +4,11 @@
 #     while left(&body):
 #         skip_row(&body, &shape)
 #
-# A shape has two bytes a column: the size of the value's length prefix (with SHAPE_JSON), and its width if it has none.
+# A shape has two bytes a column: the size of the value's length prefix (with flags), and its width if it has none.
 
 cdef enum:
     SHAPE_PREFIX = 0x07
+    SHAPE_COMPRESSED = 0x40     # only the scanner sets it
     SHAPE_JSON = 0x80
 
 
@@ -89,8 +90,17 @@ cdef inline int take_value(Span* rows, const RowShape* shape, size_t index, Span
     return 0
 
 
-cdef inline int skip_row(Span* rows, const RowShape* shape) except -1:
-    """Pass over one row: both images, in an update. It always takes at least one byte."""
+cdef inline uint32_t uncompressed_size(Span value) noexcept:
+    """What a COMPRESSED value states (see mariadb_types.py); 0 if it is stored as it is. The decoder checks it."""
+    if not left(&value) or value.at[0] >> 4 == 0 or value.at[0] & 7 >= left(&value):
+        return 0
+    return <uint32_t>big_endian(value.at + 1, value.at[0] & 7)
+
+
+cdef inline int64_t skip_row(Span* rows, const RowShape* shape) except -1:
+    """Pass over one row: both images, in an update. Gives its size uncompressed, which is at least one byte."""
+    cdef const uint8_t* start = rows.at
+    cdef int64_t inflated = 0
     cdef const uint8_t* nulls
     cdef const uint8_t* diffs
     cdef size_t index, held
@@ -104,5 +114,7 @@ cdef inline int skip_row(Span* rows, const RowShape* shape) except -1:
             if bit_at(shape.present[image], index):
                 if not bit_at(nulls, held):
                     take_value(rows, shape, index, &value)
+                    if shape.columns[2 * index] & SHAPE_COMPRESSED:
+                        inflated += uncompressed_size(value)
                 held += 1
-    return 0
+    return rows.at - start + inflated

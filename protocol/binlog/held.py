@@ -12,7 +12,7 @@ from tailrace.protocol.binlog.halts import no_room
 
 MOST_IN_MEMORY = 4 << 20
 
-_PIECE = struct.Struct("<QQQ")
+_PIECE = struct.Struct("<QQQq")
 
 
 class Piece(NamedTuple):
@@ -20,6 +20,8 @@ class Piece(NamedTuple):
     records: bytes
     rows: int
     """The source rows of the transaction up to this piece's end."""
+    growth: int | None = None
+    """What its rows count for beyond their bytes (see sizes.py). A piece that was saved in a note has lost this."""
 
 
 class Held:
@@ -52,7 +54,8 @@ class Held:
 
     def _write(self, piece: Piece) -> None:
         layouts = msgpack.packb(list(piece.layouts.items()))
-        for part in _PIECE.pack(len(layouts), len(piece.records), piece.rows), layouts, piece.records:
+        growth = -1 if piece.growth is None else piece.growth
+        for part in _PIECE.pack(len(layouts), len(piece.records), piece.rows, growth), layouts, piece.records:
             self.size += self._file.write(part)
         self._file.flush()
 
@@ -64,8 +67,9 @@ class Held:
         """From an earlier `size` on."""
         self._file.seek(start)
         while self._file.tell() < self.size:
-            layouts, records, rows = _PIECE.unpack(self._file.read(_PIECE.size))
-            yield Piece(dict(msgpack.unpackb(self._file.read(layouts))), self._file.read(records), rows)
+            layouts, records, rows, growth = _PIECE.unpack(self._file.read(_PIECE.size))
+            tables = dict(msgpack.unpackb(self._file.read(layouts)))
+            yield Piece(tables, self._file.read(records), rows, None if growth < 0 else growth)
 
     def clear(self) -> None:
         file, self._file, self._spilled, self.size = self._file, io.BytesIO(), False, 0

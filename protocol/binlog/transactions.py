@@ -18,14 +18,13 @@ from tailrace.protocol.binlog.history import History, UnknownTableError
 from tailrace.protocol.binlog.payload import Payloads, ends_payload
 from tailrace.protocol.binlog.query import Query
 from tailrace.protocol.binlog.savepoints import Savepoints
+from tailrace.protocol.binlog.sizes import BATCH_SIZE, measured, row_size
 from tailrace.protocol.binlog.statements import Statements
 from tailrace.protocol.binlog.xa import LookUp, Prepared, Undecided, xid_in, xid_of
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position
 
 log = logging.getLogger(__name__)
-
-BATCH_SIZE = 512 << 10
 
 FILE_NOTE = "log/file"
 """The name, creation time and server id of the latest file, which tell it from another of the same name."""
@@ -45,6 +44,18 @@ _INERT = {
     *(T.STOP, T.INTVAR, T.RAND, T.USER_VAR, T.APPEND_BLOCK, T.DELETE_FILE, T.BEGIN_LOAD_QUERY, T.IGNORABLE),
     *(T.ROWS_QUERY, T.ANNOTATE_ROWS, T.TRANSACTION_CONTEXT, T.VIEW_CHANGE, T.BINLOG_CHECKPOINT, T.START_ENCRYPTION),
 }
+
+
+def _pieces(held: Held, delivered: int = 0) -> Iterator[Piece]:
+    for piece in held.pieces():
+        if piece.growth is None:  # It was saved in a note, so it has the rows that are delivered too.
+            yield from (part for part in measured(piece) if part.rows > delivered)
+        else:
+            yield piece
+
+
+def _has_cut(held: Held, rows: int) -> bool:
+    return any(piece.rows == rows for piece in _pieces(held))
 
 
 class Transactions:
@@ -143,11 +154,11 @@ class Transactions:
     def cut(self) -> RawBatch:
         """All that is ready, even if that is nothing."""
         self._new_notes.update(self._statements.take_notes())
-        layouts, records = self._scanner.take_out()
+        layouts, records, growth = self._scanner.take_out()
         notes, self._new_notes = self._new_notes, {}
         self._handed_over = self.position
         time, self._scanner.latest_time = self._scanner.latest_time, 0
-        return RawBatch(list(layouts.items()), records, self._handed_over, notes, time)
+        return RawBatch(list(layouts.items()), records, self._handed_over, notes, time, growth)
 
     def enter(self, file: str, offset: int) -> None:
         self._abandon()
@@ -221,7 +232,7 @@ class Transactions:
         elif kind == T.XA_PREPARE:
             yield from self._prepare(event)
         elif T.WRITE_ROWS_COMPRESSED_V1 <= kind <= T.DELETE_ROWS_COMPRESSED_V1:
-            scanner.scan_one(inflate_rows(event))
+            yield from self._scan(inflate_rows(event), inner=True)
         else:
             if not scanner.is_open:
                 scanner.open(event.header, 0, numbered=False)
@@ -239,7 +250,10 @@ class Transactions:
         raise halts.Halt(cause, halts.UPGRADE, can_skip=True)
 
     def _map(self, event: Event, here: Position) -> Steps:
-        self._scanner.learn(event.body, (yield from self._history.resolve(event.body, here)))
+        table = yield from self._history.resolve(event.body, here)
+        if table.layout:
+            table.count_as(*row_size(table.layout))
+        self._scanner.learn(event.body, table)
 
     def _payload(self, event: Event) -> Steps:
         scanner = self._scanner
@@ -363,7 +377,8 @@ class Transactions:
         scanner = self._scanner
         scanner.is_watched = True
         if scanner.held_size:
-            self._held.add(Piece(*scanner.take_held(), scanner.ordinal))
+            layouts, records, growth = scanner.take_held()
+            self._held.add(Piece(layouts, records, scanner.ordinal, growth))
 
     def _roll_back_to(self, name: str) -> None:
         size, self._scanner.ordinal = self._savepoints.roll_back_to(name)
@@ -387,9 +402,9 @@ class Transactions:
     def _decide(self, event: Event, xid: str, *, commits: bool) -> Steps:
         scanner = self._scanner
         if commits and not scanner.is_skipped:
-            # After a restart in the middle, what was kept has rows that are handed over already.
-            prepared = None if scanner.delivered else self._undecided.find(xid)
-            if prepared is None:
+            prepared = self._undecided.find(xid)
+            # After a restart in the middle, what was kept is of use only if it can be cut where the stream stands.
+            if prepared is None or (scanner.delivered and not _has_cut(prepared.held, scanner.delivered)):
                 if self._look_up is None:
                     raise halts.Halt("an XA transaction commits that was prepared earlier", "", can_skip=True)
                 prepared = yield from self._look_up(xid, Position(scanner.file, scanner.start, rows=scanner.delivered))
@@ -418,15 +433,15 @@ class Transactions:
     def _release(self, begin: bytes, xid: int | None = None) -> Steps:
         """The last piece is left uncut, so that a transaction's last rows share a batch with its COMMIT."""
         scanner = self._scanner
-        for piece in self._held.pieces():
-            if scanner.out_size and scanner.out_size + len(piece.records) > BATCH_SIZE:
+        for layouts, records, rows, growth in _pieces(self._held, scanner.delivered):
+            if scanner.out_size and scanner.out_size + len(records) + (growth or 0) > BATCH_SIZE:
                 if scanner.delivered and xid is not None:
                     self.note(XID_NOTE, b"%d" % xid)
                 yield self.cut()
             if not scanner.delivered:
                 scanner.emit({}, begin)
-            scanner.emit(piece.layouts, piece.records)
-            scanner.delivered = piece.rows
+            scanner.emit(layouts, records, growth or 0)
+            scanner.delivered = rows
 
     def _close(self) -> None:
         self._scanner.close()

@@ -176,7 +176,7 @@ def lines(bytes images not None, columns):
                 if not put_field(&out, &item, &fields[index]):
                     return None
                 put_byte(&out, c'\t' if index + 1 < fields.size() else c'\n')
-        return contents(&out)
+        return take_contents(&out)
     except MalformedError:
         return None
     finally:

@@ -56,7 +56,7 @@ cdef class Lines:
                 self.ddl(&source, &head)
             else:
                 skip(&source, head.rest)
-        return contents(&self.out)
+        return take_contents(&self.out)
 
     cdef int rows(self, Span* source, const Head* head, dict tables) except -1:
         cdef Buffer* out = &self.out

@@ -1,6 +1,6 @@
 """Chunks of a table's rows, as records of a batch; and the keys by which they are matched with the log's rows."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import msgpack
@@ -9,6 +9,7 @@ from tailrace.protocol.batch import RawBatch, Record
 from tailrace.protocol.binlog._rows import Keys, Plan
 from tailrace.protocol.binlog.decode import plan_of
 from tailrace.protocol.binlog.layout import Layout
+from tailrace.protocol.binlog.sizes import row_size
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.table_cache import cached
 
@@ -30,6 +31,28 @@ class Chunk(NamedTuple):
 
 def layout_of(table: Table) -> bytes:
     return Layout(table, ()).pack()
+
+
+def most_rows(layout: bytes, size: int) -> int:
+    """How many rows count for `size`, however few bytes they have (see binlog/sizes.py)."""
+    return max(1, size // row_size(layout).least)
+
+
+def growth_of(chunk: Chunk) -> int:
+    """What its rows count for beyond their bytes."""
+    return max(0, chunk.count * row_size(chunk.layout).least - len(chunk.body))
+
+
+def split(chunk: Chunk, size: int) -> Iterator[Chunk]:
+    """A chunk of a table without a key, in parts of at most `most_rows`."""
+    body, left, most = chunk.body, chunk.count, most_rows(chunk.layout, size)
+    start = end = 0
+    while left > most:
+        for _ in range(most):
+            end += 4 + int.from_bytes(body[end : end + 4], "little")
+        yield chunk._replace(body=body[start:end], count=most, whole=False)
+        start, left = end, left - most
+    yield chunk._replace(body=body[start:], count=left)
 
 
 def record_of(

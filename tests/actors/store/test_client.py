@@ -5,6 +5,7 @@ from tailrace.actors.folders import Sockets
 from tailrace.actors.store.client import CursorClient
 from tailrace.protocol import messages as m
 from tailrace.protocol.messages import decode
+from tests.support.cluster import wait_for
 
 
 def test_a_late_answer_to_an_earlier_mark_does_not_confirm_the_next(monkeypatch, tmp_path_factory):
@@ -36,3 +37,26 @@ def test_a_late_answer_to_an_earlier_mark_does_not_confirm_the_next(monkeypatch,
         rotated.result()
     store.close()
     assert again == asked
+
+
+def test_a_request_for_batches_is_repeated_only_once_the_store_is_known_to_have_sent_none(
+    monkeypatch, tmp_path_factory
+):
+    """Each repeat that reached a busy store would have it read and send its batch again."""
+    sockets = Sockets(str(tmp_path_factory.mktemp("ipc")))
+    monkeypatch.setattr(Sockets, "alive", lambda _: True)
+    monkeypatch.setattr("tailrace.actors.store.client._ASK_AGAIN", 0.01)
+    store, client = Channel.bind(sockets.store), CursorClient(sockets, "file")
+
+    def request():
+        while not (found := store.read()):
+            assert client.get(0.01) is None
+        return found[0], decode(found[1])
+
+    peer, asked = request()
+    assert isinstance(asked, m.Get)
+    assert not any(isinstance(request()[1], m.Get) for _ in range(5))
+    store.send(m.Answer(["file"]), peer)
+    wait_for(lambda: request()[1] == asked)
+    client.close()
+    store.close()

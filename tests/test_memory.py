@@ -1,0 +1,214 @@
+"""Rows that are small in the log and large when decoded, and one row that is large in both."""
+
+import json
+import sqlite3
+import zlib
+from contextlib import closing
+
+import pytest
+
+from tailrace import BinlogReader, FileReader, SnapshotReader, State
+from tailrace.actors.source.chunks import Chunks
+from tailrace.protocol.binlog.decode import Decoder
+from tailrace.protocol.events import Events
+from tailrace.protocol.formats import format_for
+from tailrace.protocol.ledger import StoredBatch
+from tailrace.protocol.position import Checkpoint
+from tests.actors.readers.streams import Stream
+from tests.actors.readers.test_transactions import log_file
+from tests.actors.source.steps import rotate
+from tests.support import large, servers
+from tests.support.cluster import wait_for
+
+TOUCH = """
+from tailrace import Handler
+
+class Touch(Handler):
+    def before(self, events):
+        for row in events.rows():
+            assert row.after["id"]
+        return events
+"""
+ONE_EVENT_A_STATEMENT = "--binlog-row-event-max-size=67108864"
+
+
+def labels(count, width):
+    return ",".join(f"'{n:0{width}}x'" for n in range(count))
+
+
+def nullable(count):
+    return ",".join(f"c{n:063} INT" for n in range(count))
+
+
+def fill(db, table, count, columns="id", values="n"):
+    numbers = "SELECT a.n * 1000 + b.n + 1 AS n FROM numbers a, numbers b WHERE a.n <= %d"
+    source = f"({numbers % (count // 1000)}) AS s WHERE n <= {count} ORDER BY n"
+    db.sql(f"INSERT INTO {table} ({columns}) SELECT {values} FROM {source}")
+
+
+def database(server):
+    db = server.database()
+    db.sql("CREATE TABLE numbers (n INT PRIMARY KEY)")
+    db.sql("INSERT INTO numbers VALUES " + ",".join(f"({n})" for n in range(1000)))
+    return closing(db)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with servers.own("mysql84", ONE_EVENT_A_STATEMENT, full=True) as server:
+        yield server
+
+
+def peak_of(tailrace, db, *arguments):
+    cluster = tailrace.start(db.url, "--until-end", "--to", "out.jsonl", *arguments, wait=False)
+    peak = large.watch(cluster)
+    assert cluster.wait().returncode == 0, cluster.log
+    return peak
+
+
+def lines_in(path):
+    with path.open("rb") as lines:
+        yield from map(json.loads, lines)
+    path.unlink()
+
+
+def crc(text):
+    return zlib.crc32(text.encode())
+
+
+def test_a_set_of_64_labels_and_500_null_columns_keep_the_cluster_under_300_mb(tailrace, server):
+    with database(server) as db:
+        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 15)}))")
+        db.sql(f"CREATE TABLE nulls (id INT PRIMARY KEY, {nullable(500)})")
+        start = server.position()
+        fill(db, "sets", 100_000, "id, v", "n, ~n")
+        fill(db, "nulls", 4000, f"id, c{7:063}", "n, -n")
+        sets, nulls = db.sql("SELECT id, CRC32(v) FROM sets ORDER BY id"), db.sql("SELECT * FROM nulls ORDER BY id")
+        tailrace.write("touch.py", TOUCH)
+        peak = peak_of(tailrace, db, "--from", start, "--to", "sqlite:///copy.db", "--handler", "touch:Touch")
+    found = {"sets": [], "nulls": []}
+    for event in lines_in(tailrace.folder / "out.jsonl"):
+        row = tuple(event["after"].values())
+        assert event["id"] == f"{event['tx']}:{row[0] - 1}"
+        found[event["table"]].append((row[0], crc(",".join(row[1]))) if event["table"] == "sets" else row)
+    assert found == {"sets": sets, "nulls": nulls}
+    with closing(sqlite3.connect(tailrace.folder / "copy.db")) as copy:
+        assert [(id, crc(v)) for id, v in copy.execute("SELECT * FROM sets ORDER BY id")] == sets
+        assert copy.execute("SELECT * FROM nulls ORDER BY id").fetchall() == nulls
+    assert 10e6 < peak < 300e6
+
+
+class Batches(Stream):
+    """Checks that no batch is large when decoded, and keeps a checksum of each row in place of its values."""
+
+    def __init__(self, most=12 << 20):
+        super().__init__()
+        self._most = most
+        self.found = []
+
+    def poll(self, reader, until=lambda: False):
+        while reader.state is not State.STOPPED and not until():
+            if (raw := reader.poll()) is None:
+                continue
+            batch = Decoder().decode(raw.layouts, raw.records)
+            assert len(format_for("tailrace", {}).lines(StoredBatch(1, raw.position, batch))) < self._most
+            self.found += [(row.table, row.id, checksum(row.after)) for row in Events.from_batch(batch).rows()]
+            notes = {**self.checkpoint.notes, **raw.notes}
+            self.checkpoint = Checkpoint(raw.position, {k: v for k, v in notes.items() if v is not None})
+
+    def checksums(self, table):
+        return [value for name, _, value in self.found if name == table]
+
+    def ordinals(self, table):
+        return [int(id.rpartition(":")[2]) for name, id, _ in self.found if name == table]
+
+
+def checksum(row):
+    """Of a row's values, with a SET as the server prints it."""
+    values = row.values() if isinstance(row, dict) else row
+    return crc(repr([",".join(value) if isinstance(value, list | tuple) else value for value in values]))
+
+
+def on_server(db, table):
+    return list(map(checksum, db.sql(f"SELECT * FROM {table} ORDER BY id")))
+
+
+def test_batches_are_small_when_decoded_from_the_log_a_file_and_a_snapshot(server):
+    with database(server) as db:
+        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
+        db.sql(f"CREATE TABLE keyless (id INT, v SET({labels(64, 200)}))")
+        db.sql("CREATE TABLE enums (id INT KEY, " + ",".join(f"e{n} ENUM({labels(1, 250)})" for n in range(30)) + ")")
+        db.sql("CREATE TABLE padded (id INT KEY, " + ",".join(f"b{n} BINARY(255) DEFAULT ''" for n in range(20)) + ")")
+        db.sql("CREATE TABLE tiny (id TINYINT)")
+        start = "{0.file}:{0.offset}".format(rotate(server))
+        fill(db, "sets", 1500, "id, v", "n, ~n")
+        db.sql("SET binlog_transaction_compression = ON")
+        fill(db, "keyless", 1500, "id, v", "n, ~n")
+        db.sql("SET binlog_transaction_compression = OFF")
+        fill(db, "enums", 2000, "id" + "".join(f", e{n}" for n in range(30)), "n" + ", 1" * 30)
+        fill(db, "padded", 2500)
+        fill(db, "tiny", 80_000, values="1")
+        whole = Batches().read(BinlogReader(db.url, start=start, until_end=True))
+        copied = Batches().read(SnapshotReader(db.url))
+        for table in ("sets", "keyless", "enums", "padded", "tiny"):
+            assert whole.checksums(table) == copied.checksums(table) == on_server(db, table)
+            assert whole.ordinals(table) == list(range(len(whole.checksums(table))))
+        assert len({id for _, id, _ in copied.found}) == len(copied.found)
+        assert Batches().read(FileReader(log_file(server, start))).found == whole.found
+
+
+@pytest.mark.parametrize("is_xa", [False, True])
+def test_a_stream_resumes_inside_one_rows_event_with_the_same_ids(server, is_xa):
+    """The log of a prepared XA transaction is purged, so its rows can only come from what the stream saved."""
+    with database(server) as db:
+        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
+        stream = Batches().read(BinlogReader(db.url, until_end=True))
+        db.sql("XA START 'sets'" if is_xa else "BEGIN")
+        fill(db, "sets", 1000, "id, v", "n, ~n")
+        if is_xa:
+            db.sql("XA END 'sets'", "XA PREPARE 'sets'")
+            file = rotate(server).file
+            stream.read(BinlogReader(db.url, until_end=True))
+            wait_for(lambda: server.sql(f"PURGE BINARY LOGS TO '{file}'", "SHOW BINARY LOGS")[0][0] == file)
+        db.sql("XA COMMIT 'sets'" if is_xa else "COMMIT")
+        positions = stream.read_by_single_batches(lambda: BinlogReader(db.url, until_end=True))
+        assert sum(position.rows > 0 for position in positions) > 1
+        assert stream.checksums("sets") == on_server(db, "sets")
+        assert stream.ordinals("sets") == list(range(1000))
+
+
+def test_a_range_that_has_grown_since_it_was_chosen_is_copied_in_parts(server, monkeypatch):
+    monkeypatch.setattr(Chunks, "bound", lambda *_: None)  # as if the table had been empty then
+    with database(server) as db:
+        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
+        fill(db, "sets", 3000, "id, v", "n, ~n")
+        assert Batches(most=32 << 20).read(SnapshotReader(db.url)).checksums("sets") == on_server(db, "sets")
+
+
+def test_mariadbs_compressed_columns_and_events_count_by_their_plain_size():
+    with servers.own("mariadb", "--log-bin-compress", ONE_EVENT_A_STATEMENT) as server, database(server) as db:
+        db.sql("CREATE TABLE packed (id INT KEY, v TEXT COMPRESSED)", "CREATE TABLE plain (id INT KEY, v TEXT)")
+        stream = Batches().read(BinlogReader(db.url, until_end=True))
+        for table in ("packed", "plain"):
+            fill(db, table, 300, "id, v", "n, RPAD(n, 60000, 'x')")
+        stream.read(BinlogReader(db.url, until_end=True))
+        for table in ("packed", "plain"):
+            assert stream.checksums(table) == on_server(db, table)
+            assert stream.ordinals(table) == list(range(300))
+
+
+def test_an_update_of_a_large_row_takes_a_small_multiple_of_it(tailrace, server):
+    size = 30_000_000
+    with database(server) as db:
+        db.sql("CREATE TABLE t (id INT PRIMARY KEY, v LONGTEXT)")
+        db.sql(f"INSERT INTO t VALUES (1, LEFT(REPEAT(SHA1('a'), {size // 39}), {size}))")
+        start, before = server.position(), db.sql("SELECT CRC32(v) FROM t")
+        db.sql("UPDATE t SET v = REVERSE(v)")
+        after = db.sql("SELECT CRC32(v) FROM t")
+        peak = peak_of(tailrace, db, "--from", start, "--to", "sqlite:///copy.db", "--to", "other.jsonl")
+    for name in ("out.jsonl", "other.jsonl"):
+        (event,) = lines_in(tailrace.folder / name)
+        assert [[(crc(event[image]["v"]),)] for image in ("before", "after")] == [before, after]
+    with closing(sqlite3.connect(tailrace.folder / "copy.db")) as copy:
+        assert [(crc(v),) for (v,) in copy.execute("SELECT v FROM t")] == after
+    assert size < peak < 150e6 + 16 * size
