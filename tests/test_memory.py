@@ -185,6 +185,22 @@ def test_a_range_that_has_grown_since_it_was_chosen_is_copied_in_parts(server, m
         assert Batches(most=32 << 20).read(SnapshotReader(db.url)).checksums("sets") == on_server(db, "sets")
 
 
+def test_chunks_leave_out_every_key_of_a_recent_xa_transaction_that_spans_batches(server, monkeypatch):
+    """A server may report its commit before a chunk can see it."""
+    monkeypatch.setattr("tailrace.actors.readers.keyed._XA_GRACE", 3600)
+    with database(server) as db:
+        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
+        fill(db, "sets", 10_000)
+        stream = Stream()
+        with stream.running(SnapshotReader(db.url, tables=f"{db.name}.sets")) as reader:
+            stream.poll(reader, lambda: stream.rows)
+            db.sql("XA START 'c'", "UPDATE sets SET v = 1 WHERE id > 9000", "XA END 'c'", "XA PREPARE 'c'")
+            db.sql("XA COMMIT 'c'")
+            stream.poll(reader)
+    assert sorted(stream.ids) == list(range(1, 10_001))
+    assert {row.op for row in stream.rows if row.after["id"] > 9000} == {"update"}
+
+
 def test_mariadbs_compressed_columns_and_events_count_by_their_plain_size():
     with servers.own("mariadb", "--log-bin-compress", ONE_EVENT_A_STATEMENT) as server, database(server) as db:
         db.sql("CREATE TABLE packed (id INT KEY, v TEXT COMPRESSED)", "CREATE TABLE plain (id INT KEY, v TEXT)")

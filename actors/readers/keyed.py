@@ -12,12 +12,12 @@ from tailrace.actors.readers.marks import Mark, await_visible, log_end
 from tailrace.actors.readers.pool import CONNECTIONS, Pool
 from tailrace.actors.readers.table_copy import CHUNK_BYTES, Outlet, TableCopy
 from tailrace.actors.source.chunks import Chunks
-from tailrace.protocol.batch import RawBatch
+from tailrace.protocol.batch import XID_NOTE, RawBatch
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.agenda import Copy, shape_of_key
 from tailrace.protocol.snapshot.records import Chunk, Key, layout_of, most_rows, row_keys
-from tailrace.protocol.snapshot.touches import Touched, Touches
+from tailrace.protocol.snapshot.touches import MOST_KEYS, Touched, Touches
 from tailrace.protocol.snapshot.traffic import is_at_or_past, may_end_xa
 
 log = logging.getLogger(__name__)
@@ -59,9 +59,15 @@ class KeyedCopy(TableCopy):
         for job in (*self._jobs, self._again):
             if job and job.read and touches:
                 job.touched.add(touches)
-        if touches and may_end_xa(batch):
-            self._lately.append((time.monotonic() + _XA_GRACE, touches))
         self._forget_old()
+        if touches and self._may_be_xa(batch):
+            self._lately.append((time.monotonic() + _XA_GRACE, touches))
+
+    def _may_be_xa(self, batch: RawBatch) -> bool:
+        """One that spans batches has no xid. Only so many of its keys are kept that a chunk can still be settled."""
+        if not batch.position.rows or XID_NOTE in batch.notes:
+            return may_end_xa(batch)
+        return sum(len(touches.keys) for _, touches in self._lately) < MOST_KEYS // 2
 
     def _forget_old(self) -> None:
         while self._lately and self._lately[0][0] < time.monotonic():
