@@ -58,7 +58,8 @@ class FileSink(Sink):
             raise TailraceError(f"{self._path} is a link, which cannot be rotated. Give --to the file's own path.")
         folder = self._path.absolute().parent
         if not folder.is_dir() and folder != self._folder.path:
-            raise TailraceError(f"the folder of {self._path} does not exist. Make it, or give --to another path.")
+            shown = re.sub(r":.*@", ":***@", str(self._path))  # It may be a mistyped URL, with a password.
+            raise TailraceError(f"the folder of {shown} does not exist. Make it, or give --to another path.")
         if folder.is_dir() and not os.access(self._path if self._path.exists() else folder, os.W_OK):
             raise TailraceError(f"{self._path} cannot be written: permission denied. Give --to another path.")
         if not self._folder.has_store() and self._path.exists() and self._path.stat().st_size:
@@ -214,6 +215,7 @@ class FileSink(Sink):
     def _changed(self, how: str) -> TailraceError:
         return TailraceError(
             f"{self._path} {how}, so it is left as it is.\n"
-            "Put it back as it was. Or, to go on in a new file, move it away and run: "
+            "If the state folder is a copy or was restored, use the one that wrote the file last. Otherwise put the "
+            "file back as it was.\nOr, to go on in a new file from where this folder stands, move it away and run: "
             f"tailrace cursors add{self._folder.flag} {shlex.quote(self._cursor)}"
         )

@@ -2,15 +2,14 @@
 
 import logging
 import re
-import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import SplitResult
 
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.sinks.destinations import refuse_unknown
 from tailrace.actors.sinks.options import label, option
+from tailrace.actors.sinks.redis.claim import Claim, Cursor
 from tailrace.actors.sinks.redis.link import TLS_OPTIONS, Link
 from tailrace.actors.sinks.sink import Place, Sink, SinkRewinds, UnavailableError
 from tailrace.protocol import quantities
@@ -47,9 +46,9 @@ return 0
 
 
 class RedisSink(Sink):
-    """The key `tailrace:cursor:NAME` holds the stream, and the number and time of the last batch that Redis has.
+    """The key `tailrace:cursor:NAME` holds the cursor.
 
-    The mark is that number, which shows when Redis has forgotten what it once confirmed.
+    The store's mark is a copy of it, which shows when Redis has forgotten what it once confirmed.
     """
 
     def __init__(
@@ -70,47 +69,40 @@ class RedisSink(Sink):
             raise UsageError("an entry in Redis has its own id and key. Give the option field another name.")
         self._maxlen = option(options, "maxlen", quantities.whole(1, 10**15)) or 0
         self._stream_of = lru_cache(4096)(self._fill)
-        self._may_skip = True
+        self._claim = Claim(cursor, self._key, folder)
         self._forget()
 
     def check(self) -> None:
         if self._link.call("GET", self._key) and not self._folder.has_store():
-            raise self._foreign()
-        with suppress(TailraceError):  # Hosted servers may not tell.
-            if self._link.call("INFO", "persistence").get("aof_enabled") == 0:
-                logger.warning(
-                    "%s has appendonly off, so it forgets entries if it is killed. That would halt the cluster.",
-                    self._cursor,
-                )
+            raise self._claim.foreign()
+        try:
+            info = self._link.call("INFO")
+        except UnavailableError:
+            raise
+        except TailraceError:
+            info = {}
+        for risk in _risks(info):
+            logger.warning("%s %s", self._cursor, risk)
 
     def open(self, place: Place) -> None:
-        self._stream = place.stream
+        self._place = place
         self._held: bytes = self._link.call("GET", self._key) or b""
-        found = re.fullmatch(rb"%b ([0-9]+) ([0-9]+)" % place.stream.encode(), self._held)
-        if self._held and not found:
-            raise self._foreign()
-        seq, time = map(int, found.groups()) if found else (-1, 0)
-        if place.mark is not None and seq < int(place.mark):
-            raise self._forgotten()
-        self._last, self._skipped = (place.seq, 0), None
-        if place.mark is not None and self._may_skip and place.seq < seq <= place.end:
-            self._last = self._skipped = (seq, time)
-        elif place.mark is None or seq > place.seq:
+        self._last = self._claim.start(self._held, place)
+        self._proven = self._last.seq <= place.seq
+        """Whether the last batch that Redis has is known to be this store's. Until then no other run is fenced."""
+        if self._proven:
             self._send()
-        else:
-            self._last = (seq, time)
-        self._may_skip = True
 
     def resumes_after(self, place: Place) -> int:
         """The last batch that Redis has comes again, to show that the store still means the same by its number."""
-        return self._skipped[0] - 1 if self._skipped else place.seq
+        return place.seq if self._proven else self._last.seq - 1
 
     def write(self, stored: StoredBatch) -> None:
-        if skipped := self._skipped:
-            if skipped != (stored.seq, stored.time):
-                self._may_skip = False
-                raise SinkRewinds
-            self._skipped = None
+        if not self._proven:
+            if self._last != (stored.seq, stored.time):
+                raise self._claim.diverged()
+            self._send()
+            self._proven = True
             return
         for message in self._format.messages(stored):
             number = self._streams.setdefault(self._stream_of(message.db, message.table), len(self._streams) + 2)
@@ -119,16 +111,17 @@ class RedisSink(Sink):
             words = (each.decode() if isinstance(each, bytes) else each for pair in fields.items() for each in pair)
             self._entries.append(entry := pack((number, *words)))
             self._bytes += len(entry)
-            self._last = (stored.seq, stored.time)
+            self._last = Cursor(stored.seq, stored.time)
         if len(self._entries) >= _MOST_ENTRIES or self._bytes >= _MOST_BYTES:
             self._send()
 
-    def flush(self) -> bytes:
-        if self._skipped:
-            raise SinkRewinds
+    def flush(self) -> bytes | None:
         if self._entries:
             self._send()
-        return b"%d" % self._last[0]
+        return self._last.mark if self._proven else self._place.mark
+
+    def delivered(self, written: int) -> int:
+        return written if self._proven else self._place.seq
 
     def idle(self) -> None:
         if self._link.call("GET", self._key) != self._held:
@@ -140,16 +133,16 @@ class RedisSink(Sink):
 
     def _send(self) -> None:
         keys = [self._key, *self._streams]
-        cursor = b"%b %d %d" % (self._stream.encode(), *self._last)
+        cursor = self._claim.value(self._place.stream, self._last)
         wrong = self._link.call("EVAL", _ADD, len(keys), *keys, self._held, cursor, self._maxlen, *self._entries)
         if wrong == 1:
-            raise UnavailableError(f"the key {self._key} in {self._cursor} was changed by another client.")
+            raise SinkRewinds  # `open` tells what became of the cursor.
         if wrong:
             raise TailraceError(
                 f"the key {keys[wrong - 1]!r} in {self._cursor} is not a stream, so it is left as it is.\n"
                 "Remove it, or choose other keys with ?stream=TEMPLATE, and run again: it resumes with nothing lost."
             )
-        self._held = cursor
+        self._held, self._claim.is_made = cursor, True
         self._forget()
 
     def _forget(self) -> None:
@@ -162,17 +155,20 @@ class RedisSink(Sink):
         stream = _PART.sub(lambda found: parts[found[1]], self._template)
         return stream if table else stream.rstrip(".") or self._name
 
-    def _foreign(self) -> TailraceError:
-        return TailraceError(
-            f"{self._cursor} is written by another stream, so it is left as it is.\n"
-            "If an earlier run did that, name that run's folder with --state. Otherwise choose another ?name=, "
-            f"or, to add to the same streams, delete the key {self._key}."
-        )
 
-    def _forgotten(self) -> TailraceError:
-        return TailraceError(
-            f"{self._cursor} no longer has all that it confirmed: it was restarted without its latest data, "
-            "emptied or replaced.\nRestore it. Or go on without those changes, and copy the tables again:\n"
-            f"  tailrace cursors add{self._folder.flag} {shlex.quote(self._cursor)}\n"
-            f"  tailrace snapshot{self._folder.flag} '*.*'"
+def _risks(info: Mapping[str, object]) -> list[str]:
+    """The ways in which a server that gives this answer to INFO can lose entries."""
+    risks = []
+    if info.get("aof_enabled") == 0:
+        risks.append("has appendonly off, so it forgets entries if it is killed. That would halt the cluster.")
+    if info.get("maxmemory") != 0 and (policy := str(info.get("maxmemory_policy"))).startswith("allkeys"):
+        risks.append(
+            f"has maxmemory-policy {policy}, so when it is full it deletes whole streams, and Tailrace cannot tell. "
+            "Set that to noeviction."
         )
+    if not {"aof_enabled", "maxmemory_policy"} <= info.keys():
+        risks.append(
+            "does not show whether it can lose entries. Let the user run INFO, "
+            "or see for yourself that appendonly is yes and maxmemory-policy is noeviction."
+        )
+    return risks

@@ -64,17 +64,66 @@ def test_batches_that_redis_took_before_a_crash_are_not_added_again(tmp_path, se
     assert ids(server) == [1, 2, 3, 4]
 
 
-def test_nothing_is_skipped_if_the_store_went_back_and_used_a_number_again(tmp_path, server):
+def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_writer(tmp_path, server):
+    with opened(server.url, tmp_path) as first:
+        mark = deliver(first, batch(1, 1))
+        deliver(first, batch(2, 2))
+        with opened(server.url, tmp_path, 1, mark) as sink, pytest.raises(TailraceError, match="was restored"):
+            sink.write(batch(2, 2, 3, time=2))
+        for place in (Place("ours", 1, mark, 1), Place("ours", 0, None, 1), Place("ours", 2, mark, 9)):
+            with closing(sink_at(server.url, tmp_path)) as sink, pytest.raises(TailraceError, match="was restored"):
+                sink.open(place)
+        deliver(first, batch(3, 3))
+    assert ids(server) == [1, 2, 3]
+
+
+def test_a_mark_tells_its_batch_from_another_of_the_same_number(tmp_path, server):
     with opened(server.url, tmp_path) as sink:
         mark = deliver(sink, batch(1, 1))
-        deliver(sink, batch(2, 2))
-    with opened(server.url, tmp_path, 1, mark) as sink:
-        with pytest.raises(SinkRewinds):
-            sink.write(batch(2, 2, 3, time=2))
-        sink.close()
-        sink.open(Place("ours", 1, mark, 9))
-        deliver(sink, batch(2, 2, 3, time=2))
-    assert ids(server) == [1, 2, 2, 3]
+    server.client.delete("tailrace:cursor:tailrace")
+    with opened(server.url, tmp_path) as sink:
+        deliver(sink, batch(1, 1, 2, time=2))
+    with pytest.raises(TailraceError, match="is a copy"), opened(server.url, tmp_path, 1, mark):
+        pass
+
+
+def test_a_fenced_writer_adds_nothing_and_does_not_open_again(tmp_path, server):
+    with opened(server.url, tmp_path) as first:
+        mark = deliver(first, batch(1, 1))
+        with opened(server.url, tmp_path, 1, mark) as second:
+            with pytest.raises(SinkRewinds):
+                deliver(first, batch(2, 2))
+            first.close()
+            with pytest.raises(TailraceError, match="is fenced"):
+                first.open(Place("ours", 1, mark, 9))
+            deliver(second, batch(2, 2, time=2))
+    assert ids(server) == [1, 2]
+
+
+@pytest.mark.parametrize(("seq", "mark", "again"), [(4, b"3", []), (1, b"1", [batch(3, 3, time=77)])])
+def test_a_cursor_and_a_mark_of_the_first_release_resume_exactly(tmp_path, server, seq, mark, again):
+    server.client.set("tailrace:cursor:tailrace", "ours 3 77")
+    with opened(server.url, tmp_path, seq, mark) as sink:
+        assert sink.resumes_after(Place("ours", seq, mark, 9)) == (2 if again else 4)
+        assert sink.delivered(2 if again else 4) == seq
+        deliver(sink, *again, batch(5, 5))
+    assert ids(server) == [5]
+
+
+def test_a_redis_that_evicts_streams_or_hides_its_settings_is_warned_of(tmp_path, server, caplog):
+    def warnings():
+        caplog.clear()
+        with closing(sink_at(server.url, tmp_path)) as sink:
+            sink.check()
+        return caplog.text
+
+    server.client.config_set("maxmemory-policy", "allkeys-lru")
+    assert not warnings()
+    server.client.config_set("maxmemory", "1gb")
+    assert "deletes whole streams" in warnings()
+    server.client.execute_command("ACL", "SETUSER", "default", "-info")
+    assert "Let the user run INFO" in warnings()
+    assert not server.client.keys()
 
 
 def test_another_streams_cursor_and_a_key_of_another_type_are_left_alone(tmp_path, server):
@@ -83,7 +132,8 @@ def test_another_streams_cursor_and_a_key_of_another_type_are_left_alone(tmp_pat
         deliver(sink, batch(1, 1))
     with pytest.raises(TailraceError, match="another stream"), opened(server.url, tmp_path, stream="other"):
         pass
-    assert server.client.mget("tailrace.shop.t", "tailrace:cursor:tailrace") == ["mine", "ours 0 0"]
+    assert server.client.get("tailrace.shop.t") == "mine"
+    assert server.client.get("tailrace:cursor:tailrace").split()[:3] == ["ours", "0", "0"]
 
 
 def test_a_full_redis_is_waited_for_but_a_wrong_password_is_not(tmp_path, server):
