@@ -20,11 +20,15 @@ class Message(NamedTuple):
     headers: tuple[tuple[str, bytes], ...] = ()
     partition_key: bytes | None = None
     """If set, it picks the partition in place of `key`."""
+    partition_hash: int | None = None
+    """If set, the partition is this number modulo the number of partitions, whatever the keys are."""
 
 
 class Format(Protocol):
     """The same stored batch always gives the same bytes, so a format's processing time is `StoredBatch.time`."""
 
+    name: str
+    """Its key in `FORMAT_OPTIONS`."""
     topic: str
     """The usual topic, as a template over {name}, {db} and {table}."""
 
@@ -44,7 +48,7 @@ FORMAT_OPTIONS: dict[str, tuple[str, ...]] = {
         "tombstones.on.delete",
         "skipped.operations",
     ),
-    "canal": ("filter.query.ddl", "partition_by", "timezone"),
+    "canal": ("filter.query.ddl", "partition_by", "partition_hash", "timezone"),
     "maxwell": (
         "exclude_columns",
         "kafka_key_format",
@@ -60,10 +64,16 @@ FORMAT_OPTIONS: dict[str, tuple[str, ...]] = {
         "output_server_id",
         "output_thread_id",
         "output_xoffset",
+        "partition_hash",
         "producer_partition_by",
     ),
 }
 """Each format's options. Its module has its name, and a function `format_for(options)` that checks their values."""
+
+PARTITION_OPTIONS = ("partition_by", "partition_hash", "producer_partition_by")
+"""Those that matter only where there are partitions."""
+MESSAGE_OPTIONS = ("tombstones.on.delete", "kafka_key_format", *PARTITION_OPTIONS)
+"""Those that change nothing in a format's lines."""
 
 
 def format_for(name: str, options: Mapping[str, str]) -> Format:

@@ -6,6 +6,8 @@ include "../_text.pxi"
 include "../_shapes.pxi"
 include "_columns.pxi"
 include "_messages.pxi"
+include "_java.pxi"
+include "_jackson.pxi"
 include "_debezium_values.pxi"
 include "_debezium_images.pxi"
 

@@ -1,12 +1,15 @@
 # What is worked out once for a table, and a row's images as text.
 
 import json
+import re
 
 from tailrace.protocol.formats.debezium_defaults import packed_default
 from tailrace.protocol.formats.debezium_schemas import field_of, key_opening, members_of, value_opening
 
 cdef enum:
     MOST_OPENINGS = 64
+
+cdef object FLOAT_DEFAULT = re.compile(rb'(?<="default":)-?[0-9]+[.e][-+e0-9]+')
 
 
 @cython.final
@@ -45,7 +48,8 @@ cdef class Mapped:
                 self.openings.clear()
             if before is None:
                 members = members_of(self.table, self.schemas, zip(self.key, after))
-                found = key_opening(self.settings.prefix, self.table, members)
+                found = jackson_text(key_opening(self.settings.prefix, self.table, members))
+                found = FLOAT_DEFAULT.sub(java_default, found)
             else:
                 both = [members_of(self.table, self.schemas, enumerate(each)) for each in (before, after)]
                 found = value_opening(self.settings.prefix, self.table, *both)
@@ -63,6 +67,15 @@ cdef object default_of(const Field* field, bytes packed):
         return json.loads(contents(&out)) if put_value(&out, field, &source, False) == FORM_DECLARED else None
     except MalformedError:  # such as a number beyond a double's range
         return None
+    finally:
+        release(&out)
+
+
+def java_default(found):
+    cdef Buffer out = Buffer(NULL, 0, 0)
+    try:
+        put_java_number(&out, float(found[0]), False)
+        return contents(&out)
     finally:
         release(&out)
 
@@ -150,7 +163,6 @@ cdef bint changes_key(Mapped mapped, Image before, Image after) noexcept:
 cdef bytes key_text(Buffer* out, Mapped mapped, Image first, Image second, bint with_schema):
     """The key's columns come from `first`, or else from `second`. None if there is no key."""
     cdef size_t index
-    cdef Span member
     cdef Image image
     cdef vector[uint8_t] forms
     out.size = 0
@@ -159,10 +171,23 @@ cdef bytes key_text(Buffer* out, Mapped mapped, Image first, Image second, bint 
         if with_schema:
             forms.push_back(image.forms[index] if image.has(index) else <uint8_t>FORM_ABSENT)
         if image.has(index):
-            member = image.member(index)
             put_byte(out, c',' if out.size else c'{')
-            put(out, member.at, left(&member))
+            put_key_member(out, mapped, image, index)
     if not out.size:
         return None
     put(out, b"}}", 1 + with_schema)
     return mapped.opening(None, forms.data()[:forms.size()]) + contents(out) if with_schema else contents(out)
+
+
+cdef inline int put_key_member(Buffer* out, Mapped mapped, Image image, size_t index) except -1:
+    cdef Span member = image.member(index)
+    cdef uint8_t form = mapped.fields[index].form if image.forms[index] >= FORM_DECLARED else image.forms[index]
+    cdef char* end
+    if (form != FORM_FLOAT and form != FORM_DOUBLE and form != FORM_DECIMAL_DOUBLE) or member.end[-1] == c'l':  # null
+        return put_jackson(out, member)
+    # A comma or a brace follows the number in the image.
+    member.end = member.at + len(<bytes>mapped.names[index])
+    put_jackson(out, member)
+    cdef double number = PyOS_string_to_double(<const char*>member.end, &end, NULL)
+    # A float's digits are also the fewest for the double that they give, so its width matters only when it is tiny.
+    return put_java_number(out, number, form == FORM_FLOAT and fabs(number) < 1e-40)

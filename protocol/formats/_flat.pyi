@@ -30,3 +30,6 @@ class Maxwell(Output):
 
 def canal_records(payload: bytes, localize: Callable[[bytes], bytes] | None) -> list[Statement | tuple[Any, ...]]:
     """A Statement for DDL. BEGIN, ROWS and COMMIT each give the fields of a TextRecord."""
+
+def jackson_text(text: bytes) -> bytes:
+    """Our own JSON, with the escapes that Jackson would write."""

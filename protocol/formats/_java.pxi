@@ -1,14 +1,30 @@
-# Numbers and times as Canal and Maxwell spell them.
+# Numbers and times as Debezium, Canal and Maxwell spell them.
+
+from libc.math cimport fabs
+
+cdef extern from *:
+    """
+    static inline size_t tr_two_digits(char* at, double number) {
+        return std::to_chars(at, at + 32, number, std::chars_format::scientific, 1).ptr - at;
+    }
+    """
+    size_t two_digits "tr_two_digits"(char* at, double number) noexcept
 
 
-cdef int put_java_float(Buffer* out, const Item* item) except -1:
-    """As Java's toString: plain from 0.001 up to ten million, and else like `1.0E7`."""
-    cdef char text[32]
+cdef inline int put_java_float(Buffer* out, const Item* item) except -1:
     cdef bint single = item.type == ITEM_FLOAT32
-    cdef double number = float_of(item.number) if single else double_of(item.number)
+    return put_java_number(out, float_of(item.number) if single else double_of(item.number), single)
+
+
+cdef int put_java_number(Buffer* out, double number, bint single) except -1:
+    """As toString in Java 19 and later: plain from 0.001 up to ten million, and else like `1.0E7`."""
+    cdef char text[32]
     if not isfinite(number):
         malformed("JSON has no form for NaN or infinity")
     cdef size_t size = scientific_float(text, <float>number) if single else scientific_double(text, number)
+    # Where one digit would do, Java takes the nearest two. Only for the smallest numbers is the second not 0.
+    if text[1 + (text[0] == c'-')] == c'e' and 0 < fabs(number) < (1e-40 if single else 1e-320):
+        size = two_digits(text, <float>number if single else number)
     cdef size_t mark = size - (4 if text[size - 4] == c'e' else 5), index
     cdef int exponent = 0
     for index in range(mark + 2, size):

@@ -1,5 +1,7 @@
 # Maxwell's rows (RowMap.toJSON) and their keys (RowIdentity).
 
+from decimal import Decimal
+
 from tailrace.protocol.formats.maxwell_options import first_offset, gtid_of, uuid_of
 
 cdef tuple MAXWELL_TYPES = (b'insert","ts":', b'update","ts":', b'delete","ts":', b'bootstrap-insert","ts":')
@@ -203,14 +205,28 @@ cdef class Maxwell(Output):
         for index in range(shape.key.size()):
             put_separator(out)
             put_bytes(out, <bytes>shape.key_names[index])
-            self.value(shape, head, shape.key[index], self.key_value(shape.key[index]))
+            self.key_member(shape, head, shape.key[index])
             if self.array_keys:
                 put_byte(out, c'}')
         if shape.key.empty() and not self.array_keys:
             put_bytes(out, b',"_uuid":' + quoted(uuid_of(id)))
         put_literal(out, b"]]" if self.array_keys else b"}")
-        key, out.size = part_of(out, end, out.size), end
+        self.scratch.size = 0
+        put_jackson(&self.scratch, span(out.data + end, out.size - end))
+        key, out.size = contents(&self.scratch), end
         by = self.options.producer_partition_by
         if by == "primary_key" and not shape.key.empty():
             return self.move(id, shape, key, None)
         return self.move(id, shape, key, partition_of(by, shape.table.db, shape.table.name))
+
+    cdef inline int key_member(self, MaxwellShape shape, const Head* head, size_t column) except -1:
+        """Java's BigDecimal takes an exponent below 0.000001, as Python's Decimal does: `0E-10`, `1.2E-7`."""
+        cdef Buffer* out = &self.out
+        cdef size_t start = out.size
+        self.value(shape, head, column, self.key_value(column))
+        cdef size_t digits = start + (out.data[start] == c'-')
+        if out.size - digits > 8 and not memcmp(out.data + digits, b"0.000000", 8):
+            spelled = str(Decimal(part_of(out, start, out.size).decode()))
+            out.size = start
+            put_bytes(out, spelled.encode())
+        return 0

@@ -1,7 +1,7 @@
 # cython: language_level=3
-"""The partition that Kafka's Java producer gives a key."""
+"""The hashes by which Java programs choose a Kafka partition."""
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int32_t, uint32_t
 
 
 def partition_of(bytes key not None, uint32_t partitions):
@@ -23,3 +23,14 @@ def partition_of(bytes key not None, uint32_t partitions):
         mixed *= factor
     mixed = (mixed ^ (mixed >> 13)) * factor
     return ((mixed ^ (mixed >> 15)) & 0x7FFFFFFFU) % partitions
+
+
+def java_hash(str text not None):
+    """`String.hashCode`, which goes over UTF-16."""
+    cdef bytes units = text.encode("utf-16-le")
+    cdef const unsigned char* at = units
+    cdef uint32_t mixed = 0
+    cdef size_t index
+    for index in range(0, len(units), 2):
+        mixed = 31 * mixed + (at[index] | at[index + 1] << 8)
+    return <int32_t>mixed

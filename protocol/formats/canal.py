@@ -12,6 +12,7 @@ from tailrace.protocol.batch import Record
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import Message, _flat
 from tailrace.protocol.formats.canal_types import ColumnType, column_types
+from tailrace.protocol.formats.java_partitions import as_canal
 from tailrace.protocol.formats.statements import PARTITIONS, Statement, chosen, compact, partition_of, switched
 from tailrace.protocol.ledger import StoredBatch
 from tailrace.protocol.schema.table import Table
@@ -82,10 +83,12 @@ class _Entries:
 
 
 class CanalFormat:
+    name = "canal"
     topic = "example"
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self._partition_by = chosen(options, "partition_by", PARTITIONS)
+        self._hashes_as_canal = chosen(options, "partition_hash", ("murmur2", "canal")) == "canal"
         self._drops_ddl = switched(options, "filter.query.ddl", False)
         self._localize = _localizer(zone_named(options.get("timezone", "UTC")))
 
@@ -93,7 +96,8 @@ class CanalFormat:
         return self._output(stored).lines()
 
     def messages(self, stored: StoredBatch) -> list[Message]:
-        return self._output(stored).messages()
+        messages = self._output(stored).messages()
+        return [as_canal(each, self._partition_by) for each in messages] if self._hashes_as_canal else messages
 
     def _output(self, stored: StoredBatch) -> _flat.Output:
         entry_of = _Entries()

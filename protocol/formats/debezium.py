@@ -19,6 +19,8 @@ _CHOICES = {
 
 
 class DebeziumFormat:
+    name = "debezium"
+
     def __init__(self, settings: Settings, topic: str) -> None:
         self.topic = topic
         self._encoder = Encoder(settings)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.formats import Message, _flat
+from tailrace.protocol.formats.java_partitions import as_maxwell
 from tailrace.protocol.formats.maxwell_options import MaxwellOptions, gtid_of, uuid_of
 from tailrace.protocol.formats.statements import Statement, compact, partition_of
 from tailrace.protocol.ledger import StoredBatch
@@ -24,6 +25,7 @@ _DDL_TYPES = {
 
 
 class MaxwellFormat:
+    name = "maxwell"
     topic = "maxwell"
 
     def __init__(self, options: MaxwellOptions) -> None:
@@ -33,7 +35,10 @@ class MaxwellFormat:
         return _flat.Maxwell(stored, self._options, _Statements(self._options)).lines()
 
     def messages(self, stored: StoredBatch) -> list[Message]:
-        return _flat.Maxwell(stored, self._options, _Statements(self._options)).messages()
+        messages = _flat.Maxwell(stored, self._options, _Statements(self._options)).messages()
+        if self._options.partition_hash == "maxwell":
+            return [as_maxwell(each, self._options.producer_partition_by) for each in messages]
+        return messages
 
 
 class _Statements:
@@ -94,7 +99,8 @@ class _Statements:
             columns = dict.fromkeys(f"pk.{name.lower()}" for name in key) or {"_uuid": uuid_of(statement.id)}
             identity = {"database": db, "table": table, **columns}
         partition = partition_of(self._options.producer_partition_by, db, table)
-        return Message(statement.id, db, table, compact(identity), compact(fields), partition_key=partition)
+        spelled = _flat.jackson_text(compact(identity))
+        return Message(statement.id, db, table, spelled, compact(fields), partition_key=partition)
 
 
 def _definition(table: Table) -> Fields:

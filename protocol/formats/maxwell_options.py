@@ -13,7 +13,7 @@ _GTID = re.compile(r"[0-9a-f-]{36}(:\w+)?:\d+|\d+-\d+-\d+")
 
 
 class MaxwellOptions(NamedTuple):
-    """The defaults are Maxwell's, except that of the partition."""
+    """The defaults are Maxwell's, except those of the partition."""
 
     output_binlog_position: bool = False
     output_commit_info: bool = True
@@ -30,6 +30,7 @@ class MaxwellOptions(NamedTuple):
     exclude_columns: tuple[re.Pattern[str], ...] = ()
     kafka_key_format: str = "hash"
     producer_partition_by: str = PARTITIONS[0]
+    partition_hash: str = "murmur2"
 
     @classmethod
     def of(cls, options: Mapping[str, str]) -> Self:
@@ -41,6 +42,7 @@ class MaxwellOptions(NamedTuple):
             exclude_columns=tuple(map(_pattern, filter(None, excluded))),
             kafka_key_format=chosen(options, "kafka_key_format", ("hash", "array")),
             producer_partition_by=chosen(options, "producer_partition_by", PARTITIONS),
+            partition_hash=chosen(options, "partition_hash", ("murmur2", "maxwell")),
         )
 
     def excludes(self, column: str) -> bool:

@@ -7,6 +7,7 @@ from tailrace.protocol.ledger import StoredBatch
 
 
 class TailraceFormat:
+    name = "tailrace"
     topic = "{name}.{db}.{table}"
 
     def lines(self, stored: StoredBatch) -> bytes:

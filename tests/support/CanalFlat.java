@@ -18,6 +18,7 @@ import java.io.OutputStream;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
+import java.util.List;
 
 /** Writes what Canal's Kafka producer would send for a binlog file. Arguments: the server's port, the log, the output. */
 public class CanalFlat {
@@ -33,15 +34,15 @@ public class CanalFlat {
         var decoder = new LogDecoder(LogEvent.UNKNOWN_EVENT, LogEvent.ENUM_END_EVENT);
         var bytes = Files.readAllBytes(log.toPath());
         var events = new LogBuffer(bytes, 4, bytes.length - 4);
-        try (var out = new FileOutputStream(arguments[2])) {
+        try (var out = new FileOutputStream(arguments[2]); var keys = new FileOutputStream(arguments[2] + ".keys")) {
             for (LogEvent event; (event = decoder.decode(events, context)) != null; ) {
-                write(converter.parse(event, false), out);
+                write(converter.parse(event, false), out, keys);
             }
         }
         System.exit(0);
     }
 
-    static void write(CanalEntry.Entry entry, OutputStream out) throws Exception {
+    static void write(CanalEntry.Entry entry, OutputStream out, OutputStream keys) throws Exception {
         if (entry == null || entry.getEntryType() != CanalEntry.EntryType.ROWDATA) {
             return;
         }
@@ -51,6 +52,20 @@ public class CanalFlat {
         for (FlatMessage message : MQMessageUtils.messageConverter(new MQMessageUtils.EntryRowData[] {data}, 1)) {
             out.write(JSON.toJSONBytes(message, JSONWriter.Feature.WriteNulls, JSONWriter.Feature.LargeObject));
             out.write('\n');
+            if (message.getDatabase().contains("keyed")) {
+                var partitions = List.of(partition(message, ".*:$pk$"), partition(message, ".*"));
+                keys.write((JSON.toJSONString(partitions) + "\n").getBytes());
+            }
+        }
+    }
+
+    /** Of a message with one row, under this `canal.mq.partitionHash`. */
+    static int partition(FlatMessage message, String hash) {
+        var parts = MQMessageUtils.messagePartition(message, Integer.getInteger("partitions"), hash, true);
+        for (int number = 0; ; number++) {
+            if (parts[number] != null) {
+                return number;
+            }
         }
     }
 }

@@ -1,6 +1,5 @@
 """Real Canal and real Maxwell, run beside Tailrace on a MySQL 5.7 of the test's own."""
 
-import os
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,14 +8,16 @@ from tests.support import maven
 from tests.support.cluster import wait_for
 
 HERE = Path(__file__).parent
-_JAVA = (*maven.JAVA, "-Dfile.encoding=UTF-8")
+PARTITIONS = 1009
+"""Of an imagined topic. For databases named `keyed*`, the peers write partitions and keys to `{out}.keys`."""
+_JAVA = (*maven.JAVA, "-Dfile.encoding=UTF-8", f"-Dpartitions={PARTITIONS}")
 
 
 def canal(server, out, zone):
     """Writes Canal's flat messages for the server's newest binlog file, as on a machine in that time zone."""
     log = server.datadir / server.position().partition(":")[0]
-    command = [*_JAVA, f"-Duser.timezone={zone}", "-cp", maven.classpath(HERE / "canal-flat.pom.xml")]
-    command += [HERE / "CanalFlat.java", str(server.port), log, out]
+    classes = maven.compiled(HERE / "CanalFlat.java", maven.classpath(HERE / "canal-flat.pom.xml"))
+    command = [*_JAVA, f"-Duser.timezone={zone}", "-cp", classes, "CanalFlat", str(server.port), log, out]
     done = subprocess.run(command, cwd=out.parent, capture_output=True, text=True)
     assert not done.returncode, done.stderr
 
@@ -26,12 +27,11 @@ def maxwell(server, out, options):
     """Maxwell writes to `out` from now on. Gives a function that waits until some text is there."""
     server.sql("CREATE USER maxwell@localhost IDENTIFIED BY 'test'", "GRANT ALL ON *.* TO maxwell@localhost")
     folder, log = out.parent, out.with_suffix(".log")
-    jars = os.pathsep.join((maven.classpath(HERE / "maxwell.pom.xml"), str(folder)))
-    subprocess.run(
-        ["javac", *(f"-J{flag}" for flag in _JAVA[1:]), "-d", folder, HERE / "ScriptObjectMirror.java"], check=True
-    )
+    jars = maven.classpath(HERE / "maxwell.pom.xml")
+    for source in ("ScriptObjectMirror.java", "MaxwellKeys.java"):
+        jars = maven.compiled(HERE / source, jars)
     settings = {"host": "127.0.0.1", "port": server.port, "user": "maxwell", "password": "test", "producer": "file"}
-    settings |= {"output_file": out, "bootstrapper": "sync"} | options
+    settings |= {"output_file": out, "bootstrapper": "sync", "custom_producer.factory": "MaxwellKeys"} | options
     command = [*_JAVA, "-Duser.timezone=UTC", "-cp", jars, "com.zendesk.maxwell.Maxwell"]
     command += [f"--{name}={value}" for name, value in settings.items()]
     with log.open("wb") as logged:

@@ -32,6 +32,18 @@ def classpath(pom):
     return saved.read_text()
 
 
+def compiled(source, jars):
+    """The classpath `jars`, with the classes of one Java file. It is compiled once for each content."""
+    classes = programs.cache() / "maven" / hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    with programs.locked(classes):
+        if not classes.exists():
+            draft = classes.with_suffix(".new")
+            flags = [f"-J{flag}" for flag in JAVA[1:]]
+            subprocess.run(["javac", *flags, "-proc:none", "-cp", jars, "-d", draft, source], check=True)
+            draft.rename(classes)
+    return f"{jars}{os.pathsep}{classes}"
+
+
 def _is_whole(saved):
     return saved.exists() and all(map(os.path.exists, saved.read_text().split(os.pathsep)))
 

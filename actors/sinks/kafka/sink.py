@@ -118,7 +118,7 @@ class KafkaSink(Sink):
         link, routes = self._link, self._routes
         last_db = last_table = None
         for message in messages:
-            _, db, table, key, value, headers, partition_key = message
+            _, db, table, key, value, headers, partition_key, partition_hash = message
             if table != last_table or db != last_db:
                 last_db, last_table = db, table
                 topic, partitions, room = routes[db, table]
@@ -128,7 +128,9 @@ class KafkaSink(Sink):
             if size > room:
                 self._set_aside(message, topic, size, room)
                 continue
-            if partition_key is not None:
+            if partition_hash is not None:
+                partition = partition_hash % partitions
+            elif partition_key is not None:
                 partition = partition_of(partition_key, partitions)
             else:
                 partition = -1 if key else partition_of(f"{db}.{table or ''}".encode(), partitions)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import pytest
 
-from tailrace import connect
 from tailrace.protocol.formats import format_for
-from tailrace.protocol.ledger import StoredBatch
+from tests.protocol.formats.keys import write_keys, write_pairs
+from tests.protocol.formats.stored import stored_by
 from tests.support import cases, cluster, debezium, servers
 
 FLAVOUR = "mysql96"
 LAST = "case_zz"
-SMALL = "case_(decimal.*|defaults|integers|keys|orders|zz)"
+SMALL = "case_(decimal.*|defaults|integers|keyed|keys|orders|zz)"
 
 
 class Run(NamedTuple):
@@ -47,6 +47,7 @@ FAULTS = {
     ("defaults", "a", 7, None),
     ("floats", "b", 16777200.0, 16777215.0),
     ("floats", "b", 1.23457, 1.2345678),
+    ("keyed", "k", "CAE=", "AQg="),
     *((case, "e", "a\\,b", "a,b") for case in ("existing_table", "labels")),
     *((*column, year, 0) for column in (("corners", "d"), ("integers", "y")) for year in (1900, 2000)),
     (
@@ -79,19 +80,6 @@ def write_orders(db):
     db.sql("CREATE TABLE emptied (id INT PRIMARY KEY)", "INSERT INTO emptied VALUES (1)", "TRUNCATE emptied")
 
 
-def stored_by(tailrace, state, *arguments):
-    """The batches of a run that also writes the file `{state}.jsonl`."""
-    sinks = "--consumer", "test", "--to", f"{state}.jsonl", "--format", "debezium"
-    running = tailrace.start(*arguments, *sinks, "--until-end", state=state, wait=False)
-    batches = []
-    with connect(tailrace.folder / state, name="test", timeout=60) as consumer:
-        for delivery in consumer:
-            batches.append(StoredBatch(len(batches), delivery.position, delivery.to_batch()))
-            delivery.ack()
-    assert running.wait().returncode == 0, running.log
-    return batches
-
-
 @pytest.fixture(scope="module")
 def outputs(tmp_path_factory):
     """The folder with Debezium's files and ours, and our batches of the stream and of the snapshot."""
@@ -107,6 +95,9 @@ def outputs(tmp_path_factory):
                     db.sql(*(line for line in case.lines if line and not line.startswith("--")))
         with closing(server.database("case_orders")) as db:
             write_orders(db)
+        with closing(server.database("case_keyed")) as db:
+            write_keys(db)
+            write_pairs(db)
         server.sql(f"INSERT INTO {marker} VALUES (1)")
         debezium.run(
             *(
@@ -199,6 +190,35 @@ def test_every_message_equals_real_debeziums_but_for_its_listed_faults(outputs):
             assert set(theirs) == {table for table in ours if re.fullmatch(run.databases, table[0])}
             found.update(faults_in(theirs, ours, is_snapshot=run.is_snapshot))
     assert found == FAULTS
+
+
+def raw_keys_in(path, *, schemas):
+    """Each message's table, with the bytes of its key and of the keys in its headers."""
+    for line in path.read_bytes().splitlines():
+        if value := json.loads(line)[0]["value"]:
+            name = value["source"]["db"], value["source"]["table"]
+        if name[0] == "case_keyed":
+            key, header = re.findall(rb'\{"key":(.*?),"value":.*?,"headers":\{(?:"[\w.]+":(.*?\}))?\}\}', line)[schemas]
+            yield name, (key, header)
+
+
+@pytest.mark.timeout(400)
+def test_every_key_has_the_bytes_of_real_debeziums(outputs):
+    folder, streamed, copied = outputs
+    for name, run in RUNS.items():
+        for schemas in (False, True):
+            format = format_for("debezium", run.options | {"schemas": str(schemas)})
+            messages = (each for batch in (copied if run.is_snapshot else streamed) for each in format.messages(batch))
+            ours = by_table(
+                ((each.db, each.table), (each.key or b"null", b"".join(text for _, text in each.headers)))
+                for each in messages
+                if each.db == "case_keyed"
+            )
+            theirs = by_table(raw_keys_in(folder / name, schemas=schemas))
+            assert len(theirs) > 20 and theirs.keys() == ours.keys()
+            for table, keys in theirs.items():
+                # In a snapshot, Debezium reverses the two bytes of this BIT(12): see FAULTS.
+                assert [(key.replace(b'"CAE="', b'"AQg="'), header) for key, header in keys] == ours[table]
 
 
 @pytest.mark.timeout(400)

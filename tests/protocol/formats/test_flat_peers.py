@@ -1,12 +1,16 @@
 """One stream, read by real Canal, real Maxwell and Tailrace. What differs must be exactly the peers' known faults."""
 
 import json
+import re
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
+from tests.protocol.formats.flat import messages
+from tests.protocol.formats.keys import write_keys, write_pairs
+from tests.protocol.formats.stored import stored_by
 from tests.support import cases, cluster, flat_peers, servers
 
 CASES = "binary bits charsets dates decimals existing-table floats integers json labels no-key times"
@@ -15,6 +19,7 @@ SWITCHES = "ddl xoffset binlog_position server_id thread_id primary_keys primary
 MAXWELL = {f"output_{name}": "true" for name in SWITCHES.split()}
 SCRIPTS = {name.replace("-", "_"): cases.FOLDER / "values" / f"{name}.sql" for name in CASES.split()}
 SCRIPTS["extra"] = Path(__file__).with_name("flat_peers.sql")
+UUID = re.compile(rb"[0-9a-f]{8}-[-0-9a-f]{27}")
 
 CANAL_FAULTS = {
     "it reads every character set as UTF-8": {"charsets": "l g w x", "existing_table": "l"},
@@ -39,6 +44,11 @@ def outputs(tmp_path):
         server.sql("RESET MASTER")
         with flat_peers.maxwell(server, folder / "real-maxwell", MAXWELL) as wait:
             start = server.position()
+            with closing(server.database("keyed_oddly")) as db:
+                write_pairs(db)
+            server.sql("FLUSH BINARY LOGS")  # Canal cannot look up that table, and reads only the newest file.
+            with closing(server.database("keyed")) as db:
+                write_keys(db, without="SET")  # Maxwell fails at such a key under output_primary_keys.
             for name, path in SCRIPTS.items():
                 with closing(server.database(name)) as db:
                     db.sql(*(line for line in path.read_text().splitlines() if not line.startswith("--")))
@@ -51,12 +61,13 @@ def outputs(tmp_path):
         canal = f"file:canal?format=canal&timezone={ZONE}"
         tailrace(*run, "--from", start, "--tables", "*.*,!maxwell.*", "--to", "maxwell", "--to", canal)
         tailrace(*run, "--tables", "decimals.t", "--state", "copy", "--to", "bootstrap")
+        keyed = stored_by(tailrace, "keyed", server.url, "--from", start, "--tables", "keyed*.*", "--workers", 1)
 
     def read(name):
         found = [json.loads(line, parse_float=Decimal) for line in (folder / name).read_bytes().splitlines()]
         return [each for each in found if each["database"].strip("`") in (*SCRIPTS, "gone")]
 
-    return read
+    return read, keyed
 
 
 def cells_of(faults):
@@ -131,9 +142,43 @@ def check_bootstrap(outputs):
     assert [each | {"ts": 0} for each in outputs("bootstrap")] == real
 
 
-def test_the_output_equals_that_of_real_canal_and_real_maxwell(outputs):
+def messages_of(format, batches):
+    return [message for batch in batches for message in messages(format, batch)]
+
+
+def partition_of(message):
+    return message.partition_hash % flat_peers.PARTITIONS
+
+
+def check_maxwells_keys_and_partitions(path, batches):
+    """The key of DDL is a random UUID, and that of a row without a primary key holds one."""
+    hashes, arrays, *partitions = zip(*(line.split(b"\t") for line in path.read_bytes().splitlines()), strict=True)
+    assert len(hashes) > 100
+    for form, real in (("hash", hashes), ("array", arrays)):
+        format = f"maxwell?kafka_key_format={form}"
+        ours = [UUID.sub(b"", message.key) for message in messages_of(format, batches)]
+        assert ours == [UUID.sub(b"", key) for key in real if not UUID.fullmatch(key)]
+        for by, numbers in zip(("primary_key", "table", "database"), partitions, strict=True):
+            ours = messages_of(f"{format}&output_ddl=true&partition_hash=maxwell&producer_partition_by={by}", batches)
+            assert list(map(partition_of, ours)) == list(map(int, numbers)), by
+
+
+def check_canals_partitions(path, batches):
+    """Canal misreads a key in latin1, and drops a digit of some decimals. Only such keys go elsewhere."""
+    real = list(map(json.loads, path.read_text().splitlines()))
+    assert len(real) > 90
+    for at, (by, misread) in enumerate([("primary_key", {"k2", "k9"}), ("table", set())]):
+        ours = messages_of(f"canal?timezone={ZONE}&partition_hash=canal&partition_by={by}", batches)
+        pairs = zip((message for message in ours if message.db == "keyed"), real, strict=True)
+        assert {message.table for message, theirs in pairs if partition_of(message) != theirs[at]} == misread
+
+
+def test_the_output_equals_that_of_real_canal_and_real_maxwell(outputs, tmp_path):
     """One test, so that no second pytest process starts the peers again."""
+    outputs, keyed = outputs
     check_flat_messages(outputs)
     check_maxwells_rows(outputs)
     check_maxwells_ddl(outputs)
     check_bootstrap(outputs)
+    check_maxwells_keys_and_partitions(tmp_path / "real-maxwell.keys", keyed)
+    check_canals_partitions(tmp_path / "real-canal.keys", keyed)
