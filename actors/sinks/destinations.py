@@ -1,6 +1,7 @@
 """From an entry of `--to` to its sink and the name of its cursor."""
 
 import importlib
+import logging
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -16,6 +17,8 @@ from tailrace.protocol.ledger import STANDARD_OUTPUT
 
 if TYPE_CHECKING:
     from tailrace.protocol.formats import Format
+
+logger = logging.getLogger(__name__)
 
 _REPLICA = "tailrace.actors.sinks.replica"
 _LOCAL = "tailrace.actors.sinks.local"
@@ -114,9 +117,14 @@ def split_options(destination: str) -> tuple[str, dict[str, str]]:
     return where, options
 
 
-def format_of(options: Mapping[str, str], plan: Plan) -> tuple["Format", dict[str, str]]:
-    """A destination's format, and the options that are not the format's. `--format` gives the defaults."""
-    from tailrace.protocol.formats import FORMAT_OPTIONS, format_for, split_format
+def format_of(
+    options: Mapping[str, str], plan: Plan, ignored: Collection[str] | None = None
+) -> tuple["Format", dict[str, str]]:
+    """A destination's format, and the options that are not the format's. `--format` gives the defaults.
+
+    `ignored` names the options of formats that have no effect on it. The default is for a destination of lines.
+    """
+    from tailrace.protocol.formats import FORMAT_OPTIONS, MESSAGE_OPTIONS, format_for, split_format
 
     default, chosen = split_format(plan.format)
     left = dict(options)
@@ -128,10 +136,19 @@ def format_of(options: Mapping[str, str], plan: Plan) -> tuple["Format", dict[st
     for owner, keys in FORMAT_OPTIONS.items():
         if stray := left.keys() & keys:
             raise UsageError(f"{min(stray)} is an option of the {owner} format, not of {name}. Add format={owner}.")
+    for key in sorted(options.keys() & (MESSAGE_OPTIONS if ignored is None else ignored)):
+        logger.warning("%s has no effect on a destination of this kind, only on one such as Kafka. Leave it out.", key)
     return format, left
 
 
-def refuse_unknown(options: Mapping[str, str], known: Collection[str], what: str) -> None:
+def format_options(format: "Format") -> tuple[str, ...]:
+    """The options that every destination with this format takes."""
+    from tailrace.protocol.formats import FORMAT_OPTIONS
+
+    return ("format", *FORMAT_OPTIONS[format.name])
+
+
+def refuse_unknown(options: Mapping[str, str], known: Collection[str], what: str, format: "Format") -> None:
     for key in options:
         if key not in known:
-            raise UsageError(f"{what} has no option {key!r}. It takes {', '.join(('format', *known))}.")
+            raise UsageError(f"{what} has no option {key!r}. It takes {', '.join((*format_options(format), *known))}.")

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from tailrace.actors.handlers.loading import blame, load_class
 from tailrace.actors.sinks import user
+from tailrace.actors.sinks.destinations import format_options
 from tailrace.actors.sinks.sink import Place, Sink, UnavailableError
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.events import Events
@@ -31,7 +32,10 @@ class HostedSink(Sink):
         try:
             inspect.signature(cls).bind(**arguments)
         except TypeError as error:
-            raise UsageError(f"the options of the sink {spec} do not fit its __init__: {error}.") from None
+            raise UsageError(
+                f"the options of the sink {spec} do not fit its __init__: {error}.\n"
+                f"Besides those, it takes name, {', '.join(format_options(format))}."
+            ) from None
         try:
             self._sink = cls(**arguments)
         except BaseException as error:

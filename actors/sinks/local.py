@@ -1,16 +1,20 @@
 """Destinations on this machine: standard output, a path, or `file:PATH` with options."""
 
+import logging
 import os
 from urllib.parse import unquote
 
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.plan import Plan
 from tailrace.actors.sinks.destinations import format_of, is_standard_output, path_near, refuse_unknown, split_options
+from tailrace.actors.sinks.lookalikes import suffix_advice, url_meant
 from tailrace.actors.sinks.options import option
 from tailrace.actors.sinks.sink import Sink
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.ledger import STANDARD_OUTPUT
+
+logger = logging.getLogger(__name__)
 
 
 def parse(destination: str) -> tuple[str | None, dict[str, str]]:
@@ -40,8 +44,17 @@ def sink_for(destination: str, plan: Plan) -> Sink:
     path, options = parse(destination)
     format, options = format_of(options, plan)
     if path is None or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)):
-        refuse_unknown(options, (), "standard output" if path is None else "a pipe or a device")
+        refuse_unknown(options, (), "standard output" if path is None else "a pipe or a device", format)
         return StreamSink(format, path)
-    refuse_unknown(options, ("rotate",), "a file")
+    refuse_unknown(options, ("rotate",), "a file", format)
+    if path == destination and (meant := url_meant(path)):
+        # The path is not shown, since a mistyped URL may hold a password.
+        logger.warning(
+            "an entry of --to is taken as the path of a file of JSON lines. You probably meant %s. "
+            "If it is a file, start its path with ./",
+            meant,
+        )
+    elif advice := suffix_advice(path):
+        logger.warning("%s gets plain JSON lines, whatever its name says. %s", path, advice)
     folder = StateFolder(plan.state)
     return FileSink(format, path, cursor_of(destination, folder), folder, option(options, "rotate", quantities.size))

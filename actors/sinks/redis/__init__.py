@@ -35,10 +35,12 @@ def cursor_of(url: str, folder: StateFolder) -> str:
 
 
 def sink_for(url: str, plan: Plan) -> Sink:
+    from tailrace.protocol.formats import PARTITION_OPTIONS
+
     try:
         from tailrace.actors.sinks.redis.sink import RedisSink
     except ImportError:
         raise missing("redis", "a redis:// destination needs redis-py") from None
     parts, options = _parse(url)
     folder = StateFolder(plan.state)
-    return RedisSink(parts, *format_of(options, plan), cursor_of(url, folder), folder)
+    return RedisSink(parts, *format_of(options, plan, PARTITION_OPTIONS), cursor_of(url, folder), folder)

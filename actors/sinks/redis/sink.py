@@ -54,7 +54,7 @@ class RedisSink(Sink):
     def __init__(
         self, url: SplitResult, format: Format, options: Mapping[str, str], cursor: str, folder: StateFolder
     ) -> None:
-        refuse_unknown(options, _OPTIONS, "Redis")
+        refuse_unknown(options, _OPTIONS, "Redis", format)
         self._link = Link(url, options, cursor)
         self._format = format
         self._cursor = cursor

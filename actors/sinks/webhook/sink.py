@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qs
 
-from tailrace.actors.sinks.destinations import refuse_unknown
+from tailrace.actors.sinks.destinations import format_options, refuse_unknown
 from tailrace.actors.sinks.options import option
 from tailrace.actors.sinks.sink import Place, Sink, UnavailableError
 from tailrace.actors.sinks.webhook.endpoint import HEADER, Endpoint
@@ -38,10 +38,12 @@ class WebhookSink(Sink):
     """
 
     def __init__(self, url: SplitResult, format: Format, options: Mapping[str, str], name: str) -> None:
-        _refuse_unknown(options)
+        _refuse_unknown(options, format)
         if options.get("body", "array") not in _BODIES:
             raise UsageError(f"a webhook's option body takes {' or '.join(_BODIES)}.")
-        for key in sorted(parse_qs(url.query).keys() & {"format", *_OPTIONS} - {"name"} - options.keys()):
+        for key in sorted(
+            parse_qs(url.query).keys() & {*format_options(format), *_OPTIONS} - {"name"} - options.keys()
+        ):
             logger.warning("%s in the query of %s goes to the receiver. Tailrace's options follow a #.", key, name)
         content_type, self._opening, self._comma, self._closing = _BODIES[options.get("body", "array")]
         self._endpoint = Endpoint(url, options, content_type, name)
@@ -115,7 +117,7 @@ class WebhookSink(Sink):
         return request
 
 
-def _refuse_unknown(options: Mapping[str, str]) -> None:
+def _refuse_unknown(options: Mapping[str, str], format: Format) -> None:
     """What follows a secret or a header is not shown: it may be the rest of a value that holds an &."""
     delicate = None
     for key in options:
@@ -123,11 +125,11 @@ def _refuse_unknown(options: Mapping[str, str]) -> None:
             delicate = key
         elif delicate and key not in _OPTIONS:
             raise UsageError(
-                f"a webhook has an unknown option after {delicate!r}. It takes format, {', '.join(_OPTIONS)}.\n"
-                "In a value, write & as %26."
+                f"a webhook has an unknown option after {delicate!r}. "
+                f"It takes {', '.join((*format_options(format), *_OPTIONS))}.\nIn a value, write & as %26."
             )
         else:
-            refuse_unknown({key: ""}, _OPTIONS, "a webhook")
+            refuse_unknown({key: ""}, _OPTIONS, "a webhook", format)
 
 
 def _advice(status: int) -> str:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tailrace import Sink
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.plan import Plan
 from tailrace.actors.sinks.destinations import cursor_of, format_of, split_options
@@ -114,3 +115,79 @@ def test_a_wrong_destination_is_a_usage_error_that_shows_no_secret(tmp_path, des
     with pytest.raises(UsageError, match=said) as raised:
         sink_at(destination, tmp_path)
     assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "destination",
+    [
+        "-?",
+        "file:out?",
+        "http://127.0.0.1#",
+        "http://127.0.0.1#secret=a&",
+        "redis://127.0.0.1?",
+        "kafka://127.0.0.1?",
+        f"{__name__}:Discard?",
+    ],
+)
+def test_a_mistyped_option_gets_a_list_with_the_options_of_the_format(tmp_path, destination):
+    with pytest.raises(UsageError, match=r"format, schemas, topic\.prefix, decimal\.handling\.mode"):
+        sink_at(f"{destination}format=debezium&schema=true", tmp_path).check()
+
+
+class Discard(Sink):
+    def write(self, events):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("destination", "said"),
+    [
+        ("file:out?format=debezium&tombstones.on.delete=false", "tombstones.on.delete has no effect"),
+        ("http://127.0.0.1#format=maxwell&kafka_key_format=array", "kafka_key_format has no effect"),
+        ("http://127.0.0.1?schemas=true#format=debezium", "schemas in the query"),
+        ("redis://127.0.0.1?format=canal&partition_by=table", "partition_by has no effect"),
+        ("shop.db", "--to sqlite:///shop.db"),
+        ("/var/my shop.SQLite3", "--to sqlite:////var/my%20shop.SQLite3"),
+        ("out.csv", "No destination writes CSV"),
+        ("file:out.csv.gz?rotate=1MB", "No destination writes CSV"),
+        ("out.parquet", "No destination writes Parquet"),
+        ("out.duckdb", "No destination writes such database files"),
+        ("out.tar.zst", "No destination writes archives"),
+        ("out.jsonl.gz", "No destination compresses"),
+        ("kafka//broker:9092", "meant kafka://HOST:PORT"),
+        ("broker:9092,other:9092", "meant kafka://HOST:PORT"),
+        ("redis", "meant redis://HOST:PORT"),
+        ("https;//hooks.example/s3cret", "meant https://HOST:PORT"),
+        ("sqlite3:shop.db", "meant sqlite:///PATH"),
+        ("me:s3cret@db:5432/shop", "meant postgresql://USER:PASSWORD@HOST/DATABASE"),
+        ("me:s3cret@db/shop", "meant a URL that starts with one of sqlite://"),
+        ("kafak:/broker", "meant a URL that starts with"),
+        ("hooks.example.com/s3cret", "meant a URL that starts with"),
+        ("stdout", "meant -."),
+    ],
+)
+def test_a_destination_that_will_not_do_what_it_seems_to_is_warned_of(tmp_path, caplog, destination, said):
+    sink_at(destination, tmp_path)
+    (warning,) = caplog.messages
+    assert said in warning and "s3cret" not in warning
+
+
+@pytest.mark.parametrize(
+    "destination",
+    [
+        *("out", "out.jsonl", "shop.db.jsonl", "db", "kafka/out.json", "kafka.log", "./redis", "file:redis"),
+        *("2026-03-01T09:30.jsonl", "redis://127.0.0.1?format=maxwell&kafka_key_format=array"),
+    ],
+)
+def test_a_usual_destination_gets_no_warning(tmp_path, caplog, destination):
+    sink_at(destination, tmp_path)
+    assert not caplog.messages
+
+
+def test_a_file_with_a_misleading_name_is_warned_of_once_and_still_gets_its_lines(tailrace, shop, run):
+    shop.sql("INSERT INTO t (id) VALUES (1)")
+    log = tailrace(*run, "--workers", 1, "--to", "shop.db").stderr
+    assert log.count("--to sqlite:///shop.db") == 1
+    assert [event["key"] for event in tailrace.events("shop.db")] == [{"id": 1}]
+    log = tailrace(*run, "--state", "new", "--to", "postgresql//me:s3cret@127.0.0.1/shop", check=False).stderr
+    assert "meant postgresql://" in log and "does not exist" in log and "s3cret" not in log

@@ -1,12 +1,14 @@
 import base64
 import json
+import re
 import ssl
 from contextlib import closing
 from email.utils import formatdate
+from pathlib import Path
 from time import time
 
 import pytest
-from standardwebhooks import Webhook
+from standardwebhooks import Webhook, WebhookVerificationError
 
 from tailrace import TailraceError, UnavailableError
 from tailrace.actors.sinks.sink import Place
@@ -66,6 +68,20 @@ def test_a_request_spans_batches_and_may_be_lines_signed_with_a_plain_secret(tmp
     assert [json.loads(line)["after"]["id"] for line in request.body.splitlines()] == [1, 2, 3]
     assert request.headers["content-type"] == "application/x-ndjson"
     Webhook(b"plain+&").verify(request.body, request.headers, json_parse=False)
+
+
+@pytest.mark.parametrize("options", ["", "&body=lines"])
+@pytest.mark.parametrize("secret", [f"{SECRET}\n".encode(), b"abcd1234", b" plain \xff&\r\n"])
+def test_the_manuals_check_of_a_signature_works_for_every_secret(tmp_path, monkeypatch, receiver, secret, options):
+    page = (Path(__file__).parents[3] / "docs/destinations.md").read_text()
+    (snippet,) = re.findall(r"```python\n([^`]*standardwebhooks[^`]*)```", page)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hook.key").write_bytes(secret)
+    deliver(f"{receiver.url}#secret-file=hook.key{options}", tmp_path, batch(1, 1, 2))
+    (request,) = receiver.requests
+    exec(snippet, {"body": request.body, "headers": request.headers})
+    with pytest.raises(WebhookVerificationError):
+        exec(snippet, {"body": request.body.replace(b"shop", b"shoe"), "headers": request.headers})
 
 
 @pytest.mark.parametrize("status", [301, 302, 307, 308])
