@@ -41,6 +41,7 @@ listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={login}.scram.ScramLoginMo
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS;User:CN=test
 auto.create.topics.enable=false
+create.topic.policy.class.name=TopicPolicy
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
@@ -60,6 +61,7 @@ _numbers = itertools.count(1)
 class Broker:
     def __init__(self, heap="300m", *, quick_start=True):
         classpath = maven.classpath(Path(__file__).with_suffix(".pom.xml"))
+        classpath = maven.compiled(Path(__file__).with_name("TopicPolicy.java"), classpath)
         self._java = [*(maven.JAVA if quick_start else ["java"]), f"-Xmx{heap}", "-cp", classpath]
         self._process = None
 

@@ -5,7 +5,7 @@ import importlib.util
 from tailrace.actors.extras import missing
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.destinations import format_of
+from tailrace.actors.sinks.destinations import format_of, format_options
 from tailrace.actors.sinks.kafka.address import Address
 from tailrace.actors.sinks.sink import Sink
 
@@ -21,5 +21,6 @@ def sink_for(url: str, plan: Plan) -> Sink:
     from tailrace.actors.sinks.kafka.sink import KafkaSink
 
     address = Address.parse(url)
-    format, options = format_of(address.options, plan)
-    return KafkaSink(format, Settings.of(address, options, format.topic), StateFolder(plan.state))
+    format, options = format_of(address.options, plan, ignored=())
+    settings = Settings.of(address, options, format.topic, format_options(format))
+    return KafkaSink(format, settings, StateFolder(plan.state))

@@ -11,7 +11,8 @@ from tailrace.actors.sinks.kafka.link import SLICE, Link
 from tailrace.protocol.errors import TailraceError
 
 KEY = b"cursor"
-_CONFIG = {"cleanup.policy": "compact", "segment.bytes": str(16 << 20)}
+_CONFIG = {"cleanup.policy": "compact"}
+"""Nothing more: managed services refuse most settings, and a reader of the cursor looks only at the topic's end."""
 _FIRST_LOOK = 16
 """How many offsets from the end. Aborted records and the markers of transactions have offsets too."""
 

@@ -23,8 +23,7 @@ _PATIENCE = 30.0
 _SHORT_PATIENCE = 3.0
 """Once no broker answers, or the cluster is stopping."""
 
-_SILENT = logging.Logger("librdkafka", logging.CRITICAL + 1)
-"""What matters in its log also comes as an error, which is then told with a remedy."""
+_SYSLOG_WARNING = 4
 
 _GRANT = "Grant the user what docs/kafka.md lists."
 _REMEDIES = {
@@ -48,6 +47,18 @@ _REFUSALS = {
     "certificate verify failed": "Name the signer's certificate with ssl.ca.location, and the broker as its own does.",
 }
 """By their text, since their codes also stand for a connection that broke during the handshake."""
+
+
+class _Log(logging.Logger):
+    """Keeps librdkafka's warnings about settings. The rest that matters in its log also comes as an error."""
+
+    def __init__(self) -> None:
+        super().__init__("librdkafka")
+        self.setting_warnings: list[str] = []
+
+    def handle(self, record: logging.LogRecord) -> None:
+        if found := re.match(r"CONFWARN \[.*?\] \[.*?\]: (.*)", record.getMessage()):
+            self.setting_warnings.append(found[1])
 
 
 class _Reports:
@@ -78,15 +89,22 @@ class Link:
             "error_cb": reports.on_error,
             "allow.auto.create.topics": False,
         }
-        if "debug" not in settings.client and "log_level" not in settings.client:
-            self._common |= {"logger": _SILENT, "log_level": 0}
-        producing = {
+        self._log = _Log()
+        producing: dict[str, Any] = {
             "transactional.id": settings.cursor_topic,
             "on_delivery": reports.on_delivery,
             "delivery.report.only.error": True,
         }
+        if "debug" not in settings.client and "log_level" not in settings.client:
+            self._common |= {"logger": self._log, "log_level": 0}
+            producing["log_level"] = _SYSLOG_WARNING
         self.producer = self._client(Producer, self._common | producing)
         self.admin = self._client(AdminClient, self._common)
+
+    def setting_warnings(self) -> list[str]:
+        """What librdkafka says of the settings that a producer ignores, such as a consumer's."""
+        self.producer.poll(0)
+        return [self._plain(said) for said in self._log.setting_warnings]
 
     def consumer(self) -> Consumer:
         """It joins no group. Without a rack it reads from the leader, which is never behind."""
@@ -108,7 +126,7 @@ class Link:
             said = error.args[0].str() if isinstance(error, KafkaException) else str(error)
             raise UsageError(
                 f"the settings of {self.settings.address} are wrong: {self._plain(said)}.\n"
-                f"It takes librdkafka's settings, format, create.*, {', '.join(OWN)}."
+                f"It takes librdkafka's settings, {', '.join((*self.settings.format_options, 'create.*', *OWN))}."
             ) from None
 
     def patience(self, what: str, hint: str = "") -> Iterator[None]:

@@ -1,7 +1,7 @@
 """A Kafka destination's options: Tailrace's own, and those that go to librdkafka."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +41,11 @@ _REFUSED = {
     r"isolation\.level|group\.id|auto\.offset\.reset|enable\.(auto\..*|partition\.eof)": "it is a consumer's setting",
     r".*_cb|on_delivery|logger|default\.topic\.config|delivery\.report\.only\.error": "Tailrace sets it",
 }
+_UNUSED = {
+    "client.rack": "Tailrace writes to and reads from each partition's leader",
+    "statistics.interval.ms": "Tailrace does not read librdkafka's statistics",
+    "sticky.partitioning.linger.ms": "Tailrace chooses the partition of each message without a key",
+}
 
 
 @dataclass(repr=False)
@@ -57,12 +62,17 @@ class Settings:
     topic_config: dict[str, str]
     client: dict[str, str]
     """For librdkafka."""
+    format_options: Sequence[str]
 
     @classmethod
-    def of(cls, address: Address, options: Mapping[str, str], usual_topic: str) -> "Settings":
+    def of(
+        cls, address: Address, options: Mapping[str, str], usual_topic: str, format_options: Sequence[str] = ()
+    ) -> "Settings":
         given = (_read(options["config"]) if "config" in options else {}) | dict(options)
         if any("\0" in key + value for key, value in given.items()):
             raise UsageError("an option of the kafka:// destination has a NUL in it.")
+        if misplaced := given.keys() & format_options:
+            raise UsageError(f"{min(misplaced)} is not read from the file of Kafka settings. Put it in the URL.")
         own = {key: given.pop(key) for key in OWN if key in given}
         if empty := [key for key, value in own.items() if not value]:
             raise UsageError(f"{empty[0]} in the kafka:// URL needs a value.")
@@ -80,7 +90,18 @@ class Settings:
             _count(own, "replication-factor"),
             {key.removeprefix(_CREATE): given.pop(key) for key in list(given) if key.startswith(_CREATE)},
             _client(given) | {"bootstrap.servers": address.brokers},
+            format_options,
         )
+
+    def without_effect(self) -> list[str]:
+        """Why some of the options do nothing. librdkafka tells of the others: see `Link.setting_warnings`."""
+        reasons = [f"{key} has no effect, since {why}" for key, why in _UNUSED.items() if key in self.client]
+        if not self.creates_topics:
+            counts = {"partitions": self.partitions, "replication-factor": self.replicas}
+            keys = [key for key, count in counts.items() if count > 0]
+            keys += [_CREATE + key for key in self.topic_config if key != "max.message.bytes"]
+            reasons += [f"{key} has no effect with create-topics=false" for key in keys]
+        return reasons
 
     def without_secrets(self, text: str) -> str:
         """For what librdkafka or a broker says."""

@@ -1,5 +1,6 @@
 """Writes batches to Kafka. Each flush commits one transaction, which holds their messages and the cursor."""
 
+import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,8 @@ from tailrace.protocol.formats import Format, Message
 from tailrace.protocol.formats._murmur import partition_of
 from tailrace.protocol.ledger import StoredBatch
 
+logger = logging.getLogger(__name__)
+
 _FRAMING = 100
 """At most, around one record in a batch of its own."""
 _HEADER_FRAMING = 10
@@ -35,6 +38,7 @@ class KafkaSink(Sink):
         self._claim = Claim(settings, folder)
         self._connected: Link | None = None
         self._in_transaction = False
+        self._warned: set[str] = set()
         self._was_too_large = False
         """A broker refused a size that its topic was known to take, and no change has been committed since."""
 
@@ -47,6 +51,8 @@ class KafkaSink(Sink):
         if self._settings.dead_letters:
             dead_letters.check(self._settings.dead_letters)
         link = self._link
+        for reason in (*self._settings.without_effect(), *link.setting_warnings()):
+            logger.warning("in the settings of %s: %s.", self._settings.address, reason)
         if not self._folder.has_store():
             with self._reporting():
                 self._claim.refuse_foreign(cursor.read(link, settled=False))
@@ -65,7 +71,7 @@ class KafkaSink(Sink):
                 claim.start(found, place)
             except TailraceError:
                 claim.start(cursor.read(link, settled=True), place)
-            cursor.prepare(link)
+            self._warn_of(cursor.prepare(link))
             link.finish(Producer.init_transactions, "start a transaction")
             self._written = claim.start(cursor.read(link, settled=True), place)
             self._commit()
@@ -100,6 +106,8 @@ class KafkaSink(Sink):
         if new := sorted(set(names.values()).difference(self._topics)):
             topics.create(link, new, settings.partitions, settings.topic_config)
             self._topics |= {name: topics.describe(link, name) for name in new}
+            for name in new:
+                self._warn_of(self._topics[name])
             topics.settle(link, [(name, at) for name in new for at in range(self._topics[name].partitions)])
         client = settings.client
         least = min(self._topics[name].limit for name in names.values())
@@ -112,6 +120,13 @@ class KafkaSink(Sink):
         for source, name in names.items():
             topic = self._topics[name]
             self._routes[source] = (name, topic.partitions, min(topic.limit, most) - _FRAMING)
+
+    def _warn_of(self, topic: topics.Topic) -> None:
+        """Topics mostly share their settings, so each risk is named for the first that has it."""
+        for risk in topics.risks(topic):
+            if risk not in self._warned:
+                self._warned.add(risk)
+                logger.warning("the topic %s of %s %s", topic.name, self._settings.address, risk)
 
     def _produce(self, messages: list[Message]) -> None:
         """Runs for every row, so the usual message takes no call but librdkafka's."""

@@ -1,13 +1,13 @@
 """Finding and creating topics, and learning what each takes."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.admin import ConfigResource, ConfigSource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from tailrace.actors.sinks.kafka.link import SLICE, Link, T
@@ -16,6 +16,15 @@ from tailrace.protocol.errors import TailraceError
 _USUAL_LIMIT = 1048588
 """Kafka's default for max.message.bytes, taken where the user may not see a topic's settings."""
 _UNKNOWN = KafkaError.UNKNOWN_TOPIC_OR_PART
+_NOT_SHOWN = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.INVALID_REQUEST,
+    KafkaError.UNSUPPORTED_VERSION,
+    KafkaError._UNSUPPORTED_FEATURE,
+)
+"""The ways in which a broker declines to describe a topic's settings."""
 _NO_LEADER_YET = (
     _UNKNOWN,
     KafkaError._UNKNOWN_TOPIC,
@@ -34,6 +43,10 @@ class Topic(NamedTuple):
     limit: int
     """Of a batch of records, in bytes."""
     cleanup: str | None
+    """None if the topic's settings may not be seen."""
+    compacted_by_default: bool
+    """By a setting of the broker's, and not of its own."""
+    unclean_elections: bool
 
 
 def missing(link: Link, names: Collection[str]) -> list[str]:
@@ -67,12 +80,39 @@ def describe(link: Link, name: str) -> Topic:
         time.sleep(SLICE / 5)
     assert found
     (answer,) = link.admin.describe_configs([ConfigResource(ResourceType.TOPIC, name)]).values()
-    entries = _answer(link, name, answer, KafkaError.TOPIC_AUTHORIZATION_FAILED) or {}
+    entries = _answer(link, name, answer, *_NOT_SHOWN) or {}
     config = {key: entry.value for key, entry in entries.items()}
     limit = config.get("max.message.bytes") or link.settings.topic_config.get("max.message.bytes", "")
+    cleanup = entries.get("cleanup.policy")
     return Topic(
-        name, len(found.partitions), int(limit) if limit.isdecimal() else _USUAL_LIMIT, config.get("cleanup.policy")
+        name,
+        len(found.partitions),
+        int(limit) if limit.isdecimal() else _USUAL_LIMIT,
+        cleanup and cleanup.value,
+        bool(
+            cleanup and "compact" in cleanup.value and ConfigSource(cleanup.source) != ConfigSource.DYNAMIC_TOPIC_CONFIG
+        ),
+        config.get("unclean.leader.election.enable") == "true",
     )
+
+
+def risks(topic: Topic) -> Iterator[str]:
+    """The ways in which the topic could lose messages, each to follow its name."""
+    if topic.cleanup is None:
+        yield (
+            "does not show its settings, so they are not checked. Grant the user DescribeConfigs on Tailrace's topics, "
+            "or see for yourself that the cursor's topic has cleanup.policy=compact."
+        )
+    if topic.compacted_by_default:
+        yield (
+            "is compacted by the broker's default, so it keeps only the last change of each key. Set the "
+            "cleanup.policy that you want on the tables' topics, and add create.cleanup.policy to the URL for new ones."
+        )
+    if topic.unclean_elections:
+        yield (
+            "has unclean.leader.election.enable=true, so Kafka can lose committed messages when a broker fails. "
+            "Set that to false on the brokers, or on each of Tailrace's topics."
+        )
 
 
 def ends(link: Link, places: Collection[Partition], level: IsolationLevel) -> dict[Partition, int]:
@@ -109,10 +149,10 @@ def settle(link: Link, places: Collection[Partition]) -> None:
         time.sleep(pause := min(pause * 1.5, SLICE))
 
 
-def _answer(link: Link, name: str, answer: Future[T], expected: int) -> T | None:
+def _answer(link: Link, name: str, answer: Future[T], *expected: int) -> T | None:
     try:
         return link.result(answer, f"answer for the topic {name}")
     except KafkaException as error:
-        if error.args[0].code() != expected:
+        if error.args[0].code() not in expected:
             raise link.failure(error.args[0], name) from None
         return None

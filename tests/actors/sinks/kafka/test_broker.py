@@ -4,7 +4,7 @@ import copy
 import json
 import random
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from urllib.parse import quote
 
 import pytest
@@ -13,6 +13,9 @@ from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
     AclPermissionType,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
     ResourcePatternType,
     ResourceType,
     ScramCredentialInfo,
@@ -173,6 +176,12 @@ def test_keys_go_where_javas_producer_puts_them_and_partition_keys_too(writer, b
     assert list(places("v")) == [message.value for message in loose] and len(set(places("v").values())) == 1
 
 
+def test_a_formats_own_hash_chooses_the_partition(writer, broker, name):
+    sent = [row(b"%d" % number, partition_key=b"p", partition_hash=number) for number in (0, 8, 2**31)]
+    writer("partitions=7").open().write(1, *sent).flush()
+    assert [each.partition() for each in broker.read(f"{name}.")] == [0, 1, 2]
+
+
 def test_tombstones_and_headers_arrive_through_a_queue_that_fills(writer, broker, name):
     headers = (("__new", b"1"), ("__new", b"\xff"))
     sent = [row(b"a", headers=headers), row(None), row(None, headers=headers), row(b"b")]
@@ -285,6 +294,65 @@ def test_what_a_broker_will_never_take_halts_with_the_topic(writer, name):
     assert "would forget" in halt(f"cursor-topic={name}-forgetful")
 
 
+def test_a_broker_that_allows_only_the_topic_settings_of_managed_services_takes_the_stream(writer, broker, name):
+    managed = f"cursor-topic={name}-managed&topic={name}.managed"
+    with pytest.raises(TailraceError, match=r"(?s)segment.bytes cannot be set.*fit the policy"):
+        writer(f"{managed}&create.segment.bytes=20000000").open().write(1, row(b"1"))
+    mark = writer(managed).open().write(1, row(b"1")).flush()
+    writer(managed).open(1, mark).write(2, row(b"2")).flush()
+    assert values(broker, name) == [b"1", b"2"]
+
+
+@contextmanager
+def broker_defaults(broker, settings):
+    def alter(operation):
+        entries = [ConfigEntry(key, value, incremental_operation=operation) for key, value in settings.items()]
+        resource = ConfigResource("broker", "1", incremental_configs=entries)
+        broker.admin.incremental_alter_configs([resource])[resource].result(30)
+
+    def in_force():
+        (answer,) = broker.admin.describe_configs([ConfigResource("broker", "1")]).values()
+        return [answer.result(30)[key].value == value for key, value in settings.items()]
+
+    alter(AlterConfigOpType.SET)
+    try:
+        wait_for(lambda: all(in_force()))
+        yield
+    finally:
+        alter(AlterConfigOpType.DELETE)
+        wait_for(lambda: not any(in_force()))
+
+
+def test_defaults_of_the_broker_that_could_drop_changes_are_warned_of_once(writer, broker, name, caplog):
+    defaults = {"log.cleanup.policy": "compact", "unclean.leader.election.enable": "true"}
+    with broker_defaults(broker, defaults | {"log.message.timestamp.type": "LogAppendTime"}):
+        chosen = "create.cleanup.policy=compact&create.unclean.leader.election.enable=false"
+        mark = writer(chosen).open().write(1, row(b"1", table="chosen")).flush()
+        assert "d.chosen" not in caplog.text
+        caplog.clear()
+        writer().open(1, mark).write(2, row(b"2"), row(b"3", table="u")).flush()
+    assert values(broker, name) == [b"1", b"2", b"3"]
+    assert caplog.text.count("compacted by the broker's default") == 1
+    assert caplog.text.count("unclean.leader.election.enable=true") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ("linger.ms=1&partitions=2&create.retention.ms=-1&format=canal&partition_by=table", []),
+        ("heartbeat.interval.ms=1000&fetch.min.bytes=2", ["heartbeat.interval.ms", "fetch.min.bytes"]),
+        ("socket.blocking.max.ms=5&statistics.interval.ms=9", ["statistics.interval.ms", "socket.blocking.max.ms"]),
+        ("sasl.username=u&sasl.password=s3cret&security.protocol=PLAINTEXT", ["sasl.mechanism"]),
+        ("create-topics=false&partitions=2&create.retention.ms=1", ["partitions", "create.retention.ms"]),
+    ],
+)
+def test_options_that_have_no_effect_are_warned_of_and_the_url_still_works(writer, caplog, options, named):
+    writer(options).sink.check()
+    assert len(caplog.messages) == len(named), caplog.text
+    assert all(name in said for name, said in zip(named, caplog.messages, strict=True)), caplog.text
+    assert "s3cret" not in caplog.text
+
+
 def test_tls_checks_the_broker_and_shows_it_a_certificate(writer, broker, name):
     where = f"127.0.0.1:{broker.ports['SSL']}"
     mine = f"ssl.certificate.location={broker.cert}&ssl.key.location={broker.key}"
@@ -327,6 +395,7 @@ def test_sasl_needs_only_the_listed_grants_and_its_password_is_never_shown(tailr
     shop.sql("INSERT INTO t VALUES (2, 'b')")
     log = tailrace("run", shop.url, "--until-end", "--to", f"kafka://{login}@{where}/{name}?{trust}").stderr
     assert [event["after"] for event in broker.events(f"{name}.")] == oracle.rows(shop, "t")
+    assert log.count("Grant the user DescribeConfigs") == 1
     state = b"".join(path.read_bytes() for path in (tailrace.folder / ".tailrace").iterdir() if path.is_file())
     assert "s3cret" not in status + cluster.log + log and b"s3cret" not in state
 

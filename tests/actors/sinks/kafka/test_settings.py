@@ -97,3 +97,9 @@ def test_a_template_that_joins_two_tables_by_accident_is_warned_of(caplog):
     assert not caplog.text
     names.topic("a_b", "c")
     assert "a.b_c and a_b.c share the topic a_b_c" in caplog.text
+
+
+def test_a_format_option_in_the_file_is_sent_to_the_url(tmp_path):
+    (path := tmp_path / "kafka.properties").write_text("schemas=true")
+    with pytest.raises(UsageError, match=r"schemas is not read from the file.*in the URL"):
+        sink_for(f"kafka://127.0.0.1?format=debezium&config={path}", Plan(["binlog"]))
