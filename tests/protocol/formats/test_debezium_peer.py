@@ -157,6 +157,8 @@ def is_expected(path, theirs, ours, *, is_snapshot):
             return is_snapshot and theirs < 1.001 * ours < 1.002 * theirs
         case ("value", "source", "snapshot"):
             return ours == "true" and theirs.startswith(("first", "last"))
+        case ("value", "after", "k"):
+            return (theirs, ours) == (1.4e-45, 1e-45)  # Two spellings of the smallest FLOAT.
     return False
 
 
