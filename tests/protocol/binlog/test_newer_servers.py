@@ -116,8 +116,9 @@ def test_masking_policies_leave_a_definition_as_it_is(tmp_path):
 
 def test_an_external_table_is_a_table(tmp_path):
     with log_of("mysql96") as log:
-        log.sql("CREATE TABLE t (id INT)", "CREATE TABLE far (id INT)", "INSERT INTO t VALUES (1)")
-        stream = Stream().read(edited(log, tmp_path, replacing({"TABLE far": "EXTERNAL TABLE far"})))
+        log.sql("CREATE TABLE t (id INT)", "CREATE TABLE far (at DATE COMMENT '%Y')")
+        external = {"TABLE far": "EXTERNAL TABLE far", "COMMENT": "EXTERNAL_FORMAT"}
+        stream = Stream().read(edited(log, tmp_path, replacing(external)))
     assert [table.name for table in definitions(stream)] == ["t", "far"]
 
 
