@@ -13,15 +13,15 @@ import pymysql
 from pymysql.cursors import SSCursor
 
 from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.replica import forms, mysql_types
+from tailrace.actors.sinks.replica import forms, mysql_types, variables
 from tailrace.actors.sinks.replica.address import Address, filled
 from tailrace.actors.sinks.replica.forms import UnfitError, Values
 from tailrace.actors.sinks.replica.payload import Row
 from tailrace.actors.sinks.replica.shapes import Copy, Name, Reshape
 from tailrace.actors.sinks.replica.target import PATIENCE, Step, Target, shortened
-from tailrace.actors.source import driver
+from tailrace.actors.source import driver, session
 from tailrace.actors.source.address import Source
-from tailrace.actors.source.errors import LinkError
+from tailrace.actors.source.errors import LinkError, ServerError
 from tailrace.actors.source.link import LOST, Link, log_in
 from tailrace.protocol import tables
 from tailrace.protocol.errors import UsageError
@@ -32,12 +32,10 @@ _STATEMENT_LETTERS = 200_000
 """Rows share a statement up to this. Far more keys than that make the optimizer scan the table."""
 _LONGEST_STATEMENT = 86400
 """Seconds. DDL on a large table takes long, and says nothing meanwhile."""
-_SESSION = f"""SET SESSION sql_mode = 'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION',
-    time_zone = '+00:00', sql_select_limit = 18446744073709551615, sql_safe_updates = 0, wait_timeout = 2147483,
-    lock_wait_timeout = {PATIENCE}, innodb_lock_wait_timeout = {PATIENCE}, net_write_timeout = 3600"""
+_NEEDS_PRIVILEGE = 1227
 _PASSING = LOST | {1021, 1114, 1205, 1213, 1290, 1836}
 """Besides a lost link: a full disk, a lock, a deadlock, a read-only server."""
-_QUOTES_NO_VALUE = {1005, 1044, 1049, 1050, 1054, 1059, 1060, 1071, 1091, 1118, 1142, 1143, 1146, 1197, 1364, 3750}
+_QUOTES_NO_VALUE = {1005, 1044, 1049, 1050, 1054, 1059, 1060, 1071, 1091, 1118, 1142, 1143, 1146, 1197, 1364}
 _LONG_NUMBER = re.compile(r"[0-9.]{17}")
 
 
@@ -64,6 +62,19 @@ def _require_exact(number: str) -> None:
         raise UnfitError("a number in a document that it would round")
 
 
+def _prepare(link: Link) -> None:
+    session.prepare(link.query, variables.MYSQL)
+    names = link.query(
+        "SHOW SESSION VARIABLES WHERE Variable_name IN %s AND Value = 'ON'", [variables.MYSQL_IF_ALLOWED]
+    )
+    for name, _ in names:
+        try:
+            link.query(f"SET SESSION {name} = OFF")
+        except ServerError as error:
+            if error.code != _NEEDS_PRIVILEGE:
+                raise
+
+
 class Mysql(Target):
     transactional_ddl = False
     _connection: Any = None
@@ -78,11 +89,11 @@ class Mysql(Target):
             raise UsageError("the URL of a mysql:// replica takes one host.")
         try:
             self._connection = log_in(self.address.login, self.address.login.hosts[0])
+            _prepare(Link(self.address.login.hosts[0], self._connection))
         except LinkError as error:
             raise self.unavailable(str(error).partition("\n")[0]) from None
         driver.set_timeout(self._connection, _LONGEST_STATEMENT)
         self._packet = 1 << 20
-        self.query(_SESSION)
         ((version, folds, self._packet),) = self.query(
             "SELECT @@version, @@lower_case_table_names, @@max_allowed_packet"
         )
@@ -135,6 +146,11 @@ class Mysql(Target):
             for column in copy.shape.columns if copy else ():
                 if copy and re.search(rf"['`]{re.escape(column.name)}['`] at row \d+$", words):
                     raise self.unfit(copy, column.name, UnfitError(f"a value (error {code})")) from None
+            if code == 3750:
+                grant = "Grant the account SESSION_VARIABLES_ADMIN, so that it can turn that off for its own session"
+                raise self.refused(
+                    f"a table without a key, under sql_require_primary_key (error 3750). {grant}"
+                ) from None
             about = f"a row of {copy.source}" if copy else "a statement"
             raise self.refused(f"{words if code in _QUOTES_NO_VALUE else about} (error {code})") from None
 

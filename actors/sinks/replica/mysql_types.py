@@ -9,7 +9,7 @@ from tailrace.protocol.schema.types import BLOBS, TEXTS
 
 INDEX_BYTES = 3072
 
-_NARROW = {"latin1": "latin1", "ascii": "ascii", "utf8mb3": "utf8"}
+_NARROW = {"latin1": "latin1", "ascii": "ascii", "utf8mb3": "utf8mb3"}
 """Kept as they are, so that a row that fitted the source fits here. All else becomes utf8mb4."""
 _WIDTHS = {"uuid": 36, "inet4": 15, "inet6": 45}
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import psycopg
 
-from tailrace.actors.sinks.replica import forms
+from tailrace.actors.sinks.replica import forms, variables
 from tailrace.actors.sinks.replica.address import Address, filled
 from tailrace.actors.sinks.replica.forms import UnfitError, Values
 from tailrace.actors.sinks.replica.payload import Row
@@ -27,12 +27,11 @@ _TYPES = {"float": "real", "double": "double precision", "date": "date", "time":
 _DOUBTFUL_DAY = re.compile(r"-(?:00|02-(?:29|3)|(?:04|06|09|11)-31)")
 _ESCAPED_NUL = re.compile(r"(\\\\)|\\u0000")
 
-# Keys are looked up by index, whatever the statistics of a table that has just been filled say.
-_SESSION = f"""SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 3;
-    SET lock_timeout = '{PATIENCE}s'; SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0;
-    SET default_transaction_isolation = 'read committed'; SET enable_hashjoin = off; SET enable_mergejoin = off;
-    SET enable_seqscan = off; SET jit = off;
-    SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'"""
+# What the next statement depends on. None of these needs a snapshot, or resolves a name.
+_FIRST = "SET statement_timeout = 0; SET search_path = pg_catalog; SET default_transaction_deferrable = off"
+_SET_ALL = """SELECT set_config(key, value, false) FROM json_each_text($1::json)
+    WHERE current_setting(key, true) IS NOT NULL"""
+_DURABLE = "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'"
 _PASSING = ("08", "40", "53", "55P03", "57", "25006")
 """SQLSTATEs: no connection, a deadlock, no resources, a lock, a shutdown, a standby."""
 _LOGIN = re.compile("authentication failed|does not exist|no password supplied|pg_hba|permission denied|certificate")
@@ -77,7 +76,9 @@ class Postgres(Target):
             # A failure to connect has no SQLSTATE.
             why = str(error).partition("\n")[0]
             raise (self.refused if _LOGIN.search(why) else self.unavailable)(why) from None
-        self.query(_SESSION)
+        self.query(_FIRST)
+        self.query(_SET_ALL, [json.dumps(variables.POSTGRESQL)])
+        self.query(_DURABLE)
 
     def close(self) -> None:
         if self._connection:

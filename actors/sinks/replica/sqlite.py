@@ -22,6 +22,13 @@ _TYPES = {"integer": "INTEGER", "float": "REAL", "bytes": "BLOB"}
 _SCRATCH = ("", "_tailrace_scratch")
 _BUSY_SECONDS = 2
 _SINGLE = struct.Struct("f")
+_PRAGMAS = (
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "cache_size=-16384",
+    "journal_size_limit=67108864",
+    "foreign_keys=OFF",  # a build of SQLite may have it on, and then rebuilding a table deletes rows of others
+)
 
 
 def _is_huge(column: Column) -> bool:
@@ -60,8 +67,9 @@ class Sqlite(Target):
         with self._reporting():
             self._connection = sqlite3.connect(uri, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
         self.query("SELECT 1 FROM sqlite_master LIMIT 1")
+        self._is_utf16 = self.query("PRAGMA encoding") != [("UTF-8",)]
         if write:
-            for pragma in ("journal_mode=WAL", "synchronous=FULL", "cache_size=-16384", "journal_size_limit=67108864"):
+            for pragma in _PRAGMAS:
                 self.query(f"PRAGMA {pragma}")
             self._file = os.stat(self.address.database)
 
@@ -168,6 +176,17 @@ class Sqlite(Target):
 
     def truncate(self, name: Name) -> list[Step]:
         return [Step(f"DELETE FROM {self.table(name)}")]
+
+    def formed(self, copy: Copy, columns: Sequence[Column], rows: Sequence[Row]) -> list[Values]:
+        formed = super().formed(copy, columns, rows)
+        for column, values in zip(columns, formed, strict=True) if self._is_utf16 else ():
+            if any(isinstance(value, str) and ("\ufffe" in value or "\uffff" in value) for value in values):
+                raise TailraceError(
+                    f"{self.address} is encoded in UTF-16, where SQLite cannot hold the U+FFFE or U+FFFF in the column "
+                    f"{copy.source}.{column.name}.\n"
+                    "Move the file away and run again. That run says how to fill a new file, which will be in UTF-8."
+                )
+        return formed
 
     def fitted(self, column: Column, values: Values) -> Values:
         if column.type == "float":

@@ -74,6 +74,13 @@ def test_no_other_takeover_goes_ahead_without_a_full_copy(tailrace, filled):
     tailrace(*run, *to)
     replica.check(filled)
 
+    # The first stream takes it back.
+    run = ("run", filled.url, "--until-end", *to, "--state", "lost")
+    filled.sql("INSERT INTO bag VALUES (3)")
+    obey(tailrace, tailrace.error(*run))
+    tailrace(*run)
+    replica.check(filled)
+
 
 def test_a_loaded_dump_is_not_taken_over_without_a_copy(tailrace, filled):
     every = replicas.every(tailrace.folder)

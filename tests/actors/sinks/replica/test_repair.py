@@ -88,6 +88,10 @@ def test_a_skipped_transaction_reaches_the_replica_by_a_copy_unless_stale_rows_a
         assert "may differ from the source" in tailrace(*run, *replica.to("stale=accept")).stderr
         assert replica.sql("SELECT v FROM t") == [(2,)]
 
+        log = db.sql("SELECT CONCAT(@@log_bin_basename, '.000001')")[0][0]
+        message = tailrace.error("run", log, "--tables", f"{db.name}.*", "--to", "sqlite:///b.db", "--state", "files")
+        assert "sqlite:///b.db will differ from the source" in tailrace(*command("skip", message)).stderr
+
 
 def test_a_seek_that_the_account_cannot_repair_is_refused_with_ways_on(tailrace):
     with closing(servers.shared(full=True).database()) as db:

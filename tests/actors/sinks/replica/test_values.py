@@ -31,8 +31,10 @@ def test_every_type_reaches_each_replica_as_the_server_holds_it(tailrace, flavou
         if re.match("values/(?!versioned|existing|large-row)", case.name) and case.applies(flavour, "default")
     ]
     db, lite, postgres = server.database(), replicas.Sqlite(tailrace.folder), replicas.Postgres()
-    mysql = replicas.Mysql(server)
-    run = ("run", db.url, *RUN, *lite.to(), *mysql.to(), *postgres.to("zero-dates=null&nul=replace"))
+    mysqls = [replicas.Mysql(server)]
+    if flavour == "mariadb":
+        mysqls.append(replicas.Mysql(servers.shared(servers.NEWER_MARIADB)))
+    run = ("run", db.url, *RUN, *lite.to(), *replicas.arguments(mysqls), *postgres.to("zero-dates=null&nul=replace"))
     tailrace(*run)
     for number, case in enumerate(cases):
         db.close()
@@ -54,11 +56,12 @@ def test_every_type_reaches_each_replica_as_the_server_holds_it(tailrace, flavou
         tables = oracle.tables(connection, db.name)
     assert len(tables) > len(cases) > 15
     lite.check(db, tables=tables)
-    mysql.check(db, tables=tables)
+    for mysql in mysqls:
+        mysql.check(db, tables=tables)
     postgres.check(db, tables=tables, expect=in_postgres)
 
     # What is read back is in the form that is written.
-    for url in (f"sqlite:///{lite.path}", mysql.url, postgres.url):
+    for url in (f"sqlite:///{lite.path}", *(mysql.url for mysql in mysqls), postgres.url):
         with closing(open_target(url)) as target:
             for (_, name), copy in Books(target).tables().items():
                 rows = [row for some in target.rows(copy) for row in some]
