@@ -59,6 +59,29 @@ def test_a_seek_is_repaired_in_a_replica_that_was_left_out_of_the_run(tailrace, 
     replica.check(db)
 
 
+def test_ddl_that_changes_rows_is_repaired_in_a_replica_that_was_left_out_of_the_run(tailrace, db):
+    db.sql(*TABLES)
+    replica = replicas.Sqlite(tailrace.folder)
+    run = ("run", db.url, "--until-end", "--to", "out.jsonl")
+    tailrace(*run, *replica.to())
+    db.sql("ALTER TABLE t ADD filled INT NOT NULL DEFAULT 7")
+    tailrace(*run)
+    tailrace(*run, *replica.to())
+    replica.check(db)
+
+
+def test_a_seek_back_that_halts_on_an_unknown_definition_is_mended_by_the_halts_hint(tailrace, db):
+    db.sql(*TABLES)
+    replica, start = replicas.Sqlite(tailrace.folder), db.server.position()
+    db.sql("INSERT INTO bag VALUES (1)", "ALTER TABLE bag ADD w INT")
+    run = ("run", db.url, "--until-end", *replica.to())
+    tailrace(*run)
+    tailrace("seek", start)
+    tailrace(*command("seek", tailrace.error(*run)))
+    tailrace(*run)
+    replica.check(db)
+
+
 def test_a_seek_to_another_server_gives_the_replica_that_servers_tables(tailrace, db):
     db.sql(*TABLES, "CREATE TABLE only_here (id INT)")
     replica = replicas.Sqlite(tailrace.folder)
