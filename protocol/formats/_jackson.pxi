@@ -10,6 +10,9 @@ cdef int put_jackson(Buffer* out, Span text) except -1:
     cdef const uint8_t* at
     cdef uint32_t code
     while text.at < text.end:
+        if left(&text) >= 8 and is_plain_word(text.at):
+            text.at += 8
+            continue
         if text.at[0] < 0xF0 and text.at[0] != c'\\':
             text.at += 1
             continue
@@ -28,6 +31,14 @@ cdef int put_jackson(Buffer* out, Span text) except -1:
                     put_byte(out, at[code] - 32 if at[code] >= c'a' else at[code])
         start = text.at
     return put(out, start, text.at - start)
+
+
+cdef inline bint is_plain_word(const uint8_t* at) noexcept:
+    """Whether these eight bytes are ASCII, and none is a backslash."""
+    cdef uint64_t word, ones = 0x0101010101010101
+    memcpy(&word, at, 8)
+    # A backslash becomes 0, and then borrows its top bit.
+    return not (word | ((word ^ ones * c'\\') - ones)) & (ones << 7)
 
 
 cdef int put_code_unit(Buffer* out, uint32_t unit) except -1:

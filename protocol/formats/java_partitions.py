@@ -37,7 +37,8 @@ def _joined_key(message: Message) -> str:
         values = [value for name, value in key.items() if name.startswith("pk.")]
     if not values:
         return message.db + (message.table or "null")
-    texts = (
-        f"[{', '.join(map(str, each))}]" if isinstance(each, list) else str(each) for each in values if each is not None
-    )
-    return "".join(texts) or "None"
+    return "".join(_printed(value) for value in values if value is not None) or "None"
+
+
+def _printed(value: object) -> str:
+    return f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)

@@ -83,15 +83,14 @@ def describe(link: Link, name: str) -> Topic:
     entries = _answer(link, name, answer, *_NOT_SHOWN) or {}
     config = {key: entry.value for key, entry in entries.items()}
     limit = config.get("max.message.bytes") or link.settings.topic_config.get("max.message.bytes", "")
-    cleanup = entries.get("cleanup.policy")
+    own = {key for key, entry in entries.items() if entry.source == ConfigSource.DYNAMIC_TOPIC_CONFIG.value}
+    cleanup = config.get("cleanup.policy")
     return Topic(
         name,
         len(found.partitions),
         int(limit) if limit.isdecimal() else _USUAL_LIMIT,
-        cleanup and cleanup.value,
-        bool(
-            cleanup and "compact" in cleanup.value and ConfigSource(cleanup.source) != ConfigSource.DYNAMIC_TOPIC_CONFIG
-        ),
+        cleanup,
+        "compact" in (cleanup or "") and "cleanup.policy" not in own,
         config.get("unclean.leader.election.enable") == "true",
     )
 

@@ -156,3 +156,12 @@ def test_a_bad_option_is_refused(option):
 
 def test_every_option_is_listed():
     assert sorted(MaxwellOptions._fields) == list(FORMAT_OPTIONS["maxwell"])
+
+
+def test_a_keys_escapes_are_found_at_every_offset():
+    for offset in range(20):
+        text = "a" * offset + "😀é\\u001f" + "b" * offset + "\x1f"
+        table = Table("d", "t", (Column("k", "varchar"),), ("k",))
+        (message,) = messages("maxwell", stored([table], rows(Op.INSERT, None, [text])))
+        spelled = "a" * offset + r"\uD83D\uDE00é\\u001f" + "b" * offset + r"\u001F"
+        assert message.key.decode() == f'{{"database":"d","table":"t","pk.k":"{spelled}"}}'
