@@ -203,7 +203,8 @@ def test_an_event_that_cannot_be_read_halts_until_its_transaction_is_skipped(fla
         insert(db, 1, 2, 3)
         file = log_file(db.server, db.server.position())
         events = db.sql(f"SHOW BINLOG EVENTS IN '{file.name}'")
-    _, at, _, _, end, _ = [event for event in events if event[2].startswith("Write_rows")][1]
+    at = [event[1] for event in events if event[2].startswith("Write_rows")][1]
+    end = min(event[1] for event in events if event[1] > at)  # From 11.4, MariaDB gives no End_log_pos here.
     data = bytearray(file.read_bytes())
     data[at + 4] = kind
     data[end - 4 : end] = zlib.crc32(data[at : end - 4]).to_bytes(4, "little")
