@@ -36,6 +36,7 @@ _OPTIONS = frozenset(
     "UNION".split()
 )
 _IDLE = ("ENABLE", "DISABLE", "ALGORITHM", "LOCK")
+_CONDITIONAL = ("ADD", "DROP", "CHANGE", "MODIFY")
 
 
 def skip_wait(tokens: Tokens) -> None:
@@ -50,9 +51,10 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
     name = tokens.table()
     skip_wait(tokens)
     change = Alteration(tokens.context.dialect, effects=[DROPS_ROWS] * ignore)
-    new_name = name
+    new_name, copies, has_clause = name, False, False
     while not tokens.at(";"):
         try:
+            has_clause |= tokens.word not in ("ALGORITHM", "LOCK")
             if moves := _read_move(tokens, name):
                 return moves
             if tokens.at("RENAME") and tokens.peek(1).word not in ("COLUMN", "INDEX", "KEY"):
@@ -60,7 +62,9 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
                 tokens.accept_any("TO", "AS", "=")
                 new_name = tokens.table()
             else:
-                change.remakes |= tokens.word not in _IDLE or "COPY" in (tokens.peek(1).word, tokens.peek(2).word)
+                ahead = [tokens.peek(at).word for at in range(4)]
+                copies |= ahead[0] == "ALGORITHM" and "COPY" in ahead[1:3]
+                change.remakes |= ahead[0] not in _IDLE and not (ahead[0] in _CONDITIONAL and "IF" in ahead)
                 _read_clause(tokens, change)
         except UnclearError as error:
             # Only a later RENAME still matters, since it names another table.
@@ -69,6 +73,7 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
         tokens.accept(",")
         if len(change.columns) > MAX_COLUMNS or len(change.indexes) > MAX_INDEXES:
             change.doubt = f"it has more than {MAX_COLUMNS:,} columns or {MAX_INDEXES:,} indexes"
+    change.remakes |= copies and (has_clause or not change.mariadb)  # MariaDB ignores an ALGORITHM that stands alone.
     return [AlterTable(name, new_name, change, if_exists)]
 
 

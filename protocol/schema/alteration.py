@@ -4,8 +4,8 @@ A statement's clauses do not run one after the other: each names columns and ind
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from tailrace.protocol.schema import types
 from tailrace.protocol.schema.columns import ColumnClause
@@ -91,7 +91,7 @@ class Alteration:
         """Raises UnclearError, also where the server took what this definition would have refused."""
         if self.doubt:
             raise UnclearError(self.doubt)
-        if self.is_empty:
+        if self._without_unmet_conditions(old).is_empty:
             return Altered(old, {each.name: each.name for each in old.columns}, self._effects(False, False))
         charset, forced = old.charset, None
         if self.conversion:
@@ -140,6 +140,17 @@ class Alteration:
         )
         sources = {column.name: slot.old.name for slot, column in pairs if slot.old}
         return Altered(new, sources, self._effects(fills, converts))
+
+    def _without_unmet_conditions(self, old: Definition) -> Self:
+        """MariaDB leaves a table as it is if IF EXISTS and IF NOT EXISTS remove every clause."""
+        columns, indexes = ({lower(each.name) for each in group} for group in (old.columns, old.indexes))
+        return replace(
+            self,
+            columns=self._wanted(columns),
+            indexes=[each for each in self.indexes if not (each.if_not_exists and _name_of(each) in indexes)],
+            dropped_columns={name: may for name, may in self.dropped_columns.items() if name in columns or not may},
+            dropped_indexes={name: may for name, may in self.dropped_indexes.items() if name in indexes or not may},
+        )
 
     def _effects(self, fills: bool, converts: bool) -> tuple[str, ...]:
         empties = self.options.engine == "blackhole"
@@ -242,12 +253,17 @@ class Alteration:
                 clauses.append(IndexClause(kind, self.renamed_indexes.get(name, index.name), parts, index.using_hash))
         added = []
         for clause in self.indexes:
-            first = clause.parts[0].column if clause.parts else None
-            name = "primary" if clause.kind == "PRIMARY" else lower(clause.name or first or "")
+            name = _name_of(clause)
             if not (clause.if_not_exists and name in names):
                 added.append(clause)
                 names.add(name)
         return clauses, added
+
+
+def _name_of(clause: IndexClause) -> str:
+    """The name that IF NOT EXISTS looks for."""
+    first = clause.parts[0].column if clause.parts else None
+    return "primary" if clause.kind == "PRIMARY" else lower(clause.name or first or "")
 
 
 def _find(slots: list[_Slot], name: str) -> int:

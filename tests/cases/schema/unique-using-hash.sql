@@ -9,7 +9,11 @@ CREATE TABLE copy LIKE t;
 INSERT INTO copy SELECT * FROM t;
 RENAME TABLE t TO u;
 UPDATE u SET at = '2002-01-01 10:20:30';
--- Any later ALTER makes it an ordinary key.
+-- An ALTER with nothing to do keeps the hash. Any other makes it an ordinary key.
+ALTER TABLE u ALGORITHM=COPY;
+ALTER TABLE u ADD IF NOT EXISTS at INT, DROP KEY IF EXISTS nothing, DROP IF EXISTS nothing;
+CREATE INDEX IF NOT EXISTS at ON u (at);
+UPDATE u SET at = '2003-01-01 10:20:30';
 ALTER TABLE u ADD n BIGINT UNSIGNED;
 UPDATE u SET n = 2;
 CREATE UNIQUE INDEX again USING HASH ON u (n);
