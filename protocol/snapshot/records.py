@@ -44,7 +44,7 @@ def growth_of(chunk: Chunk) -> int:
 
 
 def split(chunk: Chunk, size: int) -> Iterator[Chunk]:
-    """A chunk of a table without a key, in parts of at most `most_rows`."""
+    """Its rows, in parts of at most `most_rows`. A part's `last` is still that of the whole chunk."""
     body, left, most = chunk.body, chunk.count, most_rows(chunk.layout, size)
     start = end = 0
     while left > most:
