@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from tests.support import cases, oracle
-from tests.support.servers import FLAVOURS
+from tests.support import cases, oracle, servers
 
+FLAVOURS = (*servers.FLAVOURS, servers.NEWER_MARIADB)
 PLAYS = [
     pytest.param(case, flavour, mode, id=f"{flavour}-{mode}-{case.name}")
     for flavour in FLAVOURS
