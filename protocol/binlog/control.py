@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from tailrace.protocol.schema.dialect import Dialect
+
 _CONTROL = re.compile(rb"(BEGIN|COMMIT|ROLLBACK)\Z|(SAVEPOINT|ROLLBACK TO|XA (?:START|END|COMMIT|ROLLBACK)) (.+)", re.S)
 
 
@@ -12,12 +14,20 @@ def control_of(sql: bytes) -> tuple[bytes | None, bytes]:
     return (control[1] or control[2], control[3] or b"") if control else (None, b"")
 
 
-def savepoint_name(spelled: bytes) -> str:
-    """The server quotes the name as the session's settings say, and compares it by utf8_general_ci."""
+def savepoint_name(spelled: bytes, dialect: Dialect) -> str:
+    """The server quotes the name as the session's settings say, and compares it by utf8_general_ci.
+
+    From 11.5, MariaDB compares it by utf8mb3_general1400_as_ci, in which accents count.
+    """
     name = spelled.decode("utf-8", "replace")
     if name[0] in '`"':
         name = name[1:-1].replace(name[0] * 2, name[0])
-    return "".join(map(_weight, name))
+    return "".join(map(_upper if dialect.mariadb and dialect.version >= (11, 5, 0) else _weight, name))
+
+
+def _upper(letter: str) -> str:
+    """Unicode's simple mapping, in which no letter becomes two."""
+    return next(each for each in (letter.upper(), letter.title(), letter) if len(each) == 1)
 
 
 def _weight(letter: str) -> str:

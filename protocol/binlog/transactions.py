@@ -360,9 +360,9 @@ class Transactions:
             return
         if verb == b"SAVEPOINT":
             self._seal()
-            self._savepoints.add(savepoint_name(argument), self._held.size, scanner.ordinal)
+            self._savepoints.add(savepoint_name(argument, self._history.dialect), self._held.size, scanner.ordinal)
         elif verb == b"ROLLBACK TO" and not scanner.is_skipped:
-            self._roll_back_to(savepoint_name(argument))
+            self._roll_back_to(savepoint_name(argument, self._history.dialect))
         elif verb in (b"XA COMMIT", b"XA ROLLBACK"):
             yield from self._decide(event, xid_in(argument), commits=verb == b"XA COMMIT")
             return
