@@ -12,6 +12,7 @@ from tailrace.protocol.binlog._scan import Scanner
 from tailrace.protocol.binlog.control import control_of, savepoint_name
 from tailrace.protocol.binlog.event import IGNORABLE_F, Event, Format, follow_rotation, inflate_rows, place
 from tailrace.protocol.binlog.event import EventType as T
+from tailrace.protocol.binlog.fragments import Fragments
 from tailrace.protocol.binlog.gtid_event import OPENINGS, Executed, Opening
 from tailrace.protocol.binlog.held import Held, Piece
 from tailrace.protocol.binlog.history import History, UnknownTableError
@@ -85,6 +86,7 @@ class Transactions:
         self._open_spill = open_spill
         self._held = Held(open_spill)
         self._payloads = Payloads(open_spill)
+        self._fragments = Fragments()
         self._look_up = look_up
         self._savepoints = Savepoints(open_spill)
         self._notes = {key: value for key, value in notes.items() if key.startswith("log/")}
@@ -206,6 +208,8 @@ class Transactions:
 
     def _take(self, event: Event) -> Steps:
         scanner, kind = self._scanner, event.type
+        if kind in (T.QUERY, T.XID, T.XA_PREPARE):
+            self._fragments.check_complete()
         if kind in OPENINGS:
             self._open(event)
         elif kind in (T.QUERY, T.QUERY_COMPRESSED, T.EXECUTE_LOAD_QUERY):
@@ -223,7 +227,7 @@ class Transactions:
             self._settle()
         elif kind in (T.TRANSACTION_PAYLOAD, T.SLICE) and scanner.is_open:
             yield from self._payload(event)
-        elif not scanner.is_group and kind in (T.TABLE_MAP, T.XID, T.XA_PREPARE, *_ROWS):
+        elif not scanner.is_group and kind in (T.TABLE_MAP, T.XID, T.XA_PREPARE, T.PARTIAL_ROW_DATA, *_ROWS):
             raise MalformedError(f"an event of type {kind} lies outside a transaction")
         elif kind == T.TABLE_MAP:
             yield from self._map(event, Position(scanner.file, scanner.start))
@@ -233,6 +237,10 @@ class Transactions:
             yield from self._prepare(event)
         elif T.WRITE_ROWS_COMPRESSED_V1 <= kind <= T.DELETE_ROWS_COMPRESSED_V1:
             yield from self._scan(inflate_rows(event), inner=True)
+        elif kind == T.PARTIAL_ROW_DATA:
+            scanner.is_watched = True  # The transaction's end must come here, in case a fragment is missing.
+            if rows := self._fragments.take(event):
+                yield from self._scan(rows, inner=True)
         else:
             if not scanner.is_open:
                 scanner.open(event.header, 0, numbered=False)
@@ -463,5 +471,6 @@ class Transactions:
         self._is_given_up = False
         self._held.clear()
         self._payloads.clear()
+        self._fragments.clear()
         self._savepoints.clear()
         self._statements.end_transaction()
