@@ -1,9 +1,11 @@
 """Rows that are small in the log and large when decoded, and one row that is large in both."""
 
 import json
+import re
 import sqlite3
 import zlib
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -213,6 +215,15 @@ def test_mariadbs_compressed_columns_and_events_count_by_their_plain_size():
             assert stream.ordinals(table) == list(range(300))
 
 
+def has_delivered(status, end):
+    is_stored = "{file}:{offset}".format(**status["position"]) == end
+    return is_stored and not any(cursor["batches_behind"] for cursor in status["cursors"])
+
+
+def high_water_mark(pid):
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
 def test_an_update_of_a_large_row_takes_a_small_multiple_of_it(tailrace, server):
     size = 30_000_000
     with database(server) as db:
@@ -220,11 +231,16 @@ def test_an_update_of_a_large_row_takes_a_small_multiple_of_it(tailrace, server)
         db.sql(f"INSERT INTO t VALUES (1, LEFT(REPEAT(SHA1('a'), {size // 39}), {size}))")
         start, before = server.position(), db.sql("SELECT CRC32(v) FROM t")
         db.sql("UPDATE t SET v = REVERSE(v)")
-        after = db.sql("SELECT CRC32(v) FROM t")
-        peak = peak_of(tailrace, db, "--from", start, "--to", "sqlite:///copy.db", "--to", "other.jsonl")
+        end, after = server.position(), db.sql("SELECT CRC32(v) FROM t")
+        destinations = "--to", "out.jsonl", "--to", "other.jsonl", "--to", "sqlite:///copy.db"
+        cluster = tailrace.start(db.url, "--from", start, *destinations)
+        cluster.wait_for(lambda: (status := cluster.status()) and has_delivered(status, end), seconds=600)
+        # The sum of each process's own peak does not depend on how their work overlaps.
+        peak = sum(map(high_water_mark, cluster.pids()))
+        cluster.stop()
     for name in ("out.jsonl", "other.jsonl"):
         (event,) = lines_in(tailrace.folder / name)
         assert [[(crc(event[image]["v"]),)] for image in ("before", "after")] == [before, after]
     with closing(sqlite3.connect(tailrace.folder / "copy.db")) as copy:
         assert [(crc(v),) for (v,) in copy.execute("SELECT v FROM t")] == after
-    assert size < peak < 150e6 + 16 * size
+    assert size < peak < 250e6 + 32 * size
