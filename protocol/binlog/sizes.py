@@ -25,6 +25,8 @@ _ROW_OVERHEAD = 512
 """A message's envelope, or a row's Python objects."""
 _VALUE_OVERHEAD = 48
 """A field of a message's schema, or a value's Python object."""
+_COPIES_OF_A_VALUE = 4
+"""A decoded value's bytes are in the worker, the store and each sink at once. A name is only in what a sink formats."""
 _MOST_ENUM_BYTES = 16 << 10
 """A value is one label, but a schema in each message has them all. Counting more would leave a batch too few rows."""
 _COMPRESSED = (FieldType.VARCHAR_COMPRESSED, FieldType.BLOB_COMPRESSED)
@@ -48,12 +50,14 @@ def row_size(packed: bytes) -> RowSize:
 
 def _growth_of(column: Column) -> int:
     growth = _VALUE_OVERHEAD + len(column.name.encode()) + len(column.default or "")
-    labels = len(",".join(column.labels).encode())
+    labels = [len(label.encode()) + 1 for label in column.labels]
     if column.type == "set":
-        return growth + labels + _VALUE_OVERHEAD * len(column.labels)
+        return growth + _COPIES_OF_A_VALUE * sum(labels) + _VALUE_OVERHEAD * len(labels)
+    if column.type == "enum":
+        return growth + _COPIES_OF_A_VALUE * max(labels, default=0) + min(sum(labels), _MOST_ENUM_BYTES)
     if column.type == "binary":  # The log leaves out its padding.
-        return growth + (column.length or 0)
-    return growth + min(labels, _MOST_ENUM_BYTES)
+        return growth + _COPIES_OF_A_VALUE * (column.length or 0)
+    return growth
 
 
 def measured(piece: Piece) -> Iterator[Piece]:
