@@ -47,7 +47,7 @@ _INERT = {
 }
 
 
-def _pieces(held: Held, delivered: int = 0) -> Iterator[Piece]:
+def _pieces(held: Held, delivered: int) -> Iterator[Piece]:
     for piece in held.pieces():
         if piece.growth is None:  # It was saved in a note, so it has the rows that are delivered too.
             yield from (part for part in measured(piece) if part.rows > delivered)
@@ -56,7 +56,8 @@ def _pieces(held: Held, delivered: int = 0) -> Iterator[Piece]:
 
 
 def _has_cut(held: Held, rows: int) -> bool:
-    return any(piece.rows == rows for piece in _pieces(held))
+    """Whether `_pieces` can leave out exactly this many rows."""
+    return any(part.rows == rows for piece in held.pieces() if piece.growth is None for part in measured(piece))
 
 
 class Transactions:
