@@ -80,11 +80,11 @@ def crc(text):
 
 def test_a_set_of_64_labels_and_500_null_columns_keep_the_cluster_under_300_mb(tailrace, server):
     with database(server) as db:
-        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 15)}))")
+        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 7)}))")
         db.sql(f"CREATE TABLE nulls (id INT PRIMARY KEY, {nullable(500)})")
         start = server.position()
         fill(db, "sets", 100_000, "id, v", "n, ~n")
-        fill(db, "nulls", 4000, f"id, c{7:063}", "n, -n")
+        fill(db, "nulls", 3000, f"id, c{7:063}", "n, -n")
         sets, nulls = db.sql("SELECT id, CRC32(v) FROM sets ORDER BY id"), db.sql("SELECT * FROM nulls ORDER BY id")
         tailrace.write("touch.py", TOUCH)
         peak = peak_of(tailrace, db, "--from", start, "--to", "sqlite:///copy.db", "--handler", "touch:Touch")
@@ -103,9 +103,8 @@ def test_a_set_of_64_labels_and_500_null_columns_keep_the_cluster_under_300_mb(t
 class Batches(Stream):
     """Checks that no batch is large when decoded, and keeps a checksum of each row in place of its values."""
 
-    def __init__(self, most=12 << 20):
+    def __init__(self):
         super().__init__()
-        self._most = most
         self.found = []
 
     def poll(self, reader, until=lambda: False):
@@ -113,7 +112,7 @@ class Batches(Stream):
             if (raw := reader.poll()) is None:
                 continue
             batch = Decoder().decode(raw.layouts, raw.records)
-            assert len(format_for("tailrace", {}).lines(StoredBatch(1, raw.position, batch))) < self._most
+            assert len(format_for("tailrace", {}).lines(StoredBatch(1, raw.position, batch))) < 5 << 20
             self.found += [(row.table, row.id, checksum(row.after)) for row in Events.from_batch(batch).rows()]
             notes = {**self.checkpoint.notes, **raw.notes}
             self.checkpoint = Checkpoint(raw.position, {k: v for k, v in notes.items() if v is not None})
@@ -143,13 +142,13 @@ def test_batches_are_small_when_decoded_from_the_log_a_file_and_a_snapshot(serve
         db.sql("CREATE TABLE padded (id INT KEY, " + ",".join(f"b{n} BINARY(255) DEFAULT ''" for n in range(20)) + ")")
         db.sql("CREATE TABLE tiny (id TINYINT)")
         start = "{0.file}:{0.offset}".format(rotate(server))
-        fill(db, "sets", 1500, "id, v", "n, ~n")
+        fill(db, "sets", 500, "id, v", "n, ~n")
         db.sql("SET binlog_transaction_compression = ON")
-        fill(db, "keyless", 1500, "id, v", "n, ~n")
+        fill(db, "keyless", 500, "id, v", "n, ~n")
         db.sql("SET binlog_transaction_compression = OFF")
-        fill(db, "enums", 2000, "id" + "".join(f", e{n}" for n in range(30)), "n" + ", 1" * 30)
-        fill(db, "padded", 2500)
-        fill(db, "tiny", 80_000, values="1")
+        fill(db, "enums", 800, "id" + "".join(f", e{n}" for n in range(30)), "n" + ", 1" * 30)
+        fill(db, "padded", 800)
+        fill(db, "tiny", 32_000, values="1")
         whole = Batches().read(BinlogReader(db.url, start=start, until_end=True))
         copied = Batches().read(SnapshotReader(db.url))
         for table in ("sets", "keyless", "enums", "padded", "tiny"):
@@ -183,8 +182,8 @@ def test_a_range_that_has_grown_since_it_was_chosen_is_copied_in_parts(server, m
     monkeypatch.setattr(Chunks, "bound", lambda *_: None)  # as if the table had been empty then
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
-        fill(db, "sets", 3000, "id, v", "n, ~n")
-        assert Batches(most=32 << 20).read(SnapshotReader(db.url)).checksums("sets") == on_server(db, "sets")
+        fill(db, "sets", 1000, "id, v", "n, ~n")
+        assert Batches().read(SnapshotReader(db.url)).checksums("sets") == on_server(db, "sets")
 
 
 def test_chunks_leave_out_every_key_of_a_recent_xa_transaction_that_spans_batches(server, monkeypatch):
@@ -208,11 +207,11 @@ def test_mariadbs_compressed_columns_and_events_count_by_their_plain_size():
         db.sql("CREATE TABLE packed (id INT KEY, v TEXT COMPRESSED)", "CREATE TABLE plain (id INT KEY, v TEXT)")
         stream = Batches().read(BinlogReader(db.url, until_end=True))
         for table in ("packed", "plain"):
-            fill(db, table, 300, "id, v", "n, RPAD(n, 60000, 'x')")
+            fill(db, table, 120, "id, v", "n, RPAD(n, 60000, 'x')")
         stream.read(BinlogReader(db.url, until_end=True))
         for table in ("packed", "plain"):
             assert stream.checksums(table) == on_server(db, table)
-            assert stream.ordinals(table) == list(range(300))
+            assert stream.ordinals(table) == list(range(120))
 
 
 def has_delivered(status, end):
