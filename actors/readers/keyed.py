@@ -177,7 +177,7 @@ class KeyedCopy(TableCopy):
 
     def _read_range(self, chunks: Chunks, after: Key | None, through: Key | None) -> Chunk:
         chunk = chunks.read(self._table, after, through, 4 * CHUNK_BYTES)
-        if chunk.count <= 4 * self._most_rows:
+        if chunk.count <= 2 * self._most_rows:
             return chunk
         # So many rows were inserted since the range was chosen that only its start is taken.
         last = row_keys(chunk)[self._most_rows - 1]
