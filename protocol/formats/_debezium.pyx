@@ -144,7 +144,7 @@ cdef class Envelopes:
     cdef int add(self, str id, bytes key, bytes value, tuple headers) except -1:
         # Without a key, all of a table's changes must share a partition to stay in order.
         together = self.mapped.db + self.mapped.name if key is None else None
-        self.messages.append(Message(id, self.mapped.table.db, self.mapped.table.name, key, value, headers, together))
+        self.messages.append(message_of(id, self.mapped.table, key, value, headers, together))
         self.out.size = 0
         return 0
 

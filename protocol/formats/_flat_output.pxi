@@ -180,6 +180,6 @@ cdef class Output:
         return &self.before[column] if holds(self.before, column) else NULL
 
     cdef int move(self, str id, Shape shape, key, partition_key) except -1:
-        self.made.append(Message(id, shape.table.db, shape.table.name, key, contents(&self.out), (), partition_key))
+        self.made.append(message_of(id, shape.table, key, contents(&self.out), (), partition_key))
         self.out.size = 0
         return 0

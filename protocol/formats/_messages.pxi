@@ -2,6 +2,13 @@
 
 from tailrace.protocol.formats import Message
 
+cdef object new_tuple = tuple.__new__
+
+
+cdef inline object message_of(str id, table, key, value, tuple headers, partition_key):
+    """Made for every row, so it goes round the Python function that a NamedTuple has for a constructor."""
+    return new_tuple(Message, (id, table.db, table.name, key, value, headers, partition_key, None))
+
 
 cdef bytes quoted(str name):
     cdef Buffer out = Buffer(NULL, 0, 0)
