@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 
 from tailrace.actors.readers.bearings import ERA_NOTE, HOST_NOTE, PARTIAL_NOTE, Bearings, awaits_offset, take_bearings
 from tailrace.actors.readers.lookahead import LookAhead
-from tailrace.actors.readers.outage import Outage, in_background
+from tailrace.actors.readers.outage import Losses, Outage, in_background
 from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.readers.schema_file import apply_schema_file
 from tailrace.actors.readers.server_log import ServerLog
@@ -18,6 +18,7 @@ from tailrace.actors.source.address import Source
 from tailrace.actors.source.dump import Dump, Replica, random_id
 from tailrace.actors.source.errors import BehindError, LinkError, TornError
 from tailrace.actors.source.gaps import warn_of_gaps
+from tailrace.actors.source.resumable import CannotResumeError, ResumableDump
 from tailrace.actors.source.server import Server
 from tailrace.protocol.batch import RawBatch
 from tailrace.protocol.binlog._scan import whole_events
@@ -94,6 +95,7 @@ class Follower:
         self._needs_definitions = False
         self._footing: _Footing | None = None
         self._outage: Outage | None = None
+        self._losses = Losses()
         self._torn_after: Position | None = None
         self._transactions: Transactions | None = None
         self._is_feeding = False
@@ -232,8 +234,8 @@ class Follower:
         if self._schema:
             self._unsent.update(apply_schema_file(self._schema, footing.history.catalog, self._notes, start))
         replica = self._replica._replace(server_id=self._replica.server_id or self._drawn_id)
-        opening = partial(Dump.open, footing.source, start, follow=True, replica=replica)
-        with (yield from in_background(opening, Dump.close)) as dump:
+        opening = partial(ResumableDump, footing.source, start, follow=True, replica=replica)
+        with (yield from in_background(opening, ResumableDump.close)) as dump:
             look_up = OlderLogs(ServerLog(footing.source), footing.history, self._open_spill).look_up
             transactions = Transactions(
                 footing.history, start, self._notes, self._open_spill, checksum=dump.checksum, look_up=look_up
@@ -241,16 +243,49 @@ class Follower:
             self._transactions, self.link = transactions, self.link + 1
             try:
                 while not (footing.end and transactions.has_reached(footing.end)) or self.is_needed():
+                    try:
+                        data = dump.read(self.pause)
+                    except LinkError as error:
+                        if not transactions.in_transaction:
+                            raise
+                        yield from self._reconnect(dump, self._losses.count(error, transactions.read_up_to))
+                        continue
                     is_idle = True
-                    for step in self._feed(transactions, dump.read(self.pause)):
+                    for step in self._feed(transactions, data):
                         is_idle, self._is_feeding = False, step is None
                         yield step and self._hand_over(step, transactions)
                     self._is_feeding = False
+                    if self._losses.are_behind(transactions.read_up_to):
+                        self._end_outage()
                     if is_idle:
                         yield None
             finally:
                 self._transactions, self._is_feeding = None, False
                 transactions.close()
+
+    def _reconnect(self, dump: ResumableDump, error: LinkError) -> Iterator[None]:
+        """Continues the open transaction on the same server, so that a link that keeps breaking still gets it all.
+
+        Raises LinkError if the transaction must be read again from its start, here or on another host.
+        """
+        if isinstance(error, CannotResumeError) or not dump.can_resume:
+            raise error
+        outage = self._outage = self._outage or Outage()
+        while len(self._whole_source.hosts) == 1 or outage.seconds < GRACE:
+            yield from outage.back_off(error)
+            try:
+                dump.resume((yield from in_background(dump.connect, Dump.close)))
+                return
+            except LinkError as again:
+                error = again
+            except TailraceError:
+                break
+        raise error
+
+    def _end_outage(self) -> None:
+        if self._outage:
+            log.info("The source is back after %.0f s, at %s.", self._outage.seconds, self.source.hosts[0])
+        self._outage, self._losses = None, Losses()
 
     def _feed(self, transactions: Transactions, data: bytes) -> Steps:
         at = 0
@@ -263,8 +298,7 @@ class Follower:
 
     def _hand_over(self, batch: RawBatch, transactions: Transactions) -> RawBatch:
         if self._outage:
-            log.info("The source is back after %.0f s, at %s.", self._outage.seconds, self.source.hosts[0])
-            self._outage = None
+            self._end_outage()
         notes, self._unsent = {**self._unsent, **batch.notes}, {}
         if batch.position.rows and (name := transactions.open_name):
             notes[PARTIAL_NOTE] = name.encode()

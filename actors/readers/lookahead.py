@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.source import definitions
-from tailrace.actors.source.dump import Dump
+from tailrace.actors.source.resumable import ResumableDump
 from tailrace.actors.source.server import Server
 from tailrace.protocol.binlog._scan import Skimmer
 from tailrace.protocol.binlog.event import place
@@ -71,10 +71,10 @@ class LookAhead:
             return
         if start.offset >> 32:
             start = Position(start.file, 4)
-        with Dump.open(self._source, start, follow=True) as dump:
+        with ResumableDump(self._source, start, follow=True) as dump:
             skimmer = Skimmer(start.file, start.offset, dump.checksum)
             while place(skimmer.file, skimmer.offset) < _place(end):
-                for event in skim(skimmer, dump.read(PAUSE)):
+                for event in skim(skimmer, dump.read_or_reconnect(PAUSE)):
                     if event.type in STATEMENTS:
                         self._record(Query.of(event), Position(skimmer.file, skimmer.start))
                 yield None

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.source.address import Source
-from tailrace.actors.source.dump import Dump
+from tailrace.actors.source.resumable import ResumableDump
 from tailrace.actors.source.server import Server
 from tailrace.protocol.position import Position
 
@@ -20,10 +20,10 @@ class ServerLog:
 
     @contextmanager
     def read(self, file: str, offset: int) -> Iterator[tuple[bool, Iterator[bytes]]]:
-        with Dump.open(self._source, Position(file, offset), follow=False) as dump:
+        with ResumableDump(self._source, Position(file, offset), follow=False) as dump:
             yield dump.checksum, _runs(dump)
 
 
-def _runs(dump: Dump) -> Iterator[bytes]:
+def _runs(dump: ResumableDump) -> Iterator[bytes]:
     while not dump.ended:
-        yield dump.read(PAUSE)
+        yield dump.read_or_reconnect(PAUSE)

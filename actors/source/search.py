@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
-from tailrace.actors.source.dump import Dump
 from tailrace.actors.source.errors import PurgedError
+from tailrace.actors.source.resumable import ResumableDump
 from tailrace.protocol.binlog.boundaries import Boundaries, Boundary
 from tailrace.protocol.binlog.gtid import GtidSet, MariadbGtidSet, parse_gtids
 from tailrace.protocol.errors import MalformedError, TailraceError, UsageError
@@ -66,9 +66,11 @@ class Search:
                 continue
             boundaries = Boundaries(offset)
             # It follows, because the server holds back the log's last bytes until they are synced.
-            with Dump.open(self._server.source, Position(file, offset), follow=True) as dump:
+            with ResumableDump(self._server.source, Position(file, offset), follow=True) as dump:
                 while boundaries.offset < limit and not boundaries.left_file:
-                    yield from ((file, each) for each in boundaries.feed(dump.read(1.0)) if each.offset < limit)
+                    yield from (
+                        (file, each) for each in boundaries.feed(dump.read_or_reconnect(1.0)) if each.offset < limit
+                    )
 
     def _from(self, file: str) -> Iterator[tuple[str, Boundary]]:
         return self.walk(Position(file, FIRST_OFFSET), self._end)

@@ -20,6 +20,8 @@ class Proxy:
         self._muted = set()
         self._mode = "open"
         self._allowance = self._since = None
+        self.most_per_link = None
+        """Each new link is cut once this many bytes have come from the server."""
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -82,7 +84,7 @@ class Proxy:
             client.close()
             return
         self._sockets += (client, server)
-        for ends in ((client, server, self._request), (server, client, self._meter)):
+        for ends in ((client, server, self._request), (server, client, self._meter, self.most_per_link)):
             ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
@@ -99,10 +101,13 @@ class Proxy:
                 self.refuse()
         return data
 
-    def _pump(self, source, target, passed):
+    def _pump(self, source, target, passed, left=None):
         with suppress(OSError):
             while (data := source.recv(1 << 16)) and source not in self._muted:
-                target.sendall(passed(data))
+                target.sendall(passed(data[:left]))
+                if left is not None and (left := left - len(data)) <= 0:
+                    source.close()
+                    break
         if source not in self._muted:
             with suppress(OSError):
                 target.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,119 @@
+"""A dump that a new connection can continue at the next event, also in the middle of a transaction."""
+
+from typing import Self
+
+from tailrace.actors.source.address import Source
+from tailrace.actors.source.dump import Dump, Replica
+from tailrace.actors.source.errors import LinkError
+from tailrace.protocol.binlog._packets import find_events
+from tailrace.protocol.binlog._scan import Skimmer
+from tailrace.protocol.binlog.event import ARTIFICIAL_F, HEADER, Event, EventType, Format, follow_rotation
+from tailrace.protocol.errors import MalformedError, TailraceError
+from tailrace.protocol.position import Position
+
+
+class CannotResumeError(LinkError):
+    """The server no longer has the same file, so the caller must start again from a position between transactions."""
+
+
+class ResumableDump:
+    """Has the interface of Dump. Across a `resume`, it returns the events that one unbroken connection would have.
+
+    The one difference is that the file's FORMAT_DESCRIPTION_EVENT comes again.
+    """
+
+    def __init__(self, source: Source, position: Position, *, follow: bool, replica: Replica | None = None) -> None:
+        self._source = source
+        self._follow = follow
+        self._replica = replica
+        self._dump = Dump.open(source, position, follow=follow, replica=replica)
+        self.checksum = self._dump.checksum
+        self._skimmer = Skimmer(position.file, position.offset, self.checksum)
+        self._opened_at = self._place
+        self._file_identity: tuple[int, int] | None = None
+        self._is_resuming = False
+        self._is_damaged = False
+        self._latest = b""
+
+    @property
+    def ended(self) -> bool:
+        return self._dump.ended
+
+    @property
+    def can_resume(self) -> bool:
+        """False after part of a compressed transaction, which is one event and so cannot be asked for in part."""
+        if self._is_damaged or not self._latest:
+            return False
+        _, kind, _, _, _, flags = HEADER.unpack_from(self._latest, find_events(self._latest, b"")[-1])
+        return self._file_identity is not None and not (kind == EventType.SLICE and flags & ARTIFICIAL_F)
+
+    def read(self, timeout: float) -> bytes:
+        """As `Dump.read`. After a LinkError, `connect` and `resume` continue the dump if `can_resume` holds."""
+        if events := self._read_first(timeout) if self._is_resuming else self._dump.read(timeout):
+            self._latest = events
+            self._track(events)
+        return events
+
+    def read_or_reconnect(self, timeout: float) -> bytes:
+        """As `read`, but a lost connection that brought at least one new event is replaced at once."""
+        try:
+            return self.read(timeout)
+        except LinkError:
+            if not self.can_resume or self._place == self._opened_at:
+                raise
+        self.resume(self.connect())
+        return b""
+
+    def connect(self) -> Dump:
+        """Asks the server for its log from the next event. It changes nothing here, so any thread may call it."""
+        return Dump.open(self._source, self._place, follow=self._follow, replica=self._replica)
+
+    def resume(self, dump: Dump) -> None:
+        """Continues with the result of `connect`."""
+        self._dump.close()
+        self._dump, self._opened_at, self._is_resuming = dump, self._place, True
+
+    @property
+    def _place(self) -> Position:
+        return Position(self._skimmer.file, self._skimmer.offset)
+
+    def _read_first(self, timeout: float) -> bytes:
+        """Drops the artificial ROTATE_EVENT that opens every dump, and checks that the file is the same."""
+        try:
+            events = self._dump.read(timeout)
+        except LinkError:
+            raise
+        except TailraceError as error:  # A crash has shortened the file, or it was purged.
+            raise CannotResumeError(str(error)) from None
+        if events and (first := Event.at(events, 0, self._dump.checksum)).type == EventType.ROTATE:
+            events = events[first.size :]
+        if events:
+            seconds, kind, server_id, *_ = HEADER.unpack_from(events)
+            if kind != EventType.FORMAT_DESCRIPTION or (seconds, server_id) != self._file_identity:
+                raise CannotResumeError(f"the server at {self._source.hosts[0]} now has another {self._skimmer.file}")
+            self._is_resuming = False
+        return events
+
+    def _track(self, events: bytes) -> None:
+        skimmer, at = self._skimmer, 0
+        try:
+            while not self._is_damaged and (at := skimmer.skim(events, at)) < len(events):
+                event = Event.at(events, at, skimmer.checksum)
+                at += event.size
+                if event.type == EventType.FORMAT_DESCRIPTION:
+                    skimmer.checksum = Format.of(event).checksum
+                    self._file_identity = event.seconds, event.server_id
+                elif event.type == EventType.ROTATE:
+                    follow_rotation(skimmer, event)
+                    self._file_identity = None
+        except MalformedError:  # The caller meets the same damage, and reports it after the events before it.
+            self._is_damaged = True
+
+    def close(self) -> None:
+        self._dump.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
