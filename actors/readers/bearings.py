@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgpack
 
 from tailrace.actors.source import failover
+from tailrace.actors.source.clusters import is_same_server
 from tailrace.actors.source.errors import LinkError
 from tailrace.actors.source.search import Search
 from tailrace.actors.source.server import Server
@@ -50,13 +51,14 @@ def take_bearings(server: Server, checkpoint: Checkpoint, start: Start, *, is_to
     if position is None:
         return Bearings(server.locate(start), here | _horizon(server, start.kind == "gtid"), True)
     former = notes.get(SERVER_NOTE, server.identity.encode()).decode()
+    is_same = is_same_server(former, server.identity)
     if SEEK_NOTE in notes:
         start = Start.parse(notes[SEEK_NOTE].decode())
         found = _sought(server, start)
-        era = int(notes.get(ERA_NOTE, 0)) + (former != server.identity or not _is_later(server, found, position))
+        era = int(notes.get(ERA_NOTE, 0)) + (not is_same or not _is_later(server, found, position))
         changes = _without(notes, "log/", "schema/") | here | _horizon(server, start.kind == "gtid")
         return Bearings(found, changes | {SEEK_NOTE: None, ERA_NOTE: b"%d" % era}, True)
-    if former == server.identity:
+    if is_same:
         server.confirm(position)
         if is_torn:
             position = Search(server).past_tear(position)

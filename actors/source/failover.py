@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tailrace.actors.source.clusters import await_cluster, galera_cluster_of, galera_node
 from tailrace.actors.source.errors import BehindError, PurgedError, ServerError, printable, seek
 from tailrace.actors.source.search import Search
 from tailrace.actors.source.server import Server
@@ -30,8 +31,12 @@ def carry_over(server: Server, position: Position, former: str, partial: str | N
 
     if not position.gtids or not server.has_gtids or (position.rows and not partial):
         raise stranger("and without GTIDs on both, that place cannot be found in this one's log")
+    if (node := galera_node(server)) and not node.shares_gtids:
+        raise stranger("and this Galera node has wsrep_gtid_mode = OFF, so its GTIDs are not those of other servers")
     # Unrelated MariaDB servers with one server_id give the same GTIDs to different transactions.
-    if mariadb != former.startswith("MariaDB ") or former.startswith(f"MariaDB {server.server_id} in "):
+    shares_id = former.startswith(f"MariaDB {server.server_id} in ")
+    shares_cluster = node and node.cluster == galera_cluster_of(former)
+    if mariadb != former.startswith("MariaDB ") or (shares_id and not shares_cluster):
         raise stranger("and this one is not its replica")
     read = parse_gtids(position.gtids, mariadb=mariadb)
     delivered = read.copy()
@@ -40,11 +45,11 @@ def carry_over(server: Server, position: Position, former: str, partial: str | N
             delivered.update(parse_gtids(partial, mariadb=mariadb))
         except MalformedError:
             raise stranger("inside a transaction that has no GTID") from None
-    if (common := _held(server, delivered)) != delivered:
-        if not common and not _is_catching_up(server):
+    common, failure = _compare(server, delivered)
+    if common != delivered:
+        if not common and failure is not BehindError:
             raise stranger("and this one lacks every transaction that was already delivered")
-        raise _lacking(
-            server,
+        raise failure(
             f"the server at {host} lacks transactions that were already delivered from another server, up to "
             f"{position}: the stream has {delivered}, and of those this server has {common or 'none'}.\n"
             "Apply the rest to it, or give a server that has them.\n"
@@ -72,17 +77,22 @@ def carry_over(server: Server, position: Position, former: str, partial: str | N
 def require_end(server: Server, end: Position) -> None:
     """Raise unless this server has all that another had logged up to `end`."""
     wanted = parse_gtids(end.gtids or "", mariadb=server.dialect.mariadb)
-    if (common := _held(server, wanted)) != wanted:
-        raise _lacking(
-            server,
+    common, failure = _compare(server, wanted)
+    if common != wanted:
+        raise failure(
             f"the server at {server.source.hosts[0]} lacks transactions that were committed when this run began: "
             f"--until-end waits for {wanted}, and of those it has {common or 'none'}.\n"
             "Bring back the server that has them. To end with what this one has, run the same command again.",
         )
 
 
-def _lacking(server: Server, text: str) -> TailraceError:
-    return BehindError(text) if _is_catching_up(server) else TailraceError(text)
+def _compare(server: Server, wanted: GtidSet) -> tuple[GtidSet, type[TailraceError]]:
+    """The part of `wanted` that the server has, and the error for the rest: BehindError if the rest may yet come."""
+    if _held(server, wanted) == wanted:
+        return wanted, TailraceError
+    is_behind = not await_cluster(server, wanted) or _is_catching_up(server)
+    # It is asked again, since it may have caught up and stopped since the first time.
+    return _held(server, wanted), BehindError if is_behind else TailraceError
 
 
 def _held(server: Server, wanted: GtidSet) -> GtidSet:

@@ -112,7 +112,7 @@ class Link:
 
     def _failure(self, error: pymysql.Error) -> TailraceError:
         code, words = _parts(error)
-        if code in LOST or not self._connection.open:
+        if code in LOST or "WSREP has not yet prepared" in words or not self._connection.open:
             return lost(self.host, words or "it is closed")
         remedy = f"\n{_REMEDIES[code]}" if code in _REMEDIES else ""
         return ServerError(f"the server at {self.host} refused a query: {words} (error {code}).{remedy}", code)

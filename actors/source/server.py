@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tailrace.actors.source import checks, services
 from tailrace.actors.source.address import Source
+from tailrace.actors.source.clusters import galera_node
 from tailrace.actors.source.errors import LinkError, PurgedError, ServerError, seek
 from tailrace.actors.source.link import Link
 from tailrace.actors.source.search import Search
@@ -82,7 +83,8 @@ class Server:
         if not self.dialect.mariadb:
             return str(self.query("SELECT @@server_uuid")[0][0])
         # MariaDB has no UUID. Its host name and @@server_uid change when a container is made anew on the same data.
-        return f"MariaDB {self.server_id} in {self.query('SELECT @@datadir')[0][0]}"
+        plain = f"MariaDB {self.server_id} in {self.query('SELECT @@datadir')[0][0]}"
+        return node.identity(plain) if (node := galera_node(self)) else plain
 
     def logs(self) -> list[tuple[str, int]]:
         """The name and size of each file of the log, oldest first."""

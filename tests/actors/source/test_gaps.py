@@ -2,7 +2,6 @@
 
 import re
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -11,8 +10,8 @@ from tailrace.protocol.tables import TableFilter
 from tests.actors.source.steps import account, connect, examined, refusal, until, url
 from tests.actors.source.test_checks import REPLICATION
 from tests.support import ports, servers
+from tests.support.clusters import GALERA
 
-GALERA = Path("/usr/lib/galera/libgalera_smm.so")
 CASCADE = (
     "CREATE TABLE p (id INT PRIMARY KEY)",
     "CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE)",
