@@ -13,6 +13,7 @@ from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.readers.schema_file import apply_schema_file
 from tailrace.actors.readers.server_log import ServerLog
 from tailrace.actors.readers.stepped import Work
+from tailrace.actors.readers.watch import watched
 from tailrace.actors.source import failover
 from tailrace.actors.source.address import Source
 from tailrace.actors.source.dump import Dump, Replica, random_id
@@ -156,7 +157,7 @@ class Follower:
                     is_patient = not self._outage or self._outage.seconds < GRACE
                     footing = yield from in_background(partial(self._choose, check=True, is_patient=is_patient))
                     self._stand_on(footing)
-                yield from self._read(footing)
+                yield from watched(footing.source, self._read(footing))
                 return
             except (LinkError, TornError) as error:
                 if isinstance(error, TornError):
