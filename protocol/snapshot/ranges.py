@@ -110,7 +110,7 @@ def _literal(column: Column, value: Any) -> str:
         return f"_{charset} x'{value.hex()}'"  # The column's collation outranks a literal's.
     is_number = isinstance(value, msgpack.ExtType) and value.code == Ext.DECIMAL
     if isinstance(value, msgpack.ExtType):
-        if value.code == Ext.GEOMETRY:
+        if value.code in (Ext.GEOMETRY, Ext.VECTOR):
             return f"x'{value.data.hex()}'"
         value = value.data.decode("latin-1").replace("T", " ").removesuffix("Z")
     if not isinstance(value, str) or not _PLAIN.fullmatch(value):

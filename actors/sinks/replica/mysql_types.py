@@ -20,6 +20,8 @@ def key_bytes(column: Column) -> int:
         return INDEX_BYTES + 1
     if kind_of(column) == "text" and not column.labels:
         return 4 * (column.length or _WIDTHS.get(column.type, 0))
+    if column.type == "vector":
+        return 4 * (column.length or 0)
     return (column.length or 0) if kind_of(column) == "bytes" else 32
 
 
@@ -31,6 +33,8 @@ def type_of(column: Column, table: Table, dialect: Dialect) -> str:
         return f"decimal({length},{column.scale or 0})" if length else "decimal(65,30)"
     if kind in ("datetime", "timestamp", "time"):
         return f"{name}({column.scale or 0})"
+    if name == "vector" and column.name in table.key:  # Only MariaDB lets a VECTOR be in a key.
+        return f"varbinary({key_bytes(column)})"
     if name == "vector":
         return f"vector({length})" if not dialect.mariadb and dialect.version >= (9, 0, 0) else "mediumblob"
     if name in ("bit", "binary", "varbinary"):
