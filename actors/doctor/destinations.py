@@ -1,5 +1,6 @@
 """Each destination and consumer, checked as at the start of a run. Nothing is written or created."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
 from copy import deepcopy
@@ -10,9 +11,9 @@ from tailrace.actors.doctor.finding import Finding
 from tailrace.actors.doctor.stream import SavedStream
 from tailrace.actors.plan import Plan
 from tailrace.actors.sinks.destinations import cursor_of, sink_for
-from tailrace.actors.sinks.sink import Server, UnavailableError
+from tailrace.actors.sinks.sink import Place, Server, UnavailableError
 from tailrace.actors.store.opening import require_cursor
-from tailrace.protocol.ledger import STANDARD_OUTPUT
+from tailrace.protocol.ledger import STANDARD_OUTPUT, Cursor, Ledger
 
 
 def examine(plan: Plan, saved: SavedStream) -> Iterator[Finding]:
@@ -35,9 +36,17 @@ def _check(destination: str, name: str, plan: Plan, saved: SavedStream) -> None:
         if isinstance(sink, Server) and any(actor["name"] == name for actor in status.get("actors", ())):
             return
         sink.check()
+        sink.probe(None if saved.is_running else _place_of(name, saved.ledger))
     for cursor in status.get("cursors", ()):
         if cursor["name"] == name and (outage := cursor.get("unavailable")):
             raise UnavailableError(outage["error"])
+
+
+def _place_of(name: str, ledger: Ledger | None) -> Place:
+    """What the store would tell the destination's sink."""
+    if ledger is None:
+        return Place(os.urandom(16).hex(), 0, None)
+    return Place(ledger.stream, *ledger.cursors.get(name, Cursor(ledger.freed)), ledger.end)
 
 
 def _check_cursor(name: str, saved: SavedStream) -> None:

@@ -65,24 +65,39 @@ class FileSink(Sink):
         if not self._folder.has_store() and self._path.exists() and self._path.stat().st_size:
             raise self._foreign()
 
+    def probe(self, place: Place | None) -> None:
+        if place:
+            self._read_mark(place)
+            if self._path.exists() and not self._is_full:
+                with self._reporting():
+                    self._descriptor = os.open(self._path, os.O_RDONLY)
+                    self._size = os.fstat(self._descriptor).st_size
+                    self._compare(place)
+
     def open(self, place: Place) -> None:
-        self._at, tail, *rotation = unpack(place.mark) if place.mark else (0, 0)
-        self._flushed = (self._at, tail)
-        self._number, self._done, self._is_full = rotation or (0, 0, False)
-        if self._at and not self._is_full and not self._path.exists():
-            raise self._changed("is gone")
+        self._read_mark(place)
         with self._reporting():
             self._take()
             if self._is_full:
                 if self._size == self._at and not self._rewritten() and not self._numbered().exists():
                     self._rotate()
                 self._begin()
-            if place.mark is None and self._size:
-                raise self._foreign()
-            if self._size < self._at:
-                raise self._changed(f"has {self._size} bytes, but {self._at} were delivered to it")
-            if self._rewritten():
-                raise self._changed("no longer ends with what was delivered to it")
+            self._compare(place)
+
+    def _read_mark(self, place: Place) -> None:
+        self._at, tail, *rotation = unpack(place.mark) if place.mark else (0, 0)
+        self._flushed = (self._at, tail)
+        self._number, self._done, self._is_full = rotation or (0, 0, False)
+        if self._at and not self._is_full and not self._path.exists():
+            raise self._changed("is gone")
+
+    def _compare(self, place: Place) -> None:
+        if place.mark is None and self._size:
+            raise self._foreign()
+        if self._size < self._at:
+            raise self._changed(f"has {self._size} bytes, but {self._at} were delivered to it")
+        if self._rewritten():
+            raise self._changed("no longer ends with what was delivered to it")
 
     def write(self, stored: StoredBatch) -> None:
         lines, start = self._format.lines(stored), 0

@@ -53,6 +53,12 @@ class Sink:
     def check(self) -> None:
         """Raise TailraceError if the destination cannot be used. Writes nothing."""
 
+    def probe(self, place: Place | None) -> None:
+        """For `doctor`, after `check`: reach the destination, and raise what `open` would. Writes nothing.
+
+        `place` is None while a cluster runs, since the destination moves on while it is compared.
+        """
+
     def open(self, place: Place) -> None:
         """Get ready for the batch after `place`."""
 

@@ -1,12 +1,15 @@
 """`doctor` beside a state folder, and with destinations."""
 
+import shutil
 from contextlib import ExitStack, closing
 
 from tailrace.actors.folders import StateFolder
 from tests.actors.readers.test_bearings import Pair
 from tests.cli.test_doctor import doctor, marked  # noqa: F401
-from tests.support import ports, servers
+from tests.support import kafka, ports, replicas, servers
 from tests.support.cluster import wait_for
+from tests.support.redis import Redis
+from tests.support.webhook import Receiver
 
 # ruff: noqa: F811
 
@@ -102,3 +105,26 @@ def test_a_replica_that_a_run_would_fail_over_to_is_enough(doctor, tailrace):
         tailrace("run", pair.url, *NEVER, "--until-end")
         report = doctor(lost, status=1)
         assert marked(report, "FAIL") == ["connection", "position"] and "lacks transactions" in report
+
+
+def test_each_destination_is_reached_and_compared_with_the_state_folder(doctor, tailrace, shop):
+    broker, copies = kafka.shared(), replicas.every(tailrace.folder)
+    with Redis() as redis, Receiver() as receiver:
+        topic = broker.new_name()
+        urls = ("out.jsonl", redis.url, f"kafka://{broker.address}/{topic}", *(copy.url for copy in copies))
+        run = (shop.url, *(word for url in (*urls, receiver.url) for word in ("--to", url)))
+        assert marked(doctor(*run), "ok").count("destination") == len(urls) + 1
+        assert (receiver.requests, redis.client.keys(), files(tailrace.folder)) == ([], [], {})
+
+        for number in (1, 2):
+            shop.sql(f"INSERT INTO t VALUES ({number}, 'a')")
+            tailrace("run", *run, "--until-end")
+            shutil.copytree(tailrace.folder / ".tailrace", tailrace.folder / f"backup-{number}")
+        assert marked(doctor(*run), "ok").count("destination") == len(urls) + 1
+
+        receiver.stop()
+        (tailrace.folder / "out.jsonl").write_text("")
+        report = doctor(*run, "--state", "backup-1", status=1)
+        assert marked(report, "FAIL") == ["destination"] * len(urls)
+        assert report.count("the folder is a copy, or was restored") == len(urls) - 1
+        assert f"WARN  destination: {receiver.url} cannot be reached" in report

@@ -57,6 +57,15 @@ class KafkaSink(Sink):
             with self._reporting():
                 self._claim.refuse_foreign(cursor.read(link, settled=False))
 
+    def probe(self, place: Place | None) -> None:
+        with self._reporting():
+            found = cursor.read(self._link, settled=False)
+            if place:
+                try:
+                    self._claim.start(found, place)
+                except TailraceError:
+                    self._claim.start(cursor.read(self._link, settled=True), place)
+
     def open(self, place: Place) -> None:
         link, claim = self._link, self._claim
         self._place = place
@@ -64,13 +73,9 @@ class KafkaSink(Sink):
         self._routes: dict[Source, tuple[str, int, int]] = {}
         """The topic, its number of partitions, and the room in a message."""
         self._letters: list[tuple[str, Message]] = []
+        # A run that will be refused must not fence the one that is writing, so it looks first.
+        self.probe(place)
         with self._reporting():
-            # A run that will be refused must not fence the one that is writing, so it looks first.
-            found = cursor.read(link, settled=False)
-            try:
-                claim.start(found, place)
-            except TailraceError:
-                claim.start(cursor.read(link, settled=True), place)
             self._warn_of(cursor.prepare(link))
             link.finish(Producer.init_transactions, "start a transaction")
             self._written = claim.start(cursor.read(link, settled=True), place)

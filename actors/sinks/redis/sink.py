@@ -84,6 +84,10 @@ class RedisSink(Sink):
         for risk in _risks(info):
             logger.warning("%s %s", self._cursor, risk)
 
+    def probe(self, place: Place | None) -> None:
+        if place:
+            self._claim.start(self._link.call("GET", self._key) or b"", place)
+
     def open(self, place: Place) -> None:
         self._place = place
         self._held: bytes = self._link.call("GET", self._key) or b""

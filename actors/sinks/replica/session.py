@@ -35,6 +35,15 @@ class Session:
         self._in_transaction = False
         self.copies: dict[Name, Copy] = {}
 
+    def probe(self, place: Place) -> None:
+        """Raise what `open` would, with nothing written or locked."""
+        if self._target.exists():
+            self._target.connect(write=False)
+            self.books = Books(self._target)
+            self._start(self.books.cursor(), place)
+        else:
+            self._cursor_for(None, place)
+
     def open(self, place: Place) -> None:
         target = self._target
         target.connect(write=True)

@@ -51,6 +51,10 @@ class ReplicaSink(Sink):
     def check(self) -> None:
         self._target.check(self._plan)
 
+    def probe(self, place: Place | None) -> None:
+        if place:
+            self._session.probe(place)
+
     def open(self, place: Place) -> None:
         session = self._session
         self._target.check_loop(self._plan)

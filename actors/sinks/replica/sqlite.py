@@ -60,6 +60,9 @@ class Sqlite(Target):
         elif not os.access(path.absolute().parent, os.W_OK):
             raise TailraceError(f"the folder of {path} does not exist, or cannot be written. Give --to another path.")
 
+    def exists(self) -> bool:
+        return os.path.exists(self.address.database)
+
     def connect(self, *, write: bool) -> None:
         if not write and not os.path.exists(self.address.database):
             raise TailraceError(f"{self.address} names no file. Give the URL as `tailrace run` has it after --to.")

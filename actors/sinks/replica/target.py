@@ -68,6 +68,10 @@ class Target:
         self.connect(write=False)
         self.close()
 
+    def exists(self) -> bool:
+        """False for a database that the first connection for writing would create."""
+        return True
+
     def check_loop(self, plan: Plan) -> None:
         """Raise if what is written here would come back in the stream."""
 

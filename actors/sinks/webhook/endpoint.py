@@ -56,7 +56,17 @@ class Endpoint:
                 self.close()
             return self._exchange(id, body)
         except (OSError, http.client.HTTPException) as error:
-            raise UnavailableError(f"{self._name} cannot be reached: {_cause(error)}.") from None
+            raise self._unreachable(error) from None
+
+    def connect(self) -> None:
+        """Open the connection, with its TLS handshake, and send no request."""
+        try:
+            self._connection.connect()
+        except OSError as error:
+            raise self._unreachable(error) from None
+
+    def _unreachable(self, error: Exception) -> UnavailableError:
+        return UnavailableError(f"{self._name} cannot be reached: {_cause(error)}.")
 
     def close(self) -> None:
         self._connection.close()

@@ -56,6 +56,9 @@ class WebhookSink(Sink):
         self._request: list[_Line] = []
         self._taken = 0
 
+    def probe(self, place: Place | None) -> None:
+        self._endpoint.connect()
+
     def open(self, place: Place) -> None:
         self._stream = place.stream
 
