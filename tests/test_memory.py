@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from tailrace import BinlogReader, FileReader, SnapshotReader, State
+from tailrace.actors.source.address import Source
 from tailrace.actors.source.chunks import Chunks
+from tailrace.actors.verify.reading import rows_of
 from tailrace.protocol.binlog.decode import Decoder
 from tailrace.protocol.events import Events
 from tailrace.protocol.formats import format_for
@@ -19,8 +21,9 @@ from tailrace.protocol.position import Checkpoint
 from tests.actors.readers.streams import Stream
 from tests.actors.readers.test_transactions import log_file
 from tests.actors.source.steps import rotate
+from tests.actors.source.test_chunks import table_of
 from tests.support import large, servers
-from tests.support.cluster import wait_for
+from tests.support.cluster import parsed, wait_for
 
 TOUCH = """
 from tailrace import Handler
@@ -176,6 +179,38 @@ def test_a_stream_resumes_inside_one_rows_event_with_the_same_ids(server, is_xa)
         assert sum(position.rows > 0 for position in positions) > 1
         assert stream.checksums("sets") == on_server(db, "sets")
         assert stream.ordinals("sets") == list(range(1000))
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_debeziums_row_counts_on_through_the_batches_of_one_event(server, is_compressed):
+    with database(server) as db:
+        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
+        stream = Stream().read(BinlogReader(db.url, until_end=True))
+        db.sql(f"SET binlog_transaction_compression = {is_compressed:d}", "BEGIN")
+        fill(db, "sets", 1000)
+        if is_compressed:  # Its events all have the place of the one that holds them.
+            fill(db, "sets", 1000, values="n + 1000")
+        db.sql("COMMIT")
+        places, batches, debezium = [], 0, format_for("debezium", {})
+        with stream.running(BinlogReader(db.url, until_end=True)) as reader:
+            while reader.state is not State.STOPPED:
+                if (raw := reader.poll()) and raw.layouts:
+                    batch, batches = Decoder().decode(raw.layouts, raw.records), batches + 1
+                    rewritten = Events(Events.from_batch(batch)).to_batch()
+                    lines = debezium.lines(StoredBatch(1, raw.position, batch))
+                    assert lines == debezium.lines(StoredBatch(1, raw.position, rewritten))
+                    places += [line["source"]["row"] for line in parsed(lines.decode())]
+        assert batches > 1
+        assert places == list(range(db.sql("SELECT COUNT(*) FROM sets")[0][0]))
+
+
+def test_verify_decodes_few_such_rows_at_a_time(server):
+    with database(server) as db, Chunks(Source.parse(db.url)) as chunks:
+        db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
+        fill(db, "sets", 3000, "id, v", "n, ~n")
+        parts = [list(map(checksum, rows)) for rows in rows_of(chunks, table_of(chunks, db, "sets"))]
+        assert max(map(len, parts)) < 1500
+        assert [value for part in parts for value in part] == on_server(db, "sets")
 
 
 def test_a_range_that_has_grown_since_it_was_chosen_is_copied_in_parts(server, monkeypatch):

@@ -12,7 +12,7 @@ from tailrace.protocol.binlog.decode import Decoder
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.records import record_of
+from tailrace.protocol.snapshot.records import record_of, split
 from tailrace.protocol.tables import quote
 
 _CHUNK_ROWS = 10_000
@@ -22,9 +22,10 @@ _CHUNK_BYTES = 2 << 20
 def rows_of(chunks: Chunks, table: Table) -> Iterator[Sequence[Row]]:
     decoder = Decoder()
     for chunk in _by_key(chunks, table) if table.key else chunks.scan(table, _CHUNK_BYTES):
-        batch = decoder.decode([(0, chunk.layout)], record_of(chunk, 0, "", 0, "", 0, 0, 0))
-        for record in Payload.read(batch.payload).records:
-            yield record[10][1::2]
+        for part in split(chunk, _CHUNK_BYTES):
+            batch = decoder.decode([(0, part.layout)], record_of(part, 0, "", 0, "", 0, 0, 0))
+            for record in Payload.read(batch.payload).records:
+                yield record[10][1::2]
 
 
 def _by_key(chunks: Chunks, table: Table) -> Iterator[Chunk]:

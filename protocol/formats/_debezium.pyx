@@ -89,7 +89,7 @@ cdef class Envelopes:
                 self.ddl(&source, &head)
             else:
                 skip(&source, head.rest)
-        return contents(&self.out)
+        return take_contents(&self.out)
 
     cdef int rows(self, Span* source, const Head* head, dict tables) except -1:
         cdef RowsHead rows
@@ -101,9 +101,9 @@ cdef class Envelopes:
         cdef uint64_t time = head.time if has_gtid(head) else rows.second * 1000000
         self.enter(table_numbered(tables, rows.table), head, time, is_read)
         self.set_thread(rows.thread_id)
-        # A handler may cut one event into several records, and no two rows may share a place.
+        # One event may be cut into several records or batches, and no two rows may share a place.
         if is_read or head.pos != self.latest.pos or not is_same(&head.file, &self.latest.file):
-            self.row = 0
+            self.row = rows.row
         self.latest = head[0]
         if self.skips[rows.op]:
             return skip(source, 2 * rows.count)
@@ -136,7 +136,7 @@ cdef class Envelopes:
         if self.messages is None:
             return 0
         key = key_text(&self.key, self.mapped, after, before, self.schemas)
-        self.add(id, key, contents(&self.out), headers)
+        self.add(id, key, take_contents(&self.out), headers)
         if op == OP_DELETE and self.tombstones:
             self.add(f"{id}/tombstone", key, None, headers)
         return 0

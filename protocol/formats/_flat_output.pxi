@@ -134,7 +134,7 @@ cdef class Output:
     def lines(self):
         reserve(&self.out, 3 * len(self.stored.batch.payload))
         self.write()
-        return contents(&self.out)
+        return take_contents(&self.out)
 
     def messages(self):
         self.made = []
@@ -180,6 +180,6 @@ cdef class Output:
         return &self.before[column] if holds(self.before, column) else NULL
 
     cdef int move(self, str id, Shape shape, key, partition_key) except -1:
-        self.made.append(message_of(id, shape.table, key, contents(&self.out), (), partition_key))
+        self.made.append(message_of(id, shape.table, key, take_contents(&self.out), (), partition_key))
         self.out.size = 0
         return 0
