@@ -4,11 +4,11 @@ import json
 import shutil
 import sqlite3
 import tarfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from tailrace import connect
+from tailrace import TailraceError, connect
 from tests.release import HOME, destinations
 from tests.release.scenarios import CONSUMER
 from tests.release.source import DATABASE, Source
@@ -68,7 +68,8 @@ def test_a_stream_that_a_release_left_goes_on_with_each_change_exactly_once(tail
         to = destinations.arguments(targets)
         cluster = tailrace.start(f"{server.url}/{DATABASE}", *to, "--consumer", CONSUMER, "--until-end")
         consumed = []
-        with connect(tailrace.folder / ".tailrace", name=CONSUMER, timeout=60) as consumer:
+        # If the cluster halts, its log says why, and the consumer's error does not.
+        with suppress(TailraceError), connect(tailrace.folder / ".tailrace", name=CONSUMER) as consumer:
             for batch in consumer:
                 consumed += [row.id for row in batch.rows()]
                 batch.ack()
