@@ -191,9 +191,6 @@ def test_every_command_works_with_every_flag(tailrace, shop, account):
     def use(*arguments):
         return tailrace(*words(*arguments)).stdout
 
-    def cursors():
-        return {each["name"] for each in control.status()["cursors"]}
-
     for name, text in {"empty.toml": "", "password": "secret", "schema.sql": ""}.items():
         tailrace.write(name, text)
     shop.sql("INSERT INTO t VALUES (1, 'a')")
@@ -227,9 +224,9 @@ def test_every_command_works_with_every_flag(tailrace, shop, account):
         use("resume")
         use("scale", "2")
         use("cursors", "add", "late")
-        assert "late" in use("cursors")
+        cluster.wait_for(lambda: "late" in use("cursors"))
         use("cursors", "drop", "late")
-        assert "late" not in cursors()
+        cluster.wait_for(lambda: "late" not in use("cursors"))
         use("snapshot", "t")
         cluster.wait_for(lambda: [each["op"] for each in tailrace.events()] == ["read", "truncate", "read"])
         use("stop")
