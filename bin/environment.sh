@@ -55,6 +55,8 @@ install_project() {
     rm -f "$venv"/bin/python*
     "$python" -Im venv "$venv" || fail "could not make a virtual environment (Debian, Ubuntu: apt install python3-venv)."
   fi
+  # With ccache, a module whose C++ has not changed is not compiled again, in this clone or any other.
+  [[ ! -d /usr/lib/ccache ]] || PATH=/usr/lib/ccache:$PATH
   (cd "$root" && "$venv/bin/python" -Pm pip install --quiet --disable-pip-version-check --editable ".${1:+[$1]}") ||
     fail "the install failed; pip's reasons are above. To start afresh, delete $venv."
   # As pip does for an ordinary install. Under PYTHONDONTWRITEBYTECODE, each process would compile its modules anew.

@@ -6,12 +6,20 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import cluster, ports, servers  # noqa: E402
+from tests.support import cluster, markers, ports, servers  # noqa: E402
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """The files beside this one are the longest. Begun last, they would leave all processes but one idle."""
+    for item in items:
+        markers.add_derived(item)
+    # The files beside this one are the longest. Begun last, they would leave all processes but one idle.
     items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
+
+
+@pytest.hookimpl(tryfirst=True)  # before fixtures start servers
+def pytest_runtest_setup(item):
+    servers.may_use_other_versions = item.get_closest_marker("extended") is not None
 
 
 def pytest_sessionfinish():

@@ -10,6 +10,8 @@ import pytest
 from tests.support.fuzz import corpus, sanitizers
 from tests.support.fuzz.targets import NAMES
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):

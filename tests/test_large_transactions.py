@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import large, servers
 
+pytestmark = pytest.mark.slow
+
 ROWS, WIDTH = 16_000, 16_000
 
 

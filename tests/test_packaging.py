@@ -14,6 +14,7 @@ from tests.demo.test_show import STORY, story
 ROOT = Path(__file__).parent.parent
 SOURCES = ("actors", "bin", "protocol", "tailrace")
 FILES = ("LICENSE", "MANIFEST.in", "README.md", "pyproject.toml", "setup.cfg", "setup.py")
+CCACHE = Path("/usr/lib/ccache")
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -49,13 +50,18 @@ def clone(tmp_path):
 
 @pytest.fixture
 def elsewhere(tmp_path, monkeypatch):
-    """A folder outside the clone. Builds skip optimisation, which is most of their time."""
-    monkeypatch.setenv("CXX", script(tmp_path / "quick-c++", 'exec c++ "$@" -O0'))
+    """A folder outside the clone. Builds take from ccache what the install compiled, or else skip optimisation."""
+    if CCACHE.is_dir():
+        same_python = Path(sys.executable).resolve().parent
+        monkeypatch.setenv("PATH", f"{CCACHE}:{same_python}", prepend=":")
+    else:
+        monkeypatch.setenv("CXX", script(tmp_path / "quick-c++", 'exec c++ "$@" -O0'))
     monkeypatch.delenv("PYTHONPATH", raising=False)
     (tmp_path / "elsewhere").mkdir()
     return tmp_path / "elsewhere"
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_the_sdist_runs_the_demo_outside_the_checkout(clone, elsewhere):
     succeed(sys.executable, "-m", "build", "--outdir", elsewhere, clone, cwd=elsewhere)
     shutil.rmtree(clone)
@@ -69,6 +75,7 @@ def test_a_wheel_built_from_the_sdist_runs_the_demo_outside_the_checkout(clone, 
     assert story(succeed("venv/bin/tailrace", "demo", cwd=elsewhere).stdout) == STORY
 
 
+@pytest.mark.slow
 def test_bin_tailrace_installs_itself_once_and_again_when_a_compiled_source_changes(clone, elsewhere):
     tailrace = clone / "bin/tailrace"
     first = succeed(tailrace, "demo", cwd=elsewhere)

@@ -25,6 +25,7 @@ def test_a_server_and_its_folder_go_when_its_owner_is_killed(scratch):
         assert leftovers(scratch, patience=20) == []
 
 
+@pytest.mark.other_version
 def test_each_server_has_its_own_uuid_and_listens_on_loopback_only():
     with servers.own("mysql57") as one, servers.own("mysql57") as two:
         assert one.sql("SELECT @@server_uuid") != two.sql("SELECT @@server_uuid")

@@ -16,7 +16,10 @@ from tests.support import mariadb118, ports
 FLAVOURS = ("mysql57", "mysql80", "mysql84", "mysql96", "mariadb")
 NEWER_MARIADB = "mariadb118"
 """One more flavour for `own` and `shared`. The `flavour` of its servers is "mariadb", as for the system's own."""
+OTHER_VERSIONS = ("mysql57", "mysql80", "mysql96", NEWER_MARIADB)
+"""Only tests with the marker `extended` may use these, so that `bin/test` needs one MySQL and one MariaDB."""
 
+may_use_other_versions = True
 lasting = ExitStack()
 _shared = {}
 _numbers = itertools.count(1)
@@ -101,7 +104,13 @@ def _obtain(flavour):
         return error
 
 
+def _check_marker(flavour):
+    if flavour in OTHER_VERSIONS and not may_use_other_versions:
+        pytest.fail(f"a test that uses {flavour} needs @pytest.mark.other_version", pytrace=False)
+
+
 def program(flavour):
+    _check_marker(flavour)
     if isinstance(found := _obtain(flavour), Exception):
         unavailable(f"no {flavour} server: {found}")
     return found
@@ -115,6 +124,7 @@ def own(flavour="mysql84", *options, full=False):
 
 def shared(flavour="mysql84", full=False):
     """A server that lasts as long as this pytest process."""
+    _check_marker(flavour)
     if (flavour, full) not in _shared:
         _shared[flavour, full] = lasting.enter_context(own(flavour, full=full))
     return _shared[flavour, full]

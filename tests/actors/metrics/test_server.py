@@ -73,6 +73,7 @@ def scraping(folder, target, port):
             process.kill()
 
 
+@pytest.mark.peer
 def test_promtool_accepts_the_rules_and_their_unit_tests():
     alerts = re.findall(r"alert: (\w+)", RULES.read_text())
     assert f"SUCCESS: {len(alerts)} rules" in promtool("check", "rules", RULES)
@@ -80,6 +81,7 @@ def test_promtool_accepts_the_rules_and_their_unit_tests():
     assert re.findall(r"^\| `(Tailrace\w+)`", (ROOT / "docs/operations.md").read_text(), re.M) == alerts
 
 
+@pytest.mark.peer
 def test_prometheus_scrapes_totals_that_outlast_workers_and_an_idle_stream_has_no_delay(shop, tailrace):
     port, canal, web = (ports.reserve() for _ in range(3))
     tailrace.write("token", f"{TOKEN}\n")

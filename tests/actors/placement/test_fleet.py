@@ -42,6 +42,7 @@ def test_addresses_that_workers_could_not_use_are_refused(tailrace, flags, cause
     assert cause in tailrace.error("run", "mysql://u@127.0.0.1:1/shop", *flags, status=2)
 
 
+@pytest.mark.peer
 def test_ray_places_ships_scales_and_replaces_the_workers_of_a_killed_node(request):
     if os.environ.get(INSIDE):
         assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en"))] == []

@@ -285,6 +285,7 @@ def test_a_replicas_server_id_is_refused_and_the_replica_left_alone(tailrace, pa
     pair.catch_up()
 
 
+@pytest.mark.other_version
 def test_without_gtids_another_host_halts_the_stream_until_it_is_moved_there(tailrace):
     first, second = servers.shared("mysql84"), servers.shared("mysql80")
     with table_on(first) as db, closing(second.database(db.name)) as other, Proxy(first) as proxy:

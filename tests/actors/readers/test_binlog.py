@@ -233,6 +233,7 @@ def test_labels_pass_through_the_connections_character_set(any_db):
     assert stream.read(reader(any_db)).afters == [{"e": label} for (label,) in any_db.sql("SELECT e FROM t")]
 
 
+@pytest.mark.other_version
 def test_a_checkpoint_of_another_server_is_refused(db):
     stream = begun(db)
     with closing(servers.shared("mysql80").database()) as other, pytest.raises(TailraceError, match="another server"):

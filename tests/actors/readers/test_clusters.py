@@ -1,10 +1,14 @@
 """Failover between the members of a Galera cluster, and of a Group Replication group."""
 
+import pytest
+
 from tests.actors.readers.streams import insert
 from tests.actors.readers.test_outage import TO_FILE, delivered, source_is, table_on
 from tests.support import clusters, servers
 from tests.support.cluster import error_of, wait_for
 from tests.support.proxy import Proxy
+
+pytestmark = pytest.mark.slow
 
 
 def url_of(db, proxy, second):

@@ -38,6 +38,7 @@ def test_a_memory_table_that_a_restart_emptied_is_truncated(flavour):
         assert changes == [("insert", "größe"), ("truncate", "größe"), ("insert", "größe")]
 
 
+@pytest.mark.other_version
 def test_a_replica_follows_mysql_57s_implicit_delete_and_a_clients_delete_still_halts(tailrace):
     with servers.own("mysql57") as server, closing(server.database()) as db:
         db.sql("CREATE TABLE t (id INT PRIMARY KEY) ENGINE=MEMORY", "INSERT INTO t VALUES (1)")

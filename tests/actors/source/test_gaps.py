@@ -127,6 +127,7 @@ def test_filters_of_a_mariadb_replica_are_named_or_said_to_be_hidden(scratch_of,
         assert "may not list the replicas" in examined(address, "warn", server_id=replica.port)
 
 
+@pytest.mark.other_version
 def test_a_96_replica_of_an_older_primary_is_warned_of_cascades_and_filters(scratch_of, warned):
     primary = scratch_of("mysql84")
     with servers.own("mysql96", "--replicate-wild-ignore-table=mysql.%") as replica:

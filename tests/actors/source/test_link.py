@@ -152,6 +152,7 @@ def test_a_refused_query_and_a_lost_link_are_told_apart(any_db):
                 source.query("SELECT SLEEP(1)")
 
 
+@pytest.mark.other_version
 def test_a_server_with_only_old_tls_is_used_unencrypted_unless_tls_is_required(keys):
     files = [f"--ssl-cert={keys}/server.pem", f"--ssl-key={keys}/server.key"]
     with servers.own("mysql57", "--tls-version=TLSv1.1", *files) as server:

@@ -118,6 +118,7 @@ def test_an_azure_server_without_a_suffix_in_its_version_is_known_by_its_host():
     assert services.recognise({"version": "8.0.21"}, "azure.example") is None
 
 
+@pytest.mark.other_version
 @pytest.mark.parametrize("version", ["9.7.4", "26.10.0"])
 def test_a_newer_mysql_is_read_with_a_warning_even_without_the_deprecated_variables(
     scratch_of, disguised, tailrace, version

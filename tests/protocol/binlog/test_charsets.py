@@ -92,6 +92,7 @@ def test_labels_are_read_in_their_columns_character_set(flavour, known_from):
         log.check()
 
 
+@pytest.mark.other_version
 def test_what_a_column_can_hold_and_utf8_cannot_is_a_question_mark():
     with log_of("mysql57") as log:
         log.sql("CREATE TABLE t (id INT, a TEXT CHARSET ascii, b TEXT CHARSET ucs2, c TEXT, d TEXT CHARSET utf32)")

@@ -80,6 +80,7 @@ def test_a_document_is_parsed_and_its_null_is_not_sqls(flavour):
         assert list(log.rows()[0].after.values()) == [1, {"a": [1, 2.5, None, True]}, JSON_NULL, None, JSON_NULL]
 
 
+@pytest.mark.other_version
 def test_a_vector_is_a_list_of_floats():
     with log_of("mysql96") as log:
         create(log, ["VECTOR(3)"])

@@ -11,6 +11,8 @@ from tests.protocol.binlog.edited import edited
 from tests.protocol.binlog.logs import log_of
 from tests.support.servers import NEWER_MARIADB
 
+pytestmark = pytest.mark.other_version
+
 
 def split(event, size=20):
     if event.type not in (23, 24, 25, 166, 167, 168):

@@ -12,6 +12,8 @@ from tests.protocol.binlog.logs import log_of
 from tests.support import oracle
 from tests.support.servers import NEWER_MARIADB
 
+pytestmark = pytest.mark.other_version
+
 UNKNOWN = bytes([200, 1, 2, 3])
 Q_CATALOG_NZ = b"\x06\x03std"
 

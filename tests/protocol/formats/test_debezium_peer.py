@@ -13,6 +13,8 @@ from tests.protocol.formats.keys import write_keys, write_pairs
 from tests.protocol.formats.stored import stored_by
 from tests.support import cases, cluster, debezium, servers
 
+pytestmark = pytest.mark.peer
+
 FLAVOUR = "mysql96"
 LAST = "case_zz"
 SMALL = "case_(decimal.*|defaults|integers|keyed|keys|orders|zz)"

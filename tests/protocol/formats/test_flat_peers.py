@@ -13,6 +13,8 @@ from tests.protocol.formats.keys import write_keys, write_pairs
 from tests.protocol.formats.stored import stored_by
 from tests.support import cases, cluster, flat_peers, servers
 
+pytestmark = pytest.mark.peer
+
 CASES = "binary bits charsets dates decimals existing-table floats integers json labels no-key times"
 ZONE = "America/New_York"
 SWITCHES = "ddl xoffset binlog_position server_id thread_id primary_keys primary_key_columns"

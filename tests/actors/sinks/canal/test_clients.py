@@ -8,6 +8,8 @@ import pytest
 from tests.actors.sinks.canal.clients import ClientError
 from tests.support.cluster import wait_for
 
+pytestmark = pytest.mark.peer
+
 LOGIN = {"user": "canal", "password": "s3cr/et"}
 
 

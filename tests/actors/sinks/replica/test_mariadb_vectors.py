@@ -2,9 +2,12 @@
 
 from contextlib import closing
 
+import pytest
+
 from tests.support import replicas, servers
 
 
+@pytest.mark.other_version
 def test_vectors_reach_each_replica_also_as_the_key_of_a_chunked_snapshot(tailrace):
     server = servers.shared(servers.NEWER_MARIADB)
     with closing(server.database()) as db:

@@ -22,6 +22,7 @@ def in_postgres(value, type):
     return value.replace("\0", "\ufffd") if isinstance(value, str) else value
 
 
+@pytest.mark.other_version
 @pytest.mark.parametrize("flavour", ["mysql96", "mariadb"])
 def test_every_type_reaches_each_replica_as_the_server_holds_it(tailrace, flavour):
     server = servers.shared(flavour)
