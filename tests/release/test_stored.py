@@ -12,6 +12,7 @@ from tailrace import TailraceError, connect
 from tests.release import HOME, destinations
 from tests.release.scenarios import CONSUMER
 from tests.release.source import DATABASE, Source
+from tests.support.servers import OTHER_VERSIONS
 
 ARCHIVES = sorted(HOME.glob("*/*.tar.xz"))
 
@@ -26,7 +27,8 @@ def runs_of(archive):
         files = packed.getnames()
     runs = {"local": [kind for kind, each in destinations.LOCAL.items() if each.file in files]}
     runs |= {kind: ["file", kind] for kind, each in destinations.SERVERS.items() if each.file in files}
-    return [pytest.param(archive, kinds, id=f"{label(archive)}-{name}") for name, kinds in runs.items()]
+    marks = [pytest.mark.other_version] * label(archive).endswith(OTHER_VERSIONS)
+    return [pytest.param(archive, kinds, id=f"{label(archive)}-{name}", marks=marks) for name, kinds in runs.items()]
 
 
 def unpack(archive, folder):

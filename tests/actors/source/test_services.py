@@ -141,6 +141,7 @@ def mariadb_12():
         yield server
 
 
+@pytest.mark.other_version
 def test_a_newer_mariadb_is_warned_of_and_its_log_in_innodb_is_refused(mariadb_12, disguised):
     address = disguised({"binlog_storage_engine": ""}, real=mariadb_12)
     assert "MariaDB 12.3.2, and Tailrace is tested only up to 11.8" in examined(address, "warn", "version")
