@@ -45,7 +45,8 @@ def growth_of(chunk: Chunk) -> int:
 
 def split(chunk: Chunk, size: int) -> Iterator[Chunk]:
     """Its rows, in parts of at most `most_rows`. A part's `last` is still that of the whole chunk."""
-    body, left, most = chunk.body, chunk.count, most_rows(chunk.layout, size)
+    body, left = chunk.body, chunk.count
+    most = most_rows(chunk.layout, size) if left > 1 else 1
     start = end = 0
     while left > most:
         for _ in range(most):
