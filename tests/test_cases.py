@@ -8,8 +8,9 @@ import pytest
 from tests.support import cases, oracle, servers
 
 FLAVOURS = (*servers.FLAVOURS, servers.NEWER_MARIADB)
+MARKS = {"default": (), "full": pytest.mark.slow}
 PLAYS = [
-    pytest.param(case, flavour, mode, id=f"{flavour}-{mode}-{case.name}")
+    pytest.param(case, flavour, mode, id=f"{flavour}-{mode}-{case.name}", marks=MARKS[mode])
     for flavour in FLAVOURS
     for mode in cases.MODES
     for case in cases.Case.all()
@@ -45,7 +46,7 @@ def test_the_stream_leads_through_the_states_that_the_server_held(case, flavour,
         pytest.fail(faults[case], pytrace=False)
 
 
-@pytest.mark.parametrize("mode", cases.MODES)
+@pytest.mark.parametrize("mode", [pytest.param(mode, marks=MARKS[mode]) for mode in cases.MODES])
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_one_stream_carries_all_of_the_cases_at_once(flavour, mode, together):
     """Cases that shared a failed run are played again singly, which must not hide a fault of the mixture."""

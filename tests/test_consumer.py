@@ -35,6 +35,7 @@ def test_a_batch_comes_again_until_it_is_acknowledged(tailrace, shop):
     assert cluster.events() == []
 
 
+@pytest.mark.slow
 def test_until_end_waits_for_a_consumer_whose_loop_then_ends(tailrace, shop):
     start = shop.server.position()
     shop.sql(*(f"INSERT INTO t VALUES ({number}, 'a')" for number in range(5)))
@@ -49,6 +50,7 @@ def test_until_end_waits_for_a_consumer_whose_loop_then_ends(tailrace, shop):
     assert cluster.wait().returncode == 0
 
 
+@pytest.mark.slow
 def test_a_consumer_is_told_when_its_cursor_is_taken_or_the_cluster_is_gone(tailrace, shop):
     state = tailrace.folder / ".tailrace"
     with pytest.raises(TailraceError, match="no cluster runs"):
@@ -62,6 +64,7 @@ def test_a_consumer_is_told_when_its_cursor_is_taken_or_the_cluster_is_gone(tail
             second.get(30)
 
 
+@pytest.mark.slow
 def test_a_slow_consumer_s_loop_ends_cleanly_when_the_cluster_is_stopped(tailrace, shop):
     cluster = tailrace.start(shop.url, *RUN)
     shop.sql("INSERT INTO t VALUES (1, 'a')")

@@ -18,6 +18,7 @@ def reads(cluster):
     return sum(event["op"] == "read" for event in cluster.events())
 
 
+@pytest.mark.slow
 def test_the_page_is_enough_to_steer_a_cluster_with_bare_pyzmq_and_msgpack(shop, tailrace):
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     cluster = tailrace.start(shop.url)

@@ -10,6 +10,7 @@ def test_kills_of_any_process_or_of_all_under_writes_lose_repeat_and_reorder_not
     assert {"reader", "worker", "store", "supervisor", "cluster"} <= set(crashes.kills)
 
 
+@pytest.mark.slow
 def test_the_check_notices_a_change_that_is_lost_repeated_or_out_of_order(tailrace, db):
     workload = Workload(db, 2)
     run = ("run", db.url, "--snapshot", "never", "--until-end", "--to", "out.jsonl")
@@ -25,6 +26,7 @@ def test_the_check_notices_a_change_that_is_lost_repeated_or_out_of_order(tailra
             workload.check_changes(wrong)
 
 
+@pytest.mark.slow
 def test_the_check_takes_copied_rows_for_the_changes_before_them(tailrace, db):
     workload = Workload(db, 3)
     run = ("run", db.url, "--snapshot", "never", "--until-end", "--to", "out.jsonl")

@@ -30,6 +30,7 @@ def query(path, sql):
         return connection.execute(sql).fetchall()
 
 
+@pytest.mark.slow
 def test_the_cache_loses_the_entries_of_changed_rows_and_no_others(products, db, tailrace):
     command = ("run", *products, "--until-end", "--to", "invalidate_cache:Invalidate")
     with Redis() as redis:
@@ -48,6 +49,7 @@ def test_the_search_index_follows_the_table(products, tailrace):
     assert query(tailrace.folder / "search.db", "SELECT rowid, name FROM products('copper')") == [(4, "kettle")]
 
 
+@pytest.mark.slow
 def test_the_audit_trail_says_what_changed(products, tailrace):
     tailrace("run", *products, "--until-end", "--handler", "audit_trail:AuditTrail", "--to", "sqlite:///audit.db")
     trail = query(tailrace.folder / "audit.db", "SELECT op, detail FROM trail ORDER BY at")

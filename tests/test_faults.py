@@ -29,6 +29,7 @@ def assert_resumes_exactly(tailrace, db):
     assert (tailrace.folder / "out.jsonl").read_bytes().endswith(b"\n")
 
 
+@pytest.mark.slow
 def test_a_hung_process_of_any_role_is_replaced_with_nothing_lost(tailrace, shop):
     """A cluster for each role, so that they share the wait."""
     clusters = {
@@ -80,6 +81,7 @@ def fill(db, what):
         insert(db, range(first, first + step), 40_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", DISKS)
 def test_a_write_that_fails_halts_a_running_cluster_cleanly_and_the_same_command_resumes(tailrace, shop, what):
     role, _, said = DISKS[what]
@@ -100,6 +102,7 @@ rm -r saved && cp -a "$folder" saved && exit $status
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", DISKS)
 def test_a_full_disk_halts_cleanly_and_the_same_command_resumes_on_a_larger_one(tailrace, shop, what):
     private = ["unshare", "--map-root-user", "--mount"]
@@ -140,6 +143,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", DAMAGE)
 def test_a_damaged_store_is_named_and_never_served_until_the_stream_is_reset(tailrace, shop, how):
     """The store has a batch that the file has not had: with no destination, it keeps all for the first to come."""
@@ -159,6 +163,7 @@ def test_a_damaged_store_is_named_and_never_served_until_the_stream_is_reset(tai
     tailrace("run", shop.url, *TO_FILE, "--until-end")
 
 
+@pytest.mark.slow
 def test_a_lost_store_is_named_rather_than_the_file_that_it_filled(tailrace, shop):
     tailrace("run", shop.url, *TO_FILE, "--until-end")
     insert(shop, [1])
@@ -168,6 +173,7 @@ def test_a_lost_store_is_named_rather_than_the_file_that_it_filled(tailrace, sho
     assert not (tailrace.folder / ".tailrace/store.db").exists()
 
 
+@pytest.mark.slow
 def test_a_store_whose_journal_was_lost_in_a_kill_is_not_taken_for_a_new_stream(tailrace, shop):
     tailrace.start(shop.url, *NEVER).kill()
     (tailrace.folder / ".tailrace/store.db-wal").unlink()

@@ -81,6 +81,7 @@ def crc(text):
     return zlib.crc32(text.encode())
 
 
+@pytest.mark.slow
 def test_a_set_of_64_labels_and_500_null_columns_keep_the_cluster_under_300_mb(tailrace, server):
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 7)}))")
@@ -137,6 +138,7 @@ def on_server(db, table):
     return list(map(checksum, db.sql(f"SELECT * FROM {table} ORDER BY id")))
 
 
+@pytest.mark.slow
 def test_batches_are_small_when_decoded_from_the_log_a_file_and_a_snapshot(server):
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
@@ -258,6 +260,7 @@ def high_water_mark(pid):
     return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
+@pytest.mark.slow
 def test_an_update_of_a_large_row_takes_a_small_multiple_of_it(tailrace, server):
     size = 30_000_000
     with database(server) as db:

@@ -36,6 +36,7 @@ def clean(temporary):
     shutil.rmtree(temporary.rename(temporary.with_name("deleted")))
 
 
+@pytest.mark.slow
 def test_a_cluster_outlives_the_cleaning_of_the_temporary_folder(tailrace, shop, temporary):
     tailrace.write("order.py", ORDERED)
     state = "état " + "x" * 150
@@ -71,6 +72,7 @@ def test_a_cluster_outlives_the_cleaning_of_the_temporary_folder(tailrace, shop,
     assert list(temporary.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_cluster_with_a_private_temporary_folder_is_reached_from_outside(tailrace, shop, temporary, monkeypatch):
     hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$TMPDIR" && exec "$@"', "sh"]
     env = {"TMPDIR": str(temporary)}

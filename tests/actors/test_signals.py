@@ -29,6 +29,7 @@ def exit_status(tailrace, number, *arguments):
     return done.returncode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_to_a_run_that_is_already_exiting_leaves_its_status(tailrace, number):
     assert exit_status(tailrace, number, "run", RECORDING) == 0

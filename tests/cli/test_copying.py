@@ -3,6 +3,8 @@ import pty
 import re
 from contextlib import closing
 
+import pytest
+
 from tests.actors.readers.folding import assert_exact, fill, reads
 from tests.support import servers
 from tests.support.cluster import wait_for
@@ -30,6 +32,7 @@ def test_a_table_is_copied_again_on_a_running_cluster_or_by_the_next_run(shop, t
     assert_exact(shop, tailrace.events())
 
 
+@pytest.mark.slow
 def test_a_table_that_is_newly_matched_or_renamed_in_is_copied_by_itself(shop, tailrace):
     shop.sql(
         "CREATE TABLE u LIKE t", "CREATE TABLE x LIKE t", *(f"INSERT INTO {each} VALUES (1, 'a')" for each in "tux")
@@ -42,6 +45,7 @@ def test_a_table_that_is_newly_matched_or_renamed_in_is_copied_by_itself(shop, t
     assert_exact(shop, tailrace.events())
 
 
+@pytest.mark.slow
 def test_after_a_purged_log_one_command_copies_everything_again(tailrace):
     with servers.own("mariadb") as server, closing(server.database()) as db:
         db.sql("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE gone (a INT)")
@@ -56,6 +60,7 @@ def test_after_a_purged_log_one_command_copies_everything_again(tailrace):
         assert_exact(db, tailrace.events())
 
 
+@pytest.mark.slow
 def test_a_snapshot_alone_shows_its_progress_and_then_keeps_the_cluster_up(shop, tailrace):
     shop.sql("ALTER TABLE t STATS_AUTO_RECALC = 0")  # the server's own recount could race with ANALYZE
     fill(shop, "t", ((n, "a") for n in range(600)))

@@ -3,6 +3,7 @@ import pytest
 from tailrace import TailraceError, connect
 
 
+@pytest.mark.slow
 def test_a_drop_says_what_is_lost_and_tells_the_attached_consumer(tailrace, shop):
     start = shop.server.position()
     shop.sql("INSERT INTO t VALUES (1, 'a')")

@@ -113,6 +113,7 @@ def roles_are_tried(server, doctor):
     doctor(url(server, "idle"))
 
 
+@pytest.mark.slow
 def test_it_fails_only_where_a_run_would(doctor, tailrace):
     with servers.own("mariadb", "--binlog-do-db=shop") as server, socket.socket() as deaf:
         server.sql(

@@ -3,6 +3,8 @@
 import shutil
 from contextlib import ExitStack, closing
 
+import pytest
+
 from tailrace.actors.folders import StateFolder
 from tests.actors.readers.test_bearings import Pair
 from tests.cli.test_doctor import doctor, marked  # noqa: F401
@@ -20,6 +22,7 @@ def files(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_the_saved_position_is_checked_as_a_run_would(doctor, tailrace, shop):
     state = ("--state", "my state")
     with servers.own("mariadb") as server, closing(server.database()) as db:
@@ -72,6 +75,7 @@ def test_destinations_are_checked_and_nothing_is_created(doctor, tailrace, shop)
     assert files(tailrace.folder) == before
 
 
+@pytest.mark.slow
 def test_it_runs_beside_a_cluster_and_leaves_it_alone(doctor, tailrace, shop, port):
     to = ("out.jsonl", "sqlite:///copy.db", f"canal://127.0.0.1:{port}/example")
     run = (shop.url, *NEVER, "--server-id", "4242", *(word for each in to for word in ("--to", each)))
@@ -92,6 +96,7 @@ def test_it_runs_beside_a_cluster_and_leaves_it_alone(doctor, tailrace, shop, po
     assert marked(report, "FAIL") == ["consumer", "destination"] and "is new to this stream" in report
 
 
+@pytest.mark.slow
 def test_a_replica_that_a_run_would_fail_over_to_is_enough(doctor, tailrace):
     with ExitStack() as stack:
         pair = Pair(*(stack.enter_context(servers.own("mariadb", "--log-slave-updates")) for _ in range(2)), stack)
@@ -107,6 +112,7 @@ def test_a_replica_that_a_run_would_fail_over_to_is_enough(doctor, tailrace):
         assert marked(report, "FAIL") == ["connection", "position"] and "lacks transactions" in report
 
 
+@pytest.mark.slow
 def test_each_destination_is_reached_and_compared_with_the_state_folder(doctor, tailrace, shop):
     broker, copies = kafka.shared(), replicas.every(tailrace.folder)
     with Redis() as redis, Receiver() as receiver:

@@ -29,6 +29,7 @@ def test_a_replica_that_refuses_verify_does_not_promise_to_resume(tmp_path):
         open_target(f"sqlite:///{tmp_path}/copy.db")
 
 
+@pytest.mark.slow
 def test_a_name_that_sqlite_keeps_for_itself_halts_with_the_option_that_mends_it(db, tailrace):
     db.sql("CREATE TABLE SQLite_notes (id INT PRIMARY KEY)", "INSERT INTO SQLite_notes VALUES (7)")
     run = "run", db.url, "--until-end", "--to"

@@ -33,6 +33,7 @@ def test_a_live_server_s_changes_are_printed_and_the_next_run_resumes(tailrace, 
     assert f"Resuming from {stopped_at}" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_the_run_quietly(tailrace, shop):
     cluster = tailrace.start(shop.url, *NEVER, stdout=subprocess.PIPE)
     shop.sql("INSERT INTO t VALUES (1, 'a')")
@@ -51,6 +52,7 @@ def test_what_a_handler_prints_stays_out_of_the_data(tailrace, shop):
     assert "hello" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_stream_keeps_its_source_and_start_until_it_is_reset(tailrace, shop):
     tailrace("run", shop.url, *NEVER, "--until-end")
     for other in ((shop.url, "--from", "earliest"), (shop.server.url, *NEVER)):
@@ -60,6 +62,7 @@ def test_a_stream_keeps_its_source_and_start_until_it_is_reset(tailrace, shop):
     assert "CREATE TABLE" in tailrace("run", shop.url, "--from", "earliest", "--until-end").stdout
 
 
+@pytest.mark.slow
 def test_a_late_destination_is_told_what_it_missed_and_how_to_go_on(tailrace, shop):
     run = ("run", shop.url, "--from", shop.server.position(), "--until-end")
     shop.sql("INSERT INTO t VALUES (1, 'a')")
@@ -74,6 +77,7 @@ def test_a_late_destination_is_told_what_it_missed_and_how_to_go_on(tailrace, sh
     assert "late.jsonl" in listed and "first.jsonl" not in listed
 
 
+@pytest.mark.slow
 def test_a_state_folder_in_use_is_refused(tailrace, shop):
     cluster = tailrace.start(shop.url, *NEVER)
     for command in (("run", shop.url, *NEVER), ("reset",)):
@@ -90,6 +94,7 @@ def test_a_newer_state_folder_is_refused_untouched(tailrace, shop):
     assert [path.name for path in state.iterdir()] == ["format"]
 
 
+@pytest.mark.slow
 def test_each_mistake_gets_its_remedy_before_anything_is_written(tailrace, shop):
     user, port = f"u{shop.name}", shop.server.port
     shop.sql(f"CREATE USER {user} IDENTIFIED BY 'hunter2'")
@@ -107,6 +112,7 @@ def test_each_mistake_gets_its_remedy_before_anything_is_written(tailrace, shop)
             assert list(tailrace.folder.iterdir()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("option", "named"), [("--skip-log-bin", "log.bin"), ("--binlog-format=MIXED", "ROW")])
 def test_a_server_that_logs_no_rows_is_refused(tailrace, option, named):
     with servers.own("mariadb", option) as server:
@@ -115,6 +121,7 @@ def test_a_server_that_logs_no_rows_is_refused(tailrace, option, named):
     assert list(tailrace.folder.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_password_is_in_no_log_status_state_or_child_s_command_line(tailrace, shop):
     user = f"p{shop.name}"
     grants = f"GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
@@ -136,6 +143,7 @@ def fill(shop, rows=3000):
     return (shop.url, "--from", start, "--until-end")
 
 
+@pytest.mark.slow
 def test_a_stop_while_the_pipe_is_full_tears_and_repeats_no_line(tailrace, shop):
     arguments = fill(shop)
     cluster = tailrace.start(*arguments, stdout=subprocess.PIPE)
@@ -146,12 +154,14 @@ def test_a_stop_while_the_pipe_is_full_tears_and_repeats_no_line(tailrace, shop)
     assert ids(parsed(printed + tailrace("run", *arguments).stdout)) == list(range(3000))
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_no_success_for_the_other_destinations(tailrace, shop):
     cluster = tailrace.start(*fill(shop), "--to", "-", "--to", "out.jsonl", stdout=subprocess.PIPE)
     cluster.process.stdout.close()
     assert "was closed" in error_of(cluster.wait())
 
 
+@pytest.mark.slow
 def test_a_full_store_says_whom_it_waits_for(tailrace, shop):
     cluster = tailrace.start(*fill(shop, 10000), "--consumer", "serch", "--store-size", "1KB", state="other")
     assert cluster.wait_for(lambda: "tailrace cursors drop --state other serch" in cluster.log)
@@ -159,6 +169,7 @@ def test_a_full_store_says_whom_it_waits_for(tailrace, shop):
     assert "'serch' never got" in tailrace("reset", "--state", "other").stderr
 
 
+@pytest.mark.slow
 def test_a_worker_s_death_at_the_end_is_not_hidden(tailrace, shop):
     tailrace.write("last.py", "import os, tailrace\nclass Last(tailrace.Handler):\n    def stop(self): os._exit(9)")
     assert "status 9" in tailrace.error("run", *fill(shop, 1), "--handler", "last:Last")

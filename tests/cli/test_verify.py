@@ -89,6 +89,7 @@ def test_altered_missing_and_extra_rows_and_tables_are_listed(tailrace, db):
     assert len(differences(verify(tailrace, db, targets[0], "--wait", "0.2s", "--tables", f"{db.name}.bag"))) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql96", "mariadb"])
 def test_no_value_of_any_type_is_taken_for_a_difference(tailrace, flavour):
     names = "binary bits charsets corners dates decimals floats fractions geometry-plain integers json labels"
@@ -107,6 +108,7 @@ def test_no_value_of_any_type_is_taken_for_a_difference(tailrace, flavour):
             assert is_clean(verify(tailrace, db, replica, "--wait", "0.2s"))
 
 
+@pytest.mark.slow
 def test_under_constant_writes_only_real_differences_show(tailrace, db):
     stock(db)
     copy(tailrace, db, *(targets := replicas.every(tailrace.folder)))
@@ -124,6 +126,7 @@ def test_under_constant_writes_only_real_differences_show(tailrace, db):
             ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql57", "mariadb"])
 def test_partial_images_of_hot_rows_are_no_difference(tailrace, flavour):
     with closing(servers.shared(flavour, full=True).database()) as db:
@@ -134,6 +137,7 @@ def test_partial_images_of_hot_rows_are_no_difference(tailrace, flavour):
             assert is_clean(verify(tailrace, db, replica))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["UPDATE t SET v = 'new'", "TRUNCATE t"])
 def test_a_replica_that_lacks_changes_and_stands_still_is_not_called_right_or_wrong(tailrace, shop, change):
     shop.sql("INSERT INTO t VALUES (1, 'old')")

@@ -49,6 +49,7 @@ def test_a_server_that_does_not_start_gives_its_own_reason():
     assert not server.folder.exists()
 
 
+@pytest.mark.slow
 def test_a_server_starts_without_a_usable_cache(tmp_path, monkeypatch):
     server = servers.own("mariadb")
     (tmp_path / "file").touch()

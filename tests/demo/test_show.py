@@ -41,6 +41,7 @@ def a_server_can_be_had():
     servers.program("mysql84")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_on_path", ["mysql84", "mariadb"])
 def test_the_demo_prints_the_shops_changes_as_json_lines_and_leaves_nothing(first_on_path, scratch, tmp_path):
     program = servers.program(first_on_path)
@@ -80,6 +81,7 @@ def close_pipe(demo):
     demo.stdout.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cut_short", [ctrl_c, close_pipe, subprocess.Popen.terminate])
 def test_a_demo_that_is_cut_short_cleans_up_and_exits_with_0(cut_short, scratch):
     with subprocess.Popen(DEMO, stdout=PIPE, stderr=PIPE, text=True, process_group=0) as demo:

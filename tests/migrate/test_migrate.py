@@ -188,6 +188,7 @@ def test_a_file_that_cannot_be_migrated_is_refused_and_nothing_is_written(migrat
     assert not Path("tailrace.toml").exists()
 
 
+@pytest.mark.slow
 def test_a_cutover_at_a_position_inside_a_transaction_leaves_no_gap(tailrace, shop):
     """Debezium saves the place of a transaction's BEGIN, which follows its GTID event."""
     shop.sql("INSERT INTO t (id) VALUES (1)")

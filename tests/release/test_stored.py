@@ -28,6 +28,7 @@ def runs_of(archive):
     runs = {"local": [kind for kind, each in destinations.LOCAL.items() if each.file in files]}
     runs |= {kind: ["file", kind] for kind, each in destinations.SERVERS.items() if each.file in files}
     marks = [pytest.mark.other_version] * label(archive).endswith(OTHER_VERSIONS)
+    marks += [pytest.mark.slow] * label(archive).endswith("mysql84")
     return [pytest.param(archive, kinds, id=f"{label(archive)}-{name}", marks=marks) for name, kinds in runs.items()]
 
 

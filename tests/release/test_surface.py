@@ -71,6 +71,7 @@ def test_the_formats_take_their_options_and_events_keep_their_fields(tailrace, d
     assert breaks(tour.events(tailrace, db), "output", "events") == []
 
 
+@pytest.mark.slow
 def test_every_kind_of_url_takes_its_options_and_keeps_its_cursor_s_name(tailrace, db):
     kinds = [*examples.SAME_OPTIONS, *((url.partition(":")[0],) for url in examples.DESTINATIONS)]
     used = {kind: examples.options_in(examples.DESTINATIONS, *same) for same in reversed(kinds) for kind in same}
@@ -120,6 +121,7 @@ def account(shop):
     shop.sql(f"DROP USER {shop.name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["flag", "toml", "variable"])
 def test_every_setting_is_taken_in_each_of_the_three_ways(tailrace, shop, account, way):
     start = shop.server.position()
@@ -177,6 +179,7 @@ def test_every_setting_is_taken_in_each_of_the_three_ways(tailrace, shop, accoun
     assert "HOST:PORT" in tailrace.error("run", *arguments, env=variables, status=2)
 
 
+@pytest.mark.slow
 def test_every_command_works_with_every_flag(tailrace, shop, account):
     """But for `run`, whose flags are the settings, and `demo`, which has none."""
     used = {name: set(listing.flags(tailrace, name)) for name in ("run", "demo")}

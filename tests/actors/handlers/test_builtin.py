@@ -149,6 +149,7 @@ def test_hidden_values_reach_nothing_and_mistyped_or_renamed_names_halt(db, tail
     assert holders(tailrace, "SECRET", "4111222233334444", KEY, KEY.encode().hex()) == []
 
 
+@pytest.mark.slow
 def test_a_copy_that_is_killed_leaves_no_hidden_key_or_row_and_starts_over(db, tailrace):
     numbers = "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 900)"
     db.sql("CREATE TABLE a (v VARCHAR(20) PRIMARY KEY)", "CREATE TABLE b (v VARCHAR(20))")
@@ -167,6 +168,7 @@ def test_a_copy_that_is_killed_leaves_no_hidden_key_or_row_and_starts_over(db, t
         )
 
 
+@pytest.mark.slow
 def test_a_filtered_merge_of_shards_stays_right_and_one_shard_never_empties_it(db, tailrace):
     for name in ("o1", "o2"):
         db.sql(f"CREATE TABLE {name} (id INT PRIMARY KEY, paid BOOL)", f"INSERT INTO {name} VALUES (1, 1), (2, 0)")
@@ -196,6 +198,7 @@ def test_the_file_of_a_copy_with_hidden_columns_is_of_use_only_with_its_secret(t
         next(spool.read(tmp_path, 1, 0, b"b" * 32))
 
 
+@pytest.mark.slow
 def test_a_copy_misses_no_row_whose_update_is_dropped(db, tailrace):
     numbers = "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 200)"
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, seen INT)", f"INSERT INTO t {numbers} SELECT n, 0 FROM r")

@@ -66,6 +66,7 @@ def test_a_new_table_may_not_take_a_name_that_a_handler_gives(rule):
         run(handlers, created("xo1"))
 
 
+@pytest.mark.slow
 def test_kept_columns_and_merged_hashed_shards_reach_postgres_and_renames_halt(db, tailrace):
     for name in ("o1", "o2"):
         db.sql(f"CREATE TABLE {name} (id BIGINT PRIMARY KEY, card BIGINT NOT NULL, n INT)")
@@ -110,6 +111,7 @@ def test_kept_columns_and_merged_hashed_shards_reach_postgres_and_renames_halt(d
     assert "unsaid" not in (tailrace.folder / "out.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_an_outboxs_messages_are_masked_and_overwrite_no_table(db, tailrace):
     db.sql(
         "CREATE TABLE orders (id INT PRIMARY KEY)",

@@ -108,6 +108,7 @@ def test_each_hook_runs_once_through_the_chain_in_order_and_after_only_once_the_
         assert [call["hook"] for call in shop.calls(who)] == ["start", "before", "after", "stop"]
 
 
+@pytest.mark.slow
 def test_users_handlers_see_heartbeats_which_are_dropped_before_the_store(shop):
     cluster = shop.start("Beats")
     cluster.wait_for(lambda: any(call["heartbeats"] for call in shop.calls("Beats", "before")))
@@ -115,6 +116,7 @@ def test_users_handlers_see_heartbeats_which_are_dropped_before_the_store(shop):
     assert {call["heartbeats"] for call in shop.calls("Beats", "after")} == {0}
 
 
+@pytest.mark.slow
 def test_the_position_moves_past_a_batch_that_a_handler_dropped(shop):
     shop.insert()
     assert shop.run("DropsAll").stdout == ""
@@ -159,6 +161,7 @@ def test_an_ordered_handler_and_those_after_it_run_in_one_place_and_see_commit_o
     assert ids(cluster.events()) == shop.all()
 
 
+@pytest.mark.slow
 def test_lag_is_that_of_the_latest_durable_batch_whatever_other_workers_see(shop):
     cluster = shop.start("HoldsFirst Beats", "--workers", 3)
     cluster.wait_for(lambda: cluster.status()["lag_seconds"] == 0)
@@ -171,6 +174,7 @@ def test_lag_is_that_of_the_latest_durable_batch_whatever_other_workers_see(shop
     cluster.wait_for(lambda: cluster.status()["lag_seconds"] == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("handlers", "reason"), [("HoldsFirst", "finished"), ("HoldsFirst Forgets", "failed")])
 def test_a_completion_is_published_once_and_only_when_the_fate_of_the_last_batch_is_known(shop, handlers, reason):
     shop.insert(LARGE)  # after a small batch the reader would wait, and not come to its end
@@ -192,6 +196,7 @@ def test_a_completion_is_published_once_and_only_when_the_fate_of_the_last_batch
     assert ids(cluster.events()) == ([1] if reason == "finished" else [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("handler", "hook", "workers"), [("Raises", "before", 1), ("OrderedRaises", "before", 2), ("Raises", "after", 2)]
 )
@@ -223,6 +228,7 @@ def test_a_handler_that_raises_halts_with_its_traceback_and_the_position_and_res
     assert ids(shop.tailrace.events()) == shop.all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handlers", ["A DiesOnce", "A Ordered DiesOnce"])
 def test_after_a_crash_before_sees_a_batch_again_and_each_change_is_stored_once(shop, handlers):
     for _ in range(3):
@@ -232,6 +238,7 @@ def test_after_a_crash_before_sees_a_batch_again_and_each_change_is_stored_once(
     assert shop.seen("A", "after").count(2) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("second", "workers"), [("B", 1), ("Ordered", 2)])
 def test_retry_runs_while_the_store_is_full_and_status_answers_and_nothing_is_lost(shop, second, workers):
     cluster = shop.start(f"A {second}", *SMALL_STORE, "--workers", workers)
@@ -256,6 +263,7 @@ def test_retry_runs_while_the_store_is_full_and_status_answers_and_nothing_is_lo
     assert {len(event["after"]["pad"]) for event in events} == {LARGE}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["stopped", "retry raises"])
 def test_after_is_never_called_for_a_batch_that_was_not_stored_and_the_next_run_has_it(shop, how):
     cluster = shop.start("A Raises", *SMALL_STORE)

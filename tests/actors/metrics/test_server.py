@@ -171,6 +171,7 @@ def serving(**settings):
         sockets.remove()
 
 
+@pytest.mark.slow
 def test_connections_are_bounded_in_number_and_time(monkeypatch):
     port = ports.reserve()
     with serving(metrics=f"127.0.0.1:{port}") as made, ExitStack() as stack:

@@ -109,6 +109,7 @@ def test_the_stream_goes_on_from_a_promoted_replica_with_the_same_ids_and_defini
     assert [event["key"] for event in tailrace.events()[6:]] == [{"id": 5}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pair", ["mariadb"], indirect=True)
 def test_a_copy_goes_on_from_a_promoted_replica_after_its_last_chunk(tailrace, pair):
     db = pair.db
@@ -141,6 +142,7 @@ def stopped_inside_a_transaction(tailrace, pair, before=("BEGIN",), after=("COMM
     pair.proxy.refuse()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pair", "is_xa"), [("mysql84", False), ("mariadb", False), ("mysql84", True)], indirect=["pair"]
 )
@@ -157,6 +159,7 @@ def test_a_large_transaction_that_the_primary_began_to_give_is_finished_by_the_r
     assert events[0]["file"] != events[-2]["file"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pair", ["mysql84"], indirect=True)
 def test_rows_of_a_half_delivered_transaction_are_never_counted_off_another(tailrace, pair):
     pair.replica.sql("STOP REPLICA")
@@ -171,6 +174,7 @@ def test_rows_of_a_half_delivered_transaction_are_never_counted_off_another(tail
     assert ids == [*range(len(ids) - 1), 7000]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pair", ["mariadb"], indirect=True)
 def test_nor_are_they_when_the_server_itself_lost_that_transaction_in_a_crash(tailrace, pair):
     pair.replica.sql("STOP REPLICA")
@@ -187,6 +191,7 @@ def test_nor_are_they_when_the_server_itself_lost_that_transaction_in_a_crash(ta
     )
 
 
+@pytest.mark.slow
 def test_a_replica_that_is_behind_is_awaited_and_halts_the_stream_once_it_is_promoted_so(tailrace, pair):
     db = pair.db
     cluster = tailrace.start(pair.url, *TO_FILE)
@@ -218,6 +223,7 @@ def test_a_replica_that_is_behind_is_awaited_and_halts_the_stream_once_it_is_pro
     assert [event["after"]["id"] for event in tailrace.events()] == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pair", "is_whole"), [("mysql84", True), ("mariadb", False)], indirect=["pair"])
 def test_until_end_across_a_failover_ends_well_only_with_all_that_was_committed(tailrace, pair, is_whole):
     start = pair.primary.position()
@@ -241,6 +247,7 @@ def test_until_end_across_a_failover_ends_well_only_with_all_that_was_committed(
         assert "lacks transactions that were committed when this run began" in error_of(done)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pair", ["mariadb"], indirect=True)
 def test_a_file_and_offset_count_only_on_the_first_host_or_the_one_last_read(tailrace, pair):
     on_primary, on_replica = pair.primary.position(), pair.replica.position()
@@ -278,6 +285,7 @@ def test_what_a_replica_wrote_by_itself_before_ddl_is_not_read_with_the_later_de
     assert [event["after"] for event in tailrace.events() if event["after"]] == [{"id": 2, "w": "b"}]
 
 
+@pytest.mark.slow
 def test_a_replicas_server_id_is_refused_and_the_replica_left_alone(tailrace, pair):
     message = tailrace.error("run", pair.db.url, *TO_FILE, "--server-id", pair.replica.port)
     assert f"server_id {pair.replica.port} is that of a replica" in message
@@ -306,6 +314,7 @@ def test_without_gtids_another_host_halts_the_stream_until_it_is_moved_there(tai
         assert [event["after"] for event in tailrace.events()] == [{"id": 1, "v": None}, {"id": 3, "w": None}]
 
 
+@pytest.mark.slow
 def test_a_purged_or_reset_log_halts_and_the_printed_command_goes_on_with_fresh_ids(tailrace, two_servers):
     server = two_servers("mariadb")[0]
     with table_on(server) as db:
@@ -338,6 +347,7 @@ def test_a_purged_or_reset_log_halts_and_the_printed_command_goes_on_with_fresh_
     assert len({event["id"] for event in events}) == 4
 
 
+@pytest.mark.slow
 def test_a_seek_back_gives_changes_again_under_new_ids_and_a_bad_one_can_be_replaced(tailrace, shop):
     assert "no state folder" in tailrace.error("seek", "now")
     start = shop.server.position()

@@ -75,6 +75,7 @@ def test_a_live_reader_follows_rotations_and_advances_on_other_traffic(shop):
     assert stream.read(reader(shop)).ids == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_an_idle_server_gives_heartbeats_and_the_position_stays(any_db):
     stream = Stream()
     stream.read(reader(any_db, until_end=False), lambda: stream.events)
@@ -82,6 +83,7 @@ def test_an_idle_server_gives_heartbeats_and_the_position_stays(any_db):
     assert stream.place == any_db.server.position()
 
 
+@pytest.mark.slow
 def test_every_form_of_from_starts_where_it_says_and_gives_the_same_ids(shop):
     insert(shop, 1)
     starts = [shop.server.position(), next_second(shop.server)]
@@ -97,6 +99,7 @@ def test_every_form_of_from_starts_where_it_says_and_gives_the_same_ids(shop):
     assert begun(shop, start="now").ids == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", servers.FLAVOURS)
 def test_from_earliest_reads_what_is_left_and_a_purged_position_halts(flavour):
     with servers.own(flavour) as server, closing(server.database()) as db:
@@ -240,6 +243,7 @@ def test_a_checkpoint_of_another_server_is_refused(db):
         stream.read(reader(other))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flavour", "full"), [("mysql57", False), ("mysql84", False), ("mysql84", True)])
 def test_a_start_just_after_ddl_that_is_logged_but_not_yet_visible_does_not_use_the_old_definition(flavour, full):
     gtids_only = ["--binlog-row-metadata=MINIMAL"] * full

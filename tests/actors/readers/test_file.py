@@ -90,6 +90,7 @@ def test_a_table_made_before_the_files_is_known_from_metadata_or_a_dump_and_else
             read(file)
 
 
+@pytest.mark.slow
 def test_every_form_of_from_finds_its_place_and_keeps_the_ddl_before_it(own, tmp_path):
     insert(own, 1)
     starts = [own.server.position(), next_second(own.server)]
@@ -106,6 +107,7 @@ def test_every_form_of_from_finds_its_place_and_keeps_the_ddl_before_it(own, tmp
     assert read(files, start="2099-01-01").ids == []
 
 
+@pytest.mark.slow
 def test_a_stream_of_files_resumes_after_any_batch_and_goes_on_with_later_files(own, tmp_path):
     insert_many(own, "t", 0, 1600)
     files = [closed(own.server, tmp_path)]
@@ -184,6 +186,7 @@ def test_what_is_no_binlog_or_no_schema_is_refused(three, tmp_path):
             read(three, schema=path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [["--no-data"], ["--routines", "--databases"]])
 def test_the_schema_may_come_from_mysqldump(any_db, tmp_path, options):
     any_db.sql(
@@ -205,6 +208,7 @@ def test_the_schema_may_come_from_mysqldump(any_db, tmp_path, options):
     assert read(closed(server, tmp_path), schema=dump).afters == [{"id": 4294967295, "e": "it's;", "v": "é"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql57", "mysql84", "mariadb"])
 def test_files_and_the_server_are_read_across_a_crash(flavour, tmp_path):
     with servers.own(flavour, "--sync-binlog=1") as server, closing(with_own_table(server)) as db:

@@ -35,6 +35,7 @@ def churn(n):
     ][n % 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flavour", "engine", "pause"),
     [("mysql84", "InnoDB", 0.02), ("mariadb", "InnoDB", 0.0005), ("mysql84", "MyISAM", 0.05)],
@@ -51,6 +52,7 @@ def test_a_table_without_a_key_is_copied_exactly_under_writes_and_without_a_lock
         assert not list((tailrace.folder / ".tailrace/spill").iterdir())
 
 
+@pytest.mark.slow
 def test_a_table_that_is_never_quiet_names_the_grant_that_then_settles_it(db, tailrace):
     db.sql("CREATE TABLE t (a INT, b CHAR(1)) ENGINE=MyISAM", "INSERT INTO t VALUES (1, 'x')")
     # Each pass waits for this table's lock between its marks, and its holder writes before letting go.

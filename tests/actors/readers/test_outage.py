@@ -52,6 +52,7 @@ def dumps(server):
     return server.sql("SELECT id FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'")
 
 
+@pytest.mark.slow
 @families
 def test_the_stream_goes_on_after_its_server_is_killed_and_after_it_is_shut_down(tailrace, flavour):
     with servers.own(flavour) as server, table_on(server) as db:
@@ -69,6 +70,7 @@ def test_the_stream_goes_on_after_its_server_is_killed_and_after_it_is_shut_down
         assert cluster.pids() == pids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_crashed", [True, False])
 def test_a_file_that_breaks_off_is_left_only_if_no_commit_is_lost_with_its_end(has_crashed):
     with servers.own("mariadb") as server, table_on(server) as db:
@@ -89,6 +91,7 @@ def test_a_file_that_breaks_off_is_left_only_if_no_commit_is_lost_with_its_end(h
         assert stream.ids == ([1, 2] if has_crashed else [1])
 
 
+@pytest.mark.slow
 def test_a_link_cut_inside_a_large_transaction_shows_in_the_status_until_it_is_mended(tailrace, shop):
     with Proxy(shop.server) as proxy:
         cluster = tailrace.start(proxy.url(shop.name), *TO_FILE)
@@ -104,6 +107,7 @@ def test_a_link_cut_inside_a_large_transaction_shows_in_the_status_until_it_is_m
         assert (cluster.log.count("is disconnected"), cluster.log.count("source is back")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_half_open_link_is_left_once_heartbeats_are_missed(tailrace, shop):
     with Proxy(shop.server) as proxy:
         cluster = tailrace.start(proxy.url(shop.name), *TO_FILE, "--source-timeout", "2s")
@@ -113,6 +117,7 @@ def test_a_half_open_link_is_left_once_heartbeats_are_missed(tailrace, shop):
         assert "not even a heartbeat, for 2 s" in cluster.log
 
 
+@pytest.mark.slow
 def test_a_restarted_reader_waits_for_its_server_and_a_stop_does_not(tailrace, shop):
     with Proxy(shop.server) as proxy:
         cluster = tailrace.start(proxy.url(shop.name), *TO_FILE)
@@ -142,6 +147,7 @@ def test_a_restarted_reader_waits_for_its_server_and_a_stop_does_not(tailrace, s
         assert "was lost" in tailrace.error("run", proxy.url(shop.name), *TO_FILE)
 
 
+@pytest.mark.slow
 @families
 def test_a_link_that_the_server_drops_while_the_store_is_full_is_made_anew(tailrace, flavour):
     def impatient(data):
@@ -164,6 +170,7 @@ def test_a_link_that_the_server_drops_while_the_store_is_full_is_made_anew(tailr
         assert "is disconnected" in cluster.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql57", "mysql84", "mariadb"])
 def test_of_two_runs_with_one_server_id_the_first_names_the_clash_and_stops(tailrace, flavour):
     with table_on(servers.shared(flavour)) as db:

@@ -51,6 +51,7 @@ def test_a_key_that_takes_over_is_the_one_that_the_server_chose(any_db):
     assert list(event.outcome.definition.key) == [row[0] for row in any_db.sql("DESCRIBE t") if row[3] == "PRI"]
 
 
+@pytest.mark.slow
 def test_an_unknown_table_halts_until_a_schema_file_defines_it_and_the_file_counts_once(db, tailrace):
     def hide_a_swap(*statements):
         """Leaves rows that neither the history nor today's server can describe."""

@@ -30,6 +30,7 @@ def test_a_transaction_that_is_larger_than_any_link_lasts_is_delivered_once(tail
         source_is(cluster, connected=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb", servers.NEWER_MARIADB])
 def test_a_start_in_the_past_is_found_and_an_earlier_xa_prepare_is_read_over_such_links(tailrace, flavour):
     with servers.own(flavour) as server, table_on(server) as db, Proxy(server) as proxy:
@@ -44,6 +45,7 @@ def test_a_start_in_the_past_is_found_and_an_earlier_xa_prepare_is_read_over_suc
         assert [event["after"]["id"] for event in tailrace.events()] == list(range(16_000))
 
 
+@pytest.mark.slow
 def test_a_table_that_is_larger_than_any_link_lasts_is_copied(tailrace, shop):
     insert_many(shop, "t", 0, 20_000)
     with Proxy(shop.server) as proxy:
@@ -52,6 +54,7 @@ def test_a_table_that_is_larger_than_any_link_lasts_is_copied(tailrace, shop):
     assert [event["after"]["id"] for event in tailrace.events() if event["op"] == "read"] == list(range(20_000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["OFF", "ON"])
 def test_a_single_event_that_is_larger_is_named_in_the_log_and_comes_once_the_link_is_mended(tailrace, compression):
     with closing(servers.shared("mysql84").database()) as db, Proxy(db.server) as proxy:
@@ -69,6 +72,7 @@ def test_a_single_event_that_is_larger_is_named_in_the_log_and_comes_once_the_li
         delivered(tailrace, cluster, db)
 
 
+@pytest.mark.slow
 def test_a_transaction_that_a_crash_took_from_the_log_is_not_continued(tailrace):
     with servers.own("mariadb") as server, table_on(server) as db, Proxy(server) as proxy:
         cluster = tailrace.start(proxy.url(db.name), *TO_FILE)

@@ -62,6 +62,7 @@ def finish(tailrace, db, *arguments):
     return done.stderr, tailrace.events()
 
 
+@pytest.mark.slow
 def test_a_killed_copy_goes_on_and_repeats_nothing_with_only_three_grants(db, tailrace):
     table(db, 3000)
     user = f"copier_{db.name}"
@@ -88,6 +89,7 @@ def test_a_killed_copy_goes_on_and_repeats_nothing_with_only_three_grants(db, ta
     assert "will wait" not in cluster.log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("image", ["MINIMAL", "NOBLOB"])
 def test_rows_that_the_log_has_only_in_part_are_read_again(db, tailrace, image):
     table(db, 2000)
@@ -149,6 +151,7 @@ def test_a_commit_that_is_logged_but_not_visible_is_not_undone_by_a_chunk(tailra
         db.close()
 
 
+@pytest.mark.slow
 def test_a_copy_outlasts_the_loss_of_every_connection(db, tailrace):
     table(db, 2000)
     user = f"cut_{db.name}"
@@ -180,6 +183,7 @@ def test_the_readers_work_in_a_chain_without_a_cluster(shop):
     assert rows == 2
 
 
+@pytest.mark.slow
 def test_a_table_that_the_account_cannot_see_halts_at_its_first_change_and_is_copied_once_granted(tailrace):
     db = servers.shared(full=True).database()
     db.sql("CREATE TABLE shown (id INT KEY)", "CREATE TABLE t (id INT KEY, v INT)", "INSERT INTO t VALUES (1,1), (2,1)")
@@ -194,6 +198,7 @@ def test_a_table_that_the_account_cannot_see_halts_at_its_first_change_and_is_co
     assert_exact(db, tailrace.events())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flavour", "key"), [("mysql84", "KEY"), ("mysql57", "KEY"), ("mariadb", "")])
 def test_a_table_of_which_only_some_columns_are_granted_is_not_copied_in_part(tailrace, flavour, key):
     db = servers.shared(flavour).database()

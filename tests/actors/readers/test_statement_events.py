@@ -21,6 +21,7 @@ def reader(db, tables=""):
     return BinlogReader(db.url, until_end=True, tables=tables or f"{db.name}.*")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql57", "mysql84", "mariadb"])
 def test_a_memory_table_that_a_restart_emptied_is_truncated(flavour):
     with servers.own(flavour) as server, closing(server.database()) as db:

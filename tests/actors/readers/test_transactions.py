@@ -87,6 +87,7 @@ def test_xa_rows_follow_the_tables_that_are_chosen_at_the_commit(db):
     assert stream.read(reader(db)).ids == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
 def test_a_purged_prepare_halts_only_a_stream_that_never_saw_it(flavour):
     with servers.own(flavour) as server, closing(server.database()) as db:
@@ -129,6 +130,7 @@ def test_a_compressed_xa_prepare_is_found_in_files(db):
     halt_of(Stream(), lambda: FileReader(files[1]), "rows are in no log")
 
 
+@pytest.mark.slow
 def test_a_large_compressed_transaction_resumes_anywhere_and_its_checksum_counts(db, tmp_path):
     rotate(db.server)
     start = db.server.position()
@@ -181,6 +183,7 @@ def test_a_column_that_the_log_lacks_is_absent_and_never_null(any_db):
     ]
 
 
+@pytest.mark.slow
 def test_a_start_that_a_request_cannot_name_is_reached_from_the_start_of_its_file(any_db, monkeypatch):
     stream = begun(any_db)
     insert_many(any_db, "t", 0, 1500)

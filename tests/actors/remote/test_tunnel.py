@@ -3,6 +3,8 @@ import signal
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from tailrace.actors.remote.keys import KeyFolder, read_worker_key
 from tailrace.actors.supervisor.budget import RESTARTS
 from tests.actors.readers.folding import writing
@@ -62,6 +64,7 @@ def assert_exact(tailrace, cluster, shop):
     assert [(event["after"]["id"], event["after"]["v"]) for event in tailrace.events()] == expected
 
 
+@pytest.mark.slow
 def test_a_worker_in_another_namespace_joins_is_cut_off_and_returns_and_a_stranger_gets_nothing(tailrace, shop, worker):
     tailrace.write("sign.py", SIGN)
     tailrace("keys", "far", "gone")
@@ -100,6 +103,7 @@ def test_a_worker_in_another_namespace_joins_is_cut_off_and_returns_and_a_strang
     assert read_worker_key(str(tailrace.folder / "tailrace-keys/far.key")).secret not in cluster.log + joined.log
 
 
+@pytest.mark.slow
 def test_losses_spend_no_budget_and_a_worker_that_leaves_or_is_revoked_loses_nothing(tailrace, shop, worker, port):
     tailrace.write("sign.py", SIGN)
     keys(tailrace, "far", "other")

@@ -1,6 +1,8 @@
 import json
 import random
 
+import pytest
+
 from tests.support.crashes import Change, Crashes, Destination, Workload
 from tests.support.redis import Redis
 from tests.support.webhook import Receiver
@@ -67,6 +69,7 @@ class AlsoDestinations(Crashes):
         super()._kill()
 
 
+@pytest.mark.slow
 def test_kills_of_tailrace_and_of_its_destinations_lose_nothing_and_only_a_webhook_gets_repeats(tailrace, db):
     with Redis() as server, Receiver() as receiver:
         destinations = [stream := RedisStream(server), Webhook(receiver, 4), RotatedFile()]

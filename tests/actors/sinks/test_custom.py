@@ -53,6 +53,7 @@ def test_a_class_and_an_entry_point_get_their_options_and_what_they_did_not_flus
     assert "s3cret" not in log
 
 
+@pytest.mark.slow
 def test_a_sink_that_raises_halts_with_its_own_traceback_and_loses_nothing(tailrace, shop, run):
     tailrace.write("own.py", SINKS)
     shop.sql("INSERT INTO t (id) VALUES (1)")

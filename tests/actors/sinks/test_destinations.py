@@ -13,6 +13,7 @@ from tests.support.redis import Redis
 from tests.support.webhook import Receiver
 
 
+@pytest.mark.slow
 def test_destinations_that_are_down_show_in_status_and_hold_up_the_others_only_once_the_store_is_full(tailrace, shop):
     with Redis() as server, Receiver() as receiver:
         server.kill()
@@ -184,6 +185,7 @@ def test_a_usual_destination_gets_no_warning(tmp_path, caplog, destination):
     assert not caplog.messages
 
 
+@pytest.mark.slow
 def test_a_file_with_a_misleading_name_is_warned_of_once_and_still_gets_its_lines(tailrace, shop, run):
     shop.sql("INSERT INTO t (id) VALUES (1)")
     log = tailrace(*run, "--workers", 1, "--to", "shop.db").stderr

@@ -11,6 +11,8 @@ from tests.support import kafka
 from tests.support.cluster import error_of
 from tests.support.redis import Redis
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def redis():

@@ -93,6 +93,7 @@ def test_a_redirect_halts_and_is_not_followed(tmp_path, receiver, status):
     assert [request.target for request in receiver.requests] == ["/here"]
 
 
+@pytest.mark.slow
 def test_a_refusal_halts_the_run_and_the_next_one_resumes_with_those_events(tailrace, shop, run, receiver):
     shop.sql("INSERT INTO t (id) VALUES (1)")
     receiver.answer = lambda _: 401

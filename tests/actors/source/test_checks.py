@@ -63,6 +63,7 @@ def test_a_format_other_than_row_is_refused_with_the_statement_that_mends_it(scr
     assert accepted(scratch.url)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
 def test_a_server_without_a_log_is_refused_together_with_any_other_fault(flavour):
     with servers.own(flavour, "--skip-log-bin") as server:
@@ -72,6 +73,7 @@ def test_a_server_without_a_log_is_refused_together_with_any_other_fault(flavour
     assert "no database 'absent'" in message
 
 
+@pytest.mark.slow
 def test_a_server_that_would_keep_changes_out_of_its_log_is_refused(db):
     with servers.own("mysql84", "--binlog-ignore-db=quiet", "--log-replica-updates=OFF") as server:
         assert "binlog_ignore_db" in refusal(server.database("quiet").url)

@@ -74,6 +74,7 @@ INSERT INTO h (id, j) VALUES (3, JSON_ARRAY(CAST(REPEAT('b', 99) AS BINARY), POI
 INSERT INTO h (id, j) SELECT 4, JSON_ARRAY(d, w) FROM z LIMIT 1"""
 
 
+@pytest.mark.slow
 @every_server
 def test_every_value_and_key_has_the_bytes_that_the_log_gives_it(flavour):
     cases = [each for each in Case.all() if each.name.startswith("values/") and each.applies(flavour, "default")]
@@ -172,6 +173,7 @@ def test_chunks_cover_a_table_once_in_the_servers_order_whatever_its_key(any_db)
     assert not faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["a DESC, k", "a, k DESC", "k(2), a", "a DESC, k(1) DESC"])
 def test_descending_and_prefix_parts_lose_no_row_even_in_chunks_cut_by_bytes(any_db, key):
     fill(any_db, "a INT, k VARCHAR(9)", key, [(a, f"'{k}{k}{9 - a}'") for a in range(7) for k in "aBcD"])
@@ -182,6 +184,7 @@ def test_descending_and_prefix_parts_lose_no_row_even_in_chunks_cut_by_bytes(any
             assert len(found) > 2
 
 
+@pytest.mark.slow
 def test_a_chunk_in_the_middle_of_a_table_reads_only_its_own_rows(any_db):
     def examined():
         return sum(int(count) for _, count in chunks.query("SHOW SESSION STATUS LIKE 'Handler_read%'"))
@@ -283,6 +286,7 @@ def test_an_account_without_select_is_told_the_grant(shop):
         shop.sql(f"DROP USER {user}")
 
 
+@pytest.mark.slow
 def test_an_index_that_is_not_in_the_order_of_its_values_loses_no_row(any_db):
     """In Czech `ch` follows `h`, and in German `ßb` precedes `sz`; their prefixes do not."""
     words = ["ßb", "sz", "ch", "d", "h", "äb", "zz", "\\t", "t"]

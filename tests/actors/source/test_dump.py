@@ -23,6 +23,7 @@ def on_disk(server, first, last):
     return (server.datadir / first.file).read_bytes()[first.offset : last.offset]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["DISABLED", "PREFERRED"])
 def test_events_come_exactly_as_they_lie_in_the_file_however_large(scratch, mode):
     first = write(scratch)
@@ -52,6 +53,7 @@ def test_it_says_whether_the_first_rotate_has_a_checksum(scratch, algorithm):
         scratch.sql("SET GLOBAL binlog_checksum = CRC32")
 
 
+@pytest.mark.slow
 def test_following_gives_new_events_then_heartbeats_then_the_loss_of_the_link(scratch):
     user = account(scratch)
     first = here(scratch)

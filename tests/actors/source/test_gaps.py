@@ -91,6 +91,7 @@ def test_a_galera_node_is_refused_until_it_logs_the_other_nodes_changes(warned):
         assert not warned(documented_account(node))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flavour", "option"), [("mysql84", "--binlog-ignore-db=other"), ("mariadb", "--binlog-do-db=shop")]
 )

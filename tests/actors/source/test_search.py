@@ -67,6 +67,7 @@ def test_a_place_that_the_log_never_had_is_refused(scratch):
             locate(scratch, text)
 
 
+@pytest.mark.slow
 def test_a_start_in_a_purged_part_is_refused_in_each_form(scratch):
     first = write(scratch)
     then = clock(scratch)
@@ -79,6 +80,7 @@ def test_a_start_in_a_purged_part_is_refused_in_each_form(scratch):
     assert locate(scratch, "earliest") == (oldest.file, 4, last.gtids, 0)
 
 
+@pytest.mark.slow
 def test_a_time_finds_the_first_transaction_at_or_after_it(scratch):
     empty = here(scratch)
     for _ in range(3):

@@ -23,6 +23,7 @@ def test_a_server_as_it_comes_tells_what_it_is_and_where_its_log_ends(any_db):
         assert (end.gtids is not None) == (mariadb or any_db.server.flavour == "mysql96")  # its default is ON
 
 
+@pytest.mark.slow
 def test_the_end_has_exactly_the_gtids_before_it_while_commits_and_rotations_go_on(scratch):
     def commit(statement):
         with scratch.connect() as connection:
@@ -68,6 +69,7 @@ def test_the_end_counts_a_logged_commit_that_is_not_yet_executed_and_no_gtid_tha
         assert end == here(server)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
 def test_identity_outlasts_a_restart_and_tells_servers_apart(scratch_of, flavour):
     def identity(server):

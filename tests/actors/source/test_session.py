@@ -132,6 +132,7 @@ def test_hostile_variables_change_no_definition_and_no_row(own_db, way):
         db.sql("SET lock_wait_timeout = 5", "DROP TABLE t")
 
 
+@pytest.mark.slow
 @every_server
 def test_time_limits_end_no_query_and_no_idle_transaction(own_db):
     db, server = own_db, own_db.server

@@ -27,6 +27,7 @@ def test_status_lists_every_actor_with_its_process(tailrace, shop):
     assert (stopped["state"], stopped["position"], stopped["actors"]) == ("STOPPED", status["position"], [])
 
 
+@pytest.mark.slow
 def test_watch_shows_each_transition_and_each_completion_once(tailrace, shop):
     cluster = tailrace.start(shop.url, *NEVER)
     with subprocess.Popen([*COMMAND, "watch"], cwd=tailrace.folder, stdout=subprocess.PIPE, text=True) as watch:
@@ -45,6 +46,7 @@ def test_watch_shows_each_transition_and_each_completion_once(tailrace, shop):
     assert len(last) == 7 and all(what.endswith("-> STOPPED") for what in last.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM", "stop"])
 def test_a_stop_drains_exits_with_0_and_leaves_no_process(tailrace, shop, how):
     cluster = tailrace.start(shop.url, *NEVER, "--to", "out.jsonl")
@@ -83,6 +85,7 @@ def test_a_dead_process_of_any_role_is_replaced_with_nothing_lost(tailrace, shop
     assert [event["key"]["id"] for event in tailrace.events()] == [0, 1, 2, 3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "named"), [("os._exit(7)", "status 7"), ("time.sleep(999)", "--handler-timeout")])
 def test_a_batch_that_ends_each_worker_halts_the_cluster_and_names_its_position(tailrace, shop, fault, named):
     tailrace.write(

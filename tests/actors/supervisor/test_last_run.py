@@ -25,6 +25,7 @@ class Picky(Handler):
 """
 
 
+@pytest.mark.slow
 def test_status_tells_how_the_last_run_ended_until_the_next_has_started(tailrace, shop):
     def last():
         return json.loads(tailrace("status", "--json").stdout)["last_run"]

@@ -20,6 +20,8 @@ HANDLERS = """
 import os, time
 from tailrace import Handler
 
+pytestmark = pytest.mark.slow
+
 class Slow(Handler):
     def before(self, events):
         while os.path.exists("hang") and events.summary.rows:

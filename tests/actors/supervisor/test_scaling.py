@@ -60,6 +60,7 @@ def hold_batches_in_a_draining_worker(shop):
     return cluster
 
 
+@pytest.mark.slow
 def test_a_worker_drains_once_a_full_store_has_room(shop, tailrace):
     cluster = hold_batches_in_a_draining_worker(shop)
     assert "The store is full" in tailrace("scale", "1").stderr
@@ -80,6 +81,7 @@ def test_a_scale_that_a_stop_overtakes_says_so(monkeypatch):
         scaling.scale({"count": "2"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["chain", "worker-2/A"])
 def test_a_death_during_a_drain_loses_nothing_and_the_drain_still_ends(shop, victim):
     cluster = hold_batches_in_a_draining_worker(shop)
@@ -89,6 +91,7 @@ def test_a_death_during_a_drain_loses_nothing_and_the_drain_still_ends(shop, vic
     finish(shop, cluster)
 
 
+@pytest.mark.slow
 def test_scale_waits_for_its_workers_and_a_refused_one_leaves_the_stream_running(shop, tailrace):
     cluster = shop.start("A", "--to", "out.jsonl")
     tailrace("scale", "2")
@@ -106,6 +109,7 @@ def test_scale_waits_for_its_workers_and_a_refused_one_leaves_the_stream_running
     assert "no cluster runs" in tailrace.error("scale", "2")
 
 
+@pytest.mark.slow
 def test_a_pause_outlasts_the_link_and_the_reader_and_a_stop_ends_it(shop, tailrace):
     cluster = shop.start("A", "--to", "out.jsonl")
 

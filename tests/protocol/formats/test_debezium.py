@@ -177,6 +177,7 @@ def test_only_a_gtid_is_called_one(tx, gtid):
     assert lines(payload([ORDERS], rows(Op.INSERT, None, order(1), tx=tx)))[0]["source"]["gtid"] == gtid
 
 
+@pytest.mark.slow
 def test_without_a_gtid_the_time_is_the_statements_also_after_a_handler(shop, tailrace):
     since = shop.server.position()
     shop.sql("SET timestamp=1700000000.5", "INSERT INTO t VALUES (1,'a')")

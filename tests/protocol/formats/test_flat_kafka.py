@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from tests.support import kafka
 
 
+@pytest.mark.slow
 def test_each_keys_changes_stay_in_order_in_one_partition_from_the_snapshot_on(shop, tailrace):
     broker = kafka.shared()
     names = {format: broker.new_name() for format in ("canal", "maxwell")}

@@ -30,6 +30,7 @@ def test_a_row_has_maxwells_default_fields_in_order():
     )
 
 
+@pytest.mark.slow
 def test_a_transaction_of_many_batches_has_the_logs_xid_on_every_row_across_a_restart(shop, tailrace):
     start = shop.server.position()
     shop.sql("BEGIN", *(f"INSERT INTO t VALUES ({key}, REPEAT('v', 50000))" for key in range(60)), "COMMIT")

@@ -13,16 +13,19 @@ def test_random_ddl_and_dml_are_read_as_the_server_had_them_without_metadata(fla
     assert done["ddl"] > 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql57", "mariadb"])
 def test_the_key_changes_hands_as_on_the_server(flavour):
     assert random_schema.run(servers.shared(flavour), 200, seed=1, author=RandomKeys)["ddl"] > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
 def test_the_history_agrees_with_full_metadata(flavour):
     assert random_schema.run(servers.shared(flavour, full=True), 150, seed=2)["rows"] > 20
 
 
+@pytest.mark.slow
 def test_names_match_in_any_case_under_lower_case_table_names():
     with servers.own("mariadb", "--lower-case-table-names=1") as server:
         assert random_schema.run(server, 200, seed=3)["rows"] > 20

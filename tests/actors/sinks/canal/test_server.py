@@ -128,6 +128,7 @@ def test_wrong_requests_are_refused_and_cost_nothing(shop, tailrace, port):
     assert "Traceback" not in cluster.log
 
 
+@pytest.mark.slow
 def test_a_silent_connection_is_closed(shop, tailrace, port):
     cluster = tailrace.start(shop.url, "--snapshot", "never", "--to", f"canal://127.0.0.1:{port}?idle-timeout=2s")
     with closing(Raw(port)) as idle, closing(Raw(port, log_in=False)) as halfway:

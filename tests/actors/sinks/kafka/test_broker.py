@@ -121,6 +121,7 @@ def test_tables_reach_their_topics_once_and_a_lost_state_folder_is_noticed(tailr
         assert sorted(rows, key=lambda each: each["id"]) == oracle.rows(db, table)
 
 
+@pytest.mark.slow
 def test_debeziums_messages_reach_its_topic_with_a_tombstone_after_a_delete(tailrace, shop, broker, name):
     run = (
         "run",
@@ -138,6 +139,7 @@ def test_debeziums_messages_reach_its_topic_with_a_tombstone_after_a_delete(tail
     assert [each.value() and json.loads(each.value())["op"] for each in messages] == ["r", "d", None]
 
 
+@pytest.mark.slow
 def test_a_run_from_a_copy_of_the_state_folder_fences_the_first(tailrace, shop, broker, name):
     run = (shop.url, "--snapshot", "never", "--to", f"kafka://{broker.address}/{name}")
     tailrace("run", *run, "--until-end")
@@ -157,6 +159,7 @@ def test_a_run_from_a_copy_of_the_state_folder_fences_the_first(tailrace, shop, 
     assert [event["after"] for event in broker.events(f"{name}.")] == oracle.rows(shop, "t")
 
 
+@pytest.mark.slow
 def test_keys_go_where_javas_producer_puts_them_and_partition_keys_too(writer, broker, name):
     chance = random.Random(1)
     keys = ["".join(chance.choices('ab{}":1é注', k=size)).encode() for size in range(1, 41)]
@@ -242,6 +245,7 @@ def test_the_cursor_is_found_behind_aborted_records_and_a_strangers_record_is_re
         writer().open(1, mark)
 
 
+@pytest.mark.slow
 def test_nothing_is_written_on_top_of_a_transaction_whose_outcome_is_unknown(writer, broker, name):
     hanging = writer(f"cursor-topic={name}-other").open().write(1, row(b"0"))
     hanging.sink._link.drain()
@@ -362,6 +366,7 @@ def test_tls_checks_the_broker_and_shows_it_a_certificate(writer, broker, name):
     assert values(broker, name) == [b"1"]
 
 
+@pytest.mark.slow
 def test_sasl_needs_only_the_listed_grants_and_its_password_is_never_shown(tailrace, shop, writer, broker, name):
     where, trust = f"127.0.0.1:{broker.ports['SASL_SSL']}", f"ssl.ca.location={broker.cert}"
     login = f"{kafka.USER}:{quote(kafka.PASSWORD, safe='')}"
@@ -400,11 +405,13 @@ def test_sasl_needs_only_the_listed_grants_and_its_password_is_never_shown(tailr
     assert "s3cret" not in status + cluster.log + log and b"s3cret" not in state
 
 
+@pytest.mark.slow
 def test_kills_of_tailrace_and_of_the_broker_leave_each_change_once_and_in_order_by_key(tailrace, db):
     _, kills = kafka_crashes.run(tailrace, db, kills=4, seed=14)
     assert {"sink", "cluster", "destination"} <= set(kills)
 
 
+@pytest.mark.slow
 def test_a_broker_that_is_down_is_shown_in_status_and_fails_a_first_run(tailrace, shop, broker, name):
     """Last, so that the broker need not start again."""
     shop.sql("INSERT INTO t VALUES (1, 'a')")

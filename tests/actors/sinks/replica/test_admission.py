@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import replicas
 
+pytestmark = pytest.mark.slow
+
 NAME = "sqlite:///copy.db"
 
 

@@ -48,6 +48,7 @@ def test_packed_rows_give_the_same_text_as_unpacked_ones_or_none(type):
     assert taken
 
 
+@pytest.mark.slow
 def test_many_rows_end_as_the_source_has_them_despite_odd_values_and_keys_that_are_there(tailrace, db):
     replica = replicas.Postgres()
     run = ("run", db.url, "--until-end")

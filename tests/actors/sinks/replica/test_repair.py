@@ -4,6 +4,8 @@ import re
 import shlex
 from contextlib import closing
 
+import pytest
+
 from tests.support import replicas, servers
 
 TABLES = (
@@ -42,6 +44,7 @@ def test_a_seek_back_over_moved_keys_and_ddl_leaves_every_replica_exact(tailrace
         assert len(ids) == len(set(ids))
 
 
+@pytest.mark.slow
 def test_a_seek_is_repaired_in_a_replica_that_was_left_out_of_the_run(tailrace, db):
     db.sql(*TABLES[:2], "CREATE TABLE gone (id INT)")
     replica, start = replicas.Sqlite(tailrace.folder), db.server.position()
@@ -59,6 +62,7 @@ def test_a_seek_is_repaired_in_a_replica_that_was_left_out_of_the_run(tailrace, 
     replica.check(db)
 
 
+@pytest.mark.slow
 def test_ddl_that_changes_rows_is_repaired_in_a_replica_that_was_left_out_of_the_run(tailrace, db):
     db.sql(*TABLES)
     replica = replicas.Sqlite(tailrace.folder)
@@ -70,6 +74,7 @@ def test_ddl_that_changes_rows_is_repaired_in_a_replica_that_was_left_out_of_the
     replica.check(db)
 
 
+@pytest.mark.slow
 def test_a_seek_back_that_halts_on_an_unknown_definition_is_mended_by_the_halts_hint(tailrace, db):
     db.sql(*TABLES)
     replica, start = replicas.Sqlite(tailrace.folder), db.server.position()
@@ -82,6 +87,7 @@ def test_a_seek_back_that_halts_on_an_unknown_definition_is_mended_by_the_halts_
     replica.check(db)
 
 
+@pytest.mark.slow
 def test_a_seek_to_another_server_gives_the_replica_that_servers_tables(tailrace, db):
     db.sql(*TABLES, "CREATE TABLE only_here (id INT)")
     replica = replicas.Sqlite(tailrace.folder)
@@ -95,6 +101,7 @@ def test_a_seek_to_another_server_gives_the_replica_that_servers_tables(tailrace
         replica.check(other)
 
 
+@pytest.mark.slow
 def test_a_skipped_transaction_reaches_the_replica_by_a_copy_unless_stale_rows_are_accepted(tailrace):
     with servers.own("mariadb") as server, closing(server.database()) as db:
         db.sql(*TABLES, "SET binlog_format = STATEMENT")
@@ -116,6 +123,7 @@ def test_a_skipped_transaction_reaches_the_replica_by_a_copy_unless_stale_rows_a
         assert "sqlite:///b.db will differ from the source" in tailrace(*command("skip", message)).stderr
 
 
+@pytest.mark.slow
 def test_a_seek_that_the_account_cannot_repair_is_refused_with_ways_on(tailrace):
     with closing(servers.shared(full=True).database()) as db:
         user = db.name

@@ -19,11 +19,13 @@ def count(replica, db):
     return replica.sql(f"SELECT COUNT(*) FROM {replica.name(db.name, 't')}")[0][0]
 
 
+@pytest.mark.slow
 def test_replicas_are_exact_after_kills_under_writes_and_ddl(tailrace, db):
     destinations = [Replica(each) for each in replicas.every(tailrace.folder)]
     Crashes(tailrace, Workload(db, 4), destinations, STREAM, 4).run(4)
 
 
+@pytest.mark.slow
 def test_no_reader_sees_half_of_a_transaction_that_is_larger_than_the_store(tailrace, shop):
     every = replicas.every(tailrace.folder)
     cluster = tailrace.start(shop.url, *STREAM, "--store-size", "1MB", *replicas.arguments(every))
@@ -41,6 +43,7 @@ def test_no_reader_sees_half_of_a_transaction_that_is_larger_than_the_store(tail
     assert seen <= {0, 1, 801, 1601}
 
 
+@pytest.mark.slow
 def test_a_replica_notices_a_lost_or_restored_state_folder_and_its_own_loss(tailrace, shop):
     replica, state = replicas.Sqlite(tailrace.folder), tailrace.folder / ".tailrace"
     run = ("run", shop.url, *RUN, *replica.to())
@@ -58,6 +61,7 @@ def test_a_replica_notices_a_lost_or_restored_state_folder_and_its_own_loss(tail
     assert "is gone" in tailrace.error(*run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", replicas.KINDS)
 def test_a_second_writer_fences_the_first(tailrace, shop, kind):
     replica = replicas.of_kind(kind, tailrace.folder)
@@ -70,6 +74,7 @@ def test_a_second_writer_fences_the_first(tailrace, shop, kind):
     assert count(replica, shop) == 0
 
 
+@pytest.mark.slow
 def test_a_replica_on_the_source_is_refused_where_it_would_loop_and_is_quiet_elsewhere(tailrace, shop):
     replica = replicas.Mysql()
     for tables in ("*.*", f"{replica.database}.t"):
@@ -84,6 +89,7 @@ def test_a_replica_on_the_source_is_refused_where_it_would_loop_and_is_quiet_els
     assert shop.server.position() == end
 
 
+@pytest.mark.slow
 def test_an_unavailable_replica_shows_in_status_holds_nobody_up_and_catches_up(tailrace, shop):
     replica = replicas.Postgres()
     cluster = tailrace.start(shop.url, *STREAM, *replica.to(), "--to", "out.jsonl")

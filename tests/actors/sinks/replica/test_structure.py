@@ -61,6 +61,7 @@ def test_replicas_follow_columns_keys_truncates_and_partial_images(tailrace, db)
             replica.check(db)
 
 
+@pytest.mark.slow
 def test_replicas_copy_existing_rows_and_again_after_ddl_that_changes_them(tailrace, db):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, v TEXT)", "INSERT INTO t VALUES (1, '10'), (2, '20')")
     db.sql("CREATE TABLE bag (n INT)", "INSERT INTO bag VALUES (1), (1)", "CREATE TABLE vacant (id INT)")
@@ -92,6 +93,7 @@ class Reshape(Handler):
 """
 
 
+@pytest.mark.slow
 def test_the_rows_own_definitions_win_over_the_sources(tailrace):
     db = servers.shared(full=True).database()
     db.sql("CREATE TABLE moved (id INT PRIMARY KEY, secret TEXT, gone INT)")
@@ -113,6 +115,7 @@ def test_the_rows_own_definitions_win_over_the_sources(tailrace):
         assert replica.sql(f"SELECT * FROM {replica.name(db.name, 'elsewhere')}") == [(3, 3, 6)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", replicas.KINDS)
 def test_a_table_that_tailrace_did_not_create_is_taken_over_only_when_told(tailrace, shop, kind):
     replica = replicas.of_kind(kind, tailrace.folder)
@@ -128,6 +131,7 @@ def test_a_table_that_tailrace_did_not_create_is_taken_over_only_when_told(tailr
     replica.check(shop)
 
 
+@pytest.mark.slow
 def test_rows_outlast_their_last_column_and_a_copy_brings_back_a_dropped_table(tailrace, db):
     db.sql("CREATE TABLE bag (a INT)", "INSERT INTO bag VALUES (1), (2)")
     db.sql("CREATE TABLE t (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1)")
@@ -143,6 +147,7 @@ def test_rows_outlast_their_last_column_and_a_copy_brings_back_a_dropped_table(t
         replica.check(db)
 
 
+@pytest.mark.slow
 def test_changes_that_would_miss_their_rows_halt_with_a_remedy_that_works(tailrace, db):
     db.sql("CREATE TABLE t (at DATETIME PRIMARY KEY, v INT)", "INSERT INTO t VALUES ('2030-01-01', 1), (NOW(), 2)")
     replica = replicas.Postgres()
@@ -162,6 +167,7 @@ def test_changes_that_would_miss_their_rows_halt_with_a_remedy_that_works(tailra
     obey(tailrace.error(*run))
 
 
+@pytest.mark.slow
 def test_a_nul_is_not_dropped_from_a_key(tailrace, db):
     db.sql("CREATE TABLE t (k VARCHAR(3) COLLATE utf8mb4_bin PRIMARY KEY)", "INSERT INTO t VALUES ('ab')")
     replica = replicas.Postgres()
@@ -173,6 +179,7 @@ def test_a_nul_is_not_dropped_from_a_key(tailrace, db):
     assert sorted(replica.sql(f"SELECT k FROM {replica.name(db.name, 't')}")) == [("ab",), ("a\ufffdb",)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("full", [False, True])
 def test_a_sequence_stays_one_row(tailrace, full):
     replica = replicas.Postgres()

@@ -74,6 +74,7 @@ def test_every_type_reaches_each_replica_as_the_server_holds_it(tailrace, flavou
                     assert target.expected(copy, rows) == rows
 
 
+@pytest.mark.slow
 def test_a_value_that_postgresql_cannot_hold_halts_until_a_setting_decides_it(tailrace, db):
     replica = replicas.Postgres()
     run = ("run", db.url, *RUN)

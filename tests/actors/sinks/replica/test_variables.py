@@ -9,6 +9,8 @@ from tailrace.actors.sinks.replica import open_target
 from tests.actors.sinks.replica.test_admission import obey
 from tests.support import replicas, servers
 
+pytestmark = pytest.mark.slow
+
 EVERYWHERE = {
     "autocommit": "0",
     "completion_type": "'RELEASE'",
