@@ -1,6 +1,7 @@
 """Follows a source's log from a checkpoint, over one connection after another: the work of BinlogReader."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -272,7 +273,9 @@ class Follower:
         if isinstance(error, CannotResumeError) or not dump.can_resume:
             raise error
         outage = self._outage = self._outage or Outage()
-        while len(self._whole_source.hosts) == 1 or outage.seconds < GRACE:
+        # The grace counts from this loss. The outage may be older, since it lasts until the stream gets further.
+        deadline = time.monotonic() + GRACE
+        while len(self._whole_source.hosts) == 1 or time.monotonic() < deadline:
             yield from outage.back_off(error)
             try:
                 dump.resume((yield from in_background(dump.connect, Dump.close)))
