@@ -11,6 +11,7 @@ from tailrace.actors.source import cascades, definitions
 from tailrace.actors.source.errors import NO_SUCH, ServerError
 from tailrace.actors.source.remedies import account_of, to_configure
 from tailrace.actors.source.server import Server
+from tailrace.protocol.binlog.history import unlogged
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
@@ -49,6 +50,8 @@ def examine(server: Server, chosen: TableFilter, plan: Plan) -> Iterator[Finding
     yield from found(
         "warn", "tables", unmatched, "" if denied or unknown else f"{counted(len(names), 'table')} captured"
     )
+    known = filter(None, (catalog.definition(*name) for name in names))
+    yield from found("warn", "log", [text for each in known for text in unlogged(each, server.dialect)])
     keyless = [table for table in readable.values() if table and not table.key]
     yield from found("warn", "keys", list(_keys(server, keyless)), "every captured table has a key")
     yield from found("warn", "cascades", list(_cascades(server, chosen)), "no foreign key changes rows unlogged")

@@ -104,6 +104,8 @@ class BinlogReader(SteppedReader):
             schema=None if continues else self._schema,
             continues=continues,
         )
+        if self._after and self._after._follower:
+            follower.warnings = self._after._follower.warnings
         if not self._waits and not continues:
             follower.connect()
         return self._copy_and_follow(follower)

@@ -109,6 +109,8 @@ class Follower:
         """While this holds, it goes on past its end."""
         self.cut_at: Callable[[], Sequence[Position]] = list
         """Places ahead at which a batch should end."""
+        self.warnings: set[str] = set()
+        """Those about single tables that this run has given. The history of each connection shares them."""
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -226,6 +228,7 @@ class Follower:
                 log.warning("No table matches %r yet.", pattern)
         self._footing, self.history, self.source, self._position = footing, footing.history, footing.source, position
         self.identity, self.server_id = footing.identity, footing.server_id
+        self.history.warnings = self.warnings
         self._needs_definitions |= needs_definitions
         self._unsent.update(notes)
         self._remember(notes)

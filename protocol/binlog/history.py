@@ -44,7 +44,8 @@ class History:
         """The captured tables that have had rows."""
         self.strays: set[tuple[str, str]] = set()
         """Those of them that the catalog lacked: hidden from the account, or made without the log."""
-        self._warnings: set[str] = set()
+        self.warnings: set[str] = set()
+        """Those that were given, and are not repeated."""
         self._recover = recover
         self._numbers = itertools.count()
 
@@ -62,11 +63,10 @@ class History:
     def warn_of_unlogged(self, names: Iterable[tuple[str, str]]) -> None:
         """Warns of each captured table among these whose changes the server does not log in full."""
         for name in names:
-            definition = self.catalog.definition(*name)
-            if definition and self.tables.captures(*name):
-                for warning in _unlogged(definition, self.dialect):
-                    if warning not in self._warnings:
-                        self._warnings.add(warning)
+            if self.tables.captures(*name) and (definition := self.catalog.definition(*name)):
+                for warning in unlogged(definition, self.dialect):
+                    if warning not in self.warnings:
+                        self.warnings.add(warning)
                         log.warning("%s", warning)
 
     def resolve(self, body: bytes, position: Position) -> Generator[None, None, MappedTable]:
@@ -118,13 +118,14 @@ class History:
             return table_map.shape()
 
 
-def _unlogged(table: Definition, dialect: Dialect) -> Iterator[str]:
+def unlogged(table: Definition, dialect: Dialect) -> Iterator[str]:
+    """Warnings of what the server leaves out of its log for this table."""
     if table.is_versioned_by_transaction:
         yield ". ".join(halts.versioned_by_transaction(table.db, table.name))
     if dialect.may_omit_generated_columns and (columns := table.computed_columns()):
         yield (
-            f"This version of MariaDB may log updates and deletes of {quote(table.db)}.{quote(table.name)} without "
-            f"its generated columns ({', '.join(map(quote, columns))}). Those events then lack them: a replica keeps "
-            "their old values, or halts if the table has no key. Compute them in the destination, or refresh them "
-            "with `tailrace snapshot`."
+            f"MariaDB {'.'.join(map(str, dialect.version))} may log changes to {quote(table.db)}.{quote(table.name)} "
+            f"without its generated columns ({', '.join(map(quote, columns))}), whatever binlog_row_image is: updates, "
+            "deletes, and inserts by REPLACE or ON DUPLICATE KEY UPDATE. A replica then keeps their old values, or "
+            "halts. Remove those columns with a `drop-columns` handler, and compute them in the destination."
         )

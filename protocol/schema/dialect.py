@@ -41,7 +41,7 @@ class Dialect(NamedTuple):
 
     @property
     def may_omit_generated_columns(self) -> bool:
-        """MariaDB 11.8.9 logs them only in inserts, whatever binlog_row_image is. 10.11 logs them in every image."""
+        """MariaDB 11.8.9 omits them from a statement's first update or delete on. 10.11.19 logs them in every image."""
         return self.mariadb and self.version >= (11, 0, 0)
 
     def stored(self, name: str) -> str:

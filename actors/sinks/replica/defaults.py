@@ -6,6 +6,11 @@ from tailrace.actors.sinks.replica.forms import kind_of
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 
+GENERATED_HINT = (
+    "MariaDB 11 omits generated columns whatever binlog_row_image is. To go on, remove them with a `drop-columns` "
+    "handler, and copy the replica again: run with a new --state folder, and add takeover=true to the replica's URL."
+)
+
 
 def default_of(table: Table, column: Column) -> object:
     """Only a default that the server stores as it is written; any other would be a guess."""
@@ -23,6 +28,11 @@ def default_of(table: Table, column: Column) -> object:
         label = text[1:-1]
         if column.type in ("char", "varchar") or column.type.endswith("text") or label in column.labels:
             return label
+    if column.generated:
+        raise TailraceError(
+            f"an insert into {table.db}.{table.name} lacks the generated column {column.name!r}, so the replica cannot "
+            f"hold the row.\nThe source needs binlog_row_image=FULL. {GENERATED_HINT}"
+        )
     raise TailraceError(
         f"an insert into {table.db}.{table.name} leaves the column {column.name!r} to a default that the log does not "
         "show, so the replica cannot hold the row.\nSet binlog_row_image=FULL on the source, and start a new stream."

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
+from tailrace.actors.sinks.replica.defaults import GENERATED_HINT
 from tailrace.actors.sinks.replica.payload import ABSENT, Row, unpacked
 from tailrace.actors.sinks.replica.shapes import Copy
 from tailrace.actors.sinks.replica.target import Target
@@ -53,9 +54,11 @@ class Fold:
         raise NotImplementedError
 
     def _unidentified(self) -> TailraceError:
+        has_generated = any(column.generated for column in self._copy.shape.columns)
         return TailraceError(
             f"a change to {self._copy.source} lacks the columns that tell which row it is of.\n"
             "Set binlog_row_image=FULL on the source, and have handlers keep a row's key in both of its images."
+            + (f"\n{GENERATED_HINT}" if has_generated else "")
         )
 
 

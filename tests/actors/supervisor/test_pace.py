@@ -10,6 +10,7 @@ import struct
 import subprocess
 import termios
 
+import pytest
 from rich.console import Console
 
 from tailrace import connect
@@ -19,8 +20,6 @@ from tests.support.cluster import COMMAND, wait_for
 HANDLERS = """
 import os, time
 from tailrace import Handler
-
-pytestmark = pytest.mark.slow
 
 class Slow(Handler):
     def before(self, events):
@@ -77,6 +76,7 @@ def assert_fits(status):
             assert part in drawn.get()
 
 
+@pytest.mark.slow
 def test_status_answers_under_full_load_and_with_a_handler_hung(shop, tailrace):
     tailrace.write("slow.py", HANDLERS)
     tailrace.write("burn", "")
@@ -103,6 +103,7 @@ def test_status_answers_under_full_load_and_with_a_handler_hung(shop, tailrace):
     cluster.wait_for(lambda: cluster.status()["bottleneck"] is None)
 
 
+@pytest.mark.slow
 def test_status_and_top_answer_with_the_store_full(shop, tailrace):
     to = ("--to", "[red]\x1b[2J.jsonl", "--consumer", "absent")
     cluster = tailrace.start(shop.url, "--snapshot", "never", "--store-size", "1MB", *to)
