@@ -47,6 +47,7 @@ def sink_for(destination: str, plan: Plan) -> Sink:
         refuse_unknown(options, (), "standard output" if path is None else "a pipe or a device", format)
         return StreamSink(format, path)
     refuse_unknown(options, ("rotate",), "a file", format)
+    folder = StateFolder(plan.state)
     if path == destination and (meant := url_meant(path)):
         # The path is not shown, since a mistyped URL may hold a password.
         logger.warning(
@@ -54,7 +55,6 @@ def sink_for(destination: str, plan: Plan) -> Sink:
             "If it is a file, start its path with ./",
             meant,
         )
-    elif advice := suffix_advice(path):
+    elif advice := suffix_advice(path, folder):
         logger.warning("%s gets plain JSON lines, whatever its name says. %s", path, advice)
-    folder = StateFolder(plan.state)
     return FileSink(format, path, cursor_of(destination, folder), folder, option(options, "rotate", quantities.size))

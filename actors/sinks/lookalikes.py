@@ -4,6 +4,7 @@ import re
 from pathlib import PurePath
 from urllib.parse import quote
 
+from tailrace.actors.folders import StateFolder
 from tailrace.actors.sinks.destinations import SCHEMES
 
 _SQLITE = "db db3 s3db sl3 sqlite sqlite3"
@@ -50,13 +51,16 @@ def _form(scheme: str | None) -> str:
     return _FORMS.get(scheme, f"{scheme}://HOST:PORT")
 
 
-def suffix_advice(path: str) -> str | None:
+def suffix_advice(path: str, folder: StateFolder) -> str | None:
     """What to do, if the file's name promises something other than JSON lines."""
     suffixes = [suffix[1:].lower() for suffix in PurePath(path).suffixes] or [""]
     is_compressed = suffixes[-1] in _COMPRESSED.split()
     suffix = suffixes[-2] if is_compressed and len(suffixes) > 1 else suffixes[-1]
     if suffix in _SQLITE.split() and not is_compressed:
-        return f"For a SQLite database, write --to sqlite:///{quote(path, errors='surrogateescape')}"
+        return (
+            f"For a SQLite database, write --to sqlite:///{quote(path, errors='surrogateescape')}\n"
+            f"If a run has written lines to it, first stop, delete the file, and run: tailrace reset{folder.flag}"
+        )
     for what, known in _OTHER_TYPES.items():
         if suffix in known.split():
             return f"No destination writes {what}. For tables that you can query or export, use sqlite:///copy.db."

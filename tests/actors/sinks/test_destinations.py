@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 
 import pytest
 
@@ -9,6 +11,7 @@ from tailrace.actors.sinks.destinations import cursor_of, format_of, split_optio
 from tailrace.protocol import formats
 from tailrace.protocol.errors import UsageError
 from tests.actors.sinks.batches import sink_at
+from tests.support import replicas
 from tests.support.redis import Redis
 from tests.support.webhook import Receiver
 
@@ -193,3 +196,15 @@ def test_a_file_with_a_misleading_name_is_warned_of_once_and_still_gets_its_line
     assert [event["key"] for event in tailrace.events("shop.db")] == [{"id": 1}]
     log = tailrace(*run, "--state", "new", "--to", "postgresql//me:s3cret@127.0.0.1/shop", check=False).stderr
     assert "meant postgresql://" in log and "does not exist" in log and "s3cret" not in log
+
+
+@pytest.mark.slow
+def test_the_warning_about_a_file_named_like_a_database_leads_to_a_replica(tailrace, shop):
+    shop.sql("INSERT INTO t VALUES (1, 'a')")
+    replica, run = replicas.Sqlite(tailrace.folder), ("run", shop.url, "--until-end", "--state", "my state")
+    log = tailrace(*run, "--to", replica.path.name).stderr
+    url, command = re.search(r"write --to (\S+)\n.*delete the file, and run: tailrace (.*)", log).groups()
+    replica.path.unlink()
+    tailrace(*shlex.split(command))
+    tailrace(*run, "--to", url)
+    replica.check(shop)
