@@ -134,3 +134,20 @@ def test_each_destination_is_reached_and_compared_with_the_state_folder(doctor, 
         assert marked(report, "FAIL") == ["destination"] * len(urls)
         assert report.count("the folder is a copy, or was restored") == len(urls) - 1
         assert f"WARN  destination: {receiver.url} cannot be reached" in report
+
+
+@pytest.mark.slow
+def test_a_replica_whose_file_does_not_exist_yet_is_judged_as_a_run_would(doctor, tailrace, shop):
+    shop.sql("INSERT INTO t VALUES (1, 'a')")
+    replica, run = replicas.Sqlite(tailrace.folder), (shop.url, "--to", "out.jsonl")
+    tailrace("run", *run, "--until-end")
+    tailrace("cursors", "add", replica.url)
+    run += replica.to()
+    report = doctor(*run, status=1)
+    assert marked(report, "FAIL") == ["destination"] and "tailrace snapshot '*'" in report
+
+    tailrace("snapshot", "*")
+    assert marked(doctor(*run), "ok").count("destination") == 2
+    assert not replica.path.exists()
+    tailrace("run", *run, "--until-end")
+    replica.check(shop)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from tailrace.actors.folders import StateFolder
 from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.replica.books import Books, Cursor
+from tailrace.actors.sinks.replica.books import Cursor
 from tailrace.actors.sinks.replica.shapes import Copy, Name
 from tailrace.actors.sinks.replica.target import Target
 from tailrace.actors.sinks.sink import Place
@@ -36,10 +36,10 @@ class Admission:
         """Whether a table that the batches after `seq` create will get the rows that it already has in the source."""
         return self._plan.snapshot != "never" or full_copy_follows(self._notes(), seq)
 
-    def check(self, books: Books, found: Cursor | None, place: Place) -> None:
-        """Raises unless the batches that the replica is about to get can make it right."""
+    def check(self, copies: Mapping[Name, Copy], found: Cursor | None, place: Place) -> None:
+        """Raises unless the batches that the replica is about to get can make it right. `copies` are its tables."""
         target, notes = self._target, self._notes()
-        held = {source: copy for source, copy in books.tables().items() if target.comment_of(copy.name) is not None}
+        held = {source: copy for source, copy in copies.items() if target.comment_of(copy.name) is not None}
         is_own = bool(found and found.stream == place.stream)
         seq = max(place.seq, found.seq) if found and is_own else place.seq
         has_missed = seq > (found.seq if found and is_own else 0)

@@ -43,6 +43,8 @@ class Session:
             self._start(self.books.cursor(), place)
         else:
             self._cursor_for(None, place)
+            if self._admission:
+                self._admission.check({}, None, place)
 
     def open(self, place: Place) -> None:
         target = self._target
@@ -84,7 +86,7 @@ class Session:
         """Where to go on. Raises, with nothing written, if the replica cannot."""
         cursor = self._cursor_for(found, place)
         if self._admission and place.mark is None:
-            self._admission.check(self.books, found, place)
+            self._admission.check(self.books.tables(), found, place)
         return cursor
 
     def _cursor_for(self, found: Cursor | None, place: Place) -> Cursor:
