@@ -16,6 +16,7 @@ from tailrace.actors.source.server import Server
 from tailrace.actors.store.database import Database
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.snapshot.coverage import full_copy_follows, gap_follows
+from tailrace.protocol.snapshot.orders import ORDER_NOTE, Order
 from tailrace.protocol.tables import TableFilter
 from tailrace.protocol.words import counted
 
@@ -34,7 +35,7 @@ class Admission:
 
     def fills_tables(self, seq: int) -> bool:
         """Whether a table that the batches after `seq` create will get the rows that it already has in the source."""
-        return self._plan.snapshot != "never" or full_copy_follows(self._notes(), seq)
+        return self._plan.snapshot != "never" or self._copy_follows(self._notes(), seq)
 
     def check(self, copies: Mapping[Name, Copy], found: Cursor | None, place: Place) -> None:
         """Raises unless the batches that the replica is about to get can make it right. `copies` are its tables."""
@@ -49,7 +50,7 @@ class Admission:
         takes_over = bool(held) and not is_own
         if not (takes_over or has_gap or (has_missed and (held or has_snapshot))):
             return
-        if full_copy_follows(notes, seq) or (has_snapshot and not has_missed and not has_gap):
+        if self._copy_follows(notes, seq) or (has_snapshot and not has_missed and not has_gap):
             self._check_leftovers(held, is_own)
         elif takes_over:
             raise self._no_copy_follows(len(held))
@@ -61,6 +62,17 @@ class Admission:
                 f"{target.address} would differ from the source, since the stream went on without its cursor. "
                 f"It is left as it is.\n{copy}To give it only the changes from here on, add stale=accept to its URL."
             )
+
+    def _copy_follows(self, notes: Mapping[str, bytes], seq: int) -> bool:
+        """An order that waits for the reader counts if it names every captured table, as 'shop.*' may."""
+        if full_copy_follows(notes, seq):
+            return True
+        waiting = [Order.unpack(packed) for key, packed in notes.items() if key.startswith(ORDER_NOTE)]
+        if not waiting:
+            return False
+        captured, ignore_case = self._captured()
+        filters = (TableFilter(order.patterns, ignore_case=ignore_case) for order in waiting)
+        return any(all(wanted.captures(*name) for name in captured) for wanted in filters)
 
     def _no_copy_follows(self, count: int) -> TailraceError:
         if not self._plan.reads_server:
@@ -78,7 +90,7 @@ class Admission:
         """No copy replaces a table that the source has dropped, or that this stream does not capture."""
         if not held:
             return
-        target, captured = self._target, self._captured()
+        target, (captured, _) = self._target, self._captured()
         needed = {held[name].name if is_own and name in held else target.name_for(*name) for name in captured}
         unlisted = sorted({copy.name for copy in held.values()} - needed)
         if not (left := [name for name in unlisted if not any(target.same(name, each) for each in needed)]):
@@ -96,7 +108,8 @@ class Admission:
                 f"Check --tables, and table= in the URL. Or rename those tables; or, in the replica, run: {drops}"
             )
 
-    def _captured(self) -> list[Name]:
+    def _captured(self) -> tuple[list[Name], bool]:
+        """The source's captured tables, and whether it ignores the case of their names."""
         source = Source.parse(self._plan.source[0], self._plan.password)
         try:
             with Server.connect(source) as server:
@@ -108,7 +121,7 @@ class Admission:
         except LinkError:
             raise self._target.unavailable("the source cannot be asked which tables it has") from None
         tables = TableFilter(self._plan.tables.strip() or source.default_tables, ignore_case=ignore_case)
-        return [(db, table) for db, table in found if tables.captures(db, table)]
+        return [(db, table) for db, table in found if tables.captures(db, table)], ignore_case
 
     def _notes(self) -> Mapping[str, bytes]:
         if not self._folder.has_store():

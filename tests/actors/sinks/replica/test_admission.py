@@ -163,3 +163,15 @@ def test_a_copy_that_was_ordered_while_the_cluster_ran_admits_a_new_replica(tail
     cluster.stop()
     tailrace(*run, "--until-end", *replica.to())
     replica.check(filled)
+
+
+def test_an_order_admits_a_new_replica_if_its_patterns_cover_every_captured_table(tailrace, filled):
+    replica = replicas.Sqlite(tailrace.folder)
+    run = ("run", filled.url, "--until-end", "--to", "out.jsonl")
+    tailrace(*run)
+    tailrace("cursors", "add", NAME)
+    tailrace("snapshot", "t")
+    assert "would differ from the source" in tailrace.error(*run, *replica.to())
+    tailrace("snapshot", f"{filled.name}.*")
+    tailrace(*run, *replica.to())
+    replica.check(filled)
