@@ -34,6 +34,9 @@ _SET_ALL = """SELECT set_config(key, value, false) FROM json_each_text($1::json)
 _DURABLE = "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'"
 _PASSING = ("08", "40", "53", "55P03", "57", "25006")
 """SQLSTATEs: no connection, a deadlock, no resources, a lock, a shutdown, a standby."""
+_NOT_FOUND = ("42P01", "42883", "42704")
+"""SQLSTATEs: no such table, function or type."""
+_IN_FUNCTION = re.compile(r"^PL/pgSQL function (.*\)) line ", re.M)
 _LOGIN = re.compile("authentication failed|does not exist|no password supplied|pg_hba|permission denied|certificate")
 
 
@@ -107,6 +110,12 @@ class Postgres(Target):
                 if copy and f", column {self._bare(column.name)}: " in (error.diag.context or ""):
                     return self.unfit(copy, column.name, UnfitError(what))
             return self.refused(f"{what} of {copy.source}" if copy else what)
+        if state in _NOT_FOUND and (function := _IN_FUNCTION.search(error.diag.context or "")):
+            return TailraceError(
+                f"{self.address} refused: {error.diag.message_primary}, in the function {function[1]}.\n"
+                "Tailrace's sessions have only pg_catalog in their search_path. Give the function the schemas that "
+                f"it needs, and run again: ALTER FUNCTION {function[1]} SET search_path = public;"
+            )
         return self.refused(error.diag.message_primary or state)
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[Row]:

@@ -1,5 +1,6 @@
 """No session on a replica inherits a setting that it depends on: neither a run's, nor that of `verify`."""
 
+import re
 import sqlite3
 from contextlib import closing
 
@@ -163,3 +164,16 @@ def test_a_sqlite_replica_is_exact_in_a_file_with_other_pragmas_or_halts(tailrac
     obey(tailrace, tailrace.error(*run))
     tailrace("run", db.url, "--until-end", *replica.to("takeover=true"))
     replica.check(db)
+
+
+def test_a_postgresql_event_trigger_that_relies_on_the_search_path_is_named_with_its_fix(tailrace, shop):
+    shop.sql("INSERT INTO t VALUES (1, 'a')")
+    replica = replicas.Postgres()
+    replica.sql("CREATE TABLE ddl_log (tag text)")
+    body = "BEGIN INSERT INTO ddl_log VALUES (tg_tag); END"
+    replica.sql(f'CREATE FUNCTION "Log DDL"() RETURNS event_trigger LANGUAGE plpgsql AS $${body}$$')
+    replica.sql('CREATE EVENT TRIGGER audit ON ddl_command_end EXECUTE FUNCTION "Log DDL"()')
+    run = ("run", shop.url, "--until-end", *replica.to())
+    replica.sql(re.search("ALTER FUNCTION .*", tailrace.error(*run))[0])
+    tailrace(*run)
+    replica.check(shop)
