@@ -160,10 +160,13 @@ class Agenda:
             *(self.put(Copy(*name, clears=True)) for name in chosen),
         ]
 
-    def see_gap(self) -> None:
-        """The stream leaves out or repeats changes from here on, and no table is copied for that."""
+    def see_gap(self, *, is_in_batch: bool = False) -> None:
+        """The stream leaves out or repeats changes from here on, and no table is copied for that.
+
+        With `is_in_batch`, the gap is inside a batch that is still to be stored, not between two batches.
+        """
         if self.last_batch:
-            self._notes |= {GAP_NOTE: b"%d" % self.last_batch(), FULL_COPY_NOTE: None}
+            self._notes |= {GAP_NOTE: b"%d" % (self.last_batch() + is_in_batch), FULL_COPY_NOTE: None}
 
     def see_stray(self, db: str, table: str) -> None:
         """The log has rows of a table that was not known to exist, so it may have earlier ones."""
@@ -204,6 +207,9 @@ class Agenda:
             or (copy and copy.number and self._may_reorder(copy, sql))
         ):
             self.put(Copy(change.db, change.table, clears=True))
+        elif change.effects and not self._is_new(change):
+            # A replica that joins later would replay this statement, and lack what it did to the rows.
+            self.see_gap(is_in_batch=True)
 
     @staticmethod
     def _is_new(change: Change) -> bool:

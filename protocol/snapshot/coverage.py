@@ -7,7 +7,7 @@ from tailrace.protocol.snapshot.orders import ORDER_NOTE, Order
 FULL_COPY_NOTE = "copy/full-after"
 """A batch's number. The batches after it empty and copy every captured table, and no gap has come since."""
 GAP_NOTE = "copy/gap-after"
-"""The last batch before the latest seek or skip after which the tables were not copied again."""
+"""A batch's number: where the latest seek, skip or DDL that changed rows came, if no copy was made for it."""
 
 
 def full_copy_follows(notes: Mapping[str, bytes], seq: int) -> bool:

@@ -175,3 +175,26 @@ def test_an_order_admits_a_new_replica_if_its_patterns_cover_every_captured_tabl
     tailrace("snapshot", f"{filled.name}.*")
     tailrace(*run, *replica.to())
     replica.check(filled)
+
+
+@pytest.mark.parametrize("is_ordered", [False, True], ids=["from the first batch", "after an ordered copy"])
+def test_a_replica_that_joins_behind_ddl_which_changed_rows_needs_a_new_copy(tailrace, filled, is_ordered):
+    replica = replicas.Sqlite(tailrace.folder)
+    run = ("run", filled.url, "--to", "out.jsonl")
+
+    def count(op):
+        return (tailrace.folder / "out.jsonl").read_text().count(f'"op":"{op}"')
+
+    cluster = tailrace.start(*run[1:], "--consumer", "idle")
+    cluster.wait_for(lambda: count("read") == 2)
+    if is_ordered:
+        tailrace("cursors", "add", NAME)
+        tailrace("snapshot", "*")
+        cluster.wait_for(lambda: count("read") == 4)
+    filled.sql("ALTER TABLE t ADD w INT NOT NULL DEFAULT 7", "INSERT INTO bag VALUES (2)")
+    cluster.wait_for(lambda: count("insert"))
+    cluster.stop()
+    run += ("--until-end", *replica.to())
+    obey(tailrace, tailrace.error(*run))
+    tailrace(*run)
+    replica.check(filled)
