@@ -15,13 +15,14 @@ logger = logging.getLogger(__name__)
 
 
 def ledger_for(plan: Plan, saved: Ledger | None) -> Ledger:
-    """A stream has begun once it has a position; a run that failed before that leaves nothing to keep to."""
+    """A stream has begun once it has a position; a run that failed before that leaves only the stream's id."""
     folder = StateFolder(plan.state)
     if saved and saved.position:
         ledger = saved
         check_origin(plan, saved, folder)
     else:
-        ledger = Ledger(os.urandom(16).hex(), plan.origin())
+        # The run that failed may already have claimed its destinations under the stream's id.
+        ledger = Ledger(saved.stream if saved else os.urandom(16).hex(), plan.origin())
     wanted = [*(cursor_of(destination, folder) for destination in plan.to), *plan.consumer]
     for name in wanted:
         require_cursor(ledger, name, folder)

@@ -170,3 +170,12 @@ def test_tls_checks_the_server_and_shows_it_a_certificate(tmp_path):
         with opened(f"{url}&ssl-ca={tmp_path}/ca.pem", tmp_path) as sink:
             deliver(sink, batch(1, 1))
         assert ids(server) == [1]
+
+
+@pytest.mark.slow
+def test_a_first_run_that_fails_before_it_has_a_position_does_not_lock_the_next_one_out(tailrace, shop, server):
+    run, start = ("run", shop.url, "--until-end", "--to", server.url), shop.server.position()
+    shop.sql("INSERT INTO t VALUES (1, 'one')")
+    tailrace.error(*run, "--from", "binlog.999999:4")
+    tailrace(*run, "--from", start)
+    assert [json.loads(each["key"]) for each in server.entries(f"tailrace.{shop.name}.t")] == [{"id": 1}]
