@@ -20,6 +20,7 @@ from tailrace.actors.source.address import Source
 from tailrace.actors.source.dump import Dump, Replica, random_id
 from tailrace.actors.source.errors import BehindError, LinkError, TornError
 from tailrace.actors.source.gaps import warn_of_gaps
+from tailrace.actors.source.replication import logs_replicated_changes
 from tailrace.actors.source.resumable import CannotResumeError, ResumableDump
 from tailrace.actors.source.server import Server
 from tailrace.protocol.batch import RawBatch
@@ -52,6 +53,21 @@ class _Footing(NamedTuple):
     end: Position | None
     look_ahead: LookAhead
     server_id: int
+    traits: tuple[object, ...]
+
+
+def _traits_of(server: Server) -> tuple[object, ...]:
+    """What the reading of a log takes for fixed, though a restart or a failover behind one address can change it."""
+    return server.identity, server.dialect, logs_replicated_changes(server)
+
+
+def _connect_again(footing: _Footing, dump: ResumableDump) -> Dump:
+    """Raises TailraceError unless the same server answers, in the same version, and still passes the checks."""
+    with Server.connect(footing.source) as server:
+        if _traits_of(server) != footing.traits:
+            raise TailraceError(f"the server at {footing.source.hosts[0]} has changed.")
+        server.check()
+    return dump.connect()
 
 
 class Follower:
@@ -218,7 +234,10 @@ class Follower:
             warn_of_gaps(server, chosen)
         if self._until_end and end is None:
             end = server.end()
-        return _Footing(server.source, server.identity, bearings, history, looking, end, look_ahead, server.server_id)
+        traits = _traits_of(server)
+        return _Footing(
+            server.source, server.identity, bearings, history, looking, end, look_ahead, server.server_id, traits
+        )
 
     def _stand_on(self, footing: _Footing) -> None:
         position, notes, needs_definitions = footing.bearings
@@ -253,7 +272,7 @@ class Follower:
                     except LinkError as error:
                         if not transactions.in_transaction:
                             raise
-                        yield from self._reconnect(dump, self._losses.count(error, transactions.read_up_to))
+                        yield from self._reconnect(footing, dump, self._losses.count(error, transactions.read_up_to))
                         continue
                     is_idle = True
                     for step in self._feed(transactions, data):
@@ -268,7 +287,7 @@ class Follower:
                 self._transactions, self._is_feeding = None, False
                 transactions.close()
 
-    def _reconnect(self, dump: ResumableDump, error: LinkError) -> Iterator[None]:
+    def _reconnect(self, footing: _Footing, dump: ResumableDump, error: LinkError) -> Iterator[None]:
         """Continues the open transaction on the same server, so that a link that keeps breaking still gets it all.
 
         Raises LinkError if the transaction must be read again from its start, here or on another host.
@@ -281,7 +300,7 @@ class Follower:
         while len(self._whole_source.hosts) == 1 or time.monotonic() < deadline:
             yield from outage.back_off(error)
             try:
-                dump.resume((yield from in_background(dump.connect, Dump.close)))
+                dump.resume((yield from in_background(partial(_connect_again, footing, dump), Dump.close)))
                 return
             except LinkError as again:
                 error = again

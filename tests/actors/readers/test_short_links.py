@@ -8,6 +8,7 @@ import pytest
 from tests.actors.readers.streams import insert, insert_many
 from tests.actors.readers.test_outage import TO_FILE, delivered, source_is, table_on
 from tests.support import servers
+from tests.support.cluster import error_of, wait_for
 from tests.support.proxy import Proxy
 
 MOST_PER_LINK = 3_000_000
@@ -88,3 +89,41 @@ def test_a_transaction_that_a_crash_took_from_the_log_is_not_continued(tailrace)
         proxy.mend()
         cluster.wait_for(tailrace.events)
         assert [event["after"]["id"] for event in tailrace.events()] == [7000]
+
+
+def lose_link_inside_a_transaction(cluster, db, proxy):
+    """The proxy then refuses every link until it is mended."""
+    proxy.refuse_after(1_500_000)
+    insert_many(db, "t", 0, 3000)
+    source_is(cluster, connected=False)
+    db.close()
+
+
+def restart(server, *options):
+    server.sql("SHUTDOWN")
+    wait_for(lambda: not server.pid)
+    server.options += options
+    server.start()
+
+
+@pytest.mark.slow
+def test_a_server_that_was_restarted_meanwhile_is_checked_before_a_transaction_continues(tailrace):
+    with servers.own("mariadb") as server, table_on(server) as db, Proxy(server) as proxy:
+        cluster = tailrace.start(proxy.url(db.name), *TO_FILE)
+        lose_link_inside_a_transaction(cluster, db, proxy)
+        restart(server, f"--binlog-ignore-db={db.name}")
+        proxy.mend()
+        assert "out of its binary log, by binlog_ignore_db" in error_of(cluster.wait())
+
+
+@pytest.mark.slow
+@pytest.mark.other_version
+def test_after_an_upgrade_inside_a_transaction_ddl_is_read_as_the_new_version_reads_it(tailrace):
+    with servers.own("mariadb") as server, table_on(server) as db, Proxy(server) as proxy:
+        cluster = tailrace.start(proxy.url(db.name), *TO_FILE)
+        lose_link_inside_a_transaction(cluster, db, proxy)
+        server.program = servers.program(servers.NEWER_MARIADB)
+        restart(server)
+        db.sql("ALTER TABLE t ADD n INT /*M!110000 UNSIGNED */", "INSERT INTO t (id, n) VALUES (7000, 4000000000)")
+        proxy.mend()
+        assert [(delivered(tailrace, cluster, db)[-1]["after"]["n"],)] == db.sql("SELECT n FROM t WHERE id = 7000")
