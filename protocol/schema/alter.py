@@ -36,7 +36,8 @@ _OPTIONS = frozenset(
     "UNION".split()
 )
 _IDLE = ("ENABLE", "DISABLE", "ALGORITHM", "LOCK")
-_CONDITIONAL = ("ADD", "DROP", "CHANGE", "MODIFY")
+_CONDITIONAL = ("ADD", "DROP", "MODIFY", "ALTER")
+"""With a condition that is not met, MariaDB leaves the table as it is. It does not after CHANGE or RENAME."""
 
 
 def skip_wait(tokens: Tokens) -> None:
@@ -54,7 +55,7 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
     new_name, copies, has_clause = name, False, False
     while not tokens.at(";"):
         try:
-            has_clause |= tokens.word not in ("ALGORITHM", "LOCK")
+            has_clause |= tokens.word not in ("ALGORITHM", "LOCK") and not _is_conditional(tokens)
             if moves := _read_move(tokens, name):
                 return moves
             if tokens.at("RENAME") and tokens.peek(1).word not in ("COLUMN", "INDEX", "KEY"):
@@ -62,9 +63,8 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
                 tokens.accept_any("TO", "AS", "=")
                 new_name = tokens.table()
             else:
-                ahead = [tokens.peek(at).word for at in range(4)]
-                copies |= ahead[0] == "ALGORITHM" and "COPY" in ahead[1:3]
-                change.remakes |= ahead[0] not in _IDLE and not (ahead[0] in _CONDITIONAL and "IF" in ahead)
+                copies |= tokens.word == "ALGORITHM" and "COPY" in (tokens.peek(1).word, tokens.peek(2).word)
+                change.remakes |= tokens.word not in _IDLE and not _is_conditional(tokens)
                 _read_clause(tokens, change)
         except UnclearError as error:
             # Only a later RENAME still matters, since it names another table.
@@ -75,6 +75,11 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
             change.doubt = f"it has more than {MAX_COLUMNS:,} columns or {MAX_INDEXES:,} indexes"
     change.remakes |= copies and (has_clause or not change.mariadb)  # MariaDB ignores an ALGORITHM that stands alone.
     return [AlterTable(name, new_name, change, if_exists)]
+
+
+def _is_conditional(tokens: Tokens) -> bool:
+    ahead = [tokens.peek(at).word for at in range(4)]
+    return ahead[0] in _CONDITIONAL and "IF" in ahead and ahead[:2] not in (["ALTER", "INDEX"], ["ALTER", "KEY"])
 
 
 def _read_move(tokens: Tokens, name: Name) -> list[Action]:
@@ -166,6 +171,7 @@ def _accept_constraint(tokens: Tokens, change: Alteration) -> bool:
 def _read_placed(tokens: Tokens, change: Alteration, conditional: bool, old: str | None, *, is_new: bool) -> None:
     clause = read_column(tokens)
     after = FIRST if tokens.accept("FIRST") else lower(tokens.name()) if tokens.accept("AFTER") else None
+    change.remakes |= after is not None
     change.columns.append(Placed(clause, None if is_new else lower(old or clause.name), after, conditional))
     change.indexes += (each._replace(if_not_exists=conditional) for each in indexes_of(clause, tokens.context.dialect))
 

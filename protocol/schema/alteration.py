@@ -147,6 +147,7 @@ class Alteration:
         return replace(
             self,
             columns=self._wanted(columns),
+            adjusted={name: fields for name, fields in self.adjusted.items() if name in columns},
             indexes=[each for each in self.indexes if not (each.if_not_exists and _name_of(each) in indexes)],
             dropped_columns={name: may for name, may in self.dropped_columns.items() if name in columns or not may},
             dropped_indexes={name: may for name, may in self.dropped_indexes.items() if name in indexes or not may},

@@ -22,6 +22,17 @@ OPTIMIZE TABLE u;
 UPDATE u SET n = 4;
 ALTER TABLE u ADD UNIQUE (at, n) USING HASH, ADD SYSTEM VERSIONING;
 UPDATE u SET n = 5;
+-- A clause whose condition is not met still makes it an ordinary key if it names a place, or is a CHANGE.
+CREATE TABLE h (a INT NOT NULL, b INT, UNIQUE (a) USING HASH);
+CREATE TABLE placed LIKE h;
+CREATE TABLE changed LIKE h;
+ALTER TABLE h ALTER COLUMN IF EXISTS nothing SET DEFAULT 1;
+ALTER TABLE h DROP IF EXISTS nothing, MODIFY IF EXISTS nothing INT, ALGORITHM=COPY;
+ALTER TABLE placed ADD IF NOT EXISTS b INT AFTER a;
+ALTER TABLE changed CHANGE IF EXISTS nothing nothing INT;
+INSERT INTO h VALUES (1, 2);
+INSERT INTO placed VALUES (1, 2);
+INSERT INTO changed VALUES (1, 2);
 -- A MEMORY table needs no hidden column, until it changes its engine.
 CREATE TABLE m (a INT NOT NULL, b INT NOT NULL, UNIQUE (a) USING HASH, UNIQUE (b)) ENGINE=MEMORY;
 INSERT INTO m VALUES (1, 2);
@@ -29,4 +40,4 @@ ALTER TABLE m ADD c INT;
 ALTER TABLE m ENGINE=InnoDB;
 UPDATE m SET c = 3;
 -- With the tables gone, the server cannot describe them in place of the history.
-DROP TABLE copy, u, m;
+DROP TABLE copy, u, h, placed, changed, m;
