@@ -169,7 +169,7 @@ def _may_select(server: "Server", database: str | None) -> bool:
 def database_faults(server: "Server") -> Iterator[str]:
     name = server.source.database
     if name and _refusal(server, f"SHOW TABLES FROM {quote(name)} LIKE ''", NO_ACCESS + NO_SUCH) in NO_SUCH:
-        others = [repr(other) for (other,) in server.query("SHOW DATABASES") if other not in _SYSTEM]
+        others = [repr(other) for other in server.databases() if other not in _SYSTEM]
         listed = ", ".join(others[:10]) + (", ..." if others[10:] else "")
         yield (
             f"the server has no database {name!r}" + (f" (it has {listed})" if others else "") + ".\n"

@@ -38,7 +38,7 @@ def filter_warnings(server: Server, tables: TableFilter) -> Iterator[str]:
         f"Remove {option} from the server's settings, and restart it. Until then, run DDL only after USE of the "
         "table's own database."
     )
-    for db in dict.fromkeys([*_databases(server), *filter(None, never.split(","))]):
+    for db in dict.fromkeys([*server.databases(), *filter(None, never.split(","))]):
         # The URL's own database is refused by the checks.
         if db != server.source.database and tables.may_capture_in(db):
             yield from checks.filter_faults(server, db)
@@ -49,7 +49,7 @@ def grant_warnings(server: Server, tables: TableFilter) -> Iterator[str]:
     if checks.may_select_all(server, None):
         return
     # Only a pattern that takes any name captures this one.
-    whole = [db for db in _databases(server) if tables.captures(db, checks.ABSENT)]
+    whole = [db for db in server.databases() if tables.captures(db, checks.ABSENT)]
     if partly := [db for db in whole if not checks.may_select_all(server, db)]:
         account = account_of(server)
         yield (
@@ -58,7 +58,3 @@ def grant_warnings(server: Server, tables: TableFilter) -> Iterator[str]:
             "Name the tables in --tables; or, as an administrator, run:"
             + "".join("\n  " + printable(f"GRANT SELECT ON {quote(db)}.* TO {account};") for db in partly)
         )
-
-
-def _databases(server: Server) -> list[str]:
-    return [db for (db,) in server.query("SHOW DATABASES") if db not in ("information_schema", "performance_schema")]

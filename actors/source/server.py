@@ -86,6 +86,11 @@ class Server:
         plain = f"MariaDB {self.server_id} in {self.query('SELECT @@datadir')[0][0]}"
         return node.identity(plain) if (node := galera_node(self)) else plain
 
+    def databases(self) -> list[str]:
+        """Those that the account sees and that can be logged. Under skip_show_database, SHOW DATABASES is refused."""
+        found = self.query("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA")
+        return sorted(db for (db,) in found if db not in ("information_schema", "performance_schema"))
+
     def logs(self) -> list[tuple[str, int]]:
         """The name and size of each file of the log, oldest first."""
         # An encrypted file has a header of 512 bytes, which its size counts and its offsets do not.

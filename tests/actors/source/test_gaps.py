@@ -169,3 +169,18 @@ def test_tables_that_the_account_cannot_check_for_cascades_are_warned_of(scratch
         db.sql(re.search("GRANT .*", text)[0])
         assert f"cascade into '{db.name}.c'" in warned(address, f"{db.name}.*")
         db.sql(f"DROP DATABASE {db.name}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
+def test_a_server_that_refuses_show_databases_is_read_and_its_gaps_are_still_warned_of(flavour, tailrace):
+    with servers.own(flavour, "--skip-show-database", "--binlog-ignore-db=x") as server:
+        with closing(server.database("shop")) as db:
+            db.sql("CREATE TABLE t (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+            rows = db.sql("SELECT id FROM t")
+        user = account(server, [REPLICATION, "SELECT ON shop.t"])
+        done = tailrace("run", url(server, user, "/shop"), "--to", "out.jsonl", "--until-end")
+        assert [(event["after"]["id"],) for event in tailrace.events()] == rows
+        for text in done.stderr, examined(url(server, user, "/shop"), "warn"):
+            assert "binlog_ignore_db = x" in text
+            assert "SELECT only on single tables of 'shop'" in text
