@@ -16,8 +16,7 @@ from tailrace.protocol.tables import TableFilter
 
 def examine(server: Server, plan: Plan, *, fails_over: bool) -> Iterator[Finding]:
     dialect, database = server.dialect, server.source.database
-    version = f"{'MariaDB' if dialect.mariadb else 'MySQL'} {'.'.join(map(str, dialect.version))}"
-    version += f" on {server.service.name}" if server.service else ""
+    version = dialect.label + (f" on {server.service.name}" if server.service else "")
     old = list(checks.version_faults(server))
     if old:
         yield from found("fail", "version", old)

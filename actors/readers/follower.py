@@ -53,18 +53,14 @@ class _Footing(NamedTuple):
     end: Position | None
     look_ahead: LookAhead
     server_id: int
-    traits: tuple[object, ...]
-
-
-def _traits_of(server: Server) -> tuple[object, ...]:
-    """What the reading of a log takes for fixed, though a restart or a failover behind one address can change it."""
-    return server.identity, server.dialect, logs_replicated_changes(server)
+    logs_replicated_changes: bool
 
 
 def _connect_again(footing: _Footing, dump: ResumableDump) -> Dump:
     """Raises TailraceError unless the same server answers, in the same version, and still passes the checks."""
     with Server.connect(footing.source) as server:
-        if _traits_of(server) != footing.traits:
+        before = footing.identity, footing.history.dialect, footing.logs_replicated_changes
+        if (server.identity, server.dialect, logs_replicated_changes(server)) != before:
             raise TailraceError(f"the server at {footing.source.hosts[0]} has changed.")
         server.check()
     return dump.connect()
@@ -126,7 +122,7 @@ class Follower:
         self.cut_at: Callable[[], Sequence[Position]] = list
         """Places ahead at which a batch should end."""
         self.warnings: set[str] = set()
-        """Those about single tables that this run has given. The history of each connection shares them."""
+        """The warnings about tables that this run has logged. A new connection does not repeat them."""
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -234,9 +230,16 @@ class Follower:
             warn_of_gaps(server, chosen)
         if self._until_end and end is None:
             end = server.end()
-        traits = _traits_of(server)
         return _Footing(
-            server.source, server.identity, bearings, history, looking, end, look_ahead, server.server_id, traits
+            server.source,
+            server.identity,
+            bearings,
+            history,
+            looking,
+            end,
+            look_ahead,
+            server.server_id,
+            logs_replicated_changes(server),
         )
 
     def _stand_on(self, footing: _Footing) -> None:
@@ -295,7 +298,7 @@ class Follower:
         if isinstance(error, CannotResumeError) or not dump.can_resume:
             raise error
         outage = self._outage = self._outage or Outage()
-        # The grace counts from this loss. The outage may be older, since it lasts until the stream gets further.
+        # The grace period starts at this disconnect. The outage may be older: it ends only when the stream advances.
         deadline = time.monotonic() + GRACE
         while len(self._whole_source.hosts) == 1 or time.monotonic() < deadline:
             yield from outage.back_off(error)

@@ -41,10 +41,10 @@ def version_faults(server: "Server") -> Iterator[str]:
 
 
 def version_warnings(server: "Server") -> Iterator[str]:
-    family, newest = ("MariaDB", _NEWEST_MARIADB) if server.dialect.mariadb else ("MySQL", _NEWEST_MYSQL)
+    newest = _NEWEST_MARIADB if server.dialect.mariadb else _NEWEST_MYSQL
     if server.dialect.version[:2] > newest:
         yield (
-            f"the server is {family} {'.'.join(map(str, server.dialect.version))}, and Tailrace is tested only up to "
+            f"the server is {server.dialect.label}, and Tailrace is tested only up to "
             f"{newest[0]}.{newest[1]}. It halts at an event or a column type that it does not know.\n"
             "Check a replica with `tailrace verify` before you rely on it."
         )

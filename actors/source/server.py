@@ -87,7 +87,7 @@ class Server:
         return node.identity(plain) if (node := galera_node(self)) else plain
 
     def databases(self) -> list[str]:
-        """Those that the account sees and that can be logged. Under skip_show_database, SHOW DATABASES is refused."""
+        """Lists the databases that the account sees, without SHOW DATABASES, which skip_show_database refuses."""
         found = self.query("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA")
         return sorted(db for (db,) in found if db not in ("information_schema", "performance_schema"))
 

@@ -45,7 +45,7 @@ class History:
         self.strays: set[tuple[str, str]] = set()
         """Those of them that the catalog lacked: hidden from the account, or made without the log."""
         self.warnings: set[str] = set()
-        """Those that were given, and are not repeated."""
+        """The warnings that were already logged, so that none is repeated."""
         self._recover = recover
         self._numbers = itertools.count()
 
@@ -119,12 +119,12 @@ class History:
 
 
 def unlogged(table: Definition, dialect: Dialect) -> Iterator[str]:
-    """Warnings of what the server leaves out of its log for this table."""
+    """Yields a warning for each kind of change to this table that the server leaves out of its binlog."""
     if table.is_versioned_by_transaction:
         yield ". ".join(halts.versioned_by_transaction(table.db, table.name))
     if dialect.may_omit_generated_columns and (columns := table.computed_columns()):
         yield (
-            f"MariaDB {'.'.join(map(str, dialect.version))} may log changes to {quote(table.db)}.{quote(table.name)} "
+            f"{dialect.label} may log changes to {quote(table.db)}.{quote(table.name)} "
             f"without its generated columns ({', '.join(map(quote, columns))}), whatever binlog_row_image is: updates, "
             "deletes, and inserts by REPLACE or ON DUPLICATE KEY UPDATE. A replica then keeps their old values, or "
             "halts. Remove those columns with a `drop-columns` handler, and compute them in the destination."

@@ -29,6 +29,11 @@ class Dialect(NamedTuple):
         return cls("maria" in version_string.lower(), (major, minor, patch), lower_case_table_names)
 
     @property
+    def label(self) -> str:
+        """The server's name and version, as in `MariaDB 11.8.9`."""
+        return f"{'MariaDB' if self.mariadb else 'MySQL'} {'.'.join(map(str, self.version))}"
+
+    @property
     def version_id(self) -> int:
         """The number that version comments are compared with."""
         major, minor, patch = self.version
@@ -41,7 +46,7 @@ class Dialect(NamedTuple):
 
     @property
     def may_omit_generated_columns(self) -> bool:
-        """MariaDB 11.8.9 omits them from a statement's first update or delete on. 10.11.19 logs them in every image."""
+        """MariaDB 11.8.9 omits them from updates, deletes and some inserts. 10.11.19 logs them in every image."""
         return self.mariadb and self.version >= (11, 0, 0)
 
     def stored(self, name: str) -> str:

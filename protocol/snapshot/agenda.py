@@ -13,7 +13,7 @@ from tailrace.protocol.schema.effects import BRINGS_ROWS
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.coverage import FULL_COPY_NOTE, GAP_NOTE
 from tailrace.protocol.snapshot.demands import Demands
-from tailrace.protocol.snapshot.orders import ORDER_NOTE, SERVED_NOTE, Order, served_in
+from tailrace.protocol.snapshot.orders import ORDER_NOTE, SERVED_NOTE, Order, served_in, waiting_in
 from tailrace.protocol.start import SEEK_NOTE
 from tailrace.protocol.tables import TableFilter, quote
 
@@ -95,7 +95,7 @@ class Agenda:
         self._count = int(notes.get(_COUNT_NOTE, 0))
         self._patterns: list[str] = msgpack.unpackb(notes[PATTERNS_NOTE]) if PATTERNS_NOTE in notes else []
         self._served = served_in(notes.get(SERVED_NOTE))
-        self._left = [Order.unpack(notes[key]) for key in sorted(notes) if key.startswith(ORDER_NOTE)]
+        self._left = waiting_in(notes)
         self._notes: dict[str, bytes | None] = {}
         self.fold: Callable[[str], str] = str
         """How the server compares names."""
@@ -193,10 +193,11 @@ class Agenda:
         assert change.table is not None
         name = self.name(change.db, change.table)
         copy = self.copies.get(name)
+        changes_rows = bool(change.effects) and not self._is_new(change)
         if change.outcome and not change.outcome.exists:
             self.drop(name)
         elif (
-            (self._has_replica and change.effects and not self._is_new(change))
+            (self._has_replica and changes_rows)
             or (self._takes_snapshots and BRINGS_ROWS in change.effects)
             or (
                 change.outcome
@@ -207,7 +208,7 @@ class Agenda:
             or (copy and copy.number and self._may_reorder(copy, sql))
         ):
             self.put(Copy(change.db, change.table, clears=True))
-        elif change.effects and not self._is_new(change):
+        elif changes_rows:
             # A replica that joins later would replay this statement, and lack what it did to the rows.
             self.see_gap(is_in_batch=True)
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from tailrace.protocol.snapshot.orders import ORDER_NOTE, Order
+from tailrace.protocol.snapshot.orders import waiting_in
 
 FULL_COPY_NOTE = "copy/full-after"
 """A batch's number. The batches after it empty and copy every captured table, and no gap has come since."""
 GAP_NOTE = "copy/gap-after"
-"""A batch's number: where the latest seek, skip or DDL that changed rows came, if no copy was made for it."""
+"""The batch number of the latest gap: a seek, a skip or DDL that changed rows, with no snapshot after it."""
 
 
 def full_copy_follows(notes: Mapping[str, bytes], seq: int) -> bool:
     """Whether every table is copied in the batches after `seq`, or an order for that waits for the reader."""
-    waiting = (Order.unpack(packed) for key, packed in notes.items() if key.startswith(ORDER_NOTE))
+    waiting = waiting_in(notes)
     return int(notes.get(FULL_COPY_NOTE, -1)) >= seq or any(order.patterns in ("", "*.*") for order in waiting)
 
 

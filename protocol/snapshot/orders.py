@@ -1,6 +1,7 @@
 """The user's orders to copy tables again."""
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import msgpack
@@ -30,6 +31,11 @@ class Order(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         return cls(*msgpack.unpackb(packed, use_list=False))
+
+
+def waiting_in(notes: Mapping[str, bytes]) -> list[Order]:
+    """Returns the snapshot requests that were made while no cluster ran."""
+    return [Order.unpack(notes[key]) for key in sorted(notes) if key.startswith(ORDER_NOTE)]
 
 
 def served_in(note: bytes | None) -> dict[str, list[str]]:

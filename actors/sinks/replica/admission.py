@@ -16,7 +16,7 @@ from tailrace.actors.source.server import Server
 from tailrace.actors.store.database import Database
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.snapshot.coverage import full_copy_follows, gap_follows
-from tailrace.protocol.snapshot.orders import ORDER_NOTE, Order
+from tailrace.protocol.snapshot.orders import waiting_in
 from tailrace.protocol.tables import TableFilter
 from tailrace.protocol.words import counted
 
@@ -64,11 +64,10 @@ class Admission:
             )
 
     def _copy_follows(self, notes: Mapping[str, bytes], seq: int) -> bool:
-        """An order that waits for the reader counts if it names every captured table, as 'shop.*' may."""
+        """Whether a snapshot of every captured table follows. A pending request for 'shop.*' may be one."""
         if full_copy_follows(notes, seq):
             return True
-        waiting = [Order.unpack(packed) for key, packed in notes.items() if key.startswith(ORDER_NOTE)]
-        if not waiting:
+        if not (waiting := waiting_in(notes)):
             return False
         captured, ignore_case = self._captured()
         filters = (TableFilter(order.patterns, ignore_case=ignore_case) for order in waiting)

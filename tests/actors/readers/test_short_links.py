@@ -12,6 +12,8 @@ from tests.support.cluster import error_of, wait_for
 from tests.support.proxy import Proxy
 
 MOST_PER_LINK = 3_000_000
+ATTEMPTS_PAST_THE_GRACE = 7
+"""The waits before the seventh add up to at least 3.15 s."""
 
 
 @pytest.mark.parametrize("flavour", [*servers.FLAVOURS, servers.NEWER_MARIADB])
@@ -127,3 +129,16 @@ def test_after_an_upgrade_inside_a_transaction_ddl_is_read_as_the_new_version_re
         db.sql("ALTER TABLE t ADD n INT /*M!110000 UNSIGNED */", "INSERT INTO t (id, n) VALUES (7000, 4000000000)")
         proxy.mend()
         assert [(delivered(tailrace, cluster, db)[-1]["after"]["n"],)] == db.sql("SELECT n FROM t WHERE id = 7000")
+
+
+@pytest.mark.slow
+def test_a_transaction_that_is_larger_than_any_link_lasts_comes_after_a_long_outage_of_two_hosts(tailrace):
+    with table_on(servers.shared()) as db, Proxy(db.server) as first, Proxy(db.server) as second:
+        first.most_per_link = MOST_PER_LINK
+        second.refuse()
+        cluster = tailrace.start(f"mysql://root@127.0.0.1:{first.port},127.0.0.1:{second.port}/{db.name}", *TO_FILE)
+        first.refuse()
+        insert_many(db, "t", 0, 4000)
+        cluster.wait_for(lambda: second.attempts >= ATTEMPTS_PAST_THE_GRACE - 1)
+        first.mend()
+        delivered(tailrace, cluster, db)

@@ -40,7 +40,7 @@ def test_doctor_and_a_run_warn_once_and_the_remedy_mends_a_halted_replica(tailra
     assert WARNING in examined(db.url, "warn")
     assert tailrace("run", db.url, *RUN).stderr.count(WARNING) == 1
     change(db, 3)
-    assert "takeover=true" in tailrace("run", db.url, *RUN, check=False).stderr
+    assert "takeover=true" in tailrace.error("run", db.url, *RUN)
 
     (tailrace.folder / "tailrace.toml").write_text(HANDLER)
     tailrace("run", db.url, *TAKE_OVER)
