@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +45,8 @@ def test_a_late_signal_does_not_hide_a_failure(tailrace):
 def test_a_run_that_is_stopped_before_its_cluster_exists_exits_with_0(tailrace):
     os.mkfifo(password := tailrace.folder / "password")
     cluster = tailrace.start("mysql://cdc@127.0.0.1:1/shop", "--password-file", password, wait=False)
-    with password.open("w"):  # Returns when the run is reading it.
+    with password.open("w"):  # Returns when the run has opened it.
+        # Python handles a signal that comes just before a blocking read only after that read, so wait until it blocks.
+        cluster.wait_for(lambda: "(sleeping)" in Path(f"/proc/{cluster.process.pid}/status").read_text())
         cluster.stop()
     assert cluster.log == ""
