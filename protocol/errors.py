@@ -1,24 +1,73 @@
-"""Failures that a user can act on. Anything else that is raised is a bug of ours."""
+"""These are the failures that a user can act on. Any other exception is a bug in Tailrace."""
+
+import copy
+import shlex
+from typing import Self
+
+DEFAULT_STATE = ".tailrace"
+_state_folder = DEFAULT_STATE
 
 
 class TailraceError(Exception):
-    """Shown after `error:` with no traceback, so the text names the cause, the position and the remedy.
+    """A failure that is reported without a traceback. It never contains a password or a row's values.
 
-    It never holds a password or a row's values.
+    `message` says what failed, `hint` says what to do, and `code` names the kind of failure, such as
+    `source.binlog_purged`. Programs should test `code`, because the wording of the other two may change.
     """
+
+    code = "error"
+    hint = ""
+
+    def __init__(self, *args: object, code: str = "", hint: str = "") -> None:
+        super().__init__(*args)
+        self.code, self.hint = code or self.code, hint or self.hint
+
+    @property
+    def message(self) -> str:
+        """The message says what failed, without the hint."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
+
+    def with_context(self, prefix: str = "", *, hint: str = "") -> Self:
+        """Return a copy that has `prefix` before its message, and `hint` as a last line of its hint."""
+        error = copy.copy(self)
+        error.args, error.hint = (prefix + self.message,), "\n".join(filter(None, (self.hint, hint)))
+        return error
+
+    def __copy__(self) -> Self:
+        error = type(self).__new__(type(self), *self.args)
+        vars(error).update(vars(self))
+        return error
 
 
 class UsageError(TailraceError):
-    """The command line or the settings are wrong; the exit status is 2."""
+    """The command line or the settings are wrong. The exit status is 2."""
 
 
 class MalformedError(TailraceError):
     """Bytes from a peer or from disk do not follow their format."""
 
+    code = "data.malformed"
+
 
 class UserCodeError(TailraceError):
-    """A user's handler or sink raised. Their own traceback is shown above the message."""
+    """A user's handler or sink raised. Its traceback is logged but never saved, since it may quote row values."""
 
-    def __init__(self, text: str, traceback: str) -> None:
-        super().__init__(text)
+    def __init__(self, message: str, traceback: str, *, code: str = "", hint: str = "") -> None:
+        super().__init__(message, code=code, hint=hint)
         self.traceback = traceback
+
+
+def set_state_folder(name: str) -> None:
+    """Name the state folder that this process works on, so that the commands in its hints refer to that folder."""
+    global _state_folder
+    _state_folder = name
+
+
+def command(line: str, state: str = "") -> str:
+    """Return a `tailrace` command for a hint, such as `command("seek now")`, with `--state` if it needs that."""
+    name, *rest = line.split(" ", 1)
+    folder = state or _state_folder
+    return " ".join(["tailrace", name, *(() if folder == DEFAULT_STATE else ("--state", shlex.quote(folder))), *rest])

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgpack
 
-from tailrace.protocol.batch import Summary
+from tailrace.protocol.batch.format import Summary
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.lifecycle import Reason, State
 from tailrace.protocol.position import Position
-from tailrace.protocol.typed import conforms
+from tailrace.protocol.type_check import conforms
 
 VERSION = 1
 
@@ -100,10 +100,12 @@ class Failed(NamedTuple):
     traceback: str = ""
     seq: int | None = None
     """The batch that will never reach the store."""
+    code: str = ""
+    hint: str = ""
 
 
 @_message
-class Pulse(NamedTuple):
+class StatusReport(NamedTuple):
     """Sent every second; a process that falls silent is taken as hung."""
 
     figures: Mapping[str, Any]
@@ -342,7 +344,7 @@ class Join(NamedTuple):
 
 
 @_message
-class Terms(NamedTuple):
+class WorkerConfig(NamedTuple):
     """All that a worker learns of the cluster's settings."""
 
     name: str

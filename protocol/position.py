@@ -18,7 +18,7 @@ class Position(NamedTuple):
         return f"{self.file}:{self.offset}" + (f" (+{self.rows} row{'s' * (self.rows > 1)})" if self.rows else "")
 
 
-class Checkpoint(NamedTuple):
+class ReaderCheckpoint(NamedTuple):
     """What is durable of a reader's work: all that it needs to go on."""
 
     position: Position | None

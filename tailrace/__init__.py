@@ -18,16 +18,16 @@ if TYPE_CHECKING:
     from tailrace.actors.readers.file import FileReader
     from tailrace.actors.readers.reader import Reader
     from tailrace.actors.readers.snapshot import SnapshotReader
-    from tailrace.actors.sinks.sink import UnavailableError
-    from tailrace.actors.sinks.user import Sink
+    from tailrace.actors.sinks.base import UnavailableError
+    from tailrace.actors.sinks.custom.sink import Sink
     from tailrace.consumer import Consumer, Delivery, connect
     from tailrace.control import Control
+    from tailrace.protocol.batch.events import Begin, Commit, Ddl, Event, Events, Heartbeat, Kind, Row
+    from tailrace.protocol.batch.values import JSON_NULL, Geometry
     from tailrace.protocol.errors import TailraceError
-    from tailrace.protocol.events import Begin, Commit, Ddl, Event, Events, Heartbeat, Kind, Row
     from tailrace.protocol.lifecycle import State
     from tailrace.protocol.messages import Notice
     from tailrace.protocol.position import Position
-    from tailrace.protocol.values import JSON_NULL, Geometry
 
 # In a clone, this folder would otherwise hide the two packages that lie beside it.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -42,16 +42,16 @@ _HOMES = {
     "actors.readers.file": "FileReader",
     "actors.readers.reader": "Reader",
     "actors.readers.snapshot": "SnapshotReader",
-    "actors.sinks.sink": "UnavailableError",
-    "actors.sinks.user": "Sink",
+    "actors.sinks.base": "UnavailableError",
+    "actors.sinks.custom.sink": "Sink",
     "consumer": "Consumer Delivery connect",
     "control": "Control",
     "protocol.errors": "TailraceError",
-    "protocol.events": "Begin Commit Ddl Event Events Heartbeat Kind Row",
+    "protocol.batch.events": "Begin Commit Ddl Event Events Heartbeat Kind Row",
     "protocol.lifecycle": "State",
     "protocol.messages": "Notice",
     "protocol.position": "Position",
-    "protocol.values": "JSON_NULL Geometry",
+    "protocol.batch.values": "JSON_NULL Geometry",
 }
 
 __all__ = [

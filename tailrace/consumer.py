@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator
 from typing import Self
 
-from tailrace.actors.folders import Sockets, StateFolder
+from tailrace.actors.runtime.folders import SocketFolder, StateFolder
 from tailrace.actors.store.client import CursorClient
+from tailrace.protocol.batch.events import Events
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.events import Events
-from tailrace.protocol.ledger import check_consumer_name
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.store_metadata import check_consumer_name
 
 _JOINED_BYTES = 128 << 10
 
@@ -38,7 +38,7 @@ class Delivery(Events):
 class Consumer:
     """One cursor of a running cluster, for use from one thread. Iterating ends when the cluster does."""
 
-    def __init__(self, sockets: Sockets, name: str) -> None:
+    def __init__(self, sockets: SocketFolder, name: str) -> None:
         self._client = CursorClient(sockets, name)
         try:
             self._client.open()

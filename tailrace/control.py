@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from tailrace.actors.control import ClusterGoneError, ask, notices
-from tailrace.actors.folders import Sockets, StateFolder
-from tailrace.actors.store.database import Database
+from tailrace.actors.runtime.control import ClusterGoneError, ask, notices
+from tailrace.actors.runtime.folders import SocketFolder, StateFolder
+from tailrace.actors.store.database import SqliteStore
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.messages import Command, Notice
-from tailrace.protocol.snapshot.orders import SERVED_NOTE, Order, served_in
-from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.snapshot.requests import SERVED_NOTE, SnapshotRequest, served_in
+from tailrace.protocol.table_filter import TableFilter
 
 logger = logging.getLogger(__name__)
 
@@ -70,15 +70,15 @@ class Control:
         return ask(cluster_on(self._folder), Command(name, arguments))
 
 
-def cluster_on(folder: StateFolder) -> Sockets:
+def cluster_on(folder: StateFolder) -> SocketFolder:
     folder.require()
     if (sockets := folder.running()) is None:
         raise TailraceError(f"no cluster runs on {folder.name}. Start one with tailrace run, or name another --state.")
     return sockets
 
 
-def order_for(tables: Sequence[str]) -> Order:
-    return Order.new(",".join(map(_pattern, tables)))
+def order_for(tables: Sequence[str]) -> SnapshotRequest:
+    return SnapshotRequest.new(",".join(map(_pattern, tables)))
 
 
 def _pattern(table: str) -> str:
@@ -90,7 +90,7 @@ def _pattern(table: str) -> str:
     raise UsageError(f"{table!r} is not a table. Write TABLE or DATABASE.TABLE, as in orders or 'shop.order_*'.")
 
 
-def give(order: Order, folder: StateFolder) -> bool:
+def give(order: SnapshotRequest, folder: StateFolder) -> bool:
     """False if no cluster runs. The order is repeated until the store has it, since the reader may be replaced."""
     wait, speak_at = 0.05, time.monotonic() + _QUIET_SECONDS
     while sockets := folder.running():
@@ -98,7 +98,7 @@ def give(order: Order, folder: StateFolder) -> bool:
             ask(sockets, Command("snapshot", {"id": order.id, "patterns": order.patterns}))
         time.sleep(wait)
         wait = min(2 * wait, _LONGEST_WAIT)
-        with closing(Database(folder, write=False)) as database:
+        with closing(SqliteStore(folder, write=False)) as database:
             unmatched = served_in(database.notes().get(SERVED_NOTE)).get(order.id)
         if unmatched:
             raise TailraceError(f"no captured table matches {unmatched[0]!r}. Check its spelling, and --tables.")

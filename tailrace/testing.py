@@ -9,11 +9,11 @@ from typing import Any
 from tailrace.actors.handlers.handler import Handler
 from tailrace.actors.handlers.heartbeat import HeartbeatHandler
 from tailrace.actors.handlers.loading import handlers_for
+from tailrace.protocol.batch.definitions import column_for
+from tailrace.protocol.batch.events import Begin, Commit, Ddl, Event, Events, Row
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.events import Begin, Commit, Ddl, Event, Events, Row
-from tailrace.protocol.reshape import column_for
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.tables import quote
+from tailrace.protocol.table_filter import quote
 from tailrace.settings.sources import parsed
 
 __all__ = ["configured", "delete", "insert", "read", "run", "transaction", "truncate", "update"]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tailrace.protocol import errors
+
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import cluster, markers, ports, servers  # noqa: E402
@@ -34,6 +36,7 @@ def restore_the_logger():
     logger.handlers.clear()
     logger.setLevel(logging.NOTSET)
     logger.propagate = logging.raiseExceptions = True
+    errors.set_state_folder(errors.DEFAULT_STATE)
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import msgpack
 import pytest
 
 from tailrace import Control, Notice, TailraceError
-from tailrace.actors.channel import Channel
-from tailrace.actors.control import notices
-from tailrace.actors.folders import Sockets
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.control import notices
+from tailrace.actors.runtime.folders import SocketFolder
 
 PAGE = (Path(__file__).parents[1] / "docs/control.md").read_text()
 
@@ -100,7 +100,7 @@ def test_the_client_steers_a_cluster_and_says_when_there_is_none(shop, tailrace)
 
 
 def test_a_notice_is_not_lost_when_the_cluster_ends_right_after_it():
-    sockets, last = Sockets.create(), Notice(1.0, "supervisor", "supervisor", "completed", "stopped")
+    sockets, last = SocketFolder.create(), Notice(1.0, "supervisor", "supervisor", "completed", "stopped")
     with closing(Channel.bind(sockets.control)) as supervisor:
 
         def speak_and_end():

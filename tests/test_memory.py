@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 from tailrace import BinlogReader, FileReader, SnapshotReader, State
-from tailrace.actors.source.address import Source
 from tailrace.actors.source.chunks import Chunks
-from tailrace.actors.verify.reading import rows_of
-from tailrace.protocol.binlog.decode import Decoder
-from tailrace.protocol.events import Events
+from tailrace.actors.source.url import SourceUrl
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.formats import format_for
-from tailrace.protocol.ledger import StoredBatch
-from tailrace.protocol.position import Checkpoint
+from tailrace.protocol.position import ReaderCheckpoint
+from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.verify.reading import rows_of
 from tests.actors.readers.streams import Stream
 from tests.actors.readers.test_transactions import log_file
 from tests.actors.source.steps import rotate
@@ -119,7 +119,7 @@ class Batches(Stream):
             assert len(format_for("tailrace", {}).lines(StoredBatch(1, raw.position, batch))) < 5 << 20
             self.found += [(row.table, row.id, checksum(row.after)) for row in Events.from_batch(batch).rows()]
             notes = {**self.checkpoint.notes, **raw.notes}
-            self.checkpoint = Checkpoint(raw.position, {k: v for k, v in notes.items() if v is not None})
+            self.checkpoint = ReaderCheckpoint(raw.position, {k: v for k, v in notes.items() if v is not None})
 
     def checksums(self, table):
         return [value for name, _, value in self.found if name == table]
@@ -207,7 +207,7 @@ def test_debeziums_row_counts_on_through_the_batches_of_one_event(server, is_com
 
 
 def test_verify_decodes_few_such_rows_at_a_time(server):
-    with database(server) as db, Chunks(Source.parse(db.url)) as chunks:
+    with database(server) as db, Chunks(SourceUrl.parse(db.url)) as chunks:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
         fill(db, "sets", 3000, "id, v", "n, ~n")
         parts = [list(map(checksum, rows)) for rows in rows_of(chunks, table_of(chunks, db, "sets"))]
@@ -225,7 +225,7 @@ def test_a_range_that_has_grown_since_it_was_chosen_is_copied_in_parts(server, m
 
 def test_chunks_leave_out_every_key_of_a_recent_xa_transaction_that_spans_batches(server, monkeypatch):
     """A server may report its commit before a chunk can see it."""
-    monkeypatch.setattr("tailrace.actors.readers.keyed._XA_GRACE", 3600)
+    monkeypatch.setattr("tailrace.actors.readers.snapshots.chunked._XA_GRACE", 3600)
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
         fill(db, "sets", 10_000)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from tailrace.actors.actor import Actor, Ref, failure_of
 from tailrace.actors.handlers.handler import Handler, RuleError
 from tailrace.actors.handlers.loading import blame
-from tailrace.actors.meter import Meter
-from tailrace.actors.stage import Stage
-from tailrace.protocol.batch import Batch, Summary
+from tailrace.actors.runtime.actor import Actor, Ref, failure_of
+from tailrace.actors.runtime.context import ProcessContext
+from tailrace.actors.runtime.meter import Meter
+from tailrace.protocol.batch.events import Event, Events
+from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.events import Event, Events
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.messages import Failed, Transition
 from tailrace.protocol.position import Position
@@ -63,14 +63,16 @@ def parts(batch: Batch | None) -> tuple[Summary, list[bytes]]:
 class HandlerActor(Actor):
     """Owns one handler. Each job and switch goes on to `following`: the next handler, or the chain's owner."""
 
-    def __init__(self, handler: Handler, name: str, following: Ref, stage: Stage, busy: dict[str, Any]) -> None:
-        super().__init__(stage.supervisor)
+    def __init__(
+        self, handler: Handler, name: str, following: Ref, context: ProcessContext, busy: dict[str, Any]
+    ) -> None:
+        super().__init__(context.supervisor)
         self._handler = handler
         self._class = type(handler).__name__
         self._name = name
         self._following = following
         self._busy = busy
-        self._meter = Meter(stage.gauges, "handler", name, busy=self.busy.seconds)
+        self._meter = Meter(context.gauges, "handler", name, busy=self.busy.seconds)
         self._running = False
         self._failed_epoch: int | None = None
 
@@ -115,7 +117,7 @@ class HandlerActor(Actor):
             if hasattr(result, "__iter__") and not isinstance(result, Events | str | bytes | Mapping):
                 result = list(result)
         except RuleError as error:
-            job.fail(TailraceError(f"{error.cause}, in {job.where}.\n{error.remedy}"))
+            job.fail(TailraceError(f"{error.cause}, in {job.where}.\n{error.hint}"))
             self._failed_epoch = job.epoch
         except BaseException as error:
             self._fail(job, f"raised {type(error).__name__}", error)
@@ -146,17 +148,17 @@ class HandlerActor(Actor):
             self._failed_epoch = job.epoch
 
 
-def start_chain(handlers: Sequence[Handler], owner: Ref, stage: Stage) -> Ref:
+def start_chain(handlers: Sequence[Handler], owner: Ref, context: ProcessContext) -> Ref:
     """An actor for each handler. What the first is told comes back to `owner` when it has passed them all."""
     busy: dict[str, Any] = {}
-    stage.gauges["busy"] = lambda: [(name, hook, time.monotonic() - at) for name, (at, hook) in busy.copy().items()]
+    context.gauges["busy"] = lambda: [(name, hook, time.monotonic() - at) for name, (at, hook) in busy.copy().items()]
     seen: Counter[str] = Counter()
     names = []
     for handler in handlers:
-        seen[name := f"{stage.name}/{type(handler).__name__}"] += 1
+        seen[name := f"{context.name}/{type(handler).__name__}"] += 1
         names.append(name if seen[name] == 1 else f"{name}-{seen[name]}")
-        stage.supervisor.tell(Transition(names[-1], "handler", State.STOPPED))
+        context.supervisor.tell(Transition(names[-1], "handler", State.STOPPED))
     first = owner
     for handler, name in zip(reversed(handlers), reversed(names), strict=True):
-        first = HandlerActor.start(handler, name, first, stage, busy)
+        first = HandlerActor.start(handler, name, first, context, busy)
     return first

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
+from tailrace.protocol.batch.events import Event, Events
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.events import Event, Events
 
 
 class RuleError(TailraceError):
     """A built-in handler halts the stream. Its host puts the position between the cause and the remedy."""
 
-    def __init__(self, cause: str, remedy: str) -> None:
-        super().__init__(f"{cause}.\n{remedy}")
-        self.cause, self.remedy = cause, remedy
+    def __init__(self, cause: str, hint: str) -> None:
+        super().__init__(f"{cause}.\n{hint}")
+        self.cause, self.hint = cause, hint
 
 
 class Handler:

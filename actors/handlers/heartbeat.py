@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tailrace.actors.handlers.handler import Handler
-from tailrace.protocol.events import Event, Events, Kind
+from tailrace.protocol.batch.events import Event, Events, Kind
 
 
 class HeartbeatHandler(Handler):

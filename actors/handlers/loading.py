@@ -13,19 +13,19 @@ from tailrace.actors.handlers.builtin.rule import Rule
 from tailrace.actors.handlers.handler import Handler
 from tailrace.actors.handlers.heartbeat import HeartbeatHandler
 from tailrace.actors.handlers.prometheus import PrometheusHandler
-from tailrace.actors.handlers.spec import Spec
+from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.errors import TailraceError, UserCodeError
 
 _T = TypeVar("_T")
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
-def blame(text: str, error: BaseException) -> UserCodeError:
+def blame(text: str, error: BaseException, *, code: str = "", hint: str = "") -> UserCodeError:
     """An error that shows the user's own frames, and none of ours above them."""
     report = traceback.TracebackException.from_exception(error)
     while report.stack and report.stack[0].filename.startswith((_OUR_FOLDER, "<frozen importlib", *importlib.__path__)):
         del report.stack[0]
-    return UserCodeError(text, "".join(report.format()))
+    return UserCodeError(text, "".join(report.format()), code=code, hint=hint)
 
 
 def load_class(spec: str, base: type[_T]) -> type[_T]:
@@ -62,7 +62,7 @@ def load_class(spec: str, base: type[_T]) -> type[_T]:
 
 def handlers_for(specs: Sequence[str]) -> Iterator[Handler]:
     """The whole chain. The counting comes before any user's filter, and heartbeats go after users have seen them."""
-    wanted = [Spec.unpack(text) for text in specs]
+    wanted = [HandlerSpec.unpack(text) for text in specs]
     classes = [class_of(spec) for spec in wanted]
     rules: list[Rule] = []
     yield PrometheusHandler()
@@ -82,7 +82,7 @@ def handlers_for(specs: Sequence[str]) -> Iterator[Handler]:
     yield HeartbeatHandler()
 
 
-def class_of(spec: Spec) -> type[Handler]:
+def class_of(spec: HandlerSpec) -> type[Handler]:
     if spec.module:
         return load_class(spec.use, Handler)
     found: type[Handler] = pkgutil.resolve_name(f"{builtin.__name__}.{builtin.BUILT_IN[spec.use]}")

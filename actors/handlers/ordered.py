@@ -3,14 +3,14 @@
 from itertools import dropwhile
 from typing import Any
 
-from tailrace.actors.actor import Received, SocketActor
-from tailrace.actors.channel import Channel
 from tailrace.actors.handlers.actor import Job, Switch, parts, start_chain
 from tailrace.actors.handlers.loading import handlers_for
-from tailrace.actors.stage import Stage
+from tailrace.actors.runtime.actor import Received, SocketActor
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.context import ProcessContext
 from tailrace.protocol import messages as m
-from tailrace.protocol.batch import Batch
-from tailrace.protocol.events import Events
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.batch.format import Batch
 from tailrace.protocol.flow import Sequencer
 from tailrace.protocol.lifecycle import Reason
 
@@ -21,16 +21,16 @@ class OrderedWorker(SocketActor):
     Only the store's next batch is ever retried, so that hook needs no sorting.
     """
 
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage.supervisor)
-        self._stage = stage
+    def __init__(self, context: ProcessContext) -> None:
+        super().__init__(context.supervisor)
+        self._context = context
         self._epoch = 0
         self._turns = {"before": Sequencer[Job](), "after": Sequencer[Job]()}
         self._callers: dict[int, bytes] = {}
 
     def prepare(self) -> None:
-        handlers = list(dropwhile(lambda handler: not handler.ordered, handlers_for(self._stage.plan.handler)))
-        self._chain = start_chain(handlers, self.actor_ref, self._stage)
+        handlers = list(dropwhile(lambda handler: not handler.ordered, handlers_for(self._context.config.handler)))
+        self._chain = start_chain(handlers, self.actor_ref, self._context)
         self.parent.tell(m.Ready())
 
     def handle(self, message: Any) -> None:
@@ -45,7 +45,7 @@ class OrderedWorker(SocketActor):
                 self._chain.tell(Switch.STOP)
             case Switch.START:
                 # Not sooner, or a worker that already runs could call a hook before its handler has started.
-                self._workers: Channel = self.listen(Channel.bind(self._stage.sockets.ordered))
+                self._workers: Channel = self.listen(Channel.bind(self._context.sockets.ordered))
                 self.parent.tell(m.Started())
             case Switch.STOP:
                 self.parent.tell(m.Done(Reason.STOPPED))

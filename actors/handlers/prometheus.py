@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from tailrace.actors.handlers.handler import Handler
-from tailrace.protocol.batch import Summary
-from tailrace.protocol.events import Events, Kind
+from tailrace.protocol.batch.events import Events, Kind
+from tailrace.protocol.batch.format import Summary
 
 _TIMED = (Kind.BEGIN, Kind.ROW, Kind.COMMIT)
 _Batch = TypeVar("_Batch", bound=Iterable[object] | None)

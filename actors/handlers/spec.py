@@ -9,7 +9,7 @@ _TAG = "\0"
 _MOMENTS: dict[str, type[date] | type[time]] = {"datetime": datetime, "date": date, "time": time}
 
 
-class Spec(NamedTuple):
+class HandlerSpec(NamedTuple):
     """Options may hold secrets, so only `use` is ever shown."""
 
     use: str
@@ -36,7 +36,7 @@ class Spec(NamedTuple):
 
 def modules_of(specs: Iterable[str]) -> list[str]:
     """The users' own modules that a plan's handlers come from, each once."""
-    return list(dict.fromkeys(filter(None, (Spec.unpack(text).module for text in specs))))
+    return list(dict.fromkeys(filter(None, (HandlerSpec.unpack(text).module for text in specs))))
 
 
 def _tagged(moment: date | time) -> dict[str, list[str]]:

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tailrace.actors.actor import Received, SocketActor
-from tailrace.actors.channel import Channel
 from tailrace.actors.handlers.actor import Job, Switch, parts, start_chain
 from tailrace.actors.handlers.handler import Handler
 from tailrace.actors.handlers.loading import handlers_for
 from tailrace.actors.handlers.prometheus import PrometheusHandler, execute_time
-from tailrace.actors.meter import Meter
-from tailrace.actors.stage import Stage
+from tailrace.actors.runtime.actor import Received, SocketActor
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.context import ProcessContext
+from tailrace.actors.runtime.meter import Meter
 from tailrace.protocol import messages as m
-from tailrace.protocol.batch import Batch, Summary
-from tailrace.protocol.binlog.decode import Decoder
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.batch.format import Batch, Summary
+from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.events import Events
 from tailrace.protocol.lifecycle import Reason
 
 _FIRST_WAIT = 0.002
@@ -45,9 +45,9 @@ def _has_later_hooks(handler: Handler) -> bool:
 class Worker(SocketActor):
     """Owns the sockets: decodes each batch, sends it through the chain hook by hook, and offers it to the store."""
 
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage.supervisor)
-        self._stage = stage
+    def __init__(self, context: ProcessContext) -> None:
+        super().__init__(context.supervisor)
+        self._context = context
         self._decoder = Decoder()
         self._epoch = 0
         self._open: dict[int, _Open] = {}
@@ -62,16 +62,16 @@ class Worker(SocketActor):
     def prepare(self) -> None:
         self._handlers: list[Handler] = []
         handlers = self._handlers
-        for handler in handlers_for(self._stage.plan.handler):
+        for handler in handlers_for(self._context.config.handler):
             if handler.ordered:
-                self._ordered = self.listen(Channel.connect(self._stage.sockets.ordered))
+                self._ordered = self.listen(Channel.connect(self._context.sockets.ordered))
                 break
             handlers.append(handler)
         counter = handlers[0]
         assert isinstance(counter, PrometheusHandler)
         counts = {"busy": self.busy.seconds, "transactions": lambda: counter.transactions}
-        self._meter = Meter(self._stage.gauges, "worker", self._stage.name, **counts)
-        self._chain = start_chain(handlers, self.actor_ref, self._stage)
+        self._meter = Meter(self._context.gauges, "worker", self._context.name, **counts)
+        self._chain = start_chain(handlers, self.actor_ref, self._context)
         self.parent.tell(m.Ready(ordered=self._ordered is not None))
 
     def handle(self, message: Any) -> None:
@@ -108,8 +108,8 @@ class Worker(SocketActor):
                 self._open = {seq: batch for seq, batch in self._open.items() if seq <= stored}
             case Switch.START:
                 self._looks_again = self._ordered is not None or any(map(_has_later_hooks, self._handlers))
-                self._store = self.listen(Channel.connect(self._stage.sockets.store))
-                self._work = self.listen(Channel.connect(self._stage.sockets.work, announce=True))
+                self._store = self.listen(Channel.connect(self._context.sockets.store))
+                self._work = self.listen(Channel.connect(self._context.sockets.work, announce=True))
                 self.parent.tell(m.Started())
             case Switch.STOP:
                 self.parent.tell(m.Done(Reason.STOPPED))

@@ -9,7 +9,7 @@ from tailrace.protocol.errors import UsageError
 _FORM = re.compile(r"(?:(?P<host>[\w.-]{1,253})|\[(?P<ipv6>[0-9a-f:.]+)\]):(?P<port>[0-9]{1,5})", re.I | re.A)
 
 
-class Address(NamedTuple):
+class MetricsAddress(NamedTuple):
     host: str
     port: int
 

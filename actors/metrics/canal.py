@@ -7,7 +7,7 @@ from typing import Any
 
 from prometheus_client.core import HistogramMetricFamily, Metric
 
-from tailrace.actors.log import printable
+from tailrace.actors.runtime.log import printable
 from tailrace.actors.sinks.canal.requests import BUCKETS
 
 

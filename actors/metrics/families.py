@@ -8,9 +8,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tailrace.actors.log import printable
 from tailrace.actors.metrics.canal import canal_families
 from tailrace.actors.metrics.server import unready
+from tailrace.actors.runtime.log import printable
 
 _ROLES = ("reader", "worker", "ordered", "store", "sink")
 _WORK = {

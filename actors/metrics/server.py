@@ -13,10 +13,10 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from tailrace.actors.control import ask
-from tailrace.actors.folders import Sockets
-from tailrace.actors.metrics.address import Address
-from tailrace.actors.plan import Plan
+from tailrace.actors.metrics.address import MetricsAddress
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.control import ask
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.messages import Command
 
@@ -45,15 +45,15 @@ class MetricsServer(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = MOST_CONNECTIONS
 
-    def __init__(self, plan: Plan, sockets: Sockets) -> None:
-        address = Address.parse(plan.metrics or "")
-        self.token = _token_in(plan.metrics_token_file) if plan.metrics_token_file else None
+    def __init__(self, config: PipelineConfig, sockets: SocketFolder) -> None:
+        address = MetricsAddress.parse(config.metrics or "")
+        self.token = _token_in(config.metrics_token_file) if config.metrics_token_file else None
         if not self.token and not address.is_loopback:
             raise UsageError(
                 "metrics that are served beyond loopback need a token.\n"
                 "Give --metrics-token-file FILE, or listen on 127.0.0.1."
             )
-        self.canal = plan.metrics_canal
+        self.canal = config.metrics_canal
         self.sockets = sockets
         self._deadlines: dict[socket.socket, float] = {}
         self.address_family = socket.AF_INET6 if ":" in address.host else socket.AF_INET

@@ -5,23 +5,23 @@ from typing import Any, NamedTuple
 
 import pykka
 
-from tailrace.actors.actor import Ref
 from tailrace.actors.readers.reader import Reader
-from tailrace.protocol.batch import RawBatch
+from tailrace.actors.runtime.actor import Ref
+from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.lifecycle import Reason, State
 from tailrace.protocol.messages import Completed, Transition
-from tailrace.protocol.position import Checkpoint
+from tailrace.protocol.position import ReaderCheckpoint
 
 
-class Request(NamedTuple):
-    """Call a method of the reader. With `reply_to`, the outcome is sent there as a `Result`."""
+class ReaderRequest(NamedTuple):
+    """Call a method of the reader. With `reply_to`, the outcome is sent there as a `PollResult`."""
 
     method: str
     arguments: tuple[object, ...] = ()
     reply_to: Ref | None = None
 
 
-class Result(NamedTuple):
+class PollResult(NamedTuple):
     method: str
     value: Any = None
     error: Exception | None = None
@@ -39,13 +39,13 @@ class ReaderActor(pykka.ThreadingActor):
         reader.upon_completion(lambda: parent.tell(Completed(reader.name, reader.reason or Reason.STOPPED)))
         parent.tell(Transition(reader.name, "reader", reader.state))
 
-    def on_receive(self, message: Request) -> Result:
+    def on_receive(self, message: ReaderRequest) -> PollResult:
         method: Callable[..., object] = getattr(self._reader, message.method)
         try:
-            result = Result(message.method, method(*message.arguments))
+            result = PollResult(message.method, method(*message.arguments))
         except Exception as error:
             self._reader._complete(Reason.FAILED)
-            result = Result(message.method, error=error)
+            result = PollResult(message.method, error=error)
         if message.reply_to:
             message.reply_to.tell(result)
         return result
@@ -70,7 +70,7 @@ class HostedReader(Reader):
     def initialize(self) -> None:
         self._ask("initialize")
 
-    def resume_from(self, checkpoint: Checkpoint) -> None:
+    def resume_from(self, checkpoint: ReaderCheckpoint) -> None:
         self._ask("resume_from", checkpoint)
 
     def start(self) -> None:
@@ -88,7 +88,7 @@ class HostedReader(Reader):
         self._ask("destroy")
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        result: Result = self._actor.ask(Request(method, arguments), block=False).get()
+        result: PollResult = self._actor.ask(ReaderRequest(method, arguments), block=False).get()
         if result.error:
             raise result.error
         return result.value

@@ -5,21 +5,21 @@ from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
 
-from tailrace.actors.readers.copier import Copier
-from tailrace.actors.readers.follower import Follower
-from tailrace.actors.readers.pace import Pace
-from tailrace.actors.readers.repair import Repair
-from tailrace.actors.readers.schema_file import read_schema_file
+from tailrace.actors.readers.snapshots.coordinator import SnapshotCoordinator
+from tailrace.actors.readers.snapshots.rate_limiter import RateLimiter
+from tailrace.actors.readers.snapshots.repair import Repair
 from tailrace.actors.readers.stepped import SteppedReader, Work
-from tailrace.actors.source.address import Source
+from tailrace.actors.readers.stream.binlog_stream import BinlogStream
+from tailrace.actors.readers.stream.schema_file import read_schema_file
 from tailrace.actors.source.dump import Replica
-from tailrace.actors.source.server import Server
+from tailrace.actors.source.server import SourceServer
+from tailrace.actors.source.url import SourceUrl
+from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.snapshot.agenda import Agenda
-from tailrace.protocol.snapshot.demands import Demands
-from tailrace.protocol.snapshot.orders import Order
-from tailrace.protocol.start import Start
-from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.snapshot.queue import SnapshotQueue
+from tailrace.protocol.snapshot.requests import SnapshotRequest
+from tailrace.protocol.snapshot.requirements import SnapshotRequirements
+from tailrace.protocol.table_filter import TableFilter
 
 
 class BinlogReader(SteppedReader):
@@ -40,7 +40,7 @@ class BinlogReader(SteppedReader):
 
     def __init__(
         self,
-        source: str | Source,
+        source: str | SourceUrl,
         *,
         tables: str = "",
         start: str = "now",
@@ -52,16 +52,16 @@ class BinlogReader(SteppedReader):
         schema: Path | None = None,
         takes_snapshots: bool = False,
         has_replica: bool = False,
-        demands: Demands | None = None,
+        demands: SnapshotRequirements | None = None,
         snapshot_rate: int | None = None,
-        orders: deque[Order] | None = None,
+        orders: deque[SnapshotRequest] | None = None,
         after: "BinlogReader | None" = None,
         repair: Repair | None = None,
     ) -> None:
         super().__init__(name, folder)
-        self._source = Source.parse(source) if isinstance(source, str) else source
+        self._source = SourceUrl.parse(source) if isinstance(source, str) else source
         self._tables = TableFilter(tables.strip() or self._source.default_tables).text
-        self._start = Start.parse(start)
+        self._start = StartPosition.parse(start)
         self._until_end = until_end
         self._replica = replica
         self._waits = waits
@@ -71,10 +71,10 @@ class BinlogReader(SteppedReader):
         self._has_replica = has_replica
         self._repair = repair
         self._demands = demands
-        self._pace = Pace(snapshot_rate)
+        self._pace = RateLimiter(snapshot_rate)
         self._orders = deque() if orders is None else orders
-        self._follower: Follower | None = None
-        self._copier: Copier | None = None
+        self._follower: BinlogStream | None = None
+        self._copier: SnapshotCoordinator | None = None
 
     def progress(self) -> dict[str, object] | None:
         """Of the copies under way, for `status`; any thread may ask."""
@@ -86,14 +86,14 @@ class BinlogReader(SteppedReader):
 
     def initialize(self) -> None:
         if not self._waits and not self._after:
-            with Server.connect(self._source) as server:
+            with SourceServer.connect(self._source) as server:
                 server.check()
                 if self._schema:
                     read_schema_file(self._schema, Catalog(server.dialect))
 
     def _prepare(self) -> Work:
         continues = bool(self._after and self._after._follower)
-        self._follower = follower = Follower(
+        self._follower = follower = BinlogStream(
             self._source,
             self._tables,
             self._start,
@@ -110,18 +110,18 @@ class BinlogReader(SteppedReader):
             follower.connect()
         return self._copy_and_follow(follower)
 
-    def _copy_and_follow(self, follower: Follower) -> Work:
+    def _copy_and_follow(self, follower: BinlogStream) -> Work:
         saved, repair = self._checkpoint, self._repair
         has_replica = self._has_replica or bool(repair and repair.replicas())
-        agenda = Agenda(
+        queue = SnapshotQueue(
             saved.notes, takes_snapshots=self._takes_snapshots, has_replica=has_replica, demands=self._demands
         )
-        agenda.last_batch = repair.last_batch if repair else None
+        queue.last_batch = repair.last_batch if repair else None
         with ExitStack() as stack:
             folder = self._folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-copy-")))
-            self._copier = Copier(
+            self._copier = SnapshotCoordinator(
                 follower,
-                agenda,
+                queue,
                 self._orders,
                 self._pace,
                 folder,

@@ -5,9 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tailrace.protocol.binlog._scan import whole_events
-from tailrace.protocol.binlog.event import BINLOG_IN_USE_F, HEADER, MAGIC, RELAY_LOG_F, Event, EventType, Format
-from tailrace.protocol.binlog.payload import SLICE_SIZE, slice_of
+from tailrace.protocol.binlog.events.header import (
+    BINLOG_IN_USE_F,
+    HEADER,
+    MAGIC,
+    RELAY_LOG_F,
+    BinlogEvent,
+    EventType,
+    FormatDescription,
+)
+from tailrace.protocol.binlog.events.transaction_payload import SLICE_SIZE, slice_of
+from tailrace.protocol.binlog.transactions._scan import whole_events
 from tailrace.protocol.errors import MalformedError, TailraceError
 
 READ_SIZE = 1 << 20
@@ -39,9 +47,9 @@ class BinlogFile:
         head = head[len(MAGIC) :]
         if not whole_events(head) or head[4] != EventType.FORMAT_DESCRIPTION:
             raise self._refusal("lacks the first event of a binlog file. Copy it from the server again")
-        event = Event.at(head, 0, False)
+        event = BinlogEvent.at(head, 0, False)
         try:
-            self.format = Format.of(event)
+            self.format = FormatDescription.of(event)
         except MalformedError as error:
             raise self._refusal(f"cannot be read: {error}") from None
         if event.flags & RELAY_LOG_F:

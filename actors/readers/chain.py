@@ -4,54 +4,56 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from tailrace.actors.folders import StateFolder
 from tailrace.actors.readers.reader import Reader
-from tailrace.actors.stage import Stage
-from tailrace.protocol.snapshot.orders import Order
+from tailrace.actors.runtime.context import ProcessContext
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.protocol.snapshot.requests import SnapshotRequest
 
 
-def readers_for(stage: Stage, orders: deque[Order]) -> list[Reader]:
-    plan = stage.plan
-    spill = StateFolder(plan.state).spill
-    if not plan.reads_server:
+def readers_for(context: ProcessContext, orders: deque[SnapshotRequest]) -> list[Reader]:
+    config = context.config
+    spill = StateFolder(config.state).spill
+    if not config.reads_server:
         from tailrace.actors.readers.file import FileReader
 
-        schema = Path(plan.schema) if plan.schema else None
+        schema = Path(config.schema) if config.schema else None
         return [
-            FileReader(plan.source, tables=plan.tables, start=plan.start or "earliest", schema=schema, folder=spill)
+            FileReader(
+                config.source, tables=config.tables, start=config.start or "earliest", schema=schema, folder=spill
+            )
         ]
 
     from tailrace.actors.readers.binlog import BinlogReader
     from tailrace.actors.readers.blocking import BlockingReader
-    from tailrace.actors.readers.repair import Repair
     from tailrace.actors.readers.snapshot import SnapshotDelay, SnapshotReader
-    from tailrace.actors.source.address import Source
+    from tailrace.actors.readers.snapshots.repair import Repair
     from tailrace.actors.source.dump import Replica
+    from tailrace.actors.source.url import SourceUrl
 
-    source = Source.parse(plan.source[0], plan.password)
+    source = SourceUrl.parse(config.source[0], config.password)
     options: dict[str, Any] = {
-        "tables": plan.tables,
+        "tables": config.tables,
         "folder": spill,
-        "replica": Replica(plan.server_id, plan.source_timeout),
-        "schema": Path(plan.schema) if plan.schema else None,
-        "repair": Repair(plan),
-        "snapshot_rate": plan.snapshot_rate,
+        "replica": Replica(config.server_id, config.source_timeout),
+        "schema": Path(config.schema) if config.schema else None,
+        "repair": Repair(config),
+        "snapshot_rate": config.snapshot_rate,
         "orders": orders,
-        "waits": stage.restarted,
+        "waits": context.restarted,
     }
-    if plan.handler:
-        from tailrace.actors.handlers.builtin.demands import RuleDemands
+    if config.handler:
+        from tailrace.actors.handlers.builtin.snapshot_requirements import HandlerRequirements
 
-        options["demands"] = RuleDemands(plan.handler)
+        options["demands"] = HandlerRequirements(config.handler)
     live: list[BinlogReader] = []
-    if plan.snapshot != "never":
+    if config.snapshot != "never":
         live.append(SnapshotReader(source, **options))
-    if plan.snapshot != "only":
-        options |= {"takes_snapshots": True, "after": live[0]} if live else {"start": plan.start or "now"}
-        live.append(BinlogReader(source, until_end=plan.until_end, **options))
-    stage.gauges["source"] = lambda: next(filter(None, (reader.condition() for reader in reversed(live))), None)
-    stage.gauges["snapshot"] = lambda: next(filter(None, (reader.progress() for reader in live)), None)
-    readers: list[Reader] = [*([SnapshotDelay(plan.snapshot_delay)] if plan.snapshot_delay else ()), *live]
-    if plan.snapshot == "only" and not plan.until_end:
+    if config.snapshot != "only":
+        options |= {"takes_snapshots": True, "after": live[0]} if live else {"start": config.start or "now"}
+        live.append(BinlogReader(source, until_end=config.until_end, **options))
+    context.gauges["source"] = lambda: next(filter(None, (reader.condition() for reader in reversed(live))), None)
+    context.gauges["snapshot"] = lambda: next(filter(None, (reader.progress() for reader in live)), None)
+    readers: list[Reader] = [*([SnapshotDelay(config.snapshot_delay)] if config.snapshot_delay else ()), *live]
+    if config.snapshot == "only" and not config.until_end:
         readers.append(BlockingReader("idle", "The snapshot is complete. The cluster stays up until it is stopped."))
     return readers

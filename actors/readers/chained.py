@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 from tailrace.actors.readers.reader import Reader
-from tailrace.protocol.batch import RawBatch
+from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.lifecycle import Reason, State
-from tailrace.protocol.position import Checkpoint
+from tailrace.protocol.position import ReaderCheckpoint
 
 
 class ChainedReader(Reader):
@@ -67,7 +67,7 @@ class ChainedReader(Reader):
         if reader is None:
             self._complete(Reason.FINISHED)
         else:
-            reader.resume_from(Checkpoint(self._position, dict(self._notes)))
+            reader.resume_from(ReaderCheckpoint(self._position, dict(self._notes)))
             reader.start()
 
     def _remember(self, batch: RawBatch) -> None:

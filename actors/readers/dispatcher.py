@@ -5,21 +5,21 @@ from pathlib import Path
 from time import process_time
 from typing import Any
 
-from tailrace.actors.actor import Received, SocketActor, failure_of
-from tailrace.actors.channel import Channel
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.meter import Meter, Stopwatch
-from tailrace.actors.readers import spool
-from tailrace.actors.readers.actor import HostedReader, ReaderActor, Request, Result
+from tailrace.actors.readers.actor import HostedReader, PollResult, ReaderActor, ReaderRequest
 from tailrace.actors.readers.chain import readers_for
 from tailrace.actors.readers.chained import ChainedReader
-from tailrace.actors.stage import Stage
+from tailrace.actors.readers.snapshots import spool
+from tailrace.actors.runtime.actor import Received, SocketActor, failure_of
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.context import ProcessContext
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.runtime.meter import Meter, Stopwatch
 from tailrace.protocol import messages as m
-from tailrace.protocol.batch import RawBatch
+from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.flow import Window
 from tailrace.protocol.lifecycle import Reason
-from tailrace.protocol.position import Checkpoint, Position
-from tailrace.protocol.snapshot.orders import Order
+from tailrace.protocol.position import Position, ReaderCheckpoint
+from tailrace.protocol.snapshot.requests import SnapshotRequest
 
 WINDOW_BYTES = 16 << 20
 BATCHES_A_WORKER = 8
@@ -30,9 +30,9 @@ _PATIENCE_WHEN_FULL = 1.0
 class Dispatcher(SocketActor):
     """Owns the window: polls the chain while there is room, and gives each batch to the least busy worker."""
 
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage.supervisor)
-        self._stage = stage
+    def __init__(self, context: ProcessContext) -> None:
+        super().__init__(context.supervisor)
+        self._context = context
         self._window = Window(WINDOW_BYTES, BATCHES_A_WORKER)
         self._epoch = 0
         self._position: Position | None = None
@@ -48,23 +48,23 @@ class Dispatcher(SocketActor):
         self._given_up = False
         self._completed: list[m.Completed] = []
         self._awaiting: deque[tuple[int, m.Completed]] = deque()
-        self._orders: deque[Order] = deque()
-        self._spill = StateFolder(stage.plan.state).spill
+        self._orders: deque[SnapshotRequest] = deque()
+        self._spill = StateFolder(context.config.state).spill
         self._spent: deque[tuple[int, Path]] = deque()
         self._blocked = Stopwatch()
         # A poll also waits for the source, so only CPU time tells how busy a reader is.
-        self._meter = Meter(stage.gauges, "reader", "reader", busy=process_time, blocked=self._blocked.seconds)
+        self._meter = Meter(context.gauges, "reader", "reader", busy=process_time, blocked=self._blocked.seconds)
 
     def prepare(self) -> None:
-        self._work = self.listen(Channel.bind(self._stage.sockets.work))
-        readers = readers_for(self._stage, self._orders)
+        self._work = self.listen(Channel.bind(self._context.sockets.work))
+        readers = readers_for(self._context, self._orders)
         self._chain = ChainedReader(HostedReader(reader, self.actor_ref) for reader in readers)
         self._actor = ReaderActor.start(self._chain, self.actor_ref)
         self._call("initialize")
 
     def handle(self, message: Any) -> None:
         match message:
-            case Result():
+            case PollResult():
                 self._take(message)
             case Received(m.Stored(self._epoch, seq)):
                 self._acknowledge(seq)
@@ -77,10 +77,10 @@ class Dispatcher(SocketActor):
             case Received(m.Resumed(position, notes)):
                 self._position = position
                 spool.sweep(self._spill, notes)
-                self._call("resume_from", Checkpoint(position, notes))
+                self._call("resume_from", ReaderCheckpoint(position, notes))
             case m.Start(epoch, paused):
                 self._epoch, self._paused = epoch, paused
-                self._store = self.listen(Channel.connect(self._stage.sockets.store))
+                self._store = self.listen(Channel.connect(self._context.sockets.store))
                 self._store.send(m.Resume(epoch))
             case m.Pause(paused):
                 self._paused = paused
@@ -88,7 +88,7 @@ class Dispatcher(SocketActor):
                 self._order, self._paused = message, False
                 self._chain.stop()
             case m.Command("snapshot", arguments):
-                self._orders.append(Order(**arguments))
+                self._orders.append(SnapshotRequest(**arguments))
             case m.Transition():
                 self.parent.tell(message)
             case m.Completed():
@@ -112,9 +112,9 @@ class Dispatcher(SocketActor):
 
     def _call(self, method: str, *arguments: object) -> None:
         self._calls += 1
-        self._actor.tell(Request(method, arguments, self.actor_ref))
+        self._actor.tell(ReaderRequest(method, arguments, self.actor_ref))
 
-    def _take(self, result: Result) -> None:
+    def _take(self, result: PollResult) -> None:
         self._calls -= 1
         if result.error:
             self.parent.tell(failure_of(result.error))
@@ -159,8 +159,10 @@ class Dispatcher(SocketActor):
     def _wants_more(self) -> bool:
         """Level with the log, each worker gets one small batch at a time. What comes meanwhile shares the next."""
         window = self._window
-        is_level = self._is_following and window.trickles
-        return window.open and not (is_level and window.sent - window.durable >= max(1, len(self._workers)))
+        at_transaction_boundary = self._is_following and window.trickles
+        return window.open and not (
+            at_transaction_boundary and window.sent - window.durable >= max(1, len(self._workers))
+        )
 
     def _publish_completions(self) -> None:
         # A reader can complete inside the very poll that returns its last batch, so that poll must be back first.

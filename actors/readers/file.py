@@ -11,17 +11,17 @@ import msgpack
 
 from tailrace.actors.readers.binlog_file import BinlogFile
 from tailrace.actors.readers.stepped import SteppedReader, Work
-from tailrace.protocol.binlog import halts
-from tailrace.protocol.binlog.event import file_number
-from tailrace.protocol.binlog.history import History
-from tailrace.protocol.binlog.older_logs import OlderLogs
-from tailrace.protocol.binlog.seek import Seek
-from tailrace.protocol.binlog.transactions import HORIZON_NOTE, Transactions
+from tailrace.protocol.binlog import errors
+from tailrace.protocol.binlog.events.header import file_number
+from tailrace.protocol.binlog.schema_history import SchemaHistory
+from tailrace.protocol.binlog.seek.file_seek import FileSeek
+from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET, StartPosition
+from tailrace.protocol.binlog.transactions.assembler import HORIZON_NOTE, TransactionAssembler
+from tailrace.protocol.binlog.transactions.xa_search import XaPrepareSearch
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.start import FIRST_OFFSET, Start
-from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.table_filter import TableFilter
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class FileReader(SteppedReader):
         super().__init__(name, folder)
         self._paths = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
         self._tables = TableFilter(tables)
-        self._start = Start.parse(start)
+        self._start = StartPosition.parse(start)
         self._schema = schema
         if not self._paths:
             raise UsageError("no binlog file is given.")
@@ -88,15 +88,15 @@ class FileReader(SteppedReader):
             raise UsageError(f"--from {str(self._start)!r} names none of the files.")
         if not position and (dump := self._dump()) is not None:
             catalog.load_dump(dump)
-        return self._read(files, History(catalog, dialect, self._tables, {}), position)
+        return self._read(files, SchemaHistory(catalog, dialect, self._tables, {}), position)
 
-    def _read(self, files: list[BinlogFile], history: History, resumed: Position | None) -> Work:
+    def _read(self, files: list[BinlogFile], history: SchemaHistory, resumed: Position | None) -> Work:
         position = resumed or (yield from self._seek(files, history))
         log.info("%s %s.", "Resuming from" if resumed else "Starting at", position)
-        look_up = OlderLogs(_FileLog(files), history, self._open_spill).look_up
+        look_up = XaPrepareSearch(_FileLog(files), history, self._open_spill).look_up
         files = list(itertools.dropwhile(lambda file: file.name != position.file, files))
         notes = self._checkpoint.notes
-        transactions = Transactions(
+        transactions = TransactionAssembler(
             history, position, notes, self._open_spill, checksum=False, from_files=True, look_up=look_up
         )
         with closing(transactions):
@@ -114,11 +114,11 @@ class FileReader(SteppedReader):
         for pattern in self._tables.unmatched([*history.catalog.names(), *history.seen]):
             log.warning("No table in what was read matches %r.", pattern)
 
-    def _seek(self, files: list[BinlogFile], history: History) -> Generator[None, None, Position]:
+    def _seek(self, files: list[BinlogFile], history: SchemaHistory) -> Generator[None, None, Position]:
         if self._start.kind == "earliest":
             return Position(files[0].name, FIRST_OFFSET)
         start = self._start._replace(file=Path(self._start.file).name)
-        seek = Seek(start, history.dialect, None if self._schema else history.catalog)
+        seek = FileSeek(start, history.dialect, None if self._schema else history.catalog)
         for file in files:
             seek.enter(file.name)
             for data in file.read(FIRST_OFFSET):
@@ -162,7 +162,7 @@ def _check_order(before: BinlogFile, after: BinlogFile) -> None:
         raise UsageError(f"{after.name!r} does not come after {before.name!r}. Give each file once, oldest first.")
 
 
-def _check_end(file: BinlogFile, following: BinlogFile | None, transactions: Transactions) -> None:
+def _check_end(file: BinlogFile, following: BinlogFile | None, transactions: TransactionAssembler) -> None:
     """A file may end anywhere only if the server was still writing it, or crashed while it was."""
     where = str(transactions.position)
     is_cut = file.torn_at is not None or transactions.in_transaction
@@ -179,5 +179,5 @@ def _check_end(file: BinlogFile, following: BinlogFile | None, transactions: Tra
 
 
 def _torn(where: str) -> TailraceError:
-    remedy = "Copy the file from the server again, after the server has closed it, and run again."
-    return TailraceError(halts.at(where, "the file is cut short or damaged", remedy))
+    hint = "Copy the file from the server again, after the server has closed it, and run again."
+    return TailraceError(errors.at(where, "the file is cut short or damaged", hint))

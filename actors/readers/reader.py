@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Callable
 
-from tailrace.protocol.batch import RawBatch
+from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.lifecycle import TRANSITIONS, Reason, State
-from tailrace.protocol.position import Checkpoint
+from tailrace.protocol.position import ReaderCheckpoint
 
 PAUSE = 0.1
 """The usual time, in seconds, for which `poll()` waits when there is nothing to hand over."""
@@ -25,7 +25,7 @@ class Reader:
         self._callback: Callable[[], object] | None = None
         self._observer: Callable[[State], object] | None = None
         self._lock = threading.RLock()
-        self._checkpoint = Checkpoint(None, {})
+        self._checkpoint = ReaderCheckpoint(None, {})
 
     @property
     def name(self) -> str:
@@ -53,7 +53,7 @@ class Reader:
     def initialize(self) -> None:
         """Check that the source can be read, and raise TailraceError if not. Writes nothing."""
 
-    def resume_from(self, checkpoint: Checkpoint) -> None:
+    def resume_from(self, checkpoint: ReaderCheckpoint) -> None:
         """Go on from what earlier runs, or the readers before this one, made durable."""
         self._checkpoint = checkpoint
 

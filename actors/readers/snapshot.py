@@ -6,9 +6,9 @@ from typing import Any
 from tailrace.actors.readers.binlog import BinlogReader
 from tailrace.actors.readers.blocking import TimedBlockingReader
 from tailrace.actors.readers.stepped import Work
-from tailrace.actors.source.address import Source
+from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.lifecycle import Reason, State
-from tailrace.protocol.snapshot.agenda import PATTERNS_NOTE, has_work
+from tailrace.protocol.snapshot.queue import PATTERNS_NOTE, has_work
 
 
 class SnapshotReader(BinlogReader):
@@ -19,7 +19,7 @@ class SnapshotReader(BinlogReader):
 
     _ends_with_copies = True
 
-    def __init__(self, source: str | Source, *, name: str = "snapshot", **options: Any) -> None:
+    def __init__(self, source: str | SourceUrl, *, name: str = "snapshot", **options: Any) -> None:
         super().__init__(source, name=name, takes_snapshots=True, **options)
 
     def _prepare(self) -> Work:

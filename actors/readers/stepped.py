@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from tailrace.actors.readers.reader import Reader
-from tailrace.protocol.batch import RawBatch
+from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.lifecycle import Reason, State
 
 Work = Generator[RawBatch | None, None, None]

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from tailrace.actors.channel import Channel
-from tailrace.actors.folders import Sockets
 from tailrace.actors.remote import wire
 from tailrace.actors.remote.address import numeric
-from tailrace.actors.remote.doorkeeper import Doorkeeper
+from tailrace.actors.remote.authenticator import ZapAuthenticator
 from tailrace.actors.remote.keys import KeyFolder
-from tailrace.actors.remote.terms import release
 from tailrace.actors.remote.wire import Lane
+from tailrace.actors.remote.worker_config import release
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
 
@@ -31,7 +31,7 @@ _BURST = 64
 _LINGER_MS = 1000
 _SENT_BY_WORKERS: dict[Lane, tuple[type, ...]] = {
     Lane.LINK: (m.Refused, m.Leave, m.Bye),
-    Lane.SUPERVISOR: (m.Ready, m.Started, m.Transition, m.Pulse, m.Failed, m.Done),
+    Lane.SUPERVISOR: (m.Ready, m.Started, m.Transition, m.StatusReport, m.Failed, m.Done),
     Lane.WORK: (m.Hello, m.Available),
     Lane.STORE: (m.Offer,),
     Lane.ORDERED: (m.Call,),
@@ -39,14 +39,14 @@ _SENT_BY_WORKERS: dict[Lane, tuple[type, ...]] = {
 """A worker's key opens neither the cursors nor the control socket."""
 
 
-class Origin(NamedTuple):
+class WorkerOrigin(NamedTuple):
     key: str
     address: str
     join: m.Join
 
 
 class News(NamedTuple):
-    """For the supervisor: a link's `Origin`, then each report on it, then a `Bye`. Or the gateway's own exception."""
+    """The gateway tells the supervisor a worker's origin, then its reports, then `Bye`; or its own exception."""
 
     peer: bytes
     what: Any
@@ -70,7 +70,7 @@ class Gateway:
     """
 
     def __init__(
-        self, address: str, secret: str, folder: KeyFolder | None, sockets: Sockets, tell: Callable[[News], object]
+        self, address: str, secret: str, folder: KeyFolder | None, sockets: SocketFolder, tell: Callable[[News], object]
     ) -> None:
         self._sockets = sockets
         self._tell = tell
@@ -80,7 +80,7 @@ class Gateway:
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         try:
-            self._doorkeeper = Doorkeeper(self._context, folder)
+            self._doorkeeper = ZapAuthenticator(self._context, folder)
             self._port = wire.tcp_socket(self._context, zmq.ROUTER, address)
             self._port.router_mandatory = True
             self._port.curve_secretkey = secret.encode()
@@ -217,7 +217,9 @@ class Gateway:
             )
         else:
             link.joined = True
-            self._tell(News(link.peer, Origin(self._doorkeeper.name_of(link.public) or "", link.address, message)))
+            self._tell(
+                News(link.peer, WorkerOrigin(self._doorkeeper.name_of(link.public) or "", link.address, message))
+            )
 
     def _forward(self, link: _Link, lane: Lane) -> None:
         for _ in range(_BURST):

@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from tailrace.actors.folders import Sockets
-from tailrace.actors.meter import COUNTS, Counts
-from tailrace.actors.plan import Plan
-from tailrace.actors.remote.gateway import ENDED, Gateway, News, Origin
+from tailrace.actors.remote.gateway import ENDED, Gateway, News, WorkerOrigin
 from tailrace.actors.remote.keys import FOLDER, KeyFolder, public_of
-from tailrace.actors.remote.terms import terms_of
 from tailrace.actors.remote.wire import Lane
-from tailrace.actors.supervisor.process import Post
-from tailrace.actors.supervisor.roster import Roster
+from tailrace.actors.remote.worker_config import terms_of
+from tailrace.actors.runtime.actor_registry import ActorRegistry
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import SocketFolder
+from tailrace.actors.runtime.meter import COUNTS, Counts
+from tailrace.actors.runtime.process import ProcessSpec
 from tailrace.protocol import messages as m
 from tailrace.protocol.lifecycle import State
-from tailrace.protocol.typed import conforms
+from tailrace.protocol.type_check import conforms
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +34,8 @@ def _is_sound(figures: Mapping[str, Any]) -> bool:
 class Member:
     """A worker on one link. It takes orders as a `Process` does; its tunnel is the one to watch for a hang."""
 
-    def __init__(self, name: str, peer: bytes, origin: Origin, gateway: Gateway, restarts: int) -> None:
-        self.post = Post("worker", name)
+    def __init__(self, name: str, peer: bytes, origin: WorkerOrigin, gateway: Gateway, restarts: int) -> None:
+        self.post = ProcessSpec("worker", name)
         self.peer = peer
         self.key, self.address, self.join = origin
         self.restarts = restarts
@@ -67,20 +67,22 @@ class Member:
 class Remotes:
     """Belongs to the supervisor's thread. The gateway's `News` goes to `tell`, and from there to `hear()`."""
 
-    def __init__(self, plan: Plan, sockets: Sockets, roster: Roster, tell: Callable[[News], object]) -> None:
+    def __init__(
+        self, config: PipelineConfig, sockets: SocketFolder, registry: ActorRegistry, tell: Callable[[News], object]
+    ) -> None:
         self.address = self.public = ""
-        self._plan = plan
+        self._config = config
         self._sockets = sockets
-        self._roster = roster
+        self._registry = registry
         self._tell = tell
         self._gateway: Gateway | None = None
         self._known: dict[str, Member] = {}
         """By instance: those that are here, and the last few that were lost."""
         self._numbers = count(1)
-        if plan.listen and (plan.keys or not plan.ray):
-            folder = KeyFolder(plan.keys or FOLDER)
-            self.listen(plan.listen, folder.secret(), folder)
-            waits = "" if plan.workers else " Nothing is delivered until one joins."
+        if config.listen and (config.keys or not config.ray):
+            folder = KeyFolder(config.keys or FOLDER)
+            self.listen(config.listen, folder.secret(), folder)
+            waits = "" if config.workers else " Nothing is delivered until one joins."
             logger.info("Workers may join at %s.%s", self.address, waits)
 
     @property
@@ -89,7 +91,7 @@ class Remotes:
 
     def listen(self, address: str, secret: str, folder: KeyFolder | None = None) -> None:
         if self._gateway is None:
-            self._terms = terms_of(self._plan)
+            self._terms = terms_of(self._config)
             self._gateway = Gateway(address, secret, folder, self._sockets, self._tell)
             self.address, self.public = self._gateway.address, public_of(secret)
 
@@ -128,7 +130,7 @@ class Remotes:
         peer, what = news
         if isinstance(what, BaseException):
             raise what
-        if isinstance(what, Origin):
+        if isinstance(what, WorkerOrigin):
             return self._welcome(peer, what)
         if (member := next((each for each in self.members if each.peer == peer), None)) is None:
             return None
@@ -140,9 +142,9 @@ class Remotes:
             case m.Started():
                 member.started = True
                 logger.info("The worker %r at %s has joined, with the key %r.", name, member.address, member.key)
-                self._roster.notify(name, "worker", "joined", member.address)
+                self._registry.notify(name, "worker", "joined", member.address)
             case m.Transition(actor, "handler", state) if actor.startswith(f"{name}/"):
-                self._roster.record(actor, "handler", state, None)
+                self._registry.record(actor, "handler", state, None)
             case m.Leave():
                 member.leaving = True
             case m.Done() if member.started:
@@ -151,7 +153,7 @@ class Remotes:
                 # It has had no batch, and the cause may lie on its own machine.
                 member.end(m.Refused(text))
                 return self._lose(member, f"it cannot start: {text}")
-            case m.Pulse(figures) if _is_sound(figures):
+            case m.StatusReport(figures) if _is_sound(figures):
                 member.figures = figures
                 return name, what
             case m.Failed():
@@ -162,7 +164,7 @@ class Remotes:
                 return self._lose(member, text)
         return None
 
-    def _welcome(self, peer: bytes, origin: Origin) -> tuple[str, m.Message] | None:
+    def _welcome(self, peer: bytes, origin: WorkerOrigin) -> tuple[str, m.Message] | None:
         """A worker may notice a cut, and be back, before the gateway has given its old link up."""
         assert self._gateway
         instance = f"{origin.key} {origin.join.instance}"
@@ -184,18 +186,18 @@ class Remotes:
         self._remove_actors(member)
         if member.leaving:
             logger.info("The worker %r has left.", member.post.name)
-            self._roster.notify(member.post.name, "worker", "left", member.address)
+            self._registry.notify(member.post.name, "worker", "left", member.address)
 
     def _lose(self, member: Member, why: str) -> tuple[str, m.Message] | None:
         name = member.post.name
         member.ended, member.error = True, why.partition("\n")[0].rstrip(".")
         self._remove_actors(member)
         logger.warning("Going on without the worker %r at %s: %s.", name, member.address, why.rstrip("."))
-        self._roster.notify(name, "worker", "lost", member.error)
+        self._registry.notify(name, "worker", "lost", member.error)
         return (name, m.Bye(why)) if member.called else None
 
     def _remove_actors(self, member: Member) -> None:
-        for entry in list(self._roster.entries.values()):
+        for entry in list(self._registry.entries.values()):
             if entry.name.startswith(f"{member.post.name}/"):
-                self._roster.record(entry.name, entry.role, State.STOPPED, None)
-        self._roster.forget(member.post.name)
+                self._registry.record(entry.name, entry.role, State.STOPPED, None)
+        self._registry.forget(member.post.name)

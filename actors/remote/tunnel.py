@@ -13,18 +13,18 @@ from typing import cast
 import zmq
 from zmq.utils.monitor import parse_monitor_message
 
-from tailrace.actors.actor import Ref
-from tailrace.actors.channel import Channel
-from tailrace.actors.folders import Sockets
-from tailrace.actors.rebinding import rebind
-from tailrace.actors.remote import terms, wire
+from tailrace.actors.remote import wire, worker_config
 from tailrace.actors.remote.keys import WorkerKey, public_of
 from tailrace.actors.remote.wire import Lane
-from tailrace.actors.stage import PULSE
-from tailrace.actors.supervisor.budget import RESTARTS, Budget
-from tailrace.actors.supervisor.process import Exited, Post, Process
+from tailrace.actors.runtime.actor import Ref, error_of
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.context import REPORT_INTERVAL
+from tailrace.actors.runtime.folders import SocketFolder
+from tailrace.actors.runtime.process import Exited, Process, ProcessSpec
+from tailrace.actors.runtime.rebinding import rebind
+from tailrace.actors.runtime.restart_budget import RESTARTS, RestartBudget
 from tailrace.protocol import messages as m
-from tailrace.protocol.errors import MalformedError, TailraceError, UserCodeError
+from tailrace.protocol.errors import MalformedError, TailraceError
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +45,8 @@ def join(
     worker is refused. The cluster says which handlers to run; if `handlers` are given, they must be the same.
     """
     leave = leave or threading.Event()
-    hello = m.Join(terms.release(), secrets.token_hex(8), platform.node(), os.getpid())
-    budget, wait, told = Budget(), _FIRST_WAIT, ""
+    hello = m.Join(worker_config.release(), secrets.token_hex(8), platform.node(), os.getpid())
+    budget, wait, told = RestartBudget(), _FIRST_WAIT, ""
     while not leave.is_set():
         with ExitStack() as stack:
             visit = _Visit(stack, address, key, handlers, budget)
@@ -65,7 +65,7 @@ class _Visit:
     """One connection and one worker process, which end together, so that neither can hold anything stale."""
 
     def __init__(
-        self, stack: ExitStack, address: str, key: WorkerKey, handlers: Sequence[str] | None, budget: Budget
+        self, stack: ExitStack, address: str, key: WorkerKey, handlers: Sequence[str] | None, budget: RestartBudget
     ) -> None:
         self.worked = False
         self._stack = stack
@@ -117,14 +117,14 @@ class _Visit:
                 self._hear_of_link()
             if time.monotonic() >= due and self._bye is None:
                 due, beats = time.monotonic() + wire.BEAT, beats + 1
-                self._beat(pulse=beats % round(PULSE / wire.BEAT) == 0)
+                self._beat(pulse=beats % round(REPORT_INTERVAL / wire.BEAT) == 0)
                 if leave.is_set() and not self.worked:
                     self._part(m.Bye("it was told to stop", again=False))
                 elif leave.is_set() and not asked:
                     asked = True
                     self._send(Lane.LINK, m.encode(m.Leave()))
         if self._failure:
-            raise UserCodeError(self._failure.text, self._failure.traceback)
+            raise error_of(self._failure._replace(usage=False))
         return self._bye
 
     def _hear_of_link(self) -> None:
@@ -189,7 +189,7 @@ class _Visit:
                 if isinstance(message, m.Stored):
                     self._budget.refill()
                 self._channels[lane].send(message, self._peers[lane])
-            case m.Terms() if not self._process:
+            case m.WorkerConfig() if not self._process:
                 self._agree(message)
             case m.Refused(text) if not self._failure:
                 raise TailraceError(f"the cluster at {self._address} refused this worker: {text}")
@@ -201,19 +201,19 @@ class _Visit:
                     self._process.dismiss()
                     self._exited.wait(_EXIT_SECONDS)
 
-    def _agree(self, offered: m.Terms) -> None:
-        if objection := terms.objection(offered, self._handlers):
+    def _agree(self, offered: m.WorkerConfig) -> None:
+        if objection := worker_config.objection(offered, self._handlers):
             self._send(Lane.LINK, m.encode(m.Refused(objection)))
             raise TailraceError(f"this worker cannot join the cluster at {self._address}: {objection}")
-        sockets = Sockets.create()
+        sockets = SocketFolder.create()
         self._stack.callback(sockets.remove)
         for lane in list(Lane)[1:]:
             channel = self._channels[lane] = Channel.bind(getattr(sockets, lane.name.lower()))
             self._stack.callback(channel.close)
             self._poller.register(channel.socket, zmq.POLLIN)
         self._name, self._timeout = offered.name, offered.handler_timeout
-        post, plan = Post("worker", offered.name), terms.plan_from(offered)
-        self._process = Process(post, plan, sockets, self._channels[Lane.SUPERVISOR], cast(Ref, self), 0)
+        post, config = ProcessSpec("worker", offered.name), worker_config.plan_from(offered)
+        self._process = Process(post, config, sockets, self._channels[Lane.SUPERVISOR], cast(Ref, self), 0)
         self._stack.callback(self._process.kill)
 
     def _forward(self, lane: Lane, channel: Channel) -> None:
@@ -227,7 +227,7 @@ class _Visit:
 
     def _overhear(self, report: m.Message) -> None:
         match report:
-            case m.Pulse(figures) if self._process:
+            case m.StatusReport(figures) if self._process:
                 self._process.heard(figures)
             case m.Started():
                 self.worked = True

@@ -4,12 +4,19 @@ import logging
 import time
 from typing import Any
 
-from tailrace.actors.actor import Actor
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.meter import COUNTS, Meter, Stopwatch
-from tailrace.actors.sinks.destinations import cursor_of, sink_for
-from tailrace.actors.sinks.sink import Place, Server, SinkClosed, SinkInterrupted, SinkRewinds, UnavailableError
-from tailrace.actors.stage import Stage
+from tailrace.actors.runtime.actor import Actor
+from tailrace.actors.runtime.context import ProcessContext
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.runtime.meter import COUNTS, Meter, Stopwatch
+from tailrace.actors.sinks.base import (
+    ResumeState,
+    ServerDestination,
+    SinkClosed,
+    SinkInterrupted,
+    SinkRewinds,
+    UnavailableError,
+)
+from tailrace.actors.sinks.registry import cursor_of, sink_for
 from tailrace.actors.store.client import CursorClient
 from tailrace.protocol import messages as m
 from tailrace.protocol.lifecycle import Reason
@@ -30,10 +37,10 @@ _NAP = 0.05
 class SinkActor(Actor):
     """Owns one sink and its cursor. Each "step" moves one batch, so that an order is seen between any two."""
 
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage.supervisor)
-        self._stage = stage
-        self._folder = StateFolder(stage.plan.state)
+    def __init__(self, context: ProcessContext) -> None:
+        super().__init__(context.supervisor)
+        self._context = context
+        self._folder = StateFolder(context.config.state)
         self._client: CursorClient | None = None
         self._is_open = False
         self._written = 0
@@ -44,20 +51,20 @@ class SinkActor(Actor):
         self._wait = _FIRST_WAIT
         self._retry_at = 0.0
         self._writing = Stopwatch()
-        self._meter = Meter(stage.gauges, "sink", stage.name, busy=self._writing.seconds)
+        self._meter = Meter(context.gauges, "sink", context.name, busy=self._writing.seconds)
 
     def prepare(self) -> None:
-        self._name = cursor_of(self._stage.destination, self._folder)
-        self._sink = sink_for(self._stage.destination, self._stage.plan)
+        self._name = cursor_of(self._context.destination, self._folder)
+        self._sink = sink_for(self._context.destination, self._context.config)
         # During a step, only an order to stop can be waiting.
         self._sink.stopping = lambda: not self.actor_inbox.empty()
-        self._stage.gauges["unavailable"] = self._gauge
+        self._context.gauges["unavailable"] = self._gauge
         try:
             self._sink.check()
         except UnavailableError as error:
             # Before a stream exists, a wrong address is likelier than an outage. But others are not kept waiting.
-            plan = self._stage.plan
-            if not self._folder.has_store() and (plan.until_end or len(plan.to) + len(plan.consumer) == 1):
+            config = self._context.config
+            if not self._folder.has_store() and (config.until_end or len(config.to) + len(config.consumer) == 1):
                 raise
             self._back_off(error)
         self.parent.tell(m.Ready())
@@ -65,11 +72,11 @@ class SinkActor(Actor):
     def handle(self, message: Any) -> None:
         try:
             match message:
-                case m.Start() if isinstance(self._sink, Server):
-                    self._sink.serve(self._stage.sockets, self.fail)
-                    self._stage.gauges[COUNTS + "requests"] = self._sink.counts
+                case m.Start() if isinstance(self._sink, ServerDestination):
+                    self._sink.serve(self._context.sockets, self.fail)
+                    self._context.gauges[COUNTS + "requests"] = self._sink.counts
                     self.parent.tell(m.Started())
-                case m.Stop() if isinstance(self._sink, Server):
+                case m.Stop() if isinstance(self._sink, ServerDestination):
                     self._sink.close()
                     self.parent.tell(m.Done(Reason.FINISHED))
                 case m.Start():
@@ -82,8 +89,8 @@ class SinkActor(Actor):
             self._finish(Reason.STOPPED)
 
     def _start(self) -> None:
-        self._client = client = CursorClient(self._stage.sockets, self._name)
-        self._place = Place(*client.open())
+        self._client = client = CursorClient(self._context.sockets, self._name)
+        self._place = ResumeState(*client.open())
         self._sink.checkpoint = lambda: self._flush(client)
         self._attempt(client)
         self.parent.tell(m.Started())

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from tailrace.actors.source.errors import NO_SUCH, ServerError
 from tailrace.actors.source.replication import Replication
-from tailrace.actors.source.server import Server
-from tailrace.protocol.tables import TableFilter, quote
+from tailrace.actors.source.server import SourceServer
+from tailrace.protocol.table_filter import TableFilter, quote
 
 log = logging.getLogger(__name__)
 
@@ -47,13 +47,13 @@ class Cascades(NamedTuple):
     """Tables with a foreign key whose rules the server did not show."""
 
 
-def logs_own_cascades(server: Server) -> bool:
+def logs_own_cascades(server: SourceServer) -> bool:
     """MySQL 9.6 carries cascades out above the engine, and logs their rows. The way back is a deprecated variable."""
     is_able = not server.dialect.mariadb and server.dialect.version >= (9, 6, 0)
     return is_able and server.variables.get("innodb_native_foreign_keys") != "ON"
 
 
-def cascades_into(server: Server, tables: TableFilter) -> Cascades:
+def cascades_into(server: SourceServer, tables: TableFilter) -> Cascades:
     """Those that the log may lack. A replica leaves a cascade to its engine if its primary did."""
     cascades = Cascades([], [])
     if logs_own_cascades(server) and not Replication(server).is_replica:
@@ -67,7 +67,7 @@ def cascades_into(server: Server, tables: TableFilter) -> Cascades:
         try:
             created = server.query(f"SHOW CREATE TABLE {quote(db)}.{quote(table)}")[0][1]
         except ServerError as error:
-            if error.code not in NO_SUCH:
+            if error.errno not in NO_SUCH:
                 cascades.unchecked.append((db, table))
             continue
         for name, columns, rules in _CONSTRAINT.findall(created):
@@ -76,7 +76,7 @@ def cascades_into(server: Server, tables: TableFilter) -> Cascades:
     return cascades
 
 
-def warn_of_cascades(server: Server, tables: TableFilter) -> None:
+def warn_of_cascades(server: SourceServer, tables: TableFilter) -> None:
     found, unchecked = cascades_into(server, tables)
     if found and logs_own_cascades(server):
         log.warning("Foreign keys cascade into %s. The stream may lack those changes: %s.", listed(found), ON_A_REPLICA)

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tailrace.actors.source import roles
-from tailrace.actors.source.dump import DENIED, OTHER_ID, Dump
+from tailrace.actors.source.connection import CONNECT_TIMEOUT
+from tailrace.actors.source.dump import DENIED, OTHER_ID, BinlogDump
 from tailrace.actors.source.errors import NO_ACCESS, NO_SUCH, PurgedError, ServerError, printable
-from tailrace.actors.source.link import CONNECT_TIMEOUT
-from tailrace.actors.source.remedies import account_of, to_set
+from tailrace.actors.source.hints import account_of, to_set
 from tailrace.actors.source.replication import Replication
+from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
-from tailrace.protocol.start import FIRST_OFFSET
-from tailrace.protocol.tables import quote
+from tailrace.protocol.table_filter import quote
 
 if TYPE_CHECKING:
-    from tailrace.actors.source.server import Server
+    from tailrace.actors.source.server import SourceServer
 
 ABSENT = "tailrace_absent"
 """The name of no file, database or table."""
@@ -28,19 +28,19 @@ _ER_NO_BINARY_LOGGING = 1381
 _SYSTEM = ("information_schema", "performance_schema", "mysql", "sys")
 
 
-def check(server: "Server") -> None:
+def check(server: "SourceServer") -> None:
     faults = list(version_faults(server)) or [*log_faults(server), *grant_faults(server), *database_faults(server)]
     if faults or (faults := list(filter_faults(server, server.source.database))):
         raise TailraceError("\nAlso, ".join(faults))
 
 
-def version_faults(server: "Server") -> Iterator[str]:
+def version_faults(server: "SourceServer") -> Iterator[str]:
     if server.dialect.version < ((10, 2, 0) if server.dialect.mariadb else (5, 7, 6)):
         version = ".".join(map(str, server.dialect.version))
         yield f"the server's version, {version}, is too old. Upgrade to MySQL 5.7 or MariaDB 10.11."
 
 
-def version_warnings(server: "Server") -> Iterator[str]:
+def version_warnings(server: "SourceServer") -> Iterator[str]:
     newest = _NEWEST_MARIADB if server.dialect.mariadb else _NEWEST_MYSQL
     if server.dialect.version[:2] > newest:
         yield (
@@ -50,14 +50,14 @@ def version_warnings(server: "Server") -> Iterator[str]:
         )
 
 
-def check_replica_id(server: "Server", replica_id: int) -> str | None:
+def check_replica_id(server: "SourceServer", replica_id: int) -> str | None:
     """Raises if the id is taken. Returns a warning if the account cannot tell."""
     renamed = not server.dialect.mariadb and server.dialect.version >= (8, 0, 22)
     host, owners, is_hidden = server.source.hosts[0], [], False
     try:
         owners = [row[0] for row in server.query("SHOW REPLICAS" if renamed else "SHOW SLAVE HOSTS")]
     except ServerError as error:
-        if error.code not in NO_ACCESS:
+        if error.errno not in NO_ACCESS:
             raise
         # MariaDB lists them only to an administrator, but tells anyone how many there are.
         is_hidden = any(int(count) for _, count in server.query("SHOW GLOBAL STATUS LIKE 'Slaves_connected'"))
@@ -72,15 +72,15 @@ def check_replica_id(server: "Server", replica_id: int) -> str | None:
     )
 
 
-def log_off(server: "Server") -> str:
-    remedy = (
+def log_off(server: "SourceServer") -> str:
+    hint = (
         "Put these lines under [mysqld] in its my.cnf, remove any skip-log-bin, and restart it:\n"
         "  log_bin = binlog\n  binlog_format = ROW\n  server_id = 1"
     )
-    return f"the server writes no binary log (log_bin is OFF).\n{server.service.log_on if server.service else remedy}"
+    return f"the server writes no binary log (log_bin is OFF).\n{server.service.log_on if server.service else hint}"
 
 
-def log_faults(server: "Server") -> Iterator[str]:
+def log_faults(server: "SourceServer") -> Iterator[str]:
     variables = server.variables
     logging = variables["log_bin"] == "ON"
     if not logging:
@@ -106,7 +106,7 @@ def log_faults(server: "Server") -> Iterator[str]:
     yield from Replication(server).faults()
 
 
-def _missing_grants(server: "Server", may_dump: bool) -> list[tuple[str, str]]:
+def _missing_grants(server: "SourceServer", may_dump: bool) -> list[tuple[str, str]]:
     """Each privilege with its scope. Asking for the log takes a connection of its own, so the caller knows of that."""
     dialect, database = server.dialect, server.source.database
     missing = [] if may_dump else [("REPLICATION SLAVE", "*.*")]
@@ -118,7 +118,7 @@ def _missing_grants(server: "Server", may_dump: bool) -> list[tuple[str, str]]:
     return missing
 
 
-def grant_faults(server: "Server") -> Iterator[str]:
+def grant_faults(server: "SourceServer") -> Iterator[str]:
     if not (missing := _missing_grants(server, _may_dump(server))):
         return
     account = account_of(server)
@@ -131,32 +131,32 @@ def grant_faults(server: "Server") -> Iterator[str]:
     yield "\n".join(map(printable, lines))
 
 
-def _roles_for(server: "Server", missing: list[tuple[str, str]]) -> list[str]:
+def _roles_for(server: "SourceServer", missing: list[tuple[str, str]]) -> list[str]:
     """The roles that would leave nothing missing, were they active at login."""
     dumps = all(name != "REPLICATION SLAVE" for name, _ in missing)
     with type(server).connect(server.source) as trial:
         return roles.sufficient(trial, lambda: not _missing_grants(trial, dumps or roles.shows_dump(trial)))
 
 
-def _may_dump(server: "Server") -> bool:
+def _may_dump(server: "SourceServer") -> bool:
     """The server checks the privilege before it looks for the file, so asking for none costs it nothing."""
-    with Dump.open(server.source, Position(ABSENT, FIRST_OFFSET), follow=False) as dump:
+    with BinlogDump.open(server.source, Position(ABSENT, FIRST_OFFSET), follow=False) as dump:
         try:
             dump.read(CONNECT_TIMEOUT)
         except PurgedError:
             pass
         except ServerError as error:
-            return error.code not in DENIED
+            return error.errno not in DENIED
     return True
 
 
-def may_select_all(server: "Server", database: str | None) -> bool:
+def may_select_all(server: "SourceServer", database: str | None) -> bool:
     """Whether SELECT is granted on the whole database, or on all. It too is checked before the table is looked for."""
     probe = f"SELECT 1 FROM {quote(database or ABSENT)}.{ABSENT} LIMIT 0"
     return _refusal(server, probe, NO_ACCESS + NO_SUCH) not in NO_ACCESS
 
 
-def _may_select(server: "Server", database: str | None) -> bool:
+def _may_select(server: "SourceServer", database: str | None) -> bool:
     """Grants on single tables count too."""
     if may_select_all(server, database):
         return True
@@ -166,7 +166,7 @@ def _may_select(server: "Server", database: str | None) -> bool:
     return bool(server.query(granted, (database, "%select%")))
 
 
-def database_faults(server: "Server") -> Iterator[str]:
+def database_faults(server: "SourceServer") -> Iterator[str]:
     name = server.source.database
     if name and _refusal(server, f"SHOW TABLES FROM {quote(name)} LIKE ''", NO_ACCESS + NO_SUCH) in NO_SUCH:
         others = [repr(other) for other in server.databases() if other not in _SYSTEM]
@@ -177,7 +177,7 @@ def database_faults(server: "Server") -> Iterator[str]:
         )
 
 
-def filter_faults(server: "Server", name: str | None) -> Iterator[str]:
+def filter_faults(server: "SourceServer", name: str | None) -> Iterator[str]:
     if not name:
         return
     _, _, only, never, *_ = server.status()
@@ -194,11 +194,11 @@ def filter_faults(server: "Server", name: str | None) -> Iterator[str]:
         )
 
 
-def _refusal(server: "Server", sql: str, expected: tuple[int, ...]) -> int | None:
+def _refusal(server: "SourceServer", sql: str, expected: tuple[int, ...]) -> int | None:
     try:
         server.query(sql)
     except ServerError as error:
-        if error.code in expected:
-            return error.code
+        if error.errno in expected:
+            return error.errno
         raise
     return None

@@ -7,16 +7,16 @@ from itertools import islice
 from typing import Any, NamedTuple, Self
 
 from tailrace.actors.source import driver, session
-from tailrace.actors.source.address import Source
+from tailrace.actors.source.connection import MysqlConnection
 from tailrace.actors.source.errors import ServerError
-from tailrace.actors.source.link import Link
-from tailrace.actors.source.results import Result
-from tailrace.actors.source.server import Server
+from tailrace.actors.source.results import ResultSet
+from tailrace.actors.source.server import SourceServer
+from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot import columns, ranges
 from tailrace.protocol.snapshot.records import Chunk, Key, last_key, layout_of, row_keys, without
-from tailrace.protocol.tables import quote
+from tailrace.protocol.table_filter import quote
 
 __all__ = ["Chunk", "Chunks", "Key", "TableChangedError"]
 
@@ -37,7 +37,7 @@ class TableChangedError(TailraceError):
 
 class _Index(NamedTuple):
     name: str
-    parts: list[ranges.Part]
+    parts: list[ranges.KeyPart]
     sorts: bool
     """False for one that cannot give rows in the order of their whole values, as with a prefix."""
 
@@ -56,13 +56,13 @@ class Chunks:
     collation or direction, neither of which shows in a `Table`.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceUrl) -> None:
         self._source = source
-        self._open: tuple[Link, Server] | None = None
+        self._open: tuple[MysqlConnection, SourceServer] | None = None
         self._collations = self.server.collations
 
     @property
-    def server(self) -> Server:
+    def server(self) -> SourceServer:
         """After a failure, or a result that was left unread, this is a new connection to the same host."""
         return self._connect()[1]
 
@@ -134,11 +134,11 @@ class Chunks:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _connect(self) -> tuple[Link, Server]:
+    def _connect(self) -> tuple[MysqlConnection, SourceServer]:
         if self._open is None:
-            link = Link.open(self._source, session.ROWS)
+            link = MysqlConnection.open(self._source, session.ROWS)
             try:
-                server = Server(self._source, link)
+                server = SourceServer(self._source, link)
             except BaseException:
                 link.close()
                 raise
@@ -157,12 +157,12 @@ class Chunks:
             yield
         except ServerError as error:
             self._drop()
-            if error.code in _CHANGED:
-                raise _changed(table, f"the server answers with error {error.code}") from None
-            words = f"the server refused a key (error {error.code})." if error.code in _QUOTING else str(error)
+            if error.errno in _CHANGED:
+                raise _changed(table, f"the server answers with error {error.errno}") from None
+            words = f"the server refused a key (error {error.errno})." if error.errno in _QUOTING else str(error)
             grant = f"Run GRANT SELECT ON {_named(table)} for this account, or leave"
-            remedy = f"{grant if error.code in _DENIED else 'To go on without it, leave'} the table out with --tables."
-            raise ServerError(f"cannot read the rows of {name!r}: {words}\n{remedy}", error.code) from None
+            hint = f"{grant if error.errno in _DENIED else 'To go on without it, leave'} the table out with --tables."
+            raise ServerError(f"cannot read the rows of {name!r}: {words}\n{hint}", error.errno) from None
         except BaseException:
             self._drop()
             raise
@@ -177,9 +177,9 @@ class Chunks:
                 self._drop()
         return Chunk(body, count, last_key(layout, body), whole, layout)
 
-    def _select(self, table: Table, rest: str) -> Result:
+    def _select(self, table: Table, rest: str) -> ResultSet:
         selected = ", ".join(map(columns.selected, table.columns))
-        result = Result(self._connect()[0], f"SELECT {selected} FROM {_named(table)} {rest}")
+        result = ResultSet(self._connect()[0], f"SELECT {selected} FROM {_named(table)} {rest}")
         for column, sent in zip(table.columns, result.columns, strict=True):
             if not sent.fits(column, self._collations):
                 raise _changed(table, f"its column {column.name!r} has another type")
@@ -200,7 +200,7 @@ class Chunks:
                 parts = []
                 for column, descending, prefix in shown:
                     in_order = ranges.is_in_order(by_name[column], collations.get(column), is_prefix=bool(prefix))
-                    parts.append(ranges.Part(by_name[column], descending, in_order))
+                    parts.append(ranges.KeyPart(by_name[column], descending, in_order))
                 whole = not any(prefix for _, _, prefix in shown)
                 return _Index(name, parts, whole and all(part.is_indexed for part in parts))
         raise _changed(table, "it has another key")

@@ -7,7 +7,7 @@ from tailrace.actors.source.errors import ServerError
 from tailrace.protocol.binlog.gtid import GtidSet
 
 if TYPE_CHECKING:
-    from tailrace.actors.source.server import Server
+    from tailrace.actors.source.server import SourceServer
 
 _SYNC_SECONDS = 2
 _GALERA_IDENTITY = re.compile(r"(.*), node (.*) of the Galera cluster ([0-9a-f-]*)", re.S)
@@ -25,7 +25,7 @@ class GaleraNode(NamedTuple):
         return f"{plain}, node {self.name} of the Galera cluster {self.cluster}" if self.shares_gtids else plain
 
 
-def galera_node(server: "Server") -> GaleraNode | None:
+def galera_node(server: "SourceServer") -> GaleraNode | None:
     """What a MariaDB server is in its Galera cluster, or None if it is in none."""
     if not server.dialect.mariadb:
         return None
@@ -50,7 +50,7 @@ def is_same_server(saved: str, present: str) -> bool:
     return (first[1] if first else saved) == (second[1] if second else present)
 
 
-def await_cluster(server: "Server", wanted: GtidSet) -> bool:
+def await_cluster(server: "SourceServer", wanted: GtidSet) -> bool:
     """Waits briefly until the server has applied all that its cluster has committed, and says whether it has.
 
     The result is True for a server that is in no cluster. The tables that show a member's backlog need a privilege that

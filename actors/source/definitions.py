@@ -7,14 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.actors.source.errors import ServerError
-from tailrace.protocol.schema import described, encodings
+from tailrace.protocol.schema import encodings, information_schema
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.schema.context import Name, UnclearError
+from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.definition import Definition
-from tailrace.protocol.schema.described import ColumnRow, IndexRow, TableRow
 from tailrace.protocol.schema.dialect import Dialect
+from tailrace.protocol.schema.information_schema import ColumnRow, IndexRow, TableRow
 from tailrace.protocol.schema.table import Column
-from tailrace.protocol.tables import quote
+from tailrace.protocol.table_filter import quote
 
 Query = Callable[..., list[tuple[Any, ...]]]
 
@@ -80,7 +80,7 @@ def _readable(query: Query) -> set[str] | None:
 def _charset(name: str) -> str | None:
     try:
         return encodings.named(name)
-    except UnclearError:
+    except UnsupportedDdlError:
         return None
 
 
@@ -113,10 +113,10 @@ def _enter(catalog: Catalog, query: Query, table: TableRow, columns: list[Column
         catalog.define_view(table.db, table.name)
         return
     try:
-        definition = described.build(table, columns, indexes, catalog.dialect)
+        definition = information_schema.build(table, columns, indexes, catalog.dialect)
         exact = tuple(_with_true_labels(catalog.dialect, query, definition, column) for column in definition.columns)
         catalog.define(_in_order(query, definition._replace(columns=exact)))
-    except UnclearError as error:
+    except UnsupportedDdlError as error:
         catalog.forget(table.db, table.name, f"the server's description leaves it uncertain: {error}")
 
 
@@ -140,7 +140,7 @@ def _with_true_labels(dialect: Dialect, query: Query, table: Definition, column:
                     label = encodings.decode(bytes.fromhex(digits or ""), column.charset or "binary")
                     if encodings.convert(label, "utf8mb3") == printed:
                         return label
-        raise UnclearError(
+        raise UnsupportedDdlError(
             f"a label of its column {column.name!r} has a '?', which the server also prints for any 4-byte character"
         )
 

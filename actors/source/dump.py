@@ -8,17 +8,24 @@ import time
 from typing import NamedTuple, Self
 
 from tailrace.actors.source import session
-from tailrace.actors.source.address import Source
-from tailrace.actors.source.errors import LinkError, PurgedError, ServerError, TornError, printable, seek
-from tailrace.actors.source.link import LOST, Link, lost
-from tailrace.protocol.binlog import far
+from tailrace.actors.source.connection import LOST, MysqlConnection, lost
+from tailrace.actors.source.errors import (
+    PurgedError,
+    ServerError,
+    SourceConnectionError,
+    TruncatedBinlogError,
+    printable,
+    seek,
+)
+from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog._packets import Packets
 from tailrace.protocol.binlog.gtid import parse_gtids
+from tailrace.protocol.binlog.seek import large_offset
+from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position
-from tailrace.protocol.start import FIRST_OFFSET
 
-__all__ = ["Dump", "LinkError", "PurgedError"]
+__all__ = ["BinlogDump", "PurgedError", "SourceConnectionError"]
 
 READ_SIZE = 1 << 20
 SILENCE = 30.0
@@ -49,20 +56,22 @@ class Replica(NamedTuple):
     silence: float | None = None
 
 
-class Dump:
+class BinlogDump:
     checksum: bool
     """Whether the first, artificial ROTATE event ends with a checksum."""
     ended: bool
     """Without `follow`: the server has said that it sent all, and all was read."""
 
-    def __init__(self, link: Link, position: Position, follow: bool, by_gtids: bool, replica: Replica) -> None:
+    def __init__(
+        self, link: MysqlConnection, position: Position, follow: bool, by_gtids: bool, replica: Replica
+    ) -> None:
         self._link = link
         self._id = replica.server_id or random_id()
         self._silence = replica.silence or SILENCE
         self._from = f"the GTID set {position.gtids!r}" if by_gtids else f"{position.file}:{position.offset}"
         self._follow = follow
         self._packets = Packets()
-        self._far_start: far.FarStart | None = None
+        self._far_start: large_offset.LargeOffsetStart | None = None
         self._buffer = memoryview(bytearray(READ_SIZE))
         self._failure: TailraceError | None = None
         self._waited = 0.0
@@ -76,10 +85,16 @@ class Dump:
 
     @classmethod
     def open(
-        cls, source: Source, position: Position, *, follow: bool, by_gtids: bool = False, replica: Replica | None = None
+        cls,
+        source: SourceUrl,
+        position: Position,
+        *,
+        follow: bool,
+        by_gtids: bool = False,
+        replica: Replica | None = None,
     ) -> Self:
         """Ask for the log from the position's file and offset or, `by_gtids`, for all that is not in its set."""
-        link = Link.open(source, session.DUMP)
+        link = MysqlConnection.open(source, session.DUMP)
         try:
             return cls(link, position, follow, by_gtids, replica or Replica())
         except BaseException:
@@ -98,8 +113,8 @@ class Dump:
                 return COM_BINLOG_DUMP_GTID, head + gtids
             self._link.query("SET @slave_connect_state = %s", (gtids.decode(),))
             position = Position("", FIRST_OFFSET)
-        if position.offset >= far.FAR:
-            self._far_start = far.FarStart(position, self.checksum)
+        if position.offset >= large_offset.FAR:
+            self._far_start = large_offset.LargeOffsetStart(position, self.checksum)
             position = Position(position.file, FIRST_OFFSET)
         return COM_BINLOG_DUMP, struct.pack("<IHI", position.offset, flags, replica_id) + position.file.encode()
 
@@ -175,15 +190,15 @@ class Dump:
                 f"the server at {host} no longer has its log from {self._from} (it was purged or reset).\n"
                 + seek("earliest", "The changes in between cannot be read. To go on without them")
             )
-        remedy = (
+        hint = (
             "The account needs: GRANT REPLICATION SLAVE ON *.* TO ...;"
             if code in DENIED
             else "Check that this is the server the position came from, and that its log was not reset or damaged.\n"
             + seek("now", "To go on from its present, giving up all in between")
         )
         message = f"the server at {host} cannot send its log from {self._from}: {words} (error {code})."
-        kind = TornError if "truncated in the middle of event" in words else ServerError
-        return kind(f"{message}\n{remedy}", code)
+        kind = TruncatedBinlogError if "truncated in the middle of event" in words else ServerError
+        return kind(f"{message}\n{hint}", code)
 
     def close(self) -> None:
         self._selector.close()

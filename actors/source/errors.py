@@ -1,6 +1,6 @@
 """Failures of a source that callers tell apart."""
 
-from tailrace.protocol.binlog.halts import ANEW
+from tailrace.protocol.binlog.errors import ANEW
 from tailrace.protocol.errors import TailraceError
 
 NO_ACCESS = (1044, 1142, 1227)
@@ -9,11 +9,11 @@ NO_SUCH = (1049, 1146)
 """Its codes for a database, and a table, that does not exist."""
 
 
-class LinkError(TailraceError):
+class SourceConnectionError(TailraceError):
     """The server cannot be reached, or the link to it was lost. Trying again may help."""
 
 
-class BehindError(LinkError):
+class ReplicaBehindError(SourceConnectionError):
     """A replica lacks transactions that are needed, and may yet get them."""
 
 
@@ -24,12 +24,12 @@ class PurgedError(TailraceError):
 class ServerError(TailraceError):
     """The server refused a request."""
 
-    def __init__(self, message: str, code: int = 0) -> None:
-        super().__init__(message)
-        self.code = code
+    def __init__(self, message: str, errno: int = 0, *, code: str = "source.refused", hint: str = "") -> None:
+        super().__init__(message, code=code, hint=hint)
+        self.errno = errno
 
 
-class TornError(ServerError):
+class TruncatedBinlogError(ServerError):
     """A file of the log ends inside an event: it is damaged, or MariaDB crashed while writing it."""
 
 

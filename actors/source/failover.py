@@ -3,21 +3,21 @@
 from typing import NamedTuple
 
 from tailrace.actors.source.clusters import await_cluster, galera_cluster_of, galera_node
-from tailrace.actors.source.errors import BehindError, PurgedError, ServerError, printable, seek
-from tailrace.actors.source.search import Search
-from tailrace.actors.source.server import Server
+from tailrace.actors.source.errors import PurgedError, ReplicaBehindError, ServerError, printable, seek
+from tailrace.actors.source.search import PositionSearch
+from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.binlog.gtid import GtidSet, MariadbGtidSet, MysqlGtidSet, parse_gtids
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position
 
 
-class Landing(NamedTuple):
+class FailoverPosition(NamedTuple):
     position: Position
     is_exact: bool
     """No transaction that the stream has read lies after it, so the stream's definitions are those of this place."""
 
 
-def carry_over(server: Server, position: Position, former: str, partial: str | None) -> Landing:
+def translate_position(server: SourceServer, position: Position, former: str, partial: str | None) -> FailoverPosition:
     """`former` is the identity of the position's server; `partial` is the GTID of the transaction that it is in."""
     host, mariadb = server.source.hosts[0], server.dialect.mariadb
 
@@ -47,7 +47,7 @@ def carry_over(server: Server, position: Position, former: str, partial: str | N
             raise stranger("inside a transaction that has no GTID") from None
     common, failure = _compare(server, delivered)
     if common != delivered:
-        if not common and failure is not BehindError:
+        if not common and failure is not ReplicaBehindError:
             raise stranger("and this one lacks every transaction that was already delivered")
         raise failure(
             f"the server at {host} lacks transactions that were already delivered from another server, up to "
@@ -59,7 +59,7 @@ def carry_over(server: Server, position: Position, former: str, partial: str | N
             ),
         )
     try:
-        found, is_exact, following = Search(server).resume(read)
+        found, is_exact, following = PositionSearch(server).resume(read)
     except PurgedError:
         raise PurgedError(
             f"the server at {host} has purged transactions that this stream, which stands at {read}, has not read.\n"
@@ -71,10 +71,10 @@ def carry_over(server: Server, position: Position, former: str, partial: str | N
             f"which the stream has not read, before it (at {found}).\nGive the server that it read.\n"
             + seek(f"gtid:{read}", "To go on from this one, and get that transaction again from its first row")
         )
-    return Landing(found._replace(rows=position.rows), is_exact)
+    return FailoverPosition(found._replace(rows=position.rows), is_exact)
 
 
-def require_end(server: Server, end: Position) -> None:
+def require_end(server: SourceServer, end: Position) -> None:
     """Raise unless this server has all that another had logged up to `end`."""
     wanted = parse_gtids(end.gtids or "", mariadb=server.dialect.mariadb)
     common, failure = _compare(server, wanted)
@@ -86,16 +86,16 @@ def require_end(server: Server, end: Position) -> None:
         )
 
 
-def _compare(server: Server, wanted: GtidSet) -> tuple[GtidSet, type[TailraceError]]:
+def _compare(server: SourceServer, wanted: GtidSet) -> tuple[GtidSet, type[TailraceError]]:
     """The part of `wanted` that the server has, and the error for the rest: BehindError if the rest may yet come."""
     if _held(server, wanted) == wanted:
         return wanted, TailraceError
     is_behind = not await_cluster(server, wanted) or _is_catching_up(server)
     # It is asked again, since it may have caught up and stopped since the first time.
-    return _held(server, wanted), BehindError if is_behind else TailraceError
+    return _held(server, wanted), ReplicaBehindError if is_behind else TailraceError
 
 
-def _held(server: Server, wanted: GtidSet) -> GtidSet:
+def _held(server: SourceServer, wanted: GtidSet) -> GtidSet:
     """The part of `wanted` that the server has logged."""
     if isinstance(wanted, MariadbGtidSet):
         # A domain's latest number says nothing of who wrote the lower ones; this lists each writer's latest.
@@ -114,7 +114,7 @@ def _held(server: Server, wanted: GtidSet) -> GtidSet:
     return common
 
 
-def _is_catching_up(server: Server) -> bool:
+def _is_catching_up(server: SourceServer) -> bool:
     """Whether it still replicates, or has fetched more than it has applied. One that was promoted does neither."""
     try:
         channels = server.channels()

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from tailrace.actors.source import checks
 from tailrace.actors.source.cascades import warn_of_cascades
 from tailrace.actors.source.errors import printable
-from tailrace.actors.source.remedies import account_of
+from tailrace.actors.source.hints import account_of
 from tailrace.actors.source.replication import Replication
-from tailrace.actors.source.server import Server
-from tailrace.protocol.tables import TableFilter, quote
+from tailrace.actors.source.server import SourceServer
+from tailrace.protocol.table_filter import TableFilter, quote
 
 log = logging.getLogger(__name__)
 
 
-def warn_of_gaps(server: Server, tables: TableFilter) -> None:
+def warn_of_gaps(server: SourceServer, tables: TableFilter) -> None:
     """A run calls this once for each server that it reads. `doctor` reports the same."""
     for text in (
         *checks.version_warnings(server),
@@ -26,7 +26,7 @@ def warn_of_gaps(server: Server, tables: TableFilter) -> None:
     warn_of_cascades(server, tables)
 
 
-def filter_warnings(server: Server, tables: TableFilter) -> Iterator[str]:
+def filter_warnings(server: SourceServer, tables: TableFilter) -> Iterator[str]:
     """A filter judges a row by its table's database, but a statement by its session's default database."""
     _, _, only, never, *_ = server.status()
     if not only and not never:
@@ -44,7 +44,7 @@ def filter_warnings(server: Server, tables: TableFilter) -> Iterator[str]:
             yield from checks.filter_faults(server, db)
 
 
-def grant_warnings(server: Server, tables: TableFilter) -> Iterator[str]:
+def grant_warnings(server: SourceServer, tables: TableFilter) -> Iterator[str]:
     """The log has the changes of tables that the account cannot see, and that no check or snapshot finds."""
     if checks.may_select_all(server, None):
         return

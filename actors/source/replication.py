@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tailrace.actors.source.errors import NO_ACCESS, ServerError, printable
-from tailrace.actors.source.remedies import account_of, to_configure
+from tailrace.actors.source.hints import account_of, to_configure
 
 if TYPE_CHECKING:
-    from tailrace.actors.source.server import Server
+    from tailrace.actors.source.server import SourceServer
 
 _FILTERS = (
     "replicate_do_db",
@@ -29,7 +29,7 @@ _REPAIR = "If a stream has already read from it, then copy the tables again: tai
 class Replication:
     """The server's replication at one moment, as far as the account can see it."""
 
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: "SourceServer") -> None:
         self._server = server
 
     @cached_property
@@ -38,7 +38,7 @@ class Replication:
         try:
             return self._server.channels()
         except ServerError as error:
-            if error.code not in NO_ACCESS:
+            if error.errno not in NO_ACCESS:
                 raise
             return None
 
@@ -109,6 +109,6 @@ class Replication:
         return list(dict.fromkeys(found))
 
 
-def logs_replicated_changes(server: "Server") -> bool:
+def logs_replicated_changes(server: "SourceServer") -> bool:
     """This cannot change while the server runs."""
     return "ON" in (server.variables.get("log_replica_updates"), server.variables.get("log_slave_updates"))

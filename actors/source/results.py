@@ -5,18 +5,18 @@ import struct
 from pymysql.constants import COMMAND
 
 from tailrace.actors.source import driver
-from tailrace.actors.source.link import Link, lost
-from tailrace.protocol.binlog._rows import ResultRows
+from tailrace.actors.source.connection import MysqlConnection, lost
+from tailrace.protocol.binlog.rows._rows import ResultRows
 from tailrace.protocol.snapshot.columns import Sent
 
 _READ_SIZE = 1 << 18
 _EOF = b"\xfe"
 
 
-class Result:
+class ResultSet:
     """Its link serves nothing else until it has `ended`."""
 
-    def __init__(self, link: Link, sql: str) -> None:
+    def __init__(self, link: MysqlConnection, sql: str) -> None:
         self._link = link
         link.talk(driver.send_command, COMMAND.COM_STMT_PREPARE, sql.encode())
         self._statement = link.talk(driver.read_packet)[1:5]

@@ -2,17 +2,24 @@
 
 from typing import Self
 
-from tailrace.actors.source.address import Source
-from tailrace.actors.source.dump import Dump, Replica
-from tailrace.actors.source.errors import LinkError
+from tailrace.actors.source.dump import BinlogDump, Replica
+from tailrace.actors.source.errors import SourceConnectionError
+from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog._packets import find_events
-from tailrace.protocol.binlog._scan import Skimmer
-from tailrace.protocol.binlog.event import ARTIFICIAL_F, HEADER, Event, EventType, Format, follow_rotation
+from tailrace.protocol.binlog.events.header import (
+    ARTIFICIAL_F,
+    HEADER,
+    BinlogEvent,
+    EventType,
+    FormatDescription,
+    follow_rotation,
+)
+from tailrace.protocol.binlog.transactions._scan import Skimmer
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position
 
 
-class CannotResumeError(LinkError):
+class CannotResumeError(SourceConnectionError):
     """The server no longer has the same file, so the caller must start again from a position between transactions."""
 
 
@@ -22,11 +29,11 @@ class ResumableDump:
     The one difference is that the file's FORMAT_DESCRIPTION_EVENT comes again.
     """
 
-    def __init__(self, source: Source, position: Position, *, follow: bool, replica: Replica | None = None) -> None:
+    def __init__(self, source: SourceUrl, position: Position, *, follow: bool, replica: Replica | None = None) -> None:
         self._source = source
         self._follow = follow
         self._replica = replica
-        self._dump = Dump.open(source, position, follow=follow, replica=replica)
+        self._dump = BinlogDump.open(source, position, follow=follow, replica=replica)
         self.checksum = self._dump.checksum
         self._skimmer = Skimmer(position.file, position.offset, self.checksum)
         self._opened_at = self._place
@@ -48,7 +55,7 @@ class ResumableDump:
         return self._file_identity is not None and not (kind == EventType.SLICE and flags & ARTIFICIAL_F)
 
     def read(self, timeout: float) -> bytes:
-        """As `Dump.read`. After a LinkError, `connect` and `resume` continue the dump if `can_resume` holds."""
+        """As `BinlogDump.read`. After a SourceConnectionError, `connect` and `resume` continue the dump if `can_resume` holds."""
         if events := self._read_first(timeout) if self._is_resuming else self._dump.read(timeout):
             self._latest = events
             self._track(events)
@@ -58,17 +65,17 @@ class ResumableDump:
         """As `read`, but a lost connection that brought at least one new event is replaced at once."""
         try:
             return self.read(timeout)
-        except LinkError:
+        except SourceConnectionError:
             if not self.can_resume or self._place == self._opened_at:
                 raise
         self.resume(self.connect())
         return b""
 
-    def connect(self) -> Dump:
+    def connect(self) -> BinlogDump:
         """Asks the server for its log from the next event. It changes nothing here, so any thread may call it."""
-        return Dump.open(self._source, self._place, follow=self._follow, replica=self._replica)
+        return BinlogDump.open(self._source, self._place, follow=self._follow, replica=self._replica)
 
-    def resume(self, dump: Dump) -> None:
+    def resume(self, dump: BinlogDump) -> None:
         """Continues with the result of `connect`."""
         self._dump.close()
         self._dump, self._opened_at, self._is_resuming = dump, self._place, True
@@ -81,11 +88,11 @@ class ResumableDump:
         """Drops the artificial ROTATE_EVENT that opens every dump, and checks that the file is the same."""
         try:
             events = self._dump.read(timeout)
-        except LinkError:
+        except SourceConnectionError:
             raise
         except TailraceError as error:  # A crash has shortened the file, or it was purged.
             raise CannotResumeError(str(error)) from None
-        if events and (first := Event.at(events, 0, self._dump.checksum)).type == EventType.ROTATE:
+        if events and (first := BinlogEvent.at(events, 0, self._dump.checksum)).type == EventType.ROTATE:
             events = events[first.size :]
         if events:
             seconds, kind, server_id, *_ = HEADER.unpack_from(events)
@@ -98,10 +105,10 @@ class ResumableDump:
         skimmer, at = self._skimmer, 0
         try:
             while not self._is_damaged and (at := skimmer.skim(events, at)) < len(events):
-                event = Event.at(events, at, skimmer.checksum)
+                event = BinlogEvent.at(events, at, skimmer.checksum)
                 at += event.size
                 if event.type == EventType.FORMAT_DESCRIPTION:
-                    skimmer.checksum = Format.of(event).checksum
+                    skimmer.checksum = FormatDescription.of(event).checksum
                     self._file_identity = event.seconds, event.server_id
                 elif event.type == EventType.ROTATE:
                     follow_rotation(skimmer, event)

@@ -6,16 +6,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tailrace.actors.source.errors import ServerError
-from tailrace.protocol.tables import quote
+from tailrace.protocol.table_filter import quote
 
 if TYPE_CHECKING:
-    from tailrace.actors.source.server import Server
+    from tailrace.actors.source.server import SourceServer
 
 _GLOBAL = re.compile(r"GRANT ([A-Z_, ]+) ON \*\.\* TO ")
 _MOST_TRIED = 50
 
 
-def sufficient(server: "Server", suffices: Callable[[], bool]) -> list[str]:
+def sufficient(server: "SourceServer", suffices: Callable[[], bool]) -> list[str]:
     """Roles under which `suffices`, among them all that are active now; or none. This changes the session's roles."""
     with suppress(ServerError):  # MySQL before 8.0.19 does not list roles
         for choice in _choices(server):
@@ -25,13 +25,13 @@ def sufficient(server: "Server", suffices: Callable[[], bool]) -> list[str]:
     return []
 
 
-def shows_dump(server: "Server") -> bool:
+def shows_dump(server: "SourceServer") -> bool:
     """Whether the session, with its roles, may ask for the log."""
     found = filter(None, (_GLOBAL.match(row[0]) for row in server.query("SHOW GRANTS")))
     return any({"REPLICATION SLAVE", "ALL PRIVILEGES"} & set(each[1].split(", ")) for each in found)
 
 
-def _choices(server: "Server") -> Iterator[list[str]]:
+def _choices(server: "SourceServer") -> Iterator[list[str]]:
     view = "FROM information_schema.APPLICABLE_ROLES WHERE"
     if server.dialect.mariadb:
         # Only one role is active at a time, and the present one may be there for other programs.

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING
 
 from tailrace.actors.source.errors import PurgedError
 from tailrace.actors.source.resumable import ResumableDump
-from tailrace.protocol.binlog.boundaries import Boundaries, Boundary
 from tailrace.protocol.binlog.gtid import GtidSet, MariadbGtidSet, parse_gtids
+from tailrace.protocol.binlog.seek.boundaries import Boundaries, Boundary
+from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET, StartPosition
 from tailrace.protocol.errors import MalformedError, TailraceError, UsageError
 from tailrace.protocol.position import Position
-from tailrace.protocol.start import FIRST_OFFSET, Start
 
 if TYPE_CHECKING:
-    from tailrace.actors.source.server import Server
+    from tailrace.actors.source.server import SourceServer
 
 _SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Search:
+class PositionSearch:
     """Sees the log as it was when the search began."""
 
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: "SourceServer") -> None:
         self._server = server
         self._mariadb = server.dialect.mariadb
         self._sizes = dict(server.logs())
@@ -33,7 +33,7 @@ class Search:
         # Besides purged files, this has what a restored backup brought, which no file's list of GTIDs need name.
         self._purged = MariadbGtidSet() if self._mariadb else server.gtids("gtid_purged")
 
-    def locate(self, start: Start) -> Position:
+    def locate(self, start: StartPosition) -> Position:
         if start.kind == "gtid":
             return self._after(start.gtids)
         if start.time:
@@ -126,7 +126,7 @@ class Search:
             )
         return self._position(file, offset, gtids)
 
-    def _at_time(self, start: Start, time: int) -> Position:
+    def _at_time(self, start: StartPosition, time: int) -> Position:
         now = self._server.query("SELECT UTC_TIMESTAMP(6)")[0][0].replace(tzinfo=UTC)
         if _EPOCH + timedelta(microseconds=time - _SECOND) > now:
             raise TailraceError(
@@ -154,7 +154,7 @@ class Search:
                 gtids.add(boundary.gtid)
         return self._position(self._end.file, self._end.offset, gtids)
 
-    def _refuse_if_purged(self, start: Start, time: int) -> None:
+    def _refuse_if_purged(self, start: StartPosition, time: int) -> None:
         oldest = self._files[0]
         if int(oldest.rpartition(".")[2]) == 1 and not self._purged:
             return

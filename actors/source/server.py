@@ -7,18 +7,18 @@ from functools import cache, cached_property
 from typing import Any, Self
 
 from tailrace.actors.source import checks, services
-from tailrace.actors.source.address import Source
 from tailrace.actors.source.clusters import galera_node
-from tailrace.actors.source.errors import LinkError, PurgedError, ServerError, seek
-from tailrace.actors.source.link import Link
-from tailrace.actors.source.search import Search
+from tailrace.actors.source.connection import MysqlConnection
+from tailrace.actors.source.errors import PurgedError, ServerError, SourceConnectionError, seek
+from tailrace.actors.source.search import PositionSearch
+from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.gtid import GtidSet, parse_gtids
+from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET, StartPosition
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.dialect import Dialect
-from tailrace.protocol.start import FIRST_OFFSET, Start
 
-__all__ = ["LinkError", "PurgedError", "Server", "ServerError"]
+__all__ = ["PurgedError", "ServerError", "SourceConnectionError", "SourceServer"]
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +31,10 @@ def _warn_once(text: str) -> None:
     log.warning("%s", text)
 
 
-class Server:
+class SourceServer:
     """One connection, for one thread at a time."""
 
-    def __init__(self, source: Source, link: Link) -> None:
+    def __init__(self, source: SourceUrl, link: MysqlConnection) -> None:
         self._link = link
         self.source = source._replace(hosts=(link.host,))
         """The source with only the host that answered, so that further connections go to the same server."""
@@ -43,8 +43,8 @@ class Server:
         self.server_id: int = server_id
 
     @classmethod
-    def connect(cls, source: Source) -> Self:
-        link = Link.open(source)
+    def connect(cls, source: SourceUrl) -> Self:
+        link = MysqlConnection.open(source)
         try:
             return cls(source, link)
         except BaseException:
@@ -52,7 +52,7 @@ class Server:
             raise
 
     def query(self, sql: str, args: Any = None) -> list[tuple[Any, ...]]:
-        """Raises LinkError, or ServerError with the server's `code`."""
+        """Raises SourceConnectionError, or ServerError with the server's `code`."""
         return self._link.query(sql, args)
 
     def check(self) -> None:
@@ -138,7 +138,7 @@ class Server:
         last_file, last_offset, *_ = self.status()
         first, last = Position(file, offset if complete else FIRST_OFFSET), Position(last_file, last_offset)
         if first != last:
-            for _, boundary in Search(self).walk(first, last):
+            for _, boundary in PositionSearch(self).walk(first, last):
                 if boundary.gtid:
                     gtids.add(boundary.gtid)
         return last._replace(gtids=str(gtids))
@@ -164,12 +164,12 @@ class Server:
             text = re.sub(r"#\d+", "", text)
         return parse_gtids(text, mariadb=self.dialect.mariadb)
 
-    def locate(self, start: Start) -> Position:
+    def locate(self, start: StartPosition) -> Position:
         """A place between transactions that the server still has, with its GTID set if the server has GTIDs.
 
         After `gtid:SET`, transactions of the position's set may still follow it; the reader skips those.
         """
-        return self.end() if start.kind == "now" else Search(self).locate(start)
+        return self.end() if start.kind == "now" else PositionSearch(self).locate(start)
 
     def confirm(self, position: Position) -> None:
         """Raise unless a saved position can belong to this server's log. It catches what `identity` lets through."""

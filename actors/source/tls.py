@@ -2,8 +2,8 @@
 
 import ssl
 
-from tailrace.actors.source.address import Host, Tls
 from tailrace.actors.source.errors import printable
+from tailrace.actors.source.url import Host, Tls
 from tailrace.protocol.errors import TailraceError, UsageError
 
 _WRONG_NAME = (62, 64)  # X509_V_ERR_HOSTNAME_MISMATCH, X509_V_ERR_IP_ADDRESS_MISMATCH

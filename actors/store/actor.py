@@ -5,19 +5,19 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace.actors.actor import Received, SocketActor
-from tailrace.actors.channel import Channel
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.stage import Stage
-from tailrace.actors.store.database import Database
+from tailrace.actors.runtime.actor import Received, SocketActor
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.context import ProcessContext
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.database import SqliteStore
 from tailrace.actors.store.gauges import StoreGauges
 from tailrace.actors.store.opening import ledger_for, require_cursor
 from tailrace.protocol import messages as m
-from tailrace.protocol.batch import XID_NOTE, Batch
+from tailrace.protocol.batch.format import XID_NOTE, Batch
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.flow import Sequencer
-from tailrace.protocol.ledger import StoredBatch
 from tailrace.protocol.lifecycle import Reason
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 _REPLY_BYTES = 512 << 10
 _REPLY_BATCHES = 256
@@ -43,10 +43,10 @@ def _lag(offer: m.Offer) -> float | None:
 class StoreActor(SocketActor):
     """Owns the database. All that arrives together is synced together, and nobody hears of anything before that."""
 
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage.supervisor)
-        self._stage = stage
-        self._folder = StateFolder(stage.plan.state)
+    def __init__(self, context: ProcessContext) -> None:
+        super().__init__(context.supervisor)
+        self._context = context
+        self._folder = StateFolder(context.config.state)
         self._offers = Sequencer[tuple[m.Offer, bytes]]()
         self._sessions: dict[str, _Session] = {}
         self._reader = b""
@@ -84,12 +84,12 @@ class StoreActor(SocketActor):
                     self.actor_ref.tell("settle")
 
     def _open(self) -> None:
-        self._database = Database(self._folder)
-        self._ledger = ledger_for(self._stage.plan, self._database.ledger())
-        self._database.commit(self._ledger)
-        self._gauges = StoreGauges(self._stage.gauges, self._ledger, self.busy)
-        self._stage.sockets.restore()  # Opening the store may have taken long.
-        self._channel = self.listen(Channel.bind(self._stage.sockets.store))
+        self._database = SqliteStore(self._folder)
+        self._metadata = ledger_for(self._context.config, self._database.metadata())
+        self._database.commit(self._metadata)
+        self._gauges = StoreGauges(self._context.gauges, self._metadata, self.busy)
+        self._context.sockets.restore()  # Opening the store may have taken long.
+        self._channel = self.listen(Channel.bind(self._context.sockets.store))
         self._serving = True
         self._report()
         self.parent.tell(m.Started())
@@ -100,8 +100,8 @@ class StoreActor(SocketActor):
             self._report()
             self._serving = False
             for session in self._sessions.values():
-                self._channel.send(m.End(self._sealed or Reason.STOPPED, self._ledger.end, closed=True), session.peer)
-            if self._ledger.freed == self._ledger.end:
+                self._channel.send(m.End(self._sealed or Reason.STOPPED, self._metadata.end, closed=True), session.peer)
+            if self._metadata.freed == self._metadata.end:
                 self._database.shrink()
             self._database.close()
         self.parent.tell(m.Done(Reason.STOPPED))
@@ -113,7 +113,7 @@ class StoreActor(SocketActor):
             case m.Resume(epoch) if epoch >= self._offers.epoch:
                 self._offers.raise_epoch(epoch)
                 self._reader = peer
-                self._replies.append((m.Resumed(self._ledger.position, self._database.notes()), peer))
+                self._replies.append((m.Resumed(self._metadata.position, self._database.notes()), peer))
             case _:
                 try:
                     self._serve_client(request, peer)
@@ -122,35 +122,35 @@ class StoreActor(SocketActor):
 
     def _serve_client(self, request: m.Message, peer: bytes) -> None:
         """Touches only the ledger, so an error here is the client's and not the disk's."""
-        ledger = self._ledger
+        metadata = self._metadata
         match request:
             case m.Open(name, token):
-                self._changed |= name not in ledger.cursors
-                require_cursor(ledger, name, self._folder)
+                self._changed |= name not in metadata.cursors
+                require_cursor(metadata, name, self._folder)
                 self._sessions[name] = _Session(token, peer)
-                self._replies.append((m.Opened(ledger.stream, *ledger.cursors[name], ledger.end), peer))
+                self._replies.append((m.Opened(metadata.stream, *metadata.cursors[name], metadata.end), peer))
             case m.Get(name, token, after):
                 session = self._session(name, token, peer)
-                if not ledger.freed <= after <= ledger.end:
+                if not metadata.freed <= after <= metadata.end:
                     raise TailraceError(f"{name!r} asked for the batch after {after}, which the store does not have.")
                 session.waiting_after = after
             case m.Ack(name, token, seq, mark):
                 self._session(name, token, peer)
-                ledger.acknowledge(name, seq, mark)
+                metadata.acknowledge(name, seq, mark)
                 self._changed = True
                 self._replies.append((m.Acked(seq, mark), peer))
             case m.Close(name, token) if name in self._sessions and self._sessions[name].token == token:
                 del self._sessions[name]
             case m.Command("cursors"):
-                self._replies.append((m.Answer(list(ledger.cursors)), peer))
+                self._replies.append((m.Answer(list(metadata.cursors)), peer))
             case m.Command("add" | "drop" as verb, {"cursor": str(name)}):
-                (ledger.add if verb == "add" else ledger.drop)(name)
+                (metadata.add if verb == "add" else metadata.drop)(name)
                 self._changed = True
                 self._replies.append((m.Answer(), peer))
 
     def _session(self, name: str, token: bytes, peer: bytes) -> _Session:
         """After a restart of the store, a cursor belongs to the first who asks again."""
-        if name not in self._ledger.cursors:
+        if name not in self._metadata.cursors:
             raise TailraceError(self._dropped(name))
         session = self._sessions.setdefault(name, _Session(token, peer))
         if session.token != token:
@@ -167,9 +167,9 @@ class StoreActor(SocketActor):
 
     def _settle(self) -> None:
         self._settling = False
-        for name in self._sessions.keys() - self._ledger.cursors.keys():
+        for name in self._sessions.keys() - self._metadata.cursors.keys():
             self._replies.append((m.Refused(self._dropped(name)), self._sessions.pop(name).peer))
-        self._database.free(self._ledger)
+        self._database.free(self._metadata)
         before = self._offers.passed
         while not self._sealed and (due := self._offers.take()) and self._store(*due):
             self._offers.advance()
@@ -177,7 +177,7 @@ class StoreActor(SocketActor):
         if self._offers.passed > before:
             self._replies.append((m.Stored(self._offers.epoch, self._offers.passed), self._reader))
         if self._changed:
-            self._database.commit(self._ledger)
+            self._database.commit(self._metadata)
             self._changed = False
         for session in self._sessions.values():
             self._deliver(session)
@@ -187,27 +187,27 @@ class StoreActor(SocketActor):
         self.alarm(0 if self._sealed else _PROGRESS_INTERVAL, "report")
 
     def _store(self, offer: m.Offer, worker: bytes) -> bool:
-        ledger = self._ledger
-        if ledger.worth_keeping(offer.summary, offer.position):
+        metadata = self._metadata
+        if metadata.worth_keeping(offer.summary, offer.position):
             payload = offer.payloads[0] if offer.payloads else _NO_EVENTS
-            waiting = [name for name, session in self._sessions.items() if session.waiting_after == ledger.end]
-            if not ledger.admits(len(payload), self._stage.plan.store_size, waiting):
+            waiting = [name for name, session in self._sessions.items() if session.waiting_after == metadata.end]
+            if not metadata.admits(len(payload), self._context.config.store_size, waiting):
                 self._replies += [(m.Full(offer.epoch, offer.seq), peer) for peer in (worker, self._reader)]
                 self._progress = self._progress._replace(full=True)
                 if self._progress.time is None:
                     # A store that opens full has no durable batch of this run to tell the lag by.
                     self._progress = self._progress._replace(time=offer.time, lag=_lag(offer))
                 return False
-            seq = ledger.append(len(payload), offer.position)
+            seq = metadata.append(len(payload), offer.position)
             self._gauges.stored(offer.summary, len(payload))
             now = time.time_ns() // 1000
             xid = int(digits) if (digits := offer.notes.get(XID_NOTE)) else None
             self._database.append(StoredBatch(seq, offer.position, Batch(payload, offer.summary), now, xid))
             self._changed = True
-        moved = offer.position != ledger.position
+        moved = offer.position != metadata.position
         self._changed |= moved or bool(offer.notes)
         self._database.note(offer.notes)
-        ledger.position = offer.position
+        metadata.position = offer.position
         progress = self._progress._replace(full=False, advances=self._progress.advances + (moved or offer.idle))
         if offer.time:
             progress = progress._replace(time=offer.time, lag=_lag(offer))
@@ -216,10 +216,10 @@ class StoreActor(SocketActor):
         return True
 
     def _deliver(self, session: _Session) -> None:
-        if (after := session.waiting_after) is None or after < self._ledger.freed:
+        if (after := session.waiting_after) is None or after < self._metadata.freed:
             return
-        if after < self._ledger.end:
-            last = min(self._ledger.end, after + _REPLY_BATCHES)
+        if after < self._metadata.end:
+            last = min(self._metadata.end, after + _REPLY_BATCHES)
             heads, payloads = self._database.read(after + 1, last, _REPLY_BYTES)
             self._channel.send(m.Batches(after, heads, payloads), session.peer)
             self._gauges.sent(after + len(heads))
@@ -230,13 +230,13 @@ class StoreActor(SocketActor):
         session.waiting_after = None
 
     def _report(self) -> None:
-        ledger = self._ledger
+        metadata = self._metadata
         self.parent.tell(
             self._progress._replace(
-                position=ledger.position,
-                size=ledger.size,
-                end=ledger.end,
-                cursors={name: cursor.seq for name, cursor in ledger.cursors.items()},
+                position=metadata.position,
+                size=metadata.size,
+                end=metadata.end,
+                cursors={name: cursor.seq for name, cursor in metadata.cursors.items()},
                 attached=list(self._sessions),
             )
         )

@@ -5,12 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from tailrace.actors.channel import Channel
-from tailrace.actors.folders import Sockets
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.ledger import StoredBatch
 from tailrace.protocol.lifecycle import Reason
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 _ASK_AGAIN = 1.0
 """What was queued for a store that died is lost without a word, so an unanswered request is repeated."""
@@ -21,7 +21,7 @@ _MOST_TO_READ_AHEAD = 8 << 20
 class CursorClient:
     """Keeps one request ahead of its caller, so that the store reads while the caller works."""
 
-    def __init__(self, sockets: Sockets, name: str) -> None:
+    def __init__(self, sockets: SocketFolder, name: str) -> None:
         self._sockets = sockets
         self._key = (name, os.urandom(8))
         self._channel = Channel.connect(sockets.store)

@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
-from tailrace.actors.folders import StateFolder, sync_folder, take_lock
+from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.ledger import Ledger, StoredBatch
+from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
 
 _SETUP = """
 PRAGMA page_size = 65536;
@@ -39,7 +39,7 @@ def _checksum(*parts: object) -> int:
     return crc
 
 
-class Database:
+class SqliteStore:
     """Changes join one transaction, which `commit()` syncs. Nothing is returned unless its checksum holds."""
 
     def __init__(self, folder: StateFolder, *, write: bool = True) -> None:
@@ -61,13 +61,13 @@ class Database:
                 self._sql.execute("BEGIN")  # so that all reads see one commit of a running store
             undo.pop_all()
 
-    def ledger(self) -> Ledger | None:
-        ledger = self._saved_ledger()
-        if self._stream is not None and not (ledger and ledger.position and ledger.stream == self._stream):
+    def metadata(self) -> StoreMetadata | None:
+        metadata = self._saved_ledger()
+        if self._stream is not None and not (metadata and metadata.position and metadata.stream == self._stream):
             raise self._damaged("it lacks the stream that began in this folder")
-        return ledger
+        return metadata
 
-    def _saved_ledger(self) -> Ledger | None:
+    def _saved_ledger(self) -> StoreMetadata | None:
         with self._reporting():
             if not self._sql.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return None
@@ -85,7 +85,7 @@ class Database:
         if row and not row[3]:
             self.notes()  # names the damage better, if it is to one note
             raise self._damaged("the reader's notes are not those of its position")
-        return Ledger.unpack(row[1]) if row else None
+        return StoreMetadata.unpack(row[1]) if row else None
 
     def _notes_tally(self) -> tuple[int, int]:
         """Their count and the sum of their checksums, which the ledger vouches for."""
@@ -152,24 +152,24 @@ class Database:
             else:
                 self._change("REPLACE INTO notes VALUES (?, ?, ?)", (name, crc, value))
 
-    def free(self, ledger: Ledger) -> None:
+    def free(self, metadata: StoreMetadata) -> None:
         """Delete the batches that every cursor has passed."""
-        if (last := ledger.needless) > ledger.freed:
+        if (last := metadata.needless) > metadata.freed:
             with self._reporting():
                 (size,) = self._sql.execute("SELECT total(size) FROM batches WHERE seq <= ?", (last,)).fetchone()
             self._change("DELETE FROM batches WHERE seq <= ?", (last,))
-            ledger.freed, ledger.size = last, ledger.size - int(size)
+            metadata.freed, metadata.size = last, metadata.size - int(size)
 
-    def commit(self, ledger: Ledger) -> None:
-        self.free(ledger)
-        packed = ledger.pack()
+    def commit(self, metadata: StoreMetadata) -> None:
+        self.free(metadata)
+        packed = metadata.pack()
         values = (_checksum(packed), packed, *self._notes_tally())
         self._change("REPLACE INTO ledger VALUES (1, ?, ?, ?, ?)", values)
         with self._reporting():
             self._sql.execute("COMMIT")
-        if self._stream is None and ledger.position:
-            self._folder.begin(ledger.stream)
-            self._stream = ledger.stream
+        if self._stream is None and metadata.position:
+            self._folder.begin(metadata.stream)
+            self._stream = metadata.stream
 
     def shrink(self) -> None:
         """Give an emptied store's room back to the disk; while it runs, SQLite only uses that room again."""

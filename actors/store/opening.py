@@ -4,61 +4,61 @@ import logging
 import os
 import shlex
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.plan import Plan
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.canal import declared_cursors
-from tailrace.actors.sinks.destinations import cursor_of
+from tailrace.actors.sinks.registry import cursor_of
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.ledger import SERVED, STANDARD_OUTPUT, Ledger, owner_of
+from tailrace.protocol.state.store_metadata import SERVED, STANDARD_OUTPUT, StoreMetadata, owner_of
 
 logger = logging.getLogger(__name__)
 
 
-def ledger_for(plan: Plan, saved: Ledger | None) -> Ledger:
+def ledger_for(config: PipelineConfig, saved: StoreMetadata | None) -> StoreMetadata:
     """A stream has begun once it has a position; a run that failed before that leaves only the stream's id."""
-    folder = StateFolder(plan.state)
+    folder = StateFolder(config.state)
     if saved and saved.position:
-        ledger = saved
-        check_origin(plan, saved, folder)
+        metadata = saved
+        check_origin(config, saved, folder)
     else:
         # The run that failed may already have claimed its destinations under the stream's id.
-        ledger = Ledger(saved.stream if saved else os.urandom(16).hex(), plan.origin())
-    wanted = [*(cursor_of(destination, folder) for destination in plan.to), *plan.consumer]
+        metadata = StoreMetadata(saved.stream if saved else os.urandom(16).hex(), config.origin())
+    wanted = [*(cursor_of(destination, folder) for destination in config.to), *config.consumer]
     for name in wanted:
-        require_cursor(ledger, name, folder)
-    if ledger is not saved:
+        require_cursor(metadata, name, folder)
+    if metadata is not saved:
         # A server asks for these only as it starts, and it may have outlived the store that it asked.
-        for destination, name in zip(plan.to, wanted, strict=False):
+        for destination, name in zip(config.to, wanted, strict=False):
             for client in declared_cursors(destination) if name.startswith(SERVED) else ():
-                ledger.add(client)
+                metadata.add(client)
     if STANDARD_OUTPUT not in wanted:
-        ledger.cursors.pop(STANDARD_OUTPUT, None)
-    for name in sorted(name for name in ledger.cursors if owner_of(name) not in wanted):
+        metadata.cursors.pop(STANDARD_OUTPUT, None)
+    for name in sorted(name for name in metadata.cursors if owner_of(name) not in wanted):
         logger.warning(
             "the cursor %r is not part of this run; the store keeps its changes, and stops the stream once full. "
             "To let it go, run: %s",
             name,
             _command("drop", name, folder),
         )
-    return ledger
+    return metadata
 
 
-def require_cursor(ledger: Ledger, name: str, folder: StateFolder) -> None:
+def require_cursor(metadata: StoreMetadata, name: str, folder: StateFolder) -> None:
     """A cursor is made without being asked for only while it can still have the stream from its first event.
 
     A client of a destination that has the stream starts at the oldest batch still stored.
     """
-    if name in ledger.cursors:
+    if name in metadata.cursors:
         return
     owner = owner_of(name)
-    if ledger.freed and owner not in ledger.cursors and not ledger.clients_of(owner):
+    if metadata.freed and owner not in metadata.cursors and not metadata.clients_of(owner):
         what = "standard output" if name == STANDARD_OUTPUT else repr(name)
         raise TailraceError(
             f"{what} is new to this stream, whose earlier changes are already delivered and freed.\n"
             f"To give it the changes from now on, run: {_command('add', name, folder)}\n"
             f"To start a new stream for it, choose another --state, or run: tailrace reset{folder.flag}"
         )
-    ledger.add(name)
+    metadata.add(name)
 
 
 def _command(verb: str, cursor: str, folder: StateFolder) -> str:
@@ -66,8 +66,8 @@ def _command(verb: str, cursor: str, folder: StateFolder) -> str:
     return f"tailrace cursors {verb}{folder.flag} {guard}{shlex.quote(cursor)}"
 
 
-def check_origin(plan: Plan, ledger: Ledger, folder: StateFolder) -> None:
-    began, now = ledger.origin, plan.origin()
+def check_origin(config: PipelineConfig, metadata: StoreMetadata, folder: StateFolder) -> None:
+    began, now = metadata.origin, config.origin()
     if now["source"] != began["source"]:
         difference = f"reads {began['source']}, not {now['source']}"
     elif now["from"] and now["from"] != began["from"]:
@@ -78,7 +78,7 @@ def check_origin(plan: Plan, ledger: Ledger, folder: StateFolder) -> None:
     else:
         return
     raise UsageError(
-        f"the stream in {folder.name} {difference}. It stands at {ledger.position}.\n"
+        f"the stream in {folder.name} {difference}. It stands at {metadata.position}.\n"
         "To resume it, run the command that began it. To start a new stream, choose another folder with --state, "
         f"or forget this one: tailrace reset{folder.flag}"
     )

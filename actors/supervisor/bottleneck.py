@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tailrace.protocol.ledger import owner_of
+from tailrace.protocol.state.store_metadata import owner_of
 
 _SATURATED = 0.75
 _HELD_UP = 0.5

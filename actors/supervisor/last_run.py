@@ -6,7 +6,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from tailrace.actors.folders import StateFolder
+from tailrace.actors.runtime.actor import error_of
+from tailrace.actors.runtime.folders import StateFolder
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.messages import Failed
 
@@ -35,7 +36,7 @@ def record_start(folder: StateFolder) -> None:
 
 def record_end(folder: StateFolder, reason: Reason, failure: Failed | None, *, has_started: bool) -> None:
     """A run that ends before it has started does not hide why the one before it halted."""
-    end = {"time": round(time.time(), 3), "error": failure and _storable(folder.aim(failure.text))}
+    end = {"time": round(time.time(), 3), "error": failure and _storable(folder.aim(str(error_of(failure))))}
     if not has_started and reason is not Reason.FINISHED:
         if not failure or failure.usage:
             return

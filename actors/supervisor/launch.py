@@ -6,25 +6,25 @@ from queue import SimpleQueue
 
 import pykka
 
-from tailrace.actors.folders import Sockets
-from tailrace.actors.plan import Plan
-from tailrace.actors.signals import STOP_SIGNALS, on_stop
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import SocketFolder
+from tailrace.actors.runtime.signals import STOP_SIGNALS, on_stop
 from tailrace.actors.supervisor.actor import Supervisor
 from tailrace.protocol.messages import Failed
 
 
-def run_cluster(plan: Plan) -> Failed | None:
+def run_cluster(config: PipelineConfig) -> Failed | None:
     """Returns when every process has ended: with the failure that ended them, if any."""
     outcome: SimpleQueue[Failed | None] = SimpleQueue()
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    sockets = Sockets.create()
+    sockets = SocketFolder.create()
     with ExitStack() as stack:
         stack.callback(sockets.remove)
-        if plan.metrics:
+        if config.metrics:
             from tailrace.actors.metrics.server import MetricsServer
 
-            stack.enter_context(closing(MetricsServer(plan, Sockets(sockets.path, is_running=outcome.empty))))
-        supervisor = Supervisor.start(plan, sockets, outcome.put)
+            stack.enter_context(closing(MetricsServer(config, SocketFolder(sockets.path, is_running=outcome.empty))))
+        supervisor = Supervisor.start(config, sockets, outcome.put)
 
         def pass_on(*_: object) -> None:
             with suppress(pykka.ActorDeadError):

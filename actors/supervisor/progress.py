@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tailrace.actors.log import CLEAR_BELOW, is_terminal, printable
-from tailrace.protocol.words import counted
+from tailrace.actors.runtime.log import CLEAR_BELOW, is_terminal, printable
+from tailrace.protocol.plural import counted
 
 logger = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ import logging
 from itertools import count
 from typing import Any
 
-from tailrace.actors.plan import MOST_WORKERS
-from tailrace.actors.supervisor.crew import Crew
-from tailrace.actors.supervisor.process import Post, Process
+from tailrace.actors.runtime.config import MAX_WORKERS
+from tailrace.actors.runtime.process import Process, ProcessSpec
+from tailrace.actors.supervisor.process_table import ProcessTable
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
 
@@ -16,31 +16,31 @@ logger = logging.getLogger(__name__)
 class Scaling:
     """Keeps the posts of the workers that the cluster starts itself. Neither adding nor draining raises the epoch."""
 
-    def __init__(self, crew: Crew, fewest: int = 1) -> None:
+    def __init__(self, processes: ProcessTable, fewest: int = 1) -> None:
         self._fewest = fewest
-        self._crew = crew
-        self._posts: list[Post] = []
+        self._processes = processes
+        self._posts: list[ProcessSpec] = []
         self._error: str | None = None
 
     def __len__(self) -> int:
         return len(self._posts)
 
     def add(self, *, on_trial: bool = False) -> None:
-        taken = {post.name for post in self._crew.posts}
-        post = Post("worker", next(name for number in count(1) if (name := f"worker-{number}") not in taken))
-        self._crew.spawn(post).on_trial = on_trial
+        taken = {post.name for post in self._processes.posts}
+        post = ProcessSpec("worker", next(name for number in count(1) if (name := f"worker-{number}") not in taken))
+        self._processes.spawn(post).on_trial = on_trial
         self._posts.append(post)
 
     def remove(self) -> None:
-        process = self._crew.posts[self._posts.pop()]
+        process = self._processes.posts[self._posts.pop()]
         process.leaving = True
         if not process.called:
             process.kill()
 
     def scale(self, workers: int) -> None:
-        if type(workers) is not int or not self._fewest <= workers <= MOST_WORKERS:
+        if type(workers) is not int or not self._fewest <= workers <= MAX_WORKERS:
             raise TailraceError(
-                f"the command scale takes workers, a whole number from {self._fewest} to {MOST_WORKERS}."
+                f"the command scale takes workers, a whole number from {self._fewest} to {MAX_WORKERS}."
             )
         self._error = None
         if workers != len(self):
@@ -60,7 +60,7 @@ class Scaling:
         process.kill()
 
     def advance(self, epoch: int) -> None:
-        for process in self._crew.holders("worker"):
+        for process in self._processes.holders("worker"):
             if process.leaving:
                 process.order(m.Drain(epoch))
 
@@ -68,8 +68,8 @@ class Scaling:
         """For `status`."""
         return {
             "wanted": len(self),
-            "running": sum(process.started and not process.leaving for process in self._crew.holders("worker")),
-            "starting": sum(not self._crew.posts[post].started for post in self._posts),
-            "draining": sum(process.leaving for process in self._crew.posts.values()),
+            "running": sum(process.started and not process.leaving for process in self._processes.holders("worker")),
+            "starting": sum(not self._processes.posts[post].started for post in self._posts),
+            "draining": sum(process.leaving for process in self._processes.posts.values()),
             "error": self._error,
         }

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from tailrace.actors.remote.members import Member, Remotes
-from tailrace.actors.supervisor.process import Process
+from tailrace.actors.runtime.process import Process
 from tailrace.protocol import messages as m
-from tailrace.protocol.ledger import SERVED, owner_of
 from tailrace.protocol.lifecycle import Reason
+from tailrace.protocol.state.store_metadata import SERVED, owner_of
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from tailrace.actors.supervisor.roster import Entry
+from tailrace.actors.runtime.actor_registry import Entry
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.messages import Progress
 

@@ -3,7 +3,7 @@
 
 from libc.string cimport memmove
 
-include "../_bytes.pxi"
+include "../_core/bytes.pxi"
 
 cdef enum:
     PACKET_HEADER = 4

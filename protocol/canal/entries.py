@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tailrace.protocol.batch import Record
+from tailrace.protocol.batch.format import Record
 from tailrace.protocol.canal.protobuf import blob, number, text, varint
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.formats.canal import ColumnType, TextImage, TextRecord, column_types
+from tailrace.protocol.formats.canal.format import ColumnType, TextImage, TextRecord, column_types
 from tailrace.protocol.schema.table import Table
 
 _ENTRY_TYPES = {Record.BEGIN: 1, Record.ROWS: 2, Record.DDL: 2, Record.COMMIT: 3}

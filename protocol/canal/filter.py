@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import re2  # type: ignore[import-untyped]
 
-from tailrace.protocol.batch import Batch, Record
+from tailrace.protocol.batch.events import Ddl, Events
+from tailrace.protocol.batch.format import Batch, Record
 from tailrace.protocol.canal.packets import Refusal
-from tailrace.protocol.events import Ddl, Events
-from tailrace.protocol.formats.canal import TextRecord
+from tailrace.protocol.formats.canal.format import TextRecord
 
 LONGEST_FILTER = 32 << 10
 _MEMORY = 2 << 20

@@ -36,24 +36,24 @@ class Refusal(Exception):
         self.code = code
 
 
-class Subscribe(NamedTuple):
+class SubscribeRequest(NamedTuple):
     destination: str
     client: int
     filter: str
 
 
-class Login(NamedTuple):
+class LoginRequest(NamedTuple):
     user: bytes
     password: bytes
-    subscribe: Subscribe | None
+    subscribe: SubscribeRequest | None
 
 
-class Unsubscribe(NamedTuple):
+class UnsubscribeRequest(NamedTuple):
     destination: str
     client: int
 
 
-class Get(NamedTuple):
+class GetRequest(NamedTuple):
     destination: str
     client: int
     size: int
@@ -61,20 +61,20 @@ class Get(NamedTuple):
     """How long to wait for `size` entries: None is not at all, and 0 is without limit."""
 
 
-class Ack(NamedTuple):
+class AckRequest(NamedTuple):
     destination: str
     client: int
     batch: int
 
 
-class Rollback(NamedTuple):
+class RollbackRequest(NamedTuple):
     destination: str
     client: int
     batch: int
     """0 stands for all."""
 
 
-Request = Login | Subscribe | Unsubscribe | Get | Ack | Rollback
+Request = LoginRequest | SubscribeRequest | UnsubscribeRequest | GetRequest | AckRequest | RollbackRequest
 
 
 def client_id(given: str) -> int | None:
@@ -94,22 +94,24 @@ def read_request(data: bytes) -> Request:
     match kind:
         case PacketType.CLIENTAUTHENTICATION:
             subscribes = body.blob(5) and body.blob(6)
-            return Login(body.blob(1), body.blob(2), Subscribe(*_who(body, 5), body.text(7)) if subscribes else None)
+            return LoginRequest(
+                body.blob(1), body.blob(2), SubscribeRequest(*_who(body, 5), body.text(7)) if subscribes else None
+            )
         case PacketType.SUBSCRIPTION:
-            return Subscribe(*_who(body), body.text(7))
+            return SubscribeRequest(*_who(body), body.text(7))
         case PacketType.UNSUBSCRIPTION:
-            return Unsubscribe(*_who(body))
+            return UnsubscribeRequest(*_who(body))
         case PacketType.GET:
             size, timeout = body.number(3), body.number(4, -1)
             unit = _UNITS.get(body.number(5, _MILLISECONDS), _UNITS[_MILLISECONDS])
-            return Get(*_who(body), size if size > 0 else _USUAL_SIZE, timeout * unit if timeout >= 0 else None)
+            return GetRequest(*_who(body), size if size > 0 else _USUAL_SIZE, timeout * unit if timeout >= 0 else None)
         case PacketType.CLIENTACK:
-            ack = Ack(*_who(body), body.number(3))
+            ack = AckRequest(*_who(body), body.number(3))
             if not ack.batch:
                 raise Refusal("an ack needs a batch id.", 402)
             return ack
         case PacketType.CLIENTROLLBACK:
-            return Rollback(*_who(body), body.number(3))
+            return RollbackRequest(*_who(body), body.number(3))
     raise Refusal(f"packets of type {kind} are not supported.")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, cast
 from urllib.parse import unquote
 
 from tailrace.protocol.errors import UsageError
-from tailrace.protocol.ledger import StoredBatch
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 
 class Message(NamedTuple):
@@ -83,7 +83,7 @@ def format_for(name: str, options: Mapping[str, str]) -> Format:
         if key not in FORMAT_OPTIONS[name]:
             known = ", ".join(FORMAT_OPTIONS[name]) or "none"
             raise UsageError(f"the {name} format has no option {key!r}. It takes {known}.")
-    return cast(Format, importlib.import_module(f"{__name__}.{name}").format_for(options))
+    return cast(Format, importlib.import_module(f"{__name__}.{name}.format").format_for(options))
 
 
 def split_format(text: str) -> tuple[str, dict[str, str]]:

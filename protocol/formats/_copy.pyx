@@ -3,9 +3,9 @@
 Only values that a replica takes just as they are get written. What becomes of any other is not decided here.
 """
 
-include "../_bytes.pxi"
-include "../_records.pxi"
-include "../_text.pxi"
+include "../_core/bytes.pxi"
+include "../_core/records.pxi"
+include "../_core/json_text.pxi"
 
 cdef enum Kind:
     INTEGER, DECIMAL, DATE, DATETIME, TIMESTAMP, TIME, JSON, FLOAT, TEXT, BYTES

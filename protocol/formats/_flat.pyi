@@ -2,9 +2,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tailrace.protocol.formats import Message
-from tailrace.protocol.formats.maxwell_options import MaxwellOptions
-from tailrace.protocol.formats.statements import Statement
-from tailrace.protocol.ledger import StoredBatch
+from tailrace.protocol.formats.maxwell.options import MaxwellOptions
+from tailrace.protocol.formats.statements import DdlStatement
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 class Output:
     """Writes one batch, once."""
@@ -20,15 +20,15 @@ class Canal(Output):
         stored: StoredBatch,
         partition_by: str,
         localize: Callable[[bytes], bytes] | None,
-        ddl: Callable[[Statement], Message | None],
+        ddl: Callable[[DdlStatement], Message | None],
     ) -> None: ...
 
 class Maxwell(Output):
     def __init__(
-        self, stored: StoredBatch, options: MaxwellOptions, ddl: Callable[[Statement], Message | None]
+        self, stored: StoredBatch, options: MaxwellOptions, ddl: Callable[[DdlStatement], Message | None]
     ) -> None: ...
 
-def canal_records(payload: bytes, localize: Callable[[bytes], bytes] | None) -> list[Statement | tuple[Any, ...]]:
+def canal_records(payload: bytes, localize: Callable[[bytes], bytes] | None) -> list[DdlStatement | tuple[Any, ...]]:
     """A Statement for DDL. BEGIN, ROWS and COMMIT each give the fields of a TextRecord."""
 
 def jackson_text(text: bytes) -> bytes:

@@ -4,8 +4,8 @@ from libc.string cimport memcmp
 
 from functools import lru_cache, partial
 
-from tailrace.protocol.formats.statements import Statement, partition_of
-from tailrace.protocol.table_cache import cached
+from tailrace.protocol.formats.statements import DdlStatement, partition_of
+from tailrace.protocol.batch.table_cache import cached
 
 cdef enum Kind:
     KIND_PLAIN
@@ -93,7 +93,7 @@ cdef object read_statement(Span* source, const Head* head):
     if left(&rest):
         expect(&rest, &outcome, ITEM_BIN)
         packed = PyBytes_FromStringAndSize(<const char*>outcome.data, outcome.number)
-    return Statement(
+    return DdlStatement(
         id_of(head, &ddl.ordinal, 0),
         *place_of(head),
         text_of(&ddl.op),

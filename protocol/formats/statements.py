@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tailrace.protocol.errors import UsageError
-from tailrace.protocol.schema.outcome import Outcome
+from tailrace.protocol.schema.outcome import DdlOutcome
 
 PARTITIONS = ("primary_key", "table", "database")
 
@@ -17,7 +17,7 @@ _OPENING = re.compile(rf"{_GAP}(\w+){_GAP}(?>(?:{_MODIFIERS})\b{_GAP})*+(\w*)", 
 _SYNONYMS = {"TABLES": "TABLE", "SCHEMA": "DATABASE"}
 
 
-class Statement(NamedTuple):
+class DdlStatement(NamedTuple):
     """One DDL record. A statement has one for each table that it touches."""
 
     id: str
@@ -36,8 +36,8 @@ class Statement(NamedTuple):
     """False if a handler made it."""
 
     @property
-    def outcome(self) -> Outcome:
-        return Outcome.unpack(self.packed_outcome) if self.packed_outcome else Outcome()
+    def outcome(self) -> DdlOutcome:
+        return DdlOutcome.unpack(self.packed_outcome) if self.packed_outcome else DdlOutcome()
 
     @property
     def verb(self) -> str:
@@ -46,7 +46,7 @@ class Statement(NamedTuple):
             return ""
         return f"{found[1].upper()} {_SYNONYMS.get(found[2].upper(), found[2].upper())}"
 
-    def continues(self, earlier: "Statement | None") -> bool:
+    def continues(self, earlier: "DdlStatement | None") -> bool:
         return (
             earlier is not None
             and self.is_logged

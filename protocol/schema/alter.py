@@ -3,7 +3,7 @@
 from tailrace.protocol.schema.actions import Action, AlterTable, Detach, DropTable, Touch
 from tailrace.protocol.schema.alteration import FIRST, Alteration, Placed
 from tailrace.protocol.schema.columns import read_column, read_column_name, read_value
-from tailrace.protocol.schema.context import Name, UnclearError
+from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import MAX_COLUMNS, MAX_INDEXES, Options, indexes_of, read_period
 from tailrace.protocol.schema.dialect import lower
 from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
@@ -66,7 +66,7 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
                 copies |= tokens.word == "ALGORITHM" and "COPY" in (tokens.peek(1).word, tokens.peek(2).word)
                 change.remakes |= tokens.word not in _IDLE and not _is_conditional(tokens)
                 _read_clause(tokens, change)
-        except UnclearError as error:
+        except UnsupportedDdlError as error:
             # Only a later RENAME still matters, since it names another table.
             change.doubt = change.doubt or str(error)
             tokens.skip_to((",",))
@@ -131,7 +131,7 @@ def _read_clause(tokens: Tokens, change: Alteration) -> None:
             if not tokens.accept(","):
                 break
     elif tokens.at("SEQUENCE"):
-        raise UnclearError("it makes a sequence of a table, or a table of a sequence")
+        raise UnsupportedDdlError("it makes a sequence of a table, or a table of a sequence")
     elif not change.options.accept(tokens) and not any(tokens.accept(*words) for words in _BARE):
         tokens.accept_any("DATA", "INDEX")
         if tokens.word not in _OPTIONS and tokens.peek(1).word != "=":
@@ -245,7 +245,7 @@ def read_create_index(tokens: Tokens, kind: str, *, replaces: bool) -> list[Acti
     change = Alteration(tokens.context.dialect, dropped_indexes={lower(index): True} if replaces else {})
     try:
         change.indexes.append(read_index_parts(tokens, kind, index, using_hash)._replace(if_not_exists=if_not_exists))
-    except UnclearError as error:
+    except UnsupportedDdlError as error:
         change.doubt = str(error)
     return [AlterTable(name, name, change)]
 

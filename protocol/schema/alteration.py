@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 
 from tailrace.protocol.schema import types
 from tailrace.protocol.schema.columns import ColumnClause
-from tailrace.protocol.schema.context import UnclearError
+from tailrace.protocol.schema.context import UnsupportedDdlError
 from tailrace.protocol.schema.create import ROW_END, ROW_START, Options, assemble
-from tailrace.protocol.schema.definition import Definition, Index, Part, Period
+from tailrace.protocol.schema.definition import Definition, Index, IndexPart, Period
 from tailrace.protocol.schema.dialect import Dialect, lower
 from tailrace.protocol.schema.effects import CONVERTS_VALUES, DROPS_ROWS, FILLS_COLUMN, keeps_values
 from tailrace.protocol.schema.indexes import IndexClause, carried_over, inherited
@@ -90,7 +90,7 @@ class Alteration:
     def apply(self, old: Definition, charset_of: Callable[[str], str | None]) -> Altered:
         """Raises UnclearError, also where the server took what this definition would have refused."""
         if self.doubt:
-            raise UnclearError(self.doubt)
+            raise UnsupportedDdlError(self.doubt)
         if self._without_unmet_conditions(old).is_empty:
             return Altered(old, {each.name: each.name for each in old.columns}, self._effects(False, False))
         charset, forced = old.charset, None
@@ -98,7 +98,7 @@ class Alteration:
             db = old.db if self.mariadb else self.session_db
             charset = forced = self.conversion.charset or (charset_of(db) if db else None)
             if forced is None:
-                raise UnclearError("it converts to its database's character set, which is not known")
+                raise UnsupportedDdlError("it converts to its database's character set, which is not known")
         if self.options.names_charset and (self.mariadb or not forced):  # In MySQL, CONVERT TO has the last word.
             charset = self.options.charset or charset_of(old.db)
         slots = self._place(old, charset, forced)
@@ -106,7 +106,7 @@ class Alteration:
         if versioned and not any(slot.column.row_end for slot in slots):
             slots += [_Slot(each, each) for each in (ROW_START, ROW_END)]
         if not slots or len({lower(slot.column.name) for slot in slots}) < len(slots):
-            raise UnclearError("it would have no column, or two of one name")
+            raise UnsupportedDdlError("it would have no column, or two of one name")
 
         # An index takes the first column that had, or is added with, the name that it knows.
         now = {lower((slot.old or slot.column).name): slot for slot in reversed(slots)}
@@ -125,7 +125,9 @@ class Alteration:
         _check_key(old, new)
         wide = [each.labels for each in new.columns if each.labels and each.charset in types.NOT_ASCII]
         if self.dialect.version < (8,) and len(set(wide)) < len(wide):
-            raise UnclearError("two columns have the same labels in a wide character set, which MySQL 5.7 can garble")
+            raise UnsupportedDdlError(
+                "two columns have the same labels in a wide character set, which MySQL 5.7 can garble"
+            )
         pairs = [(slot, column) for slot, column in zip(slots, new.columns, strict=True)]
         fills = any(
             not column.nullable or column.default is not None or column.generated or column.auto_increment
@@ -176,7 +178,7 @@ class Alteration:
         own = old.columns[:-2] if old.columns[-1].row_end == "implicit" else old.columns
         names = {lower(column.name) for column in own}
         if any(name not in names and not may_lack for name, may_lack in self.dropped_columns.items()):
-            raise UnclearError("it drops a column that the known definition lacks")
+            raise UnsupportedDdlError("it drops a column that the known definition lacks")
         wanted = self._wanted(names)
         changes = {each.old: each for each in reversed(wanted) if each.old}
 
@@ -204,7 +206,7 @@ class Alteration:
                 if placed.old:  # MariaDB lets a statement change a column that it adds.
                     added = slots.pop(_find(slots, lower(placed.clause.name)))
                     if added.old or not self.mariadb:
-                        raise UnclearError("it changes a column that the known definition lacks")
+                        raise UnsupportedDdlError("it changes a column that the known definition lacks")
                 slot = _Slot(build(placed)._replace(**self.adjusted.get(lower(placed.clause.name), {})), None, placed)
             after = placed.after
             slots.insert(len(slots) if after is None else 0 if after == FIRST else _find(slots, after) + 1, slot)
@@ -231,10 +233,10 @@ class Alteration:
         if needed - names and (
             "primary" in needed - names or any(i.unique and i.name != "PRIMARY" for i in old.indexes)
         ):
-            raise UnclearError("it drops an index that the known definition lacks")
+            raise UnsupportedDdlError("it drops an index that the known definition lacks")
         before = {column.name: column for column in old.columns}
 
-        def follow(part: Part) -> Part:
+        def follow(part: IndexPart) -> IndexPart:
             if part.column is None:
                 return part
             was, slot = before[part.column], now[lower(part.column)]
@@ -248,7 +250,7 @@ class Alteration:
             if self._drops(index):
                 continue
             parts = tuple(follow(part) for part in index.parts if part.column is None or lower(part.column) in now)
-            if parts and parts != (Part(ROW_END.name),) * old.versioned:
+            if parts and parts != (IndexPart(ROW_END.name),) * old.versioned:
                 kind = "UNIQUE" if index.unique else "FOREIGN" if index.implied else "KEY"
                 kind = "PRIMARY" if name == "primary" else kind
                 clauses.append(IndexClause(kind, self.renamed_indexes.get(name, index.name), parts, index.using_hash))
@@ -271,11 +273,11 @@ def _find(slots: list[_Slot], name: str) -> int:
     for at, slot in enumerate(slots):
         if lower(slot.column.name) == name:
             return at
-    raise UnclearError("it names a column that the known definition lacks")
+    raise UnsupportedDdlError("it names a column that the known definition lacks")
 
 
 def _check_key(old: Definition, new: Definition) -> None:
     """Where the order of unique indexes is not known, neither is the one that takes over as the key."""
     before, after = old.candidates(), new.candidates()
     if not old.ordered and len(after) > 1 and after[0].name not in ("PRIMARY", before and before[0].name):
-        raise UnclearError("one of several unique indexes becomes its key")
+        raise UnsupportedDdlError("one of several unique indexes becomes its key")

@@ -10,14 +10,14 @@ import msgpack
 
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema import actions
-from tailrace.protocol.schema.context import Name, UnclearError
+from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import resorted
 from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.dump import read_dump
 from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
-from tailrace.protocol.schema.outcome import Outcome
-from tailrace.protocol.schema.statement import Kind, Statement
+from tailrace.protocol.schema.outcome import DdlOutcome
+from tailrace.protocol.schema.statement import Statement, StatementKind
 from tailrace.protocol.schema.table import Table
 
 _PREFIX = "schema/"
@@ -32,7 +32,7 @@ class Change(NamedTuple):
     """None for the database itself."""
     effects: tuple[str, ...] = ()
     """How rows changed with no row event; see `effects`."""
-    outcome: Outcome | None = None
+    outcome: DdlOutcome | None = None
     """None for a database."""
 
     def fields(self, sql: str) -> tuple[object, ...]:
@@ -150,7 +150,7 @@ class Catalog:
     def apply(self, statement: Statement) -> list[Change]:
         """The changes that DDL makes to tables and databases, step by step; none for other kinds of statement."""
         changes = [change for action in statement.actions for change in self._perform(action)]
-        return changes if statement.kind is Kind.DDL else []
+        return changes if statement.kind is StatementKind.DDL else []
 
     def load_dump(self, sql: bytes) -> None:
         """Takes the file to describe each table that it creates, with or without IF NOT EXISTS, and no others."""
@@ -202,7 +202,7 @@ class Catalog:
                 return []
             if before.why == _UNSEEN:
                 self.forget(db, name, "CREATE TABLE IF NOT EXISTS may have met an older table of its name")
-            return [Change("ddl", db, name, (), Outcome())]
+            return [Change("ddl", db, name, (), DdlOutcome())]
         try:
             if callable(action.source):
                 self.define(action.source(self._database(db).charset))
@@ -210,7 +210,7 @@ class Catalog:
                 self.define(resorted(model, self.dialect)._replace(db=db, name=name))
             else:
                 self.forget(db, name, f"it was created LIKE {'.'.join(action.source)!r}, which is not known")
-        except UnclearError as error:
+        except UnsupportedDdlError as error:
             self.forget(db, name, f"its CREATE statement leaves it uncertain: {error}")
         dropped = action.replaces and before is not _Other.ABSENT
         return [Change("ddl", db, name, (DROPS_ROWS,) * dropped, self._outcome(action.name)._replace(sources=None))]
@@ -230,7 +230,7 @@ class Catalog:
             try:
                 definition, sources, effects = change.apply(before, lambda db: self._database(db).charset)
                 self.define(definition._replace(db=new[0], name=new[1]))
-            except UnclearError as error:
+            except UnsupportedDdlError as error:
                 self.forget(*new, f"ALTER TABLE leaves it uncertain: {error}")
         elif old != new:
             self.forget(*new, f"it was renamed from {'.'.join(old)!r}, which is not known")
@@ -242,12 +242,14 @@ class Catalog:
         effects = tuple(dict.fromkeys((BRINGS_ROWS, *effects)))
         return [Change("ddl", *new, effects, outcome._replace(renamed_from=old)), _gone(*old)]
 
-    def _outcome(self, name: Name, sources: Mapping[str, str] | None = None) -> Outcome:
+    def _outcome(self, name: Name, sources: Mapping[str, str] | None = None) -> DdlOutcome:
         """Without `sources`, each column is what it was."""
         if not (definition := self.definition(*name)):
-            return Outcome()
+            return DdlOutcome()
         table = definition.visible()
-        return Outcome(table, sources=tuple(c.name if sources is None else sources.get(c.name) for c in table.columns))
+        return DdlOutcome(
+            table, sources=tuple(c.name if sources is None else sources.get(c.name) for c in table.columns)
+        )
 
     def _change_database(self, action: actions.DatabaseAction) -> list[Change]:
         database = self._database(action.db)
@@ -322,7 +324,7 @@ class Catalog:
 
 
 def _gone(db: str, name: str) -> Change:
-    return Change("ddl", db, name, (DROPS_ROWS,), Outcome(exists=False))
+    return Change("ddl", db, name, (DROPS_ROWS,), DdlOutcome(exists=False))
 
 
 def _tables_of(database: _Database) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tailrace.protocol.schema import encodings
-from tailrace.protocol.schema.context import UnclearError
+from tailrace.protocol.schema.context import UnsupportedDdlError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.schema.types import Type, read_type
@@ -162,7 +162,7 @@ def read_value(tokens: Tokens) -> str | None:
         tokens.skip()
     try:
         return encodings.decode(tokens.sql[start : tokens.taken_to], tokens.context.client_charset)
-    except UnclearError:  # a string of bytes that are not text
+    except UnsupportedDdlError:  # a string of bytes that are not text
         raw = Tokens(tokens.sql[start : tokens.taken_to], tokens.context)
         while raw.peek().kind != "string":
             raw.take()

@@ -16,11 +16,11 @@ Name = tuple[str, str]
 """A database and a table in it."""
 
 
-class UnclearError(Exception):
+class UnsupportedDdlError(Exception):
     """A statement's effect is not certain. It never leaves this package: its text becomes why a table is unknown."""
 
 
-class Context(NamedTuple):
+class DdlContext(NamedTuple):
     dialect: Dialect
     db: str | None
     sql_mode: int

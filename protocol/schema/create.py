@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from tailrace.protocol.schema import encodings
 from tailrace.protocol.schema.columns import ColumnClause, read_column
-from tailrace.protocol.schema.context import Name, UnclearError
-from tailrace.protocol.schema.definition import Definition, Part, Period
+from tailrace.protocol.schema.context import Name, UnsupportedDdlError
+from tailrace.protocol.schema.definition import Definition, IndexPart, Period
 from tailrace.protocol.schema.dialect import Dialect, lower
 from tailrace.protocol.schema.indexes import IndexClause, at_index, build_indexes, in_order, is_long, read_index
 from tailrace.protocol.schema.table import Column
@@ -79,7 +79,7 @@ class TableBody:
         columns = [clause.column(charset, mariadb=self.dialect.mariadb) for clause in self.columns]
         for column in columns:
             if self.printed and any(encodings.is_misprinted(label, column.charset) for label in column.labels):
-                raise UnclearError(
+                raise UnsupportedDdlError(
                     f"a label of its column {column.name!r} has a '?', which the server also prints for any "
                     "4-byte character"
                 )
@@ -119,9 +119,9 @@ def _complete(clause: IndexClause, table: Definition) -> IndexClause:
             added.append(row_end)
     if clause.period:
         if lower(clause.period) not in periods:
-            raise UnclearError("an index names a period that the table lacks")
+            raise UnsupportedDdlError("an index names a period that the table lacks")
         added += reversed(periods[lower(clause.period)])
-    return clause._replace(parts=(*clause.parts, *map(Part, added)))
+    return clause._replace(parts=(*clause.parts, *map(IndexPart, added)))
 
 
 def read_body(tokens: Tokens, name: Name) -> TableBody:
@@ -130,7 +130,7 @@ def read_body(tokens: Tokens, name: Name) -> TableBody:
     while True:
         _read_element(tokens, body)
         if len(body.columns) > MAX_COLUMNS or len(body.indexes) > MAX_INDEXES:
-            raise UnclearError(f"it has more than {MAX_COLUMNS:,} columns or {MAX_INDEXES:,} indexes")
+            raise UnsupportedDdlError(f"it has more than {MAX_COLUMNS:,} columns or {MAX_INDEXES:,} indexes")
         if not tokens.accept(","):
             break
     tokens.expect(")")
@@ -165,7 +165,7 @@ def indexes_of(column: ColumnClause, dialect: Dialect) -> list[IndexClause]:
     foreign = column.references and dialect.version >= (9, 0, 0)
     unique = column.unique and not (column.primary and dialect.mariadb)
     kinds = (("PRIMARY", column.primary), ("UNIQUE", unique), ("FOREIGN", foreign))
-    return [IndexClause(kind, None, (Part(column.name),)) for kind, wanted in kinds if wanted]
+    return [IndexClause(kind, None, (IndexPart(column.name),)) for kind, wanted in kinds if wanted]
 
 
 def takes_rows_from_a_query(tokens: Tokens) -> bool:

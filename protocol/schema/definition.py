@@ -6,7 +6,7 @@ from tailrace.protocol.schema.encodings import WIDTHS
 from tailrace.protocol.schema.table import Column, Table
 
 
-class Part(NamedTuple):
+class IndexPart(NamedTuple):
     column: str | None
     """None for an expression, which MySQL keeps as a hidden column."""
     prefix: int | None = None
@@ -21,7 +21,7 @@ class Index(NamedTuple):
     name: str
     """`PRIMARY` for the primary key."""
     unique: bool
-    parts: tuple[Part, ...]
+    parts: tuple[IndexPart, ...]
     hashed: bool = False
     """MariaDB's long unique index, which it keeps as a hidden column."""
     implied: bool = False
@@ -100,7 +100,7 @@ class Definition(NamedTuple):
             db,
             name,
             tuple(Column(*column) for column in columns),
-            tuple(Index(i[0], i[1], tuple(Part(*part) for part in i[2]), *i[3:]) for i in indexes),
+            tuple(Index(i[0], i[1], tuple(IndexPart(*part) for part in i[2]), *i[3:]) for i in indexes),
             *rest,
         )._with_periods()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema import encodings
-from tailrace.protocol.schema.context import MODE_ANSI_QUOTES, Context, UnclearError
+from tailrace.protocol.schema.context import MODE_ANSI_QUOTES, DdlContext, UnsupportedDdlError
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.statement import Statement, parse
 from tailrace.protocol.schema.tokens import Tokens, scan
@@ -21,7 +21,7 @@ _DUMPED_ROWS = re.compile(rb"(?:INSERT|REPLACE) +(?:IGNORE +)?INTO `[^\n]*? VALU
 def read_dump(sql: bytes, dialect: Dialect) -> Iterator[Statement]:
     """A dump of one database has no USE, so that database's name is taken from the header."""
     header = _HEADER.search(sql, 0, 4096)
-    context = Context(dialect, header[1].decode(errors="replace") if header else None, 0, "utf8mb4", "")
+    context = DdlContext(dialect, header[1].decode(errors="replace") if header else None, 0, "utf8mb4", "")
     delimiter = b";"
     at = 3 if sql.startswith(b"\xef\xbb\xbf") else 0
     while (blank := _BLANK.match(sql, at)) and (at := blank.end()) < len(sql):
@@ -34,8 +34,8 @@ def read_dump(sql: bytes, dialect: Dialect) -> Iterator[Statement]:
             context = _follow_session(Tokens(sql[at:end], context))
             statement = parse(sql[at:end], context)
             if statement.tables is None and statement.actions:
-                raise UnclearError("its tables cannot be told" if context.db else "no USE comes before it")
-        except UnclearError as error:
+                raise UnsupportedDdlError("its tables cannot be told" if context.db else "no USE comes before it")
+        except UnsupportedDdlError as error:
             line = sql.count(b"\n", 0, at) + 1
             raise MalformedError(
                 f"the statement at line {line} of the schema file cannot be read: {error}. "
@@ -45,14 +45,14 @@ def read_dump(sql: bytes, dialect: Dialect) -> Iterator[Statement]:
         at = end + len(delimiter)
 
 
-def _find_end(sql: bytes, at: int, delimiter: bytes, context: Context) -> int:
+def _find_end(sql: bytes, at: int, delimiter: bytes, context: DdlContext) -> int:
     for token in scan(sql, context, at):
         if token.word and (end := sql.find(delimiter, token.start, token.end + len(delimiter) - 1)) >= 0:
             return end
     return len(sql)
 
 
-def _follow_session(tokens: Tokens) -> Context:
+def _follow_session(tokens: Tokens) -> DdlContext:
     context = tokens.context
     if tokens.accept("USE"):
         return context._replace(db=tokens.database())

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from tailrace.protocol.binlog import charsets
+from tailrace.protocol import charsets
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.schema.context import UnclearError
+from tailrace.protocol.schema.context import UnsupportedDdlError
 
 _SINGLE_BYTE = (
     "armscii8 ascii binary cp1250 cp1251 cp1256 cp1257 cp850 cp852 cp866 dec8 geostd8 greek hebrew hp8 keybcs2 "
@@ -36,7 +36,7 @@ def named(name: str) -> str:
     name = name.lower()
     name = "utf8mb3" if name == "utf8" else name
     if name not in WIDTHS:
-        raise UnclearError(f"the character set {name[:64]!r} is not known")
+        raise UnsupportedDdlError(f"the character set {name[:64]!r} is not known")
     return name
 
 
@@ -50,9 +50,9 @@ def decode(data: bytes, charset: str) -> str:
     try:
         text = data.decode() if charset in ("utf8", "utf8mb3", "utf8mb4", "binary") else charsets.decode(data, charset)
     except (ValueError, TailraceError):
-        raise UnclearError(f"a name or label is not valid {charset} text") from None
+        raise UnsupportedDdlError(f"a name or label is not valid {charset} text") from None
     if charset in ("utf8", "utf8mb3") and max(text, default="") > "\uffff":
-        raise UnclearError(f"a name or label is not valid {charset} text")
+        raise UnsupportedDdlError(f"a name or label is not valid {charset} text")
     return text
 
 
@@ -69,7 +69,7 @@ def convert(text: str, charset: str) -> str:
             return text
     except UnicodeError:
         pass
-    raise UnclearError(f"a label has a character that {charset} may lack")
+    raise UnsupportedDdlError(f"a label has a character that {charset} may lack")
 
 
 def is_misprinted(label: str, charset: str | None) -> bool:
@@ -86,6 +86,6 @@ def _repertoire(charset: str) -> frozenset[str]:
     for byte in range(256):
         try:
             letters.add(decode(bytes([byte]), charset))
-        except UnclearError:
+        except UnsupportedDdlError:
             continue
     return frozenset(letters)

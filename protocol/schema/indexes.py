@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tailrace.protocol.schema import encodings
-from tailrace.protocol.schema.context import UnclearError
-from tailrace.protocol.schema.definition import Index, Part
+from tailrace.protocol.schema.context import UnsupportedDdlError
+from tailrace.protocol.schema.definition import Index, IndexPart
 from tailrace.protocol.schema.dialect import Dialect, lower
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
@@ -20,7 +20,7 @@ class IndexClause(NamedTuple):
     kind: str
     """The word that it starts with."""
     name: str | None
-    parts: tuple[Part, ...]
+    parts: tuple[IndexPart, ...]
     using_hash: bool = False
     period: str | None = None
     """MariaDB's `period WITHOUT OVERLAPS`."""
@@ -68,7 +68,7 @@ def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bo
     while True:
         if tokens.at("("):
             tokens.skip()
-            parts.append(Part(None))
+            parts.append(IndexPart(None))
         else:
             column, prefix = tokens.name(), None
             if tokens.accept("("):
@@ -77,7 +77,7 @@ def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bo
             if tokens.accept("WITHOUT", "OVERLAPS"):
                 period = column
             else:
-                parts.append(Part(column, prefix))
+                parts.append(IndexPart(column, prefix))
         tokens.accept_any("ASC", "DESC")
         if not tokens.accept(","):
             break
@@ -143,34 +143,34 @@ def in_order(indexes: Sequence[Index], columns: Sequence[Column], dialect: Diale
     return tuple(indexes[rank[-1]] for rank in sorted(ranks))
 
 
-def carried_over(part: Part, old: Column, new: Column, *, mariadb: bool) -> Part:
+def carried_over(part: IndexPart, old: Column, new: Column, *, mariadb: bool) -> IndexPart:
     """An index's part once its column has changed: a prefix goes if the column cannot have it."""
     prefix, width = part.prefix, encodings.WIDTHS[old.charset or "binary"]
     if old.labels and not mariadb:
         # MySQL takes the stored size of an ENUM or SET for a prefix, unless its longest text is as long.
         prefix = None if longest_text(old) * width == _fixed_bytes(old) else _fixed_bytes(old) // width or None
     fits = prefix is not None and _is_string(new) and (new.length is None or prefix < new.length)
-    return Part(new.name, prefix if fits else None)
+    return IndexPart(new.name, prefix if fits else None)
 
 
-def inherited(part: Part, old: Column, new: Column) -> Part:
+def inherited(part: IndexPart, old: Column, new: Column) -> IndexPart:
     """An index's part that passes to a new column of the old one's name. It keeps its size, as a prefix."""
     width = encodings.WIDTHS[old.charset or "binary"]
     if not _is_string(old):
-        return Part(new.name, _fixed_bytes(old) // width or None)
-    return Part(new.name, part.prefix or old.length)
+        return IndexPart(new.name, _fixed_bytes(old) // width or None)
+    return IndexPart(new.name, part.prefix or old.length)
 
 
-def resolve(part: Part, by_name: dict[str, Column]) -> Part:
+def resolve(part: IndexPart, by_name: dict[str, Column]) -> IndexPart:
     """`by_name` has the table's columns under their names in lower case."""
     if part.column is None:
         return part
     column = by_name.get(lower(part.column))
     if column is None:
-        raise UnclearError("an index names a column that the table lacks")
+        raise UnsupportedDdlError("an index names a column that the table lacks")
     # A type with no prefixes may still be given its own size, as in KEY (an_int(4)).
     whole = part.prefix == column.length or not _is_string(column)
-    return Part(column.name, None if whole else part.prefix)
+    return IndexPart(column.name, None if whole else part.prefix)
 
 
 def _is_covered(at: int, clauses: Sequence[IndexClause]) -> bool:
@@ -182,11 +182,11 @@ def _is_covered(at: int, clauses: Sequence[IndexClause]) -> bool:
     )
 
 
-def _bytes(part: Part, column: Column) -> int:
+def _bytes(part: IndexPart, column: Column) -> int:
     return (part.prefix or column.length or 0) * encodings.WIDTHS[column.charset or "binary"]
 
 
-def is_long(parts: Sequence[Part], by_name: dict[str, Column], engine: str | None) -> bool:
+def is_long(parts: Sequence[IndexPart], by_name: dict[str, Column], engine: str | None) -> bool:
     """Whether MariaDB can keep a unique index over these parts only as a hash."""
     pairs = [(part, by_name[lower(part.column)]) for part in parts if part.column]
     if any(part.prefix is None and column.type in TEXTS + BLOBS for part, column in pairs):

@@ -8,7 +8,7 @@ from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.table import Table
 
 
-class Outcome(NamedTuple):
+class DdlOutcome(NamedTuple):
     """A statement's outcomes hold one after the other: a rename gives the new name's, then the old name's."""
 
     definition: Table | None = None

@@ -11,9 +11,9 @@ from tailrace.protocol.schema.context import (
     MODE_ANSI_QUOTES,
     MODE_MSSQL,
     MODE_NO_BACKSLASH_ESCAPES,
-    Context,
+    DdlContext,
     Name,
-    UnclearError,
+    UnsupportedDdlError,
 )
 from tailrace.protocol.schema.dialect import Dialect
 
@@ -74,7 +74,7 @@ def _pass_comment(sql: bytes, start: int, dialect: Dialect) -> tuple[int, bool]:
     if not opening or (opening[1] and not dialect.mariadb):
         end = sql.find(b"*/", start + 2)
         if end < 0:
-            raise UnclearError("a comment is not closed")
+            raise UnsupportedDdlError("a comment is not closed")
         return end + 2, False
     digits, end = opening[2] or b"", opening.end()
     if len(digits) == 6 and not dialect.mariadb and not (dialect.version >= (8, 0, 34) and sql[end:][:1].isspace()):
@@ -85,11 +85,11 @@ def _pass_comment(sql: bytes, start: int, dialect: Dialect) -> tuple[int, bool]:
         return end, True
     skipped = _NESTED.match(sql, end)
     if not skipped:
-        raise UnclearError("a comment is not closed")
+        raise UnsupportedDdlError("a comment is not closed")
     return skipped.end(), False
 
 
-def scan(sql: bytes, context: Context, at: int = 0) -> Iterator[Token]:
+def scan(sql: bytes, context: DdlContext, at: int = 0) -> Iterator[Token]:
     mode = context.sql_mode
     brackets = context.dialect.mariadb and bool(mode & MODE_MSSQL)
     escapes = not mode & MODE_NO_BACKSLASH_ESCAPES
@@ -104,18 +104,18 @@ def scan(sql: bytes, context: Context, at: int = 0) -> Iterator[Token]:
             at, entered = _pass_comment(sql, start, context.dialect)
             in_comment |= entered
         elif kind == "open":
-            raise UnclearError("a quotation is not closed")
+            raise UnsupportedDdlError("a quotation is not closed")
         elif in_comment and sql.startswith(b"*/", start):
             at, in_comment = start + 2, False
         elif kind != "space":
             yield Token(kind, found[kind].upper().decode("latin-1") if kind in ("word", "mark") else "", start, at)
-    raise UnclearError(f"it has more than {MAX_TOKENS:,} tokens")
+    raise UnsupportedDdlError(f"it has more than {MAX_TOKENS:,} tokens")
 
 
 class Tokens:
     """A place in one statement. Whatever does not fit raises UnclearError."""
 
-    def __init__(self, sql: bytes, context: Context) -> None:
+    def __init__(self, sql: bytes, context: DdlContext) -> None:
         self.sql = sql
         self.context = context
         self.taken_to = 0
@@ -158,12 +158,12 @@ class Tokens:
         if not self.accept(*words):
             raise self.unexpected()
 
-    def unexpected(self) -> UnclearError:
+    def unexpected(self) -> UnsupportedDdlError:
         token = self.peek()
         if token.kind == "end":
-            return UnclearError("it ends too soon")
+            return UnsupportedDdlError("it ends too soon")
         what = token.word if token.word.isascii() and token.word.isidentifier() else f"the {token.kind}"
-        return UnclearError(f"{what[:64]} at byte {token.start} is not understood")
+        return UnsupportedDdlError(f"{what[:64]} at byte {token.start} is not understood")
 
     def skip(self) -> None:
         """Passes one token, or all up to the matching parenthesis."""
@@ -207,7 +207,7 @@ class Tokens:
             self.take()
             return first, self.database()
         if not self.context.db:
-            raise UnclearError("it names a table without a database")
+            raise UnsupportedDdlError("it names a table without a database")
         return self.context.dialect.stored(self.context.db), first
 
     def literal(self) -> bytes:

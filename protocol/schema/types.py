@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tailrace.protocol.schema import encodings
-from tailrace.protocol.schema.context import MODE_MAXDB, MODE_REAL_AS_FLOAT, UnclearError
+from tailrace.protocol.schema.context import MODE_MAXDB, MODE_REAL_AS_FLOAT, UnsupportedDdlError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
 
@@ -83,7 +83,7 @@ class Type:
         if name in _AS_BYTES or name in ("enum", "set"):
             charset = self.charset if self.charset == "binary" else forced or self.charset or table_charset
             if charset is None:
-                raise UnclearError("it takes its character set from its database, whose own is not known")
+                raise UnsupportedDdlError("it takes its character set from its database, whose own is not known")
         size = numbers[0] * encodings.WIDTHS[charset or "binary"] if numbers else 0
         too_long = name in ("varchar", "varbinary") and size > (65532 if mariadb else 65535)
         if too_long or (name in ("text", "blob") and size):
@@ -101,14 +101,16 @@ class Type:
         elif name in _DEFAULT_LENGTHS:
             length = numbers[0] if numbers else _DEFAULT_LENGTHS[name]
             if length is None:
-                raise UnclearError(f"a {name} has no length")
+                raise UnsupportedDdlError(f"a {name} has no length")
             length = max(length, name == "bit")
             numbers = (length,)
         unsigned = self.unsigned and name in NUMBERS
         declared = name + (f"({','.join(map(str, numbers))})" if numbers else "")
         declared += " unsigned" * unsigned + " zerofill" * (unsigned and self.zerofill)
         if mariadb and charset == "utf8mb3" and any(map(_needs_four_bytes, self.labels)):
-            raise UnclearError("a label has a 4-byte character, and the log does not say whether utf8 meant utf8mb4")
+            raise UnsupportedDdlError(
+                "a label has a 4-byte character, and the log does not say whether utf8 meant utf8mb4"
+            )
         labels = tuple(_label(label, charset) for label in self.labels) if charset else ()
         return Column(column_name, name, True, unsigned, length, scale, charset, labels, declared=declared)
 
@@ -122,7 +124,7 @@ def converted(column: Column, charset: str, *, mariadb: bool) -> Column:
         both = {column.charset, charset}
         last = "\uffff" if both == {"utf8mb3", "utf8mb4"} else "" if both & NOT_ASCII else "\x7f"
         if any(letter > last for label in column.labels for letter in label):
-            raise UnclearError(f"the labels of its column {column.name!r} may not survive the new character set")
+            raise UnsupportedDdlError(f"the labels of its column {column.name!r} may not survive the new character set")
         return column._replace(charset=charset)
     if column.type in TEXTS:
         letters = ((1 << 8 * (TEXTS.index(column.type) + 1)) - 1) // encodings.WIDTHS[column.charset or "binary"]
@@ -207,7 +209,7 @@ def _read_arguments(tokens: Tokens, found: Type) -> None:
             found.labels.append(label := _read_label(tokens))
             has_nul = "\0" in label if isinstance(label, str) else 0 in label
             if has_nul and tokens.context.dialect.version < (8, 0, 0):
-                raise UnclearError("a label has a NUL, at which this version may cut it short")
+                raise UnsupportedDdlError("a label has a NUL, at which this version may cut it short")
         elif len(found.numbers) < 2 and (number := tokens.number()) < 1 << 32:
             found.numbers += (number,)
         else:

@@ -4,12 +4,12 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from tailrace.protocol.binlog import charsets
-from tailrace.protocol.binlog.field_types import INTEGERS
-from tailrace.protocol.binlog.field_types import FieldType as T
+from tailrace.protocol import charsets
+from tailrace.protocol.binlog.events.field_types import INTEGERS
+from tailrace.protocol.binlog.events.field_types import FieldType as T
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.table import Column
-from tailrace.protocol.tables import quote
+from tailrace.protocol.table_filter import quote
 
 _GEOMETRIES = (
     *("geometry", "point", "linestring", "polygon"),

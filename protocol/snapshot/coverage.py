@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tailrace.protocol.snapshot.orders import waiting_in
+from tailrace.protocol.snapshot.requests import waiting_in
 
 FULL_COPY_NOTE = "copy/full-after"
 """A batch's number. The batches after it empty and copy every captured table, and no gap has come since."""

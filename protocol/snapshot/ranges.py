@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from tailrace.protocol.batch import Ext
-from tailrace.protocol.binlog import charsets
+from tailrace.protocol import charsets
+from tailrace.protocol.batch.format import Ext
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.snapshot.records import Key
-from tailrace.protocol.tables import quote
+from tailrace.protocol.table_filter import quote
 
 _MOST_LISTED = 4096
 _ONE_WEIGHT = re.compile(r"\w+_bin|(utf|ucs|ascii|latin1)\w*_general(_nopad)?_c[is]|latin1_swedish(_nopad)?_ci")
 _PLAIN = re.compile(r"[-0-9a-f:. ]+")
 
 
-class Part(NamedTuple):
+class KeyPart(NamedTuple):
     column: Column
     descending: bool = False
     is_indexed: bool = True
@@ -33,7 +33,7 @@ def is_in_order(column: Column, collation: str | None, *, is_prefix: bool) -> bo
     return not is_prefix or collation is None or bool(_ONE_WEIGHT.fullmatch(collation))
 
 
-def order(parts: Sequence[Part], after: Key | None) -> str:
+def order(parts: Sequence[KeyPart], after: Key | None) -> str:
     """Without a leading ENUM or SET that has only one value left, for which the server would sort the range."""
     values, first = _values(parts, after) if after else [], 0
     while first < len(values) - 1 and _past(parts[first], values[first], not parts[first].descending) == "FALSE":
@@ -41,13 +41,13 @@ def order(parts: Sequence[Part], after: Key | None) -> str:
     return ", ".join(quote(part.column.name) + " DESC" * part.descending for part in parts[first:])
 
 
-def between(parts: Sequence[Part], after: Key | None, through: Key | None) -> str:
+def between(parts: Sequence[KeyPart], after: Key | None, through: Key | None) -> str:
     """Spelled out part by part, since servers scan the whole index for a comparison of rows."""
     sides = [_beyond(parts, _values(parts, key), upward) for key, upward in ((after, True), (through, False)) if key]
     return " AND ".join(f"({side})" for side in sides) or "TRUE"
 
 
-def among(parts: Sequence[Part], keys: Iterable[Key]) -> str:
+def among(parts: Sequence[KeyPart], keys: Iterable[Key]) -> str:
     """A key of which the log lacked a part matches no row."""
     rows = [values for key in keys if None not in (values := _values(parts, key))]
     if not rows:
@@ -55,18 +55,18 @@ def among(parts: Sequence[Part], keys: Iterable[Key]) -> str:
     column = parts[0].column
     if len(parts) == 1 and column.type.endswith("int"):
         return f"{quote(column.name)} IN ({', '.join(_literal(column, value) for (value,) in rows)})"
-    parts = [Part(part.column) for part in parts]  # The same bytes have the same prefix.
+    parts = [KeyPart(part.column) for part in parts]  # The same bytes have the same prefix.
     return " OR ".join(" AND ".join(map(_equal, parts, values)) for values in rows)
 
 
-def _values(parts: Sequence[Part], key: Key) -> list[Any]:
+def _values(parts: Sequence[KeyPart], key: Key) -> list[Any]:
     values = msgpack.unpackb(key)
     if not isinstance(values, list) or len(values) != len(parts):
         raise MalformedError("a key does not have the parts of its table's")
     return values
 
 
-def _beyond(parts: Sequence[Part], values: Sequence[Any], upward: bool) -> str:
+def _beyond(parts: Sequence[KeyPart], values: Sequence[Any], upward: bool) -> str:
     """Keys after these values; or else those before them, and themselves."""
     equal = list(map(_equal, parts, values))
     terms = [
@@ -76,18 +76,18 @@ def _beyond(parts: Sequence[Part], values: Sequence[Any], upward: bool) -> str:
     return " OR ".join(terms if upward else [*terms, " AND ".join(equal)])
 
 
-def _equal(part: Part, value: Any) -> str:
+def _equal(part: KeyPart, value: Any) -> str:
     column = part.column
     if column.type == "set" and value >> 63:
         return f"CAST({quote(column.name)} AS UNSIGNED) = {value:d}"
     return f"{_compared(part)} = {_literal(column, value)}"
 
 
-def _compared(part: Part) -> str:
+def _compared(part: KeyPart) -> str:
     return quote(part.column.name) if part.is_indexed else f"CONCAT({quote(part.column.name)})"
 
 
-def _past(part: Part, value: Any, greater: bool) -> str:
+def _past(part: KeyPart, value: Any, greater: bool) -> str:
     column, name, sign = part.column, _compared(part), ">" if greater else "<"
     if column.type not in ("enum", "set"):
         return f"{name} {sign} {_literal(column, value)}"

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import msgpack
 
-from tailrace.protocol.batch import RawBatch, Record
-from tailrace.protocol.binlog._rows import Keys, Plan
-from tailrace.protocol.binlog.decode import plan_of
-from tailrace.protocol.binlog.layout import Layout
-from tailrace.protocol.binlog.sizes import row_size
+from tailrace.protocol.batch.format import RawBatch, Record
+from tailrace.protocol.batch.table_cache import cached
+from tailrace.protocol.binlog.rows._rows import Keys, Plan
+from tailrace.protocol.binlog.rows.decode import plan_of
+from tailrace.protocol.binlog.rows.layout import Layout
+from tailrace.protocol.binlog.rows.sizes import row_size
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.table_cache import cached
 
 Key = bytes
 """A row's key, the same from a chunk as from the log (see binlog/_keys.pxi). Only the server can order keys."""

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tailrace.actors.signals import on_stop
+from tailrace.actors.runtime.signals import on_stop
 from tailrace.cli import logs
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import TailraceError, UsageError

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.store.database import Database
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.database import SqliteStore
 from tailrace.cli.state import folder_of
 from tailrace.control import give, order_for
+from tailrace.protocol.binlog.seek.start_position import SEEK_NOTE
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.dialect import Dialect
-from tailrace.protocol.snapshot.orders import ORDER_NOTE, Order
-from tailrace.protocol.start import SEEK_NOTE
-from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.snapshot.requests import ORDER_NOTE, SnapshotRequest
+from tailrace.protocol.table_filter import TableFilter
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +30,12 @@ def snapshot(flags: Mapping[str, Any]) -> None:
         _leave(order, folder, anew=flags["anew"])
 
 
-def _leave(order: Order, folder: StateFolder, *, anew: bool) -> None:
+def _leave(order: SnapshotRequest, folder: StateFolder, *, anew: bool) -> None:
     folder.lock()
-    with closing(Database(folder)) as database:
-        if (ledger := database.ledger()) is None or ledger.position is None:
+    with closing(SqliteStore(folder)) as database:
+        if (metadata := database.metadata()) is None or metadata.position is None:
             raise TailraceError(f"{folder.name} holds no stream. Start one with tailrace run.")
-        if ledger.origin["source"] == "binlog files":
+        if metadata.origin["source"] == "binlog files":
             raise TailraceError(f"the stream in {folder.name} reads binlog files, which have no tables to copy.")
         notes = database.notes()
         known = _tables_in(notes)
@@ -45,7 +45,7 @@ def _leave(order: Order, folder: StateFolder, *, anew: bool) -> None:
         elif unmatched := TableFilter(order.patterns, ignore_case=True).unmatched(known):
             raise TailraceError(f"no table that the stream knows matches {unmatched[0]!r}. Check its spelling.")
         database.note({ORDER_NOTE + order.id: order.pack()})
-        database.commit(ledger)
+        database.commit(metadata)
     if anew:
         logger.info("The next run goes on from the server's present, and empties and copies every table.")
     else:

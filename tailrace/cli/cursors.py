@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from tailrace.actors.control import ask
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.store.database import Database
+from tailrace.actors.runtime.control import ask
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.database import SqliteStore
 from tailrace.cli import text
 from tailrace.cli.state import folder_of, status_in
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.messages import Command
-from tailrace.protocol.words import counted
+from tailrace.protocol.plural import counted
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +37,11 @@ def _change(folder: StateFolder, verb: str, name: str) -> None:
         ask(sockets, Command(verb, {"cursor": name}), sockets.store)
     else:
         folder.lock()
-        with closing(Database(folder)) as database:
-            if (ledger := database.ledger()) is None:
+        with closing(SqliteStore(folder)) as database:
+            if (metadata := database.metadata()) is None:
                 raise TailraceError(f"{folder.name} holds no stream. Start one with tailrace run.")
-            (ledger.add if verb == "add" else ledger.drop)(name)
-            database.commit(ledger)
+            (metadata.add if verb == "add" else metadata.drop)(name)
+            database.commit(metadata)
 
 
 def _report_drop(status: Mapping[str, Any], name: str) -> None:

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tailrace.actors.doctor import destinations, examine
-from tailrace.actors.doctor.finding import Finding
-from tailrace.actors.doctor.stream import SavedStream
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.plan import Plan
-from tailrace.actors.source.address import Source
-from tailrace.actors.source.server import Server
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.source.server import SourceServer
+from tailrace.actors.source.url import SourceUrl
 from tailrace.cli.text import cell
+from tailrace.doctor import destinations, examine
+from tailrace.doctor.finding import Finding
+from tailrace.doctor.stream import SavedStream
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.words import counted
-from tailrace.settings.planning import plan_of
+from tailrace.protocol.plural import counted
+from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import gather
 
 _OF_THE_SOURCE = ("source", "password", "password-file", "tables", "snapshot", "from", "schema", "server-id")
@@ -24,23 +24,23 @@ _OF_THE_STREAM = ("state", "to", "consumer", "format", "until-end", "handler")
 def doctor(flags: Mapping[str, Any]) -> None:
     """Fails only if a run would."""
     settings = {name: value for name, value in gather(flags).items() if name in (*_OF_THE_SOURCE, *_OF_THE_STREAM)}
-    if not settings.get("source") or not (plan := plan_of(settings)).reads_server:
+    if not settings.get("source") or not (config := config_of(settings)).reads_server:
         raise UsageError("give a server's URL: tailrace doctor mysql://USER:PASSWORD@HOST/DATABASE")
-    saved, when = SavedStream.read(StateFolder(plan.state)), ""
-    if saved.ledger:
+    saved, when = SavedStream.read(StateFolder(config.state)), ""
+    if saved.metadata:
         is_chosen = settings.keys() & {"snapshot", "from"}
-        resuming = plan if is_chosen else plan._replace(snapshot=saved.ledger.origin["snapshot"])
+        resuming = config if is_chosen else config._replace(snapshot=saved.metadata.origin["snapshot"])
         if "state" not in settings and (conflict := saved.conflict(resuming)):
             # Nobody named this folder, so the question is about a new stream.
             saved = SavedStream(saved.folder, findings=(Finding("warn", "state", conflict),))
             when = " with another --state"
         else:
-            plan, when = resuming, " once the running cluster has stopped" if saved.is_running else ""
+            config, when = resuming, " once the running cluster has stopped" if saved.is_running else ""
     report = _Report(saved.folder)
-    has_host = _examine_hosts(plan, saved, report)
-    can_open = report.section(saved.folder.name, saved.examine(plan))
+    has_host = _examine_hosts(config, saved, report)
+    can_open = report.section(saved.folder.name, saved.examine(config))
     can_deliver = not settings.keys() & {"to", "consumer"} or report.section(
-        "destinations", destinations.examine(plan, saved)
+        "destinations", destinations.examine(config, saved)
     )
     failures, warnings = report.levels["fail"], report.levels["warn"]
     if not (has_host and can_open and can_deliver):
@@ -70,28 +70,30 @@ class _Report:
         return not levels["fail"]
 
 
-def _examine_hosts(plan: Plan, saved: SavedStream, report: _Report) -> bool:
+def _examine_hosts(config: PipelineConfig, saved: SavedStream, report: _Report) -> bool:
     """A run needs only one of the source's hosts: any, or the one that a FILE:POS means."""
-    source = Source.parse(plan.source[0], plan.password)
-    only = saved.only_host(source, plan)
-    if saved.ledger:
+    source = SourceUrl.parse(config.source[0], config.password)
+    only = saved.only_host(source, config)
+    if saved.metadata:
         # --from counts only for a new stream, and a running cluster is itself the user of its --server-id.
-        plan = plan._replace(start=None, server_id=None if saved.is_running else plan.server_id)
+        config = config._replace(start=None, server_id=None if saved.is_running else config.server_id)
     is_usable = False
     for host in source.hosts:
         one, fails_over = source._replace(hosts=(host,)), len(source.hosts) > 1
         if only in (None, host):
-            is_usable |= report.section(str(one), _findings(one, plan, saved, fails_over=fails_over))
+            is_usable |= report.section(str(one), _findings(one, config, saved, fails_over=fails_over))
         else:
-            report.section(str(one), _findings(one, plan._replace(start="now"), None, fails_over=fails_over))
+            report.section(str(one), _findings(one, config._replace(start="now"), None, fails_over=fails_over))
     return is_usable
 
 
-def _findings(source: Source, plan: Plan, saved: SavedStream | None, *, fails_over: bool) -> Iterator[Finding]:
+def _findings(
+    source: SourceUrl, config: PipelineConfig, saved: SavedStream | None, *, fails_over: bool
+) -> Iterator[Finding]:
     try:
-        with Server.connect(source) as server:
+        with SourceServer.connect(source) as server:
             has_log = True
-            for finding in examine(server, plan, fails_over=fails_over):
+            for finding in examine(server, config, fails_over=fails_over):
                 has_log &= finding.level != "fail" or finding.topic not in ("version", "grants", "log")
                 yield finding
             if saved and has_log:

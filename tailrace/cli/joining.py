@@ -10,7 +10,7 @@ from typing import Any
 from tailrace.actors.remote import tunnel
 from tailrace.actors.remote.address import parse
 from tailrace.actors.remote.keys import FOLDER, KeyFolder, read_worker_key
-from tailrace.actors.signals import on_stop
+from tailrace.actors.runtime.signals import on_stop
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.sources import gather
 

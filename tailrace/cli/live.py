@@ -16,7 +16,7 @@ from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.segment import Segment, Segments
 
-from tailrace.actors.control import ClusterGoneError, ask
+from tailrace.actors.runtime.control import ClusterGoneError, ask
 from tailrace.cli.picture import IN_ASCII, picture
 from tailrace.cli.state import folder_of
 from tailrace.control import cluster_on

@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
-from tailrace.actors import log
+from tailrace.actors.runtime import log
 from tailrace.protocol.errors import TailraceError, UserCodeError
 from tailrace.settings.sources import CONFIG, read_text
 
@@ -62,10 +62,10 @@ def use(format: str) -> None:
 def report(error: TailraceError) -> None:
     traceback = error.traceback if isinstance(error, UserCodeError) else ""
     if log.is_json():
-        logging.getLogger("tailrace").error("%s", error, extra={"traceback": traceback})
+        logging.getLogger("tailrace").error("%s", error, extra={"traceback": traceback, "error": error})
     else:
         with suppress(OSError):
-            print(log.printable(f"{traceback}error: {error}"), file=sys.stderr)
+            print(log.printable(f"{traceback}error: {error}\ncode: {error.code}"), file=sys.stderr)
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from typing import Any
 from tailrace.cli import text
 from tailrace.migrate import migration_of
 from tailrace.migrate.migration import NEEDLESS, Migration
+from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.start import Start
-from tailrace.settings.planning import plan_of
+from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import CONFIG, parsed
 
 
@@ -23,7 +23,7 @@ def migrate(flags: Mapping[str, Any]) -> None:
     if "tables" in old.settings:
         old.notes.append("Names in `tables` match in the server's own way, which on Linux minds their case.")
     try:
-        plan_of(parsed(old.settings))
+        config_of(parsed(old.settings))
     except UsageError as error:
         raise UsageError(f"the settings in {old.path} would not run, so nothing is written: {error}") from None
     _write(path, old.toml(), replace=flags["force"])
@@ -37,7 +37,7 @@ def migrate(flags: Mapping[str, Any]) -> None:
 
 def _settle_start(old: Migration, start: str | None) -> None:
     if start:
-        old.settings["from"] = str(Start.parse(start))
+        old.settings["from"] = str(StartPosition.parse(start))
         old.settings.pop("snapshot", None)
         old.settings.pop("snapshot-delay", None)
         return

@@ -21,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
         """The kinds of destination are looked up only now, since finding those of other packages is slow."""
         if "--to" not in self._option_string_actions:
             return super().format_help()
-        from tailrace.actors.sinks.destinations import SCHEMES, installed_sinks
+        from tailrace.actors.sinks.registry import SCHEMES, installed_sinks
 
         urls = ", ".join(f"{scheme}://" for scheme in sorted({*SCHEMES, *installed_sinks()}))
         kinds = (

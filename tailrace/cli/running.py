@@ -3,26 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.handlers.spec import Spec
+from tailrace.actors.handlers.spec import HandlerSpec
+from tailrace.actors.runtime.actor import error_of
+from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.supervisor.launch import run_cluster
 from tailrace.cli import logs
-from tailrace.protocol.errors import UsageError, UserCodeError
-from tailrace.settings.planning import plan_of
+from tailrace.protocol.errors import set_state_folder
+from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import gather
 
 
 def run(flags: Mapping[str, Any]) -> None:
     settings = gather(flags)
     logs.use(settings.get("log-format", ""))
-    plan = plan_of(settings)
-    if any(not Spec.unpack(each).module for each in plan.handler):
-        from tailrace.actors.handlers.builtin.survey import survey
+    config = config_of(settings)
+    set_state_folder(config.state)
+    if any(not HandlerSpec.unpack(each).module for each in config.handler):
+        from tailrace.preflight import preflight
 
-        survey(plan)
-    if failure := run_cluster(plan):
-        text = StateFolder(plan.state).aim(failure.text)
-        raise UsageError(text) if failure.usage else UserCodeError(text, failure.traceback)
+        preflight(config)
+    if failure := run_cluster(config):
+        raise error_of(failure._replace(text=StateFolder(config.state).aim(failure.text)))
 
 
 def demo(flags: Mapping[str, Any]) -> int:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from tailrace.actors.control import ask
+from tailrace.actors.runtime.control import ask
 from tailrace.cli.state import folder_of
 from tailrace.control import cluster_on
 from tailrace.protocol.errors import TailraceError, UsageError

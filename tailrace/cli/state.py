@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from typing import Any
 
-from tailrace.actors.control import ClusterGoneError, ask
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.store.database import Database
+from tailrace.actors.runtime.control import ClusterGoneError, ask
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.database import SqliteStore
 from tailrace.actors.supervisor.last_run import last_run
 from tailrace.actors.supervisor.status import status_of
+from tailrace.protocol.errors import set_state_folder
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.messages import Command, Progress
 from tailrace.settings.sources import gather
@@ -16,6 +17,7 @@ from tailrace.settings.sources import gather
 
 def folder_of(flags: Mapping[str, Any]) -> StateFolder:
     folder = StateFolder(gather({name: flags[name] for name in ("state", "config")}).get("state", ".tailrace"))
+    set_state_folder(folder.name)
     folder.require()
     return folder
 
@@ -26,8 +28,8 @@ def status_in(folder: StateFolder) -> dict[str, Any]:
             return dict(ask(sockets, Command("status")))
     progress = Progress()
     if folder.has_store():
-        with closing(Database(folder, write=False)) as database:
-            if ledger := database.ledger():
-                cursors = {name: cursor.seq for name, cursor in ledger.cursors.items()}
-                progress = Progress(ledger.position, size=ledger.size, end=ledger.end, cursors=cursors)
+        with closing(SqliteStore(folder, write=False)) as database:
+            if metadata := database.metadata():
+                cursors = {name: cursor.seq for name, cursor in metadata.cursors.items()}
+                progress = Progress(metadata.position, size=metadata.size, end=metadata.end, cursors=cursors)
     return status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(folder)}

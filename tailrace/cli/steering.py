@@ -7,15 +7,15 @@ from typing import Any
 
 import msgpack
 
-from tailrace.actors.sinks.replica import replicas_among
-from tailrace.actors.store.database import Database
+from tailrace.actors.sinks.sql import replicas_among
+from tailrace.actors.store.database import SqliteStore
 from tailrace.cli.state import folder_of, status_in
 from tailrace.control import Control
-from tailrace.protocol.binlog.transactions import SKIP_NOTE
+from tailrace.protocol.binlog.seek.start_position import SEEK_NOTE, StartPosition
+from tailrace.protocol.binlog.transactions.assembler import SKIP_NOTE
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.ledger import Ledger
-from tailrace.protocol.start import SEEK_NOTE, Start
-from tailrace.protocol.words import counted
+from tailrace.protocol.plural import counted
+from tailrace.protocol.state.store_metadata import StoreMetadata
 
 logger = logging.getLogger(__name__)
 
@@ -31,49 +31,49 @@ def stop(flags: Mapping[str, Any]) -> None:
 def seek(flags: Mapping[str, Any]) -> None:
     """Only the next run knows the server, so it is the one to find the place."""
     try:
-        start = Start.parse(flags["start"])
+        start = StartPosition.parse(flags["start"])
     except UsageError as error:
         raise UsageError(str(error).replace("--from ", "tailrace seek ")) from None
     folder = folder_of(flags)
     folder.lock()
-    with closing(Database(folder)) as database:
-        if (ledger := database.ledger()) is None or ledger.position is None:
+    with closing(SqliteStore(folder)) as database:
+        if (metadata := database.metadata()) is None or metadata.position is None:
             raise TailraceError(f"{folder.name} holds no stream. Start one with tailrace run, and say where by --from.")
-        if ledger.origin["source"] == "binlog files":
+        if metadata.origin["source"] == "binlog files":
             raise TailraceError(
                 f"the stream in {folder.name} reads binlog files, and only a server's can be moved.\n"
                 "Start a new stream with --from and another --state."
             )
         database.note({SEEK_NOTE: str(start).encode()})
-        database.commit(ledger)
-    logger.info("The stream stood at %s. The next run goes on from %s.", ledger.position, start)
-    _warn_of_replicas(ledger)
+        database.commit(metadata)
+    logger.info("The stream stood at %s. The next run goes on from %s.", metadata.position, start)
+    _warn_of_replicas(metadata)
 
 
 def skip(flags: Mapping[str, Any]) -> None:
     """The place must be the stream's own, so that an old command cannot give up another transaction."""
     folder = folder_of(flags)
     folder.lock()
-    with closing(Database(folder)) as database:
-        ledger = database.ledger()
-        if ledger is None or ledger.position is None:
+    with closing(SqliteStore(folder)) as database:
+        metadata = database.metadata()
+        if metadata is None or metadata.position is None:
             raise TailraceError(f"{folder.name} holds no stream. Start one with tailrace run.")
-        file, offset = ledger.position.file, ledger.position.offset
+        file, offset = metadata.position.file, metadata.position.offset
         if flags["place"] != f"{file}:{offset}":
             raise UsageError(
                 f"the stream in {folder.name} stands at {file}:{offset}, not at {flags['place']!r}.\n"
                 "Only its next transaction can be skipped. Run it until it halts, and use the command in that message."
             )
         database.note({SKIP_NOTE: msgpack.packb((file, offset))})
-        database.commit(ledger)
+        database.commit(metadata)
     logger.info("The next run will pass over the transaction at %s:%d.", file, offset)
-    _warn_of_replicas(ledger)
+    _warn_of_replicas(metadata)
 
 
-def _warn_of_replicas(ledger: Ledger) -> None:
-    if not (replicas := ", ".join(replicas_among(ledger.cursors))):
+def _warn_of_replicas(metadata: StoreMetadata) -> None:
+    if not (replicas := ", ".join(replicas_among(metadata.cursors))):
         return
-    if ledger.origin["source"] == "binlog files":
+    if metadata.origin["source"] == "binlog files":
         logger.warning("%s will differ from the source, since binlog files have no tables to copy again.", replicas)
     else:
         logger.warning(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tailrace.actors.log import printable
+from tailrace.actors.runtime.log import printable
 
 
 def size(count: float) -> str:

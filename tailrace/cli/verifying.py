@@ -6,26 +6,26 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from tailrace.actors.sinks.replica import open_target
-from tailrace.actors.sinks.replica.address import Address
-from tailrace.actors.source.address import Source
+from tailrace.actors.sinks.sql import open_target
+from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.source.chunks import Chunks
-from tailrace.actors.verify.comparison import Comparison, Difference
+from tailrace.actors.source.url import SourceUrl
 from tailrace.cli.text import cell
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.tables import TableFilter
-from tailrace.protocol.words import counted
+from tailrace.protocol.plural import counted
+from tailrace.protocol.table_filter import TableFilter
 from tailrace.settings import values
-from tailrace.settings.planning import password_of
+from tailrace.settings.pipeline import password_of
 from tailrace.settings.sources import gather
+from tailrace.verify.comparison import Comparison, Difference
 
 log = logging.getLogger(__name__)
 
 
 def verify(flags: Mapping[str, Any]) -> None:
     settings = gather(flags)
-    source, url = Source.parse(flags["url"], password_of(settings)), flags["replica"]
-    Address.parse(url)
+    source, url = SourceUrl.parse(flags["url"], password_of(settings)), flags["replica"]
+    SqlUrl.parse(url)
     patterns = TableFilter(settings.get("tables") or source.default_tables).text
     try:
         patience = values.duration(flags["wait"] or "30s")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tailrace.actors.control import notices
+from tailrace.actors.runtime.control import notices
 from tailrace.actors.supervisor.last_run import KILLED
 from tailrace.actors.supervisor.progress import bar, described
 from tailrace.cli import text

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pymysql
 
-from tailrace.actors.signals import on_stop
+from tailrace.actors.runtime.signals import on_stop
 from tailrace.demo import programs
 from tailrace.demo.programs import NoServerError, Program
 from tailrace.demo.server import ThrowawayServer, full_metadata

@@ -4,7 +4,7 @@ import re
 
 from tailrace.migrate import kafka
 from tailrace.migrate.migration import HANDLER, NEEDLESS, SERVER_ID, Migration, address
-from tailrace.migrate.patterns import ANY, EVERY, WIDER, Table, capture, expressions, is_literal
+from tailrace.migrate.patterns import ANY, EVERY, WIDER, TablePattern, capture, expressions, is_literal
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import FORMAT_OPTIONS
 
@@ -82,12 +82,12 @@ def _tables(old: Migration) -> None:
     named = expressions(old, "table.include.list", "table.whitelist")
     included = []
     for table in [table for each in named for table in each.tables()] if named else [EVERY]:
-        for database in (each for each in databases if table.may_meet(Table(each, ANY))):
-            included.append(Table(database, table.name) if table.db == ANY or is_literal(database) else table)
+        for database in (each for each in databases if table.may_meet(TablePattern(each, ANY))):
+            included.append(TablePattern(database, table.name) if table.db == ANY or is_literal(database) else table)
             if ANY not in (table.db, database) and not is_literal(table.db) and not is_literal(database):
                 old.leave(lists[0], WIDER)
     without = expressions(old, "database.exclude.list", "database.blacklist", excluding=True)
-    excluded = [Table(glob, ANY) for each in without for glob in each.globs if glob]
+    excluded = [TablePattern(glob, ANY) for each in without for glob in each.globs if glob]
     for each in expressions(old, "table.exclude.list", "table.blacklist", excluding=True):
         excluded += each.tables()
     capture(old, included, excluded)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from tailrace.migrate import kafka
 from tailrace.migrate.migration import HANDLER, NEEDLESS, SERVER_ID, Migration, address, query
-from tailrace.migrate.patterns import ANY, EVERY, WIDER, Expression, Table, capture
+from tailrace.migrate.patterns import ANY, EVERY, WIDER, Expression, TablePattern, capture
 
 SIGN = re.compile(r"producer|(replication_)?(host|user)|kafka_topic|schema_database")
 
@@ -78,15 +78,15 @@ def _template(old: Migration, *keys: str) -> str:
 def _tables(old: Migration) -> None:
     """In Maxwell the last rule that matches counts, but here an exclusion always does."""
     included = [
-        Table(db, name)
+        TablePattern(db, name)
         for db in _listed(old, "include_dbs") or [ANY]
         for name in _listed(old, "include_tables") or [ANY]
     ]
-    barred = [Table(old.take("schema_database") or "maxwell", ANY)]
+    barred = [TablePattern(old.take("schema_database") or "maxwell", ANY)]
     for kind in ("exclude", "blacklist"):
-        barred += [Table(db, ANY) for db in _listed(old, f"{kind}_dbs")]
-        barred += [Table(ANY, name) for name in _listed(old, f"{kind}_tables")]
-    excluded: list[Table] = []
+        barred += [TablePattern(db, ANY) for db in _listed(old, f"{kind}_dbs")]
+        barred += [TablePattern(ANY, name) for name in _listed(old, f"{kind}_tables")]
+    excluded: list[TablePattern] = []
     for kind, tables in _rules(old):
         if kind == "blacklist":
             barred += tables
@@ -102,7 +102,7 @@ def _tables(old: Migration) -> None:
     capture(old, included, (*excluded, *barred))
 
 
-def _rules(old: Migration) -> Iterator[tuple[str, list[Table]]]:
+def _rules(old: Migration) -> Iterator[tuple[str, list[TablePattern]]]:
     text, at = old.take("filter"), 0
     while rule := _RULE.match(text, at):
         at, kind = rule.end(), rule[1].lower()
@@ -110,7 +110,7 @@ def _rules(old: Migration) -> Iterator[tuple[str, list[Table]]]:
         if not (is_exact := exact_dbs and exact_names and not rule[4]):
             old.leave("filter", f"rules on values need a handler, and {WIDER}" if rule[4] else WIDER)
         if is_exact or kind == "include":
-            yield kind, [Table(db, name) for db in dbs for name in names]
+            yield kind, [TablePattern(db, name) for db in dbs for name in names]
     if text[at:].strip():
         old.leave("filter", WIDER)
         yield "include", [EVERY]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tailrace.migrate.migration import Migration
 from tailrace.protocol.errors import UsageError
-from tailrace.protocol.tables import TableFilter, quote
+from tailrace.protocol.table_filter import TableFilter, quote
 
 WIDER = "no table pattern says quite the same, so `tables` captures MORE than this did; narrow it by hand"
 _MOST = 256
@@ -20,18 +20,18 @@ _REPEAT = re.compile(r"(?:[*+?]|\{[0-9,]+\})[?+]?")
 ANY, ONE = "\0", "\1"
 
 
-class Table(NamedTuple):
+class TablePattern(NamedTuple):
     db: str
     name: str
 
     def __str__(self) -> str:
         return f"{_written(self.db)}.{_written(self.name)}"
 
-    def may_meet(self, other: "Table") -> bool:
+    def may_meet(self, other: "TablePattern") -> bool:
         return all(_may_meet(*pair) for pair in zip(self, other, strict=True))
 
 
-EVERY = Table(ANY, ANY)
+EVERY = TablePattern(ANY, ANY)
 
 
 class _Inexpressible(Exception):
@@ -53,15 +53,15 @@ class Expression:
         except _Inexpressible:
             self.globs, self.is_exact = [ANY], False
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TablePattern]:
         """Taking it as one over `db.table`. If it spells no dot, any of its wildcards may match that."""
         found = []
         for glob in self.globs:
             if "." in glob:
-                found.append(Table(*glob.split(".", 1)))
+                found.append(TablePattern(*glob.split(".", 1)))
                 continue
-            found += [Table(glob[:at], glob[at + 1 :]) for at, sign in enumerate(glob) if sign == ONE]
-            found += [Table(glob[: at + 1], glob[at:]) for at, sign in enumerate(glob) if sign == ANY]
+            found += [TablePattern(glob[:at], glob[at + 1 :]) for at, sign in enumerate(glob) if sign == ONE]
+            found += [TablePattern(glob[: at + 1], glob[at:]) for at, sign in enumerate(glob) if sign == ANY]
         return [table for table in found if all(table)]
 
     def _choice(self, depth: int) -> list[str]:
@@ -118,7 +118,7 @@ def expressions(old: Migration, *keys: str, excluding: bool = False) -> list[Exp
     return [each for each in found if each.is_exact or not excluding]
 
 
-def capture(old: Migration, included: Iterable[Table], excluded: Iterable[Table]) -> None:
+def capture(old: Migration, included: Iterable[TablePattern], excluded: Iterable[TablePattern]) -> None:
     included = list(included)
     if not included:
         raise UsageError(f"the filters in {old.path} capture no table. Correct them, or leave them out.")

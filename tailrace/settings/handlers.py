@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tailrace.actors.handlers.builtin import BUILT_IN
-from tailrace.actors.handlers.spec import Spec
+from tailrace.actors.handlers.spec import HandlerSpec
 
 _DEEPEST = 32
 
@@ -22,7 +22,7 @@ def handler(value: Any) -> str:
     if len(options) < len(written):
         raise ValueError(f"gives {use!r} an option twice, with a dash and with an underscore. Leave one out")
     _check_depth(options, _DEEPEST)
-    spec = Spec(_name(use.strip()), options)
+    spec = HandlerSpec(_name(use.strip()), options)
     try:
         return (spec if spec.module else _checked(spec)).pack()
     except ValueError as error:
@@ -48,7 +48,7 @@ def _check_depth(value: object, room: int) -> None:
             _check_depth(each, room - 1)
 
 
-def _checked(spec: Spec) -> Spec:
+def _checked(spec: HandlerSpec) -> HandlerSpec:
     """A built-in handler is made once here, so that a wrong option is a usage error."""
     from tailrace.actors.handlers.loading import class_of
 

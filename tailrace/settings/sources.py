@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tailrace.actors.handlers.builtin import BUILT_IN
-from tailrace.actors.handlers.spec import Spec
+from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.table import SETTINGS, Setting
 
@@ -40,7 +40,7 @@ def gather(flags: Mapping[str, Any]) -> dict[str, Any]:
         found = {setting.name: _parse(setting, value, where) for setting, value, where in place}
         if found.keys() & {"password", "password-file"}:
             settings = {name: value for name, value in settings.items() if not name.startswith("password")}
-        if "handler" in found and any(Spec.unpack(each).options for each in settings.get("handler", ())):
+        if "handler" in found and any(HandlerSpec.unpack(each).options for each in settings.get("handler", ())):
             raise UsageError(
                 "--handler or TAILRACE_HANDLER would replace the [[handler]] tables of the settings file, masks and "
                 'all.\nAdd yours there instead, as a [[handler]] with use = "module:Class".'

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from tailrace.actors import log
-from tailrace.actors.plan import MOST_WORKERS
 from tailrace.actors.remote import address
+from tailrace.actors.runtime import log
+from tailrace.actors.runtime.config import MAX_WORKERS
 from tailrace.settings import handlers, values
 from tailrace.settings.values import Parser
 
@@ -45,7 +45,7 @@ _ROWS = (
     Setting("schema", values.path, "FILE", "SQL that defines tables as they were where this run starts"),
     Setting("handler", handlers.handler, "MODULE:CLASS", "run this handler over every batch", True),
     Setting("handler-timeout", values.duration, "TIME", "restart a worker whose hook takes longer (default: 5m)"),
-    Setting("workers", values.whole(0, MOST_WORKERS), "N", "run the handlers in this many processes (default: 1)"),
+    Setting("workers", values.whole(0, MAX_WORKERS), "N", "run the handlers in this many processes (default: 1)"),
     Setting("ray", values.host_and_port, "HOST:PORT", "let the Ray cluster with this head node place the workers"),
     Setting("listen", address.parse, "ADDRESS", "let workers on other machines join at tcp://HOST:PORT"),
     Setting("keys", values.path, "DIR", "the folder of the cluster's and its workers' keys (default: tailrace-keys)"),

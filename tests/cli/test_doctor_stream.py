@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.actors.folders import StateFolder
-from tests.actors.readers.test_bearings import Pair
+from tailrace.actors.runtime.folders import StateFolder
+from tests.actors.readers.test_resume_point import Pair
 from tests.cli.test_doctor import doctor, marked  # noqa: F401
 from tests.support import kafka, ports, replicas, servers
 from tests.support.cluster import wait_for

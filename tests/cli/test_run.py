@@ -129,7 +129,7 @@ def test_the_password_is_in_no_log_status_state_or_child_s_command_line(tailrace
     cluster = tailrace.start(f"mysql://{user}:hunter2@127.0.0.1:{shop.server.port}/{shop.name}", *NEVER)
     children = [str(pid) for pid in cluster.pids() if pid != cluster.process.pid]
     shown = subprocess.check_output(["ps", "-ww", "-o", "args=", "-p", ",".join(children)], text=True)
-    assert shown.count("tailrace.actors.child") == 4
+    assert shown.count("tailrace.actors.runtime.child") == 4
     shown += tailrace("status", "--json").stdout
     cluster.stop()
     assert "hunter2" not in shown

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from tailrace.actors.sinks import destinations
+from tailrace.actors.sinks import registry
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import UsageError
-from tailrace.settings.planning import plan_of
+from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import gather
 from tailrace.settings.table import SETTINGS
 
@@ -22,23 +22,23 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def plan(*arguments):
-    return plan_of(gather(parse(["run", *arguments])))
+def config(*arguments):
+    return config_of(gather(parse(["run", *arguments])))
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(folder, monkeypatch):
     (folder / "tailrace.toml").write_text(f'source = "{URL}"\nsnapshot = "never"\nworkers = 2\nstore_size = "2MB"')
-    assert (plan().workers, plan().store_size) == (2, 2 << 20)
+    assert (config().workers, config().store_size) == (2, 2 << 20)
     monkeypatch.setenv("TAILRACE_WORKERS", "3")
-    assert plan().workers == 3
-    assert plan("--workers", "4").workers == 4
+    assert config().workers == 3
+    assert config("--workers", "4").workers == 4
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_file_is_read_as_editors_save_it(folder, encoding):
     text = 'tables = ["café.*", "!café.tmp"]\r\nfrom = 2026-03-01T10:30:00+01:00\r\nuntil-end = true\r\nto = "a"\r\n'
     (folder / "other.toml").write_bytes(text.encode(encoding))
-    found = plan(URL, "--config", "other.toml")
+    found = config(URL, "--config", "other.toml")
     assert (found.tables, found.start) == ("café.*,!café.tmp", "2026-03-01T09:30:00Z")
     assert (found.until_end, found.to, found.snapshot) == (True, ["a"], "never")
 
@@ -47,17 +47,17 @@ def test_variables_hold_lists(monkeypatch):
     monkeypatch.setenv("TAILRACE_HANDLER", "a:A, b:B")
     monkeypatch.setenv("TAILRACE_TO", '["a,b", "-"]')
     monkeypatch.setenv("TAILRACE_SERVICE_HOST", "set by Kubernetes")
-    assert (plan(*RUN).handler, plan(*RUN).to) == (["a:A", "b:B"], ["a,b", "-"])
+    assert (config(*RUN).handler, config(*RUN).to) == (["a:A", "b:B"], ["a,b", "-"])
 
 
 def test_a_password_file_loses_only_its_last_line_end(folder):
     (folder / "secret").write_text(" p@ss \n")
-    assert plan(*RUN, "--password-file", "secret").password == " p@ss "
+    assert config(*RUN, "--password-file", "secret").password == " p@ss "
 
 
 def test_standard_output_is_the_default_unless_there_is_a_consumer():
-    assert plan(*RUN).to == ["-"]
-    assert plan(*RUN, "--consumer", "search").to == plan(*RUN, "--to", "none").to == []
+    assert config(*RUN).to == ["-"]
+    assert config(*RUN, "--consumer", "search").to == config(*RUN, "--to", "none").to == []
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_standard_output_is_the_default_unless_there_is_a_consumer():
 )
 def test_no_flag_is_ignored_or_misread(arguments, named):
     with pytest.raises(UsageError, match=named):
-        plan(*arguments)
+        config(*arguments)
 
 
 @pytest.mark.parametrize(
@@ -100,13 +100,13 @@ def test_no_flag_is_ignored_or_misread(arguments, named):
 def test_a_wrong_file_is_refused_with_its_cause(folder, text, named):
     (folder / "tailrace.toml").write_bytes(text)
     with pytest.raises(UsageError, match=named):
-        plan(*RUN)
+        config(*RUN)
 
 
 def test_an_unknown_variable_is_refused(monkeypatch):
     monkeypatch.setenv("TAILRACE_WORKER", "2")
     with pytest.raises(UsageError, match="Did you mean TAILRACE_WORKERS"):
-        plan(*RUN)
+        config(*RUN)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_an_unknown_variable_is_refused(monkeypatch):
 )
 def test_no_usage_error_repeats_a_password(arguments):
     with pytest.raises(UsageError) as caught:
-        plan_of(gather(parse(arguments)))
+        config_of(gather(parse(arguments)))
     assert "hunter2" not in str(caught.value)
 
 
@@ -138,7 +138,7 @@ def test_no_usage_error_repeats_a_password(arguments):
 def test_a_slip_in_the_file_is_named(folder, text, said):
     (folder / "tailrace.toml").write_bytes(text.encode())
     with pytest.raises(UsageError, match=said):
-        plan(*RUN, "--handler", "a:A")
+        config(*RUN, "--handler", "a:A")
 
 
 @pytest.mark.parametrize("place", ["flag", "variable", "file", "list"])
@@ -162,12 +162,12 @@ def test_no_other_setting_takes_a_blank_value(folder, monkeypatch, name):
 
 def test_a_password_may_be_blank(monkeypatch):
     monkeypatch.setenv("TAILRACE_PASSWORD", " ")
-    assert plan(*RUN).password == " "
+    assert config(*RUN).password == " "
 
 
 def test_the_help_lists_every_kind_of_destination(capsys, monkeypatch):
-    monkeypatch.setattr(destinations, "installed_sinks", lambda: {"search": "search:Sink"})
+    monkeypatch.setattr(registry, "installed_sinks", lambda: {"search": "search:Sink"})
     with pytest.raises(SystemExit):
         parse(["run", "--help"])
     listed = re.findall(r"(\w+)://(?:,|$)", capsys.readouterr().out)
-    assert {"kafka", "postgresql", "search", *destinations.SCHEMES} == set(listed)
+    assert {"kafka", "postgresql", "search", *registry.SCHEMES} == set(listed)

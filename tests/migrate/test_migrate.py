@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.actors.sinks.destinations import sink_for
+from tailrace.actors.sinks.registry import sink_for
 from tailrace.cli.migrating import migrate
 from tailrace.migrate import migration_of
 from tailrace.migrate.reading import settings_in
 from tailrace.protocol.errors import TailraceError
-from tailrace.settings.planning import plan_of
+from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import gather
 from tests.support.redis import PASSWORD, Redis
 
@@ -36,8 +36,8 @@ def migrated(tmp_path, monkeypatch, capsys):
         for path, content in zip(paths, contents, strict=True):
             Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
         migrate({"file": paths, "output": None, "from": None, "force": False} | flags)
-        plan = plan_of(gather({}))
-        assert all(sink_for(destination, plan) for destination in plan.to)
+        config = config_of(gather({}))
+        assert all(sink_for(destination, config) for destination in config.to)
         said = capsys.readouterr().out
         assert "s3cret" not in said
         left = re.findall(r"^  (\S+): (.*)", said.partition("\nCheck:")[0], re.M)

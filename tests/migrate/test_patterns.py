@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tailrace.migrate.patterns import Expression
-from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.table_filter import TableFilter
 
 NAMES = ["".join(letters) for size in (1, 2, 3) for letters in itertools.product("ab1", repeat=size)]
 PIECES = ["a", "b", "1", "ab", ".", ".*", ".+", "(a|b1)", "(?:a)?", "[ab]", r"\d", "a+", "[a-z]*", "b{2}", "b?", "[^a]"]

@@ -7,11 +7,11 @@ from decimal import Decimal
 
 import msgpack
 
-from tailrace.protocol.batch import Batch, Ext, Op, Record, Summary
-from tailrace.protocol.events import Events
-from tailrace.protocol.formats import _tailrace
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.batch.format import Batch, Ext, Op, Record, Summary
+from tailrace.protocol.batch.values import JSON_NULL, Geometry
+from tailrace.protocol.formats.tailrace import _tailrace
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.values import JSON_NULL, Geometry
 
 TX = "3e11fa47-71ca-11e1-9e33-c80aa9429562:23"
 TIME = 1772357400123456

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import pytest
 
-from tailrace.protocol.batch import Batch, Ext, Op, Record, Summary
+from tailrace.protocol.batch.events import Begin, Commit, Ddl, Event, Events, Heartbeat, Kind, Row
+from tailrace.protocol.batch.format import Batch, Ext, Op, Record, Summary
 from tailrace.protocol.errors import MalformedError, TailraceError, UsageError
-from tailrace.protocol.events import Begin, Commit, Ddl, Event, Events, Heartbeat, Kind, Row
 from tests.protocol.payloads import (
     ABSENT,
     ORDERS,

@@ -4,7 +4,7 @@ import msgpack
 import pytest
 
 from tailrace.protocol import messages as m
-from tailrace.protocol.batch import Summary
+from tailrace.protocol.batch.format import Summary
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.lifecycle import Reason, State
 from tailrace.protocol.position import Position

@@ -1,4 +1,4 @@
-from tailrace.protocol.table_cache import cached
+from tailrace.protocol.batch.table_cache import cached
 
 
 def test_many_small_tables_are_each_worked_out_once_and_large_ones_are_let_go():

@@ -13,11 +13,11 @@ from decimal import Decimal
 
 import pytest
 
-from tailrace.protocol.batch import Batch, Ext, Op, Record, Summary
+from tailrace.protocol.batch.events import Events, Row
+from tailrace.protocol.batch.format import Batch, Ext, Op, Record, Summary
+from tailrace.protocol.batch.values import JSON_NULL, Geometry
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.events import Events, Row
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.values import JSON_NULL, Geometry
 from tests.protocol.payloads import (
     DOCUMENT,
     LONG_DECIMAL,

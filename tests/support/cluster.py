@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tailrace.actors.control import ClusterGoneError, ask
-from tailrace.actors.folders import StateFolder
+from tailrace.actors.runtime.control import ClusterGoneError, ask
+from tailrace.actors.runtime.folders import StateFolder
 from tailrace.protocol.messages import Command
 
 COMMAND = [sys.executable, "-Pm", "tailrace"]
@@ -36,13 +36,24 @@ def parsed(text):
     return [json.loads(line) for line in text.split("\n")[:-1]]
 
 
+class ReportedError(str):
+    """An error's message and hint as a command printed them. `code` and `hint` are also attributes."""
+
+    def __new__(cls, printed):
+        text, _, code = printed.rpartition("\ncode: ")
+        error = super().__new__(cls, text + "\n")
+        error.code, error.hint = code.partition("\n")[0], text.partition("\nhint: ")[2]
+        return error
+
+
 def error_of(done, status=1):
-    """The last message of a run that failed cleanly."""
+    """The last error of a run that failed cleanly."""
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     _, found, message = f"\n{done.stderr}".rpartition("\nerror: ")
     assert found, done.stderr
-    return message
+    assert "\ncode: " in message, done.stderr
+    return ReportedError(message)
 
 
 class Tailrace:

@@ -342,7 +342,7 @@ class Crashes:
         """Those that are still starting too, which `status` does not list."""
         listing = ["ps", "-ww", "-o", "pid=,args=", "--ppid", str(self._cluster.process.pid)]
         lines = subprocess.run(listing, capture_output=True, text=True).stdout.splitlines()
-        return [(int(line.split()[0]), line.split()[-1]) for line in lines if "tailrace.actors.child" in line]
+        return [(int(line.split()[0]), line.split()[-1]) for line in lines if "tailrace.actors.runtime.child" in line]
 
     def _end_cluster(self, kill):
         assert self._cluster.process.poll() is None, self._cluster.log

@@ -19,11 +19,11 @@ from typing import NamedTuple
 import pymysql
 
 from tailrace.actors.readers.binlog import BinlogReader
-from tailrace.protocol.events import Ddl, Events, Row
-from tailrace.protocol.formats import _tailrace
+from tailrace.protocol.batch.events import Ddl, Events, Row
+from tailrace.protocol.formats.tailrace import _tailrace
 from tailrace.protocol.lifecycle import State
-from tailrace.protocol.schema.described import ColumnRow, TableRow, build
 from tailrace.protocol.schema.dialect import Dialect
+from tailrace.protocol.schema.information_schema import ColumnRow, TableRow, build
 from tests.actors.readers.streams import Stream
 from tests.support import cases, oracle, servers
 from tests.support.random_sql import RandomKeys, RandomSql, qualified

@@ -1,13 +1,13 @@
 """Keeps or drops columns."""
 
-from tailrace.actors.handlers.builtin.hiding import Hiding
+from tailrace.actors.handlers.builtin.redacting import RedactingHandler
 
 
-class DropColumns(Hiding):
+class DropColumns(RedactingHandler):
     name = "drop-columns"
 
 
-class KeepColumns(Hiding):
+class KeepColumns(RedactingHandler):
     name = "keep-columns"
 
     def hides(self, name: str) -> bool:

@@ -9,14 +9,14 @@ from decimal import Decimal
 from typing import Any
 
 from tailrace.actors.handlers.builtin import options
-from tailrace.actors.handlers.builtin.hiding import Hiding
+from tailrace.actors.handlers.builtin.redacting import RedactingHandler
+from tailrace.protocol.batch.values import JSON_NULL, Geometry
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.values import JSON_NULL, Geometry
 
 _SHORTEST_KEY, _LONGEST_KEY = 16, 4096
 
 
-class Hash(Hiding):
+class Hash(RedactingHandler):
     """HMAC-SHA256 in hex. NULL stays NULL, and equal values stay equal, so keys and joins still work."""
 
     name = "hash"

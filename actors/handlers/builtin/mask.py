@@ -1,10 +1,10 @@
 """Puts fixed text in place of columns' values."""
 
-from tailrace.actors.handlers.builtin.hiding import Hiding
+from tailrace.actors.handlers.builtin.redacting import RedactingHandler
 from tailrace.protocol.schema.table import Column
 
 
-class Mask(Hiding):
+class Mask(RedactingHandler):
     """NULL stays NULL. The column becomes text, whatever it was."""
 
     name = "mask"

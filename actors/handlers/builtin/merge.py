@@ -3,17 +3,17 @@
 import logging
 
 from tailrace.actors.handlers.builtin import options
-from tailrace.actors.handlers.builtin.moving import Moving
+from tailrace.actors.handlers.builtin.routing import RoutingHandler
 from tailrace.actors.handlers.builtin.rule import images, label
-from tailrace.protocol.events import Ddl, Row
+from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.schema.effects import DROPS_ROWS
-from tailrace.protocol.schema.outcome import Outcome
+from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
 
 log = logging.getLogger(__name__)
 
 
-class Merge(Moving):
+class Merge(RoutingHandler):
     """No event can empty a part of a table, so what would empty one shard never goes out under the merged name."""
 
     name = "merge"
@@ -67,7 +67,7 @@ class Merge(Moving):
 
 
 def _unsettles(ddl: Ddl) -> str | None:
-    outcome = ddl.outcome or Outcome()
+    outcome = ddl.outcome or DdlOutcome()
     if ddl.op == "truncate":
         return "is copied again" if (ddl.tx or "").startswith("snapshot-") else "is truncated"
     if not outcome.exists:

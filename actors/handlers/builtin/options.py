@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.table_filter import TableFilter
 
 
 def text(option: str, value: object) -> str:

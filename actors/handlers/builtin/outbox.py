@@ -3,9 +3,9 @@
 import re
 
 from tailrace.actors.handlers.builtin import options
-from tailrace.actors.handlers.builtin.moving import Template
+from tailrace.actors.handlers.builtin.routing import Template
 from tailrace.actors.handlers.builtin.rule import Rule
-from tailrace.protocol.events import Ddl, Row
+from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.schema.table import Table
 
 _ROUTE = re.compile(r"[\w.-]{1,200}")

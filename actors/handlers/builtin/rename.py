@@ -1,11 +1,11 @@
 """Gives tables other names, one for one."""
 
-from tailrace.actors.handlers.builtin.moving import Moving
-from tailrace.protocol.events import Ddl, Row
+from tailrace.actors.handlers.builtin.routing import RoutingHandler
+from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.schema.table import Table
 
 
-class Rename(Moving):
+class Rename(RoutingHandler):
     name = "rename"
 
     def __init__(self, tables: object, to: object) -> None:

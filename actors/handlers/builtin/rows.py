@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.rule import Rule, label
 from tailrace.actors.handlers.builtin.where import Condition
-from tailrace.protocol.events import Ddl, Row
+from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.schema.table import Table
 
 _OPS = ("insert", "update", "delete", "read", "truncate", "ddl")

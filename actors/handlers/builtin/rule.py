@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.handler import Handler, RuleError
-from tailrace.protocol.events import Ddl, Event, Events, Row
-from tailrace.protocol.reshape import column_for
+from tailrace.protocol.batch.definitions import column_for
+from tailrace.protocol.batch.events import Ddl, Event, Events, Row
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
 
@@ -112,14 +112,14 @@ class Rule(Handler):
             self._shapes[key] = row.definition, shaped
         return shaped
 
-    def error(self, cause: str, remedy: str) -> RuleError:
-        return RuleError(f"the handler {self.name} {cause}", remedy)
+    def error(self, cause: str, hint: str) -> RuleError:
+        return RuleError(f"the handler {self.name} {cause}", hint)
 
-    def require(self, table: Table, columns: options.Columns, remedy: str = "") -> None:
+    def require(self, table: Table, columns: options.Columns, hint: str = "") -> None:
         for name in columns.missing_from(table):
             close = options.hint(name, (column.name for column in table.columns))
-            remedy = remedy or f'If only some tables have it, or DDL adds, drops or renames it, write "{name}?".'
-            raise self.error(f"names the column {name!r}, which {label(table)} lacks", f"{close} {remedy}".strip())
+            hint = hint or f'If only some tables have it, or DDL adds, drops or renames it, write "{name}?".'
+            raise self.error(f"names the column {name!r}, which {label(table)} lacks", f"{close} {hint}".strip())
 
     def needs_full_images(self, row: Row) -> RuleError:
         return self.error(

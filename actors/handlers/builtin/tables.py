@@ -1,7 +1,7 @@
 """Keeps or drops whole tables."""
 
 from tailrace.actors.handlers.builtin.rule import Rule
-from tailrace.protocol.events import Ddl, Row
+from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.schema.table import Table
 
 

@@ -2,7 +2,7 @@
 
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.rule import Rule
-from tailrace.protocol.events import Row
+from tailrace.protocol.batch.events import Row
 from tailrace.protocol.schema.table import Table
 
 

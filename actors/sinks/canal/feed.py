@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import tzinfo
 
-from tailrace.actors.folders import Sockets
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.store.client import CursorClient
+from tailrace.protocol.canal.client_queue import ClientQueue, Point
 from tailrace.protocol.canal.filter import Filter
-from tailrace.protocol.canal.outbox import Outbox, Point
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.formats.canal import text_records
+from tailrace.protocol.formats.canal.format import text_records
 from tailrace.protocol.messages import pack, unpack
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class CursorLost(Exception):
 class Feed:
     """The cursor's mark holds the records done of the next batch, and the filter, which is nil if not subscribed."""
 
-    def __init__(self, sockets: Sockets, name: str, ids: Iterator[int], zone: tzinfo) -> None:
+    def __init__(self, sockets: SocketFolder, name: str, ids: Iterator[int], zone: tzinfo) -> None:
         self._zone = zone
         self._client = CursorClient(sockets, name)
         with self._using_store():
@@ -43,7 +43,7 @@ class Feed:
                 name,
             )
         self.filter = None if text is None else Filter(text)
-        self._outbox = Outbox(Point(opened.seq, records), ids)
+        self._outbox = ClientQueue(Point(opened.seq, records), ids)
         self._saved = (self._outbox.done, text) if opened.mark else None
         self._end = opened.end
 

@@ -8,16 +8,16 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from tailrace.actors.folders import Sockets
-from tailrace.actors.meter import Counts
-from tailrace.actors.sinks.canal.address import Address
+from tailrace.actors.runtime.folders import SocketFolder
+from tailrace.actors.runtime.meter import Counts
+from tailrace.actors.sinks.base import ServerDestination
 from tailrace.actors.sinks.canal.feed import CursorLost
-from tailrace.actors.sinks.canal.session import Clients, Session
+from tailrace.actors.sinks.canal.session import Clients, ClientSession
+from tailrace.actors.sinks.canal.url import CanalUrl
 from tailrace.actors.sinks.canal.wire import Wire
-from tailrace.actors.sinks.sink import Server
 from tailrace.protocol.canal import packets
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.formats.canal import zone_named
+from tailrace.protocol.formats.canal.format import zone_named
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +28,12 @@ _PORT_FREED = 1.0
 _CLOSING = 3.0
 
 
-class CanalServer(Server):
-    def __init__(self, address: Address) -> None:
+class CanalServer(ServerDestination):
+    def __init__(self, address: CanalUrl) -> None:
         self._address = address
         self._zone = zone_named("UTC" if address.timezone is None else address.timezone)
         self._listener: socket.socket | None = None
-        self._sessions: set[Session] = set()
+        self._sessions: set[ClientSession] = set()
         self._closed = False
 
     def check(self) -> None:
@@ -53,7 +53,7 @@ class CanalServer(Server):
                     ) from None
                 time.sleep(0.1)
 
-    def serve(self, sockets: Sockets, fail: Callable[[BaseException], object]) -> None:
+    def serve(self, sockets: SocketFolder, fail: Callable[[BaseException], object]) -> None:
         self._fail = fail
         self._clients = Clients(self._address, sockets, self._zone)
         try:
@@ -104,11 +104,11 @@ class CanalServer(Server):
             with suppress(OSError):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
-            session = Session(wire, f"{peer[0]}:{peer[1]}", self._clients)
+            session = ClientSession(wire, f"{peer[0]}:{peer[1]}", self._clients)
             self._sessions.add(session)
             self._start(self._attend, session)
 
-    def _attend(self, session: Session) -> None:
+    def _attend(self, session: ClientSession) -> None:
         with closing(session.wire):
             try:
                 session.run()

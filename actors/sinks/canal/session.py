@@ -9,18 +9,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import tzinfo
 
-from tailrace.actors.control import ask
-from tailrace.actors.folders import Sockets
-from tailrace.actors.sinks.canal.address import Address
+from tailrace.actors.runtime.control import ask
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.sinks.canal.feed import CursorLost, Feed
 from tailrace.actors.sinks.canal.requests import Requests
+from tailrace.actors.sinks.canal.url import CanalUrl
 from tailrace.actors.sinks.canal.wire import Wire
 from tailrace.protocol.canal import packets as p
 from tailrace.protocol.canal.filter import Filter
 from tailrace.protocol.canal.protobuf import BadPacketError
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.ledger import client_cursor
 from tailrace.protocol.messages import Command
+from tailrace.protocol.state.store_metadata import client_cursor
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +30,13 @@ _HAND_OVER = 5.0
 class Clients:
     """What the connections share: which of them last held each id, and the count of its batches."""
 
-    def __init__(self, address: Address, sockets: Sockets, zone: tzinfo) -> None:
+    def __init__(self, address: CanalUrl, sockets: SocketFolder, zone: tzinfo) -> None:
         self.address = address
         self.requests = Requests()
         self._sockets = sockets
         self._zone = zone
         self._lock = threading.Lock()
-        self._holders: dict[int, Session] = {}
+        self._holders: dict[int, ClientSession] = {}
         self._ids: defaultdict[int, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
     def has_cursor(self, client: int) -> bool:
@@ -50,7 +50,7 @@ class Clients:
     def open(self, client: int) -> Feed:
         return Feed(self._sockets, client_cursor(self.address.cursor, client), self._ids[client], self._zone)
 
-    def take(self, client: int, session: "Session") -> Feed:
+    def take(self, client: int, session: "ClientSession") -> Feed:
         """The newest connection wins, since the one before may be dead without a word. The store fences that one."""
         with self._lock:
             earlier, self._holders[client] = self._holders.get(client), session
@@ -62,7 +62,7 @@ class Clients:
         return self.open(client)
 
 
-class Session:
+class ClientSession:
     """Runs on a thread of its own. What it has sent without an acknowledgement comes again on the next connection."""
 
     def __init__(self, wire: Wire, peer: str, clients: Clients) -> None:
@@ -105,7 +105,7 @@ class Session:
         seed = os.urandom(8)
         self.wire.send(p.handshake(seed))
         login, account = self._receive(), self._address.account
-        if not isinstance(login, p.Login):
+        if not isinstance(login, p.LoginRequest):
             raise p.Refusal("the first request must be a login.")
         if account and not account.admits(login.user, login.password, seed):
             raise p.Refusal("the user or the password is wrong.")
@@ -136,24 +136,24 @@ class Session:
 
     def _answer(self, request: p.Request) -> None:
         """An acknowledgement or a rollback that works has no reply."""
-        if isinstance(request, p.Login):
+        if isinstance(request, p.LoginRequest):
             raise p.Refusal("this connection is logged in already.")
         if request.destination != self._address.destination:
             # Clients roll back before they subscribe, and would take a refusal of that for the next reply.
-            if isinstance(request, p.Rollback):
+            if isinstance(request, p.RollbackRequest):
                 return
             raise p.Refusal(f"this server has only the destination {self._address.destination}.")
         match request:
-            case p.Subscribe(_, client, text):
+            case p.SubscribeRequest(_, client, text):
                 filter = Filter(text)
                 self._feed(client).subscribe(filter)
                 logger.info("%s subscribed to %s as client %d.", self.peer, self._address.cursor, client)
                 self.wire.send(p.success())
-            case p.Unsubscribe(_, client):
+            case p.UnsubscribeRequest(_, client):
                 if self._is_known(client):
                     self._feed(client).subscribe(None)
                 self.wire.send(p.success())
-            case p.Get(_, client, size, seconds):
+            case p.GetRequest(_, client, size, seconds):
                 if not self._is_known(client) or not self._feed(client).filter:
                     raise p.Refusal(f"client {client} should subscribe first.")
                 if seconds is not None:
@@ -161,11 +161,11 @@ class Session:
                 batch, entries = self._feeds[client].get(size, seconds, self.wire.has_ended)
                 self._found_nothing = not entries
                 self.wire.send(p.messages(batch, entries))
-            case p.Ack(_, client, batch) if batch != p.NO_BATCH:
+            case p.AckRequest(_, client, batch) if batch != p.NO_BATCH:
                 if client not in self._feeds:
                     raise p.Refusal(f"batch {batch} was not sent over this connection, so it comes again.")
                 self._feeds[client].acknowledge(batch)
-            case p.Rollback(_, client, batch) if client in self._feeds:
+            case p.RollbackRequest(_, client, batch) if client in self._feeds:
                 self._feeds[client].roll_back(batch)
 
     def _is_known(self, client: int) -> bool:

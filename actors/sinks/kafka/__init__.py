@@ -2,25 +2,25 @@
 
 import importlib.util
 
-from tailrace.actors.extras import missing
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.destinations import format_of, format_options
-from tailrace.actors.sinks.kafka.address import Address
-from tailrace.actors.sinks.sink import Sink
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.extras import missing
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import Destination
+from tailrace.actors.sinks.kafka.url import KafkaUrl
+from tailrace.actors.sinks.registry import format_of, format_options
 
 
 def cursor_of(url: str, folder: StateFolder) -> str:
-    return str(Address.parse(url))
+    return str(KafkaUrl.parse(url))
 
 
-def sink_for(url: str, plan: Plan) -> Sink:
+def sink_for(url: str, config: PipelineConfig) -> Destination:
     if not importlib.util.find_spec("confluent_kafka"):
         raise missing("kafka", "a kafka:// destination needs confluent-kafka")
-    from tailrace.actors.sinks.kafka.settings import Settings
+    from tailrace.actors.sinks.kafka.settings import KafkaSettings
     from tailrace.actors.sinks.kafka.sink import KafkaSink
 
-    address = Address.parse(url)
-    format, options = format_of(address.options, plan, ignored=())
-    settings = Settings.of(address, options, format.topic, format_options(format))
-    return KafkaSink(format, settings, StateFolder(plan.state))
+    address = KafkaUrl.parse(url)
+    format, options = format_of(address.options, config, ignored=())
+    settings = KafkaSettings.of(address, options, format.topic, format_options(format))
+    return KafkaSink(format, settings, StateFolder(config.state))

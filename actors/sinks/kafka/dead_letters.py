@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from tailrace.actors.folders import sync_folder
+from tailrace.actors.runtime.folders import sync_folder
 from tailrace.actors.sinks.kafka.names import shown
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Message

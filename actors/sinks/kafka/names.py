@@ -16,7 +16,7 @@ _LONGEST = 249
 _FIELD = re.compile(r"([._-]?)\{(db|table)\}")
 
 
-class Names:
+class TopicNames:
     """A name depends on nothing but the table and the settings, so it is the same in every run."""
 
     def __init__(self, name: str, template: str, exceptions: str) -> None:

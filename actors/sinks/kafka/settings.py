@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tailrace.actors.sinks.kafka.address import Address
-from tailrace.actors.sinks.kafka.names import Names, is_legal
+from tailrace.actors.sinks.kafka.names import TopicNames, is_legal
+from tailrace.actors.sinks.kafka.url import KafkaUrl
 from tailrace.protocol.errors import UsageError
 
 OWN = (
@@ -49,9 +49,9 @@ _UNUSED = {
 
 
 @dataclass(repr=False)
-class Settings:
-    address: Address
-    names: Names
+class KafkaSettings:
+    address: KafkaUrl
+    names: TopicNames
     cursor_topic: str
     takeover: bool
     dead_letters: Path | None
@@ -66,8 +66,8 @@ class Settings:
 
     @classmethod
     def of(
-        cls, address: Address, options: Mapping[str, str], usual_topic: str, format_options: Sequence[str] = ()
-    ) -> "Settings":
+        cls, address: KafkaUrl, options: Mapping[str, str], usual_topic: str, format_options: Sequence[str] = ()
+    ) -> "KafkaSettings":
         given = (_read(options["config"]) if "config" in options else {}) | dict(options)
         if any("\0" in key + value for key, value in given.items()):
             raise UsageError("an option of the kafka:// destination has a NUL in it.")
@@ -81,7 +81,7 @@ class Settings:
             raise UsageError("cursor-topic takes up to 249 letters, digits, dots, dashes or underscores.")
         return cls(
             address,
-            Names(address.name, own.get("topic", usual_topic), own.get("topics", "")),
+            TopicNames(address.name, own.get("topic", usual_topic), own.get("topics", "")),
             cursor_topic,
             _flag(own, "takeover", "false"),
             Path(own["dead-letters"]).expanduser() if "dead-letters" in own else None,

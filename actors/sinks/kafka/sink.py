@@ -8,17 +8,17 @@ from operator import itemgetter
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.sinks.kafka import cursor, dead_letters, topics
-from tailrace.actors.sinks.kafka.claim import Claim
-from tailrace.actors.sinks.kafka.link import Link
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import Destination, ResumeState, SinkRewinds
+from tailrace.actors.sinks.kafka import checkpoint, dead_letters, topics
+from tailrace.actors.sinks.kafka.clients import KafkaClients
+from tailrace.actors.sinks.kafka.fence import KafkaFence
 from tailrace.actors.sinks.kafka.names import Source, shown
-from tailrace.actors.sinks.kafka.settings import Settings
-from tailrace.actors.sinks.sink import Place, Sink, SinkRewinds
+from tailrace.actors.sinks.kafka.settings import KafkaSettings
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Format, Message
 from tailrace.protocol.formats._murmur import partition_of
-from tailrace.protocol.ledger import StoredBatch
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 logger = logging.getLogger(__name__)
 
@@ -30,21 +30,21 @@ _SOURCE = itemgetter(1, 2)
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 
 
-class KafkaSink(Sink):
-    def __init__(self, format: Format, settings: Settings, folder: StateFolder) -> None:
+class KafkaSink(Destination):
+    def __init__(self, format: Format, settings: KafkaSettings, folder: StateFolder) -> None:
         self._format = format
         self._settings = settings
         self._folder = folder
-        self._claim = Claim(settings, folder)
-        self._connected: Link | None = None
+        self._claim = KafkaFence(settings, folder)
+        self._connected: KafkaClients | None = None
         self._in_transaction = False
         self._warned: set[str] = set()
         self._was_too_large = False
         """A broker refused a size that its topic was known to take, and no change has been committed since."""
 
     @property
-    def _link(self) -> Link:
-        self._connected = self._connected or Link(self._settings, self.stopping)
+    def _link(self) -> KafkaClients:
+        self._connected = self._connected or KafkaClients(self._settings, self.stopping)
         return self._connected
 
     def check(self) -> None:
@@ -55,18 +55,18 @@ class KafkaSink(Sink):
             logger.warning("in the settings of %s: %s.", self._settings.address, reason)
         if not self._folder.has_store():
             with self._reporting():
-                self._claim.refuse_foreign(cursor.read(link, settled=False))
+                self._claim.refuse_foreign(checkpoint.read(link, settled=False))
 
-    def probe(self, place: Place | None) -> None:
+    def probe(self, place: ResumeState | None) -> None:
         with self._reporting():
-            found = cursor.read(self._link, settled=False)
+            found = checkpoint.read(self._link, settled=False)
             if place:
                 try:
                     self._claim.start(found, place)
                 except TailraceError:
-                    self._claim.start(cursor.read(self._link, settled=True), place)
+                    self._claim.start(checkpoint.read(self._link, settled=True), place)
 
-    def open(self, place: Place) -> None:
+    def open(self, place: ResumeState) -> None:
         link, claim = self._link, self._claim
         self._place = place
         self._topics: dict[str, topics.Topic] = {}
@@ -76,15 +76,15 @@ class KafkaSink(Sink):
         # A run that will be refused must not fence the one that is writing, so it looks first.
         self.probe(place)
         with self._reporting():
-            self._warn_of(cursor.prepare(link))
+            self._warn_of(checkpoint.prepare(link))
             link.finish(Producer.init_transactions, "start a transaction")
-            self._written = claim.start(cursor.read(link, settled=True), place)
+            self._written = claim.start(checkpoint.read(link, settled=True), place)
             self._commit()
         claim.is_made = True
         self._proven = self._written.batch == place.seq
         """Whether the last batch that Kafka has is known to be this store's."""
 
-    def resumes_after(self, place: Place) -> int:
+    def resumes_after(self, place: ResumeState) -> int:
         return place.seq if self._proven else self._written.batch - 1
 
     def write(self, stored: StoredBatch) -> None:
@@ -187,7 +187,7 @@ class KafkaSink(Sink):
     def _commit(self) -> None:
         link = self._link
         self._begin()
-        record = (self._settings.cursor_topic, self._written.pack(), cursor.KEY, 0)
+        record = (self._settings.cursor_topic, self._written.pack(), checkpoint.KEY, 0)
         try:
             link.producer.produce(*record)
         except BufferError:
@@ -241,7 +241,7 @@ class KafkaSink(Sink):
             # A transaction that ran out of time ends the same way; the cursor tells the two apart.
             self.close()
             with suppress(KafkaException):
-                self._claim.refuse_successor(cursor.read(self._link, settled=False))
+                self._claim.refuse_successor(checkpoint.read(self._link, settled=False))
         elif error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             if self._was_too_large:
                 return TailraceError(

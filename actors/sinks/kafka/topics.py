@@ -10,7 +10,7 @@ from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCol
 from confluent_kafka.admin import ConfigResource, ConfigSource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from tailrace.actors.sinks.kafka.link import SLICE, Link, T
+from tailrace.actors.sinks.kafka.clients import SLICE, KafkaClients, T
 from tailrace.protocol.errors import TailraceError
 
 _USUAL_LIMIT = 1048588
@@ -49,12 +49,12 @@ class Topic(NamedTuple):
     unclean_elections: bool
 
 
-def missing(link: Link, names: Collection[str]) -> list[str]:
+def missing(link: KafkaClients, names: Collection[str]) -> list[str]:
     answers = link.admin.describe_topics(TopicCollection(list(names)))
     return [name for name in names if _answer(link, name, answers[name], _UNKNOWN) is None]
 
 
-def create(link: Link, names: Collection[str], partitions: int, config: Mapping[str, str]) -> None:
+def create(link: KafkaClients, names: Collection[str], partitions: int, config: Mapping[str, str]) -> None:
     """Those that do not exist."""
     settings = link.settings
     if not (absent := missing(link, names)):
@@ -68,7 +68,7 @@ def create(link: Link, names: Collection[str], partitions: int, config: Mapping[
         _answer(link, name, answer, KafkaError.TOPIC_ALREADY_EXISTS)
 
 
-def describe(link: Link, name: str) -> Topic:
+def describe(link: KafkaClients, name: str) -> Topic:
     """It waits for a new topic to be known. Asking through the producer spares that its own, slower, search."""
     for _ in link.patience(f"find the topic {name}"):
         try:
@@ -114,7 +114,7 @@ def risks(topic: Topic) -> Iterator[str]:
         )
 
 
-def ends(link: Link, places: Collection[Partition], level: IsolationLevel) -> dict[Partition, int]:
+def ends(link: KafkaClients, places: Collection[Partition], level: IsolationLevel) -> dict[Partition, int]:
     latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
     request = {TopicPartition(*place): latest for place in places}
     for _ in link.patience("give offsets"):
@@ -132,7 +132,7 @@ def ends(link: Link, places: Collection[Partition], level: IsolationLevel) -> di
     raise AssertionError
 
 
-def settle(link: Link, places: Collection[Partition]) -> None:
+def settle(link: KafkaClients, places: Collection[Partition]) -> None:
     """Wait until each of these partitions knows the outcome of every transaction that has written to it so far.
 
     A broker can lose an outcome: Kafka 4.3 tells it only to partitions that have a leader at that moment. The messages
@@ -148,7 +148,7 @@ def settle(link: Link, places: Collection[Partition]) -> None:
         time.sleep(pause := min(pause * 1.5, SLICE))
 
 
-def _answer(link: Link, name: str, answer: Future[T], *expected: int) -> T | None:
+def _answer(link: KafkaClients, name: str, answer: Future[T], *expected: int) -> T | None:
     try:
         return link.result(answer, f"answer for the topic {name}")
     except KafkaException as error:

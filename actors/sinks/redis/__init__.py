@@ -3,12 +3,12 @@
 import re
 from urllib.parse import SplitResult
 
-from tailrace.actors.extras import missing
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.destinations import format_of, split_options
-from tailrace.actors.sinks.options import label, option, split_url
-from tailrace.actors.sinks.sink import Sink
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.extras import missing
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import Destination
+from tailrace.actors.sinks.registry import format_of, split_options
+from tailrace.actors.sinks.url import label, option, split_url
 from tailrace.protocol.errors import UsageError
 
 PORT = 6379
@@ -34,7 +34,7 @@ def cursor_of(url: str, folder: StateFolder) -> str:
     return f"{address}/{name}" if name else address
 
 
-def sink_for(url: str, plan: Plan) -> Sink:
+def sink_for(url: str, config: PipelineConfig) -> Destination:
     from tailrace.protocol.formats import PARTITION_OPTIONS
 
     try:
@@ -42,5 +42,5 @@ def sink_for(url: str, plan: Plan) -> Sink:
     except ImportError:
         raise missing("redis", "a redis:// destination needs redis-py") from None
     parts, options = _parse(url)
-    folder = StateFolder(plan.state)
-    return RedisSink(parts, *format_of(options, plan, PARTITION_OPTIONS), cursor_of(url, folder), folder)
+    folder = StateFolder(config.state)
+    return RedisSink(parts, *format_of(options, config, PARTITION_OPTIONS), cursor_of(url, folder), folder)

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import SplitResult
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.sinks.destinations import refuse_unknown
-from tailrace.actors.sinks.options import label, option
-from tailrace.actors.sinks.redis.claim import Claim, Cursor
-from tailrace.actors.sinks.redis.link import TLS_OPTIONS, Link
-from tailrace.actors.sinks.sink import Place, Sink, SinkRewinds, UnavailableError
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import Destination, ResumeState, SinkRewinds, UnavailableError
+from tailrace.actors.sinks.redis.connection import TLS_OPTIONS, RedisConnection
+from tailrace.actors.sinks.redis.fence import RedisCheckpoint, RedisFence
+from tailrace.actors.sinks.registry import refuse_unknown
+from tailrace.actors.sinks.url import label, option
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.formats import Format
-from tailrace.protocol.ledger import StoredBatch
 from tailrace.protocol.messages import pack
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ return 0
 """Returns the number of a key that is not as expected. MULTI would not do: it moves the cursor past a failed XADD."""
 
 
-class RedisSink(Sink):
+class RedisSink(Destination):
     """The key `tailrace:cursor:NAME` holds the cursor.
 
     The store's mark is a copy of it, which shows when Redis has forgotten what it once confirmed.
@@ -55,7 +55,7 @@ class RedisSink(Sink):
         self, url: SplitResult, format: Format, options: Mapping[str, str], cursor: str, folder: StateFolder
     ) -> None:
         refuse_unknown(options, _OPTIONS, "Redis", format)
-        self._link = Link(url, options, cursor)
+        self._link = RedisConnection(url, options, cursor)
         self._format = format
         self._cursor = cursor
         self._folder = folder
@@ -69,7 +69,7 @@ class RedisSink(Sink):
             raise UsageError("an entry in Redis has its own id and key. Give the option field another name.")
         self._maxlen = option(options, "maxlen", quantities.whole(1, 10**15)) or 0
         self._stream_of = lru_cache(4096)(self._fill)
-        self._claim = Claim(cursor, self._key, folder)
+        self._claim = RedisFence(cursor, self._key, folder)
         self._forget()
 
     def check(self) -> None:
@@ -84,11 +84,11 @@ class RedisSink(Sink):
         for risk in _risks(info):
             logger.warning("%s %s", self._cursor, risk)
 
-    def probe(self, place: Place | None) -> None:
+    def probe(self, place: ResumeState | None) -> None:
         if place:
             self._claim.start(self._link.call("GET", self._key) or b"", place)
 
-    def open(self, place: Place) -> None:
+    def open(self, place: ResumeState) -> None:
         self._place = place
         self._held: bytes = self._link.call("GET", self._key) or b""
         self._last = self._claim.start(self._held, place)
@@ -97,7 +97,7 @@ class RedisSink(Sink):
         if self._proven:
             self._send()
 
-    def resumes_after(self, place: Place) -> int:
+    def resumes_after(self, place: ResumeState) -> int:
         """The last batch that Redis has comes again, to show that the store still means the same by its number."""
         return place.seq if self._proven else self._last.seq - 1
 
@@ -115,7 +115,7 @@ class RedisSink(Sink):
             words = (each.decode() if isinstance(each, bytes) else each for pair in fields.items() for each in pair)
             self._entries.append(entry := pack((number, *words)))
             self._bytes += len(entry)
-            self._last = Cursor(stored.seq, stored.time)
+            self._last = RedisCheckpoint(stored.seq, stored.time)
         if len(self._entries) >= _MOST_ENTRIES or self._bytes >= _MOST_BYTES:
             self._send()
 

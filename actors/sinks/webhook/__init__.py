@@ -5,11 +5,11 @@ The URL's query is the receiver's own, so Tailrace's options follow a `#`: the p
 
 from urllib.parse import SplitResult
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.destinations import format_of, split_options
-from tailrace.actors.sinks.options import label, option, split_url, without_secrets
-from tailrace.actors.sinks.sink import Sink
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import Destination
+from tailrace.actors.sinks.registry import format_of, split_options
+from tailrace.actors.sinks.url import label, option, split_url, without_secrets
 
 
 def _parse(url: str) -> tuple[SplitResult, dict[str, str]]:
@@ -23,8 +23,8 @@ def cursor_of(url: str, folder: StateFolder) -> str:
     return f"webhook:{name}" if name else without_secrets(parts)
 
 
-def sink_for(url: str, plan: Plan) -> Sink:
+def sink_for(url: str, config: PipelineConfig) -> Destination:
     from tailrace.actors.sinks.webhook.sink import WebhookSink
 
     parts, options = _parse(url)
-    return WebhookSink(parts, *format_of(options, plan), cursor_of(url, StateFolder(plan.state)))
+    return WebhookSink(parts, *format_of(options, config), cursor_of(url, StateFolder(config.state)))

@@ -17,8 +17,8 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from urllib.parse import SplitResult, quote, unquote_to_bytes
 
-from tailrace.actors.sinks.options import option, secret_of
-from tailrace.actors.sinks.sink import UnavailableError
+from tailrace.actors.sinks.base import UnavailableError
+from tailrace.actors.sinks.url import option, secret_of
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import UsageError
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qs
 
-from tailrace.actors.sinks.destinations import format_options, refuse_unknown
-from tailrace.actors.sinks.options import option
-from tailrace.actors.sinks.sink import Place, Sink, UnavailableError
+from tailrace.actors.sinks.base import Destination, ResumeState, UnavailableError
+from tailrace.actors.sinks.registry import format_options, refuse_unknown
+from tailrace.actors.sinks.url import option
 from tailrace.actors.sinks.webhook.endpoint import HEADER, Endpoint
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.formats import Format
-from tailrace.protocol.ledger import StoredBatch
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class _Line(NamedTuple):
     text: bytes
 
 
-class WebhookSink(Sink):
+class WebhookSink(Destination):
     """One request at a time, in order.
 
     What is not yet sent outlasts `close`. So a request that failed is repeated to the letter, and none before it is.
@@ -56,13 +56,13 @@ class WebhookSink(Sink):
         self._request: list[_Line] = []
         self._taken = 0
 
-    def probe(self, place: Place | None) -> None:
+    def probe(self, place: ResumeState | None) -> None:
         self._endpoint.connect()
 
-    def open(self, place: Place) -> None:
+    def open(self, place: ResumeState) -> None:
         self._stream = place.stream
 
-    def resumes_after(self, place: Place) -> int:
+    def resumes_after(self, place: ResumeState) -> int:
         return max(place.seq, self._taken)
 
     def write(self, stored: StoredBatch) -> None:

@@ -6,8 +6,8 @@ import time
 from contextlib import closing
 
 from tailrace import Handler, Kind
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.store.database import Database
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.database import SqliteStore
 
 
 def ids(events):
@@ -29,7 +29,7 @@ class A(Handler):
 
     def sign(self, hook, events):
         if rows := events.rows():
-            with closing(Database(StateFolder(".tailrace"), write=False)) as store:
+            with closing(SqliteStore(StateFolder(".tailrace"), write=False)) as store:
                 position = store.ledger().position
             durable = position is not None and position[:2] > (rows[-1].file, rows[-1].pos)
             self.note(hook, ids=ids(events), trail=rows[0].after["trail"], durable=durable, at=time.monotonic())

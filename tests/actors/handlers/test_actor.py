@@ -8,7 +8,7 @@ import pytest
 
 from tailrace import Begin, Commit, Events, Handler, Row, State
 from tailrace.actors.handlers.actor import HandlerActor, Job, Switch, start_chain
-from tailrace.actors.stage import Stage
+from tailrace.actors.runtime.context import ProcessContext
 from tailrace.protocol.messages import Failed, Transition
 from tailrace.protocol.position import Position
 
@@ -25,7 +25,7 @@ class Inbox(queue.SimpleQueue):
 class Chain:
     def __init__(self, *handlers):
         self.owner, self.supervisor = Inbox(), Inbox()
-        self.first = start_chain(handlers, self.owner, Stage("worker-1", None, None, "", self.supervisor, {}))
+        self.first = start_chain(handlers, self.owner, ProcessContext("worker-1", None, None, "", self.supervisor, {}))
 
     def send(self, message):
         self.first.tell(message)

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from tailrace import Events, Handler, TailraceError
-from tailrace.actors.readers import spool
+from tailrace.actors.readers.snapshots import spool
 from tailrace.protocol.snapshot.records import Chunk
 from tailrace.testing import configured, delete, insert, run, transaction, truncate, update
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tailrace import Ddl, TailraceError
-from tailrace.protocol.schema.outcome import Outcome
+from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.testing import configured, insert, run
 from tests.actors.handlers.test_builtin import KEY, hashed, holders, replica, toml
 from tests.support import postgres
@@ -32,7 +32,7 @@ def test_ddl_about_a_hidden_column_shows_no_value(written, shown):
 
 def renamed(old, new):
     return Ddl(
-        op="ddl", db="s", table=new, sql=f"RENAME TABLE {old} TO {new}", outcome=Outcome(renamed_from=("s", old))
+        op="ddl", db="s", table=new, sql=f"RENAME TABLE {old} TO {new}", outcome=DdlOutcome(renamed_from=("s", old))
     )
 
 
@@ -57,7 +57,7 @@ def test_a_masked_table_may_take_a_name_that_is_dropped_before_the_mask():
 @pytest.mark.parametrize("rule", ['"rename"; to = "s.x{table}"', '"merge"; to = "{db}.xo1"'])
 def test_a_new_table_may_not_take_a_name_that_a_handler_gives(rule):
     def created(name):
-        outcome = Outcome(insert(f"s.{name}", {"id": 1}).definition)
+        outcome = DdlOutcome(insert(f"s.{name}", {"id": 1}).definition)
         return Ddl(op="ddl", db="s", table=name, sql=f"CREATE TABLE {name} (id BIGINT)", outcome=outcome)
 
     handlers = configured(toml(f'use = {rule}; tables = "s.o?"'))

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from tailrace import connect
-from tailrace.actors.control import notices
-from tailrace.actors.folders import StateFolder
+from tailrace.actors.runtime.control import notices
+from tailrace.actors.runtime.folders import StateFolder
 from tests.support.cluster import parsed
 
 SMALL_STORE = ("--store-size", "1MB", "--consumer", "slow", "--to", "out.jsonl")

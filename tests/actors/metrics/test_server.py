@@ -14,10 +14,10 @@ from urllib.parse import quote
 
 import pytest
 
-from tailrace.actors.folders import Sockets
 from tailrace.actors.metrics import server
-from tailrace.actors.metrics.address import Address
-from tailrace.actors.plan import Plan
+from tailrace.actors.metrics.address import MetricsAddress
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol.canal.packets import PacketType as Type
 from tailrace.protocol.canal.protobuf import number
 from tailrace.protocol.errors import TailraceError, UsageError
@@ -163,9 +163,9 @@ def test_prometheus_scrapes_totals_that_outlast_workers_and_an_idle_stream_has_n
 @contextmanager
 def serving(**settings):
     """A server whose supervisor is gone."""
-    sockets = Sockets.create()
+    sockets = SocketFolder.create()
     try:
-        with closing(server.MetricsServer(Plan(["file"], **settings), sockets)) as made:
+        with closing(server.MetricsServer(PipelineConfig(["file"], **settings), sockets)) as made:
             yield made
     finally:
         sockets.remove()
@@ -215,4 +215,4 @@ def test_no_port_is_taken_beyond_loopback_without_a_good_token(tmp_path, monkeyp
 @pytest.mark.parametrize("text", ["9464", ":9464", "localhost", "localhost:0", "localhost:65536", "http://localhost:1"])
 def test_an_address_needs_a_host_and_a_port(text):
     with pytest.raises(UsageError, match="HOST:PORT"):
-        Address.parse(text)
+        MetricsAddress.parse(text)

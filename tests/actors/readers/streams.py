@@ -6,17 +6,17 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tailrace.protocol.binlog.decode import Decoder
-from tailrace.protocol.events import Ddl, Events, Row
+from tailrace.protocol.batch.events import Ddl, Events, Row
+from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.lifecycle import State
-from tailrace.protocol.position import Checkpoint
+from tailrace.protocol.position import ReaderCheckpoint
 from tests.support import servers
 
 
 class Stream:
     def __init__(self):
         self.events = []
-        self.checkpoint = Checkpoint(None, {})
+        self.checkpoint = ReaderCheckpoint(None, {})
 
     @contextmanager
     def running(self, reader):
@@ -35,7 +35,7 @@ class Stream:
             if (batch := reader.poll()) is not None:
                 self.events += Events.from_batch(Decoder().decode(batch.layouts, batch.records))
                 notes = {**self.checkpoint.notes, **batch.notes}
-                self.checkpoint = Checkpoint(batch.position, {k: v for k, v in notes.items() if v is not None})
+                self.checkpoint = ReaderCheckpoint(batch.position, {k: v for k, v in notes.items() if v is not None})
 
     def read(self, reader, until=lambda: False):
         with self.running(reader):

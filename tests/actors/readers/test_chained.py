@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from tailrace import BlockingReader, ChainedReader, Reader, State, TimedBlockingReader
-from tailrace.protocol.batch import RawBatch
+from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.lifecycle import Reason
-from tailrace.protocol.position import Checkpoint, Position
+from tailrace.protocol.position import Position, ReaderCheckpoint
 
 
 def batch(offset, **notes):
@@ -59,11 +59,11 @@ def test_each_reader_is_handed_the_position_and_notes_that_those_before_it_left(
     first = Scripted("a", [], batch(5, gone=None, new=b"1"), batch(9, new=b"2"))
     second = Scripted("b", [], batch(10))
     chain = ChainedReader([TimedBlockingReader("delay", timedelta(0)), first, second])
-    saved = Checkpoint(Position("binlog.000001", 4), {"kept": b"k", "gone": b"g"})
+    saved = ReaderCheckpoint(Position("binlog.000001", 4), {"kept": b"k", "gone": b"g"})
     chain.resume_from(saved)
     assert drain(chain) == [5, 9, 10]
     assert first.given == saved
-    assert second.given == Checkpoint(Position("binlog.000001", 9), {"kept": b"k", "new": b"2"})
+    assert second.given == ReaderCheckpoint(Position("binlog.000001", 9), {"kept": b"k", "new": b"2"})
 
 
 def test_a_blocking_reader_in_the_last_place_keeps_the_chain_running():

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.actors.readers.streams import insert
-from tests.actors.readers.test_outage import TO_FILE, delivered, source_is, table_on
+from tests.actors.readers.test_reconnect import TO_FILE, delivered, source_is, table_on
 from tests.support import clusters, servers
 from tests.support.cluster import error_of, wait_for
 from tests.support.proxy import Proxy

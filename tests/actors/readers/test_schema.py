@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from tailrace.actors.readers.binlog import BinlogReader
-from tailrace.protocol.events import Ddl, Events
+from tailrace.protocol.batch.events import Ddl, Events
 from tests.actors.readers.streams import Stream
 from tests.support import oracle
 

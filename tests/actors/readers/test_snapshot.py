@@ -8,7 +8,7 @@ import pymysql
 import pytest
 
 from tailrace import BinlogReader, ChainedReader, SnapshotReader, State
-from tailrace.protocol.binlog.decode import Decoder
+from tailrace.protocol.binlog.rows.decode import Decoder
 from tests.actors.readers.folding import assert_exact, fill, reads, writing
 from tests.support import servers
 

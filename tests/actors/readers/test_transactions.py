@@ -11,10 +11,11 @@ import pytest
 
 from tailrace.actors.readers.binlog import BinlogReader
 from tailrace.actors.readers.file import FileReader
-from tailrace.protocol.binlog import far, savepoints
-from tailrace.protocol.binlog.transactions import SKIP_NOTE
+from tailrace.protocol.batch.events import Ddl
+from tailrace.protocol.binlog.seek import large_offset
+from tailrace.protocol.binlog.transactions import savepoints
+from tailrace.protocol.binlog.transactions.assembler import SKIP_NOTE
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.events import Ddl
 from tests.actors.readers.streams import Stream, insert, insert_many
 from tests.actors.source.steps import rotate
 from tests.support import servers
@@ -188,7 +189,7 @@ def test_a_start_that_a_request_cannot_name_is_reached_from_the_start_of_its_fil
     stream = begun(any_db)
     insert_many(any_db, "t", 0, 1500)
     stream.read(reader(any_db))
-    monkeypatch.setattr(far, "FAR", 5)
+    monkeypatch.setattr(large_offset, "FAR", 5)
     insert(any_db, 2000)
     stream.read(reader(any_db))
     rotate(any_db.server)

@@ -8,24 +8,24 @@ from types import SimpleNamespace
 import pytest
 import zmq
 
-from tailrace.actors.folders import Sockets
-from tailrace.actors.plan import Plan
-from tailrace.actors.remote import terms, tunnel, wire
+from tailrace.actors.remote import tunnel, wire, worker_config
 from tailrace.actors.remote.keys import WorkerKey, new_pair
 from tailrace.actors.remote.members import Remotes
 from tailrace.actors.remote.wire import Lane
-from tailrace.actors.supervisor.roster import Roster
+from tailrace.actors.runtime.actor_registry import ActorRegistry
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
 from tests.support.cluster import wait_for
 
-PLAN = Plan(["mysql://me:swordfish@db/shop"], password="swordfish", to=["redis://:swordfish@cache"])
+PLAN = PipelineConfig(["mysql://me:swordfish@db/shop"], password="swordfish", to=["redis://:swordfish@cache"])
 
 
 @pytest.fixture
 def cluster(tmp_path):
     news, pair = SimpleQueue(), new_pair()
-    with closing(Remotes(PLAN, Sockets(str(tmp_path)), Roster(lambda _: None), news.put)) as remotes:
+    with closing(Remotes(PLAN, SocketFolder(str(tmp_path)), ActorRegistry(lambda _: None), news.put)) as remotes:
         remotes.listen("tcp://127.0.0.1:*", new_pair().secret)
         remotes.admit("made", pair.public)
 
@@ -58,7 +58,7 @@ def say(cluster):
 
 
 def hello(release=None):
-    return m.Join(release or terms.release(), "instance", "host", 1)
+    return m.Join(release or worker_config.release(), "instance", "host", 1)
 
 
 def test_a_worker_is_told_no_password(say):
@@ -71,7 +71,7 @@ def test_another_release_is_refused_with_the_reason_on_both_sides(say, monkeypat
     warnings = []
     monkeypatch.setattr("tailrace.actors.remote.gateway.logger.warning", lambda *words: warnings.append(words[-1]))
     answer = say(Lane.LINK, hello("0.0.1"))
-    assert f"the worker runs Tailrace 0.0.1, and the cluster {terms.release()}" in answer.text
+    assert f"the worker runs Tailrace 0.0.1, and the cluster {worker_config.release()}" in answer.text
     assert wait_for(lambda: warnings) == [answer.text]
 
 
@@ -105,4 +105,6 @@ def test_a_key_made_at_run_time_joins_from_any_thread_is_drained_and_can_be_revo
 
 def test_a_port_in_use_is_named(cluster, tmp_path):
     with pytest.raises(TailraceError, match="Address already in use"):
-        Remotes(PLAN, Sockets(str(tmp_path)), Roster(print), print).listen(cluster.remotes.address, new_pair().secret)
+        Remotes(PLAN, SocketFolder(str(tmp_path)), ActorRegistry(print), print).listen(
+            cluster.remotes.address, new_pair().secret
+        )

@@ -2,7 +2,7 @@ import pytest
 
 from tailrace.actors.remote.keys import KeyFolder, public_of, read_worker_key
 from tailrace.protocol.errors import UsageError
-from tailrace.settings.planning import plan_of
+from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import parsed
 
 
@@ -55,4 +55,4 @@ def test_a_key_that_is_exposed_damaged_or_the_clusters_is_refused_and_never_show
 )
 def test_settings_that_cannot_work_are_refused(settings, reason):
     with pytest.raises(UsageError, match=reason):
-        plan_of(parsed({"source": "binlog.000001", **settings}))
+        config_of(parsed({"source": "binlog.000001", **settings}))

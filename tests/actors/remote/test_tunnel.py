@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tailrace.actors.remote.keys import KeyFolder, read_worker_key
-from tailrace.actors.supervisor.budget import RESTARTS
+from tailrace.actors.runtime.restart_budget import RESTARTS
 from tests.actors.readers.folding import writing
 from tests.actors.remote.namespaces import two_machines
 from tests.support.cluster import error_of, wait_for

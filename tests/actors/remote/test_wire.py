@@ -5,7 +5,7 @@ import pytest
 from tailrace.actors.remote import wire
 from tailrace.actors.remote.wire import PIECE, Assembler, Lane, packets
 from tailrace.protocol import messages as m
-from tailrace.protocol.batch import Summary
+from tailrace.protocol.batch.format import Summary
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.position import Position
 

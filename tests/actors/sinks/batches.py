@@ -1,13 +1,13 @@
 """Sinks made from their URLs, and batches for them, with no cluster."""
 
 from tailrace import Events, Position, Row
-from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.destinations import sink_for
-from tailrace.protocol.ledger import StoredBatch
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.registry import sink_for
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 
 def sink_at(destination, folder):
-    return sink_for(destination, Plan(["mysql://unused@127.0.0.1"], state=str(folder / "state")))
+    return sink_for(destination, PipelineConfig(["mysql://unused@127.0.0.1"], state=str(folder / "state")))
 
 
 def batch(seq, *ids, time=1):

@@ -4,13 +4,13 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.sinks.file import FileSink
-from tailrace.actors.sinks.sink import Place
-from tailrace.protocol.batch import Batch, Summary
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import ResumeState
+from tailrace.actors.sinks.file.sink import FileSink
+from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.ledger import StoredBatch
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 FIRST, SECOND, THIRD = b'{"n":1}\n{"n":2}\n', b'{"n":3}\n{"n":4}\n', b'{"n":5}\n'
 
@@ -27,7 +27,7 @@ def sink_at(path):
 @contextmanager
 def opened(path, mark=None):
     with closing(sink_at(path)) as sink:
-        sink.open(Place("stream", 0, mark))
+        sink.open(ResumeState("stream", 0, mark))
         yield sink
 
 
@@ -130,7 +130,7 @@ def test_a_lock_that_a_dying_run_still_holds_is_awaited(path, monkeypatch):
 
 
 def test_two_runs_cannot_write_one_file(path, monkeypatch):
-    monkeypatch.setattr("tailrace.actors.sinks.file._LOCK_SECONDS", 0)
+    monkeypatch.setattr("tailrace.actors.sinks.file.sink._LOCK_SECONDS", 0)
     with opened(path), pytest.raises(TailraceError, match="being written by another run"), opened(path):
         pass
 

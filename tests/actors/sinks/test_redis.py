@@ -4,7 +4,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tailrace import TailraceError, UnavailableError
-from tailrace.actors.sinks.sink import Place, SinkRewinds
+from tailrace.actors.sinks.base import ResumeState, SinkRewinds
 from tests.actors.sinks.batches import batch, sink_at
 from tests.actors.source import certificates
 from tests.support import ports
@@ -20,7 +20,7 @@ def server():
 @contextmanager
 def opened(url, folder, seq=0, mark=None, stream="ours"):
     with closing(sink_at(url, folder)) as sink:
-        sink.open(Place(stream, seq, mark, 9))
+        sink.open(ResumeState(stream, seq, mark, 9))
         yield sink
 
 
@@ -59,7 +59,7 @@ def test_batches_that_redis_took_before_a_crash_are_not_added_again(tmp_path, se
         mark = deliver(sink, batch(1, 1))
         deliver(sink, batch(2, 2), batch(3, 3))
     with opened(server.url, tmp_path, 1, mark) as sink:
-        assert sink.resumes_after(Place("ours", 1, mark)) == 2
+        assert sink.resumes_after(ResumeState("ours", 1, mark)) == 2
         deliver(sink, batch(3, 3), batch(4, 4))
     assert ids(server) == [1, 2, 3, 4]
 
@@ -70,7 +70,11 @@ def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_wri
         deliver(first, batch(2, 2))
         with opened(server.url, tmp_path, 1, mark) as sink, pytest.raises(TailraceError, match="was restored"):
             sink.write(batch(2, 2, 3, time=2))
-        for place in (Place("ours", 1, mark, 1), Place("ours", 0, None, 1), Place("ours", 2, mark, 9)):
+        for place in (
+            ResumeState("ours", 1, mark, 1),
+            ResumeState("ours", 0, None, 1),
+            ResumeState("ours", 2, mark, 9),
+        ):
             with closing(sink_at(server.url, tmp_path)) as sink, pytest.raises(TailraceError, match="was restored"):
                 sink.open(place)
         deliver(first, batch(3, 3))
@@ -95,7 +99,7 @@ def test_a_fenced_writer_adds_nothing_and_does_not_open_again(tmp_path, server):
                 deliver(first, batch(2, 2))
             first.close()
             with pytest.raises(TailraceError, match="is fenced"):
-                first.open(Place("ours", 1, mark, 9))
+                first.open(ResumeState("ours", 1, mark, 9))
             deliver(second, batch(2, 2, time=2))
     assert ids(server) == [1, 2]
 
@@ -104,7 +108,7 @@ def test_a_fenced_writer_adds_nothing_and_does_not_open_again(tmp_path, server):
 def test_a_cursor_and_a_mark_of_the_first_release_resume_exactly(tmp_path, server, seq, mark, again):
     server.client.set("tailrace:cursor:tailrace", "ours 3 77")
     with opened(server.url, tmp_path, seq, mark) as sink:
-        assert sink.resumes_after(Place("ours", seq, mark, 9)) == (2 if again else 4)
+        assert sink.resumes_after(ResumeState("ours", seq, mark, 9)) == (2 if again else 4)
         assert sink.delivered(2 if again else 4) == seq
         deliver(sink, *again, batch(5, 5))
     assert ids(server) == [5]

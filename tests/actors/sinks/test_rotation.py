@@ -4,9 +4,9 @@ from contextlib import closing, suppress
 
 import pytest
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.sinks.file import FileSink
-from tailrace.actors.sinks.sink import Place
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import ResumeState
+from tailrace.actors.sinks.file.sink import FileSink
 from tailrace.protocol.errors import TailraceError
 from tests.actors.sinks.test_file import Verbatim, write
 
@@ -22,10 +22,10 @@ class Stream:
 
     def __init__(self, folder):
         self.folder = folder
-        self.place = Place("stream", 0, None)
+        self.place = ResumeState("stream", 0, None)
 
     def acknowledge(self, seq, mark):
-        self.place = Place("stream", seq, mark)
+        self.place = ResumeState("stream", seq, mark)
 
     def run(self, limit):
         with closing(FileSink(Verbatim(), f"{self.folder}/out.jsonl", "", StateFolder("state"), limit)) as sink:

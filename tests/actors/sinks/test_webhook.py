@@ -11,7 +11,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from tailrace import TailraceError, UnavailableError
-from tailrace.actors.sinks.sink import Place
+from tailrace.actors.sinks.base import ResumeState
 from tests.actors.sinks.batches import batch, sink_at
 from tests.actors.source import certificates
 from tests.support.webhook import Receiver
@@ -27,7 +27,7 @@ def receiver():
 
 def deliver(url, folder, *batches):
     with closing(sink_at(url, folder)) as sink:
-        sink.open(Place("stream", 0, None))
+        sink.open(ResumeState("stream", 0, None))
         for each in batches:
             sink.write(each)
         sink.flush()
@@ -123,7 +123,7 @@ def test_retry_after_may_be_a_date_or_nonsense(tmp_path, receiver, form, least):
 def test_a_stop_acknowledges_no_batch_that_is_partly_unsent(tmp_path, receiver):
     with closing(sink_at(f"{receiver.url}#batch=2", tmp_path)) as sink:
         sink.stopping = lambda: bool(receiver.requests)
-        sink.open(Place("stream", 0, None))
+        sink.open(ResumeState("stream", 0, None))
         sink.write(batch(1, 1))
         sink.write(batch(2, 2, 3))
         sink.flush()

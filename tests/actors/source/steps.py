@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from tailrace.actors.doctor import examine
-from tailrace.actors.plan import Plan
-from tailrace.actors.source.address import Source
-from tailrace.actors.source.server import Server
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.source.server import SourceServer
+from tailrace.actors.source.url import SourceUrl
+from tailrace.doctor import examine
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 
@@ -18,7 +18,7 @@ _numbers = itertools.count()
 
 
 def connect(url):
-    return Server.connect(Source.parse(url))
+    return SourceServer.connect(SourceUrl.parse(url))
 
 
 def refusal(url, kind=TailraceError):
@@ -31,7 +31,7 @@ def refusal(url, kind=TailraceError):
 def examined(url, level=None, topic=None, **settings):
     """The texts of the doctor's findings, or of those with this level and topic."""
     with connect(url) as source:
-        findings = list(examine(source, Plan(source=(url,), **settings), fails_over=False))
+        findings = list(examine(source, PipelineConfig(source=(url,), **settings), fails_over=False))
     return "\n".join(each.text for each in findings if level in (None, each.level) and topic in (None, each.topic))
 
 

@@ -8,12 +8,12 @@ import msgpack
 import pytest
 
 from tailrace.actors.source import definitions
-from tailrace.actors.source.address import Source
 from tailrace.actors.source.chunks import Chunks, TableChangedError
-from tailrace.actors.source.errors import LinkError, ServerError
-from tailrace.protocol.batch import Record
-from tailrace.protocol.binlog.decode import Decoder
-from tailrace.protocol.events import Events
+from tailrace.actors.source.errors import ServerError, SourceConnectionError
+from tailrace.actors.source.url import SourceUrl
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.batch.format import Record
+from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.records import keys_in, record_of, row_keys, without
@@ -26,7 +26,7 @@ PLENTY = 1 << 30
 
 
 def chunks_of(db):
-    return Chunks(Source.parse(db.url))
+    return Chunks(SourceUrl.parse(db.url))
 
 
 def table_of(chunks, db, name="t"):
@@ -270,7 +270,7 @@ def test_a_scan_that_is_cut_off_fails_rather_than_ends(shop):
         with closing(chunks.scan(table_of(chunks, shop), 1)) as scan:
             next(scan)
             shop.sql(f"KILL {thread}")
-            with pytest.raises(LinkError):
+            with pytest.raises(SourceConnectionError):
                 list(scan)
 
 

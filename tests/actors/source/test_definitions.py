@@ -3,22 +3,22 @@ from contextlib import closing
 import pytest
 
 from tailrace.actors.source import definitions
-from tailrace.actors.source.address import Source
-from tailrace.actors.source.server import Server
+from tailrace.actors.source.server import SourceServer
+from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.schema.context import Context
+from tailrace.protocol.schema.context import DdlContext
 from tailrace.protocol.schema.statement import parse
 
 
 def loaded(url):
-    with Server.connect(Source.parse(url)) as server:
+    with SourceServer.connect(SourceUrl.parse(url)) as server:
         catalog = Catalog(server.dialect)
         definitions.load_all(catalog, server.query)
         return catalog
 
 
 def loaded_alone(db, name):
-    with Server.connect(Source.parse(db.url)) as server:
+    with SourceServer.connect(SourceUrl.parse(db.url)) as server:
         catalog = Catalog(server.dialect)
         definitions.load_table(catalog, server.query, db.name, name)
         return catalog
@@ -63,7 +63,7 @@ def test_the_server_describes_a_table_as_its_create_statement_does(any_db):
     parsed.define_database(any_db.name, "utf8mb4", complete=True)
     for number, statement in enumerate(statements):
         name = f"t{number}"
-        parsed.apply(parse(statement.encode(), Context(catalog.dialect, any_db.name, 0, "utf8mb4", "")))
+        parsed.apply(parse(statement.encode(), DdlContext(catalog.dialect, any_db.name, 0, "utf8mb4", "")))
         assert catalog.why_unknown(any_db.name, name) == "", statement
         assert essence(catalog.table(any_db.name, name)) == essence(parsed.table(any_db.name, name)), statement
         assert loaded_alone(any_db, name).definition(any_db.name, name) == catalog.definition(any_db.name, name)

@@ -1,8 +1,8 @@
 import pytest
 
 from tailrace.actors.source import dump as module
-from tailrace.actors.source.address import Source
-from tailrace.actors.source.dump import Dump, LinkError, PurgedError
+from tailrace.actors.source.dump import BinlogDump, PurgedError, SourceConnectionError
+from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tests.actors.source.steps import INSERT, account, here, purge, url, write
@@ -11,7 +11,7 @@ HEARTBEAT = 27
 
 
 def read_all(address, position, **options):
-    with Dump.open(Source.parse(address), position, follow=False, **options) as dump:
+    with BinlogDump.open(SourceUrl.parse(address), position, follow=False, **options) as dump:
         parts = []
         while not dump.ended:
             parts.append(dump.read(1))
@@ -45,7 +45,7 @@ def test_a_dump_by_gtids_leaves_out_the_set(scratch):
 def test_it_says_whether_the_first_rotate_has_a_checksum(scratch, algorithm):
     end = write(scratch, f"SET GLOBAL binlog_checksum = {algorithm}")
     try:
-        with Dump.open(Source.parse(scratch.url), end, follow=False) as dump:
+        with BinlogDump.open(SourceUrl.parse(scratch.url), end, follow=False) as dump:
             size = int.from_bytes(dump.read(30)[9:13], "little")
             assert dump.checksum == (algorithm == "CRC32")
             assert size == 19 + 8 + len(end.file) + 4 * dump.checksum
@@ -57,14 +57,14 @@ def test_it_says_whether_the_first_rotate_has_a_checksum(scratch, algorithm):
 def test_following_gives_new_events_then_heartbeats_then_the_loss_of_the_link(scratch):
     user = account(scratch)
     first = here(scratch)
-    with Dump.open(Source.parse(url(scratch, user)), first, follow=True) as dump:
+    with BinlogDump.open(SourceUrl.parse(url(scratch, user)), first, follow=True) as dump:
         wanted, events = on_disk(scratch, first, write(scratch)), b""
         while wanted not in events:
             events += dump.read(30)
         assert dump.read(30)[4] == HEARTBEAT
         last = f"SELECT id FROM information_schema.processlist WHERE user = '{user}' AND command LIKE 'Binlog Dump%'"
         scratch.sql(f"KILL {scratch.sql(last)[0][0]}")
-        with pytest.raises(LinkError):
+        with pytest.raises(SourceConnectionError):
             while True:
                 dump.read(30)
         assert not dump.ended
@@ -72,8 +72,8 @@ def test_following_gives_new_events_then_heartbeats_then_the_loss_of_the_link(sc
 
 def test_a_link_that_stays_silent_counts_as_lost(db, monkeypatch):
     monkeypatch.setattr(module, "SILENCE", 0.1)
-    dump = Dump.open(Source.parse(db.url), here(db.server), follow=True)
-    with dump, pytest.raises(LinkError, match="not even a heartbeat"):
+    dump = BinlogDump.open(SourceUrl.parse(db.url), here(db.server), follow=True)
+    with dump, pytest.raises(SourceConnectionError, match="not even a heartbeat"):
         while True:
             dump.read(0.01)
 
@@ -87,7 +87,7 @@ def test_a_purged_log_is_told_from_other_refusals(scratch):
             read_all(scratch.url, first, by_gtids=by_gtids)
     with pytest.raises(TailraceError, match="error 1236") as caught:
         read_all(scratch.url, end._replace(offset=10**9))
-    assert not isinstance(caught.value, (PurgedError, LinkError))
+    assert not isinstance(caught.value, (PurgedError, SourceConnectionError))
 
 
 def test_the_events_before_a_server_error_are_delivered_first(scratch):
@@ -97,7 +97,7 @@ def test_the_events_before_a_server_error_are_delivered_first(scratch):
         file.seek(good.offset + 9)
         file.write(b"\1\0\0\0")
     events = b""
-    dump = Dump.open(Source.parse(scratch.url), first, follow=False)
+    dump = BinlogDump.open(SourceUrl.parse(scratch.url), first, follow=False)
     with dump, pytest.raises(TailraceError, match="error 1236"):
         while not dump.ended:
             events += dump.read(1)

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tailrace.actors.source.gaps import warn_of_gaps
-from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.table_filter import TableFilter
 from tests.actors.source.steps import account, connect, examined, refusal, until, url
 from tests.actors.source.test_checks import REPLICATION
 from tests.support import ports, servers

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from tailrace.actors.source.server import PurgedError
+from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.start import Start
 from tests.actors.source.steps import INSERT, connect, here, purge, rotate, until, write
 
 OTHER = "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee"
@@ -12,7 +12,7 @@ OTHER = "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee"
 
 def locate(server, text):
     with connect(server.url) as source:
-        return source.locate(Start.parse(str(text)))
+        return source.locate(StartPosition.parse(str(text)))
 
 
 def clock(server):

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tailrace.actors.source import definitions
-from tailrace.actors.source.address import Source
 from tailrace.actors.source.chunks import Chunks
-from tailrace.actors.source.dump import Dump
+from tailrace.actors.source.dump import BinlogDump
+from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.schema.catalog import Catalog
 from tests.actors.source.steps import account, connect, here, refusal, url
 from tests.actors.source.test_chunks import PLENTY, column, table_of
@@ -104,7 +104,7 @@ def test_hostile_variables_change_no_definition_and_no_row(own_db, way):
         + " WITH SYSTEM VERSIONING" * (server.flavour == "mariadb"),
         "INSERT INTO t VALUES ('long é', 1, '2020-01-01', '0000-00-00', 2), ('long z', 2, NULL, NULL, 1)",
     )
-    source = Source.parse(url(server, account(server), f"/{db.name}"))
+    source = SourceUrl.parse(url(server, account(server), f"/{db.name}"))
     with Chunks(source) as chunks:
         table = table_of(chunks, db)
         expected = chunks.read(table, None, None, PLENTY)
@@ -160,7 +160,7 @@ def test_init_connect_cannot_make_the_server_send_less_of_its_log(scratch_of, fl
     script = f"SET @slave_connect_state = '{end}', @slave_until_gtid = '{start.gtids}', @rpl_semi_sync_slave = 1"
     with (
         configured(server, "SESSION", {}, script, *skipping),
-        Dump.open(Source.parse(address), start, follow=False) as dump,
+        BinlogDump.open(SourceUrl.parse(address), start, follow=False) as dump,
     ):
         sent = b""
         while not dump.ended:

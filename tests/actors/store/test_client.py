@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from tailrace.actors.channel import Channel
-from tailrace.actors.folders import Sockets
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.store.client import CursorClient
 from tailrace.protocol import messages as m
 from tailrace.protocol.messages import decode
@@ -9,8 +9,8 @@ from tests.support.cluster import wait_for
 
 
 def test_a_late_answer_to_an_earlier_mark_does_not_confirm_the_next(monkeypatch, tmp_path_factory):
-    sockets = Sockets(str(tmp_path_factory.mktemp("ipc")))
-    monkeypatch.setattr(Sockets, "alive", lambda _: True)
+    sockets = SocketFolder(str(tmp_path_factory.mktemp("ipc")))
+    monkeypatch.setattr(SocketFolder, "alive", lambda _: True)
     store = Channel.bind(sockets.store)
 
     def rotate():
@@ -43,8 +43,8 @@ def test_a_request_for_batches_is_repeated_only_once_the_store_is_known_to_have_
     monkeypatch, tmp_path_factory
 ):
     """Each repeat that reached a busy store would have it read and send its batch again."""
-    sockets = Sockets(str(tmp_path_factory.mktemp("ipc")))
-    monkeypatch.setattr(Sockets, "alive", lambda _: True)
+    sockets = SocketFolder(str(tmp_path_factory.mktemp("ipc")))
+    monkeypatch.setattr(SocketFolder, "alive", lambda _: True)
     monkeypatch.setattr("tailrace.actors.store.client._ASK_AGAIN", 0.01)
     store, client = Channel.bind(sockets.store), CursorClient(sockets, "file")
 

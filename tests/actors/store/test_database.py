@@ -4,30 +4,30 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.actors.folders import StateFolder
+from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store import database as module
-from tailrace.actors.store.database import Database
-from tailrace.protocol.batch import Batch, Summary
+from tailrace.actors.store.database import SqliteStore
+from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.ledger import Ledger, StoredBatch
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
 
 BATCHES = [StoredBatch(n, Position("binlog.000001", n), Batch(b"%d" % n * 100, Summary(rows=n))) for n in (1, 2, 3)]
 NOTES = {"schema": b"definition"}
 
 
 def saved_ledger():
-    ledger = Ledger("stream", {}, BATCHES[-1].position)
+    metadata = StoreMetadata("stream", {}, BATCHES[-1].position)
     for stored in BATCHES:
-        ledger.append(100, stored.position)
-    return ledger
+        metadata.append(100, stored.position)
+    return metadata
 
 
 @pytest.fixture
 def folder(tmp_path):
     folder = StateFolder(tmp_path)
-    with closing(Database(folder)) as database:
-        assert database.ledger() is None
+    with closing(SqliteStore(folder)) as database:
+        assert database.metadata() is None
         for stored in BATCHES:
             database.append(stored)
         database.note(NOTES | {"gone": b"x"})
@@ -37,10 +37,10 @@ def folder(tmp_path):
 
 
 def contents(folder, write=True):
-    with closing(Database(folder, write=write)) as database:
-        ledger = database.ledger()
-        batches = [database.read(seq, seq, 1) for seq in range(ledger.freed + 1, ledger.end + 1)]
-        return ledger, database.notes(), [StoredBatch.of(head, payload) for (head,), (payload,) in batches]
+    with closing(SqliteStore(folder, write=write)) as database:
+        metadata = database.metadata()
+        batches = [database.read(seq, seq, 1) for seq in range(metadata.freed + 1, metadata.end + 1)]
+        return metadata, database.notes(), [StoredBatch.of(head, payload) for (head,), (payload,) in batches]
 
 
 def tamper(folder, statement):
@@ -49,8 +49,8 @@ def tamper(folder, statement):
 
 
 def test_an_onlooker_sees_one_commit_while_the_store_goes_on(folder):
-    with closing(Database(folder)) as database, closing(Database(folder, write=False)) as onlooker:
-        assert onlooker.ledger() == saved_ledger()
+    with closing(SqliteStore(folder)) as database, closing(SqliteStore(folder, write=False)) as onlooker:
+        assert onlooker.metadata() == saved_ledger()
         database.note({"another": b"note"})
         database.commit(saved_ledger())
         assert onlooker.notes() == NOTES
@@ -58,28 +58,28 @@ def test_an_onlooker_sees_one_commit_while_the_store_goes_on(folder):
 
 
 def test_batches_notes_and_the_position_become_durable_together_or_not_at_all(folder):
-    with closing(Database(folder)) as database:
+    with closing(SqliteStore(folder)) as database:
         database.append(BATCHES[0]._replace(seq=4))
         database.note({"schema": b"altered"})
         assert contents(folder, write=False) == (saved_ledger(), NOTES, BATCHES)
     assert contents(folder) == (saved_ledger(), NOTES, BATCHES)
-    with closing(Database(folder)) as database, pytest.raises(TailraceError, match="batch 4 is missing"):
+    with closing(SqliteStore(folder)) as database, pytest.raises(TailraceError, match="batch 4 is missing"):
         database.read(4, 4, 1)
 
 
 def test_room_is_freed_when_every_cursor_has_acknowledged(folder):
-    with closing(Database(folder)) as database:
-        ledger = database.ledger()
+    with closing(SqliteStore(folder)) as database:
+        metadata = database.metadata()
         for name, seq in (("a", 3), ("b", 2)):
-            ledger.add(name)
-            ledger.acknowledge(name, seq, None)
-        database.commit(ledger)
-    ledger, _, batches = contents(folder)
-    assert (ledger.freed, ledger.size, batches) == (2, 100, BATCHES[2:])
+            metadata.add(name)
+            metadata.acknowledge(name, seq, None)
+        database.commit(metadata)
+    metadata, _, batches = contents(folder)
+    assert (metadata.freed, metadata.size, batches) == (2, 100, BATCHES[2:])
 
 
 def test_a_read_gives_at_least_one_batch_and_stops_at_its_size(folder):
-    with closing(Database(folder)) as database:
+    with closing(SqliteStore(folder)) as database:
         assert [len(database.read(1, 3, most)[1]) for most in (0, 100, 101, 9999)] == [1, 1, 2, 3]
 
 
@@ -108,7 +108,7 @@ def test_damage_is_detected_and_named_with_the_remedy(folder, statement, said):
 
 def test_the_batches_before_a_damaged_one_are_still_delivered(folder):
     tamper(folder, "UPDATE batches SET payload = x'00' WHERE seq = 3")
-    with closing(Database(folder)) as database:
+    with closing(SqliteStore(folder)) as database:
         assert database.read(1, 3, 9999)[1] == [b"1" * 100, b"2" * 100]
 
 
@@ -138,8 +138,8 @@ def test_a_flipped_bit_anywhere_is_detected_or_harmless(folder):
 
 def test_there_is_one_writer(folder, monkeypatch):
     monkeypatch.setattr(module, "_LOCK_SECONDS", 0)
-    with closing(Database(folder)), pytest.raises(TailraceError, match="in use by another process"):
-        Database(folder)
+    with closing(SqliteStore(folder)), pytest.raises(TailraceError, match="in use by another process"):
+        SqliteStore(folder)
     assert contents(folder)[2] == BATCHES
 
 
@@ -153,14 +153,14 @@ def test_another_streams_store_is_refused(folder):
 def test_a_damaged_wal_gives_one_whole_earlier_commit_or_is_refused(folder, tmp_path_factory, is_checkpointed):
     killed = StateFolder(tmp_path_factory.mktemp("killed"))
     wal = folder.store.with_name(f"{folder.store.name}-wal")
-    with closing(Database(folder)) as database:
-        ledger = database.ledger()
-        ledger.position = earlier = Position("binlog.000001", 4)
-        database.commit(ledger)
+    with closing(SqliteStore(folder)) as database:
+        metadata = database.metadata()
+        metadata.position = earlier = Position("binlog.000001", 4)
+        database.commit(metadata)
         whole = wal.stat().st_size
-        ledger.position = Position("binlog.000001", 5)
+        metadata.position = Position("binlog.000001", 5)
         database.note({"schema": b"altered"})
-        database.commit(ledger)
+        database.commit(metadata)
         if is_checkpointed:
             database._sql.execute("PRAGMA wal_checkpoint")
         killed.store.write_bytes(folder.store.read_bytes())
@@ -171,5 +171,5 @@ def test_a_damaged_wal_gives_one_whole_earlier_commit_or_is_refused(folder, tmp_
         with pytest.raises(TailraceError, match="is damaged: the reader's notes are not those of its position"):
             contents(killed)
     else:
-        ledger, notes, batches = contents(killed)
-        assert (ledger.position, notes, batches) == (earlier, NOTES, BATCHES)
+        metadata, notes, batches = contents(killed)
+        assert (metadata.position, notes, batches) == (earlier, NOTES, BATCHES)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tailrace.actors.folders import StateFolder
+from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.supervisor.last_run import last_run, record_end
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.messages import Failed

@@ -1,6 +1,6 @@
 """Every character of a character set, and how a server reads it.
 
-Run with the port of a MySQL server on loopback, this prints protocol/binlog/charset_differences.py.
+Run with the port of a MySQL server on loopback, this prints protocol/charsets/differences.py.
 """
 
 import sys
@@ -9,7 +9,7 @@ from itertools import product
 
 import pymysql
 
-from tailrace.protocol.binlog.charsets import CHARSETS
+from tailrace.protocol.charsets import CHARSETS
 
 HEAD = '''"""Where the server's character sets differ from Python's nearest codecs.
 

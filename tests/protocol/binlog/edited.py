@@ -4,17 +4,17 @@ import struct
 import zlib
 
 from tailrace.actors.readers.file import FileReader
-from tailrace.protocol.binlog.event import HEADER, MAGIC, Event, EventType
+from tailrace.protocol.binlog.events.header import HEADER, MAGIC, BinlogEvent, EventType
 
 
 def edited(log, folder, edit):
     """A reader of the log's last file, in which `edit(event)` gives the events that take the place of each."""
     name = log.server.position().partition(":")[0]
     data = (log.server.datadir / name).read_bytes()
-    at = len(MAGIC) + Event.at(data, len(MAGIC), True).size
+    at = len(MAGIC) + BinlogEvent.at(data, len(MAGIC), True).size
     written = bytearray(data[:at])
     while at < len(data):
-        original = Event.at(data, at, True)
+        original = BinlogEvent.at(data, at, True)
         at += original.size
         for event in edit(original):
             size = HEADER.size + len(event.body) + 4

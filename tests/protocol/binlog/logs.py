@@ -4,9 +4,9 @@ import json
 from contextlib import closing, contextmanager
 
 from tailrace.actors.readers.file import FileReader
-from tailrace.protocol.binlog.decode import Decoder
-from tailrace.protocol.events import Events
-from tailrace.protocol.formats import _tailrace
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.binlog.rows.decode import Decoder
+from tailrace.protocol.formats.tailrace import _tailrace
 from tailrace.protocol.lifecycle import State
 from tests.support import oracle, servers
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tailrace.protocol.binlog import charsets
+from tailrace.protocol import charsets
 from tailrace.protocol.errors import TailraceError
 from tests.protocol.binlog.characters import converted, every_character
 from tests.protocol.binlog.logs import WITH_METADATA, log_of

@@ -5,16 +5,16 @@ import random
 import msgpack
 import pytest
 
-from tailrace.protocol.batch import Record
-from tailrace.protocol.binlog._rows import Plan
-from tailrace.protocol.binlog.decode import Decoder
-from tailrace.protocol.binlog.event import HEADER, MAGIC, Event, EventType
-from tailrace.protocol.binlog.gtid_event import Opening
-from tailrace.protocol.binlog.layout import Layout
-from tailrace.protocol.binlog.table_map import TableMap
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.batch.format import Record
+from tailrace.protocol.binlog.events.gtid_event import GtidEvent
+from tailrace.protocol.binlog.events.header import HEADER, MAGIC, BinlogEvent, EventType
+from tailrace.protocol.binlog.events.table_map import TableMap
+from tailrace.protocol.binlog.rows._rows import Plan
+from tailrace.protocol.binlog.rows.decode import Decoder
+from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.errors import MalformedError, TailraceError
-from tailrace.protocol.events import Events
-from tailrace.protocol.formats import _tailrace
+from tailrace.protocol.formats.tailrace import _tailrace
 from tailrace.protocol.schema.dialect import Dialect
 from tests.protocol.binlog.logs import log_of
 from tests.protocol.binlog.test_layout import COLUMNS
@@ -132,7 +132,7 @@ def test_two_columns_of_one_name_are_refused_before_they_are_stored(logged):
 
 @pytest.mark.parametrize(("kind", "mariadb"), [(EventType.MARIADB_GTID, False), (EventType.GTID, True)])
 def test_a_gtid_event_of_the_other_kind_of_server_is_refused(kind, mariadb):
-    event = Event.at(HEADER.pack(0, kind, 1, HEADER.size + 42, 0, 0) + b"\1" * 42, 0, False)
-    assert Opening.of(event, mariadb=not mariadb).number
+    event = BinlogEvent.at(HEADER.pack(0, kind, 1, HEADER.size + 42, 0, 0) + b"\1" * 42, 0, False)
+    assert GtidEvent.of(event, mariadb=not mariadb).number
     with pytest.raises(MalformedError, match="another kind of server"):
-        Opening.of(event, mariadb=mariadb)
+        GtidEvent.of(event, mariadb=mariadb)

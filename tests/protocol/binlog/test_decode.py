@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tailrace.protocol.batch.values import JSON_NULL, Geometry
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.values import JSON_NULL, Geometry
 from tests.protocol.binlog.logs import MYSQL, log_of
 from tests.support import servers
 

@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from tailrace.protocol.binlog.event import EventType
+from tailrace.protocol.binlog.events.header import EventType
 from tailrace.protocol.errors import MalformedError
 from tests.actors.readers.streams import Stream
 from tests.protocol.binlog.edited import edited

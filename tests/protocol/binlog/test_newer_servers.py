@@ -3,9 +3,9 @@
 import pytest
 
 from tailrace.actors.readers.file import FileReader
-from tailrace.protocol.binlog.event import IGNORABLE_F, EventType
+from tailrace.protocol.batch.events import Ddl
+from tailrace.protocol.binlog.events.header import IGNORABLE_F, EventType
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.events import Ddl
 from tests.actors.readers.streams import Stream
 from tests.protocol.binlog.edited import edited, replacing, with_status_variable
 from tests.protocol.binlog.logs import log_of

@@ -6,9 +6,9 @@ import pytest
 import zstandard
 
 from tailrace.protocol.binlog._packets import Packets
-from tailrace.protocol.binlog._scan import whole_events
-from tailrace.protocol.binlog.event import HEADER, Event, EventType
-from tailrace.protocol.binlog.payload import SLICE_SIZE, Payloads
+from tailrace.protocol.binlog.events.header import HEADER, BinlogEvent, EventType
+from tailrace.protocol.binlog.events.transaction_payload import SLICE_SIZE, Payloads
+from tailrace.protocol.binlog.transactions._scan import whole_events
 from tailrace.protocol.errors import TailraceError
 
 
@@ -24,7 +24,7 @@ def payload(inner, *, size=None, compression=0):
 
 
 def unpacked(data):
-    return b"".join(Payloads(tempfile.TemporaryFile).take(Event.at(data, 0, True), True))
+    return b"".join(Payloads(tempfile.TemporaryFile).take(BinlogEvent.at(data, 0, True), True))
 
 
 @pytest.mark.parametrize("read_size", [100_003, SLICE_SIZE])
@@ -39,7 +39,7 @@ def test_a_payload_of_several_packets_is_never_whole_in_memory(read_size):
     for at in range(0, len(wire), read_size):
         if data := packets.feed(wire[at : at + read_size]):
             assert whole_events(data) == len(data) < 3 * SLICE_SIZE
-            runs += payloads.take(Event.at(data, 0, True), True) or ()
+            runs += payloads.take(BinlogEvent.at(data, 0, True), True) or ()
     assert b"".join(runs) == inner
     assert all(whole_events(run) == len(run) < 2 * SLICE_SIZE for run in runs)
 

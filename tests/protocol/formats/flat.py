@@ -3,11 +3,11 @@
 import json
 from decimal import Decimal
 
-from tailrace.protocol.batch import Batch, Op, Summary
+from tailrace.protocol.batch.format import Batch, Op, Summary
 from tailrace.protocol.formats import format_for, split_format
-from tailrace.protocol.ledger import StoredBatch
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
+from tailrace.protocol.state.store_metadata import StoredBatch
 from tests.protocol.payloads import TIME, payload, rows
 
 

@@ -1,7 +1,7 @@
 """The stored batches of a real run, to give to any format."""
 
 from tailrace import connect
-from tailrace.protocol.ledger import StoredBatch
+from tailrace.protocol.state.store_metadata import StoredBatch
 
 
 def stored_by(tailrace, state, *arguments):

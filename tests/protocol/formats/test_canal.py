@@ -7,10 +7,10 @@ from decimal import Decimal
 
 import pytest
 
-from tailrace.protocol.batch import Ext, Op, Record
+from tailrace.protocol.batch.format import Ext, Op, Record
 from tailrace.protocol.errors import MalformedError, UsageError
-from tailrace.protocol.formats.canal import column_types, text_records
-from tailrace.protocol.schema.outcome import Outcome
+from tailrace.protocol.formats.canal.format import column_types, text_records
+from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
 from tests.protocol.formats.flat import edited, lines, messages, stored, with_value
 from tests.protocol.payloads import ABSENT, ORDERS, TX, Single, column, events_of, ext, order, record, rows
@@ -65,7 +65,7 @@ def test_rows_go_to_kafka_one_by_one_and_each_key_keeps_its_partition():
 
 def test_a_snapshots_chunk_becomes_inserts_of_a_size_that_a_broker_takes():
     images = [image for key in range(3000) for image in (None, order(key, note="n" * 1000))]
-    start = record(Record.DDL, 0, "ddl", "shop", "orders", "", [], Outcome(ORDERS).pack())
+    start = record(Record.DDL, 0, "ddl", "shop", "orders", "", [], DdlOutcome(ORDERS).pack())
     made = messages("canal?partition_by=table", stored([ORDERS], start, rows(Op.READ, *images, ordinal=1)))
     assert max(len(each.value) for each in made) < 140_000
     assert len({each.id for each in made}) == len(made)

@@ -8,14 +8,14 @@ from decimal import Decimal
 
 import pytest
 
-from tailrace.protocol.batch import Batch, Ext, Op, Summary
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.batch.format import Batch, Ext, Op, Summary
+from tailrace.protocol.batch.values import Geometry
 from tailrace.protocol.errors import UsageError
-from tailrace.protocol.events import Events
 from tailrace.protocol.formats import format_for
-from tailrace.protocol.ledger import StoredBatch
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.values import Geometry
+from tailrace.protocol.state.store_metadata import StoredBatch
 from tests.protocol.payloads import ABSENT, ORDERS, TIME, TX, events_of, ext, one_value, order, payload, rows
 from tests.support.cluster import parsed
 

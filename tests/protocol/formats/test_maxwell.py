@@ -7,10 +7,10 @@ from decimal import Decimal
 
 import pytest
 
-from tailrace.protocol.batch import Ext, Op, Record
+from tailrace.protocol.batch.format import Ext, Op, Record
 from tailrace.protocol.errors import MalformedError, UsageError
 from tailrace.protocol.formats import FORMAT_OPTIONS
-from tailrace.protocol.formats.maxwell_options import MaxwellOptions
+from tailrace.protocol.formats.maxwell.options import MaxwellOptions
 from tailrace.protocol.schema.table import Column, Table
 from tests.protocol.formats.flat import edited, lines, messages, stored, with_value
 from tests.protocol.payloads import ORDERS, TX, column, events_of, ext, order, record, rows

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from tailrace.protocol.batch import Ext, Op, Record
+from tailrace.protocol.batch.format import Ext, Op, Record
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.table import Column, Table
 from tests.protocol.payloads import (

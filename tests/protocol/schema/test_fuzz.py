@@ -14,7 +14,7 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema import context
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.dialect import Dialect
-from tailrace.protocol.schema.statement import Context, parse
+from tailrace.protocol.schema.statement import DdlContext, parse
 from tests.support.cases import Case
 from tests.support.random_sql import RandomSql
 
@@ -44,7 +44,7 @@ def fuzz(count, seed):
             text = b"".join(pieces)
             charset = chance.choice(("utf8mb4", "utf8mb4", "utf8mb4", "latin1", "sjis", "binary"))
             try:
-                statement = parse(text, Context(dialect, "d", chance.choice(MODES), charset, "latin1"))
+                statement = parse(text, DdlContext(dialect, "d", chance.choice(MODES), charset, "latin1"))
                 for change in catalog.apply(statement):
                     change.fields(statement.text)
                     tally["known" if change.outcome and change.outcome.definition else "other"] += 1
@@ -68,7 +68,7 @@ def test_damaged_statements_never_raise():
     ids=["nesting", "columns", "comments", "quotes"],
 )
 def test_a_huge_statement_leaves_its_table_unknown(tail):
-    catalog, session = Catalog(DIALECTS[1]), Context(DIALECTS[1], "d", 0, "utf8mb4", "latin1")
+    catalog, session = Catalog(DIALECTS[1]), DdlContext(DIALECTS[1], "d", 0, "utf8mb4", "latin1")
     catalog.apply(parse(b"CREATE TABLE t (id INT)", session))
     assert catalog.table("d", "t")
     catalog.apply(parse(f"ALTER TABLE t SOMETHING NEW, {tail}".encode(), session))

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgpack
 
-from tailrace.protocol.binlog import _scan
+from tailrace.protocol.binlog.transactions import _scan
 from tailrace.protocol.errors import TailraceError
 from tests.support import servers
 from tests.support.fuzz import corpus, sanitizers

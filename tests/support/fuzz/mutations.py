@@ -6,9 +6,9 @@ import zlib
 import msgpack
 import zstandard
 
-from tailrace.protocol.binlog.event import HEADER, EventType
-from tailrace.protocol.binlog.payload import SLICE_SIZE
-from tailrace.protocol.start import FIRST_OFFSET
+from tailrace.protocol.binlog.events.header import HEADER, EventType
+from tailrace.protocol.binlog.events.transaction_payload import SLICE_SIZE
+from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
 
 _EDGES = [0, 1, 2, 0x7F, 0x80, 0xFB, 0xFC, 0xFD, 0xFE, 0xFF, 0x100, 0x7FFF, 0xFFFF, 0xFFFFFF]
 _EDGES += [2**30, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63 - 1, 2**63, 2**64 - 1]

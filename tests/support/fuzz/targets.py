@@ -9,23 +9,23 @@ import msgpack
 
 from tailrace.actors.readers.file import FileReader
 from tailrace.protocol import messages
-from tailrace.protocol.batch import Batch, Record, Summary
+from tailrace.protocol.batch.events import Events
+from tailrace.protocol.batch.format import Batch, Record, Summary
 from tailrace.protocol.binlog._packets import Packets, find_events
-from tailrace.protocol.binlog._rows import ResultRows
-from tailrace.protocol.binlog.decode import Decoder, plan_of
-from tailrace.protocol.binlog.event import HEADER, MAGIC, Event, EventType, Format
+from tailrace.protocol.binlog.events.header import HEADER, MAGIC, BinlogEvent, EventType, FormatDescription
 from tailrace.protocol.binlog.gtid import decode_gtids, parse_gtids
-from tailrace.protocol.binlog.history import History
-from tailrace.protocol.binlog.transactions import Transactions
+from tailrace.protocol.binlog.rows._rows import ResultRows
+from tailrace.protocol.binlog.rows.decode import Decoder, plan_of
+from tailrace.protocol.binlog.schema_history import SchemaHistory
+from tailrace.protocol.binlog.transactions.assembler import TransactionAssembler
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.events import Events
 from tailrace.protocol.formats import format_for
-from tailrace.protocol.ledger import StoredBatch
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.snapshot.records import Chunk, keys_in, record_of, row_keys, without
-from tailrace.protocol.tables import TableFilter
+from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.protocol.table_filter import TableFilter
 from tests.protocol import test_messages
 from tests.support.fuzz.mutations import altered, damaged_events, damaged_values, events_in, garbled, sealed, values_in
 
@@ -79,7 +79,7 @@ class Targets:
     def stream(self, chance):
         """The same from a server: in packets, which arrive cut anywhere."""
         events = chance.choice(self._logs)
-        dialect = Format.of(Event.at(next(sealed(events)), 0, True)).dialect
+        dialect = FormatDescription.of(BinlogEvent.at(next(sealed(events)), 0, True)).dialect
         in_packets = chance.random() < 0.4
         events = sealed(events if in_packets else damaged_events(chance, events, self._events))
         wire = [(len(e) + 1).to_bytes(3, "little") + bytes([n % 256, 0]) + e for n, e in enumerate(events, 1)]
@@ -88,9 +88,9 @@ class Targets:
             wire[at] = garbled(chance, wire[at])
         data, packets = b"".join(wire), Packets()
         step = max(chance.choice([61, 1000, 1 << 20]), len(data) // 200)
-        history = History(Catalog(dialect, {}), dialect, TableFilter(""), {})
+        history = SchemaHistory(Catalog(dialect, {}), dialect, TableFilter(""), {})
         start = Position(self._path.name, len(MAGIC))
-        with closing(Transactions(history, start, {}, tempfile.TemporaryFile, checksum=True)) as transactions:
+        with closing(TransactionAssembler(history, start, {}, tempfile.TemporaryFile, checksum=True)) as transactions:
             for at in range(0, len(data), step):
                 whole = packets.feed(data[at : at + step])
                 find_events(whole, bytes([EventType.ROTATE]))

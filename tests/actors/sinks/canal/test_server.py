@@ -7,16 +7,16 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tailrace.actors.plan import Plan
+from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.canal import sink_for
-from tailrace.actors.sinks.canal.address import Address
 from tailrace.actors.sinks.canal.server import MOST_CONNECTIONS
+from tailrace.actors.sinks.canal.url import CanalUrl
 from tailrace.actors.sinks.canal.wire import Wire
 from tailrace.actors.store.opening import ledger_for
 from tailrace.protocol.canal.packets import PacketType as Type
 from tailrace.protocol.canal.protobuf import Fields, blob, number, text
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.ledger import MOST_CLIENTS
+from tailrace.protocol.state.store_metadata import MOST_CLIENTS
 from tests.support import ports
 from tests.support.cluster import wait_for
 
@@ -155,16 +155,16 @@ def test_a_silent_connection_is_closed(shop, tailrace, port):
 )
 def test_a_wrong_url_is_refused_without_its_secret(url, words):
     with pytest.raises(UsageError, match=words) as raised:
-        Address.parse(url)
+        CanalUrl.parse(url)
     assert "secret" not in str(raised.value)
 
 
 def test_declared_ids_keep_their_cursors_when_the_store_restarts_before_the_streams_first_position():
-    plan = Plan(["binlog.000001"], to=["canal://127.0.0.1/a?clients=1,2", "canal://127.0.0.1:11112/b"])
-    first = ledger_for(plan, None)
+    config = PipelineConfig(["binlog.000001"], to=["canal://127.0.0.1/a?clients=1,2", "canal://127.0.0.1:11112/b"])
+    first = ledger_for(config, None)
     first.add("canal:a/1")
     first.add("canal:a/2")
-    assert ledger_for(plan, first).cursors.keys() == {"canal:a/1", "canal:a/2", "canal:b"}
+    assert ledger_for(config, first).cursors.keys() == {"canal:a/1", "canal:a/2", "canal:b"}
 
 
 def test_without_the_extra_the_error_gives_the_command_for_this_environment(monkeypatch):
@@ -172,14 +172,14 @@ def test_without_the_extra_the_error_gives_the_command_for_this_environment(monk
     for module in ("actors.sinks.canal.server", "actors.sinks.canal.feed", "protocol.canal.filter"):
         monkeypatch.delitem(sys.modules, f"tailrace.{module}")
     with pytest.raises(TailraceError) as raised:
-        sink_for("canal://127.0.0.1", Plan(["binlog.000001"]))
+        sink_for("canal://127.0.0.1", PipelineConfig(["binlog.000001"]))
     command = shlex.split(str(raised.value).partition("Run: ")[2])
     assert command == [sys.executable, "-m", "pip", "install", "tailrace[canal]"]
 
 
 def test_a_hash_from_canals_settings_stands_for_its_password(db):
     ((digest,),) = db.sql("SELECT UPPER(SHA1(UNHEX(SHA1('pw'))))")
-    account = Address.parse(f"canal://me@127.0.0.1/example?password-hash={digest}").account
+    account = CanalUrl.parse(f"canal://me@127.0.0.1/example?password-hash={digest}").account
     assert account.admits(b"me", b"pw", b"12345678")
     assert not account.admits(b"me", digest.encode(), b"12345678")
 

@@ -23,15 +23,15 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.destinations import sink_for
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import ResumeState, SinkRewinds, UnavailableError
 from tailrace.actors.sinks.kafka import topics
-from tailrace.actors.sinks.sink import Place, SinkRewinds, UnavailableError
-from tailrace.protocol.batch import Batch
+from tailrace.actors.sinks.registry import sink_for
+from tailrace.protocol.batch.format import Batch
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Message
-from tailrace.protocol.ledger import StoredBatch
+from tailrace.protocol.state.store_metadata import StoredBatch
 from tests.support import kafka, kafka_crashes, oracle
 from tests.support.cluster import error_of, wait_for
 
@@ -52,14 +52,14 @@ class Writer:
     topic = "{name}.{db}.{table}"
 
     def __init__(self, url, state):
-        self.sink = sink_for(url, Plan(["binlog"], state=str(state)))
+        self.sink = sink_for(url, PipelineConfig(["binlog"], state=str(state)))
         self.sink._format = self
 
     def messages(self, stored):
         return self._messages
 
     def open(self, seq=0, mark=None, stream="s", end=100):
-        self._place = Place(stream, seq, mark, end)
+        self._place = ResumeState(stream, seq, mark, end)
         self.sink.open(self._place)
         return self
 
@@ -199,7 +199,7 @@ def test_what_was_committed_is_skipped_and_what_was_not_is_never_seen(writer, br
     dying.write(3, row(b"never")).sink._link.drain()
 
     heir = writer().open()
-    assert heir.sink.resumes_after(Place("s", 0, None)) == 1
+    assert heir.sink.resumes_after(ResumeState("s", 0, None)) == 1
     assert (heir.flush(), heir.sink.delivered(1)) == (None, 0)
     heir.write(2, row(b"2")).write(3, row(b"3")).flush()
     for attempt in (dying.flush, dying.open):

@@ -1,17 +1,17 @@
 import pytest
 
-from tailrace.actors.folders import StateFolder
-from tailrace.actors.plan import Plan
-from tailrace.actors.sinks.destinations import cursor_of, sink_for
-from tailrace.actors.sinks.kafka.address import Address
-from tailrace.actors.sinks.kafka.names import Names, is_legal
-from tailrace.actors.sinks.kafka.settings import Settings
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.kafka.names import TopicNames, is_legal
+from tailrace.actors.sinks.kafka.settings import KafkaSettings
+from tailrace.actors.sinks.kafka.url import KafkaUrl
+from tailrace.actors.sinks.registry import cursor_of, sink_for
 from tailrace.protocol.errors import UsageError
 
 
 def client_of(url):
-    address = Address.parse(url)
-    return Settings.of(address, address.options, "t").client
+    address = KafkaUrl.parse(url)
+    return KafkaSettings.of(address, address.options, "t").client
 
 
 def test_a_cursor_is_named_by_its_brokers_in_any_order_and_its_name_alone():
@@ -54,7 +54,7 @@ def test_a_cursor_is_named_by_its_brokers_in_any_order_and_its_name_alone():
 )
 def test_a_wrong_url_is_refused_before_any_connection_and_without_its_secrets(rest, why):
     with pytest.raises(UsageError, match=why) as caught:
-        sink_for(f"kafka://{rest}", Plan(["binlog"])).check()
+        sink_for(f"kafka://{rest}", PipelineConfig(["binlog"])).check()
     assert "s3cret" not in str(caught.value)
 
 
@@ -79,19 +79,19 @@ def test_different_tables_get_different_legal_topics():
     tables = ["a_b", "a$b", "a b", "a.b", "注文", "顧客", "..", "x" * 300, "x" * 301, "{db}"]
     sources = [("d", table) for table in tables] + [("d.a", "b"), ("d", None), ("", None)]
     for template in ("{name}.{db}.{table}", "{db}.{table}"):
-        topics = [Names("n", template, "").topic(*source) for source in sources]
+        topics = [TopicNames("n", template, "").topic(*source) for source in sources]
         assert all(map(is_legal, topics)) and len(set(topics)) == len(sources)
 
 
 def test_topics_follow_the_first_rule_that_fits_and_leave_out_what_a_message_lacks():
-    names = Names("n", "{name}.{db}.{table}", "shop.order$x:old.order_x,shop.log_*:{db}-logs")
+    names = TopicNames("n", "{name}.{db}.{table}", "shop.order$x:old.order_x,shop.log_*:{db}-logs")
     assert names.topic("shop", "order$x") == "old.order_x"
     assert names.topic("shop", "log_1") == names.topic("shop", "log_2") == "shop-logs"
     assert [names.topic("shop", "t"), names.topic("shop", None), names.topic("", None)] == ["n.shop.t", "n.shop", "n"]
 
 
 def test_a_template_that_joins_two_tables_by_accident_is_warned_of(caplog):
-    names = Names("n", "{db}_{table}", "logs.*:all")
+    names = TopicNames("n", "{db}_{table}", "logs.*:all")
     for source in (("logs", "a"), ("logs", "b"), ("a", "b_c"), ("a", "b_c")):
         names.topic(*source)
     assert not caplog.text
@@ -102,4 +102,4 @@ def test_a_template_that_joins_two_tables_by_accident_is_warned_of(caplog):
 def test_a_format_option_in_the_file_is_sent_to_the_url(tmp_path):
     (path := tmp_path / "kafka.properties").write_text("schemas=true")
     with pytest.raises(UsageError, match=r"schemas is not read from the file.*in the URL"):
-        sink_for(f"kafka://127.0.0.1?format=debezium&config={path}", Plan(["binlog"]))
+        sink_for(f"kafka://127.0.0.1?format=debezium&config={path}", PipelineConfig(["binlog"]))

@@ -1,0 +1,1 @@
+"""These modules follow a live server's binlog, across reconnects and failovers."""

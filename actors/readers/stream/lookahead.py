@@ -1,0 +1,101 @@
+"""Today's definitions serve an earlier place in the log only if no DDL lies between."""
+
+from collections.abc import Iterator
+
+from tailrace.actors.readers.reader import PAUSE
+from tailrace.actors.source import definitions
+from tailrace.actors.source.resumable import ResumableDump
+from tailrace.actors.source.server import SourceServer
+from tailrace.protocol.binlog.events.header import place
+from tailrace.protocol.binlog.events.query import Query
+from tailrace.protocol.binlog.seek.skim import STATEMENTS, skim
+from tailrace.protocol.binlog.transactions._scan import Skimmer
+from tailrace.protocol.position import Position
+from tailrace.protocol.schema.actions import Truncate
+from tailrace.protocol.schema.catalog import Catalog
+
+
+class LookAhead:
+    """Skims the log ahead of the reader, each part once, and knows the latest DDL on each table and database.
+
+    The log's end is taken after the definitions are read. DDL is logged before its result can be seen, so all that
+    those definitions reflect lies before that end.
+    """
+
+    def __init__(self, server: SourceServer, catalog: Catalog) -> None:
+        self._source = server.source
+        self._dialect = server.dialect
+        self._collations = server.collations
+        self._catalog = catalog
+        self._reached = Position("", 0)
+        self._tables: dict[tuple[str, str], Position] = {}
+        self._databases: dict[str, Position] = {}
+        self._unreadable: Position | None = None
+
+    def load_all(self, server: SourceServer, start: Position) -> Iterator[None]:
+        """Read every definition at once. The steps that this returns then forget those that do not hold at `start`."""
+        definitions.load_all(self._catalog, server.query)
+        return self._forget_changed(start, Position(*server.status()[:2]))
+
+    def recover(self, db: str, name: str, here: Position) -> Iterator[None]:
+        """Read one table from the server, and keep it if it is as it was at `here`."""
+        catalog, cause = self._catalog, self._catalog.why_unknown(db, name)
+        is_kept = False
+        try:
+            with SourceServer.connect(self._source) as server:
+                definitions.load_table(catalog, server.query, db, name)
+                end = Position(*server.status()[:2])
+            yield from self._skim(here, end)
+            for ddl in self._tables.get(self._key(db, name)), self._unreadable:
+                if ddl and _place(ddl) > _place(here):
+                    cause = _changed_by(ddl)
+                    return
+            is_kept = True
+        finally:
+            if not is_kept:
+                catalog.forget(db, name, cause)
+
+    def _forget_changed(self, start: Position, end: Position) -> Iterator[None]:
+        yield from self._skim(start, end)
+        for db, ddl in self._databases.items():
+            self._catalog.forget_database(db, _changed_by(ddl))
+        for (db, name), ddl in self._tables.items():
+            self._catalog.forget(db, name, _changed_by(ddl))
+        if self._unreadable:
+            for db, name in list(self._catalog.names()):
+                self._catalog.forget(db, name, _changed_by(self._unreadable))
+
+    def _skim(self, start: Position, end: Position) -> Iterator[None]:
+        start = max(start, self._reached, key=_place)
+        if _place(start) >= _place(end):
+            return
+        if start.offset >> 32:
+            start = Position(start.file, 4)
+        with ResumableDump(self._source, start, follow=True) as dump:
+            skimmer = Skimmer(start.file, start.offset, dump.checksum)
+            while place(skimmer.file, skimmer.offset) < _place(end):
+                for event in skim(skimmer, dump.read_or_reconnect(PAUSE)):
+                    if event.type in STATEMENTS:
+                        self._record(Query.of(event), Position(skimmer.file, skimmer.start))
+                yield None
+        self._reached = end
+
+    def _record(self, query: Query, where: Position) -> None:
+        statement = query.statement(self._dialect, self._collations)
+        if all(isinstance(action, Truncate) for action in statement.actions):
+            return
+        if statement.tables is None:
+            self._unreadable = where
+        self._tables.update((self._key(db, name), where) for db, name in statement.tables or ())
+        self._databases.update((db, where) for db in statement.databases)
+
+    def _key(self, db: str, name: str) -> tuple[str, str]:
+        return self._dialect.folded(db), self._dialect.folded(name)
+
+
+def _place(position: Position) -> tuple[int, int]:
+    return place(position.file, position.offset)
+
+
+def _changed_by(ddl: Position) -> str:
+    return f"the server has only its definition after the DDL at {ddl}"

@@ -1,0 +1,185 @@
+"""The two kinds of Pykka actor that all of ours derive from."""
+
+import socket
+import time
+import traceback
+from collections import deque
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import pykka
+import zmq
+
+from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.meter import Stopwatch
+from tailrace.actors.runtime.rebinding import REBIND_INTERVAL, rebind
+from tailrace.protocol.errors import TailraceError, UsageError, UserCodeError
+from tailrace.protocol.messages import Failed, Message, Refused, decode
+
+Ref = pykka.ActorRef[Any]
+
+_BURST = 64
+"""Messages taken from one socket before the others get their turn."""
+
+
+def failure_of(error: BaseException) -> Failed:
+    """Return the message that reports an exception to another actor or process."""
+    if isinstance(error, TailraceError):
+        trace = error.traceback if isinstance(error, UserCodeError) else ""
+        return Failed(error.message, isinstance(error, UsageError), trace, code=error.code, hint=error.hint)
+    text = f"Tailrace raised an unexpected {type(error).__name__}. The run's log has the traceback."
+    hint = "Run the same command again; nothing is lost. Please report this bug."
+    return Failed(text, traceback="".join(traceback.format_exception(error)), code="internal.bug", hint=hint)
+
+
+def error_of(failure: Failed) -> TailraceError:
+    """Return the exception that a `Failed` message reports."""
+    if failure.usage:
+        return UsageError(failure.text, code=failure.code, hint=failure.hint)
+    return UserCodeError(failure.text, failure.traceback, code=failure.code, hint=failure.hint)
+
+
+class Actor(pykka.ThreadingActor):
+    """Tells its parent of any exception, which Pykka alone would let end the actor without a word."""
+
+    use_daemon_thread = True
+
+    def __init__(self, parent: Ref | None) -> None:
+        super().__init__()
+        self.parent = parent or self.actor_ref
+        self.busy = Stopwatch()
+        """Runs while a message is handled."""
+        self._broken = False
+
+    def prepare(self) -> None:
+        """Runs on the actor's thread, before any message."""
+
+    def handle(self, message: Any) -> Any:
+        raise NotImplementedError
+
+    def fail(self, error: BaseException) -> None:
+        """Report, and take no more messages."""
+        self._broken = True
+        self.parent.tell(failure_of(error))
+
+    def on_start(self) -> None:
+        try:
+            self.prepare()
+        except BaseException as error:
+            self.fail(error)
+
+    def on_receive(self, message: Any) -> Any:
+        try:
+            with self.busy:
+                return None if self._broken else self._route(message)
+        except BaseException as error:
+            self.fail(error)
+            return None
+
+    def _route(self, message: Any) -> Any:
+        return self.handle(message)
+
+
+class Received(NamedTuple):
+    """A message from a socket. `peer` is who to answer, on a channel that was bound."""
+
+    message: Message
+    channel: Channel
+    peer: bytes
+
+
+class _Rebind(NamedTuple):
+    channel: Channel
+
+
+class _Envelope(NamedTuple):
+    message: object
+    reply_to: None = None
+
+
+class _SocketInbox:
+    """A Pykka inbox that also fills from sockets and alarms, so that one thread can wait on all three."""
+
+    def __init__(self) -> None:
+        self._queue: deque[Any] = deque()
+        self._bell, self._button = socket.socketpair()
+        self._button.setblocking(False)
+        self._waiting = False
+        self._poller = zmq.Poller()
+        self._poller.register(self._bell.fileno(), zmq.POLLIN)
+        self._channels: dict[object, Channel] = {}
+        self.alarms: dict[object, float] = {}
+
+    def listen(self, channel: Channel) -> None:
+        self._channels[channel.socket] = channel
+        self._poller.register(channel.socket, zmq.POLLIN)
+
+    def put(self, envelope: Any, /) -> None:
+        self._queue.append(envelope)
+        if self._waiting:
+            with suppress(BlockingIOError):
+                self._button.send(b"!")
+
+    def empty(self) -> bool:
+        return not self._queue
+
+    def get(self) -> Any:
+        while not self._queue:
+            self._wait()
+        return self._queue.popleft()
+
+    def _wait(self) -> None:
+        timeout = int(max(0.0, min(self.alarms.values()) - time.monotonic()) * 1000) + 1 if self.alarms else None
+        # The flag is set before the queue is looked at, and `put` does the two the other way round: no lost wake-up.
+        self._waiting = True
+        ready = self._poller.poll(0 if self._queue else timeout)
+        self._waiting = False
+        for source, _ in ready:
+            if channel := self._channels.get(source):
+                self._drain(channel)
+            else:
+                self._bell.recv(4096)
+        now = time.monotonic()
+        for message in [message for message, due in self.alarms.items() if due <= now]:
+            del self.alarms[message]
+            self._queue.append(_Envelope(message))
+
+    def _drain(self, channel: Channel) -> None:
+        for _ in range(_BURST):
+            if (found := channel.read()) is None:
+                return
+            peer, frames = found
+            try:
+                self._queue.append(_Envelope(Received(decode(frames), channel, peer)))
+            except TailraceError as error:
+                channel.send(Refused(str(error)), peer)
+
+
+class SocketActor(Actor):
+    """An actor that owns sockets. What comes over them reaches `handle` as `Received`."""
+
+    actor_inbox: _SocketInbox
+
+    @staticmethod
+    def _create_actor_inbox() -> _SocketInbox:
+        return _SocketInbox()
+
+    def listen(self, channel: Channel) -> Channel:
+        self.actor_inbox.listen(channel)
+        if channel.socket.type == zmq.ROUTER:
+            self.alarm(REBIND_INTERVAL, _Rebind(channel))
+        return channel
+
+    def _route(self, message: Any) -> Any:
+        if not isinstance(message, _Rebind):
+            return self.handle(message)
+        self.alarm(REBIND_INTERVAL, message)
+        rebind(message.channel)
+        return None
+
+    def alarm(self, seconds: float, message: object) -> None:
+        """Get `message` after a while. An equal one that is already set keeps its time."""
+        self.actor_inbox.alarms.setdefault(message, time.monotonic() + seconds)
+
+    def cancel(self, message: object) -> None:
+        self.actor_inbox.alarms.pop(message, None)

@@ -1,0 +1,69 @@
+"""Paths that were probably not meant as a file of JSON lines."""
+
+import re
+from pathlib import PurePath
+from urllib.parse import quote
+
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.registry import SCHEMES
+
+_SQLITE = "db db3 s3db sl3 sqlite sqlite3"
+_OTHER_TYPES = {
+    "CSV": "csv tsv psv",
+    "spreadsheets": "xls xlsx ods",
+    "SQL dumps": "sql dump",
+    "such database files": "duckdb ddb mdb accdb dbf fdb rdb",
+    "Parquet": "parquet parq pq",
+    "such columnar files": "orc arrow arrows feather ipc lance h5 hdf5",
+    "such encodings": "avro msgpack bson cbor pb protobuf pkl pickle xml yaml yml",
+    "archives": "zip tar tgz tbz2 txz 7z rar",
+}
+_COMPRESSED = "gz gzip bz2 xz zst zstd lz4 lz lzma lzo br sz snappy z"
+_ALIASES = {"sqlite3": "sqlite", "pg": "postgresql", "psql": "postgresql", "pgsql": "postgresql", "webhook": "https"}
+_WORDS = {"stdout": "-", "console": "-", "null": "none", "none": "none"}
+_PORTS = {"80": "http", "443": "https", "3306": "mysql", "5432": "postgresql", "6379": "redis", "9092": "kafka"}
+_FORMS = {
+    "sqlite": "sqlite:///PATH",
+    **{kind: f"{kind}://USER:PASSWORD@HOST/DATABASE" for kind in ("postgresql", "postgres", "mysql", "mariadb")},
+}
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+]*)(\Z|[;.]?//|:[/\\]|:)", re.I)
+_ADDRESS = re.compile(r"(?:[^/]*@)?(?:[\w.-]+|\[[0-9a-f:]+\]):([0-9]{2,5})(?:[/,?]|\Z)", re.I)
+_HOST = re.compile(r"[^/]+:[^/]*@|(localhost|[0-9.]{7,15}|[\w.-]+\.(com|net|org|io|dev|app|cloud|internal))/", re.I)
+
+
+def url_meant(destination: str) -> str | None:
+    """What to give `--to`, if this bare path looks like another kind of destination."""
+    if destination.lower() in _WORDS:
+        return _WORDS[destination.lower()]
+    if address := _ADDRESS.match(destination):
+        return _form(_PORTS.get(address[1]))
+    if scheme := _SCHEME.match(destination):
+        name = _ALIASES.get(scheme[1].lower(), scheme[1].lower())
+        if name in SCHEMES or "/" in scheme[2]:
+            return _form(name if name in SCHEMES else None)
+    return _form(None) if _HOST.match(destination) else None
+
+
+def _form(scheme: str | None) -> str:
+    if scheme is None:
+        return f"a URL that starts with one of {', '.join(f'{each}://' for each in SCHEMES)}"
+    return _FORMS.get(scheme, f"{scheme}://HOST:PORT")
+
+
+def suffix_advice(path: str, folder: StateFolder) -> str | None:
+    """What to do, if the file's name promises something other than JSON lines."""
+    suffixes = [suffix[1:].lower() for suffix in PurePath(path).suffixes] or [""]
+    is_compressed = suffixes[-1] in _COMPRESSED.split()
+    suffix = suffixes[-2] if is_compressed and len(suffixes) > 1 else suffixes[-1]
+    if suffix in _SQLITE.split() and not is_compressed:
+        return (
+            f"For a SQLite database, write --to sqlite:///{quote(path, errors='surrogateescape')}\n"
+            f"If a run has written lines to it, first stop, delete the file, and run: tailrace reset{folder.flag}"
+        )
+    for what, known in _OTHER_TYPES.items():
+        if suffix in known.split():
+            return f"No destination writes {what}. For tables that you can query or export, use sqlite:///copy.db."
+    if is_compressed:
+        return "No destination compresses. Use file:changes.jsonl?rotate=100MB, and compress the numbered files."
+    return None

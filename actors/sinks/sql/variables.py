@@ -1,0 +1,66 @@
+"""The settings that every session on a replica is given, whatever the server, the account or the environment says.
+
+A setting is listed if Tailrace's statements depend on it. Statements name their engine, row format, character sets,
+defaults and schemas themselves. What is the administrator's to decide is left alone: caps on memory and temporary
+space, tablespaces, encryption and logging.
+"""
+
+from collections.abc import Mapping
+
+from tailrace.actors.sinks.sql.dialect import PATIENCE
+from tailrace.actors.source import session
+
+MYSQL: Mapping[str, str] = {
+    **session.VARIABLES,
+    # A value is stored as it is, or refused. With both checks off, MariaDB finds a duplicate key only at the commit.
+    "sql_mode": "'STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'",
+    "unique_checks": "1",
+    "foreign_key_checks": "1",
+    # Each statement may run, and does what it says.
+    "transaction_read_only": "0",
+    "tx_read_only": "0",
+    "sql_safe_updates": "0",
+    "sql_if_exists": "0",
+    "alter_algorithm": "'DEFAULT'",
+    # A locking read gives the latest commit, by which a writer learns that another has taken its place.
+    "innodb_snapshot_isolation": "OFF",
+    # A transaction stays open for as long as the source's takes to arrive.
+    "idle_write_transaction_timeout": "0",
+    "lock_wait_timeout": str(PATIENCE),
+    "innodb_lock_wait_timeout": str(PATIENCE),
+}
+"""Values are SQL. Each is set if the server has the variable."""
+
+MYSQL_IF_ALLOWED = ("sql_require_primary_key", "sql_generate_invisible_primary_key")
+"""A table has the source's key, or none. Turning these off may need SESSION_VARIABLES_ADMIN."""
+
+POSTGRESQL: Mapping[str, str] = {
+    # Types, functions and operators are the system's own, and a table is one whose rows have a ctid.
+    "search_path": "pg_catalog",
+    "default_table_access_method": "heap",
+    # Values come and go in one form.
+    "client_encoding": "UTF8",
+    "standard_conforming_strings": "on",
+    "bytea_output": "hex",
+    "TimeZone": "UTC",
+    "timezone_abbreviations": "Default",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    # A policy that would hide rows from a DELETE, or from `verify`, gives an error instead.
+    "row_security": "off",
+    # A duplicate key is expected at times, and must not end the session.
+    "exit_on_error": "off",
+    "default_transaction_isolation": "read committed",
+    "default_transaction_read_only": "off",
+    "default_transaction_deferrable": "off",
+    "lock_timeout": f"{PATIENCE}s",
+    "statement_timeout": "0",
+    "transaction_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "idle_session_timeout": "0",
+    # Keys are looked up by index, whatever the statistics of a table that has just been filled say.
+    **dict.fromkeys(("enable_indexscan", "enable_nestloop", "enable_tidscan"), "on"),
+    **dict.fromkeys(("enable_hashjoin", "enable_mergejoin", "enable_seqscan", "jit"), "off"),
+}
+"""Each is set if the server has it."""

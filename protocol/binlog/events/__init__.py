@@ -1,0 +1,1 @@
+"""These modules parse single binlog events."""

@@ -1,0 +1,148 @@
+"""QUERY_EVENT: a statement, and the settings under which it ran."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple, Self
+
+from tailrace.protocol.binlog.events.header import BinlogEvent, EventType, inflate
+from tailrace.protocol.binlog.events.status_variables import (
+    FL_ROLLBACK_ALTER_E1,
+    FL_START_ALTER_E1,
+    Q_CHARSET,
+    Q_EXPLICIT_DEFAULTS_FOR_TIMESTAMP,
+    Q_FLAGS2,
+    Q_GTID_FLAGS3,
+    Q_SQL_MODE,
+    StatusVariables,
+)
+from tailrace.protocol.charsets import charset_of
+from tailrace.protocol.errors import MalformedError
+from tailrace.protocol.schema.actions import Action, AlterTable, CreateTable, DropTable, ForgetAll, Touch
+from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.schema.context import Name, UnsupportedDdlError
+from tailrace.protocol.schema.definition import Definition
+from tailrace.protocol.schema.dialect import Dialect
+from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
+from tailrace.protocol.schema.statement import DdlContext, Statement, StatementKind, parse, parse_implicit_delete
+
+_THREAD_SPECIFIC_F = 0x04
+_OPTION_EXPLICIT_DEF_TIMESTAMP = 1 << 24
+
+
+class Query(NamedTuple):
+    thread_id: int
+    error: int
+    """Not 0 where the statement failed after part of its work."""
+    db: str | None
+    sql: bytes
+    status: StatusVariables
+    uses_temporary: bool = False
+    """It, or the routine that it is in, has used a temporary table, which may hide one of its name."""
+
+    @classmethod
+    def of(cls, event: BinlogEvent) -> Self:
+        thread_id, db_size, error, status_size = event.fields("<I4xBHH")
+        status_at = 26 if event.type == EventType.EXECUTE_LOAD_QUERY else 13
+        db_at = status_at + status_size
+        if db_at + db_size >= len(event.body):
+            raise MalformedError("a query event ends before its statement")
+        sql = event.body[db_at + db_size + 1 :]
+        db = event.body[db_at : db_at + db_size].decode("utf-8", "replace")
+        sql = inflate(sql) if event.type == EventType.QUERY_COMPRESSED else sql
+        status = StatusVariables.parse(event.body[status_at:db_at])
+        return cls(thread_id, error, db or None, sql, status, bool(event.flags & _THREAD_SPECIFIC_F))
+
+    @property
+    def is_tentative(self) -> bool:
+        """Under MariaDB's binlog_alter_two_phase an ALTER is logged twice, and counts only where it commits."""
+        return bool(self.status.numbers.get(Q_GTID_FLAGS3, 0) & (FL_START_ALTER_E1 | FL_ROLLBACK_ALTER_E1))
+
+    @property
+    def opened_databases(self) -> list[str]:
+        """MySQL lists up to 16 in which the statement read or wrote a table, by itself or not. MariaDB lists none."""
+        return self.status.databases or []
+
+    @property
+    def why_unreadable(self) -> str | None:
+        """Set if a newer server's status variable hides the settings without which no statement can be parsed."""
+        numbers, _, code = self.status
+        if code is None or numbers.keys() >= {Q_FLAGS2, Q_SQL_MODE, Q_CHARSET}:
+            return None
+        return f"a statement has the unknown status variable {code}, which hides its character set or sql_mode"
+
+    def statement(
+        self, dialect: Dialect, collations: Mapping[int, str], is_hidden: Callable[[Name], bool] = lambda _: True
+    ) -> Statement:
+        if why := self.why_unreadable:
+            return Statement("", StatementKind.DDL, None, actions=(ForgetAll(why),))
+        context = self._context(dialect, collations)
+        # MySQL lists the databases that a client's write has opened, and none for a statement of its own making.
+        may_be_implicit = not dialect.mariadb and self.status.databases is None and not self.error
+        statement = (may_be_implicit and parse_implicit_delete(self.sql, context)) or parse(self.sql, context)
+        match statement.actions:
+            case [CreateTable(name, replaces=True)] if self.error and statement.kind is StatementKind.DDL:
+                # MariaDB logs a CREATE OR REPLACE that failed only if it has dropped the old table.
+                return statement._replace(actions=(DropTable(name),), is_what_failed=True)
+            case [CreateTable(_, source) as created] if self.uses_temporary and not callable(source):
+                # MariaDB marks every statement that replaces a table so; there the log must have shown a temporary one.
+                if created.replaces and not is_hidden(source):
+                    return statement
+                why = "its model may be a temporary table"
+                return statement._replace(actions=(created._replace(source=partial(_unclear, why)),))
+            case [CreateTable() as created] if why := self._why_timestamps_are_unclear(dialect):
+                return statement._replace(actions=(created._replace(source=partial(_unclear, why)),))
+        if any(isinstance(each, AlterTable) for each in statement.actions) and (why := self._why_unclear(dialect)):
+            effects = _possible_effects(statement.actions)
+            return statement._replace(actions=tuple(Touch(name, why, effects) for name in statement.tables or ()))
+        return statement
+
+    def _context(self, dialect: Dialect, collations: Mapping[int, str]) -> DdlContext:
+        numbers = self.status.numbers
+        if Q_CHARSET not in numbers:
+            raise MalformedError("a query event does not name its character set")
+        logged = numbers.get(Q_EXPLICIT_DEFAULTS_FOR_TIMESTAMP)
+        explicit_defaults = None if logged is None else bool(logged)
+        if dialect.mariadb and dialect.version >= (10, 10, 1):
+            explicit_defaults = bool(numbers.get(Q_FLAGS2, 0) & _OPTION_EXPLICIT_DEF_TIMESTAMP)
+        client, connection, server = (charset_of(numbers[Q_CHARSET] >> at & 0xFFFF, collations) for at in (0, 16, 32))
+        return DdlContext(dialect, self.db, numbers.get(Q_SQL_MODE, 0), client, server, explicit_defaults, connection)
+
+    def _why_unclear(self, dialect: Dialect) -> str | None:
+        """Why the text of an ALTER or a RENAME may not tell what it did."""
+        numbers, _, code = self.status
+        if self.error:
+            return "DDL on it failed partway"
+        if self.uses_temporary:
+            return "DDL may have meant a temporary table of its name"
+        if dialect.mariadb and code is not None and Q_GTID_FLAGS3 not in numbers:
+            return f"the unknown status variable {code} hides whether DDL on it was committed"
+        return self._why_timestamps_are_unclear(dialect)
+
+    def _why_timestamps_are_unclear(self, dialect: Dialect) -> str | None:
+        """MySQL logs explicit_defaults_for_timestamp only where it matters, and before every higher code."""
+        numbers, _, code = self.status
+        if dialect.mariadb or code is None or max(numbers) >= Q_EXPLICIT_DEFAULTS_FOR_TIMESTAMP:
+            return None
+        if b"timestamp" not in self.sql.lower():
+            return None
+        return f"the unknown status variable {code} hides whether its TIMESTAMP columns may be NULL"
+
+
+def _unclear(why: str, _charset: str | None) -> Definition:
+    raise UnsupportedDdlError(why)
+
+
+def _possible_effects(actions: tuple[Action, ...]) -> tuple[str, ...]:
+    effects: list[str] = []
+    for each in actions:
+        if isinstance(each, AlterTable):
+            effects += (*each.change.possible_effects(), *(DROPS_ROWS, BRINGS_ROWS) * (each.name != each.new_name))
+    return tuple(dict.fromkeys(effects))
+
+
+def forget_touched(catalog: Catalog, statement: Statement, why: str) -> None:
+    """Make unknown all that a DDL statement may have changed."""
+    for db, name in list(catalog.names()) if statement.tables is None else statement.tables:
+        catalog.forget(db, name, why)
+    for db in statement.databases:
+        catalog.forget_database(db, why)

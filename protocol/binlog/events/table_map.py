@@ -1,0 +1,239 @@
+"""TABLE_MAP_EVENT: what the log itself says of a table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Self, TypeVar
+
+from tailrace.protocol.binlog.events import field_types
+from tailrace.protocol.binlog.events.field_types import FieldType as T
+from tailrace.protocol.errors import MalformedError
+from tailrace.protocol.schema.dialect import Dialect
+
+_Item = TypeVar("_Item")
+
+_SIGNED = {*field_types.INTEGERS, T.YEAR, T.FLOAT, T.DOUBLE, T.NEWDECIMAL}
+_COLLATED = {*field_types.SHORT_STRINGS, T.BLOB, T.BLOB_COMPRESSED, T.VECTOR}
+_ARRAY_ELEMENT_METADATA = {T.VARCHAR: 3, T.NEWDECIMAL: 2, T.TIME2: 1, T.DATETIME2: 1, T.TIMESTAMP2: 1}
+
+
+class _Optional(IntEnum):
+    """Optional_metadata_field_type."""
+
+    SIGNEDNESS = 1
+    DEFAULT_CHARSET = 2
+    COLUMN_CHARSET = 3
+    COLUMN_NAME = 4
+    SET_STR_VALUE = 5
+    ENUM_STR_VALUE = 6
+    GEOMETRY_TYPE = 7
+    SIMPLE_PRIMARY_KEY = 8
+    PRIMARY_KEY_WITH_PREFIX = 9
+    ENUM_AND_SET_DEFAULT_CHARSET = 10
+    ENUM_AND_SET_COLUMN_CHARSET = 11
+    VECTOR_DIMENSIONALITY = 13
+
+
+@dataclass(slots=True)
+class MappedColumn:
+    """A column as the log has it. What the optional metadata leaves out is None."""
+
+    type: T
+    size: int = 0
+    """A string's most bytes; the width of a blob's length, an ENUM or a SET; BIT's bits; DECIMAL's precision."""
+    scale: int = 0
+    """Digits after the point. In JSON, those of a whole double: MySQL 5.7 prints `1`, and later servers `1.0`."""
+    nullable: bool = True
+    name: str | None = None
+    unsigned: bool | None = None
+    collation: int | None = None
+    labels: tuple[bytes, ...] | None = None
+    geometry: int | None = None
+    dimensions: int | None = None
+    """Of a VECTOR; or of the MariaDB VECTOR that a VARCHAR of this size may be."""
+
+
+@dataclass(frozen=True, slots=True)
+class TableMap:
+    table_id: int
+    db: str
+    name: str
+    fields: tuple[MappedColumn, ...]
+    key: tuple[int, ...]
+    """Indexes into `fields`; it means something only where the fields have names."""
+    mariadb: bool
+
+    @classmethod
+    def parse(cls, body: bytes, dialect: Dialect) -> Self:
+        """`body` is the event without its header and checksum."""
+        source = _Bytes(body)
+        table_id = source.number(6)
+        source.take(2)
+        db, name = (_name(source.take(source.number(1) + 1)[:-1]) for _ in range(2))
+        types = source.string()
+        metadata = _Bytes(source.string())
+        fields = tuple(_field(code, metadata) for code in types)
+        if metadata or not fields:
+            raise MalformedError("a table map's metadata does not fit its columns")
+        nulls = source.number((len(fields) + 7) // 8)
+        for index, field in enumerate(fields):
+            field.nullable = bool(nulls >> index & 1)
+            if field.type is T.JSON:
+                field.scale = int(dialect.version >= (8, 0, 4))
+            elif field.type is T.VARCHAR and dialect.logs_vectors_as_varbinary and field.size % 4 == 0:
+                field.dimensions = field.size // 4
+        optional = {}
+        while source:
+            code = source.number(1)
+            optional[code] = _Bytes(source.string())
+        _describe(fields, optional, dialect.mariadb)
+        return cls(table_id, db, name, fields, _key(optional, len(fields)), dialect.mariadb)
+
+    @property
+    def shape_is_certain(self) -> bool:
+        """False where MariaDB's old temporal types may have a fraction; `shape()` then takes them to have none."""
+        return not (self.mariadb and any(field.type in field_types.OLD_TEMPORALS for field in self.fields))
+
+    def shape(self) -> bytes:
+        """What `open_rows` in _walk.pxi needs."""
+        return b"".join(field_types.shape_of(field.type, field.size, field.scale) for field in self.fields)
+
+
+class _Bytes:
+    """True while some are left."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._at = 0
+
+    def __bool__(self) -> bool:
+        return self._at < len(self.data)
+
+    def take(self, size: int) -> bytes:
+        self._at += size
+        if self._at > len(self.data):
+            raise MalformedError("a table map ends before its stated length")
+        return self.data[self._at - size : self._at]
+
+    def number(self, size: int) -> int:
+        return int.from_bytes(self.take(size), "little")
+
+    def packed(self) -> int:
+        first = self.number(1)
+        if first in (251, 255):
+            raise MalformedError("a length-encoded integer has a bad first byte")
+        return first if first < 251 else self.number((2, 3, 8)[first - 252])
+
+    def string(self) -> bytes:
+        return self.take(self.packed())
+
+    def strings(self) -> tuple[bytes, ...]:
+        return tuple(self.string() for _ in range(self.packed()))
+
+
+def _name(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise MalformedError("a name in a table map is not UTF-8") from None
+
+
+def _type(code: int) -> T:
+    try:
+        return T(code)
+    except ValueError:
+        raise MalformedError(f"a table map has a column of type {code}, which Tailrace does not know") from None
+
+
+def _field(code: int, metadata: _Bytes) -> MappedColumn:
+    """Mirrors each Field's do_save_field_metadata."""
+    field = MappedColumn(kind := _type(code))
+    if kind in (T.STRING, T.ENUM, T.SET):
+        # The first byte is the real type, with the length's two high bits folded into it.
+        real, low = metadata.take(2)
+        field.type, field.size = _type(real | 0x30), low | (~real & 0x30) << 4
+    elif kind in field_types.SHORT_STRINGS:
+        field.size = metadata.number(2)
+    elif kind in field_types.BLOBS or kind in (T.FLOAT, T.DOUBLE):
+        field.size = metadata.number(1)
+    elif kind in field_types.NEW_TEMPORALS:
+        field.scale = metadata.number(1)
+    elif kind is T.NEWDECIMAL:
+        field.size, field.scale = metadata.take(2)
+    elif kind is T.BIT:
+        field.size = metadata.number(1) + 8 * metadata.number(1)
+    elif kind is T.TYPED_ARRAY:
+        # A multi-valued index's hidden column, stored as JSON is.
+        element = metadata.number(1)
+        metadata.take(next((size for each, size in _ARRAY_ELEMENT_METADATA.items() if each == element), 0))
+        field.size = 4
+    return field
+
+
+def _describe(fields: tuple[MappedColumn, ...], optional: dict[int, _Bytes], mariadb: bool) -> None:
+    """Each list of the optional metadata has an entry only for the columns of certain types."""
+
+    def having(*types: T) -> list[MappedColumn]:
+        return [field for field in fields if field.type in types]
+
+    def entries(
+        code: int, among: list[MappedColumn], read: Callable[[_Bytes], _Item]
+    ) -> Iterator[tuple[MappedColumn, _Item]]:
+        if (source := optional.get(code)) is not None:
+            yield from ((field, read(source)) for field in among)
+            if source:
+                raise MalformedError(f"a table map's {_Optional(code).name} list does not fit its columns")
+
+    _read_signs(having(*_SIGNED), optional.get(_Optional.SIGNEDNESS))
+    strings = having(*_COLLATED, T.GEOMETRY) if mariadb else having(*_COLLATED)
+    for among, default, each in (
+        (strings, _Optional.DEFAULT_CHARSET, _Optional.COLUMN_CHARSET),
+        (having(T.ENUM, T.SET), _Optional.ENUM_AND_SET_DEFAULT_CHARSET, _Optional.ENUM_AND_SET_COLUMN_CHARSET),
+    ):
+        _read_default_collation(among, optional.get(default))
+        for field, collation in entries(each, among, _Bytes.packed):
+            field.collation = collation
+    for field, name in entries(_Optional.COLUMN_NAME, list(fields), _Bytes.string):
+        field.name = _name(name)
+    for code, kind in ((_Optional.SET_STR_VALUE, T.SET), (_Optional.ENUM_STR_VALUE, T.ENUM)):
+        for field, labels in entries(code, having(kind), _Bytes.strings):
+            field.labels = labels
+    for field, geometry in entries(_Optional.GEOMETRY_TYPE, having(T.GEOMETRY), _Bytes.packed):
+        field.geometry = geometry
+    for field, dimensions in entries(_Optional.VECTOR_DIMENSIONALITY, having(T.VECTOR), _Bytes.packed):
+        field.dimensions = dimensions
+
+
+def _read_signs(numbers: list[MappedColumn], source: _Bytes | None) -> None:
+    if source is None or len(source.data) != (len(numbers) + 7) // 8:
+        return
+    signs = [bool(source.data[index // 8] & 0x80 >> index % 8) for index in range(len(numbers))]
+    # YEAR is always unsigned. A list that says otherwise does not count the columns that we count, and is of no use.
+    if all(unsigned for field, unsigned in zip(numbers, signs, strict=True) if field.type is T.YEAR):
+        for field, unsigned in zip(numbers, signs, strict=True):
+            field.unsigned = unsigned
+
+
+def _read_default_collation(among: list[MappedColumn], source: _Bytes | None) -> None:
+    """The commonest collation, then the place and collation of each column that has another."""
+    if source is None:
+        return
+    default = source.packed()
+    for field in among:
+        field.collation = default
+    while source:
+        if (index := source.packed()) >= len(among):
+            raise MalformedError("a table map gives a collation to a column that it lacks")
+        among[index].collation = source.packed()
+
+
+def _key(optional: dict[int, _Bytes], count: int) -> tuple[int, ...]:
+    key = []
+    for code in (_Optional.SIMPLE_PRIMARY_KEY, _Optional.PRIMARY_KEY_WITH_PREFIX):
+        while source := optional.get(code):
+            key.append(source.packed())
+            if code is _Optional.PRIMARY_KEY_WITH_PREFIX:
+                source.packed()
+    if any(index >= count for index in key):
+        raise MalformedError("a table map's primary key has a column that the table lacks")
+    return tuple(key)

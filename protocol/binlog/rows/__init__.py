@@ -1,0 +1,1 @@
+"""These modules decode the row images of binlog events into values."""

@@ -1,0 +1,32 @@
+"""A reader's batch, whose rows are the log's bytes, to one whose rows are values."""
+
+from collections.abc import Iterable
+
+from tailrace.protocol.batch.format import Batch
+from tailrace.protocol.batch.table_cache import cached
+from tailrace.protocol.binlog.rows._rows import Plan, decode_records
+from tailrace.protocol.binlog.rows.layout import Layout
+from tailrace.protocol.errors import MalformedError
+
+
+def plan_of(packed: bytes) -> Plan:
+    try:
+        plan = Plan(Layout.unpack(packed))
+        hash(plan.table)  # Its names become keys.
+        names = {column.name for column in plan.table.columns}
+    except (ValueError, TypeError, OverflowError, LookupError) as error:
+        raise MalformedError("a table's layout is damaged") from error
+    if len(names) < len(plan.table.columns):
+        table = f"{plan.table.db}.{plan.table.name}"
+        raise MalformedError(f"the log gives {table!r} two columns of one name. Leave the table out with --tables.")
+    return plan
+
+
+class Decoder:
+    """Its only state is a cache, so any decoder gives the same bytes for a batch."""
+
+    def __init__(self) -> None:
+        self._plan = cached(plan_of)
+
+    def decode(self, layouts: Iterable[tuple[int, bytes]], records: bytes) -> Batch:
+        return decode_records({number: self._plan(packed) for number, packed in layouts}, records)

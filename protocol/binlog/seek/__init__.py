@@ -1,0 +1,1 @@
+"""These modules find the binlog position at which a stream starts."""

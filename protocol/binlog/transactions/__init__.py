@@ -1,0 +1,1 @@
+"""These modules assemble binlog events into transactions, and transactions into batches."""

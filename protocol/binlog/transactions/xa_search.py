@@ -1,0 +1,186 @@
+"""Finds the rows of an XA transaction that commits, where the stream has not kept them since its prepare."""
+
+import logging
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, field
+from typing import IO, Protocol
+
+from tailrace.protocol.binlog import errors
+from tailrace.protocol.binlog.events.gtid_event import OPENINGS
+from tailrace.protocol.binlog.events.header import BinlogEvent, EventType, FormatDescription
+from tailrace.protocol.binlog.events.query import Query
+from tailrace.protocol.binlog.events.transaction_payload import Payloads
+from tailrace.protocol.binlog.schema_history import SchemaHistory
+from tailrace.protocol.binlog.seek.skim import STATEMENTS, skim
+from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
+from tailrace.protocol.binlog.transactions._scan import Skimmer
+from tailrace.protocol.binlog.transactions.assembler import Steps, TransactionAssembler
+from tailrace.protocol.binlog.transactions.control_statements import control_of
+from tailrace.protocol.binlog.transactions.xa import PreparedXa, xid_in
+from tailrace.protocol.errors import MalformedError
+from tailrace.protocol.position import Position
+from tailrace.protocol.schema.statement import StatementKind
+
+log = logging.getLogger(__name__)
+
+
+class Log(Protocol):
+    def files(self) -> list[str]:
+        """Oldest first."""
+
+    def read(self, file: str, offset: int) -> AbstractContextManager[tuple[bool, Iterator[bytes]]]:
+        """Whether the first event has a checksum; and runs of whole events, empty after a wait.
+
+        The file's FORMAT_DESCRIPTION_EVENT comes before those from `offset`. They may go on into later files.
+        """
+
+
+@dataclass
+class _Mention:
+    """What one file last says of an xid, and the tables of the DDL after that."""
+
+    is_found: bool = False
+    prepared_at: int | None = None
+    altered: set[tuple[str, str]] = field(default_factory=set)
+
+
+class XaPrepareSearch:
+    def __init__(self, log: Log, history: SchemaHistory, open_spill: Callable[[], IO[bytes]]) -> None:
+        self._log = log
+        self._history = history
+        self._open_spill = open_spill
+
+    def look_up(self, xid: str, commit: Position) -> Generator[None, None, PreparedXa]:
+        log.info("Looking for the rows of the XA transaction that commits at %s.", commit)
+        files, altered = self._log.files(), set()
+        for file in reversed(files[: files.index(commit.file) + 1] if commit.file in files else []):
+            mention = yield from self._search(xid, file, commit.offset if file == commit.file else None)
+            altered |= mention.altered
+            if mention.prepared_at is not None:
+                return (yield from self._read(Position(file, mention.prepared_at, rows=commit.rows), commit, altered))
+            if mention.is_found:
+                break
+        cause = "an XA transaction commits whose rows are in no log that is left: it was prepared before the oldest"
+        raise errors.BinlogError(cause, "If it changed captured tables, copy those again.", can_skip=True)
+
+    def _search(self, xid: str, file: str, end: int | None) -> Generator[None, None, _Mention]:
+        mention, opened_at = _Mention(), FIRST_OFFSET
+        payloads = Payloads(self._open_spill)
+        try:
+            with self._log.read(file, FIRST_OFFSET) as (checksum, runs):
+                skimmer = Skimmer(file, FIRST_OFFSET, checksum)
+                skimmer.stops_at_transactions = skimmer.stops_at_payloads = True
+                for data in runs:
+                    for event in skim(skimmer, data):
+                        if skimmer.file != file or (end is not None and skimmer.start >= end):
+                            return mention
+                        if event.type in OPENINGS:
+                            opened_at = skimmer.start
+                        elif query := (yield from _statement_in(event, payloads, skimmer.checksum)):
+                            verb, argument = control_of(query.sql)
+                            if verb is None:
+                                mention.altered.update(self._altered_by(query))
+                            elif verb.startswith(b"XA") and xid_in(argument) == xid:
+                                mention = _Mention(True, opened_at if verb in (b"XA START", b"XA END") else None)
+                    yield None
+        finally:
+            payloads.clear()
+        return mention
+
+    def _altered_by(self, query: Query) -> Iterator[tuple[str, str]]:
+        statement = query.statement(self._history.dialect, self._history.collations)
+        if statement.kind is StatementKind.DDL:
+            yield from map(_folded, statement.tables or ())
+
+    def _read(
+        self, start: Position, commit: Position, altered: set[tuple[str, str]]
+    ) -> Generator[None, None, PreparedXa]:
+        with (
+            self._log.read(start.file, start.offset) as (checksum, runs),
+            closing(_Prepare(self._history, start, commit, altered, self._open_spill, checksum)) as prepare,
+        ):
+            for data in runs:
+                if found := (yield from prepare.take(data)):
+                    return found
+                yield None
+        raise MalformedError(f"the XA transaction that begins at {start} has no end")
+
+
+def _folded(table: tuple[str, str]) -> tuple[str, str]:
+    return table[0].lower(), table[1].lower()
+
+
+def _statement_in(event: BinlogEvent, payloads: Payloads, checksum: bool) -> Generator[None, None, Query | None]:
+    """Of a compressed transaction, the first: BEGIN or XA START."""
+    if event.type in (EventType.TRANSACTION_PAYLOAD, EventType.SLICE):
+        for data in payloads.take(event, checksum) or ():
+            if data:
+                event = BinlogEvent.at(data, 0, False)
+                break
+            yield None
+    return Query.of(event) if event.type in STATEMENTS else None
+
+
+class _Found(Exception):
+    """Ends the scan, which would go on to the next transaction."""
+
+    def __init__(self, prepared: PreparedXa) -> None:
+        self.prepared = prepared
+
+
+class _Prepare(TransactionAssembler):
+    """Reads one prepared transaction, by the definitions that hold at its commit, and hands over nothing."""
+
+    def __init__(
+        self,
+        history: SchemaHistory,
+        start: Position,
+        commit: Position,
+        altered: set[tuple[str, str]],
+        open_spill: Callable[[], IO[bytes]],
+        checksum: bool,
+    ) -> None:
+        super().__init__(history, start, {}, open_spill, checksum=checksum)
+        self._commit_at = commit._replace(rows=0)
+        self._altered = altered
+        self._scanner.leaves_openings = True
+
+    def take(self, data: bytes) -> Generator[None, None, PreparedXa | None]:
+        try:
+            for _ in self._scan(data):
+                yield None
+            self._check_open()
+        except _Found as found:
+            return found.prepared
+        return None
+
+    def _check_open(self) -> None:
+        if self.passed:
+            raise errors.BinlogError("an XA transaction commits whose prepare is not in the log", "", can_skip=True)
+
+    def _obey_skip(self) -> None:
+        self._check_open()
+
+    def _format(self, event: BinlogEvent) -> Steps:
+        self._scanner.checksum = FormatDescription.of(event).checksum
+        return iter(())
+
+    def _map(self, event: BinlogEvent, here: Position) -> Steps:
+        # A prepared transaction keeps DDL off its tables, but MySQL 5.7 lets go of them when its session ends.
+        db_size = event.fields("<B", 8)[0]
+        name_size = event.fields("<B", 10 + db_size)[0]
+        db, name = (
+            event.body[at:][:size].decode("utf-8", "replace") for at, size in ((9, db_size), (11 + db_size, name_size))
+        )
+        if _folded((db, name)) in self._altered and self._history.tables.captures(db, name):
+            cause = "an XA transaction commits whose table has had DDL since the prepare"
+            raise errors.BinlogError(cause, "Copy its tables again.", can_skip=True)
+        return super()._map(event, self._commit_at)
+
+    def _commit(self, event: BinlogEvent, xid: int | None) -> Steps:
+        self._close()
+        return iter(())
+
+    def _keep(self, xid: str, prepared: PreparedXa) -> None:
+        raise _Found(prepared)

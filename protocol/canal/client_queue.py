@@ -1,0 +1,106 @@
+"""One client's accounts: what is ready for it, what it was sent, and how far it has acknowledged."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from tailrace.protocol.batch.format import Record
+from tailrace.protocol.canal.entries import entry
+from tailrace.protocol.canal.packets import NO_BATCH, Refusal
+from tailrace.protocol.formats.canal.format import TextRecord
+
+REPLY_BYTES = 4 << 20
+MOST_UNACKNOWLEDGED = 100_000
+
+
+class Point(NamedTuple):
+    """After the store's batch `seq`, and this many records of the next. A filter does not change the count."""
+
+    seq: int
+    records: int = 0
+
+
+class ClientQueue:
+    """A client's batch is cut by its own size, so it may end anywhere in one of the store's."""
+
+    def __init__(self, start: Point, ids: Iterator[int]) -> None:
+        self._ids = ids
+        self._sent: deque[tuple[int, Point]] = deque()
+        """The id of each batch that is not acknowledged, and where it starts."""
+        self._ready: deque[tuple[bytes, Point]] = deque()
+        """Each entry that is not sent, and where it starts."""
+        self._ready_bytes = 0
+        self._read = start
+
+    @property
+    def after(self) -> int:
+        """`add` takes the store's batch after this one."""
+        return self._read.seq
+
+    @property
+    def done(self) -> Point:
+        """All before this is acknowledged, or not wanted."""
+        return self._sent[0][1] if self._sent else self._unsent
+
+    @property
+    def _unsent(self) -> Point:
+        return self._ready[0][1] if self._ready else self._read
+
+    def has(self, size: int) -> bool:
+        """Whether a reply of up to `size` entries would be full."""
+        return len(self._ready) >= size or self._ready_bytes >= REPLY_BYTES
+
+    def add(self, records: Sequence[TextRecord], wants: Callable[[TextRecord], bool]) -> None:
+        seq, first = self._read
+        wanted: list[int] = []
+        for at in range(first, len(records)):
+            if records[at].kind == Record.COMMIT and wanted and records[wanted[-1]].kind == Record.BEGIN:
+                wanted.pop()
+            elif wants(records[at]):
+                wanted.append(at)
+        for at in wanted:
+            record = records[at]
+            if record.kind == Record.BEGIN and at + 1 < len(records):
+                record = record._replace(thread_id=records[at + 1].thread_id)
+            encoded = entry(record)
+            self._ready.append((encoded, Point(seq, at)))
+            self._ready_bytes += len(encoded)
+        self._read = Point(seq + 1)
+
+    def take(self, size: int) -> tuple[int, list[bytes]]:
+        """A new batch's id and entries."""
+        if not self._ready:
+            return NO_BATCH, []
+        if len(self._sent) >= MOST_UNACKNOWLEDGED:
+            raise Refusal(f"{MOST_UNACKNOWLEDGED} batches are not acknowledged. Acknowledge them, or roll back.")
+        self._sent.append((next(self._ids), self._unsent))
+        entries: list[bytes] = []
+        taken = 0
+        while self._ready and len(entries) < size and taken < REPLY_BYTES:
+            entries.append(self._ready.popleft()[0])
+            taken += len(entries[-1])
+        self._ready_bytes -= taken
+        return self._sent[-1][0], entries
+
+    def acknowledge(self, batch: int) -> None:
+        if not self.awaits(batch):
+            raise Refusal(f"batch {batch} is not waiting for an ack: it was acknowledged, rolled back or never sent.")
+        if batch != self._sent[0][0]:
+            raise Refusal(f"batch {batch} cannot be acknowledged before batch {self._sent[0][0]}.")
+        self._sent.popleft()
+
+    def awaits(self, batch: int) -> bool:
+        return any(batch == sent for sent, _ in self._sent)
+
+    def roll_back(self) -> None:
+        """Go back to the first entry that is not acknowledged."""
+        self._go_to(self.done)
+        self._sent.clear()
+
+    def forget_ready(self) -> None:
+        """Go back to the first entry that is not sent, so that another filter applies from there."""
+        self._go_to(self._unsent)
+
+    def _go_to(self, point: Point) -> None:
+        self._read, self._ready_bytes = point, 0
+        self._ready.clear()

@@ -1,0 +1,1 @@
+"""This package writes the `canal` output format."""

@@ -1,0 +1,156 @@
+"""Canal's flat messages, and the types and texts that its protobuf entries share with them."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
+from types import EllipsisType
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from tailrace.protocol.batch.format import Record
+from tailrace.protocol.errors import UsageError
+from tailrace.protocol.formats import Message, _flat
+from tailrace.protocol.formats.canal.column_types import ColumnType, column_types
+from tailrace.protocol.formats.java_partitions import as_canal
+from tailrace.protocol.formats.statements import PARTITIONS, DdlStatement, chosen, compact, partition_of, switched
+from tailrace.protocol.schema.table import Table
+from tailrace.protocol.state.store_metadata import StoredBatch
+
+__all__ = ["ColumnType", "TextImage", "TextRecord", "column_types", "format_for", "text_records", "zone_named"]
+
+_DDL_TYPES = {
+    "CREATE TABLE": "CREATE",
+    "ALTER TABLE": "ALTER",
+    "DROP TABLE": "ERASE",
+    "RENAME TABLE": "RENAME",
+    "CREATE INDEX": "CINDEX",
+    "DROP INDEX": "DINDEX",
+}
+
+TextImage = Sequence[str | EllipsisType | None]
+"""One entry for each of the table's columns: Canal's text, None for NULL, or `...` for a column that the log lacks."""
+
+
+class TextRecord(NamedTuple):
+    """A BEGIN, ROWS, COMMIT or DDL record. The first six fields are those of batch.py."""
+
+    kind: Record
+    tx: str | None
+    time: int
+    file: str | None
+    pos: int
+    server_id: int
+    type: str = ""
+    """Of ROWS and DDL: the name of Canal's EventType, such as INSERT, ALTER or ERASE. A snapshot's rows are INSERT."""
+    db: str = ""
+    table: str = ""
+    definition: Table | None = None
+    """Of ROWS."""
+    rows: Sequence[tuple[TextImage | None, TextImage | None]] = ()
+    """Before and after."""
+    thread_id: int = 0
+    xid: int | None = None
+    """Of COMMIT."""
+    sql: str = ""
+    """Of DDL."""
+
+
+def text_records(stored: StoredBatch, zone: tzinfo = UTC) -> list[TextRecord]:
+    """The batch's records, with each value as Canal's text. Those for which Canal has no entry are left out."""
+    entry_of = _Entries()
+    found = _flat.canal_records(stored.batch.payload, _localizer(zone))
+    records = (entry_of(each) if isinstance(each, DdlStatement) else TextRecord(*each) for each in found)
+    return [record for record in records if record]
+
+
+class _Entries:
+    """Canal has one entry for a statement, which names its first table."""
+
+    def __init__(self) -> None:
+        self._last: DdlStatement | None = None
+
+    def __call__(self, statement: DdlStatement) -> TextRecord | None:
+        last, self._last = self._last, statement
+        if not statement.sql or statement.continues(last):
+            return None
+        verb = statement.verb
+        kind = "TRUNCATE" if statement.op == "truncate" else _DDL_TYPES.get(verb, "QUERY")
+        if kind == "ALTER" and (statement.outcome.renamed_from or not statement.outcome.exists):
+            kind = "RENAME"
+        table = "" if verb == "DROP DATABASE" else statement.table or ""
+        return TextRecord(Record.DDL, *statement[1:6], kind, statement.db, table, sql=statement.sql)
+
+
+class CanalFormat:
+    name = "canal"
+    topic = "example"
+
+    def __init__(self, options: Mapping[str, str]) -> None:
+        self._partition_by = chosen(options, "partition_by", PARTITIONS)
+        self._hashes_as_canal = chosen(options, "partition_hash", ("murmur2", "canal")) == "canal"
+        self._drops_ddl = switched(options, "filter.query.ddl", False)
+        self._localize = _localizer(zone_named(options.get("timezone", "UTC")))
+
+    def lines(self, stored: StoredBatch) -> bytes:
+        return self._output(stored).lines()
+
+    def messages(self, stored: StoredBatch) -> list[Message]:
+        messages = self._output(stored).messages()
+        return [as_canal(each, self._partition_by) for each in messages] if self._hashes_as_canal else messages
+
+    def _output(self, stored: StoredBatch) -> _flat.Output:
+        entry_of = _Entries()
+
+        def ddl(statement: DdlStatement) -> Message | None:
+            if self._drops_ddl or not (entry := entry_of(statement)):
+                return None
+            table = entry.table or None
+            partition = partition_of(self._partition_by, entry.db, table)
+            return Message(statement.id, entry.db, table, None, _flat_ddl(entry, stored), partition_key=partition)
+
+        return _flat.Canal(stored, self._partition_by, self._localize, ddl)
+
+
+def _flat_ddl(entry: TextRecord, stored: StoredBatch) -> bytes:
+    fields = {
+        **dict.fromkeys(("data", "mysqlType", "old", "pkNames", "sqlType")),
+        "database": entry.db,
+        "es": entry.time // 10**6 * 1000,
+        "gtid": "",
+        "id": stored.seq,
+        "isDdl": True,
+        "sql": entry.sql,
+        "table": entry.table,
+        "ts": stored.time // 1000,
+        "type": entry.type,
+    }
+    return compact(dict(sorted(fields.items())))
+
+
+def zone_named(name: str) -> tzinfo:
+    """Canal gives a TIMESTAMP in the zone of its own machine. This takes a name, or an offset such as `+08:00`."""
+    if name.upper() == "UTC":
+        return UTC
+    if offset := re.fullmatch(r"([+-])(0\d|1[0-4]):([0-5]\d)", name):
+        return timezone(int(f"{offset[1]}1") * timedelta(hours=int(offset[2]), minutes=int(offset[3])))
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise UsageError(f"{name!r} is not a time zone. Give one such as Asia/Shanghai or +08:00.") from None
+
+
+@lru_cache(maxsize=16)
+def _localizer(zone: tzinfo) -> Callable[[bytes], bytes] | None:
+    @lru_cache(maxsize=4096)
+    def localize(text: bytes) -> bytes:
+        try:
+            return datetime.fromisoformat(f"{text.decode()}Z").astimezone(zone).isoformat(" ")[:19].encode()
+        except (ValueError, OverflowError):  # The zero TIMESTAMP is in no zone.
+            return text.replace(b"T", b" ")
+
+    return None if zone is UTC else localize
+
+
+def format_for(options: Mapping[str, str]) -> CanalFormat:
+    return CanalFormat(options)

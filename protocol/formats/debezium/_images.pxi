@@ -1,0 +1,193 @@
+# What is worked out once for a table, and a row's images as text.
+
+import json
+import re
+
+from tailrace.protocol.formats.debezium.defaults import packed_default
+from tailrace.protocol.formats.debezium.schemas import field_of, key_opening, members_of, value_opening
+
+cdef enum:
+    MOST_OPENINGS = 64
+
+cdef object FLOAT_DEFAULT = re.compile(rb'(?<="default":)-?[0-9]+[.e][-+e0-9]+')
+
+
+@cython.final
+cdef class Mapped:
+    cdef object table
+    cdef object settings
+    cdef vector[Field] fields
+    cdef vector[size_t] key
+    cdef list names
+    cdef bytes db
+    cdef bytes name
+    cdef bytes declared     # the forms of an image in which every value fits
+    cdef list schemas
+    cdef dict openings
+
+    def __init__(self, settings, bytes packed):
+        self.table = table = unpack_table(packed)
+        self.settings, self.key, self.schemas, self.openings = settings, key_of(table), [], {}
+        self.names = [quoted(column.name) + b":" for column in table.columns]
+        self.db, self.name = quoted(table.db), quoted(table.name)
+        self.declared = bytes([FORM_DECLARED]) * len(table.columns)
+        try:
+            for column in table.columns:
+                form, size, schema = field_of(column, settings)
+                self.fields.push_back(Field(form, size, schema["optional"]))
+                default = default_of(&self.fields.back(), packed_default(column)) if settings.schemas else None
+                self.schemas.append(schema if default is None else schema | {"default": default})
+        except (TypeError, AttributeError):
+            malformed("a batch holds a table definition that cannot be read")
+
+    cdef bytes opening(self, bytes before, bytes after):
+        """Of a value whose images have these forms; without `before`, of a key with the forms `after`."""
+        found = self.openings.get((before, after))
+        if found is None:
+            if len(self.openings) >= MOST_OPENINGS:
+                self.openings.clear()
+            if before is None:
+                members = members_of(self.table, self.schemas, zip(self.key, after))
+                found = jackson_text(key_opening(self.settings.prefix, self.table, members))
+                found = FLOAT_DEFAULT.sub(java_default, found)
+            else:
+                both = [members_of(self.table, self.schemas, enumerate(each)) for each in (before, after)]
+                found = value_opening(self.settings.prefix, self.table, *both)
+            self.openings[before, after] = found
+        return found
+
+
+cdef object default_of(const Field* field, bytes packed):
+    cdef Buffer out = Buffer(NULL, 0, 0)
+    cdef Span source
+    if packed is None:
+        return None
+    try:
+        source = span_of(packed)
+        return json.loads(contents(&out)) if put_value(&out, field, &source, False) == FORM_DECLARED else None
+    except MalformedError:  # such as a number beyond a double's range
+        return None
+    finally:
+        release(&out)
+
+
+def java_default(found):
+    cdef Buffer out = Buffer(NULL, 0, 0)
+    try:
+        put_java_number(&out, float(found[0]), False)
+        return contents(&out)
+    finally:
+        release(&out)
+
+
+cdef struct Member:
+    size_t start
+    size_t end
+
+
+@cython.final
+cdef class Image:
+    cdef bint present
+    cdef bint is_odd            # some value is not in its column's form
+    cdef Buffer text
+    cdef vector[uint8_t] forms
+    cdef vector[Member] members
+
+    def __dealloc__(self):
+        release(&self.text)
+
+    cdef int read(self, Span* source, Mapped mapped, const Head* head, bint is_read) except -1:
+        cdef Buffer* out = &self.text
+        cdef size_t index = 0, start, count = mapped.fields.size()
+        cdef int form
+        out.size = 0
+        self.is_odd = False
+        self.present = open_image(source, count)
+        if not self.present:
+            return 0
+        self.forms.resize(count)
+        self.members.resize(count)
+        put_byte(out, c'{')
+        try:
+            for index in range(count):
+                start = out.size
+                put_bytes(out, <bytes>mapped.names[index])
+                form = put_value(out, &mapped.fields[index], source, is_read)
+                self.forms[index] = form
+                self.is_odd |= form != FORM_DECLARED
+                self.members[index] = Member(start, out.size)
+                if form == FORM_ABSENT:
+                    out.size = start
+                else:
+                    put_byte(out, c',')
+        except MalformedError as error:
+            raise MalformedError(
+                f"cannot write column {mapped.table.columns[index].name} of {mapped.table.db}.{mapped.table.name} "
+                f"at {text_of(&head.file)}:{head.pos}: {error}"
+            ) from None
+        out.size -= out.size > 1
+        return put_byte(out, c'}')
+
+    cdef inline bint has(self, size_t index) noexcept:
+        return self.present and self.forms[index] != FORM_ABSENT
+
+    cdef inline Span member(self, size_t index) noexcept:
+        return span(self.text.data + self.members[index].start, self.members[index].end - self.members[index].start)
+
+    cdef bint is_whole(self) noexcept:
+        cdef size_t index
+        for index in range(self.forms.size()):
+            if not self.has(index):
+                return False
+        return True
+
+    cdef bytes forms_or(self, bytes declared):
+        return self.forms.data()[:self.forms.size()] if self.is_odd else declared
+
+
+cdef inline int put_image(Buffer* out, Image image) except -1:
+    return put(out, image.text.data, image.text.size) if image.present else put_literal(out, b"null")
+
+
+cdef bint changes_key(Mapped mapped, Image before, Image after) noexcept:
+    cdef size_t index
+    cdef Span old, new
+    for index in mapped.key:
+        if before.has(index) and after.has(index):
+            old, new = before.member(index), after.member(index)
+            if left(&old) != left(&new) or memcmp(old.at, new.at, left(&old)):
+                return True
+    return False
+
+
+cdef bytes key_text(Buffer* out, Mapped mapped, Image first, Image second, bint with_schema):
+    """The key's columns come from `first`, or else from `second`. None if there is no key."""
+    cdef size_t index
+    cdef Image image
+    cdef vector[uint8_t] forms
+    out.size = 0
+    for index in mapped.key:
+        image = first if first.has(index) else second
+        if with_schema:
+            forms.push_back(image.forms[index] if image.has(index) else <uint8_t>FORM_ABSENT)
+        if image.has(index):
+            put_byte(out, c',' if out.size else c'{')
+            put_key_member(out, mapped, image, index)
+    if not out.size:
+        return None
+    put(out, b"}}", 1 + with_schema)
+    return mapped.opening(None, forms.data()[:forms.size()]) + contents(out) if with_schema else contents(out)
+
+
+cdef inline int put_key_member(Buffer* out, Mapped mapped, Image image, size_t index) except -1:
+    cdef Span member = image.member(index)
+    cdef uint8_t form = mapped.fields[index].form if image.forms[index] >= FORM_DECLARED else image.forms[index]
+    cdef char* end
+    if (form != FORM_FLOAT and form != FORM_DOUBLE and form != FORM_DECIMAL_DOUBLE) or member.end[-1] == c'l':  # null
+        return put_jackson(out, member)
+    # A comma or a brace follows the number in the image.
+    member.end = member.at + len(<bytes>mapped.names[index])
+    put_jackson(out, member)
+    cdef double number = PyOS_string_to_double(<const char*>member.end, &end, NULL)
+    # A float's digits are also the fewest for the double that they give, so its width matters only when it is tiny.
+    return put_java_number(out, number, form == FORM_FLOAT and fabs(number) < 1e-40)

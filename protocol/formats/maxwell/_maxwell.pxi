@@ -1,0 +1,232 @@
+# Maxwell's rows (RowMap.toJSON) and their keys (RowIdentity).
+
+from decimal import Decimal
+
+from tailrace.protocol.formats.maxwell.options import first_offset, gtid_of, uuid_of
+
+cdef tuple MAXWELL_TYPES = (b'insert","ts":', b'update","ts":', b'delete","ts":', b'bootstrap-insert","ts":')
+
+
+@cython.final
+cdef class MaxwellShape(Shape):
+    cdef bytes origin, key_columns, key_opening
+    cdef list key_names     # what comes before each value of a message's key
+    cdef vector[bint] shown
+    cdef vector[bint] identifies
+
+    def __init__(self, options, bytes packed):
+        Shape.__init__(self, packed)
+        table = self.table
+        db, name = quoted(table.db), quoted(table.name)
+        self.origin = b'{"database":%b,"table":%b' % (db, name)
+        self.key_columns = b',"primary_key_columns":[%b]' % b",".join([quoted(each) for each in table.key])
+        if options.kafka_key_format == "array":
+            self.key_opening = b"[%b,%b,[" % (db, name)
+            self.key_names = [b"{%b:" % quoted(each.lower()) for each in table.key]
+        else:
+            self.key_opening = self.origin
+            self.key_names = [quoted(f"pk.{each.lower()}") + b":" for each in table.key]
+        for column in table.columns:
+            self.shown.push_back(not options.excludes(column.name))
+            self.identifies.push_back(any([column.name in table.key, not table.key]))
+
+
+cdef object maxwell_shapes = lru_cache(8)(lambda options: cached(partial(MaxwellShape, options)))
+
+
+@cython.final
+cdef class Transaction:
+    """What one batch shows of it."""
+
+    cdef object xid
+    cdef bint is_counted, is_committed
+    cdef uint64_t offset
+    cdef const uint8_t* last    # the images of its last record of rows, if it ends in this batch
+
+
+@cython.final
+cdef class Maxwell(Output):
+    cdef object options
+    cdef dict transactions
+    cdef bint commit_info, xoffset, nulls, null_zerodates, primary_keys, primary_key_columns, array_keys
+    cdef bint position, gtid, server_id, thread_id
+    cdef bytes pushed
+
+    def __init__(self, stored, options, ddl):
+        self.stored, self.options, self.ddl = stored, options, ddl
+        self.shapes = maxwell_shapes(options)
+        self.transactions = {}
+        self.commit_info, self.xoffset = options.output_commit_info, options.output_xoffset
+        self.nulls, self.null_zerodates = options.output_nulls, options.output_null_zerodates
+        self.primary_keys, self.primary_key_columns = options.output_primary_keys, options.output_primary_key_columns
+        self.position, self.gtid = options.output_binlog_position, options.output_gtid_position
+        self.server_id, self.thread_id = options.output_server_id, options.output_thread_id
+        self.array_keys = options.kafka_key_format == "array"
+        self.pushed = b',"push_ts":%d.%06d' % divmod(stored.time, 1000000) if options.output_push_timestamp else b""
+
+    cdef Transaction transaction(self, const Head* head):
+        name = text_of(&head.tx)
+        found = self.transactions.get(name)
+        if found is None:
+            found = self.transactions[name] = Transaction.__new__(Transaction)
+        return found
+
+    cdef int look_ahead(self, Span source) except -1:
+        """Finds each xid and last row. The reader keeps a transaction's last rows in one batch with its COMMIT."""
+        cdef Head head
+        cdef RowsHead rows
+        cdef Transaction latest = None
+        cdef uint64_t latest_pos = 0
+        while left(&source):
+            read_head(&source, &head)
+            if head.type == RECORD_ROWS:
+                read_rows_head(&source, &head, &rows)
+                if rows.count and rows.op != OP_READ:
+                    latest, latest_pos = self.transaction(&head), head.pos
+                    latest.last = source.at
+                skip(&source, 2 * rows.count)
+            elif head.type == RECORD_COMMIT:
+                self.transaction(&head).is_committed = True
+                self.transaction(&head).xid = read_xid(&source, &head)
+            else:
+                if head.type == RECORD_BEGIN:
+                    self.transaction(&head).is_counted = True
+                skip(&source, head.rest)
+        position, xid = self.stored.position, self.stored.xid
+        # Handlers may have dropped the commits, and the rows of the open transaction too.
+        if position.rows and latest is not None and not latest.is_committed:
+            if xid is None or latest_pos >= position.offset:
+                latest.last = NULL
+                latest.xid = xid
+        return 0
+
+    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, Shape plain) except -1:
+        cdef MaxwellShape shape = <MaxwellShape>plain
+        cdef Buffer* out = &self.out
+        cdef Transaction transaction = None if rows.op == OP_READ else self.transaction(head)
+        cdef bint ends = transaction is not None and transaction.last == source.at
+        cdef uint64_t index
+        cdef bytes place = self.pushed if transaction is None else self.place(head, rows)
+        if transaction is not None and not transaction.is_counted:
+            transaction.is_counted = True
+            transaction.offset = first_offset(text_of(&head.tx), id_of(head, &rows.ordinal, 0))
+        for index in range(rows.count):
+            self.next_row(source, shape)
+            put_bytes(out, shape.origin)
+            put_literal(out, b',"type":"')
+            put_bytes(out, <bytes>MAXWELL_TYPES[rows.op])
+            put_uint(out, head.time // 1000000)
+            if transaction is not None and self.commit_info:
+                self.count(transaction, ends and index == rows.count - 1)
+            put_bytes(out, place)
+            self.images(shape, head, rows.op)
+            if self.made is None:
+                put_byte(out, c'\n')
+            else:
+                self.send(shape, head, id_of(head, &rows.ordinal, index))
+        return 0
+
+    cdef int count(self, Transaction transaction, bint is_last) except -1:
+        if transaction.xid is not None:
+            put_literal(&self.out, b',"xid":')
+            put_uint(&self.out, transaction.xid)
+        if is_last:
+            put_literal(&self.out, b',"commit":true')
+        elif self.xoffset:
+            put_literal(&self.out, b',"xoffset":')
+            put_uint(&self.out, transaction.offset)
+        transaction.offset += 1
+        return 0
+
+    cdef bytes place(self, const Head* head, const RowsHead* rows):
+        cdef bytes text = b""
+        if self.position and head.file.type == ITEM_STR:
+            text += b',"position":' + quoted(f"{text_of(&head.file)}:{head.pos}")
+        if self.gtid:
+            gtid = gtid_of(text_of(&head.tx))
+            text += b',"gtid":' + (b"null" if gtid is None else quoted(gtid))
+        if self.server_id:
+            text += b',"server_id":%d' % head.server_id
+        if self.thread_id:
+            text += b',"thread_id":%d' % rows.thread_id
+        return text + self.pushed
+
+    cdef int images(self, MaxwellShape shape, const Head* head, uint64_t op) except -1:
+        cdef Buffer* out = &self.out
+        cdef size_t column
+        cdef bint has_old = False
+        if self.primary_keys:
+            put_literal(out, b',"primary_key":[')
+            for column in shape.key:
+                put_separator(out)
+                self.value(shape, head, column, self.key_value(column))
+            put_byte(out, c']')
+        if self.primary_key_columns:
+            put_bytes(out, shape.key_columns)
+        put_literal(out, b',"data":{')
+        for column in range(shape.count):
+            if holds(self.after, column):
+                self.member(shape, head, column, &self.after[column])
+            # A minimal image has what identifies the row only in `before`. Any other column may be out of date there.
+            elif holds(self.before, column) and (op == OP_DELETE or shape.identifies[column]):
+                self.member(shape, head, column, &self.before[column])
+        for column in range(shape.count if op == OP_UPDATE else 0):
+            if not shape.shown[column] or not holds(self.before, column) or not holds(self.after, column):
+                continue
+            if not is_same(self.before[column], self.after[column]):
+                if not has_old:
+                    put_literal(out, b'},"old":{')
+                has_old = True
+                self.member(shape, head, column, &self.before[column])
+        return put_literal(out, b"}}")
+
+    cdef inline int member(self, MaxwellShape shape, const Head* head, size_t column, Span* value) except -1:
+        cdef size_t start = self.out.size
+        if shape.shown[column]:
+            put_separator(&self.out)
+            put_bytes(&self.out, <bytes>shape.names[column])
+            if not self.value(shape, head, column, value) and not self.nulls:
+                self.out.size = start
+        return 0
+
+    cdef inline int value(self, Shape shape, const Head* head, size_t column, Span* value) except -1:
+        if value == NULL:
+            return put_literal(&self.out, b"null")
+        try:
+            return put_maxwell_value(&self.out, &self.scratch, value[0], shape, column, self.null_zerodates)
+        except MalformedError as error:
+            return shape.blame(column, head, error)
+
+    cdef int send(self, MaxwellShape shape, const Head* head, str id) except -1:
+        """The key is written after the value, and cut off again."""
+        cdef Buffer* out = &self.out
+        cdef size_t index, end = out.size
+        put_bytes(out, shape.key_opening)
+        for index in range(shape.key.size()):
+            put_separator(out)
+            put_bytes(out, <bytes>shape.key_names[index])
+            self.key_member(shape, head, shape.key[index])
+            if self.array_keys:
+                put_byte(out, c'}')
+        if shape.key.empty() and not self.array_keys:
+            put_bytes(out, b',"_uuid":' + quoted(uuid_of(id)))
+        put_literal(out, b"]]" if self.array_keys else b"}")
+        self.scratch.size = 0
+        put_jackson(&self.scratch, span(out.data + end, out.size - end))
+        key, out.size = contents(&self.scratch), end
+        by = self.options.producer_partition_by
+        if by == "primary_key" and not shape.key.empty():
+            return self.move(id, shape, key, None)
+        return self.move(id, shape, key, partition_of(by, shape.table.db, shape.table.name))
+
+    cdef inline int key_member(self, MaxwellShape shape, const Head* head, size_t column) except -1:
+        """Java's BigDecimal takes an exponent below 0.000001, as Python's Decimal does: `0E-10`, `1.2E-7`."""
+        cdef Buffer* out = &self.out
+        cdef size_t start = out.size
+        self.value(shape, head, column, self.key_value(column))
+        cdef size_t digits = start + (out.data[start] == c'-')
+        if out.size - digits > 8 and not memcmp(out.data + digits, b"0.000000", 8):
+            spelled = str(Decimal(part_of(out, start, out.size).decode()))
+            out.size = start
+            put_bytes(out, spelled.encode())
+        return 0

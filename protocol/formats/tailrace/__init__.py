@@ -1,0 +1,1 @@
+"""This package writes the `tailrace` output format."""

@@ -1,0 +1,22 @@
+"""The `tailrace` format. A message's value is a line, and its key is that line's `key`."""
+
+from collections.abc import Mapping
+
+from tailrace.protocol.formats import Message
+from tailrace.protocol.formats.tailrace import _tailrace
+from tailrace.protocol.state.store_metadata import StoredBatch
+
+
+class TailraceFormat:
+    name = "tailrace"
+    topic = "{name}.{db}.{table}"
+
+    def lines(self, stored: StoredBatch) -> bytes:
+        return _tailrace.lines(stored.batch.payload)
+
+    def messages(self, stored: StoredBatch) -> list[Message]:
+        return _tailrace.messages(stored.batch.payload)
+
+
+def format_for(options: Mapping[str, str]) -> TailraceFormat:
+    return TailraceFormat()

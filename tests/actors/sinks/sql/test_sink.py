@@ -1,0 +1,139 @@
+import shutil
+
+import pytest
+
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.registry import cursor_of
+from tailrace.protocol.errors import UsageError
+from tests.support import postgres, replicas
+from tests.support.cluster import error_of
+from tests.support.crashes import Crashes, Replica, Workload
+
+STREAM = ("--snapshot", "never")
+RUN = (*STREAM, "--until-end")
+
+
+def count(replica, db):
+    if "t" not in replica.tables(db.name):
+        return 0
+    return replica.sql(f"SELECT COUNT(*) FROM {replica.name(db.name, 't')}")[0][0]
+
+
+@pytest.mark.slow
+def test_replicas_are_exact_after_kills_under_writes_and_ddl(tailrace, db):
+    destinations = [Replica(each) for each in replicas.every(tailrace.folder)]
+    Crashes(tailrace, Workload(db, 4), destinations, STREAM, 4).run(4)
+
+
+@pytest.mark.slow
+def test_no_reader_sees_half_of_a_transaction_that_is_larger_than_the_store(tailrace, shop):
+    every = replicas.every(tailrace.folder)
+    cluster = tailrace.start(shop.url, *STREAM, "--store-size", "1MB", *replicas.arguments(every))
+    rows = (
+        "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 800) SELECT n + %d, REPEAT('x', 8000)"
+    )
+    shop.sql("INSERT INTO t VALUES (0, '')", *(f"INSERT INTO t {rows % first} FROM s" for first in (0, 800)))
+    seen = set()
+
+    def done():
+        seen.update(counts := [count(replica, shop) for replica in every])
+        return counts == [1601] * 3
+
+    cluster.wait_for(done)
+    assert seen <= {0, 1, 801, 1601}
+
+
+@pytest.mark.slow
+def test_a_replica_notices_a_lost_or_restored_state_folder_and_its_own_loss(tailrace, shop):
+    replica, state = replicas.Sqlite(tailrace.folder), tailrace.folder / ".tailrace"
+    run = ("run", shop.url, *RUN, *replica.to())
+    tailrace(*run)
+    shutil.copytree(state, tailrace.folder / "older")
+    shutil.copy(replica.path, tailrace.folder / "older.db")
+    shop.sql("INSERT INTO t VALUES (1, 'one')")
+    tailrace(*run)
+    assert "is the replica of another stream" in tailrace.error(*run, "--state", "new")
+    assert "did not give it" in tailrace.error(*run, "--state", "older")
+    replica.check(shop)
+    shutil.copy(tailrace.folder / "older.db", replica.path)
+    assert "has lost changes" in tailrace.error(*run)
+    replica.path.unlink()
+    assert "is gone" in tailrace.error(*run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", replicas.KINDS)
+def test_a_second_writer_fences_the_first(tailrace, shop, kind):
+    replica = replicas.of_kind(kind, tailrace.folder)
+    first = tailrace.start(shop.url, *STREAM, *replica.to())
+    first.wait_for(lambda: first.status()["state"] == "RUNNING")
+    second = ("run", shop.url, *RUN, *replica.to("takeover=true"), "--state", "second")
+    tailrace(*second)
+    shop.sql("INSERT INTO t VALUES (1, 'one')")
+    assert "another run has begun to write" in error_of(first.wait())
+    assert count(replica, shop) == 0
+
+
+@pytest.mark.slow
+def test_a_replica_on_the_source_is_refused_where_it_would_loop_and_is_quiet_elsewhere(tailrace, shop):
+    replica = replicas.Mysql()
+    for tables in ("*.*", f"{replica.database}.t"):
+        assert "own server" in tailrace.error("run", shop.url, *RUN, *replica.to(), "--tables", tables, status=2)
+    assert not replica.tables(shop.name)
+    cluster = tailrace.start(shop.url, *STREAM, *replica.to())
+    shop.sql("INSERT INTO t VALUES (1, 'one')")
+    cluster.wait_for(lambda: count(replica, shop))
+    end = shop.server.position()
+    cluster.wait_for(lambda: "{file}:{offset}".format(**cluster.status()["position"]) == end)
+    cluster.stop()
+    assert shop.server.position() == end
+
+
+@pytest.mark.slow
+def test_an_unavailable_replica_shows_in_status_holds_nobody_up_and_catches_up(tailrace, shop):
+    replica = replicas.Postgres()
+    cluster = tailrace.start(shop.url, *STREAM, *replica.to(), "--to", "out.jsonl")
+    cluster.wait_for(lambda: cluster.status()["state"] == "RUNNING")
+
+    def outage():
+        return any("unavailable" in cursor for cursor in cluster.status()["cursors"])
+
+    try:
+        for number in (1, 2):
+            replica.server.stop()
+            shop.sql(f"INSERT INTO t VALUES ({number}, 'v')")
+            cluster.wait_for(lambda number=number: outage() and len(tailrace.events()) == number)
+            if number == 1:
+                shown = tailrace("status").stdout
+                replica.server.start()
+                cluster.wait_for(lambda: count(replica, shop) == 1 and not outage())
+        cluster.stop()
+    finally:
+        replica.server.stop()
+        replica.server.start()
+    assert "is unavailable" in shown and "is killed" not in cluster.log
+    tailrace("run", shop.url, *RUN, *replica.to(), "--to", "out.jsonl")
+    replica.check(shop)
+    kept = b"".join(path.read_bytes() for path in (tailrace.folder / ".tailrace").iterdir() if path.is_file())
+    assert postgres.PASSWORD not in shown + cluster.log + kept.decode("latin1")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://u:s3cret@h/",
+        "postgresql://u:s3cret",
+        "postgresql://u:s3cret@h/d?s3cret",
+        "postgresql://h/d?password=a@s3cret/x",
+        "postgresql:/u:s3cret@h/d",
+        "mysql://u:s3cret@h:port/d",
+        "mysql://u:s3cret@h/d?takeover=s3cret",
+        "sqlite://s3cret.db",
+        "sqlite:///a.db?table=s3cret",
+        "u:s3cret@h://x",
+    ],
+)
+def test_a_wrong_url_is_refused_without_being_repeated(url):
+    with pytest.raises(UsageError) as caught:
+        cursor_of(url, StateFolder(".tailrace"))
+    assert "s3cret" not in str(caught.value)

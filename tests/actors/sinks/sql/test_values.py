@@ -1,0 +1,89 @@
+import re
+from contextlib import closing
+from datetime import date
+
+import pytest
+
+from tailrace.actors.sinks.sql import open_target
+from tailrace.actors.sinks.sql.metadata_tables import MetadataTables
+from tests.support import oracle, replicas, servers
+from tests.support.cases import Case
+
+RUN = ("--snapshot", "never", "--until-end")
+
+
+def in_postgres(value, type):
+    """Under zero-dates=null and nul=replace."""
+    if value is not None and type in ("date", "datetime", "timestamp"):
+        try:
+            date.fromisoformat(value[:10])
+        except ValueError:
+            return None
+    return value.replace("\0", "\ufffd") if isinstance(value, str) else value
+
+
+@pytest.mark.other_version
+@pytest.mark.parametrize("flavour", ["mysql96", "mariadb"])
+def test_every_type_reaches_each_replica_as_the_server_holds_it(tailrace, flavour):
+    server = servers.shared(flavour)
+    cases = [
+        case
+        for case in Case.all()
+        if re.match("values/(?!versioned|existing|large-row)", case.name) and case.applies(flavour, "default")
+    ]
+    db, lite, postgres = server.database(), replicas.Sqlite(tailrace.folder), replicas.Postgres()
+    mysqls = [replicas.Mysql(server)]
+    if flavour == "mariadb":
+        mysqls.append(replicas.Mysql(servers.shared(servers.NEWER_MARIADB)))
+    run = ("run", db.url, *RUN, *lite.to(), *replicas.arguments(mysqls), *postgres.to("zero-dates=null&nul=replace"))
+    tailrace(*run)
+    for number, case in enumerate(cases):
+        db.close()
+        for line in case.lines:
+            if line and not line.startswith(("--", "DELETE")):
+                db.sql(re.sub(r"(?<=TABLE |.INTO |PDATE )(\w+)(?= )", rf"\g<1>_{number}", line, count=1))
+    # A table with no key has its rows found by every column.
+    db.sql("SET sql_mode = ''")
+    for (name,) in db.sql("SHOW TABLES"):
+        if name.startswith("t_"):
+            db.sql(
+                f"CREATE TABLE keyless_{name} SELECT * FROM {name}", f"INSERT INTO keyless_{name} SELECT * FROM {name}"
+            )
+    tailrace(*run)
+    for (name,) in db.sql("SHOW TABLES LIKE 'keyless%'"):
+        db.sql(f"DELETE FROM {name} LIMIT {db.sql(f'SELECT COUNT(*) FROM {name}')[0][0] // 2}")
+    tailrace(*run)
+    with oracle.connect(server) as connection:
+        tables = oracle.tables(connection, db.name)
+    assert len(tables) > len(cases) > 15
+    lite.check(db, tables=tables)
+    for mysql in mysqls:
+        mysql.check(db, tables=tables)
+    postgres.check(db, tables=tables, expect=in_postgres)
+
+    # What is read back is in the form that is written.
+    for url in (f"sqlite:///{lite.path}", *(mysql.url for mysql in mysqls), postgres.url):
+        with closing(open_target(url)) as target:
+            for (_, name), copy in MetadataTables(target).tables().items():
+                rows = [row for some in target.rows(copy) for row in some]
+                assert len(rows) == len(tables[name].rows)
+                if copy.shape.key:
+                    keys = [tuple(row[place] for place in copy.key_places) for row in rows]
+                    assert set(target.rows_by_key(copy, keys)) == set(rows)
+                if all(column.type != "json" for column in copy.shape.columns):
+                    assert target.expected(copy, rows) == rows
+
+
+@pytest.mark.slow
+def test_a_value_that_postgresql_cannot_hold_halts_until_a_setting_decides_it(tailrace, db):
+    replica = replicas.Postgres()
+    run = ("run", db.url, *RUN)
+    tailrace(*run, *replica.to())
+    db.sql("SET sql_mode = ''", "CREATE TABLE t (id INT PRIMARY KEY, day DATE, note TEXT)")
+    db.sql("INSERT INTO t VALUES (1, '2031-00-09', 'private\\0words')")
+    error = tailrace.error(*run, *replica.to())
+    assert f"{db.name}.t.day" in error and "zero-dates=null" in error and "2031" not in error
+    error = tailrace.error(*run, *replica.to("as-text=*.t.day"))
+    assert f"{db.name}.t.note" in error and "nul=replace" in error and "private" not in error
+    tailrace(*run, *replica.to("as-text=*.t.day&nul=drop"))
+    assert replica.sql(f"SELECT * FROM {db.name}.t") == [(1, "2031-00-09", "privatewords")]
