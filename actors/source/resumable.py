@@ -55,7 +55,7 @@ class ResumableDump:
         return self._file_identity is not None and not (kind == EventType.SLICE and flags & ARTIFICIAL_F)
 
     def read(self, timeout: float) -> bytes:
-        """As `BinlogDump.read`. After a SourceConnectionError, `connect` and `resume` continue the dump if `can_resume` holds."""
+        """As `BinlogDump.read`. After a lost connection, `connect` and `resume` go on if `can_resume` holds."""
         if events := self._read_first(timeout) if self._is_resuming else self._dump.read(timeout):
             self._latest = events
             self._track(events)

@@ -15,7 +15,7 @@ PERIOD = 10.0
 
 
 def watched(source: SourceUrl, work: Work) -> Work:
-    """Ends the work with a SourceConnectionError. The checks of the next connection then refuse this host, or pass it over."""
+    """Ends the work with a SourceConnectionError, so that the next connection checks this host again."""
     stopped, is_replica = threading.Event(), threading.Event()
 
     def watch() -> None:
