@@ -178,7 +178,11 @@ class Resume(NamedTuple):
 @_message
 class Resumed(NamedTuple):
     position: Position | None
-    notes: Mapping[str, bytes]
+    reader_state: Mapping[str, bytes]
+
+    @property
+    def notes(self) -> Mapping[str, bytes]:  # TRANSITIONAL
+        return self.reader_state
 
 
 @_message
@@ -187,10 +191,14 @@ class Work(NamedTuple):
     seq: int
     since: Position | None
     position: Position
-    notes: Mapping[str, bytes | None]
+    reader_state: Mapping[str, bytes | None]
     time: int
     layouts: Sequence[tuple[int, bytes]]
     payloads: Sequence[bytes]
+
+    @property
+    def notes(self) -> Mapping[str, bytes | None]:  # TRANSITIONAL
+        return self.reader_state
 
 
 @_message
@@ -210,11 +218,15 @@ class Offer(NamedTuple):
     epoch: int
     seq: int
     position: Position
-    notes: Mapping[str, bytes | None]
+    reader_state: Mapping[str, bytes | None]
     time: float | None
     idle: bool
     summary: Summary
     payloads: Sequence[bytes]
+
+    @property
+    def notes(self) -> Mapping[str, bytes | None]:  # TRANSITIONAL
+        return self.reader_state
 
 
 @_message
@@ -253,6 +265,10 @@ class Opened(NamedTuple):
     end: int = 0
     """The last batch stored."""
 
+    @property
+    def checkpoint(self) -> bytes | None:  # TRANSITIONAL: the field `mark` takes this name
+        return self.mark
+
 
 @_message
 class Get(NamedTuple):
@@ -287,12 +303,20 @@ class Ack(NamedTuple):
     seq: int
     mark: bytes | None
 
+    @property
+    def checkpoint(self) -> bytes | None:  # TRANSITIONAL: the field `mark` takes this name
+        return self.mark
+
 
 @_message
 class Acked(NamedTuple):
     seq: int
     mark: bytes | None
     """The request's. A sink may save several marks for one batch, and a repeated request is answered twice."""
+
+    @property
+    def checkpoint(self) -> bytes | None:  # TRANSITIONAL: the field `mark` takes this name
+        return self.mark
 
 
 @_message

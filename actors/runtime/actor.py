@@ -34,9 +34,9 @@ def failure_of(error: BaseException) -> Failed:
 
 def error_of(failure: Failed) -> TailraceError:
     """Return the exception that a `Failed` message reports."""
-    if failure.usage:
-        return UsageError(failure.text, code=failure.code, hint=failure.hint)
-    return UserCodeError(failure.text, failure.traceback, code=failure.code, hint=failure.hint)
+    if failure.traceback:
+        return UserCodeError(failure.text, failure.traceback, code=failure.code, hint=failure.hint)
+    return (UsageError if failure.usage else TailraceError)(failure.text, code=failure.code, hint=failure.hint)
 
 
 class Actor(pykka.ThreadingActor):

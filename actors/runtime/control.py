@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
+from tailrace.actors.runtime.actor import error_of
 from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol import messages as m
@@ -66,8 +67,10 @@ def ask(sockets: SocketFolder, command: m.Command, address: str = "") -> Any:
                 raise TailraceError(
                     f"the cluster did not answer within {_PATIENCE:g} seconds. If it is suspended, resume it."
                 )
+    if isinstance(reply, m.Failed):
+        raise error_of(reply)
     if not isinstance(reply, m.Answer):
-        raise TailraceError(reply[0])
+        raise TailraceError(reply[0], code="control.refused")
     return reply.result
 
 
@@ -86,7 +89,7 @@ def notices(sockets: SocketFolder) -> Iterator[m.Notice]:
         while True:
             reply = _receive(channel, sockets)
             if isinstance(reply, m.Refused):
-                raise TailraceError(reply.text)
+                raise TailraceError(reply.text, code="control.refused")
             if isinstance(reply, m.Notice):
                 yield reply
                 if (reply.role, reply.event) == ("supervisor", "completed"):

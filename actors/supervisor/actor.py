@@ -104,7 +104,7 @@ class Supervisor(SocketActor):
 
     def fail(self, error: BaseException) -> None:
         self._broken = True
-        if hasattr(self, "_crew"):
+        if hasattr(self, "_processes"):
             self._processes.kill()
         self._failure = self._failure or failure_of(error)
         self._release_folder(Reason.FAILED)
