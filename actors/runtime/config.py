@@ -1,6 +1,6 @@
 """What a cluster is to do. Each process gets it over a pipe, so no password is ever on a command line."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 MAX_WORKERS = 256
@@ -34,6 +34,10 @@ class PipelineConfig(NamedTuple):
     listen: str | None = None
     keys: str | None = None
     ray: str | None = None
+    cursors: Sequence[str] = ()
+    """The cursor of each entry of `to`, in order."""
+    client_cursors: Mapping[str, Sequence[str]] = {}
+    """For each destination that serves clients, its cursor and the client cursors that its URL declares."""
 
     def __repr__(self) -> str:
         return "Plan(...)"
