@@ -29,7 +29,7 @@ A reader hands over `RawBatch`es, whose rows are RAW_ROWS. A worker decodes them
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tailrace.protocol.position import Position
 
@@ -71,7 +71,7 @@ class Ext(IntEnum):
     """As stored: little-endian 32-bit floats."""
 
 
-class RawBatch(NamedTuple):
+class _RawBatch(NamedTuple):
     """What a reader's `poll()` returns. It may hold no record, and only move the position."""
 
     layouts: Sequence[tuple[int, bytes]]
@@ -79,7 +79,7 @@ class RawBatch(NamedTuple):
     records: bytes
     position: Position
     """Where the stream stands after this batch."""
-    notes: Mapping[str, bytes | None]
+    reader_state: Mapping[str, bytes | None]
     """Changes to what the reader remembers (None deletes); they become durable together with the batch."""
     time: int = 0
     """When the last transaction that it passes was written, captured or not, in microseconds; 0 if there is none."""
@@ -89,6 +89,18 @@ class RawBatch(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.records) + self.growth
+
+    @property
+    def notes(self) -> Mapping[str, bytes | None]:
+        """A read-only alias of `reader_state`, for users of the public readers."""
+        return self.reader_state
+
+
+class RawBatch(_RawBatch):  # TRANSITIONAL: only for `_replace(notes=...)`
+    __slots__ = ()
+
+    def _replace(self, **fields: Any) -> Self:
+        return super()._replace(**{"reader_state" if name == "notes" else name: each for name, each in fields.items()})
 
 
 class Summary(NamedTuple):
