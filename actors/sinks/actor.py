@@ -91,7 +91,7 @@ class SinkActor(Actor):
     def _start(self) -> None:
         self._client = client = CursorClient(self._context.sockets, self._name)
         self._place = ResumeState(*client.open())
-        self._sink.checkpoint = lambda: self._flush(client)
+        self._sink.flush_now = lambda: self._flush(client)
         self._attempt(client)
         self.parent.tell(m.Started())
 

@@ -1,4 +1,4 @@
-"""The contract that every destination keeps."""
+"""The interface between the sink actor and a destination."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,99 +6,112 @@ from typing import NamedTuple
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.runtime.meter import Counts
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.state.checkpoint import ResumeState as ResumeState  # TRANSITIONAL: the re-export
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 
-class ResumeState(NamedTuple):
-    """Where the store believes that a destination stands."""
+class Capabilities(NamedTuple):
+    """All that code outside a destination's package may know about the destination."""
 
-    stream: str
-    seq: int
-    mark: bytes | None
-    """What `flush()` returned with that batch; None for a destination that has never been opened."""
-    end: int = 0
-    """The last batch that the store is known to have had."""
+    keeps_tables: bool = False
+    """It keeps tables equal to the source's, so it needs a snapshot whenever the binlog cannot give a table's rows."""
+    accepts_stale: bool = False
+    """Its tables may differ from the source's after a `seek` or a `skip`, so that no snapshot is taken for it."""
+    commit_interval: float = 2.0
+    """The longest time, in seconds, between two flushes while batches keep coming."""
+    writes_stdout: bool = False
+    """Its process needs the run's standard output."""
+    inherits_descriptors: bool = False
+    """Its process needs the run's other open file descriptors."""
+    serves_clients: bool = False
+    """Its sink is a `ServerDestination`."""
+    client_cursors: tuple[str, ...] = ()
+    """The cursors of clients that must get the stream from its start, even if they connect later."""
 
 
 class SinkClosed(Exception):
-    """Whoever read the output has gone, which ends the run quietly."""
+    """The reader of the output has gone, which ends the run without an error."""
 
 
 class SinkInterrupted(Exception):
-    """A write gave up waiting because the cluster is stopping. Its batch is not acknowledged."""
+    """A write stopped waiting because the cluster is stopping. Its batch is not acknowledged."""
 
 
 class UnavailableError(TailraceError):
-    """The destination may work later. The sink is closed, and after a wait opened at the last acknowledgement."""
+    """The destination may work later. The sink is closed, and reopened at its last acknowledgement after a wait."""
 
     code = "destination.unavailable"
 
     def __init__(self, text: str = "", *, retry_after: float = 0, hint: str = "") -> None:
         super().__init__(text, hint=hint)
         self.retry_after = retry_after
-        """The least wait in seconds, if the destination named one."""
+        """The shortest wait in seconds, if the destination asked for one."""
 
 
 class SinkRewinds(Exception):
-    """The sink wants to be closed and opened at the last acknowledgement, with no wait."""
+    """The sink asks to be closed and reopened at its last acknowledgement, without a wait."""
 
 
 class Destination:
-    """A plain object, called from one thread. Batches come in order, and come again unless a `flush()` followed."""
+    """The base class of every sink. Only `write` is required.
+
+    The sink actor's thread makes every call, in this order: `check`, `open`, any number of `write`, `flush` and `idle`,
+    then `close`. Batches come in commit order, and those that were not acknowledged come again after the next `open`.
+    After an UnavailableError the actor calls `close`, waits, and calls `open`. Any other error halts the cluster.
+    """
 
     stopping: Callable[[], bool] = staticmethod(lambda: False)
-    """Whether the cluster wants this sink to stop. A write that may wait for long asks it now and then."""
+    """Set by the actor. Returns whether the cluster is stopping. A call that may wait long should poll it."""
 
-    checkpoint: Callable[[], None] = staticmethod(lambda: None)
-    """For use inside `write`: has `flush` called, and returns when its mark is saved with the batch before this one."""
+    flush_now: Callable[[], None] = staticmethod(lambda: None)
+    """Set by the actor, for use in `write`. Calls `flush`, and saves its result with the previous batch's cursor."""
 
     def check(self) -> None:
-        """Raise TailraceError if the destination cannot be used. Writes nothing."""
+        """Raise a TailraceError if the destination cannot be used. Write nothing."""
 
-    def probe(self, place: ResumeState | None) -> None:
-        """For `doctor`, after `check`: reach the destination, and raise what `open` would. Writes nothing.
+    def probe(self, state: ResumeState | None) -> None:
+        """Connect and raise what `open` would, but write nothing. `doctor` calls this on its own thread, after `check`.
 
-        `place` is None while a cluster runs, since the destination moves on while it is compared.
+        `state` is None while a cluster runs, because the checkpoint would move during the comparison.
         """
 
-    def open(self, place: ResumeState) -> None:
-        """Get ready for the batch after `place`."""
+    def open(self, state: ResumeState) -> None:
+        """Connect, and prepare for the batch after `state.seq`. A sink with a checkpoint asks its `WriterFence`."""
 
-    def resumes_after(self, place: ResumeState) -> int:
-        """Asked after `open`. A sink that holds its own cursor may name a later batch, to skip what it has."""
-        return place.seq
+    def resumes_after(self, state: ResumeState) -> int:
+        """Return the batch after which writing resumes. Called after `open`, so a sink can skip what it already has."""
+        return state.seq
 
     def write(self, stored: StoredBatch) -> None:
+        """Accept a batch. It need not be durable until `flush` returns."""
         raise NotImplementedError
 
     def flush(self) -> bytes | None:
-        """Make all that was written durable. The result is saved with the cursor."""
+        """Make the written batches durable. The result is saved with the cursor, and becomes `ResumeState.mark`."""
         return None
 
     def delivered(self, written: int) -> int:
-        """Asked after `flush`: the last batch to acknowledge, given the last one written.
+        """Return the last batch to acknowledge, given the last one written. Called after `flush`.
 
-        A sink may hold back an open source transaction, but no batch that ends between two: see `Ledger.admits`.
+        A sink may hold back an open source transaction. It must not hold back a batch that ends at a transaction
+        boundary, or a full store would wait for it forever.
         """
         return written
 
     def idle(self) -> None:
-        """Called about once a second while there is nothing to write."""
+        """Check the connection, if that is useful. Called about once a second while there is nothing to write."""
 
     def close(self) -> None:
-        """Release connections and files. It may follow an `open` that failed, and `open` may follow it."""
+        """Release connections and files. This may follow an `open` that failed, and `open` may follow it."""
 
 
 class ServerDestination(Destination):
-    """A destination whose clients fetch for themselves, each from a cursor of its own: see `SERVED` in the ledger.
-
-    It gets only `check`, `serve`, `counts` and `close`.
-    """
+    """A destination whose clients each fetch from their own cursor. It gets `check`, `serve`, `counts` and `close`."""
 
     def serve(self, sockets: SocketFolder, fail: Callable[[BaseException], object]) -> None:
-        """Returns at once. Any of its threads may call `fail`, which halts the cluster."""
+        """Start serving on other threads, and return. Any of them may call `fail`, which halts the cluster."""
         raise NotImplementedError
 
     def counts(self) -> list[Counts]:
-        """For the metrics; asked from another thread, after `serve`."""
+        """Return counters for the metrics. Called from another thread, after `serve`."""
         return []

@@ -1,35 +1,22 @@
-"""From an entry of `--to` to its sink and the name of its cursor."""
+"""Finds the package that implements an entry of `--to`. No other shared code knows one destination from another."""
 
 import importlib
-import logging
-import os
 import re
-from collections.abc import Collection, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
-from urllib.parse import unquote
+from collections.abc import Iterable
+from typing import Protocol, cast
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination
+from tailrace.actors.sinks.base import Capabilities, Destination
+from tailrace.actors.sinks.url import path_near as path_near  # TRANSITIONAL
 from tailrace.protocol.errors import UsageError
-from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT
-
-if TYPE_CHECKING:
-    from tailrace.protocol.formats import Format
-
-logger = logging.getLogger(__name__)
-
-_REPLICA = "tailrace.actors.sinks.sql"
-_LOCAL = "tailrace.actors.sinks.file"
-_CUSTOM = "tailrace.actors.sinks.custom"
 
 SCHEMES = {
-    "sqlite": _REPLICA,
-    "postgresql": _REPLICA,
-    "postgres": _REPLICA,
-    "mysql": _REPLICA,
-    "mariadb": _REPLICA,
+    "sqlite": "tailrace.actors.sinks.sql",
+    "postgresql": "tailrace.actors.sinks.sql",
+    "postgres": "tailrace.actors.sinks.sql",
+    "mysql": "tailrace.actors.sinks.sql",
+    "mariadb": "tailrace.actors.sinks.sql",
     "canal": "tailrace.actors.sinks.canal",
     "kafka": "tailrace.actors.sinks.kafka",
     "http": "tailrace.actors.sinks.webhook",
@@ -37,118 +24,91 @@ SCHEMES = {
     "redis": "tailrace.actors.sinks.redis",
     "rediss": "tailrace.actors.sinks.redis",
 }
-"""The module of each kind of URL."""
+"""The `DestinationPackage` for each URL scheme. To add a destination, add its line here."""
 
 ENTRY_POINTS = "tailrace.sinks"
-"""The group in which an installed package names a sink of its own for a kind of URL."""
+"""The entry point group in which an installed package registers a `tailrace.Sink` for a URL scheme."""
+
+_FILE = "tailrace.actors.sinks.file"
+_CUSTOM = "tailrace.actors.sinks.custom"
 
 
-class Scheme(Protocol):
-    """What such a module has. Every process imports it, so it leaves its driver to `sink_for`."""
+class DestinationPackage(Protocol):
+    """What a destination's `__init__.py` defines. Most processes import it, so only `sink_for` may import a driver.
+
+    If some capabilities depend on the URL, the package also defines `capabilities_for(url) -> Capabilities`.
+    """
+
+    CAPABILITIES: Capabilities
 
     def cursor_of(self, url: str, folder: StateFolder) -> str:
-        """Checks the URL. The name has a colon, no options and no secret: it goes to logs, `status` and the state."""
+        """Check the URL, and return the name of its cursor, which is stored and shown in logs and in `status`.
 
-    def sink_for(self, url: str, config: PipelineConfig) -> Destination: ...
+        The name has a colon, and no secret or option. For a table destination it starts with a scheme and the colon.
+        """
+
+    def sink_for(self, url: str, config: PipelineConfig) -> Destination:
+        """Check the URL's options, and return a sink that is not yet connected."""
 
 
 def cursor_of(destination: str, folder: StateFolder) -> str:
-    return cast(Scheme, importlib.import_module(_module_of(destination))).cursor_of(destination, folder)
+    """Check an entry of `--to`, and return the name of its cursor."""
+    name = _package_of(destination).cursor_of(destination, folder)
+    if capabilities_of(destination).keeps_tables and not table_cursors([name]):
+        raise AssertionError(f"the cursor of a table destination must start with its scheme, but is {name!r}")
+    return name
 
 
 def sink_for(destination: str, config: PipelineConfig) -> Destination:
-    return cast(Scheme, importlib.import_module(_module_of(destination))).sink_for(destination, config)
+    """Return the sink for an entry of `--to`, not yet connected."""
+    return _package_of(destination).sink_for(destination, config)
 
 
-def _module_of(destination: str) -> str:
-    if destination.startswith("file:") or is_standard_output(destination):
-        return _LOCAL
-    scheme, is_url, _ = destination.partition("://")
-    if is_url and scheme.lower() in SCHEMES:
-        return SCHEMES[scheme.lower()]
-    if is_url and scheme.lower() in installed_sinks():
-        return _CUSTOM
-    if is_url or re.match(rf"({'|'.join(SCHEMES)}):", destination, re.I):
-        shown = f"{scheme}://" if is_url and re.fullmatch(r"[\w+.-]+", scheme) else "an entry of --to"
-        kinds = ", ".join(f"{each}://" for each in (*SCHEMES, *installed_sinks()))
-        raise UsageError(
-            f"{shown} is not a kind of destination. --to takes a file's path, -, none, MODULE:CLASS, or {kinds}."
-        )
-    return _CUSTOM if re.match(r"(?!\d)\w[\w.]*:(?!\d)\w+(\?|\Z)", destination) else _LOCAL
+def capabilities_of(destination: str) -> Capabilities:
+    """Return the capabilities of an entry of `--to`."""
+    package = _package_of(destination)
+    if not hasattr(package, "CAPABILITIES"):  # TRANSITIONAL: until the SQL package declares its own
+        return Capabilities(keeps_tables=True, accepts_stale=package.accepts_stale(destination))  # type: ignore
+    return package.capabilities_for(destination) if hasattr(package, "capabilities_for") else package.CAPABILITIES
+
+
+def table_cursors(cursors: Iterable[str]) -> list[str]:
+    """Return the cursor names that belong to table destinations, whether or not this run writes to them."""
+    packages = ((name, SCHEMES.get(name.partition(":")[0])) for name in cursors if ":" in name)
+    default = Capabilities(keeps_tables=True)  # TRANSITIONAL
+    return [name for name, at in packages if at and getattr(_load(at), "CAPABILITIES", default).keeps_tables]
 
 
 def installed_sinks() -> dict[str, str]:
-    """The `module:Class` for each kind of URL that a package has added."""
+    """Return the `module:Class` for each URL scheme that an installed package has registered."""
     from importlib.metadata import entry_points
 
     return {point.name.lower(): f"{point.module}:{point.attr}" for point in entry_points(group=ENTRY_POINTS)}
 
 
-def is_standard_output(destination: str) -> bool:
-    return destination.partition("?")[0] == STANDARD_OUTPUT
+def _load(module: str) -> DestinationPackage:
+    return cast(DestinationPackage, importlib.import_module(module))
 
 
-def is_replica(destination: str) -> bool:
-    return _module_of(destination) == _REPLICA
+def _package_of(destination: str) -> DestinationPackage:
+    if re.match(r"file:|-(\?|\Z)", destination):
+        return _load(_FILE)
+    scheme, is_url, _ = destination.partition("://")
+    if is_url and scheme.lower() in SCHEMES:
+        return _load(SCHEMES[scheme.lower()])
+    if is_url and scheme.lower() in installed_sinks():
+        return _load(_CUSTOM)
+    if is_url or re.match(rf"({'|'.join(SCHEMES)}):", destination, re.I):
+        shown = f"{scheme}://" if is_url and re.fullmatch(r"[\w+.-]+", scheme) else "an entry of --to"
+        schemes = ", ".join(f"{each}://" for each in (*SCHEMES, *installed_sinks()))
+        hint = f"Give --to a file's path, -, none, MODULE:CLASS, or a URL that starts with one of {schemes}."
+        raise UsageError(f"{shown} is not a known kind of destination.", code="destination.unknown_scheme", hint=hint)
+    return _load(_CUSTOM if re.match(r"(?!\d)\w[\w.]*:(?!\d)\w+(\?|\Z)", destination) else _FILE)
 
 
-def has_replica(config: PipelineConfig) -> bool:
-    return any(map(is_replica, config.to))
+def is_standard_output(destination: str) -> bool:  # TRANSITIONAL
+    return destination.partition("?")[0] == "-"
 
 
-def path_near(path: str, folder: StateFolder) -> Path:
-    """A file near the state folder is named relative to it, so that the two can move together."""
-    whole, home = Path(os.path.abspath(path)), Path(os.path.abspath(folder.path)).parent
-    return whole.relative_to(home) if whole.is_relative_to(home) else whole
-
-
-def split_options(destination: str) -> tuple[str, dict[str, str]]:
-    """What comes before the `?`, and the options after it. `%XX` is decoded; `+` and `#` stand for themselves."""
-    where, _, query = destination.partition("?")
-    options: dict[str, str] = {}
-    for pair in filter(None, query.split("&")):
-        key, has_value, value = map(unquote, pair.partition("="))
-        if not has_value:
-            # It is not shown: it may be the rest of a secret that holds one of these signs.
-            raise UsageError("a destination's options are NAME=VALUE, joined by &. In a value, write & as %26.")
-        if key in options:
-            raise UsageError(f"a destination has the option {key!r} twice. Leave one out.")
-        options[key] = value
-    return where, options
-
-
-def format_of(
-    options: Mapping[str, str], config: PipelineConfig, ignored: Collection[str] | None = None
-) -> tuple["Format", dict[str, str]]:
-    """A destination's format, and the options that are not the format's. `--format` gives the defaults.
-
-    `ignored` names the options of formats that have no effect on it. The default is for a destination of lines.
-    """
-    from tailrace.protocol.formats import FORMAT_OPTIONS, MESSAGE_OPTIONS, format_for, split_format
-
-    default, chosen = split_format(config.format)
-    left = dict(options)
-    name = left.pop("format", default).lower()
-    if name != default:
-        chosen = {}
-    chosen |= {key: left.pop(key) for key in FORMAT_OPTIONS.get(name, ()) if key in left}
-    format = format_for(name, chosen)
-    for owner, keys in FORMAT_OPTIONS.items():
-        if stray := left.keys() & keys:
-            raise UsageError(f"{min(stray)} is an option of the {owner} format, not of {name}. Add format={owner}.")
-    for key in sorted(options.keys() & (MESSAGE_OPTIONS if ignored is None else ignored)):
-        logger.warning("%s has no effect on a destination of this kind, only on one such as Kafka. Leave it out.", key)
-    return format, left
-
-
-def format_options(format: "Format") -> tuple[str, ...]:
-    """The options that every destination with this format takes."""
-    from tailrace.protocol.formats import FORMAT_OPTIONS
-
-    return ("format", *FORMAT_OPTIONS[format.name])
-
-
-def refuse_unknown(options: Mapping[str, str], known: Collection[str], what: str, format: "Format") -> None:
-    for key in options:
-        if key not in known:
-            raise UsageError(f"{what} has no option {key!r}. It takes {', '.join((*format_options(format), *known))}.")
+def has_replica(config: PipelineConfig) -> bool:  # TRANSITIONAL
+    return any(capabilities_of(destination).keeps_tables for destination in config.to)

@@ -1,66 +1,89 @@
-"""Parts of a destination's URL that several kinds share. No message repeats a value, which may be a secret."""
+"""The parser of destination URLs. Its errors never quote the URL, because any part of a mistyped one may be secret."""
 
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
-from typing import TypeVar
-from urllib.parse import SplitResult, urlsplit
+from pathlib import Path
+from typing import NamedTuple, Self
 
+from tailrace.actors.runtime.folders import StateFolder
 from tailrace.protocol.errors import UsageError
+from tailrace.protocol.urls import HostPort, parse_options
 
-_T = TypeVar("_T")
-_LONGEST_SECRET = 4096
-
-
-def option(options: Mapping[str, str], key: str, parse: Callable[[str], _T]) -> _T | None:
-    try:
-        return parse(options[key]) if key in options else None
-    except ValueError as error:
-        raise UsageError(f"a destination's option {key} {error}.") from None
+_ESCAPES = "In a password, write / as %2F, ? as %3F, # as %23 and % as %25."
 
 
-def label(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,199}", text):
-        raise ValueError("takes up to 200 letters, digits, dots, dashes or underscores")
-    return text
+class DestinationUrl(NamedTuple):
+    """The parts of `SCHEME://USER:PASSWORD@HOSTS/PATH?QUERY`. Percent escapes are not decoded."""
 
+    scheme: str
+    """In lower case."""
+    user: str
+    password: str
+    hosts: str
+    path: str
+    """With its leading slash, or empty."""
+    query: str
+    form: str
+    """How this kind of URL is written, for hints."""
 
-def secret_of(options: Mapping[str, str], key: str) -> bytes | None:
-    """The option's value, or the content of the file that `KEY-file` names, without its line's end."""
-    path = options.get(f"{key}-file")
-    if path is None:
-        secret = os.fsencode(options[key]) if key in options else None
-    elif key in options:
-        raise UsageError(f"a destination has both {key} and {key}-file. Leave one out.")
-    else:
+    @classmethod
+    def parse(cls, url: str, form: str, *, raw_password: bool = False) -> Self:
+        """Split a URL. With `raw_password`, the last @ ends the password, which may then contain / and ?."""
+        scheme, _, rest = url.partition("://")
+        searched = rest if raw_password else re.split(r"[/?]", rest, maxsplit=1)[0]
+        login, at, _ = searched.rpartition("@")
+        user, _, password = login.partition(":")
+        where, _, query = rest[len(login + at) :].partition("?")
+        hosts, slash, path = where.partition("/")
+        parts = cls(scheme.lower(), user, password, hosts, slash + path, query, form)
+        if "/" in user or re.search(r"@.*[/?]|\?.*=", login, re.S):
+            raise parts.invalid("has an @ that makes it unclear where the host starts", "Write that @ as %40.")
+        return parts
+
+    def options(self) -> dict[str, str]:
+        """Return the options in the query, decoded."""
+        return split_options(f"?{self.query}")[1]
+
+    def addresses(self, default_port: int) -> list[HostPort]:
+        """Return the comma-separated hosts, in lower case."""
+        return [self._replace(hosts=host).address(default_port) for host in self.hosts.split(",")]
+
+    def address(self, default_port: int) -> HostPort:
+        """Return the only host, in lower case."""
         try:
-            with open(os.path.expanduser(path), "rb") as file:
-                secret = re.sub(rb"\r?\n\Z", b"", file.read(_LONGEST_SECRET + 3))
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", "that is no path")
-            raise UsageError(f"a destination's {key}-file cannot be read: {cause}.") from None
-    if secret is not None and not 0 < len(secret) <= _LONGEST_SECRET:
-        raise UsageError(f"a destination's {key} must have from 1 to {_LONGEST_SECRET} bytes.")
-    return secret
+            return HostPort.parse(self.hosts.lower(), default_port)
+        except ValueError:
+            raise self.invalid("has no valid host and port", _ESCAPES) from None
+
+    def require_printable(self) -> Self:
+        """Return this URL, unless it has a control character or a byte that is not UTF-8."""
+        if re.search(r"[\0-\x1f\ud800-\udfff]", "".join(self)):
+            raise self.invalid("has a control character")
+        return self
+
+    def without_secrets(self) -> str:
+        """Return the scheme, the host and a digest of the path, because many services put a token in the path."""
+        self.require_printable().address(default_port=1)
+        digest = "/~" + hashlib.sha256(os.fsencode(self.path)).hexdigest()[:8] if self.path.strip("/") else ""
+        return f"{self.scheme}://{self.hosts.lower()}{digest}"
+
+    def invalid(self, problem: str, hint: str = "") -> UsageError:
+        """Return the error for a URL with this problem, such as "has no database"."""
+        hint = f"Write it as {self.form}. {hint}".strip()
+        return UsageError(f"the {self.scheme}:// URL {problem}.", code="destination.invalid_url", hint=hint)
+
+    def __repr__(self) -> str:
+        return f"DestinationUrl({self.scheme}://...)"
 
 
-def split_url(url: str, form: str) -> SplitResult:
-    """A URL with a valid host and port."""
-    try:
-        parts = urlsplit(url)
-        host = (parts.hostname or "").encode("idna").decode()
-        if re.fullmatch(r"[\w.:%-]+", host) and parts.port != 0 and not re.search(r"[\0-\x1f\ud800-\udfff]", url):
-            return parts
-    except ValueError:
-        pass
-    raise UsageError(
-        f"a destination's URL has no valid host and port, or has a control character.\nWrite it as {form}. "
-        "In a password, write / as %2F, ? as %3F and # as %23."
-    )
+def split_options(destination: str) -> tuple[str, dict[str, str]]:
+    """Return the text before the first `?`, and the decoded options after it."""
+    where, _, query = destination.partition("?")
+    return where, parse_options(query, "a destination", "destination.invalid_url")
 
 
-def without_secrets(parts: SplitResult) -> str:
-    """The scheme and the host, and a digest in place of the path, since many services keep a token there."""
-    digest = "/~" + hashlib.sha256(os.fsencode(parts.path)).hexdigest()[:8] if parts.path.strip("/") else ""
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{digest}"
+def path_near(path: str, folder: StateFolder) -> Path:
+    """Return a path for a cursor's name. It is relative if it is near the state folder, so both can move together."""
+    absolute, home = Path(os.path.abspath(path)), Path(os.path.abspath(folder.path)).parent
+    return absolute.relative_to(home) if absolute.is_relative_to(home) else absolute

@@ -3,9 +3,11 @@
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination
+from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.canal.url import CanalUrl
 from tailrace.protocol.state.store_metadata import client_cursor
+
+CAPABILITIES = Capabilities(serves_clients=True)
 
 
 def cursor_of(url: str, folder: StateFolder) -> str:
@@ -32,3 +34,7 @@ def sink_for(url: str, config: PipelineConfig) -> Destination:
     if address.timezone is None and format == "canal":
         address = address._replace(timezone=options.get("timezone"))
     return CanalServer(address)
+
+
+def capabilities_for(url: str) -> Capabilities:
+    return CAPABILITIES._replace(client_cursors=tuple(declared_cursors(url)))

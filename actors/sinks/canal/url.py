@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 from urllib.parse import unquote_to_bytes
 
-from tailrace.actors.sinks.registry import split_options
+from tailrace.actors.sinks.url import split_options
 from tailrace.protocol.canal.login import Account
 from tailrace.protocol.canal.packets import client_id
 from tailrace.protocol.errors import UsageError

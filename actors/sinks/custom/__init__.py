@@ -2,10 +2,14 @@
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination
-from tailrace.actors.sinks.registry import format_of, installed_sinks, split_options
-from tailrace.actors.sinks.url import label, option, split_url, without_secrets
+from tailrace.actors.sinks.base import Capabilities, Destination
+from tailrace.actors.sinks.old_url import label, option, split_url, without_secrets
+from tailrace.actors.sinks.options import format_of
+from tailrace.actors.sinks.registry import installed_sinks
+from tailrace.actors.sinks.url import split_options
 from tailrace.protocol.errors import UsageError
+
+CAPABILITIES = Capabilities()
 
 
 def cursor_of(destination: str, folder: StateFolder) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from tailrace.actors.handlers.loading import blame, load_class
 from tailrace.actors.sinks.base import Destination, ResumeState, UnavailableError
 from tailrace.actors.sinks.custom import sink
-from tailrace.actors.sinks.registry import format_options
+from tailrace.actors.sinks.options import format_options
 from tailrace.protocol.batch.events import Events
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import Format

@@ -6,15 +6,19 @@ from urllib.parse import unquote
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination
+from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.file.path_checks import suffix_advice, url_meant
-from tailrace.actors.sinks.registry import format_of, is_standard_output, path_near, refuse_unknown, split_options
-from tailrace.actors.sinks.url import option
+from tailrace.actors.sinks.old_url import option, refuse_unknown
+from tailrace.actors.sinks.options import format_of
+from tailrace.actors.sinks.registry import is_standard_output
+from tailrace.actors.sinks.url import path_near, split_options
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT
 
 logger = logging.getLogger(__name__)
+
+CAPABILITIES = Capabilities()
 
 
 def parse(destination: str) -> tuple[str | None, dict[str, str]]:
@@ -58,3 +62,9 @@ def sink_for(destination: str, config: PipelineConfig) -> Destination:
     elif advice := suffix_advice(path, folder):
         logger.warning("%s gets plain JSON lines, whatever its name says. %s", path, advice)
     return FileSink(format, path, cursor_of(destination, folder), folder, option(options, "rotate", quantities.size))
+
+
+def capabilities_for(destination: str) -> Capabilities:
+    path, _ = parse(destination)
+    is_descriptor = (path or "").startswith(("/dev/fd/", "/proc/self/fd/"))
+    return CAPABILITIES._replace(writes_stdout=path is None, inherits_descriptors=is_descriptor)

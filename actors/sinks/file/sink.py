@@ -109,7 +109,7 @@ class FileSink(Destination):
             start = end
             with self._reporting():
                 self._number, self._is_full = max(self._number, self._highest_number()) + 1, True
-                self.checkpoint()
+                self.flush_now()
                 self._rotate()
         self._append(memoryview(lines)[start:])
         self._done = 0
@@ -117,7 +117,7 @@ class FileSink(Destination):
     def _append(self, lines: memoryview) -> None:
         if self._is_new:
             self._is_new = False
-            self.checkpoint()
+            self.flush_now()
         with self._reporting():
             # After the write this cannot be seen: it covers what was appended, and pads what was cut with zeros.
             if os.fstat(self._descriptor).st_size != self._size:

@@ -5,9 +5,11 @@ import importlib.util
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination
+from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.kafka.url import KafkaUrl
-from tailrace.actors.sinks.registry import format_of, format_options
+from tailrace.actors.sinks.options import format_of, format_options
+
+CAPABILITIES = Capabilities()
 
 
 def cursor_of(url: str, folder: StateFolder) -> str:

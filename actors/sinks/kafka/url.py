@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from tailrace.actors.sinks.registry import split_options
+from tailrace.actors.sinks.url import split_options
 from tailrace.protocol.errors import UsageError
 
 _BROKER = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::([0-9]{1,5}))?")

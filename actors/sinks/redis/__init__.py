@@ -6,13 +6,16 @@ from urllib.parse import SplitResult
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination
-from tailrace.actors.sinks.registry import format_of, split_options
-from tailrace.actors.sinks.url import label, option, split_url
+from tailrace.actors.sinks.base import Capabilities, Destination
+from tailrace.actors.sinks.old_url import label, option, split_url
+from tailrace.actors.sinks.options import format_of
+from tailrace.actors.sinks.url import split_options
 from tailrace.protocol.errors import UsageError
 
 PORT = 6379
 _FORM = "redis://USER:PASSWORD@HOST:PORT/NUMBER?OPTIONS"
+
+CAPABILITIES = Capabilities()
 
 
 def _parse(url: str) -> tuple[SplitResult, dict[str, str]]:

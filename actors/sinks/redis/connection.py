@@ -13,8 +13,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tailrace.actors.sinks.base import UnavailableError
+from tailrace.actors.sinks.old_url import secret_of
 from tailrace.actors.sinks.redis import PORT, database_of
-from tailrace.actors.sinks.url import secret_of
 from tailrace.protocol.errors import TailraceError, UsageError
 
 TLS_OPTIONS = {"ssl-ca": "ssl_ca_certs", "ssl-cert": "ssl_certfile", "ssl-key": "ssl_keyfile"}

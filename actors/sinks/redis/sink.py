@@ -8,10 +8,9 @@ from urllib.parse import SplitResult
 
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Destination, ResumeState, SinkRewinds, UnavailableError
+from tailrace.actors.sinks.old_url import label, option, refuse_unknown
 from tailrace.actors.sinks.redis.connection import TLS_OPTIONS, RedisConnection
 from tailrace.actors.sinks.redis.fence import RedisCheckpoint, RedisFence
-from tailrace.actors.sinks.registry import refuse_unknown
-from tailrace.actors.sinks.url import label, option
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.formats import Format

@@ -7,9 +7,12 @@ from urllib.parse import SplitResult
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination
-from tailrace.actors.sinks.registry import format_of, split_options
-from tailrace.actors.sinks.url import label, option, split_url, without_secrets
+from tailrace.actors.sinks.base import Capabilities, Destination
+from tailrace.actors.sinks.old_url import label, option, split_url, without_secrets
+from tailrace.actors.sinks.options import format_of
+from tailrace.actors.sinks.url import split_options
+
+CAPABILITIES = Capabilities()
 
 
 def _parse(url: str) -> tuple[SplitResult, dict[str, str]]:

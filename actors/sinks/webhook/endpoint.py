@@ -18,7 +18,7 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import SplitResult, quote, unquote_to_bytes
 
 from tailrace.actors.sinks.base import UnavailableError
-from tailrace.actors.sinks.url import option, secret_of
+from tailrace.actors.sinks.old_url import option, secret_of
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import UsageError
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qs
 
 from tailrace.actors.sinks.base import Destination, ResumeState, UnavailableError
-from tailrace.actors.sinks.registry import format_options, refuse_unknown
-from tailrace.actors.sinks.url import option
+from tailrace.actors.sinks.old_url import option, refuse_unknown
+from tailrace.actors.sinks.options import format_options
 from tailrace.actors.sinks.webhook.endpoint import HEADER, Endpoint
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, UsageError

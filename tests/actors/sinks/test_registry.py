@@ -7,7 +7,9 @@ import pytest
 from tailrace import Sink
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.registry import cursor_of, format_of, split_options
+from tailrace.actors.sinks.options import format_of
+from tailrace.actors.sinks.registry import cursor_of
+from tailrace.actors.sinks.url import split_options
 from tailrace.protocol import formats
 from tailrace.protocol.errors import UsageError
 from tests.actors.sinks.batches import sink_at

@@ -31,12 +31,12 @@ class Stream:
         with closing(FileSink(Verbatim(), f"{self.folder}/out.jsonl", "", StateFolder("state"), limit)) as sink:
             sink.open(self.place)
             written = self.place.seq
-            sink.checkpoint = lambda: self.acknowledge(written, sink.flush())
-            sink.checkpoint()
+            sink.flush_now = lambda: self.acknowledge(written, sink.flush())
+            sink.flush_now()
             for lines in BATCHES[written:]:
                 write(sink, lines)
                 written += 1
-            sink.checkpoint()
+            sink.flush_now()
 
     def take_full_files(self):
         paths = sorted(self.folder.glob("out.*.jsonl"))

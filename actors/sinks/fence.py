@@ -1,0 +1,103 @@
+"""Applies the resume rule for one sink, and words its refusals."""
+
+import os
+import shlex
+from collections.abc import Callable
+
+from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeAction, ResumeState, decide_resume
+
+_RESTORE = "If you can, restore its latest data, and run the same command again."
+_OTHER_FOLDER = "If an earlier run wrote to it, name that run's state folder with --state."
+_REFUSALS = {
+    RefusalReason.AHEAD: (
+        "destination.ahead",
+        "has changes that this state folder did not deliver, so the folder is a copy or was restored",
+        "Use the state folder that wrote to it last.",
+    ),
+    RefusalReason.BEHIND: (
+        "destination.behind",
+        "has lost changes that were delivered to it, so it was restored, emptied or replaced",
+        _RESTORE,
+    ),
+    RefusalReason.MISSING: ("destination.behind", "is gone, or has lost its checkpoint", _RESTORE),
+    RefusalReason.FOREIGN: ("destination.foreign", "holds another stream's changes", _OTHER_FOLDER),
+    RefusalReason.TAKEN_OVER: ("destination.foreign", "was taken over by another stream", _OTHER_FOLDER),
+    RefusalReason.FENCED: (
+        "destination.fenced",
+        "is being written by another run, so this run is fenced",
+        "Let only one run write to it.",
+    ),
+}
+"""The code, the message and the first hint for each reason."""
+
+
+class WriterFence:
+    """One process's right to write to a destination that keeps a checkpoint. Create one for the life of the sink.
+
+    The writer that opened last owns the destination. In `open`, call `resume`, store the checkpoint that it returns,
+    and set `is_acquired`. Make each later commit depend on the stored writer, and pass each batch to `verify`.
+    """
+
+    state: ResumeState
+    """The argument of the last `resume`. Until `is_verified`, the sink must acknowledge only its `seq` and `mark`."""
+
+    def __init__(self, name: str, hint_for: Callable[[RefusalReason], str], *, takeover: bool = False) -> None:
+        """`hint_for` returns the destination's own way to go on after a refusal, which follows the shared hint."""
+        self._name = name
+        self._hint_for = hint_for
+        self._takeover = takeover
+        self._unverified: Checkpoint | None = None
+        self.writer = os.urandom(16).hex()
+        self.is_acquired = False
+        """Whether this writer's token was ever stored. If so, it never takes the destination back from another."""
+
+    def resume(self, found: Checkpoint | None, state: ResumeState, acknowledged: Checkpoint | None) -> Checkpoint:
+        """Return the checkpoint to resume from, with this writer's token, or raise. See `decide_resume`."""
+        writer = self.writer if self.is_acquired else None
+        decision = decide_resume(found, state, acknowledged, writer=writer, takeover=self._takeover)
+        if isinstance(decision, RefusalReason):
+            raise self.refusal(decision, f"its checkpoint is at {found.position}" if found and found.position else "")
+        if found is None or decision is ResumeAction.START_NEW:
+            found = Checkpoint(state.stream, state.seq)
+        self.state, self._unverified = state, found if decision is ResumeAction.SKIP_AHEAD else None
+        return found._replace(writer=self.writer)
+
+    def check_unused(self, found: Checkpoint | None) -> None:
+        """Raise if a stream that has no store yet could not start at this destination."""
+        self.resume(found, ResumeState(os.urandom(16).hex(), 0, None), None)
+
+    def check_writer(self, writer: str | None) -> None:
+        """Raise unless the token that the destination holds is this writer's."""
+        if writer != self.writer:
+            raise self.refusal(RefusalReason.FENCED)
+
+    @property
+    def is_verified(self) -> bool:
+        """Whether the destination's last batch is known to be this store's batch of that number."""
+        return self._unverified is None
+
+    @property
+    def resumes_after(self) -> int:
+        """The batch after which the store must resume. A batch that has to be verified is read again."""
+        return self._unverified.last - 1 if self._unverified else self.state.seq
+
+    def verify(self, seq: int, digest: int) -> bool:
+        """Return True if the destination already has this batch, or `records` of it. Raise if it has another."""
+        if self._unverified is None:
+            return False
+        if (seq, digest) != (self._unverified.last, self._unverified.digest):
+            raise self.refusal(RefusalReason.AHEAD)
+        self._unverified = None
+        return True
+
+    def refusal(self, reason: RefusalReason, detail: str = "") -> TailraceError:
+        """Return the error for `reason`. `detail` says what was found."""
+        code, text, hint = _REFUSALS[reason]
+        message = f"{self._name} {text}{f' ({detail})' if detail else ''}. Nothing more is written to it."
+        return TailraceError(message, code=code, hint=f"{hint}\n{self._hint_for(reason)}".strip())
+
+
+def add_cursor_command(cursor: str, state: str) -> str:
+    """Return the command that clears a cursor's mark, so that the destination may start with a new checkpoint."""
+    return command(f"cursors add {shlex.quote(cursor)}", state)

@@ -1,0 +1,115 @@
+"""The checkpoint that a destination keeps in itself, and the rule that decides where the destination resumes.
+
+A destination commits its checkpoint together with its changes, and the store's cursor is acknowledged afterwards. So
+after a crash the checkpoint may be ahead of the cursor, but it is never behind the cursor or ahead of the store.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tailrace.protocol.position import Position
+
+
+class Checkpoint(NamedTuple):
+    """A destination's own record of what it has. Each destination has a codec for the fields that it stores."""
+
+    stream: str
+    seq: int
+    """The last batch that the destination has in full."""
+    records: int = 0
+    """How many records of the next batch it also has."""
+    digest: int | None = None
+    """Identifies batch `last`, since a restored store reuses numbers. It is None until a batch is written."""
+    position: Position | None = None
+    """The source position, with its row ordinal, up to which the destination has every change."""
+    writer: str | None = None
+    """The token of the process that opened the destination last. Any other writer is fenced."""
+
+    @property
+    def last(self) -> int:
+        """The last batch of which the destination has any part."""
+        return self.seq + bool(self.records)
+
+    @property
+    def mark(self) -> bytes:
+        """The bytes to save with the store's cursor. `ResumeState.acknowledged` decodes them."""
+        return b"%d" % (self.digest or 0)
+
+
+class ResumeState(NamedTuple):
+    """What the store knows about a destination when its sink opens."""
+
+    stream: str
+    seq: int
+    """The last batch that the destination acknowledged."""
+    mark: bytes | None
+    """What `flush()` returned with that acknowledgement. It is None for a new cursor, and after `cursors add`."""
+    end: int = 0
+    """The last batch that the store is known to have had."""
+
+    def acknowledged(self) -> Checkpoint | None:
+        """Return the checkpoint of the last acknowledgement, for a destination that saves `Checkpoint.mark`."""
+        return None if self.mark is None else Checkpoint(self.stream, self.seq, digest=int(self.mark))
+
+
+class ResumeAction(Enum):
+    """How a destination resumes."""
+
+    CONTINUE = auto()
+    """The checkpoint matches the cursor."""
+    SKIP_AHEAD = auto()
+    """The checkpoint is ahead of the cursor. Batch `last` must be read again, and must have the checkpoint's digest."""
+    START_NEW = auto()
+    """The destination gets a new checkpoint at the cursor."""
+
+
+class RefusalReason(Enum):
+    """Why a destination must not be written."""
+
+    AHEAD = auto()
+    """It has changes that this store did not deliver."""
+    BEHIND = auto()
+    """Its checkpoint is older than what it acknowledged."""
+    MISSING = auto()
+    """It acknowledged batches, and has no checkpoint."""
+    FOREIGN = auto()
+    """It belongs to another stream, and the cursor is new."""
+    TAKEN_OVER = auto()
+    """It acknowledged batches, and belongs to another stream."""
+    FENCED = auto()
+    """Another writer opened it after this one."""
+
+
+def decide_resume(
+    found: Checkpoint | None,
+    state: ResumeState,
+    acknowledged: Checkpoint | None,
+    *,
+    writer: str | None = None,
+    takeover: bool = False,
+) -> ResumeAction | RefusalReason:
+    """Decide how a destination that holds the checkpoint `found` resumes, or why it must not.
+
+    `acknowledged` is `state.mark`, decoded. Its digest is compared only if it has one. `writer` is this process's token
+    if it has already written to the destination. `takeover` lets a new cursor replace another stream's checkpoint.
+    """
+    if found is None:
+        return RefusalReason.MISSING if acknowledged else ResumeAction.START_NEW
+    is_own = found.stream == state.stream
+    # A restore also brings back an older writer's token, so this comes before the test for fencing.
+    if is_own and acknowledged and found.seq < acknowledged.seq:
+        return RefusalReason.BEHIND
+    if writer is not None and found.writer != writer:
+        return RefusalReason.FENCED
+    if not is_own:
+        if acknowledged:
+            return RefusalReason.TAKEN_OVER
+        return ResumeAction.START_NEW if takeover or found.digest is None else RefusalReason.FOREIGN
+    if found.last > state.end:
+        return RefusalReason.AHEAD
+    if found.last > state.seq:
+        return ResumeAction.SKIP_AHEAD
+    if acknowledged:
+        matches = found.seq == acknowledged.seq and acknowledged.digest in (None, found.digest or 0)
+        return ResumeAction.CONTINUE if matches else RefusalReason.AHEAD
+    return ResumeAction.CONTINUE if found.seq == state.seq else ResumeAction.START_NEW
