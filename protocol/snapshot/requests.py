@@ -1,30 +1,17 @@
-"""The user's orders to copy tables again."""
+"""TRANSITIONAL: use protocol/state/reader_state.py."""
 
-import os
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgpack
 
-from tailrace.protocol.schema.context import Name
+from tailrace.protocol.state import reader_state
 
 ORDER_NOTE = "copy/order/"
-"""With its id: an order that was given while no cluster ran."""
 SERVED_NOTE = "copy/served"
-"""The ids of the latest orders whose tables are on the agenda, each with its patterns that matched no table."""
 
 
-class SnapshotRequest(NamedTuple):
-    id: str
-    patterns: str
-    """As `--tables` takes them; empty for every captured table."""
-    former: tuple[Name, ...] = ()
-    """The tables that there were before a gap in the log. Those that did not outlast it are reported as dropped."""
-
-    @classmethod
-    def new(cls, patterns: str, former: tuple[Name, ...] = ()) -> Self:
-        return cls(os.urandom(8).hex(), patterns, former)
-
+class SnapshotRequest(reader_state.SnapshotRequest):
     def pack(self) -> bytes:
         return msgpack.packb(self)
 
@@ -34,7 +21,6 @@ class SnapshotRequest(NamedTuple):
 
 
 def waiting_in(notes: Mapping[str, bytes]) -> list[SnapshotRequest]:
-    """Returns the snapshot requests that were made while no cluster ran."""
     return [SnapshotRequest.unpack(notes[key]) for key in sorted(notes) if key.startswith(ORDER_NOTE)]
 
 

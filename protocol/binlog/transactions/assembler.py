@@ -211,7 +211,7 @@ class TransactionAssembler:
             hint = errors.GIVE_SCHEMA if self._from_files else errors.DESCRIBE
             return TailraceError(errors.at(where, str(error), hint, skip, seek))
         if isinstance(error, errors.BinlogError):
-            return TailraceError(errors.at(where, error.cause, error.hint, skip if error.can_skip else ""))
+            return TailraceError(errors.at(where, error.message, error.hint, skip if error.can_skip else ""))
         return type(error)(f"{error}\nThe log was read up to {where}.")
 
     def _take(self, event: BinlogEvent) -> Steps:
