@@ -1,4 +1,4 @@
-"""Reading one cursor of a running store, as sinks and consumers do."""
+"""Sinks and consumers read a running store through a `CursorClient`."""
 
 import os
 import time
@@ -12,14 +12,14 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.state.store_metadata import StoredBatch
 
-_ASK_AGAIN = 1.0
-"""What was queued for a store that died is lost without a word, so an unanswered request is repeated."""
-_MOST_TO_READ_AHEAD = 8 << 20
-"""After a larger batch, the next is not asked for until the caller wants it."""
+_RESEND_INTERVAL = 1.0
+"""Requests that were queued for a store that died are lost silently, so an unanswered request is sent again."""
+_MAX_READ_AHEAD = 8 << 20
+"""After a batch larger than this, the next one is not requested until the caller wants it."""
 
 
 class CursorClient:
-    """Keeps one request ahead of its caller, so that the store reads while the caller works."""
+    """A client of one cursor. It keeps one request in flight, so that the store reads while the caller works."""
 
     def __init__(self, sockets: SocketFolder, name: str) -> None:
         self._sockets = sockets
@@ -35,49 +35,52 @@ class CursorClient:
         self.acked = 0
 
     def open(self) -> m.Opened:
-        self._insist(m.Open(*self._key), lambda: self._opened is not None)
+        """Take over the cursor from any earlier client, and return what it has acknowledged."""
+        self._request(m.Open(*self._key), lambda: self._opened is not None)
         assert self._opened
         self._received = self.acked = self._opened.seq
         return self._opened
 
     @property
     def ended(self) -> Reason | None:
-        """Why there will be no more batches, once that is so."""
+        """The reason why no more batches will come, or None while more may."""
         return self._end.reason if self._end and not self._batches else None
 
     @property
     def closed(self) -> bool:
-        """The store has said that it takes no more acknowledgements."""
+        """Whether the store has said that it accepts no more acknowledgements."""
         return bool(self._end and self._end.closed)
 
     def get(self, timeout: float) -> StoredBatch | None:
+        """Return the next batch. Return None after `timeout` seconds, or when the stream has ended."""
         deadline = time.monotonic() + timeout
         while not self._batches and not self._end:
             self._ask()
-            if not self._receive(min(deadline - time.monotonic(), _ASK_AGAIN)) and time.monotonic() >= deadline:
+            if not self._receive(min(deadline - time.monotonic(), _RESEND_INTERVAL)) and time.monotonic() >= deadline:
                 return None
-        if len(self._batches) == 1 and len(self._batches[0].batch.payload) <= _MOST_TO_READ_AHEAD:
+        if len(self._batches) == 1 and len(self._batches[0].batch.payload) <= _MAX_READ_AHEAD:
             self._ask()
         return self._batches.popleft() if self._batches else None
 
     @property
     def waiting(self) -> StoredBatch | None:
-        """The batch that `get` would give at once."""
+        """The batch that `get` would return without waiting, if there is one."""
         return self._batches[0] if self._batches else None
 
-    def ack(self, seq: int, mark: bytes | None = None) -> None:
-        """Returns when the acknowledgement is durable."""
-        request = m.Ack(*self._key, seq, mark)
-        self._insist(request, lambda: self.acked >= seq if mark is None else self._saved == (seq, mark))
+    def ack(self, seq: int, checkpoint: bytes | None = None) -> None:
+        """Acknowledge every batch up to `seq`, save `checkpoint` with the cursor, and return when both are durable."""
+        request = m.Ack(*self._key, seq, checkpoint)
+        self._request(request, lambda: self.acked >= seq if checkpoint is None else self._saved == (seq, checkpoint))
 
     def rewind(self, seq: int) -> None:
-        """Have the batches after `seq` come again."""
+        """Make `get` return the batches after `seq` again."""
         self._batches.clear()
         self._received, self._asked_at, self._is_probing = seq, None, False
         if self._end and not self._end.closed:
             self._end = None
 
     def close(self) -> None:
+        """Release the cursor and close the socket. A second call does nothing."""
         if not self._channel.socket.closed:
             self._channel.send(m.Close(*self._key))
             self._channel.close(flush=not (self._end and self._end.closed) and self._sockets.alive())
@@ -87,7 +90,7 @@ class CursorClient:
             return
         if self._asked_at is None:
             self._send_get()
-        elif time.monotonic() - self._asked_at >= _ASK_AGAIN and not self._receive(0):
+        elif time.monotonic() - self._asked_at >= _RESEND_INTERVAL and not self._receive(0):
             self._require_cluster()
             # A store that is only busy with a large batch would send it once for each repeat. It answers in order,
             # so the request is repeated only if no batch comes before the answer to this one.
@@ -98,13 +101,14 @@ class CursorClient:
         self._asked_at, self._is_probing = time.monotonic(), False
         self._channel.send(m.Get(*self._key, self._received))
 
-    def _insist(self, request: m.Message, answered: Callable[[], bool]) -> None:
+    def _request(self, request: m.Message, answered: Callable[[], bool]) -> None:
+        """Send the request, and repeat it until `answered()` is true."""
         if not answered():
             self._channel.send(request)
         while not answered():
             if self._end and self._end.closed:
                 raise self._gone()
-            if not self._receive(_ASK_AGAIN):
+            if not self._receive(_RESEND_INTERVAL):
                 self._require_cluster()
                 self._channel.send(request)
 
@@ -126,8 +130,10 @@ class CursorClient:
                 self._end = message
             case m.End(after=self._received):
                 self._end = message
+            case m.Failed(text, code=code, hint=hint):
+                raise TailraceError(text, code=code, hint=hint)
             case m.Refused(text):
-                raise TailraceError(text)
+                raise TailraceError(text, code="control.refused")
         return message is not None
 
     def _require_cluster(self) -> None:
@@ -135,6 +141,5 @@ class CursorClient:
             raise self._gone()
 
     def _gone(self) -> TailraceError:
-        return TailraceError(
-            f"the cluster has gone. What {self._key[0]!r} has not acknowledged comes again when it runs next."
-        )
+        hint = f"Start it again. It then delivers everything that {self._key[0]!r} has not acknowledged."
+        return TailraceError("the cluster has gone.", code="cluster.gone", hint=hint)

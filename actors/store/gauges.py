@@ -1,4 +1,4 @@
-"""The store's figures: what it has taken, sent and freed, and how far behind each cursor is."""
+"""The store's stats: what it has stored, sent and freed, and how far each cursor is behind."""
 
 import time
 
@@ -9,44 +9,46 @@ from tailrace.protocol.state.store_metadata import StoreMetadata
 
 
 class StoreGauges:
-    """The store's thread tells it what happens, and the pulse's thread reads."""
+    """The store's thread records what happens, and the thread that sends status reports reads the gauges."""
 
     def __init__(self, gauges: Gauges, metadata: StoreMetadata, busy: Stopwatch) -> None:
         self.full = Stopwatch()
         self._metadata = metadata
-        self._trail = trail = LagIndex(metadata.end, time.monotonic())
+        self._index = index = LagIndex(metadata.end, time.monotonic())
         self._sent = metadata.freed
         self._counted_from = metadata.end
         self._meter = Meter(
             gauges,
             "store",
             "store",
-            events=lambda: trail.end.events,
+            events=lambda: index.end.events,
             busy=busy.seconds,
             full=self.full.seconds,
-            sent_rows=lambda: trail.at(self._sent).rows,
-            freed_rows=lambda: trail.at(metadata.freed).rows,
-            freed_events=lambda: trail.at(metadata.freed).events,
-            freed_bytes=lambda: trail.at(metadata.freed).size,
+            sent_rows=lambda: index.at(self._sent).rows,
+            freed_rows=lambda: index.at(metadata.freed).rows,
+            freed_events=lambda: index.at(metadata.freed).events,
+            freed_bytes=lambda: index.at(metadata.freed).size,
         )
         gauges[COUNTS + "cursors"] = self._acknowledged
         gauges["behind"] = lambda: {name: self._behind(cursor.seq) for name, cursor in metadata.cursors.copy().items()}
         gauges["unsent"] = lambda: self._behind(max(self._sent, metadata.freed))
 
     def stored(self, summary: Summary, size: int) -> None:
+        """Count a batch that was stored."""
         self._meter.count(summary.rows, size)
         cursors = (cursor.seq for cursor in self._metadata.cursors.values())
-        self._trail.add(summary.rows, summary.events, size, time.monotonic(), cursors)
+        self._index.add(summary.rows, summary.events, size, time.monotonic(), cursors)
 
     def sent(self, seq: int) -> None:
+        """Record that a client was sent the batches up to `seq`."""
         self._sent = max(self._sent, seq)
 
     def _acknowledged(self) -> list[Counts]:
-        marks = {name: self._trail.at(cursor.seq) for name, cursor in self._metadata.cursors.copy().items()}
-        return [("cursor", name, {"rows": mark.rows}) for name, mark in marks.items()]
+        samples = {name: self._index.at(cursor.seq) for name, cursor in self._metadata.cursors.copy().items()}
+        return [("cursor", name, {"rows": sample.rows}) for name, sample in samples.items()]
 
     def _behind(self, seq: int) -> dict[str, float | None]:
-        mark = self._trail.at(seq)
-        seconds = 0.0 if mark.time is None else round(time.monotonic() - mark.time, 3)
-        rows = self._trail.end.rows - mark.rows if seq >= self._counted_from else None
+        sample = self._index.at(seq)
+        seconds = 0.0 if sample.time is None else round(time.monotonic() - sample.time, 3)
+        rows = self._index.end.rows - sample.rows if seq >= self._counted_from else None
         return {"rows_behind": rows, "seconds_behind": seconds}

@@ -1,72 +1,74 @@
-"""Fitting a run's plan to the stream that a state folder already holds."""
+"""When a run opens the store, its config is checked against the saved stream, and its cursors are created."""
 
 import logging
 import os
 import shlex
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.canal import declared_cursors
-from tailrace.actors.sinks.registry import cursor_of
-from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.state.store_metadata import SERVED, STANDARD_OUTPUT, StoreMetadata, owner_of
+from tailrace.protocol.errors import TailraceError, UsageError, command
+from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, StoreMetadata
 
 logger = logging.getLogger(__name__)
 
 
-def ledger_for(config: PipelineConfig, saved: StoreMetadata | None) -> StoreMetadata:
-    """A stream has begun once it has a position; a run that failed before that leaves only the stream's id."""
-    folder = StateFolder(config.state)
+def metadata_for(config: PipelineConfig, saved: StoreMetadata | None) -> StoreMetadata:
+    """Return the metadata that a run starts with. A stream has begun once it has a position."""
     if saved and saved.position:
         metadata = saved
-        check_origin(config, saved, folder)
+        check_origin(config, saved)
     else:
-        # The run that failed may already have claimed its destinations under the stream's id.
+        # A run that failed before its first position may already have fenced destinations with the stream's id.
         metadata = StoreMetadata(saved.stream if saved else os.urandom(16).hex(), config.origin())
-    wanted = [*(cursor_of(destination, folder) for destination in config.to), *config.consumer]
+    wanted = [*config.cursors, *config.consumer]
     for name in wanted:
-        require_cursor(metadata, name, folder)
+        require_cursor(config, metadata, name)
     if metadata is not saved:
-        # A server asks for these only as it starts, and it may have outlived the store that it asked.
-        for destination, name in zip(config.to, wanted, strict=False):
-            for client in declared_cursors(destination) if name.startswith(SERVED) else ():
-                metadata.add(client)
+        # A server opens these cursors only when it starts, and the store may have restarted since then.
+        for server, clients in config.client_cursors.items():
+            for client in clients:
+                metadata.add(client, server)
     if STANDARD_OUTPUT not in wanted:
         metadata.cursors.pop(STANDARD_OUTPUT, None)
-    for name in sorted(name for name in metadata.cursors if owner_of(name) not in wanted):
+    for name in sorted(name for name in metadata.cursors if name not in wanted and not _server_of(config, name)):
         logger.warning(
-            "the cursor %r is not part of this run; the store keeps its changes, and stops the stream once full. "
-            "To let it go, run: %s",
+            "The cursor %r is not part of this run. The store keeps its changes, and pauses the stream when it is "
+            "full. To discard those changes, run: %s",
             name,
-            _command("drop", name, folder),
+            cursor_command("drop", name),
         )
     return metadata
 
 
-def require_cursor(metadata: StoreMetadata, name: str, folder: StateFolder) -> None:
-    """A cursor is made without being asked for only while it can still have the stream from its first event.
+ledger_for = metadata_for  # TRANSITIONAL
 
-    A client of a destination that has the stream starts at the oldest batch still stored.
+
+def require_cursor(config: PipelineConfig, metadata: StoreMetadata, name: str) -> None:
+    """Add a missing cursor, but only while the store still has the stream's first event.
+
+    The exception is a new client of a destination that already has the stream. It starts at the oldest stored batch.
     """
     if name in metadata.cursors:
         return
-    owner = owner_of(name)
-    if metadata.freed and owner not in metadata.cursors and not metadata.clients_of(owner):
+    server = _server_of(config, name)
+    if metadata.freed and not (server and (server in metadata.cursors or metadata.clients_of(server))):
         what = "standard output" if name == STANDARD_OUTPUT else repr(name)
         raise TailraceError(
-            f"{what} is new to this stream, whose earlier changes are already delivered and freed.\n"
-            f"To give it the changes from now on, run: {_command('add', name, folder)}\n"
-            f"To start a new stream for it, choose another --state, or run: tailrace reset{folder.flag}"
+            f"{what} is new to this stream, whose earlier changes are already delivered and freed.",
+            code="cursor.new_to_stream",
+            hint=f"To give it the changes from now on, run: {cursor_command('add', name)}\n"
+            f"To start a new stream for it, choose another --state. Or discard this stream: {command('reset')}",
         )
-    metadata.add(name)
+    metadata.add(name, server)
 
 
-def _command(verb: str, cursor: str, folder: StateFolder) -> str:
-    guard = "-- " if cursor.startswith("-") and cursor != STANDARD_OUTPUT else ""
-    return f"tailrace cursors {verb}{folder.flag} {guard}{shlex.quote(cursor)}"
+def cursor_command(verb: str, cursor: str) -> str:
+    """Return the `tailrace cursors add` or `drop` command for a hint."""
+    separator = "-- " if cursor.startswith("-") and cursor != STANDARD_OUTPUT else ""
+    return command(f"cursors {verb} {separator}{shlex.quote(cursor)}")
 
 
-def check_origin(config: PipelineConfig, metadata: StoreMetadata, folder: StateFolder) -> None:
+def check_origin(config: PipelineConfig, metadata: StoreMetadata) -> None:
+    """Raise if the run's source, `--from` or `--snapshot` conflicts with the one that began the stream."""
     began, now = metadata.origin, config.origin()
     if now["source"] != began["source"]:
         difference = f"reads {began['source']}, not {now['source']}"
@@ -78,7 +80,13 @@ def check_origin(config: PipelineConfig, metadata: StoreMetadata, folder: StateF
     else:
         return
     raise UsageError(
-        f"the stream in {folder.name} {difference}. It stands at {metadata.position}.\n"
-        "To resume it, run the command that began it. To start a new stream, choose another folder with --state, "
-        f"or forget this one: tailrace reset{folder.flag}"
+        f"the stream in {config.state} {difference}. Its position is {metadata.position}.",
+        code="state.origin_conflict",
+        hint="To resume it, run the command that began it. To start a new stream, choose another folder with --state. "
+        f"Or discard this stream: {command('reset')}",
     )
+
+
+def _server_of(config: PipelineConfig, cursor: str) -> str | None:
+    server = cursor.partition("/")[0]
+    return server if server in config.client_cursors else None

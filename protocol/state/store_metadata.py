@@ -1,4 +1,4 @@
-"""The store's accounts: what it holds, who has taken what, and whether more fits."""
+"""The store metadata records which batches are stored, what each cursor has acknowledged, and whether more fits."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -6,66 +6,71 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from tailrace.protocol.batch.format import Batch, Summary
-from tailrace.protocol.errors import TailraceError, UsageError
+from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.messages import pack, unpack
 from tailrace.protocol.position import Position
 
 STANDARD_OUTPUT = "-"
-SERVED = "canal:"
-"""Starts the cursor of a destination that clients connect to. It keeps the stream until the first has its own."""
-MOST_CLIENTS = 32
+MAX_CLIENTS = 32
+FILE_SOURCE = "binlog files"
+"""The `source` in the origin of a stream that reads no server."""
+MOST_CLIENTS, SERVED = MAX_CLIENTS, "canal:"  # TRANSITIONAL
 
 
-def client_cursor(destination: str, client: int) -> str:
+def client_cursor(destination: str, client: int) -> str:  # TRANSITIONAL
     return f"{destination}/{client}"
 
 
-def owner_of(cursor: str) -> str:
-    """For a client's cursor, its destination; any other is its own."""
+def owner_of(cursor: str) -> str:  # TRANSITIONAL
     return cursor.partition("/")[0] if cursor.startswith(SERVED) else cursor
 
 
 def check_consumer_name(name: str) -> str:
-    """A destination's cursor is `-` or has a colon, so a consumer can never take one."""
+    """Return the name if it is valid. A destination's cursor is `-` or has a colon, so the two never collide."""
     if not re.fullmatch(r"\w[\w.-]{0,199}", name):
-        raise UsageError(
-            f"{name!r} cannot name a consumer. Use up to 200 letters, digits, dots, dashes or underscores."
-        )
+        hint = "Use up to 200 letters, digits, dots, dashes or underscores."
+        raise UsageError(f"{name!r} is not a valid consumer name.", code="consumer.invalid_name", hint=hint)
     return name
 
 
 class StoredBatch(NamedTuple):
+    """A batch with its sequence number in the store."""
+
     seq: int
     position: Position
-    """Where the stream stands after this batch; between two transactions if its `rows` is 0."""
+    """The position after this batch. It is between two transactions if its `rows` is 0."""
     batch: Batch
     time: int = 0
-    """When the store took it, in microseconds since 1970."""
+    """When the batch was stored, in microseconds since 1970."""
     xid: int | None = None
-    """That of the transaction that it leaves open, whose COMMIT is in a later batch."""
+    """The XID of the transaction that the batch leaves open, whose COMMIT is in a later batch."""
 
     def head(self) -> bytes:
+        """Return every field but the payload, packed as it is stored and sent."""
         return pack((self.seq, self.position, self.batch.summary, self.time, self.xid))
 
     @classmethod
     def of(cls, head: bytes, payload: bytes) -> Self:
+        """Rebuild a batch from its `head()` and its payload."""
         seq, position, summary, *rest = unpack(head)
         return cls(seq, Position(*position), Batch(payload, Summary(*summary)), *rest)
 
 
 class Cursor(NamedTuple):
+    """The store's record of what a destination or consumer has acknowledged."""
+
     seq: int
     """The last batch that is acknowledged."""
-    mark: bytes | None = None
-    """What the destination noted with that acknowledgement, such as its file's size."""
+    checkpoint: bytes | None = None
+    """What the sink saved with that acknowledgement, such as the size of its file."""
 
 
 @dataclass
 class StoreMetadata:
-    """Saved whole with every commit of the store, so a new field goes last and has a default."""
+    """The record that every commit saves whole. It is stored by field order: a new field goes last, with a default."""
 
     stream: str
-    """Random, so that a destination can tell this stream from any other."""
+    """A random id, by which a destination tells this stream from any other."""
     origin: Mapping[str, str]
     """The settings that decided where the stream began."""
     position: Position | None = None
@@ -79,23 +84,25 @@ class StoreMetadata:
     size: int = 0
 
     def pack(self) -> bytes:
+        """Return the stored form."""
         return pack(tuple(vars(self).values()))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
+        """Rebuild the metadata from its stored form."""
         stream, origin, position, cursors, *counts = unpack(packed)
         cursors = {name: Cursor(*cursor) for name, cursor in cursors.items()}
         return cls(stream, origin, position and Position(*position), cursors, *counts)
 
     def worth_keeping(self, summary: Summary, position: Position) -> bool:
-        """A batch with no events is kept only if it closes the transaction that the one before left open."""
+        """Return whether to store a batch. One without events is stored only if it closes an open transaction."""
         return bool(summary.events) or (not position.rows and self.last_whole < self.end)
 
     def admits(self, size: int, limit: int, waiting: Collection[str]) -> bool:
-        """Whether a batch fits. `waiting` names the cursors whose readers have had every batch and ask for more.
+        """Return whether a batch fits. `waiting` names the cursors whose clients have every batch and ask for more.
 
-        Some acknowledge only whole transactions. When such readers alone hold the oldest batch, and the store has no
-        transaction's end for them, refusing would stop both sides for good.
+        Some clients acknowledge only whole transactions. If only waiting clients hold the oldest batch, and no stored
+        batch ends a transaction, a refusal would deadlock. The store then exceeds its limit.
         """
         if self.end == self.freed or self.size + size <= limit:
             return True
@@ -103,6 +110,7 @@ class StoreMetadata:
         return bool(oldest) and self.last_whole <= self.freed and all(name in waiting for name in oldest)
 
     def append(self, size: int, position: Position) -> int:
+        """Record a new batch, and return its sequence number."""
         self.end += 1
         self.size += size
         if not position.rows:
@@ -110,32 +118,40 @@ class StoreMetadata:
         return self.end
 
     @property
-    def needless(self) -> int:
-        """The last batch that every cursor has passed. With no cursor, all is kept for the first to come."""
+    def min_acked(self) -> int:
+        """The last batch that every cursor has acknowledged. With no cursor, every batch is kept for the first one."""
         return min((cursor.seq for cursor in self.cursors.values()), default=self.freed)
 
-    def clients_of(self, destination: str) -> list[str]:
-        return [name for name in self.cursors if name != destination == owner_of(name)]
+    def clients_of(self, server: str) -> list[str]:
+        """Return the cursors of the clients of a destination that serves clients. Each is named `SERVER/ID`."""
+        return [name for name in self.cursors if name.startswith(f"{server}/")]
 
-    def add(self, name: str) -> None:
-        """A new cursor starts at the oldest batch still stored. One that exists keeps its place, but not its mark."""
-        if self.clients_of(name):
+    def add(self, name: str, server: str | None = None) -> None:
+        """Add a cursor at the oldest stored batch. An existing cursor keeps its `seq`, and loses its `checkpoint`.
+
+        `server` is the cursor of a destination that serves clients, if `name` is that cursor or one of its clients'.
+        The server's own cursor only retains the stream until the first client's cursor replaces it.
+        """
+        if server == name and self.clients_of(name):
             return
-        if (owner := owner_of(name)) != name and name not in self.cursors:
-            if len(self.clients_of(owner)) >= MOST_CLIENTS:
-                raise TailraceError(
-                    f"{owner} has its limit of {MOST_CLIENTS} client ids. To free one, run: tailrace cursors drop NAME"
-                )
-            self.cursors.pop(owner, None)
+        if server and server != name and name not in self.cursors:
+            if len(self.clients_of(server)) >= MAX_CLIENTS:
+                message = f"{server} has reached its limit of {MAX_CLIENTS} client ids."
+                hint = f"To free an id and discard its unread changes, run: {command('cursors drop NAME')}"
+                raise TailraceError(message, code="cursor.too_many_clients", hint=hint)
+            self.cursors.pop(server, None)
         self.cursors[name] = Cursor(self.cursors[name].seq if name in self.cursors else self.freed)
 
     def drop(self, name: str) -> None:
+        """Remove a cursor, so that the store stops keeping batches for it."""
         if self.cursors.pop(name, None) is None:
-            raise TailraceError(f"there is no cursor {name!r}. To list them, run: tailrace cursors")
+            hint = f"To list the cursors, run: {command('cursors')}"
+            raise TailraceError(f"there is no cursor {name!r}.", code="cursor.not_found", hint=hint)
 
-    def acknowledge(self, name: str, seq: int, mark: bytes | None) -> None:
-        """A late repeat of an older acknowledgement changes nothing."""
+    def acknowledge(self, name: str, seq: int, checkpoint: bytes | None) -> None:
+        """Move a cursor to `seq`. A late repeat of an older acknowledgement changes nothing."""
         if seq > self.end:
-            raise TailraceError(f"{name!r} acknowledged batch {seq}, but the store has only {self.end}.")
+            message = f"{name!r} acknowledged batch {seq}, but the store's last batch is {self.end}."
+            raise TailraceError(message, code="cursor.unknown_batch")
         if seq >= self.cursors[name].seq:
-            self.cursors[name] = Cursor(seq, mark)
+            self.cursors[name] = Cursor(seq, checkpoint)

@@ -13,6 +13,7 @@ from tailrace.cli.state import folder_of, status_in
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.messages import Command
 from tailrace.protocol.plural import counted
+from tailrace.protocol.state.store_metadata import SERVED, owner_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +34,15 @@ def cursors(flags: Mapping[str, Any]) -> None:
 
 
 def _change(folder: StateFolder, verb: str, name: str) -> None:
+    server = owner_of(name) if name.startswith(SERVED) else None
     if sockets := folder.running():
-        ask(sockets, Command(verb, {"cursor": name}), sockets.store)
+        ask(sockets, Command(verb, {"cursor": name, "server": server}), sockets.store)
     else:
         folder.lock()
         with closing(SqliteStore(folder)) as database:
             if (metadata := database.metadata()) is None:
                 raise TailraceError(f"{folder.name} holds no stream. Start one with tailrace run.")
-            (metadata.add if verb == "add" else metadata.drop)(name)
+            metadata.add(name, server) if verb == "add" else metadata.drop(name)
             database.commit(metadata)
 
 

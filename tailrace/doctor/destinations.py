@@ -25,11 +25,13 @@ def examine(config: PipelineConfig, saved: SavedStream) -> Iterator[Finding]:
         passed = f"no fault found in {'standard output' if name == STANDARD_OUTPUT else name}"
         yield from attempt("destination", check, passed, if_unavailable="warn" if waits else "fail")
     for name in config.consumer:
-        yield from attempt("consumer", partial(_check_cursor, name, saved), f"{name} has a cursor, or can get one")
+        yield from attempt(
+            "consumer", partial(_check_cursor, config, name, saved), f"{name} has a cursor, or can get one"
+        )
 
 
 def _check(destination: str, name: str, config: PipelineConfig, saved: SavedStream) -> None:
-    _check_cursor(name, saved)
+    _check_cursor(config, name, saved)
     status = saved.status or {}
     with closing(sink_for(destination, config)) as sink:
         # The running cluster holds a server's port.
@@ -49,6 +51,6 @@ def _place_of(name: str, metadata: StoreMetadata | None) -> ResumeState:
     return ResumeState(metadata.stream, *metadata.cursors.get(name, Cursor(metadata.freed)), metadata.end)
 
 
-def _check_cursor(name: str, saved: SavedStream) -> None:
+def _check_cursor(config: PipelineConfig, name: str, saved: SavedStream) -> None:
     if saved.metadata:
-        require_cursor(deepcopy(saved.metadata), name, saved.folder)
+        require_cursor(config, deepcopy(saved.metadata), name)

@@ -69,7 +69,7 @@ class SavedStream(NamedTuple):
         """Why a run with this plan cannot resume the stream, if it has another source, --from or --snapshot."""
         try:
             if self.metadata:
-                check_origin(config, self.metadata, self.folder)
+                check_origin(config, self.metadata)
         except TailraceError as error:
             return str(error)
         return None

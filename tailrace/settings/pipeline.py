@@ -8,11 +8,12 @@ from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.canal import declared_cursors
 from tailrace.actors.sinks.registry import cursor_of
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import UsageError
-from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, check_consumer_name
+from tailrace.protocol.state.store_metadata import SERVED, STANDARD_OUTPUT, check_consumer_name
 from tailrace.protocol.table_filter import TableFilter
 from tailrace.settings.sources import read_text
 
@@ -44,7 +45,12 @@ def config_of(settings: Mapping[str, Any]) -> PipelineConfig:
         raise UsageError("--workers 0 leaves all the work to other machines. Add --listen tcp://HOST:PORT.")
     if not config.handler_timeout:
         raise UsageError("--handler-timeout must be above zero.")
-    return config._replace(snapshot=_snapshot(config, settings), to=_destinations(config, "to" in settings))
+    config = config._replace(snapshot=_snapshot(config, settings), to=_destinations(config, "to" in settings))
+    cursors = [cursor_of(each, StateFolder(config.state)) for each in config.to]
+    clients = {
+        name: declared_cursors(url) for url, name in zip(config.to, cursors, strict=True) if name.startswith(SERVED)
+    }
+    return config._replace(cursors=cursors, client_cursors=clients)
 
 
 def password_of(settings: Mapping[str, Any]) -> str | None:

@@ -12,12 +12,15 @@ from pathlib import Path
 
 import pytest
 
-from tailrace import Control, TailraceError, connect
-from tailrace.actors.runtime import folders
+from tailrace import Control, connect
+from tailrace.actors.runtime import discovery
+from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.actors.runtime.folders import SocketFolder, StateFolder
+from tailrace.actors.runtime.state_lock import StateLock
 from tests.support import cluster as support
 from tests.support import servers
 from tests.support.cluster import error_of
+from tests.support.errors import raises
 
 NEVER = ("--snapshot", "never")
 ORDERED = "from tailrace import Handler\nclass InOrder(Handler):\n    ordered = True\n"
@@ -93,42 +96,41 @@ def test_a_cluster_with_a_private_temporary_folder_is_reached_from_outside(tailr
 @pytest.fixture
 def held(tmp_path, monkeypatch):
     """A state folder as a running cluster holds it, and its sockets, where nothing listens yet."""
-    monkeypatch.setattr(folders, "_REACH_SECONDS", 0)
+    monkeypatch.setattr(discovery, "_CONNECT_TIMEOUT", 0)
     folder, sockets = StateFolder(tmp_path / "state"), SocketFolder.create()
-    folder.lock()
-    folder.announce(sockets)
-    yield folder, sockets
-    folder.unlock()
+    with StateLock(folder) as lock:
+        lock.announce(sockets)
+        yield folder, sockets, lock
     sockets.remove()
 
 
 def test_a_cluster_that_cannot_be_reached_is_not_taken_for_stopped(held, tailrace):
     control = Control(held[0].path)
     for call in (control.status, control.stop, control.pause, lambda: connect(held[0].path, name="search")):
-        with pytest.raises(TailraceError, match=r"is running .* cannot be reached"):
+        with raises("cluster.unreachable"):
             call()
-    assert "is in use by another run" in tailrace.error("reset", "--state", "state")
+    assert tailrace.error("reset", "--state", "state").code == "state.locked"
 
 
 @pytest.mark.parametrize("copy", [shutil.copy, os.link])
 def test_a_copy_of_the_state_folder_does_not_lead_to_the_cluster(held, tmp_path, copy):
-    folder, sockets = held
+    folder, sockets, _ = held
     with closing(socket.socket(socket.AF_UNIX)) as control:
         control.bind(f"{sockets.path}/control")
         control.listen()
         shutil.copytree(folder.path, tmp_path / "copy", copy_function=copy)
-        assert StateFolder(folder.path).running().path == sockets.path
-        assert StateFolder(tmp_path / "copy").running() is None
+        assert find_cluster(folder).path == sockets.path
+        assert find_cluster(StateFolder(tmp_path / "copy")) is None
 
 
 def test_a_command_that_holds_the_lock_is_not_taken_for_the_killed_cluster(held):
-    folder, sockets = held
+    folder, sockets, lock = held
     left = (folder.path / "cluster").read_bytes()
-    folder.unlock()
+    lock.release()
     (folder.path / "cluster").write_bytes(left)
-    assert StateFolder(folder.path).running() is None
-    folder.lock()
-    assert StateFolder(folder.path).running() is None
+    assert find_cluster(folder) is None
+    lock.acquire()
+    assert find_cluster(folder) is None
     assert not os.path.exists(sockets.path)
 
 
@@ -137,4 +139,4 @@ def test_a_cluster_halts_if_its_folder_of_sockets_comes_to_belong_to_another_use
         servers.unavailable("giving a folder to another user needs root")
     cluster = tailrace.start(shop.url, *NEVER, env={"TMPDIR": str(temporary)})
     os.chown(next(temporary.iterdir()), 65534, -1)
-    assert "now belongs to another user" in error_of(cluster.wait())
+    assert error_of(cluster.wait()).code == "cluster.sockets_unsafe"

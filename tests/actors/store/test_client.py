@@ -45,7 +45,7 @@ def test_a_request_for_batches_is_repeated_only_once_the_store_is_known_to_have_
     """Each repeat that reached a busy store would have it read and send its batch again."""
     sockets = SocketFolder(str(tmp_path_factory.mktemp("ipc")))
     monkeypatch.setattr(SocketFolder, "alive", lambda _: True)
-    monkeypatch.setattr("tailrace.actors.store.client._ASK_AGAIN", 0.01)
+    monkeypatch.setattr("tailrace.actors.store.client._RESEND_INTERVAL", 0.01)
     store, client = Channel.bind(sockets.store), CursorClient(sockets, "file")
 
     def request():

@@ -1,0 +1,238 @@
+"""The state store of a local state folder is one SQLite file. No other module opens that file."""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+
+from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
+from tailrace.actors.store.base import StateStore
+from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
+
+_SETUP = """
+PRAGMA page_size = 65536;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA secure_delete = OFF;
+PRAGMA wal_autocheckpoint = 256;
+PRAGMA journal_size_limit = 67108864;
+BEGIN;
+CREATE TABLE IF NOT EXISTS ledger (one INTEGER PRIMARY KEY, crc INTEGER, value BLOB, notes INTEGER, crcs INTEGER);
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, crc INTEGER, value BLOB);
+CREATE TABLE IF NOT EXISTS batches (seq INTEGER PRIMARY KEY, size INTEGER, crc INTEGER, head BLOB, payload BLOB);
+COMMIT;
+"""
+_LOCK_TIMEOUT = 10
+_MIN_SIZE_TO_SHRINK = 16 << 20
+_LARGE_PAYLOAD = 8 << 20
+"""A payload of this size or more uses SQLite's blob I/O, because a statement would copy it once or twice."""
+
+
+def _checksum(*parts: object) -> int:
+    """Return the CRC-32 of the parts, or -1, which is no valid checksum, if damage has changed a part's type."""
+    crc = 0
+    for part in parts:
+        if not isinstance(part, bytes):
+            return -1
+        crc = zlib.crc32(part, crc)
+    return crc
+
+
+class SqliteStore(StateStore):
+    """A `StateStore` in SQLite. The table `ledger` has the metadata, and `notes` has the reader state."""
+
+    def __init__(self, folder: StateFolder, *, write: bool = True) -> None:
+        self._folder = folder
+        self._totals: tuple[int, int] | None = None
+        self._lock = self._take_lock() if write else None
+        with self._translate_errors(), ExitStack() as undo:
+            undo.callback(self._unlock)
+            # Read the id first, because a running store writes it only after it has committed a position.
+            self._stream = folder.stream()
+            if self._stream is not None and not (folder.store.is_file() and folder.store.stat().st_size):
+                raise self._damaged(f"{folder.store.name} is {'empty' if folder.store.is_file() else 'missing'}")
+            # Connecting creates a missing file, which a read-only store must not do.
+            path = folder.store if write or folder.store.exists() else ":memory:"
+            self._sql = sqlite3.connect(path, isolation_level=None)
+            undo.callback(self._sql.close)
+            if write:
+                self._sql.executescript(_SETUP)
+                sync_folder(folder.path)
+            else:
+                self._sql.execute("BEGIN")  # All reads then see the same commit of a running store.
+            undo.pop_all()
+
+    def read_metadata(self) -> StoreMetadata | None:
+        metadata = self._saved_metadata()
+        if self._stream is not None and not (metadata and metadata.position and metadata.stream == self._stream):
+            raise self._damaged("it lacks the stream that began in this folder")
+        return metadata
+
+    def _saved_metadata(self) -> StoreMetadata | None:
+        with self._translate_errors():
+            if self._is_empty():
+                return None
+            row = self._sql.execute(
+                "SELECT crc, value, notes = (SELECT count(*) FROM notes), crcs = (SELECT total(crc) FROM notes) "
+                "FROM ledger"
+            ).fetchone()
+            if not row and self._sql.execute("SELECT 1 FROM batches UNION ALL SELECT 1 FROM notes").fetchone():
+                raise self._damaged("its metadata is missing")
+        if row and row[0] != _checksum(row[1]):
+            raise self._damaged("its metadata fails its checksum")
+        if row and not row[2]:
+            raise self._damaged("an entry of the reader state is missing")
+        # A damaged WAL can leave pages of different commits side by side, each with valid checksums.
+        if row and not row[3]:
+            self.read_entries()  # This gives a more exact error if a single entry is damaged.
+            raise self._damaged("the saved reader state does not match the saved binlog position")
+        return StoreMetadata.unpack(row[1]) if row else None
+
+    def _is_empty(self) -> bool:
+        return not self._sql.execute("SELECT 1 FROM sqlite_master").fetchone()
+
+    def _entry_totals(self) -> tuple[int, int]:
+        """Return the number of entries and the sum of their checksums, which are saved with the metadata."""
+        if self._totals is None:
+            with self._translate_errors():
+                count, crcs = self._sql.execute("SELECT count(*), total(crc) FROM notes").fetchone()
+            self._totals = count, int(crcs)
+        return self._totals
+
+    def read_entries(self) -> dict[str, bytes]:
+        with self._translate_errors():
+            if self._is_empty():
+                return {}
+            rows = self._sql.execute("SELECT CAST(name AS BLOB), crc, value FROM notes").fetchall()
+            (indexed,) = self._sql.execute("SELECT count(*) FROM notes").fetchone()
+        if len(rows) != indexed:
+            raise self._damaged("an entry of the reader state is missing")
+        if any(crc != _checksum(name, value) for name, crc, value in rows):
+            raise self._damaged("an entry of the reader state fails its checksum")
+        return {name.decode(): value for name, _, value in rows}
+
+    def read_batches(self, first: int, last: int, max_bytes: int) -> tuple[list[bytes], list[bytes]]:
+        heads: list[bytes] = []
+        payloads: list[bytes] = []
+        with self._translate_errors():
+            for seq in range(first, last + 1):
+                row = self._batch_row(seq)
+                if row is None or row[0] != _checksum(*row[1:]) or StoredBatch.of(row[1], b"").seq != seq:
+                    if heads:
+                        break
+                    raise self._damaged(f"batch {seq} {'fails its checksum' if row else 'is missing'}")
+                heads.append(row[1])
+                payloads.append(row[2])
+                if (max_bytes := max_bytes - len(row[2])) <= 0:
+                    break
+        return heads, payloads
+
+    def _batch_row(self, seq: int) -> tuple[int, bytes, bytes] | None:
+        select = "SELECT crc, head, CASE WHEN size < ? THEN payload END FROM batches WHERE seq = ?"
+        row: tuple[int, bytes, bytes] | None = self._sql.execute(select, (_LARGE_PAYLOAD, seq)).fetchone()
+        if row is None or row[2] is not None:
+            return row
+        with self._sql.blobopen("batches", "payload", seq, readonly=True) as blob:
+            return row[0], row[1], blob.read()
+
+    def append_batch(self, stored: StoredBatch) -> None:
+        head, payload = stored.head(), stored.batch.payload
+        values = (stored.seq, len(payload), _checksum(head, payload), head)
+        if len(payload) < _LARGE_PAYLOAD:
+            self._write("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", (*values, payload))
+            return
+        self._write("INSERT INTO batches VALUES (?, ?, ?, ?, zeroblob(?))", (*values, len(payload)))
+        with self._translate_errors(), self._sql.blobopen("batches", "payload", stored.seq) as blob:
+            blob.write(payload)
+
+    def update_entries(self, changes: Mapping[str, bytes | None]) -> None:
+        for name, value in changes.items():
+            with self._translate_errors():
+                had, old = self._sql.execute("SELECT count(*), total(crc) FROM notes WHERE name=?", (name,)).fetchone()
+            crc = 0 if value is None else _checksum(name.encode(), value)
+            count, crcs = self._entry_totals()
+            self._totals = count - had + (value is not None), crcs - int(old) + crc
+            if value is None:
+                self._write("DELETE FROM notes WHERE name = ?", (name,))
+            else:
+                self._write("REPLACE INTO notes VALUES (?, ?, ?)", (name, crc, value))
+
+    def free_batches(self, metadata: StoreMetadata) -> None:
+        if (last := metadata.min_acked) > metadata.freed:
+            with self._translate_errors():
+                (size,) = self._sql.execute("SELECT total(size) FROM batches WHERE seq <= ?", (last,)).fetchone()
+            self._write("DELETE FROM batches WHERE seq <= ?", (last,))
+            metadata.freed, metadata.size = last, metadata.size - int(size)
+
+    def commit(self, metadata: StoreMetadata) -> None:
+        self.free_batches(metadata)
+        packed = metadata.pack()
+        values = (_checksum(packed), packed, *self._entry_totals())
+        self._write("REPLACE INTO ledger VALUES (1, ?, ?, ?, ?)", values)
+        with self._translate_errors():
+            self._sql.execute("COMMIT")
+        if self._stream is None and metadata.position:
+            self._folder.save_stream(metadata.stream)
+            self._stream = metadata.stream
+
+    def shrink(self) -> None:
+        with suppress(sqlite3.Error):
+            if self._folder.store.stat().st_size > _MIN_SIZE_TO_SHRINK:
+                self._sql.execute("VACUUM")
+
+    def close(self) -> None:
+        self._sql.close()
+        self._unlock()
+
+    def _unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _write(self, statement: str, values: tuple[object, ...]) -> None:
+        with self._translate_errors():
+            if not self._sql.in_transaction:
+                self._sql.execute("BEGIN IMMEDIATE")
+            self._sql.execute(statement, values)
+
+    def _take_lock(self) -> int:
+        """Wait for the store process of a killed run to exit. Other runs are already kept out by the `StateLock`."""
+        descriptor = os.open(self._folder.path, os.O_RDONLY)
+        if not take_lock(descriptor, _LOCK_TIMEOUT):
+            os.close(descriptor)
+            raise TailraceError(
+                f"the store in {self._folder.name} is in use by another process.",
+                code="state.store_locked",
+                hint="End that process, and run the same command again.",
+            )
+        return descriptor
+
+    @contextmanager
+    def _translate_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DataError, OverflowError):
+            raise TailraceError(
+                "one change is larger than the 1,000,000,000 bytes that the store can hold in a batch.",
+                code="state.batch_too_large",
+                hint="Remove its largest columns with a handler, or leave its table out with --tables.",
+            ) from None
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+                raise self._damaged(str(error)) from None
+            raise TailraceError(
+                f"the store in {self._folder.name} cannot be written: {error}.",
+                code="state.write_failed",
+                hint="Free space on its disk, or repair the disk. Then run the same command again. Nothing is lost.",
+            ) from None
+
+    def _damaged(self, detail: str) -> TailraceError:
+        return TailraceError(
+            f"the store in {self._folder.name} is damaged: {detail}. Nothing damaged was delivered.",
+            code="state.damaged",
+            hint="Restore the folder from a backup. To discard it and start a new stream instead, run: "
+            + command("reset", self._folder.name),
+        )

@@ -1,0 +1,183 @@
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store import open_store
+from tailrace.actors.store import sqlite as module
+from tailrace.protocol.batch.format import Batch, Summary
+from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.position import Position
+from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
+from tests.support.errors import raises
+
+BATCHES = [StoredBatch(n, Position("binlog.000001", n), Batch(b"%d" % n * 100, Summary(rows=n))) for n in (1, 2, 3)]
+ENTRIES = {"schema": b"definition"}
+
+
+def saved_metadata():
+    metadata = StoreMetadata("stream", {}, BATCHES[-1].position)
+    for stored in BATCHES:
+        metadata.append(100, stored.position)
+    return metadata
+
+
+@pytest.fixture
+def folder(tmp_path):
+    folder = StateFolder(tmp_path)
+    with open_store(folder.name, write=True) as store:
+        assert store.read_metadata() is None
+        for stored in BATCHES:
+            store.append_batch(stored)
+        store.update_entries(ENTRIES | {"gone": b"x"})
+        store.update_entries({"gone": None})
+        store.commit(saved_metadata())
+    return folder
+
+
+def contents(folder, write=True):
+    with open_store(folder.name, write=write) as store:
+        metadata = store.read_metadata()
+        batches = [store.read_batches(seq, seq, 1) for seq in range(metadata.freed + 1, metadata.end + 1)]
+        return metadata, store.read_entries(), [StoredBatch.of(head, payload) for (head,), (payload,) in batches]
+
+
+def tamper(folder, statement):
+    with closing(sqlite3.connect(folder.store, isolation_level=None)) as sql:
+        sql.execute(statement)
+
+
+def test_a_read_only_store_sees_one_commit_while_the_store_goes_on(folder):
+    with open_store(folder.name, write=True) as store, open_store(folder.name) as observer:
+        assert observer.read_metadata() == saved_metadata()
+        store.update_entries({"another": b"note"})
+        store.commit(saved_metadata())
+        assert observer.read_entries() == ENTRIES
+        assert contents(folder, write=False)[1] == ENTRIES | {"another": b"note"}
+
+
+def test_batches_reader_state_and_the_position_become_durable_together_or_not_at_all(folder):
+    with open_store(folder.name, write=True) as store:
+        store.append_batch(BATCHES[0]._replace(seq=4))
+        store.update_entries({"schema": b"altered"})
+        assert contents(folder, write=False) == (saved_metadata(), ENTRIES, BATCHES)
+    assert contents(folder) == (saved_metadata(), ENTRIES, BATCHES)
+    with open_store(folder.name, write=True) as store, raises("state.damaged", "batch 4"):
+        store.read_batches(4, 4, 1)
+
+
+def test_a_store_that_does_not_exist_reads_as_empty_and_is_not_created(tmp_path):
+    for state in (tmp_path, tmp_path / "missing"):
+        with open_store(str(state)) as store:
+            assert (store.read_metadata(), store.read_entries()) == (None, {})
+    assert not list(tmp_path.iterdir())
+
+
+def test_room_is_freed_when_every_cursor_has_acknowledged(folder):
+    with open_store(folder.name, write=True) as store:
+        metadata = store.read_metadata()
+        for name, seq in (("a", 3), ("b", 2)):
+            metadata.add(name)
+            metadata.acknowledge(name, seq, None)
+        store.commit(metadata)
+    metadata, _, batches = contents(folder)
+    assert (metadata.freed, metadata.size, batches) == (2, 100, BATCHES[2:])
+
+
+def test_a_read_gives_at_least_one_batch_and_stops_at_its_size(folder):
+    with open_store(folder.name, write=True) as store:
+        assert [len(store.read_batches(1, 3, max_bytes)[1]) for max_bytes in (0, 100, 101, 9999)] == [1, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("statement", "part"),
+    [
+        ("UPDATE batches SET payload = x'00' WHERE seq = 2", "batch 2"),
+        ("UPDATE batches SET head = NULL WHERE seq = 2", "batch 2"),
+        ("UPDATE batches SET head = NULL, crc = NULL WHERE seq = 2", "batch 2"),
+        ("REPLACE INTO batches SELECT 2, size, crc, head, payload FROM batches WHERE seq = 1", "batch 2"),
+        ("DELETE FROM batches WHERE seq = 3", "batch 3"),
+        ("UPDATE notes SET value = x'00'", "reader state"),
+        ("UPDATE notes SET name = 'other'", "reader state"),
+        ("UPDATE notes SET value = NULL, crc = NULL", "reader state"),
+        ("UPDATE ledger SET value = x'90'", "metadata"),
+        ("UPDATE ledger SET value = NULL, crc = NULL", "metadata"),
+        ("DELETE FROM notes", "reader state"),
+        ("DELETE FROM ledger", "metadata"),
+    ],
+)
+def test_damage_is_detected_and_named_with_a_hint(folder, statement, part):
+    tamper(folder, statement)
+    with raises("state.damaged", part, "tailrace reset --state"):
+        contents(folder)
+
+
+def test_the_batches_before_a_damaged_one_are_still_delivered(folder):
+    tamper(folder, "UPDATE batches SET payload = x'00' WHERE seq = 3")
+    with open_store(folder.name, write=True) as store:
+        assert store.read_batches(1, 3, 9999)[1] == [b"1" * 100, b"2" * 100]
+
+
+def test_a_file_that_is_cut_short_or_is_no_database_is_damaged(folder):
+    whole = folder.store.read_bytes()
+    for damaged in (whole[: len(whole) // 2], b"something else" * 100):
+        folder.store.write_bytes(damaged)
+        with raises("state.damaged"):
+            contents(folder)
+
+
+def test_a_flipped_bit_anywhere_is_detected_or_harmless(folder):
+    whole = folder.store.read_bytes()
+    rng = random.Random(1)
+    pages = range(0, len(whole), 65536)
+    places = [page + at for page in pages for at in range(16)]
+    places += rng.sample([at for at, byte in enumerate(whole) if byte], 200)
+    detected = 0
+    for at in places:
+        folder.store.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        try:
+            assert contents(folder) == (saved_metadata(), ENTRIES, BATCHES), at
+        except TailraceError:
+            detected += 1
+    assert detected > 100
+
+
+def test_there_is_one_writer(folder, monkeypatch):
+    monkeypatch.setattr(module, "_LOCK_TIMEOUT", 0)
+    with open_store(folder.name, write=True), raises("state.store_locked"):
+        open_store(folder.name, write=True)
+    assert contents(folder)[2] == BATCHES
+
+
+def test_another_streams_store_is_refused(folder):
+    folder.save_stream("another")
+    with raises("state.damaged"):
+        contents(folder)
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_damaged_wal_gives_one_whole_earlier_commit_or_is_refused(folder, tmp_path_factory, is_checkpointed):
+    killed = StateFolder(tmp_path_factory.mktemp("killed"))
+    wal = folder.store.with_name(f"{folder.store.name}-wal")
+    with open_store(folder.name, write=True) as store:
+        metadata = store.read_metadata()
+        metadata.position = earlier = Position("binlog.000001", 4)
+        store.commit(metadata)
+        whole = wal.stat().st_size
+        metadata.position = Position("binlog.000001", 5)
+        store.update_entries({"schema": b"altered"})
+        store.commit(metadata)
+        if is_checkpointed:
+            store._sql.execute("PRAGMA wal_checkpoint")
+        killed.store.write_bytes(folder.store.read_bytes())
+        frames = bytearray(wal.read_bytes())
+    frames[whole + 100] ^= 1
+    killed.store.with_name(wal.name).write_bytes(frames)
+    if is_checkpointed:
+        with raises("state.damaged", "reader state"):
+            contents(killed)
+    else:
+        metadata, entries, batches = contents(killed)
+        assert (metadata.position, entries, batches) == (earlier, ENTRIES, BATCHES)
