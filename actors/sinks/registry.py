@@ -44,7 +44,8 @@ class DestinationPackage(Protocol):
     def cursor_of(self, url: str, folder: StateFolder) -> str:
         """Check the URL, and return the name of its cursor, which is stored and shown in logs and in `status`.
 
-        The name has a colon, and no secret or option. For a table destination it starts with a scheme and the colon.
+        The name has a colon, and no secret or option. If the destination keeps tables or serves clients, the name must
+        start with one of its schemes and the colon.
         """
 
     def sink_for(self, url: str, config: PipelineConfig) -> Destination:
@@ -72,11 +73,25 @@ def capabilities_of(destination: str) -> Capabilities:
     return package.capabilities_for(destination) if hasattr(package, "capabilities_for") else package.CAPABILITIES
 
 
+def cursor_capabilities(cursor: str) -> Capabilities:
+    """Return the `CAPABILITIES` of the package whose scheme starts a cursor's name, or else the defaults.
+
+    The store keeps the cursors of destinations that this run leaves out of `--to`, and only their names are known.
+    """
+    scheme, has_scheme, _ = cursor.partition(":")
+    if not has_scheme or scheme not in SCHEMES:
+        return Capabilities()
+    return getattr(_load(SCHEMES[scheme]), "CAPABILITIES", Capabilities(keeps_tables=True))  # TRANSITIONAL: default
+
+
 def table_cursors(cursors: Iterable[str]) -> list[str]:
-    """Return the cursor names that belong to table destinations, whether or not this run writes to them."""
-    packages = ((name, SCHEMES.get(name.partition(":")[0])) for name in cursors if ":" in name)
-    default = Capabilities(keeps_tables=True)  # TRANSITIONAL
-    return [name for name, at in packages if at and getattr(_load(at), "CAPABILITIES", default).keeps_tables]
+    """Return the cursor names that belong to table destinations."""
+    return [cursor for cursor in cursors if cursor_capabilities(cursor).keeps_tables]
+
+
+def owner_of(cursor: str) -> str:
+    """Return the destination's cursor for a client's cursor, which is `DESTINATION/ID`. Any other owns itself."""
+    return cursor.partition("/")[0] if cursor_capabilities(cursor).serves_clients else cursor
 
 
 def installed_sinks() -> dict[str, str]:
