@@ -147,37 +147,45 @@ class Redis(Messages):
         return [json.loads(entry["value"]) for stream in streams for entry in self._server.entries(stream)]
 
 
+def read_topics(broker, *prefixes):
+    """The committed records of each topic that has one of these prefixes."""
+    topics = {}
+    for message in (message for prefix in prefixes for message in broker.read(prefix)):
+        assert message.partition() == 0
+        record = {"key": message.key() and message.key().decode(), "value": message.value().decode()}
+        record["headers"] = [(name, value.decode()) for name, value in message.headers() or ()]
+        topics.setdefault(message.topic(), []).append(record)
+    return topics
+
+
+def write_topics(broker, topics):
+    """Creates the topics, with the records that `read_topics` gave."""
+    policies = {name: "compact" if name.startswith("tailrace-cursor-") else "delete" for name in topics}
+    wanted = [NewTopic(name, 1, config={"cleanup.policy": policy}) for name, policy in policies.items()]
+    for created in broker.admin.create_topics(wanted).values():
+        created.result(60)
+    # Without idempotence, one request at a time keeps the order while a new topic has no leader yet.
+    producer, errors = Producer(broker.client() | {"max.in.flight": 1}), []
+    for topic, records in topics.items():
+        for record in records:
+            headers = list(map(tuple, record["headers"]))
+            producer.produce(topic, **record | {"headers": headers}, on_delivery=lambda e, _: errors.append(e))
+    assert producer.flush(60) == 0
+    assert not any(errors)
+
+
 class Kafka(Messages):
     file = "kafka.dump"
 
     def prepare(self):
         self._broker = kafka.shared()
         self.url = f"kafka://{self.reach(SimpleNamespace(port=self._broker.ports['PLAINTEXT']), 26102)}/{self.name}"
-        self._cursor_topic = f"tailrace-cursor-{self.name}"
 
     def save(self):
-        topics = {}
-        for message in (*self._broker.read(f"{self.name}."), *self._broker.read(self._cursor_topic)):
-            assert message.partition() == 0
-            record = {"key": message.key() and message.key().decode(), "value": message.value().decode()}
-            record["headers"] = [(name, value.decode()) for name, value in message.headers() or ()]
-            topics.setdefault(message.topic(), []).append(record)
-        self.saved.write_text(json.dumps(topics))
+        self.saved.write_text(json.dumps(read_topics(self._broker, f"{self.name}.", f"tailrace-cursor-{self.name}")))
 
     def load(self):
-        topics = json.loads(self.saved.read_text())
-        policies = dict.fromkeys(topics, "delete") | {self._cursor_topic: "compact"}
-        wanted = [NewTopic(name, 1, config={"cleanup.policy": policy}) for name, policy in policies.items()]
-        for created in self._broker.admin.create_topics(wanted).values():
-            created.result(60)
-        # Without idempotence, one request at a time keeps the order while a new topic has no leader yet.
-        producer, errors = Producer(self._broker.client() | {"max.in.flight": 1}), []
-        for topic, records in topics.items():
-            for record in records:
-                headers = list(map(tuple, record["headers"]))
-                producer.produce(topic, **record | {"headers": headers}, on_delivery=lambda e, _: errors.append(e))
-        assert producer.flush(60) == 0
-        assert not any(errors)
+        write_topics(self._broker, json.loads(self.saved.read_text()))
 
     def events(self):
         return self._broker.events(f"{self.name}.")

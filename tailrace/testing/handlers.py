@@ -1,4 +1,4 @@
-"""Events to build, and a way to run handlers over them, for a plain unit test. `__all__` is public."""
+"""These functions build events and run handlers over them, in a plain unit test with no server."""
 
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,8 +16,6 @@ from tailrace.protocol.schema.table import Table
 from tailrace.protocol.table_filter import quote
 from tailrace.settings.sources import parsed
 
-__all__ = ["configured", "delete", "insert", "read", "run", "transaction", "truncate", "update"]
-
 _Image = Mapping[str, Any]
 _Key = str | Sequence[str] | None
 _TIME = 1_767_225_600_000_000  # 2026-01-01T00:00:00Z
@@ -25,31 +23,33 @@ _numbers = count(1)
 
 
 def insert(table: str, after: _Image, *, key: _Key = None) -> Row:
-    """`table` is DATABASE.TABLE. `key` names the key's columns; by default it is `id`, if the row has that."""
+    """Return an insert into `table`, given as DATABASE.TABLE. The primary `key` is `id` by default, if it exists."""
     return _row("insert", table, None, dict(after), key)
 
 
 def read(table: str, after: _Image, *, key: _Key = None) -> Row:
-    """A row of a snapshot."""
+    """Return a row as a snapshot reads it."""
     return _row("read", table, None, dict(after), key)
 
 
 def update(table: str, before: _Image, changes: _Image, *, key: _Key = None) -> Row:
-    """`after` is `before` with the changes."""
+    """Return an update, whose `after` is `before` with the `changes` applied."""
     return _row("update", table, dict(before), {**before, **changes}, key)
 
 
 def delete(table: str, before: _Image, *, key: _Key = None) -> Row:
+    """Return a delete of the row `before`."""
     return _row("delete", table, dict(before), None, key)
 
 
 def truncate(table: str) -> Ddl:
+    """Return the event of a TRUNCATE TABLE."""
     db, name = _split(table)
     return Ddl(op="truncate", db=db, table=name, sql=f"TRUNCATE TABLE {quote(db)}.{quote(name)}")
 
 
 def transaction(*changes: Row | Ddl) -> Events:
-    """The changes between a Begin and a Commit. They get a `tx` of their own, ids and a time."""
+    """Return the changes between a Begin and a Commit, and give them a new `tx`, ids and a time."""
     tx = f"test:{next(_numbers)}"
     for ordinal, change in enumerate(changes):
         change.tx, change.id, change.time = tx, f"{tx}:{ordinal}", change.time or _TIME
@@ -57,7 +57,7 @@ def transaction(*changes: Row | Ddl) -> Events:
 
 
 def configured(toml: str) -> list[Handler]:
-    """The handlers that this text of a `tailrace.toml` sets up, the built-in ones too."""
+    """Return the handlers that this text of a `tailrace.toml` configures, including built-in ones."""
     specs = parsed({"handler": tomllib.loads(toml).get("handler", [])})["handler"]
     return list(handlers_for(specs))[1:-1]
 
@@ -65,10 +65,11 @@ def configured(toml: str) -> list[Handler]:
 def run(handlers: Handler | Sequence[Handler], *batches: Event | Iterable[Event]) -> Events:
     """Start the handlers, take each batch through `before`, the store's encoding and `after`, and stop them.
 
-    The result is what destinations would get. The given events are left as they are.
+    Return the events that destinations would receive. The given events are not changed.
     """
     if isinstance(handlers, type):
-        raise UsageError(f"run takes a handler, not its class. Write {handlers.__name__}().")
+        hint = f"Write {handlers.__name__}()."
+        raise UsageError("run() takes a handler, not its class.", code="handler.not_an_instance", hint=hint)
     chain = [handlers] if isinstance(handlers, Handler) else list(handlers)
     delivered = Events()
     with ExitStack() as stack:
@@ -89,7 +90,8 @@ def run(handlers: Handler | Sequence[Handler], *batches: Event | Iterable[Event]
 def _through(chain: Sequence[Handler], hook: str, events: Events) -> Events:
     for handler in chain:
         if (result := getattr(handler, hook)(events)) is None:
-            raise TailraceError(f"the handler {type(handler).__name__} returned None, not events, in {hook}().")
+            message = f"the handler {type(handler).__name__} returned None from {hook}()."
+            raise TailraceError(message, code="handler.invalid_result", hint="Return the events.")
         events = result if isinstance(result, Events) else Events(result)
     return events
 
@@ -97,7 +99,7 @@ def _through(chain: Sequence[Handler], hook: str, events: Events) -> Events:
 def _split(table: str) -> tuple[str, str]:
     db, _, name = table.partition(".")
     if not db or not name:
-        raise UsageError(f"{table!r} is not DATABASE.TABLE.")
+        raise UsageError(f"{table!r} is not DATABASE.TABLE.", code="settings.invalid_value")
     return db, name
 
 
@@ -108,6 +110,6 @@ def _row(op: str, table: str, before: dict[str, Any] | None, after: dict[str, An
         key = ["id"] if "id" in samples else []
     names = (key,) if isinstance(key, str) else tuple(key)
     if missing := [name for name in names if name not in samples]:
-        raise UsageError(f"the key names {missing[0]!r}, which the row lacks.")
+        raise UsageError(f"the key names {missing[0]!r}, which the row lacks.", code="settings.invalid_value")
     columns = tuple(column_for(name, sample) for name, sample in samples.items())
     return Row(op=op, before=before, after=after, definition=Table(*_split(table), columns, names))
