@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tailrace.actors.runtime.control import ClusterGoneError, ask
+from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.protocol.messages import Command
 
@@ -121,7 +122,7 @@ class Cluster:
 
     def ask(self, name, **arguments):
         """The control socket's answer, or None while there is no cluster."""
-        if sockets := self._folder.running():
+        if sockets := find_cluster(self._folder):
             self._sockets = sockets
             with suppress(ClusterGoneError):
                 return ask(sockets, Command(name, arguments))
