@@ -57,7 +57,8 @@ class TableFilter:
             found = _PATTERN.match(text, at)
             if not found:
                 rest = text[at:].split(",")[0].strip()
-                raise UsageError(f"{rest!r} is not a table pattern. Write DATABASE.TABLE, as in 'shop.*,!shop.tmp_*'.")
+                hint = "Write DATABASE.TABLE, as in 'shop.*,!shop.tmp_*'."
+                raise UsageError(f"{rest!r} is not a table pattern.", code="settings.invalid_table_pattern", hint=hint)
             negated, db, table = found.groups()
             pattern = _Pattern(f"{db}.{table}", _compile(db, flags), _compile(table, flags))
             (self._excluded if negated else self._included).append(pattern)

@@ -1,1 +1,1 @@
-"""The source server: connections, checks and its binary log."""
+"""This package is the MySQL client: it connects to the source, checks it, and reads its binlog and its tables."""

@@ -1,40 +1,39 @@
-"""Foreign keys that change rows inside the storage engine, where the log does not see it."""
+"""This module finds foreign keys that change rows inside the storage engine, where the binlog misses them."""
 
-import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tailrace.actors.source.errors import NO_SUCH, ServerError
 from tailrace.actors.source.replication import Replication
 from tailrace.actors.source.server import SourceServer
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.table_filter import TableFilter, quote
-
-log = logging.getLogger(__name__)
 
 _CONSTRAINT = re.compile(
     r"^  CONSTRAINT `((?>[^`]|``)++)` (FOREIGN KEY (?:`[^`]*+`|[^`\n])+?)((?: ON (?:DELETE|UPDATE) [A-Z ]+?)+),?$", re.M
 )
-_CHANGING = re.compile("CASCADE|SET NULL")
-_MOST_NAMED = 20
+_CASCADING_RULE = re.compile("CASCADE|SET NULL")
+_MAX_LISTED = 20
 
-ON_A_REPLICA = (
+ON_A_REPLICA = (  # TRANSITIONAL
     "this server is a replica, and logs the rows that a cascade changes only if its primary does: MySQL 9.6 or later, "
     "with innodb_native_foreign_keys = OFF"
 )
 
 
 class Cascade(NamedTuple):
+    """A foreign key with a CASCADE or SET NULL rule. `columns` runs from FOREIGN KEY to the parent's columns."""
+
     db: str
     table: str
     name: str
     columns: str
-    """From FOREIGN KEY to the parent's columns, as the server prints it."""
     rules: str
 
     def restricted(self) -> str:
-        """The statement that keeps the constraint and ends its cascades. No server takes the old name in it."""
-        name, rules = f"{self.name[:55]}_restrict", _CHANGING.sub("RESTRICT", self.rules)
+        """Return a statement that replaces the rules by RESTRICT. No server allows it to reuse the name."""
+        name, rules = f"{self.name[:55]}_restrict", _CASCADING_RULE.sub("RESTRICT", self.rules)
         return (
             f"ALTER TABLE {quote(self.db)}.{quote(self.table)} DROP FOREIGN KEY {quote(self.name)}, "
             f"ADD CONSTRAINT {quote(name)} {self.columns}{rules};"
@@ -42,19 +41,20 @@ class Cascade(NamedTuple):
 
 
 class Cascades(NamedTuple):
+    """The cascades that were found, and the tables whose foreign key rules the server did not show."""
+
     found: list[Cascade]
     unchecked: list[tuple[str, str]]
-    """Tables with a foreign key whose rules the server did not show."""
 
 
 def logs_own_cascades(server: SourceServer) -> bool:
-    """MySQL 9.6 carries cascades out above the engine, and logs their rows. The way back is a deprecated variable."""
-    is_able = not server.dialect.mariadb and server.dialect.version >= (9, 6, 0)
-    return is_able and server.variables.get("innodb_native_foreign_keys") != "ON"
+    """Return whether the server logs cascaded rows. MySQL 9.6 does, unless a deprecated variable turns that off."""
+    is_supported = not server.dialect.mariadb and server.dialect.version >= (9, 6, 0)
+    return is_supported and server.variables.get("innodb_native_foreign_keys") != "ON"
 
 
 def cascades_into(server: SourceServer, tables: TableFilter) -> Cascades:
-    """Those that the log may lack. A replica leaves a cascade to its engine if its primary did."""
+    """Find the cascades that the binlog may lack. A replica leaves a cascade to its engine if its primary did."""
     cascades = Cascades([], [])
     if logs_own_cascades(server) and not Replication(server).is_replica:
         return cascades
@@ -71,34 +71,49 @@ def cascades_into(server: SourceServer, tables: TableFilter) -> Cascades:
                 cascades.unchecked.append((db, table))
             continue
         for name, columns, rules in _CONSTRAINT.findall(created):
-            if _CHANGING.search(rules):
+            if _CASCADING_RULE.search(rules):
                 cascades.found.append(Cascade(db, table, name.replace("``", "`"), columns, rules))
     return cascades
 
 
-def warn_of_cascades(server: SourceServer, tables: TableFilter) -> None:
+def cascade_warnings(server: SourceServer, tables: TableFilter) -> Iterator[TailraceError]:
+    """Warn of the captured tables whose cascaded changes may be missing from the stream."""
     found, unchecked = cascades_into(server, tables)
     if found and logs_own_cascades(server):
-        log.warning("Foreign keys cascade into %s. The stream may lack those changes: %s.", listed(found), ON_A_REPLICA)
+        yield replica_warning(found)
     elif found:
-        log.warning(
-            "Foreign keys cascade into %s. The server does not log the rows that a cascade changes, "
-            "so the stream lacks those changes.",
-            listed(found),
-        )
+        message = f"foreign keys cascade into {listed(found)}. The server does not log the rows that a cascade changes"
+        yield TailraceError(f"{message}, so the stream lacks those changes.", code="source.cascades_not_logged")
     if unchecked:
-        log.warning("The stream may lack changes: %s", not_checked(unchecked))
+        yield unchecked_warning(unchecked)
 
 
-def not_checked(tables: Sequence[tuple[str, str]]) -> str:
-    return (
-        f"the foreign keys of {listed(tables)} could not be checked for cascades, whose rows the server does not log.\n"
-        "SHOW CREATE TABLE was refused. It needs SELECT on the whole table, and no DDL under way."
+def replica_warning(found: Sequence[Cascade]) -> TailraceError:
+    """Return the warning for cascades on a replica that would log them if it were a primary."""
+    return TailraceError(
+        f"foreign keys cascade into {listed(found)}, and the stream may lack those changes. This server is a replica, "
+        "and logs the rows that a cascade changes only if its primary does.",
+        code="source.cascades_on_replica",
+        hint="Check that the primary is MySQL 9.6 or later, with innodb_native_foreign_keys = OFF.",
     )
 
 
+def unchecked_warning(tables: Sequence[tuple[str, str]]) -> TailraceError:
+    """Return the warning for tables whose foreign keys could not be read."""
+    return TailraceError(
+        f"the foreign keys of {listed(tables)} could not be checked for cascades, because SHOW CREATE TABLE was "
+        "refused. The server does not log the rows that a cascade changes, so the stream may lack changes.",
+        code="source.cascades_unchecked",
+        hint="Grant SELECT on the whole table, and check again when no DDL is running on it.",
+    )
+
+
+def not_checked(tables: Sequence[tuple[str, str]]) -> str:  # TRANSITIONAL
+    return str(unchecked_warning(tables))
+
+
 def listed(tables: Sequence[tuple[str, ...]]) -> str:
-    """Each item starts with a database and a table."""
+    """Join table names for a message. Each item starts with a database and a table."""
     names = list(dict.fromkeys(repr(".".join(each[:2])) for each in tables))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more

@@ -1,204 +1,162 @@
-"""What a server and an account must allow before a stream starts.
-
-Privileges are tried, not read from SHOW GRANTS, so roles, wildcards and each server's own names all count.
-"""
+"""These checks find what prevents a server and an account from streaming. Each error says how to fix it."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tailrace.actors.source import roles
-from tailrace.actors.source.connection import CONNECT_TIMEOUT
-from tailrace.actors.source.dump import DENIED, OTHER_ID, BinlogDump
-from tailrace.actors.source.errors import NO_ACCESS, NO_SUCH, PurgedError, ServerError, printable
-from tailrace.actors.source.hints import account_of, to_set
+from tailrace.actors.source import privileges
+from tailrace.actors.source.dump import SERVER_ID_HINT
+from tailrace.actors.source.errors import NO_ACCESS, NO_SUCH, ServerError, combine, printable
+from tailrace.actors.source.hints import account_of, set_variable
 from tailrace.actors.source.replication import Replication
-from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.position import Position
-from tailrace.protocol.table_filter import quote
+from tailrace.protocol.table_filter import SYSTEM_DATABASES, quote
 
 if TYPE_CHECKING:
     from tailrace.actors.source.server import SourceServer
 
-ABSENT = "tailrace_absent"
-"""The name of no file, database or table."""
-_NEWEST_MYSQL, _NEWEST_MARIADB = (9, 6), (11, 8)
-"""The newest releases that the tests run on."""
-_ER_NO_BINARY_LOGGING = 1381
-_SYSTEM = ("information_schema", "performance_schema", "mysql", "sys")
-
 
 def check(server: "SourceServer") -> None:
-    faults = list(version_faults(server)) or [*log_faults(server), *grant_faults(server), *database_faults(server)]
-    if faults or (faults := list(filter_faults(server, server.source.database))):
-        raise TailraceError("\nAlso, ".join(faults))
+    """Run the checks, and raise one error that lists all that failed."""
+    errors = list(version_errors(server)) or [*binlog_errors(server), *grant_errors(server), *database_errors(server)]
+    if errors or (errors := list(filter_errors(server, server.source.database))):
+        raise combine(errors)
 
 
-def version_faults(server: "SourceServer") -> Iterator[str]:
+def version_errors(server: "SourceServer") -> Iterator[TailraceError]:
+    """Yield an error if the server is too old."""
     if server.dialect.version < ((10, 2, 0) if server.dialect.mariadb else (5, 7, 6)):
-        version = ".".join(map(str, server.dialect.version))
-        yield f"the server's version, {version}, is too old. Upgrade to MySQL 5.7 or MariaDB 10.11."
+        message = f"the server's version, {server.dialect.label}, is too old."
+        yield TailraceError(message, code="source.version_too_old", hint="Upgrade to MySQL 5.7 or MariaDB 10.11.")
 
 
-def version_warnings(server: "SourceServer") -> Iterator[str]:
-    newest = _NEWEST_MARIADB if server.dialect.mariadb else _NEWEST_MYSQL
-    if server.dialect.version[:2] > newest:
-        yield (
-            f"the server is {server.dialect.label}, and Tailrace is tested only up to "
-            f"{newest[0]}.{newest[1]}. It halts at an event or a column type that it does not know.\n"
-            "Check a replica with `tailrace verify` before you rely on it."
-        )
-
-
-def check_replica_id(server: "SourceServer", replica_id: int) -> str | None:
-    """Raises if the id is taken. Returns a warning if the account cannot tell."""
-    renamed = not server.dialect.mariadb and server.dialect.version >= (8, 0, 22)
-    host, owners, is_hidden = server.source.hosts[0], [], False
+def check_server_id(server: "SourceServer", server_id: int) -> TailraceError | None:
+    """Raise if the server or one of its replicas has this server_id. Return a warning if the account cannot tell."""
+    has_new_name = not server.dialect.mariadb and server.dialect.version >= (8, 0, 22)
+    host, replicas, is_hidden = server.source.hosts[0], [], False
     try:
-        owners = [row[0] for row in server.query("SHOW REPLICAS" if renamed else "SHOW SLAVE HOSTS")]
+        replicas = [row[0] for row in server.query("SHOW REPLICAS" if has_new_name else "SHOW SLAVE HOSTS")]
     except ServerError as error:
         if error.errno not in NO_ACCESS:
             raise
-        # MariaDB lists them only to an administrator, but tells anyone how many there are.
-        is_hidden = any(int(count) for _, count in server.query("SHOW GLOBAL STATUS LIKE 'Slaves_connected'"))
-    if replica_id == server.server_id or replica_id in owners:
-        whose = "that of a replica of" if replica_id in owners else "that of"
-        raise TailraceError(f"the server_id {replica_id} is {whose} the server at {host}.\n{OTHER_ID}")
+        # MariaDB lists its replicas only to an administrator, but tells anyone how many there are.
+        is_hidden = server.is_nonzero("Slaves_connected")
+    if server_id == server.server_id or server_id in replicas:
+        owner = "a replica of the server" if server_id in replicas else "the server"
+        message = f"the server_id {server_id} is in use by {owner} at {host}."
+        raise TailraceError(message, code="source.server_id_in_use", hint=SERVER_ID_HINT)
     if not is_hidden:
         return None
-    return (
-        f"this account may not list the replicas of the server at {host}. If one has the server_id {replica_id}, the "
-        "server disconnects it when the run starts.\nLeave out --server-id to have one drawn at random."
+    return TailraceError(
+        f"this account may not list the replicas of the server at {host}. If one has the server_id {server_id}, the "
+        "server disconnects it when the run starts.",
+        code="source.server_id_unchecked",
+        hint="Leave out --server-id to get a random one.",
     )
 
 
-def log_off(server: "SourceServer") -> str:
-    hint = (
-        "Put these lines under [mysqld] in its my.cnf, remove any skip-log-bin, and restart it:\n"
-        "  log_bin = binlog\n  binlog_format = ROW\n  server_id = 1"
-    )
-    return f"the server writes no binary log (log_bin is OFF).\n{server.service.log_on if server.service else hint}"
+def binlog_disabled(server: "SourceServer") -> ServerError:
+    """Return the error for a server that writes no binlog."""
+    hint = "Put these lines under [mysqld] in the server's my.cnf, remove any skip-log-bin, and restart the server:"
+    hint += "\n  log_bin = binlog\n  binlog_format = ROW\n  server_id = 1"
+    hint = server.service.binlog_hint if server.service else hint
+    return ServerError("the server writes no binlog (log_bin is OFF).", code="source.binlog_disabled", hint=hint)
+
+
+def binlog_errors(server: "SourceServer") -> Iterator[TailraceError]:
+    """Yield an error for each setting that makes the binlog unusable or incomplete."""
+    variables = server.variables
+    has_binlog = variables["log_bin"] == "ON"
+    if not has_binlog:
+        yield binlog_disabled(server)
+    # MySQL has deprecated the variable, and will log only rows once it is gone.
+    elif (binlog_format := variables.get("binlog_format", "ROW")) != "ROW":
+        message = f"the server's binlog_format is {binlog_format}, and only ROW logs the rows that change."
+        hint = set_variable(server, "To log rows", "binlog_format", "ROW")
+        hint += "\nOpen sessions keep the old format until they reconnect."
+        yield TailraceError(message, code="source.binlog_format", hint=hint)
+    if has_binlog and not server.server_id and not server.dialect.mariadb:
+        message = "the server's server_id is 0, so it refuses to send its binlog."
+        hint = set_variable(server, "To give the server an id", "server_id", 1)
+        yield TailraceError(message, code="source.server_id_zero", hint=hint)
+    if variables.get("binlog_storage_engine", "").lower() == "innodb":
+        yield TailraceError(
+            "the server keeps its binlog in InnoDB (binlog_storage_engine = innodb). That binlog has no file offsets, "
+            "so Tailrace cannot read it.",
+            code="source.binlog_in_innodb",
+            hint="Read from a replica that has log_bin and log_slave_updates, and no binlog_storage_engine.\n"
+            "Or let this server's replicas catch up, remove that line from its my.cnf, and restart it. "
+            "That starts a new, empty binlog.",
+        )
+    yield from Replication(server).errors()
+
+
+def grant_errors(server: "SourceServer") -> Iterator[TailraceError]:
+    """Yield an error if the account lacks privileges. Its hint has the statements that grant them."""
+    may_dump = privileges.may_dump(server)
+    if not (missing := privileges.missing_grants(server, may_dump)):
+        return
+    account, lines = account_of(server), ["As an administrator, run:"]
+    if roles := privileges.sufficient_roles(server, may_dump):
+        lines.append(f"  SET DEFAULT ROLE {', '.join(roles)} {'FOR' if server.dialect.mariadb else 'TO'} {account};")
+        lines.append("The account's roles have all that is needed, but a role counts only if it is active at login.")
+    else:
+        lines += (f"  GRANT {name} ON {scope} TO {account};" for name, scope in missing.items())
+    message = printable(f"the account {account} lacks {' and '.join(missing)}.")
+    yield TailraceError(message, code="source.missing_privileges", hint="\n".join(map(printable, lines)))
+
+
+def database_errors(server: "SourceServer") -> Iterator[TailraceError]:
+    """Yield an error if the URL's database does not exist."""
+    name = server.source.database
+    if name and privileges.try_query(server, f"SHOW TABLES FROM {quote(name)} LIKE ''", NO_ACCESS + NO_SUCH) in NO_SUCH:
+        others = [repr(other) for other in server.databases() if other not in SYSTEM_DATABASES]
+        listed = ", ".join(others[:10]) + (", ..." if others[10:] else "")
+        message = f"the server has no database {name!r}" + (f" (it has {listed})." if others else ".")
+        hint = "Correct the URL. To wait for a database to be created, leave it out of the URL and name it in --tables."
+        yield TailraceError(message, code="source.unknown_database", hint=hint)
+
+
+def filter_errors(server: "SourceServer", name: str | None) -> Iterator[TailraceError]:
+    """Yield an error if a filter keeps this database out of the binlog. The rule mirrors Rpl_filter::db_ok."""
+    if not name:
+        return
+    _, _, do_db, ignore_db, *_ = server.status()
+    if server.dialect.lower_case_table_names:
+        name, do_db, ignore_db = name.lower(), do_db.lower(), ignore_db.lower()
+    if name not in do_db.split(",") if do_db else name in ignore_db.split(","):
+        option = "binlog_do_db" if do_db else "binlog_ignore_db"
+        message = f"the server's {option} keeps the database {name!r} out of its binlog."
+        hint = f"{'Add this line under' if do_db else 'Remove this line from'} [mysqld] in the server's my.cnf, "
+        hint += f"and restart the server:\n  {option} = {printable(name)}"
+        yield TailraceError(message, code="source.database_not_logged", hint=hint)
+
+
+# TRANSITIONAL: everything below.
+def version_faults(server: "SourceServer") -> Iterator[str]:
+    return map(str, version_errors(server))
+
+
+def version_warnings(server: "SourceServer") -> Iterator[str]:
+    from tailrace.actors.source import gaps
+
+    return map(str, gaps.version_warnings(server))
 
 
 def log_faults(server: "SourceServer") -> Iterator[str]:
-    variables = server.variables
-    logging = variables["log_bin"] == "ON"
-    if not logging:
-        yield log_off(server)
-    # MySQL has deprecated the variable, and will log only rows once it is gone.
-    elif (form := variables.get("binlog_format", "ROW")) != "ROW":
-        yield (
-            f"the server's binlog_format is {form}, and only ROW logs the rows that change. To change it, "
-            f"{to_set(server, 'binlog_format', 'ROW')}\n"
-            "Sessions that are open keep the old format until they reconnect."
-        )
-    if logging and not server.server_id and not server.dialect.mariadb:
-        fix = to_set(server, "server_id", 1)
-        yield f"the server's server_id is 0, so it sends its log to nobody. To give it one, {fix}"
-    if variables.get("binlog_storage_engine", "").lower() == "innodb":
-        yield (
-            "the server keeps its binary log in InnoDB (binlog_storage_engine = innodb). That log has no file offsets, "
-            "so Tailrace cannot read it.\n"
-            "Read from a replica that has log_bin and log_slave_updates, and no binlog_storage_engine. Or remove that "
-            "line from this server's my.cnf, and restart it: its log then starts anew, so first let its replicas "
-            "catch up."
-        )
-    yield from Replication(server).faults()
-
-
-def _missing_grants(server: "SourceServer", may_dump: bool) -> list[tuple[str, str]]:
-    """Each privilege with its scope. Asking for the log takes a connection of its own, so the caller knows of that."""
-    dialect, database = server.dialect, server.source.database
-    missing = [] if may_dump else [("REPLICATION SLAVE", "*.*")]
-    if _refusal(server, "SHOW BINARY LOGS", (*NO_ACCESS, _ER_NO_BINARY_LOGGING)) in NO_ACCESS:
-        renamed = dialect.mariadb and dialect.version >= (10, 5, 2)
-        missing.append(("BINLOG MONITOR" if renamed else "REPLICATION CLIENT", "*.*"))
-    if not _may_select(server, database):
-        missing.append(("SELECT", f"{quote(database)}.*" if database else "*.*"))
-    return missing
+    return map(str, binlog_errors(server))
 
 
 def grant_faults(server: "SourceServer") -> Iterator[str]:
-    if not (missing := _missing_grants(server, _may_dump(server))):
-        return
-    account = account_of(server)
-    lines = [f"the account {account} lacks {' and '.join(name for name, _ in missing)}. As an administrator, run:"]
-    if needed := _roles_for(server, missing):
-        lines.append(f"  SET DEFAULT ROLE {', '.join(needed)} {'FOR' if server.dialect.mariadb else 'TO'} {account};")
-        lines.append("Its roles have all that is needed, but a role counts only if it is active at login.")
-    else:
-        lines += (f"  GRANT {name} ON {scope} TO {account};" for name, scope in missing)
-    yield "\n".join(map(printable, lines))
-
-
-def _roles_for(server: "SourceServer", missing: list[tuple[str, str]]) -> list[str]:
-    """The roles that would leave nothing missing, were they active at login."""
-    dumps = all(name != "REPLICATION SLAVE" for name, _ in missing)
-    with type(server).connect(server.source) as trial:
-        return roles.sufficient(trial, lambda: not _missing_grants(trial, dumps or roles.shows_dump(trial)))
-
-
-def _may_dump(server: "SourceServer") -> bool:
-    """The server checks the privilege before it looks for the file, so asking for none costs it nothing."""
-    with BinlogDump.open(server.source, Position(ABSENT, FIRST_OFFSET), follow=False) as dump:
-        try:
-            dump.read(CONNECT_TIMEOUT)
-        except PurgedError:
-            pass
-        except ServerError as error:
-            return error.errno not in DENIED
-    return True
-
-
-def may_select_all(server: "SourceServer", database: str | None) -> bool:
-    """Whether SELECT is granted on the whole database, or on all. It too is checked before the table is looked for."""
-    probe = f"SELECT 1 FROM {quote(database or ABSENT)}.{ABSENT} LIMIT 0"
-    return _refusal(server, probe, NO_ACCESS + NO_SUCH) not in NO_ACCESS
-
-
-def _may_select(server: "SourceServer", database: str | None) -> bool:
-    """Grants on single tables count too."""
-    if may_select_all(server, database):
-        return True
-    if database is None:
-        return bool(server.query("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME NOT IN %s", (_SYSTEM,)))
-    granted = "SELECT 1 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s AND PRIVILEGES LIKE %s LIMIT 1"
-    return bool(server.query(granted, (database, "%select%")))
+    return map(str, grant_errors(server))
 
 
 def database_faults(server: "SourceServer") -> Iterator[str]:
-    name = server.source.database
-    if name and _refusal(server, f"SHOW TABLES FROM {quote(name)} LIKE ''", NO_ACCESS + NO_SUCH) in NO_SUCH:
-        others = [repr(other) for other in server.databases() if other not in _SYSTEM]
-        listed = ", ".join(others[:10]) + (", ..." if others[10:] else "")
-        yield (
-            f"the server has no database {name!r}" + (f" (it has {listed})" if others else "") + ".\n"
-            "Correct the URL. To wait for a database to be created, leave it out of the URL and name it in --tables."
-        )
+    return map(str, database_errors(server))
 
 
 def filter_faults(server: "SourceServer", name: str | None) -> Iterator[str]:
-    if not name:
-        return
-    _, _, only, never, *_ = server.status()
-    if server.dialect.lower_case_table_names:
-        name, only, never = name.lower(), only.lower(), never.lower()
-    # Mirrors Rpl_filter::db_ok.
-    if name not in only.split(",") if only else name in never.split(","):
-        option, verb = (
-            ("binlog_do_db", "Add this line under") if only else ("binlog_ignore_db", "Remove this line from")
-        )
-        yield (
-            f"the server keeps the database {name!r} out of its binary log, by {option}.\n"
-            f"{verb} [mysqld] in its my.cnf, and restart it:\n  {option} = {printable(name)}"
-        )
+    return map(str, filter_errors(server, name))
 
 
-def _refusal(server: "SourceServer", sql: str, expected: tuple[int, ...]) -> int | None:
-    try:
-        server.query(sql)
-    except ServerError as error:
-        if error.errno in expected:
-            return error.errno
-        raise
-    return None
+def check_replica_id(server: "SourceServer", replica_id: int) -> str | None:
+    return str(check_server_id(server, replica_id) or "")

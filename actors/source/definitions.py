@@ -1,4 +1,4 @@
-"""Tables' definitions as a live server has them, from information_schema."""
+"""This module loads table definitions from a live server's information_schema."""
 
 import re
 from collections import defaultdict
@@ -18,57 +18,57 @@ from tailrace.protocol.table_filter import quote
 
 Query = Callable[..., list[tuple[Any, ...]]]
 
-# Next to nothing in these is ever logged, and their many views are slow to describe.
-_LEFT_OUT = ("information_schema", "performance_schema", "sys")
-_LOOKS_FOR_A_LULL = 50
+# Almost nothing in these databases is ever logged, and their many views are slow to describe.
+_SKIPPED_DATABASES = ("information_schema", "performance_schema", "sys")
+_MAX_IDLE_CHECKS = 50
 _GRANT = re.compile(r"GRANT ([A-Z_, ]+) ON (\*|`(?:[^`]|``)+`)\.\* TO ")
 _HIDDEN = "the server does not show it to this account: it was dropped, or the account lacks SELECT on it"
 
 
 def load_all(catalog: Catalog, query: Query) -> None:
-    """Put into the catalog every database and table that the account can see, with all DDL logged so far."""
+    """Load every database and table that the account can see, including the effect of all DDL logged so far."""
     _await_logged_ddl(catalog.dialect, query)
-    readable = _readable(query)
+    readable = _readable_databases(query)
     catalog.set_has_every_database(readable is None)
     for db, charset in query("SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA"):
-        complete = db not in _LEFT_OUT and (readable is None or db in readable)
+        complete = db not in _SKIPPED_DATABASES and (readable is None or db in readable)
         catalog.define_database(catalog.dialect.stored(db), _charset(charset), complete=complete)
-    for table, columns, indexes in _read(catalog, query, "TABLE_SCHEMA NOT IN %s", (_LEFT_OUT,)):
-        _enter(catalog, query, table, columns, indexes)
+    for table, columns, indexes in _read(catalog, query, "TABLE_SCHEMA NOT IN %s", (_SKIPPED_DATABASES,)):
+        _define(catalog, query, table, columns, indexes)
 
 
 def load_table(catalog: Catalog, query: Query, db: str, name: str) -> None:
-    """Replace what the catalog has of one table. If the server cannot describe it, it is unknown afterwards."""
+    """Reload one table. If the server cannot describe it, it is unknown afterwards."""
     catalog.forget(db, name, _HIDDEN)
     folded = catalog.dialect.folded
     for table, columns, indexes in _read(catalog, query, "TABLE_SCHEMA = %s AND TABLE_NAME = %s", (db, name)):
-        if (folded(table.db), folded(table.name)) == (folded(db), folded(name)):  # the server's match may be looser
-            _enter(catalog, query, table, columns, indexes)
+        if (folded(table.db), folded(table.name)) == (folded(db), folded(name)):  # The server may match loosely.
+            _define(catalog, query, table, columns, indexes)
 
 
 def _await_logged_ddl(dialect: Dialect, query: Query) -> None:
-    """MySQL 8 logs DDL before it commits, and its information_schema shows the old table in between.
+    """Wait until logged DDL has committed. Until then, MySQL 8's information_schema shows the old table.
 
     Other servers' views wait for the table's lock, as SHOW CREATE TABLE does everywhere.
     """
     if dialect.mariadb or dialect.version < (8, 0, 0):
         return
-    for _ in range(_LOOKS_FOR_A_LULL):
+    for _ in range(_MAX_IDLE_CHECKS):
         anonymous = query("SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'")
         if anonymous and not int(anonymous[0][1]) and not query("SELECT @@global.gtid_owned")[0][0]:
             return
     for db, name in query("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE ENGINE IS NOT NULL"):
-        if db not in _LEFT_OUT:
+        if db not in _SKIPPED_DATABASES:
             try:
                 query(f"SHOW CREATE TABLE {quote(db)}.{quote(name)}")
             except ServerError:
-                # A grant on some columns allows this, which waits too. A table that was dropped needs no wait.
+                # A grant on some columns allows this query, which also waits. A dropped table needs no wait.
                 with suppress(ServerError):
                     query(f"SELECT 1 FROM {quote(db)}.{quote(name)} LIMIT 0")
 
 
-def _readable(query: Query) -> set[str] | None:
-    """Databases of which the account surely sees every table; None if that is all of them."""
+def _readable_databases(query: Query) -> set[str] | None:
+    """Return the databases in which the account certainly sees every table, or None if that is all of them."""
     grants = [row[0] for row in query("SHOW GRANTS")]
     if any(grant.startswith("REVOKE") for grant in grants):
         return set()
@@ -87,7 +87,7 @@ def _charset(name: str) -> str | None:
 def _read(
     catalog: Catalog, query: Query, where: str, args: tuple[Any, ...]
 ) -> Iterator[tuple[TableRow, list[ColumnRow], list[IndexRow]]]:
-    """The views are joined here: older servers would compare every pair of rows, and ignore the case of names."""
+    """Join the views in Python, since older servers would compare every pair of rows and ignore the case of names."""
 
     def select(view: str, fields: Sequence[str]) -> dict[Name, list[list[Any]]]:
         rows = defaultdict(list)
@@ -108,32 +108,32 @@ def _read(
         )
 
 
-def _enter(catalog: Catalog, query: Query, table: TableRow, columns: list[ColumnRow], indexes: list[IndexRow]) -> None:
+def _define(catalog: Catalog, query: Query, table: TableRow, columns: list[ColumnRow], indexes: list[IndexRow]) -> None:
     if table.table_type in ("VIEW", "SYSTEM VIEW"):
         catalog.define_view(table.db, table.name)
         return
     try:
         definition = information_schema.build(table, columns, indexes, catalog.dialect)
-        exact = tuple(_with_true_labels(catalog.dialect, query, definition, column) for column in definition.columns)
-        catalog.define(_in_order(query, definition._replace(columns=exact)))
+        exact = tuple(_with_exact_labels(catalog.dialect, query, definition, column) for column in definition.columns)
+        catalog.define(_with_index_order(query, definition._replace(columns=exact)))
     except UnsupportedDdlError as error:
         catalog.forget(table.db, table.name, f"the server's description leaves it uncertain: {error}")
 
 
-def _in_order(query: Query, table: Definition) -> Definition:
-    """The order of unique indexes decides which becomes the key once the present one is dropped."""
+def _with_index_order(query: Query, table: Definition) -> Definition:
+    """Sort the indexes as the server does. The order decides which becomes the key if the current key is dropped."""
     if table.ordered or sum(index.unique and index.name != "PRIMARY" for index in table.indexes) < 2:
         return table._replace(ordered=True)
-    with suppress(ServerError, ValueError):  # dropped or altered meanwhile
+    with suppress(ServerError, ValueError):  # The table was dropped or altered meanwhile.
         names = [row[2] for row in query(f"SHOW INDEX FROM {quote(table.db)}.{quote(table.name)}")]
         return table._replace(indexes=tuple(sorted(table.indexes, key=lambda i: names.index(i.name))), ordered=True)
     return table
 
 
-def _with_true_labels(dialect: Dialect, query: Query, table: Definition, column: Column) -> Column:
-    """The server describes tables in utf8mb3, so a `?` in a label may stand for another character."""
+def _with_exact_labels(dialect: Dialect, query: Query, table: Definition, column: Column) -> Column:
+    """Recover ENUM and SET labels. The server describes tables in utf8mb3, so a `?` may stand for another character."""
 
-    def true_label(at: int, printed: str) -> str:
+    def exact_label(at: int, printed: str) -> str:
         for sql in _label_queries(dialect, table, column, 1 << at if column.type == "set" else at + 1):
             with suppress(ServerError):
                 for (digits,) in query(sql):
@@ -147,14 +147,14 @@ def _with_true_labels(dialect: Dialect, query: Query, table: Definition, column:
     if not column.labels:
         return column
     labels = (
-        true_label(at, label) if encodings.is_misprinted(label, column.charset) else label
+        exact_label(at, label) if encodings.is_misprinted(label, column.charset) else label
         for at, label in enumerate(column.labels)
     )
     return column._replace(labels=tuple(labels))
 
 
 def _label_queries(dialect: Dialect, table: Definition, column: Column, number: int) -> Iterator[str]:
-    """Ways to have the server turn a number into the bytes of its label, with SELECT alone."""
+    """Yield queries that turn a number into the bytes of its label, and that need only the SELECT privilege."""
     source, field = f"{quote(table.db)}.{quote(table.name)}", quote(column.name)
     if dialect.mariadb:
         yield f"BEGIN NOT ATOMIC DECLARE v TYPE OF {source}.{field} DEFAULT {number}; SELECT HEX(v); END"

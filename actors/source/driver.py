@@ -1,24 +1,24 @@
-"""All that depends on PyMySQL's private parts."""
+"""This module holds everything that depends on PyMySQL's private attributes."""
 
 import socket
 import ssl
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import pymysql
 from pymysql.constants import CLIENT, CR
 
 
 def log_in(
-    link: socket.socket,
+    sock: socket.socket,
     host: str,
     user: str,
     password: bytes,
     choose_tls: Callable[[bool], ssl.SSLContext | None],
     timeout: float,
 ) -> Any:
-    """A PyMySQL connection over `link`. `choose_tls` is told whether the server offers TLS, before anything is sent."""
-    # Left to itself, PyMySQL loads the system's CA bundle, and its versions differ on a server that has no TLS.
+    """Log in over `sock`. Before anything is sent, `choose_tls` is told whether the server offers TLS."""
+    # By default PyMySQL loads the system's CA bundle, and its versions treat a server without TLS differently.
     connection: Any = pymysql.Connection(
         host=host,
         user=user,
@@ -40,34 +40,35 @@ def log_in(
             connection.client_flag |= CLIENT.SSL
 
     connection._get_server_information = read_greeting
-    connection.connect(link)
+    connection.connect(sock)
     return connection
 
 
 def set_timeout(connection: Any, timeout: float) -> None:
+    """Set the number of seconds that each read or write may take."""
     connection._read_timeout = connection._write_timeout = timeout
 
 
 def send_command(connection: Any, command: int, payload: bytes) -> socket.socket:
-    """Send a command whose answer the caller reads from the socket. PyMySQL has buffered none of it."""
+    """Send a command, and return the socket from which to read the answer. PyMySQL has buffered none of it."""
     connection._execute_command(command, payload)
-    link: socket.socket = connection._sock
-    return link
+    return cast(socket.socket, connection._sock)
 
 
 def read_packet(connection: Any) -> bytes:
-    """The next message of a command's answer. An error packet is raised."""
+    """Return the next packet of a command's answer, or raise it if it is an error packet."""
     return bytes(connection._read_packet().get_all_data())
 
 
 def next_sequence(connection: Any) -> int:
+    """Return the sequence number that the next packet will have."""
     return int(connection._next_seq_id)
 
 
-def receive(connection: Any, most: int) -> bytes:
-    """What has come after the last packet read, unframed; it waits for at least one byte."""
+def receive(connection: Any, max_bytes: int) -> bytes:
+    """Return the raw bytes that follow the last packet read, after waiting for at least one."""
     try:
-        data: bytes = connection._rfile.read1(most)
+        data: bytes = connection._rfile.read1(max_bytes)
         why = "the server closed it"
     except OSError as error:
         data, why = b"", str(error)
@@ -78,9 +79,10 @@ def receive(connection: Any, most: int) -> bytes:
 
 
 def raise_error(connection: Any, packet: bytes) -> None:
+    """Raise the exception for an error packet."""
     pymysql.err.raise_mysql_exception(packet)
 
 
 def drop(connection: Any) -> None:
-    """Close without a goodbye, which a server that is sending its log would not read."""
+    """Close the socket without COM_QUIT, which a server that is sending its binlog would not read."""
     connection._force_close()

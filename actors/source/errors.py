@@ -1,43 +1,75 @@
-"""Failures of a source that callers tell apart."""
+"""These are the failures of a source that callers need to tell apart."""
 
-from tailrace.protocol.binlog.errors import ANEW
-from tailrace.protocol.errors import TailraceError
+import logging
+from collections.abc import Sequence
+from typing import TypeVar
 
-NO_ACCESS = (1044, 1142, 1227)
-"""The server's codes for a missing privilege: on a database, on a table, for a statement."""
-NO_SUCH = (1049, 1146)
-"""Its codes for a database, and a table, that does not exist."""
+from tailrace.protocol.binlog.errors import resnapshot_hint
+from tailrace.protocol.errors import TailraceError, command
+
+log = logging.getLogger(__name__)
+
+_Error = TypeVar("_Error", bound=TailraceError)
+
+NO_ACCESS = (1044, 1142, 1227)  # A privilege is missing: on a database, on a table, or for a statement.
+NO_SUCH = (1049, 1146)  # ER_BAD_DB_ERROR, ER_NO_SUCH_TABLE
 
 
 class SourceConnectionError(TailraceError):
-    """The server cannot be reached, or the link to it was lost. Trying again may help."""
+    """The server cannot be reached, or the connection was lost. Trying again may help."""
+
+    code = "source.connection_lost"
 
 
 class ReplicaBehindError(SourceConnectionError):
-    """A replica lacks transactions that are needed, and may yet get them."""
+    """A replica lacks transactions that are needed, and may still receive them."""
+
+    code = "source.replica_behind"
 
 
 class PurgedError(TailraceError):
-    """The server no longer has the part of its log that is asked for."""
+    """The server no longer has the requested part of its binlog."""
+
+    code = "source.binlog_purged"
 
 
 class ServerError(TailraceError):
-    """The server refused a request."""
+    """The server refused a request. `errno` is the server's own error number."""
 
-    def __init__(self, message: str, errno: int = 0, *, code: str = "source.refused", hint: str = "") -> None:
+    code = "source.refused"
+
+    def __init__(self, message: str, errno: int = 0, *, code: str = "", hint: str = "") -> None:
         super().__init__(message, code=code, hint=hint)
         self.errno = errno
 
 
 class TruncatedBinlogError(ServerError):
-    """A file of the log ends inside an event: it is damaged, or MariaDB crashed while writing it."""
+    """A binlog file ends inside an event, because it is damaged or MariaDB crashed while writing it."""
+
+    code = "binlog.truncated"
 
 
-def seek(start: str, purpose: str) -> str:
-    """A remedy's last lines, for a stream whose position is of no more use."""
-    return f"{purpose}, run: tailrace seek {start}\n{ANEW}"
+def combine(errors: Sequence[_Error]) -> _Error:
+    """Return one error that has the type and code of the first, and the messages and hints of all."""
+    hint = "\n".join(dict.fromkeys(error.hint for error in errors if error.hint))
+    return type(errors[0])(" Also, ".join(error.message for error in errors), code=errors[0].code, hint=hint)
+
+
+def seek_hint(start: str, purpose: str) -> str:
+    """Return the last lines of a hint for a stream that cannot continue from its position."""
+    return f"{resnapshot_hint()}\n{purpose}, run: {command(f'seek {start}')}"
+
+
+def purged(message: str) -> PurgedError:
+    """Return the error for a stream whose next changes have been purged."""
+    return PurgedError(message, hint=seek_hint("earliest", "To lose the purged changes, and continue after them"))
+
+
+def log_warning(text: str) -> None:
+    """Log the text of an error, which starts in lower case, as a warning."""
+    log.warning("%s%s", text[0].upper(), text[1:])
 
 
 def printable(text: object) -> str:
-    """A peer's words, made safe for a terminal."""
+    """Shorten text that came from a server, and escape the characters that could control a terminal."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text)[:600])

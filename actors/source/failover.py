@@ -1,9 +1,9 @@
-"""Where a stream that read one server stands in the log of another. Only GTIDs mean the same on both."""
+"""This module translates a position from one server's binlog to another's. Only GTIDs mean the same on both."""
 
 from typing import NamedTuple
 
 from tailrace.actors.source.clusters import await_cluster, galera_cluster_of, galera_node
-from tailrace.actors.source.errors import PurgedError, ReplicaBehindError, ServerError, printable, seek
+from tailrace.actors.source.errors import PurgedError, ReplicaBehindError, ServerError, printable, purged, seek_hint
 from tailrace.actors.source.search import PositionSearch
 from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.binlog.gtid import GtidSet, MariadbGtidSet, MysqlGtidSet, parse_gtids
@@ -11,65 +11,72 @@ from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position
 
 
+class MissingTransactionsError(TailraceError):
+    """The server lacks transactions that are needed, and will not receive them."""
+
+    code = "source.missing_transactions"
+
+
 class FailoverPosition(NamedTuple):
+    """A translated position. If `is_exact`, nothing after it was already read, so the stream's schema is valid."""
+
     position: Position
     is_exact: bool
-    """No transaction that the stream has read lies after it, so the stream's definitions are those of this place."""
 
 
 def translate_position(server: SourceServer, position: Position, former: str, partial: str | None) -> FailoverPosition:
-    """`former` is the identity of the position's server; `partial` is the GTID of the transaction that it is in."""
+    """Find a position on this server. `former` identifies its own server, and `partial` its open transaction."""
     host, mariadb = server.source.hosts[0], server.dialect.mariadb
 
-    def stranger(why: str) -> TailraceError:
+    def different_server(why: str, code: str = "source.different_server") -> TailraceError:
         return TailraceError(
             f"this stream stopped at {position} on another server ({printable(former)}; {host} is "
-            f"{printable(server.identity)}), {why}.\n"
-            "Give the server that it read, or give this one a state folder of its own with --state.\n"
-            + seek("now", "To go on from this server's present, giving up the changes in between")
+            f"{printable(server.identity)}), {why}.",
+            code=code,
+            hint="Connect to the server that it read, or give this server its own state folder with --state.\n"
+            + seek_hint("now", "To continue from the end of this server's binlog, and lose the changes in between"),
         )
 
     if not position.gtids or not server.has_gtids or (position.rows and not partial):
-        raise stranger("and without GTIDs on both, that place cannot be found in this one's log")
+        raise different_server("and a position can be translated only if both have GTIDs", "source.no_gtids")
     if (node := galera_node(server)) and not node.shares_gtids:
-        raise stranger("and this Galera node has wsrep_gtid_mode = OFF, so its GTIDs are not those of other servers")
+        why = "and this Galera node has wsrep_gtid_mode = OFF, so its GTIDs differ from other servers'"
+        raise different_server(why, "source.no_gtids")
     # Unrelated MariaDB servers with one server_id give the same GTIDs to different transactions.
     shares_id = former.startswith(f"MariaDB {server.server_id} in ")
     shares_cluster = node and node.cluster == galera_cluster_of(former)
     if mariadb != former.startswith("MariaDB ") or (shares_id and not shares_cluster):
-        raise stranger("and this one is not its replica")
+        raise different_server("and this server is not its replica")
     read = parse_gtids(position.gtids, mariadb=mariadb)
     delivered = read.copy()
     if position.rows and partial:
         try:
             delivered.update(parse_gtids(partial, mariadb=mariadb))
         except MalformedError:
-            raise stranger("inside a transaction that has no GTID") from None
-    common, failure = _compare(server, delivered)
+            raise different_server("inside a transaction that has no GTID", "source.no_gtids") from None
+    common, error_type = _compare(server, delivered)
     if common != delivered:
-        if not common and failure is not ReplicaBehindError:
-            raise stranger("and this one lacks every transaction that was already delivered")
-        raise failure(
+        if not common and error_type is not ReplicaBehindError:
+            raise different_server("and this server lacks every transaction that was already delivered")
+        purpose = "To continue anyway, and leave changes in the destinations that this server never had"
+        raise error_type(
             f"the server at {host} lacks transactions that were already delivered from another server, up to "
-            f"{position}: the stream has {delivered}, and of those this server has {common or 'none'}.\n"
-            "Apply the rest to it, or give a server that has them.\n"
-            + seek(
-                f"gtid:{common}" if common else "now",
-                "To go on all the same, with changes in the destinations that this server never had",
-            ),
+            f"{position}: the stream has {delivered}, and of those this server has {common or 'none'}.",
+            hint="Apply the missing transactions to it, or connect to a server that has them.\n"
+            + seek_hint(f"gtid:{common}" if common else "now", purpose),
         )
     try:
-        found, is_exact, following = PositionSearch(server).resume(read)
+        found, is_exact, following = PositionSearch(server).first_outside(read)
     except PurgedError:
-        raise PurgedError(
-            f"the server at {host} has purged transactions that this stream, which stands at {read}, has not read.\n"
-            + seek("earliest", "To go on without them, from the oldest that it has")
-        ) from None
+        message = f"the server at {host} has purged transactions that this stream has not read (it has read {read})."
+        raise purged(message) from None
     if position.rows and following != partial:
         raise TailraceError(
-            f"the stream stopped inside the transaction {partial}, and the server at {host} logged {following}, "
-            f"which the stream has not read, before it (at {found}).\nGive the server that it read.\n"
-            + seek(f"gtid:{read}", "To go on from this one, and get that transaction again from its first row")
+            f"the stream stopped inside the transaction {partial}, but the server at {host} logged the unread "
+            f"transaction {following} before it (at {found}).",
+            code="source.transaction_order",
+            hint="Connect to the server that the stream read.\n"
+            + seek_hint(f"gtid:{read}", "To continue from this server, and repeat that transaction from its first row"),
         )
     return FailoverPosition(found._replace(rows=position.rows), is_exact)
 
@@ -77,28 +84,27 @@ def translate_position(server: SourceServer, position: Position, former: str, pa
 def require_end(server: SourceServer, end: Position) -> None:
     """Raise unless this server has all that another had logged up to `end`."""
     wanted = parse_gtids(end.gtids or "", mariadb=server.dialect.mariadb)
-    common, failure = _compare(server, wanted)
+    common, error_type = _compare(server, wanted)
     if common != wanted:
-        raise failure(
+        raise error_type(
             f"the server at {server.source.hosts[0]} lacks transactions that were committed when this run began: "
-            f"--until-end waits for {wanted}, and of those it has {common or 'none'}.\n"
-            "Bring back the server that has them. To end with what this one has, run the same command again.",
+            f"--until-end waits for {wanted}, and of those it has {common or 'none'}.",
+            hint="Bring back the server that has them. To end with what this server has, run the same command again.",
         )
 
 
 def _compare(server: SourceServer, wanted: GtidSet) -> tuple[GtidSet, type[TailraceError]]:
-    """The part of `wanted` that the server has, and the error for the rest: BehindError if the rest may yet come."""
-    if _held(server, wanted) == wanted:
-        return wanted, TailraceError
+    """Return the part of `wanted` that the server has, and the type of error that describes the rest."""
+    if _logged_part(server, wanted) == wanted:
+        return wanted, MissingTransactionsError
     is_behind = not await_cluster(server, wanted) or _is_catching_up(server)
-    # It is asked again, since it may have caught up and stopped since the first time.
-    return _held(server, wanted), ReplicaBehindError if is_behind else TailraceError
+    # Ask again, because the server may have caught up and stopped since the first query.
+    return _logged_part(server, wanted), ReplicaBehindError if is_behind else MissingTransactionsError
 
 
-def _held(server: SourceServer, wanted: GtidSet) -> GtidSet:
-    """The part of `wanted` that the server has logged."""
+def _logged_part(server: SourceServer, wanted: GtidSet) -> GtidSet:
     if isinstance(wanted, MariadbGtidSet):
-        # A domain's latest number says nothing of who wrote the lower ones; this lists each writer's latest.
+        # A domain's latest number does not say who wrote the earlier ones. This variable has each server's latest.
         state = server.query("SELECT @@global.gtid_binlog_state")[0][0]
         latest = {source: int(last) for source, _, last in (each.rpartition("-") for each in state.split(",") if each)}
         common: GtidSet = MariadbGtidSet()
@@ -115,11 +121,11 @@ def _held(server: SourceServer, wanted: GtidSet) -> GtidSet:
 
 
 def _is_catching_up(server: SourceServer) -> bool:
-    """Whether it still replicates, or has fetched more than it has applied. One that was promoted does neither."""
+    """Return whether the server still replicates, or has fetched more than it has applied. A promoted one does not."""
     try:
         channels = server.channels()
-    except ServerError:  # MariaDB has a privilege for this that Tailrace does not ask for
-        return bool(int(server.query("SHOW GLOBAL STATUS LIKE 'Slaves_running'")[0][1]))
+    except ServerError:  # MariaDB requires a privilege for this that Tailrace does not ask for.
+        return server.is_nonzero("Slaves_running")
     return any(
         channel["slave_sql_running"] == "Yes"
         and (channel["slave_io_running"] != "No" or "read all relay log" not in channel["slave_sql_running_state"])

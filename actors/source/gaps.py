@@ -1,60 +1,83 @@
-"""Warnings of changes that a server may keep out of its log, and that a stream would therefore lack."""
+"""This module warns of changes that a server may keep out of its binlog. A warning is an error that is not raised."""
 
-import logging
 from collections.abc import Iterator
 
-from tailrace.actors.source import checks
-from tailrace.actors.source.cascades import warn_of_cascades
-from tailrace.actors.source.errors import printable
+from tailrace.actors.source import cascades, checks, privileges
+from tailrace.actors.source.errors import log_warning, printable
 from tailrace.actors.source.hints import account_of
 from tailrace.actors.source.replication import Replication
 from tailrace.actors.source.server import SourceServer
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.table_filter import TableFilter, quote
 
-log = logging.getLogger(__name__)
+_NEWEST_TESTED_MYSQL, _NEWEST_TESTED_MARIADB = (9, 6), (11, 8)
 
 
 def warn_of_gaps(server: SourceServer, tables: TableFilter) -> None:
-    """A run calls this once for each server that it reads. `doctor` reports the same."""
-    for text in (
-        *checks.version_warnings(server),
-        *filter_warnings(server, tables),
-        *Replication(server).warnings(),
-        *grant_warnings(server, tables),
-    ):
-        log.warning("%s%s", text[0].upper(), text[1:])
-    warn_of_cascades(server, tables)
+    """Log every warning. A run calls this once for each server that it reads, and `doctor` reports the same."""
+    for warning in all_warnings(server, tables):
+        log_warning(str(warning))
 
 
-def filter_warnings(server: SourceServer, tables: TableFilter) -> Iterator[str]:
-    """A filter judges a row by its table's database, but a statement by its session's default database."""
-    _, _, only, never, *_ = server.status()
-    if not only and not never:
-        return
-    option, names, which = ("binlog_do_db", only, "is not listed") if only else ("binlog_ignore_db", never, "is listed")
-    yield (
-        f"the server filters its binary log ({option} = {printable(names)}). It does not log TRUNCATE or other DDL "
-        f"from a session whose default database {which} there, even on a captured table. The stream then lacks it.\n"
-        f"Remove {option} from the server's settings, and restart it. Until then, run DDL only after USE of the "
-        "table's own database."
-    )
-    for db in dict.fromkeys([*server.databases(), *filter(None, never.split(","))]):
-        # The URL's own database is refused by the checks.
-        if db != server.source.database and tables.may_capture_in(db):
-            yield from checks.filter_faults(server, db)
+def all_warnings(server: SourceServer, tables: TableFilter) -> Iterator[TailraceError]:
+    """Yield every warning about this server and these tables."""
+    yield from version_warnings(server)
+    yield from binlog_filter_warnings(server, tables)
+    yield from Replication(server).gap_warnings()
+    yield from partial_grant_warnings(server, tables)
+    yield from cascades.cascade_warnings(server, tables)
 
 
-def grant_warnings(server: SourceServer, tables: TableFilter) -> Iterator[str]:
-    """The log has the changes of tables that the account cannot see, and that no check or snapshot finds."""
-    if checks.may_select_all(server, None):
-        return
-    # Only a pattern that takes any name captures this one.
-    whole = [db for db in server.databases() if tables.captures(db, checks.ABSENT)]
-    if partly := [db for db in whole if not checks.may_select_all(server, db)]:
-        account = account_of(server)
-        yield (
-            f"the account has SELECT only on single tables of {', '.join(map(repr, partly))}. Any other table there is "
-            "streamed, but is left out of snapshots and not checked for cascades.\n"
-            "Name the tables in --tables; or, as an administrator, run:"
-            + "".join("\n  " + printable(f"GRANT SELECT ON {quote(db)}.* TO {account};") for db in partly)
+def version_warnings(server: SourceServer) -> Iterator[TailraceError]:
+    """Warn if the server is newer than any that Tailrace is tested on."""
+    newest = _NEWEST_TESTED_MARIADB if server.dialect.mariadb else _NEWEST_TESTED_MYSQL
+    if server.dialect.version[:2] > newest:
+        yield TailraceError(
+            f"the server is {server.dialect.label}, and Tailrace is tested only up to {newest[0]}.{newest[1]}. "
+            "It stops with an error at an event or a column type that it does not know.",
+            code="source.untested_version",
+            hint="Check a table destination with `tailrace verify` before you rely on it.",
         )
+
+
+def binlog_filter_warnings(server: SourceServer, tables: TableFilter) -> Iterator[TailraceError]:
+    """Warn of a binlog filter, which judges a row by its table's database but a statement by the session's."""
+    _, _, do_db, ignore_db, *_ = server.status()
+    if not do_db and not ignore_db:
+        return
+    option, which = ("binlog_do_db", "is not listed") if do_db else ("binlog_ignore_db", "is listed")
+    yield TailraceError(
+        f"the server filters its binlog ({option} = {printable(do_db or ignore_db)}). The stream lacks TRUNCATE and "
+        f"other DDL from a session whose default database {which} there, even on a captured table.",
+        code="source.binlog_filtered",
+        hint=f"Remove {option} from the server's settings, and restart it. Until then, run DDL only after USE of the "
+        "table's own database.",
+    )
+    for db in dict.fromkeys([*server.databases(), *filter(None, ignore_db.split(","))]):
+        if db != server.source.database and tables.may_capture_in(db):  # For the URL's database it is an error.
+            yield from checks.filter_errors(server, db)
+
+
+def partial_grant_warnings(server: SourceServer, tables: TableFilter) -> Iterator[TailraceError]:
+    """Warn if the account cannot see some captured tables. The binlog has their changes, but no query finds them."""
+    if privileges.may_select_all(server, None):
+        return
+    # Only a pattern that matches any name captures a table that does not exist.
+    whole = [db for db in server.databases() if tables.captures(db, privileges.NONEXISTENT)]
+    if partial := [db for db in whole if not privileges.may_select_all(server, db)]:
+        account = account_of(server)
+        yield TailraceError(
+            f"the account has SELECT only on single tables of {', '.join(map(repr, partial))}. Any other table there "
+            "is streamed, but is left out of snapshots and not checked for cascades.",
+            code="source.partial_privileges",
+            hint="Name the tables in --tables. Or, as an administrator, run:"
+            + "".join("\n  " + printable(f"GRANT SELECT ON {quote(db)}.* TO {account};") for db in partial),
+        )
+
+
+def filter_warnings(server: SourceServer, tables: TableFilter) -> Iterator[str]:  # TRANSITIONAL
+    return map(str, binlog_filter_warnings(server, tables))
+
+
+def grant_warnings(server: SourceServer, tables: TableFilter) -> Iterator[str]:  # TRANSITIONAL
+    return map(str, partial_grant_warnings(server, tables))

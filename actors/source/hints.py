@@ -1,6 +1,6 @@
-"""How to change a server's setting, in the terms of its version or of its managed service.
+"""These hints say how to change a server's setting, in the terms of its version or its managed service.
 
-Each result ends a sentence. A line that starts with two spaces is SQL, or a line of my.cnf.
+A line that starts with two spaces is SQL or a line of my.cnf. `purpose` opens the sentence, as in "To log rows".
 """
 
 from typing import TYPE_CHECKING
@@ -11,24 +11,32 @@ if TYPE_CHECKING:
     from tailrace.actors.source.server import SourceServer
 
 
-def to_set(server: "SourceServer", name: str, *values: int | str) -> str:
-    """How to give a variable these values in turn, so that the last outlasts a restart."""
+def set_variable(server: "SourceServer", purpose: str, name: str, *values: int | str) -> str:
+    """Return a hint that gives a variable these values in turn, and keeps the last one across a restart."""
     if service := server.service:
-        return f"set {name} to {', then '.join(map(str, values))} in {service.settings}."
-    lasting = not server.dialect.mariadb and server.dialect.version >= (8, 0, 0)
-    steps = "".join(f"\n  SET {'PERSIST' if lasting else 'GLOBAL'} {name} = {value!r};" for value in values)
-    return f"run:{steps}" + (
-        "" if lasting else f"\nPut this under [mysqld] in its my.cnf too:\n  {name} = {values[-1]}"
-    )
+        return f"{purpose}, set {name} to {', then '.join(map(str, values))} in {service.settings}."
+    persists = not server.dialect.mariadb and server.dialect.version >= (8, 0, 0)
+    steps = "".join(f"\n  SET {'PERSIST' if persists else 'GLOBAL'} {name} = {value!r};" for value in values)
+    in_file = "" if persists else f"\nAlso put this under [mysqld] in the server's my.cnf:\n  {name} = {values[-1]}"
+    return f"{purpose}, run:{steps}{in_file}"
 
 
-def to_configure(server: "SourceServer", name: str, value: str) -> str:
-    """The same for a variable that is read only when the server starts."""
+def configure_variable(server: "SourceServer", purpose: str, name: str, value: str) -> str:
+    """Return a hint that sets a variable which the server reads only when it starts."""
     if service := server.service:
-        return f"set {name} to {value} in {service.settings}, and restart the server."
-    return f"put this under [mysqld] in its my.cnf, and restart it:\n  {name} = {value}"
+        return f"{purpose}, set {name} to {value} in {service.settings}, and restart the server."
+    return f"{purpose}, put this under [mysqld] in the server's my.cnf, and restart the server:\n  {name} = {value}"
 
 
 def account_of(server: "SourceServer") -> str:
+    """Return the session's account, quoted for use in GRANT."""
     user, _, host = server.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
     return f"{quote(user)}@{quote(host)}"
+
+
+def to_set(server: "SourceServer", name: str, *values: int | str) -> str:  # TRANSITIONAL
+    return set_variable(server, "", name, *values)[2:]
+
+
+def to_configure(server: "SourceServer", name: str, value: str) -> str:  # TRANSITIONAL
+    return configure_variable(server, "", name, value)[2:]

@@ -1,11 +1,11 @@
-"""One SELECT in the binary protocol, whose rows stay the bytes that the server sent."""
+"""This module runs one SELECT in the binary protocol, and keeps its rows as the bytes that the server sent."""
 
 import struct
 
 from pymysql.constants import COMMAND
 
 from tailrace.actors.source import driver
-from tailrace.actors.source.connection import MysqlConnection, lost
+from tailrace.actors.source.connection import MysqlConnection, connection_lost
 from tailrace.protocol.binlog.rows._rows import ResultRows
 from tailrace.protocol.snapshot.columns import Sent
 
@@ -14,39 +14,39 @@ _EOF = b"\xfe"
 
 
 class ResultSet:
-    """Its link serves nothing else until it has `ended`."""
+    """The result of one SELECT. Its connection can do nothing else until `ended` is true."""
 
-    def __init__(self, link: MysqlConnection, sql: str) -> None:
-        self._link = link
-        link.talk(driver.send_command, COMMAND.COM_STMT_PREPARE, sql.encode())
-        self._statement = link.talk(driver.read_packet)[1:5]
+    def __init__(self, connection: MysqlConnection, sql: str) -> None:
+        self._connection = connection
+        connection.call(driver.send_command, COMMAND.COM_STMT_PREPARE, sql.encode())
+        self._statement = connection.call(driver.read_packet)[1:5]
         self._columns()
-        link.talk(driver.send_command, COMMAND.COM_STMT_EXECUTE, self._statement + struct.pack("<BI", 0, 1))
-        link.talk(driver.read_packet)
+        connection.call(driver.send_command, COMMAND.COM_STMT_EXECUTE, self._statement + struct.pack("<BI", 0, 1))
+        connection.call(driver.read_packet)
         self.columns = self._columns()
-        self._rows = ResultRows(link.talk(driver.next_sequence))
+        self._rows = ResultRows(connection.call(driver.next_sequence))
 
     @property
     def ended(self) -> bool:
         """Whether every row has been taken."""
         return self._rows.closing is not None and not self._rows.size
 
-    def take(self, most_bytes: int) -> tuple[bytes, int]:
-        """The next rows and their count: at least one, unless there is none."""
-        rows, link = self._rows, self._link
-        while rows.closing is None and rows.size <= most_bytes:
-            rows.feed(link.talk(driver.receive, _READ_SIZE))
+    def take(self, max_bytes: int) -> tuple[bytes, int]:
+        """Return the next rows and their count. The count is 0 only if no row is left."""
+        rows, connection = self._rows, self._connection
+        while rows.closing is None and rows.size <= max_bytes:
+            rows.feed(connection.call(driver.receive, _READ_SIZE))
             if rows.closing is None:
                 continue
             if not rows.closing:
-                raise lost(link.host, "a packet of a result broke the protocol")
+                raise connection_lost(connection.host, "it sent a malformed result packet")
             if not rows.closing.startswith(_EOF):
-                link.talk(driver.raise_error, rows.closing)
-            link.talk(driver.send_command, COMMAND.COM_STMT_CLOSE, self._statement)
-        return rows.take(most_bytes)
+                connection.call(driver.raise_error, rows.closing)
+            connection.call(driver.send_command, COMMAND.COM_STMT_CLOSE, self._statement)
+        return rows.take(max_bytes)
 
     def _columns(self) -> list[Sent]:
         columns = []
-        while not (packet := self._link.talk(driver.read_packet)).startswith(_EOF):
+        while not (packet := self._connection.call(driver.read_packet)).startswith(_EOF):
             columns.append(Sent.parse(packet))
         return columns

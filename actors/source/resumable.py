@@ -1,7 +1,6 @@
-"""A dump that a new connection can continue at the next event, also in the middle of a transaction."""
+"""This module continues a dump on a new connection at the next event, even in the middle of a transaction."""
 
-from typing import Self
-
+from tailrace.actors.source.connection import Closeable
 from tailrace.actors.source.dump import BinlogDump, Replica
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.actors.source.url import SourceUrl
@@ -22,11 +21,13 @@ from tailrace.protocol.position import Position
 class CannotResumeError(SourceConnectionError):
     """The server no longer has the same file, so the caller must start again from a position between transactions."""
 
+    code = "source.cannot_resume"
 
-class ResumableDump:
-    """Has the interface of Dump. Across a `resume`, it returns the events that one unbroken connection would have.
 
-    The one difference is that the file's FORMAT_DESCRIPTION_EVENT comes again.
+class ResumableDump(Closeable):
+    """A `BinlogDump` that returns the same events across a `resume` as one unbroken connection would.
+
+    The only difference is that the file's FORMAT_DESCRIPTION_EVENT is repeated.
     """
 
     def __init__(self, source: SourceUrl, position: Position, *, follow: bool, replica: Replica | None = None) -> None:
@@ -36,7 +37,7 @@ class ResumableDump:
         self._dump = BinlogDump.open(source, position, follow=follow, replica=replica)
         self.checksum = self._dump.checksum
         self._skimmer = Skimmer(position.file, position.offset, self.checksum)
-        self._opened_at = self._place
+        self._opened_at = self._position
         self._file_identity: tuple[int, int] | None = None
         self._is_resuming = False
         self._is_damaged = False
@@ -44,60 +45,61 @@ class ResumableDump:
 
     @property
     def ended(self) -> bool:
+        """Whether the server has sent everything, and all of it has been read."""
         return self._dump.ended
 
     @property
     def can_resume(self) -> bool:
-        """False after part of a compressed transaction, which is one event and so cannot be asked for in part."""
+        """This is false inside a compressed transaction, which is one event and cannot be requested in part."""
         if self._is_damaged or not self._latest:
             return False
         _, kind, _, _, _, flags = HEADER.unpack_from(self._latest, find_events(self._latest, b"")[-1])
         return self._file_identity is not None and not (kind == EventType.SLICE and flags & ARTIFICIAL_F)
 
     def read(self, timeout: float) -> bytes:
-        """As `BinlogDump.read`. After a lost connection, `connect` and `resume` go on if `can_resume` holds."""
+        """Read as `BinlogDump.read` does. After a lost connection, call `connect` and `resume` if `can_resume`."""
         if events := self._read_first(timeout) if self._is_resuming else self._dump.read(timeout):
             self._latest = events
             self._track(events)
         return events
 
     def read_or_reconnect(self, timeout: float) -> bytes:
-        """As `read`, but a lost connection that brought at least one new event is replaced at once."""
+        """Read, and replace a lost connection at once if it delivered at least one new event."""
         try:
             return self.read(timeout)
         except SourceConnectionError:
-            if not self.can_resume or self._place == self._opened_at:
+            if not self.can_resume or self._position == self._opened_at:
                 raise
         self.resume(self.connect())
         return b""
 
     def connect(self) -> BinlogDump:
-        """Asks the server for its log from the next event. It changes nothing here, so any thread may call it."""
-        return BinlogDump.open(self._source, self._place, follow=self._follow, replica=self._replica)
+        """Request the binlog from the next event. This changes nothing in this object, so any thread may call it."""
+        return BinlogDump.open(self._source, self._position, follow=self._follow, replica=self._replica)
 
     def resume(self, dump: BinlogDump) -> None:
-        """Continues with the result of `connect`."""
+        """Continue with the result of `connect`."""
         self._dump.close()
-        self._dump, self._opened_at, self._is_resuming = dump, self._place, True
+        self._dump, self._opened_at, self._is_resuming = dump, self._position, True
 
     @property
-    def _place(self) -> Position:
+    def _position(self) -> Position:
         return Position(self._skimmer.file, self._skimmer.offset)
 
     def _read_first(self, timeout: float) -> bytes:
-        """Drops the artificial ROTATE_EVENT that opens every dump, and checks that the file is the same."""
+        """Drop the artificial ROTATE_EVENT that opens every dump, and check that the file is still the same."""
         try:
             events = self._dump.read(timeout)
         except SourceConnectionError:
             raise
         except TailraceError as error:  # A crash has shortened the file, or it was purged.
-            raise CannotResumeError(str(error)) from None
+            raise CannotResumeError(error.message, hint=error.hint) from None
         if events and (first := BinlogEvent.at(events, 0, self._dump.checksum)).type == EventType.ROTATE:
             events = events[first.size :]
         if events:
             seconds, kind, server_id, *_ = HEADER.unpack_from(events)
             if kind != EventType.FORMAT_DESCRIPTION or (seconds, server_id) != self._file_identity:
-                raise CannotResumeError(f"the server at {self._source.hosts[0]} now has another {self._skimmer.file}")
+                raise CannotResumeError(f"the server at {self._source.hosts[0]} has replaced {self._skimmer.file}.")
             self._is_resuming = False
         return events
 
@@ -113,14 +115,8 @@ class ResumableDump:
                 elif event.type == EventType.ROTATE:
                     follow_rotation(skimmer, event)
                     self._file_identity = None
-        except MalformedError:  # The caller meets the same damage, and reports it after the events before it.
+        except MalformedError:  # The caller finds the same damage, and reports it after the earlier events.
             self._is_damaged = True
 
     def close(self) -> None:
         self._dump.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -1,71 +1,69 @@
-"""Finds the position that a `--from` stands for, by reading the openings of transactions in the server's log."""
+"""This module finds the position that a start stands for, by reading the GTID events in the server's binlog."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 from typing import TYPE_CHECKING
 
 from tailrace.actors.source.errors import PurgedError
 from tailrace.actors.source.resumable import ResumableDump
 from tailrace.protocol.binlog.gtid import GtidSet, MariadbGtidSet, parse_gtids
 from tailrace.protocol.binlog.seek.boundaries import Boundaries, Boundary
-from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET, StartPosition
-from tailrace.protocol.errors import MalformedError, TailraceError, UsageError
+from tailrace.protocol.binlog.seek.start_position import EPOCH, FIRST_OFFSET, SECOND, StartPosition, invalid_start
+from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position
 
 if TYPE_CHECKING:
     from tailrace.actors.source.server import SourceServer
 
-_SECOND = 1_000_000
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
 
 class PositionSearch:
-    """Sees the log as it was when the search began."""
+    """A search of the binlog as it was when the search began. `option` names the user's start in errors."""
 
-    def __init__(self, server: "SourceServer") -> None:
-        self._server = server
+    def __init__(self, server: "SourceServer", option: str = "--from") -> None:
+        self._server, self._option = server, option
         self._mariadb = server.dialect.mariadb
         self._sizes = dict(server.logs())
         self._files = list(self._sizes)
         self._end = Position(self._files[-1], self._sizes[self._files[-1]])
         self._has_gtids = server.has_gtids
-        # Besides purged files, this has what a restored backup brought, which no file's list of GTIDs need name.
+        # This set also has what a restored backup brought, which may be in no file's list of previous GTIDs.
         self._purged = MariadbGtidSet() if self._mariadb else server.gtids("gtid_purged")
 
     def locate(self, start: StartPosition) -> Position:
+        """Return the position of any kind of start except `now`."""
         if start.kind == "gtid":
             return self._after(start.gtids)
         if start.time:
-            return self._at_time(start, (start.time - _EPOCH) // timedelta(microseconds=1))
+            return self._at_time(start, start.microseconds)
         if start.kind == "position":
             return self._at_offset(start.file, start.offset)
         return self._at_offset(self._files[0], FIRST_OFFSET)
 
-    def resume(self, read: GtidSet) -> tuple[Position, bool, str | None]:
-        """The place of the first transaction outside a set, whether all of the set lies before it, and its GTID."""
+    def first_outside(self, read: GtidSet) -> tuple[Position, bool, str | None]:
+        """Return the position of the first transaction not in `read`, whether all `read` precedes it, and its GTID."""
         found = self._after(str(read))
         before = parse_gtids(self._at_offset(found.file, found.offset).gtids or "", mariadb=self._mariadb)
         following = next((each.gtid for _, each in self.walk(found, self._end) if each.transaction), None)
         return found, read <= before, following
 
     def past_tear(self, position: Position) -> Position:
-        """The next file's start, if its GTIDs prove that nothing committed after `position`; else `position`."""
+        """Skip a truncated file's end, if the next file's GTIDs prove that nothing committed after `position`."""
         later = self._files[self._index(position.file) + 1 :]
         if not later or position.rows or position.gtids is None or not self._has_gtids:
             return position
-        is_whole = self._previous(later[0]) == parse_gtids(position.gtids, mariadb=self._mariadb)
-        return Position(later[0], FIRST_OFFSET, position.gtids) if is_whole else position
+        is_complete = self._previous(later[0]) == parse_gtids(position.gtids, mariadb=self._mariadb)
+        return Position(later[0], FIRST_OFFSET, position.gtids) if is_complete else position
 
     def walk(self, first: Position, last: Position) -> Iterator[tuple[str, Boundary]]:
-        """Each boundary from `first` up to but not including `last`."""
+        """Yield each boundary with its file, from `first` up to but not including `last`."""
         for file in self._files[self._index(first.file) : self._index(last.file) + 1]:
             offset = first.offset if file == first.file else FIRST_OFFSET
             limit = last.offset if file == last.file else self._sizes[file]
             if offset >= limit:
                 continue
             boundaries = Boundaries(offset)
-            # It follows, because the server holds back the log's last bytes until they are synced.
+            # Follow the binlog, because the server holds back its last bytes until they are synced.
             with ResumableDump(self._server.source, Position(file, offset), follow=True) as dump:
                 while boundaries.offset < limit and not boundaries.left_file:
                     yield from (
@@ -80,17 +78,16 @@ class PositionSearch:
             return self._files.index(file)
         (base, _, number), (own, _, oldest) = file.rpartition("."), self._files[0].rpartition(".")
         if base == own and number.isdecimal() and len(number) == len(oldest) and number < oldest:
-            raise PurgedError(
-                f"the server no longer has {file} (it was purged; the oldest is {self._files[0]}).\n"
-                "To start with what it still has, use --from earliest."
-            )
-        raise TailraceError(
-            f"the server has no log file {file!r}. Its log runs from {self._files[0]} to {self._files[-1]}.\n"
-            "Take the name from SHOW BINARY LOGS on this server."
-        )
+            raise self._purged_error(file, f"it was purged; the oldest file is {self._files[0]}")
+        message = f"the server has no binlog file {file!r}. Its files are {self._files[0]} to {self._files[-1]}."
+        raise TailraceError(message, code="binlog.unknown_file", hint="Take the name from its SHOW BINARY LOGS.")
+
+    def _purged_error(self, what: str, detail: str, hint: str = "") -> PurgedError:
+        hint += f"To start with what the server still has, and lose the purged changes, use: {self._option} earliest"
+        return PurgedError(f"the server no longer has {what} ({detail}).", hint=hint)
 
     def _previous(self, file: str) -> GtidSet:
-        """All that was logged before a file."""
+        """Return the GTIDs that were logged before a file."""
         for _, boundary in self.walk(Position(file, FIRST_OFFSET), Position(file, self._sizes[file])):
             if boundary.previous is not None:
                 return boundary.previous
@@ -103,14 +100,14 @@ class PositionSearch:
         return Position(file, offset, str(gtids) if self._has_gtids else None)
 
     def _last_file(self, too_late: Callable[[str], bool]) -> int:
-        """The index of the last file that is not too late, or -1."""
+        """Return the index of the last file that is not too late, or -1."""
         return bisect_left(self._files, True, key=too_late) - 1
 
     def _at_offset(self, file: str, offset: int) -> Position:
         self._index(file)
         size = self._sizes[file]
         if offset > size:
-            raise TailraceError(f"{file}:{offset} lies past the end of that file, which is {file}:{size}.")
+            raise StartPosition("position", file, offset).past_end(size)
         gtids, before, after = self._previous(file), FIRST_OFFSET, size
         for _, boundary in self.walk(Position(file, FIRST_OFFSET), Position(file, size)):
             if boundary.offset >= offset:
@@ -120,22 +117,20 @@ class PositionSearch:
             if boundary.gtid:
                 gtids.add(boundary.gtid)
         if after != offset:
-            raise TailraceError(
-                f"{file}:{offset} lies inside a transaction or an event, where a stream cannot start.\n"
-                f"Use --from {file}:{before} to start with it, or --from {file}:{after} to start after it."
-            )
+            raise StartPosition("position", file, offset).inside_transaction(before, after, self._option)
         return self._position(file, offset, gtids)
 
     def _at_time(self, start: StartPosition, time: int) -> Position:
         now = self._server.query("SELECT UTC_TIMESTAMP(6)")[0][0].replace(tzinfo=UTC)
-        if _EPOCH + timedelta(microseconds=time - _SECOND) > now:
+        if EPOCH + timedelta(microseconds=time - SECOND) > now:
             raise TailraceError(
-                f"--from {start} is in the future: the server's clock says {now:%Y-%m-%dT%H:%M:%SZ}.\n"
-                "A time without a zone is in UTC. Add yours, as in 2026-03-01T15:00+05:30, or use --from now."
+                f"the time {start} is in the future: the server's clock says {now:%Y-%m-%dT%H:%M:%SZ}.",
+                code="binlog.future_time",
+                hint=f"A time without a zone is UTC. Add one, as in 2026-03-01T15:00+05:30, or use: {self._option} now",
             )
 
         def reached(boundary: Boundary) -> bool:
-            return boundary.time >= (time if boundary.precise else time - time % _SECOND)
+            return boundary.time >= (time if boundary.precise else time - time % SECOND)
 
         def too_late(file: str) -> bool:
             return next((reached(each) for _, each in self._from(file) if each.transaction), True)
@@ -158,37 +153,30 @@ class PositionSearch:
         oldest = self._files[0]
         if int(oldest.rpartition(".")[2]) == 1 and not self._purged:
             return
-        whole_from = next(self._from(oldest))[1].time + _SECOND
-        if time < whole_from:
-            raise PurgedError(
-                f"the server no longer has its log from {start} (it was purged; the oldest file, {oldest}, "
-                f"has all from {_EPOCH + timedelta(microseconds=whole_from):%Y-%m-%dT%H:%M:%SZ}).\n"
-                "To start with what it still has, use --from earliest."
-            )
+        complete_from = next(self._from(oldest))[1].time + SECOND
+        if time < complete_from:
+            since = f"{EPOCH + timedelta(microseconds=complete_from):%Y-%m-%dT%H:%M:%SZ}"
+            detail = f"it was purged; the oldest file, {oldest}, has everything from {since}"
+            raise self._purged_error(f"its binlog from {start}", detail)
 
     def _after(self, text: str) -> Position:
         if not self._has_gtids:
-            raise TailraceError(
-                "--from gtid: needs a server with gtid_mode = ON, and this one's is not.\n"
-                "Use --from FILE:POS or a time."
-            )
+            message = "cannot start after a GTID set, because the server does not have gtid_mode = ON."
+            raise TailraceError(message, code="binlog.no_gtids", hint=f"Give a time, or use: {self._option} FILE:POS")
         try:
             given = parse_gtids(text, mariadb=self._mariadb)
         except MalformedError:
             family, variable = ("MariaDB", "gtid_binlog_pos") if self._mariadb else ("MySQL", "gtid_executed")
-            raise UsageError(
-                f"--from gtid:{text} is not a GTID set of {family}. Write it like this server's @@global.{variable}."
-            ) from None
+            problem, hint = f"is not a GTID set of {family}", f"Write it like this server's @@global.{variable}."
+            raise invalid_start(self._option, f"gtid:{text}", problem, hint) from None
         logged = parse_gtids(self._server.end().gtids or "", mariadb=self._mariadb)
         if not given <= logged:
-            raise _foreign(given, logged)
+            raise _unknown_gtids(given, logged)
         index = self._last_file(lambda file: not self._previous(file) <= given)
         if index < 0 or not self._purged <= given:
-            raise PurgedError(
-                f"the server no longer has all that follows gtid:{given} "
-                f"(it has purged {self._purged or self._previous(self._files[0])}).\n"
-                "The set must name all that is not wanted. To start with what the server has, use --from earliest."
-            )
+            detail = f"it has purged {self._purged or self._previous(self._files[0])}"
+            hint = "Check that the set names every transaction that you do not want.\n"
+            raise self._purged_error(f"everything that follows gtid:{given}", detail, hint)
         if isinstance(given, MariadbGtidSet):
             return self._after_domains(given, self._files[index], logged)
         for file, boundary in self._from(self._files[index]):
@@ -197,32 +185,33 @@ class PositionSearch:
         return self._position(self._end.file, self._end.offset, given)
 
     def _after_domains(self, given: MariadbGtidSet, first: str, logged: GtidSet) -> Position:
-        """Each domain's transactions are in the set until the given one has passed, whatever their numbers."""
+        """Search MariaDB's binlog, where the set has each domain's transactions up to its GTID, in any numbering."""
         passed = str(self._previous(first)).split(",")
-        awaited = {gtid.partition("-")[0]: gtid for gtid in str(given).split(",") if gtid not in passed}
+        pending = {gtid.partition("-")[0]: gtid for gtid in str(given).split(",") if gtid not in passed}
         found = None
         for file, boundary in self._from(first):
             if not boundary.gtid:
                 continue
             domain = boundary.gtid.partition("-")[0]
-            if domain not in awaited:
+            if domain not in pending:
                 found = found or self._position(file, boundary.offset, given)
             elif found and not given.contains(boundary.gtid):
                 raise TailraceError(
-                    f"gtid:{given} is no single place in the log: {boundary.gtid}, from another server, belongs to it "
-                    f"but comes after {found}, which does not.\nUse --from {found} to get both."
+                    f"gtid:{given} is not a single position in the binlog: it includes {boundary.gtid} from another "
+                    f"server, but not the earlier transaction at {found}.",
+                    code="binlog.ambiguous_gtids",
+                    hint=f"To get both transactions, use: {self._option} {found}",
                 )
-            elif awaited[domain] == boundary.gtid:
-                del awaited[domain]
-            if found and not awaited:
+            elif pending[domain] == boundary.gtid:
+                del pending[domain]
+            if found and not pending:
                 return found
-        if awaited:
-            raise _foreign(given, logged)
+        if pending:
+            raise _unknown_gtids(given, logged)
         return self._position(self._end.file, self._end.offset, given)
 
 
-def _foreign(given: GtidSet, logged: GtidSet) -> TailraceError:
-    return TailraceError(
-        f"gtid:{given} has transactions that this server never logged (it has {logged or 'none'}).\n"
-        "Check the set, and that this is the server it came from or a replica that has caught up."
-    )
+def _unknown_gtids(given: GtidSet, logged: GtidSet) -> TailraceError:
+    message = f"gtid:{given} has transactions that this server never logged (it has {logged or 'none'})."
+    hint = "Check the set, and that this is the server it came from or a replica that has caught up."
+    return TailraceError(message, code="binlog.unknown_gtids", hint=hint)

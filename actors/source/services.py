@@ -1,15 +1,15 @@
-"""Managed services, on which settings are changed through the provider and not by SET or my.cnf."""
+"""This module recognises managed services, where settings are changed through the provider and not by SET."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 
 class Service(NamedTuple):
+    """A managed service. `settings` names where its variables are set, and `binlog_hint` turns its binlog on."""
+
     name: str
     settings: str
-    """Where a server variable is set."""
-    log_on: str
-    """How the binary log is turned on."""
+    binlog_hint: str
 
 
 RDS = Service(
@@ -30,12 +30,12 @@ CLOUD_SQL = Service(
 AZURE = Service(
     "Azure Database for MySQL",
     "the server parameters in the Azure portal",
-    "Use a Flexible Server, which always writes one.",
+    "Use a Flexible Server, which always writes a binlog.",
 )
 
 
 def recognise(variables: Mapping[str, str], host: str) -> Service | None:
-    """By the server's global variables, which also works through a tunnel. Older Azure shows only in the host."""
+    """Identify the service by its variables, which works through a tunnel. Older Azure shows only in the host."""
     suffixes = variables["version"].split("-")[1:]
     if "aurora_version" in variables:
         return AURORA

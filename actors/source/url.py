@@ -1,30 +1,28 @@
-"""The URL of a source. No message here repeats a part of the URL that could be a password."""
+"""This module parses a mysql:// URL. No error repeats a part of the URL that could be a password."""
 
 import os
 import re
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from tailrace.protocol import table_filter
 from tailrace.protocol.errors import UsageError
+from tailrace.protocol.urls import HostPort
 
 SCHEMES = ("mysql", "mariadb")
 TLS_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 _FILE_OPTIONS = ("ssl-ca", "ssl-cert", "ssl-key")
 _OPTIONS = ("ssl-mode", *_FILE_OPTIONS)
-_FORM = "Write it as mysql://user:password@host:port/database, with %40 for @, %2F for / and %25 for % inside a part."
-_HOST = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]+))(?::([0-9]{1,5}))?")
+_URL_HINT = "Write mysql://user:password@host:port/database, with %40 for @, %2F for / and %25 for % inside a part."
 
 
-class Host(NamedTuple):
-    name: str
-    port: int = 3306
-
-    def __str__(self) -> str:
-        return f"[{self.name}]:{self.port}" if ":" in self.name else f"{self.name}:{self.port}"
+Host = HostPort  # TRANSITIONAL
 
 
 class Tls(NamedTuple):
+    """The URL's ssl-mode, and the paths of its ssl-ca, ssl-cert and ssl-key."""
+
     mode: str = "PREFERRED"
     ca: str | None = None
     cert: str | None = None
@@ -32,97 +30,99 @@ class Tls(NamedTuple):
 
 
 class SourceUrl(NamedTuple):
+    """A parsed mysql:// URL. Its hosts are tried in order."""
+
     user: str
     password: bytes
-    hosts: tuple[Host, ...]
+    hosts: tuple[HostPort, ...]
     database: str | None = None
     tls: Tls = Tls()
 
     @classmethod
-    def parse(cls, url: str, password: str | None = None) -> "SourceUrl":
-        """`password` is one given apart from the URL, taken as it is."""
+    def parse(cls, url: str, password: str | None = None, *, role: str = "source") -> "SourceUrl":
+        """Parse a URL. A separate `password` is not unescaped. `role`, source or destination, names it in errors."""
         scheme, found, rest = url.partition("://")
         if not found or scheme.lower() not in SCHEMES:
-            raise UsageError(f"the source is not a mysql:// URL.\n{_FORM}")
+            raise _invalid(role, "does not start with mysql://")
         # The last @ ends the password, so most passwords need no escapes.
         login, _, rest = rest.rpartition("@")
         user, _, written = login.partition(":")
         if not user:
-            raise UsageError(f"the source's URL names no user.\n{_FORM}")
+            raise _invalid(role, "names no user")
         if re.search(r"@.*[/?]", login, re.DOTALL) or "/" in user:
-            raise UsageError(f"the source's URL has an @ that leaves unclear where the host starts.\n{_FORM}")
+            raise _invalid(role, "has an @ that makes it unclear where the host starts")
         if written and password is not None:
-            raise UsageError("a password is given both in the source's URL and apart from it. Leave one out.")
+            raise _invalid(role, "has a password, and another is given separately", "Leave one of the passwords out.")
         rest, _, query = rest.partition("?")
         hosts, _, database = rest.partition("/")
         secret = unquote_to_bytes(_bytes(written)) if password is None else _bytes(password)
-        return cls(
-            _name(user, "user"),
-            secret,
-            tuple(map(_host, hosts.split(","))),
-            _name(database.removesuffix("/"), "database") or None,
-            _tls(query),
-        )
+        user, addresses = _name(user, "user", role), tuple(_host(host, role) for host in hosts.split(","))
+        database = _name(database.removesuffix("/"), "database", role)
+        return cls(user, secret, addresses, database or None, _tls(query, role))
 
     @property
     def default_tables(self) -> str:
-        """The pattern that holds when none is given: the URL's database, or with none, all."""
+        """The table pattern that applies when none is given: the URL's database, or else all tables."""
         return f"{table_filter.quote(self.database)}.*" if self.database else ""
 
     def __str__(self) -> str:
-        """Without the password and the options."""
+        """Return the URL without its password and options."""
         database = f"/{quote(self.database, safe='')}" if self.database else ""
         return f"mysql://{quote(self.user, safe='')}@{','.join(map(str, self.hosts))}{database}"
 
     def __repr__(self) -> str:
-        return f"Source({str(self)!r})"
+        return f"SourceUrl({str(self)!r})"
 
 
 def _bytes(text: str) -> bytes:
-    """Bytes of a command line that are not UTF-8 stay as they were."""
+    """Encode text, keeping any bytes of a command line that were not UTF-8."""
     return text.encode("utf-8", "surrogateescape")
 
 
-def _name(text: str, what: str) -> str:
+def _invalid(role: str, problem: str, hint: str = _URL_HINT, kind: str = "invalid_url") -> UsageError:
+    return UsageError(f"the {role}'s URL {problem}.", code=f"{role}.{kind}", hint=hint)
+
+
+def _name(text: str, what: str, role: str) -> str:
     try:
         name = unquote_to_bytes(_bytes(text)).decode()
     except UnicodeDecodeError:
-        raise UsageError(f"the {what} in the source's URL is not UTF-8.\n{_FORM}") from None
+        raise _invalid(role, f"has a {what} name that is not UTF-8") from None
     if re.search(r"[\x00-\x1f\x7f]", name):
-        raise UsageError(f"the {what} in the source's URL has a control character.\n{_FORM}")
+        raise _invalid(role, f"has a control character in its {what} name")
     return name
 
 
-def _host(text: str) -> Host:
-    match = _HOST.fullmatch(text)
-    if not match or not 0 < int(match[3] or 3306) < 65536:
-        raise UsageError(
-            f"the source's URL has no valid host and port (an IPv6 address goes in brackets: [::1]:3306).\n{_FORM}"
-        )
-    return Host(match[2] or match[1].replace("%25", "%"), int(match[3] or 3306))
+def _host(text: str, role: str) -> HostPort:
+    try:
+        return HostPort.parse(text.replace("%25", "%"), 3306)
+    except ValueError:
+        hint = f"{_URL_HINT}\nPut an IPv6 address in brackets: [::1]:3306."
+        raise _invalid(role, "has no valid host and port", hint) from None
 
 
-def _tls(query: str) -> Tls:
+def _tls(query: str, role: str) -> Tls:
+    invalid = partial(_invalid, role, kind="invalid_option")
     options: dict[str, str] = {}
     for pair in filter(None, query.split("&")):
         written, found, value = pair.partition("=")
         name = written.lower().replace("_", "-")
         if name not in _OPTIONS:
-            shown = f" {written!r}" if found else ""
-            raise UsageError(f"the source's URL has an unknown option{shown}. It takes {', '.join(_OPTIONS)}.")
+            problem = "has an unknown option" + (f" {written!r}" if found else "")
+            raise _invalid(role, problem, f"The options are {', '.join(_OPTIONS)}.", "unknown_option")
         if name in options or not value:
-            raise UsageError(f"the source's URL must give {name} one value.")
+            raise invalid(f"repeats {name} or leaves it empty", f"Give {name} exactly one value.")
         options[name] = unquote(value)
     ca, cert, key = (os.path.expanduser(options[name]) if name in options else None for name in _FILE_OPTIONS)
     mode = options.get("ssl-mode", "VERIFY_CA" if ca else "PREFERRED").upper().replace("-", "_")
     if mode not in TLS_MODES:
-        raise UsageError(f"ssl-mode in the source's URL must be one of {', '.join(TLS_MODES)}.")
+        raise invalid("has an unknown ssl-mode", f"Use one of {', '.join(TLS_MODES)}.")
     if ca and not mode.startswith("VERIFY"):
-        raise UsageError(f"ssl-mode={mode} would ignore ssl-ca. Write ssl-mode=VERIFY_CA, or leave ssl-ca out.")
+        raise invalid(f"has ssl-mode={mode}, which ignores ssl-ca", "Write ssl-mode=VERIFY_CA, or leave ssl-ca out.")
     if mode == "VERIFY_CA" and not ca:
-        raise UsageError("ssl-mode=VERIFY_CA needs ssl-ca=FILE, the certificate of whoever signed the server's.")
+        raise invalid("has ssl-mode=VERIFY_CA without a CA", "Add ssl-ca=FILE, the certificate of the server's CA.")
     if key and not cert:
-        raise UsageError("ssl-key needs ssl-cert, the certificate that the key belongs to.")
+        raise invalid("has ssl-key without a certificate", "Add ssl-cert=FILE, the certificate for that key.")
     if cert and mode == "DISABLED":
-        raise UsageError("ssl-mode=DISABLED would ignore ssl-cert. Leave one of them out.")
+        raise invalid("has ssl-mode=DISABLED, which ignores ssl-cert", "Leave one of them out.")
     return Tls(mode, ca, cert, key)

@@ -85,7 +85,7 @@ def charset_of(collation_id: int, collations: Mapping[int, str]) -> str:
     """`collations` is the server's own list, where there is a server."""
     name = collations.get(collation_id) or _known_collations().get(collation_id)
     if name is None:
-        raise TailraceError(f"the log uses collation {collation_id}, whose character set Tailrace does not know")
+        raise TailraceError(f"the binlog uses the unknown collation {collation_id}.", code="schema.unknown_charset")
     return _canonical(name)
 
 
@@ -93,7 +93,7 @@ def describe(charset: str) -> Charset:
     try:
         return CHARSETS[_canonical(charset)]
     except KeyError:
-        raise TailraceError(f"Tailrace does not know the character set {charset!r}") from None
+        raise TailraceError(f"the character set {charset!r} is not known.", code="schema.unknown_charset") from None
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from tailrace.protocol.errors import MalformedError
+from tailrace.protocol.errors import MalformedError, command
 from tailrace.protocol.schema import actions
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import resorted
@@ -78,9 +78,8 @@ class Catalog:
             try:
                 self._restore(key.removeprefix(_PREFIX).split("/"), msgpack.unpackb(notes[key], use_list=False))
             except (ValueError, TypeError, LookupError):
-                raise MalformedError(
-                    f"the saved schema is damaged at {key!r}. To start the stream anew, run: tailrace reset"
-                ) from None
+                hint = f"To discard the saved position and start a new stream, run: {command('reset')}"
+                raise MalformedError(f"the saved schema {key!r} is damaged.", code="state.damaged", hint=hint) from None
 
     def take_notes(self) -> dict[str, bytes | None]:
         """The notes that changed since the last call; None deletes one."""

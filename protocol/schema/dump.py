@@ -37,10 +37,9 @@ def read_dump(sql: bytes, dialect: Dialect) -> Iterator[Statement]:
                 raise UnsupportedDdlError("its tables cannot be told" if context.db else "no USE comes before it")
         except UnsupportedDdlError as error:
             line = sql.count(b"\n", 0, at) + 1
-            raise MalformedError(
-                f"the statement at line {line} of the schema file cannot be read: {error}. "
-                "Make the file with: mysqldump --no-data --databases NAME..."
-            ) from None
+            message = f"the statement at line {line} of the schema file cannot be read: {error}."
+            hint = "Create the file with: mysqldump --no-data --databases NAME..."
+            raise MalformedError(message, code="schema.invalid_file", hint=hint) from None
         yield statement
         at = end + len(delimiter)
 

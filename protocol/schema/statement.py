@@ -13,7 +13,7 @@ from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.sequences import read_alter_sequence, read_sequence
 from tailrace.protocol.schema.tokens import Tokens
 
-__all__ = ["DdlContext", "Statement", "StatementKind", "parse", "parse_implicit_delete"]
+__all__ = ["DdlContext", "Statement", "StatementKind", "parse", "parse_implicit_delete"]  # TRANSITIONAL
 
 
 class StatementKind(Enum):

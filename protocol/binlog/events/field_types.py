@@ -77,7 +77,7 @@ _WIDTHS: dict[FieldType, Callable[[int, int], int]] = {
 }
 
 
-def shape_of(kind: FieldType, size: int, scale: int) -> bytes:
+def value_size(kind: FieldType, size: int, scale: int) -> bytes:
     """A column's two bytes of a shape (see _walk.pxi). Mirrors table_def::calc_field_size."""
     prefix = width = 0
     if kind in INTEGERS:

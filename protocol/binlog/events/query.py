@@ -19,11 +19,11 @@ from tailrace.protocol.charsets import charset_of
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.actions import Action, AlterTable, CreateTable, DropTable, ForgetAll, Touch
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.schema.context import Name, UnsupportedDdlError
+from tailrace.protocol.schema.context import DdlContext, Name, UnsupportedDdlError
 from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
-from tailrace.protocol.schema.statement import DdlContext, Statement, StatementKind, parse, parse_implicit_delete
+from tailrace.protocol.schema.statement import Statement, StatementKind, parse, parse_implicit_delete
 
 _THREAD_SPECIFIC_F = 0x04
 _OPTION_EXPLICIT_DEF_TIMESTAMP = 1 << 24

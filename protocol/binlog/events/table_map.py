@@ -90,13 +90,15 @@ class TableMap:
         return cls(table_id, db, name, fields, _key(optional, len(fields)), dialect.mariadb)
 
     @property
-    def shape_is_certain(self) -> bool:
-        """False where MariaDB's old temporal types may have a fraction; `shape()` then takes them to have none."""
+    def value_sizes_are_certain(self) -> bool:
+        """This is false if MariaDB's old temporal types may have a fraction, which `value_sizes` assumes they lack."""
         return not (self.mariadb and any(field.type in field_types.OLD_TEMPORALS for field in self.fields))
 
-    def shape(self) -> bytes:
-        """What `open_rows` in _walk.pxi needs."""
-        return b"".join(field_types.shape_of(field.type, field.size, field.scale) for field in self.fields)
+    def value_sizes(self) -> bytes:
+        """Return the size of each column's values, in the form that `open_rows` in _walk.pxi takes."""
+        return b"".join(field_types.value_size(field.type, field.size, field.scale) for field in self.fields)
+
+    shape, shape_is_certain = value_sizes, property(lambda self: self.value_sizes_are_certain)  # TRANSITIONAL
 
 
 class _Bytes:

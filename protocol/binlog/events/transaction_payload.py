@@ -46,7 +46,7 @@ class Payloads:
             file.write(event.body)
             file.flush()
         except OSError as error:
-            raise errors.no_room(error) from None
+            raise errors.spill_failed(error) from None
         if not ends_payload(event):
             return None
         self._file = None
@@ -111,9 +111,7 @@ def _plain(body: IO[bytes], compression: int | None) -> Iterator[bytes]:
         yield from iter(lambda: body.read(SLICE_SIZE), b"")
         return
     if compression != _ZSTD:
-        raise errors.BinlogError(
-            f"a transaction is compressed in the unknown way {compression}", errors.UPGRADE, can_skip=True
-        )
+        raise errors.unsupported(f"a transaction is compressed with the unknown algorithm {compression}.")
     import zstandard
 
     try:

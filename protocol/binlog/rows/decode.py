@@ -18,7 +18,8 @@ def plan_of(packed: bytes) -> Plan:
         raise MalformedError("a table's layout is damaged") from error
     if len(names) < len(plan.table.columns):
         table = f"{plan.table.db}.{plan.table.name}"
-        raise MalformedError(f"the log gives {table!r} two columns of one name. Leave the table out with --tables.")
+        message, hint = f"the binlog gives {table!r} two columns of one name.", "Leave the table out with --tables."
+        raise MalformedError(message, code="schema.duplicate_column", hint=hint)
     return plan
 
 

@@ -16,11 +16,15 @@ from tailrace.protocol.schema.table import Column, Table
 
 
 class UndescribedError(TailraceError):
-    """The table map alone is not enough. The text gives only the cause."""
+    """The table map alone does not describe the table. The message is a clause, which the caller completes."""
+
+    code = "schema.incomplete_metadata"
 
 
 class ConflictError(TailraceError):
-    """The table map and the known definition disagree. The text gives only the cause."""
+    """The table map contradicts the known definition. The message is a clause, which the caller completes."""
+
+    code = "schema.mismatch"
 
 
 _PLAIN_TYPES = {
@@ -72,7 +76,7 @@ class Layout(NamedTuple):
     ) -> Self:
         """`indexes` are those of the known table. They tell which hidden columns it can have."""
         fields = table_map.fields
-        table_map.shape()  # Refuses impossible sizes.
+        table_map.value_sizes()  # Refuses impossible sizes.
         if known is None:
             columns = tuple(_described(field, table_map.mariadb, collations) for field in fields)
             if table_map.mariadb and _may_be_versioned(table_map):
@@ -97,9 +101,12 @@ class Layout(NamedTuple):
         table = Table(table_map.db, table_map.name, columns, tuple(name for name in key if name in names))
         return cls(table, tuple(physical), row_end)
 
-    def shape(self) -> bytes:
-        """What `open_rows` in _walk.pxi needs."""
-        return b"".join(field_types.shape_of(*field) for field in self.fields)
+    def value_sizes(self) -> bytes:
+        """Return the size of each column's values, in the form that `open_rows` in _walk.pxi takes."""
+        return b"".join(field_types.value_size(*field) for field in self.fields)
+
+    def shape(self) -> bytes:  # TRANSITIONAL
+        return self.value_sizes()
 
     def pack(self) -> bytes:
         return msgpack.packb((self.table.pack(), self.fields, self.row_end))

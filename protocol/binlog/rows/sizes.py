@@ -9,9 +9,7 @@ bytes, and gains about 4 MB at most from names, labels and objects. Text and num
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import msgpack
-
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.records import DdlRecord, RawRowsRecord, split_records
 from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.binlog.events.field_types import FieldType
 from tailrace.protocol.binlog.rows.layout import Layout
@@ -62,16 +60,13 @@ def _growth_of(column: Column) -> int:
 
 def measured(piece: Piece) -> Iterator[Piece]:
     """Each record of a piece whose growth is not known, as a piece with an upper bound for its own."""
-    records = msgpack.Unpacker(raw=True, max_buffer_size=len(piece.records))
-    records.feed(piece.records)
-    start = 0
-    for record in records:
-        end, rows, growth = records.tell(), record[6], 0
-        if record[0] == Record.RAW_ROWS:
-            table, _, first, count = record[7:11]
-            least, compressed = row_size(piece.layouts[table])
-            rows, growth = first + count, BATCH_SIZE if compressed else 2 * count * least
+    end = 0
+    for record, packed in split_records(piece.records):
+        end += len(packed)
+        if isinstance(record, RawRowsRecord):
+            least, compressed = row_size(piece.layouts[record.table_number])
+            rows, growth = record.ordinal + record.row_count, BATCH_SIZE if compressed else 2 * record.row_count * least
         else:
-            rows += 1
-        yield Piece(piece.layouts, piece.records[start:end], piece.rows if end == len(piece.records) else rows, growth)
-        start = end
+            assert isinstance(record, DdlRecord)
+            rows, growth = int(record.ordinal) + 1, 0
+        yield Piece(piece.layouts, packed, piece.rows if end == len(piece.records) else rows, growth)

@@ -24,7 +24,4 @@ def skim(skimmer: Skimmer, data: bytes, *, follow_rotations: bool = True) -> Ite
             else:
                 yield event
     except MalformedError as error:
-        where = f"{skimmer.file}:{skimmer.start}"
-        raise MalformedError(
-            errors.at(where, str(error), errors.DAMAGED, errors.seek(from_files=not follow_rotations))
-        ) from None
+        raise errors.damaged(f"{skimmer.file}:{skimmer.start}", error, from_files=not follow_rotations) from None

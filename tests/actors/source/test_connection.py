@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from tailrace.actors.source import connection
-from tailrace.actors.source.server import ServerError, SourceConnectionError
+from tailrace.actors.source.errors import ServerError, SourceConnectionError
 from tailrace.protocol.errors import UsageError
 from tests.actors.source.steps import account, connect, refusal, url
 from tests.support import servers

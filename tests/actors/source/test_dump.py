@@ -1,7 +1,8 @@
 import pytest
 
 from tailrace.actors.source import dump as module
-from tailrace.actors.source.dump import BinlogDump, PurgedError, SourceConnectionError
+from tailrace.actors.source.dump import BinlogDump
+from tailrace.actors.source.errors import PurgedError, SourceConnectionError
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position

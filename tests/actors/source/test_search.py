@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from tailrace.actors.source.server import PurgedError
+from tailrace.actors.source.errors import PurgedError
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
 from tests.actors.source.steps import INSERT, connect, here, purge, rotate, until, write

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.actors.source.server import PurgedError
+from tailrace.actors.source.errors import PurgedError
 from tailrace.protocol.binlog.gtid import parse_gtids
 from tailrace.protocol.errors import TailraceError
 from tests.actors.source.steps import INSERT, connect, here, purge, until, write
