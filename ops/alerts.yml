@@ -31,7 +31,7 @@ groups:
         annotations:
           summary: "The store of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
 
-      # A store that is freed a little at a time is not full at every scrape.
+      # Use an average, because a slow destination frees a little space between some scrapes.
       - alert: TailraceStoreFull
         expr: avg_over_time(tailrace_store_full[5m]) > 0.5
         for: 5m
