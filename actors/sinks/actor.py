@@ -1,41 +1,34 @@
-"""The main actor of a sink process."""
+"""The main actor of a sink process, which moves batches from a cursor in the store to one destination."""
 
 import logging
 import time
 from typing import Any
 
 from tailrace.actors.runtime.actor import Actor
+from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.runtime.meter import COUNTS, Meter, Stopwatch
-from tailrace.actors.sinks.base import (
-    ResumeState,
-    ServerDestination,
-    SinkClosed,
-    SinkInterrupted,
-    SinkRewinds,
-    UnavailableError,
-)
-from tailrace.actors.sinks.registry import cursor_of, sink_for
+from tailrace.actors.sinks.base import ServerDestination, SinkClosed, SinkInterrupted, SinkRewinds, UnavailableError
+from tailrace.actors.sinks.registry import capabilities_of, cursor_of, sink_for
 from tailrace.actors.store.client import CursorClient
 from tailrace.protocol import messages as m
 from tailrace.protocol.lifecycle import Reason
+from tailrace.protocol.state.checkpoint import ResumeState
 
 logger = logging.getLogger(__name__)
 
-_IDLE = 1.0
-_FLUSH_WHEN_BUSY, _LATEST_FLUSH = 0.25, 2.0
-"""With a backlog, flushes are spaced between these so as to take a tenth of the time."""
-_FLUSH_WHEN_DRY = 0.02
-"""Lines are written at once; only the sync and the acknowledgement wait this long for more to share them."""
-_FIRST_WAIT = 0.1
-_LONGEST_WAIT = 10.0
-_LONGEST_ASKED_WAIT = 3600.0
-_NAP = 0.05
+_IDLE_INTERVAL = 1.0
+_MIN_FLUSH_INTERVAL = 0.25
+"""With a backlog, flushes are spaced to take a tenth of the time, between this and the destination's interval."""
+_FLUSH_LINGER = 0.02
+"""Without a backlog, batches are written at once, but their flush waits this long for more batches to share it."""
+_MAX_RETRY_AFTER = 3600.0
+_RETRY_POLL_INTERVAL = 0.05
 
 
 class SinkActor(Actor):
-    """Owns one sink and its cursor. Each "step" moves one batch, so that an order is seen between any two."""
+    """Owns one sink and its cursor. Each "step" moves one batch, so a stop is seen between any two batches."""
 
     def __init__(self, context: ProcessContext) -> None:
         super().__init__(context.supervisor)
@@ -47,8 +40,8 @@ class SinkActor(Actor):
         self._unflushed = False
         self._flushed_at = self._flush_by = 0.0
         self._outage: tuple[float, str] | None = None
-        """Since when the destination is unavailable, and why."""
-        self._wait = _FIRST_WAIT
+        """When the destination became unavailable, and cause."""
+        self._backoff = Backoff(0.1, 10.0)
         self._retry_at = 0.0
         self._writing = Stopwatch()
         self._meter = Meter(context.gauges, "sink", context.name, busy=self._writing.seconds)
@@ -56,13 +49,14 @@ class SinkActor(Actor):
     def prepare(self) -> None:
         self._name = cursor_of(self._context.destination, self._folder)
         self._sink = sink_for(self._context.destination, self._context.config)
-        # During a step, only an order to stop can be waiting.
+        self._commit_interval = capabilities_of(self._context.destination).commit_interval
+        # During a step, the only message that can be waiting is Stop.
         self._sink.stopping = lambda: not self.actor_inbox.empty()
-        self._context.gauges["unavailable"] = self._gauge
+        self._context.gauges["unavailable"] = self._outage_gauge
         try:
             self._sink.check()
         except UnavailableError as error:
-            # Before a stream exists, a wrong address is likelier than an outage. But others are not kept waiting.
+            # Before a stream exists, a wrong address is likelier than an outage. Fail, unless others can go on.
             config = self._context.config
             if not self._folder.has_store() and (config.until_end or len(config.to) + len(config.consumer) == 1):
                 raise
@@ -90,7 +84,7 @@ class SinkActor(Actor):
 
     def _start(self) -> None:
         self._client = client = CursorClient(self._context.sockets, self._name)
-        self._place = ResumeState(*client.open())
+        self._state = ResumeState(*client.open())
         self._sink.flush_now = lambda: self._flush(client)
         self._attempt(client)
         self.parent.tell(m.Started())
@@ -100,7 +94,7 @@ class SinkActor(Actor):
             if self._is_open:
                 self._step(client)
             elif time.monotonic() < self._retry_at:
-                time.sleep(_NAP)
+                time.sleep(_RETRY_POLL_INTERVAL)
             else:
                 self._open(client)
         except SinkRewinds:
@@ -111,18 +105,18 @@ class SinkActor(Actor):
             self.actor_ref.tell("step")
 
     def _open(self, client: CursorClient) -> None:
-        self._sink.open(self._place)
+        self._sink.open(self._state)
         self._is_open, self._unflushed = True, False
-        self._written = self._sink.resumes_after(self._place)
+        self._written = self._sink.resumes_after(self._state)
         client.rewind(self._written)
-        if self._place.mark is None:
+        if self._state.mark is None:
             self._flush(client)
 
     def _step(self, client: CursorClient) -> None:
-        dry_at = self._flushed_at + _FLUSH_WHEN_DRY
-        stored = client.get(max(0.0, dry_at - time.monotonic()) if self._unflushed else _IDLE)
+        flush_at = self._flushed_at + _FLUSH_LINGER
+        stored = client.get(max(0.0, flush_at - time.monotonic()) if self._unflushed else _IDLE_INTERVAL)
         if stored:
-            self._place = self._place._replace(end=max(self._place.end, stored.seq))
+            self._state = self._state._replace(end=max(self._state.end, stored.seq))
             with self._writing:
                 self._sink.write(stored)
             self._meter.count(stored.batch.summary.rows, len(stored.batch.payload))
@@ -135,35 +129,36 @@ class SinkActor(Actor):
             self._finish(client.ended)
         else:
             self._sink.idle()
-            self._recover()
+            self._end_outage()
 
     def _flush(self, client: CursorClient) -> None:
         began = time.monotonic()
         with self._writing:
             mark = self._sink.flush()
-        place = self._place._replace(seq=self._sink.delivered(self._written), mark=mark)
-        if place != self._place:
-            client.ack(place.seq, mark)
-            self._place = place
-            self._recover()
+        state = self._state._replace(seq=self._sink.delivered(self._written), mark=mark)
+        if state != self._state:
+            client.ack(state.seq, mark)
+            self._state = state
+            self._end_outage()
         self._unflushed, self._flushed_at = False, time.monotonic()
-        self._flush_by = self._flushed_at + min(max(_FLUSH_WHEN_BUSY, 9 * (self._flushed_at - began)), _LATEST_FLUSH)
+        interval = max(_MIN_FLUSH_INTERVAL, 9 * (self._flushed_at - began))
+        self._flush_by = self._flushed_at + min(interval, self._commit_interval)
 
     def _back_off(self, error: UnavailableError) -> None:
         self._close()
-        why = str(error)
-        if not self._outage or self._outage[1] != why:
-            logger.warning("%s\nThe store keeps its changes, and it is tried again until it works.", why)
-        self._outage = (self._outage[0] if self._outage else time.monotonic(), why)
-        self._retry_at = time.monotonic() + max(self._wait, min(error.retry_after, _LONGEST_ASKED_WAIT))
-        self._wait = min(self._wait * 2, _LONGEST_WAIT)
+        cause = str(error)
+        if not self._outage or self._outage[1] != cause:
+            logger.warning("%s\nThe store keeps its changes, and the sink retries until the destination works.", cause)
+        self._outage = (self._outage[0] if self._outage else time.monotonic(), cause)
+        self._retry_at = time.monotonic() + max(self._backoff.next_delay(), min(error.retry_after, _MAX_RETRY_AFTER))
 
-    def _recover(self) -> None:
+    def _end_outage(self) -> None:
         if self._outage:
             logger.info("%s is available again.", self._name)
-        self._outage, self._wait = None, _FIRST_WAIT
+        self._outage = None
+        self._backoff.reset()
 
-    def _gauge(self) -> dict[str, object] | None:
+    def _outage_gauge(self) -> dict[str, object] | None:
         outage = self._outage
         return {"seconds": round(time.monotonic() - outage[0], 1), "error": outage[1]} if outage else None
 

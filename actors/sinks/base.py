@@ -9,6 +9,8 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.state.checkpoint import ResumeState as ResumeState  # TRANSITIONAL: the re-export
 from tailrace.protocol.state.store_metadata import StoredBatch
 
+RESUME_HINT = "Fix that, and run the same command again. It resumes with nothing lost."
+
 
 class Capabilities(NamedTuple):
     """All that code outside a destination's package may know about the destination."""
@@ -27,6 +29,8 @@ class Capabilities(NamedTuple):
     """Its sink is a `ServerDestination`."""
     client_cursors: tuple[str, ...] = ()
     """The cursors of clients that must get the stream from its start, even if they connect later."""
+    duplicate_hint: str = ""
+    """How to keep two entries of `--to` whose cursors would have the same name."""
 
 
 class SinkClosed(Exception):

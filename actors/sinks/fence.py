@@ -7,27 +7,16 @@ from collections.abc import Callable
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeAction, ResumeState, decide_resume
 
-_RESTORE = "If you can, restore its latest data, and run the same command again."
+_OWN_FOLDER = "If the state folder is a copy or was restored, use the one that wrote to the destination last."
+_RESTORE = "It was probably restored, emptied or replaced. If you can, restore its latest data, and run again."
 _OTHER_FOLDER = "If an earlier run wrote to it, name that run's state folder with --state."
 _REFUSALS = {
-    RefusalReason.AHEAD: (
-        "destination.ahead",
-        "has changes that this state folder did not deliver, so the folder is a copy or was restored",
-        "Use the state folder that wrote to it last.",
-    ),
-    RefusalReason.BEHIND: (
-        "destination.behind",
-        "has lost changes that were delivered to it, so it was restored, emptied or replaced",
-        _RESTORE,
-    ),
+    RefusalReason.AHEAD: ("destination.ahead", "has changes that this state folder did not deliver", _OWN_FOLDER),
+    RefusalReason.BEHIND: ("destination.behind", "has lost changes that were delivered to it", _RESTORE),
     RefusalReason.MISSING: ("destination.behind", "is gone, or has lost its checkpoint", _RESTORE),
-    RefusalReason.FOREIGN: ("destination.foreign", "holds another stream's changes", _OTHER_FOLDER),
+    RefusalReason.FOREIGN: ("destination.foreign", "holds data that this stream did not write", _OTHER_FOLDER),
     RefusalReason.TAKEN_OVER: ("destination.foreign", "was taken over by another stream", _OTHER_FOLDER),
-    RefusalReason.FENCED: (
-        "destination.fenced",
-        "is being written by another run, so this run is fenced",
-        "Let only one run write to it.",
-    ),
+    RefusalReason.FENCED: ("destination.fenced", "is being written by another run", "Let only one run write to it."),
 }
 """The code, the message and the first hint for each reason."""
 
@@ -52,12 +41,14 @@ class WriterFence:
         self.is_acquired = False
         """Whether this writer's token was ever stored. If so, it never takes the destination back from another."""
 
-    def resume(self, found: Checkpoint | None, state: ResumeState, acknowledged: Checkpoint | None) -> Checkpoint:
+    def resume(
+        self, found: Checkpoint | None, state: ResumeState, acknowledged: Checkpoint | None, detail: str = ""
+    ) -> Checkpoint:
         """Return the checkpoint to resume from, with this writer's token, or raise. See `decide_resume`."""
         writer = self.writer if self.is_acquired else None
         decision = decide_resume(found, state, acknowledged, writer=writer, takeover=self._takeover)
         if isinstance(decision, RefusalReason):
-            raise self.refusal(decision, f"its checkpoint is at {found.position}" if found and found.position else "")
+            raise self.refusal(decision, f"it is at {found.position}" if found and found.position else detail)
         if found is None or decision is ResumeAction.START_NEW:
             found = Checkpoint(state.stream, state.seq)
         self.state, self._unverified = state, found if decision is ResumeAction.SKIP_AHEAD else None
@@ -98,6 +89,6 @@ class WriterFence:
         return TailraceError(message, code=code, hint=f"{hint}\n{self._hint_for(reason)}".strip())
 
 
-def add_cursor_command(cursor: str, state: str) -> str:
+def add_cursor_command(cursor: str, state: str = "") -> str:
     """Return the command that clears a cursor's mark, so that the destination may start with a new checkpoint."""
     return command(f"cursors add {shlex.quote(cursor)}", state)

@@ -10,7 +10,7 @@ from tailrace.actors.runtime.folders import StateFolder
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.urls import HostPort, parse_options
 
-_ESCAPES = "In a password, write / as %2F, ? as %3F, # as %23 and % as %25."
+ESCAPES = "In a password, write / as %2F, ? as %3F, # as %23 and % as %25."
 
 
 class DestinationUrl(NamedTuple):
@@ -28,8 +28,11 @@ class DestinationUrl(NamedTuple):
     """How this kind of URL is written, for hints."""
 
     @classmethod
-    def parse(cls, url: str, form: str, *, raw_password: bool = False) -> Self:
-        """Split a URL. With `raw_password`, the last @ ends the password, which may then contain / and ?."""
+    def parse(cls, url: str, form: str, *, raw_password: bool = False, plain_path: bool = False) -> Self:
+        """Split a URL. With `raw_password`, the last @ ends the password, which may then contain / and ?.
+
+        That @ must not look like part of the path or the query. `plain_path` says that the path never contains an @.
+        """
         scheme, _, rest = url.partition("://")
         searched = rest if raw_password else re.split(r"[/?]", rest, maxsplit=1)[0]
         login, at, _ = searched.rpartition("@")
@@ -37,8 +40,8 @@ class DestinationUrl(NamedTuple):
         where, _, query = rest[len(login + at) :].partition("?")
         hosts, slash, path = where.partition("/")
         parts = cls(scheme.lower(), user, password, hosts, slash + path, query, form)
-        if "/" in user or re.search(r"@.*[/?]|\?.*=", login, re.S):
-            raise parts.invalid("has an @ that makes it unclear where the host starts", "Write that @ as %40.")
+        if re.search(r"\?" if plain_path else r"^[^:]*/|@.*[/?]|\?.*=", login, re.S):
+            raise parts.invalid("has an @ that makes it unclear where the host starts", f"Write @ as %40. {ESCAPES}")
         return parts
 
     def options(self) -> dict[str, str]:
@@ -51,10 +54,11 @@ class DestinationUrl(NamedTuple):
 
     def address(self, default_port: int) -> HostPort:
         """Return the only host, in lower case."""
+        host, percent, zone = self.hosts.partition("%")
         try:
-            return HostPort.parse(self.hosts.lower(), default_port)
+            return HostPort.parse(host.lower() + percent + zone, default_port)
         except ValueError:
-            raise self.invalid("has no valid host and port", _ESCAPES) from None
+            raise self.invalid("has no valid host and port", ESCAPES) from None
 
     def require_printable(self) -> Self:
         """Return this URL, unless it has a control character or a byte that is not UTF-8."""

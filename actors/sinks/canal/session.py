@@ -1,4 +1,4 @@
-"""One connection, from its handshake to its end."""
+"""Handles one client connection, from its handshake to its end."""
 
 import itertools
 import logging
@@ -11,28 +11,27 @@ from datetime import tzinfo
 
 from tailrace.actors.runtime.control import ask
 from tailrace.actors.runtime.folders import SocketFolder
-from tailrace.actors.sinks.canal.feed import CursorLost, Feed
-from tailrace.actors.sinks.canal.requests import Requests
+from tailrace.actors.sinks.canal.framing import FramedSocket
+from tailrace.actors.sinks.canal.requests import RequestStats
+from tailrace.actors.sinks.canal.subscription import CursorLostError, Subscription
 from tailrace.actors.sinks.canal.url import CanalUrl
-from tailrace.actors.sinks.canal.wire import Wire
 from tailrace.protocol.canal import packets as p
 from tailrace.protocol.canal.filter import Filter
 from tailrace.protocol.canal.protobuf import BadPacketError
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.messages import Command
-from tailrace.protocol.state.store_metadata import client_cursor
 
 logger = logging.getLogger(__name__)
 
-_HAND_OVER = 5.0
+_HANDOVER_TIMEOUT = 5.0
 
 
-class Clients:
-    """What the connections share: which of them last held each id, and the count of its batches."""
+class ClientRegistry:
+    """The state that connections share: the session that last held each client id, and that id's batch counter."""
 
-    def __init__(self, address: CanalUrl, sockets: SocketFolder, zone: tzinfo) -> None:
-        self.address = address
-        self.requests = Requests()
+    def __init__(self, url: CanalUrl, sockets: SocketFolder, zone: tzinfo) -> None:
+        self.url = url
+        self.requests = RequestStats()
         self._sockets = sockets
         self._zone = zone
         self._lock = threading.Lock()
@@ -40,90 +39,90 @@ class Clients:
         self._ids: defaultdict[int, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 
     def has_cursor(self, client: int) -> bool:
+        """Return whether the store has a cursor for this client id."""
         try:
-            return client_cursor(self.address.cursor, client) in ask(
-                self._sockets, Command("cursors"), self._sockets.store
-            )
+            return self.url.client_cursor(client) in ask(self._sockets, Command("cursors"), self._sockets.store)
         except TailraceError as error:
-            raise CursorLost(str(error)) from None
+            raise CursorLostError(error.message, code=error.code, hint=error.hint) from None
 
-    def open(self, client: int) -> Feed:
-        return Feed(self._sockets, client_cursor(self.address.cursor, client), self._ids[client], self._zone)
+    def open(self, client: int) -> Subscription:
+        """Open this client id's cursor, and create it if it is new."""
+        return Subscription(self._sockets, self.url.client_cursor(client), self._ids[client], self._zone)
 
-    def take(self, client: int, session: "ClientSession") -> Feed:
-        """The newest connection wins, since the one before may be dead without a word. The store fences that one."""
+    def take(self, client: int, session: "ClientSession") -> Subscription:
+        """Give a client id to the newest session, since the last may have died silently. The store fences that one."""
         with self._lock:
             earlier, self._holders[client] = self._holders.get(client), session
         if earlier and not earlier.ended.is_set():
-            if not earlier.wire.has_ended():
+            if not earlier.connection.has_ended():
                 logger.warning("%s takes the client id %d over from %s.", session.peer, client, earlier.peer)
-            earlier.wire.interrupt()
-            earlier.ended.wait(_HAND_OVER)
+            earlier.connection.interrupt()
+            earlier.ended.wait(_HANDOVER_TIMEOUT)
         return self.open(client)
 
 
 class ClientSession:
-    """Runs on a thread of its own. What it has sent without an acknowledgement comes again on the next connection."""
+    """One connection, on its own thread. Batches that it leaves unacknowledged come again on the next connection."""
 
-    def __init__(self, wire: Wire, peer: str, clients: Clients) -> None:
-        self.wire = wire
+    def __init__(self, connection: FramedSocket, peer: str, clients: ClientRegistry) -> None:
+        self.connection = connection
         self.peer = peer
         self.ended = threading.Event()
         self._clients = clients
-        self._address = clients.address
-        self._feeds: dict[int, Feed] = {}
+        self._url = clients.url
+        self._subscriptions: dict[int, Subscription] = {}
         self._found_nothing = False
 
     def run(self) -> None:
-        """Raises only what must halt the cluster."""
-        farewell = None
+        """Serve requests until the connection ends. Raise only an error that must halt the cluster."""
+        last_frame = None
         try:
             self._log_in()
             while True:
                 try:
                     self._answer_counted(self._receive())
                 except p.Refusal as refusal:
-                    self.wire.send(p.failure(str(refusal), refusal.code))
-        except (p.Refusal, BadPacketError, CursorLost) as error:
-            farewell = p.failure(str(error))
-            self._note(str(error))
+                    self.connection.send(p.failure(str(refusal), refusal.code))
+        except (p.Refusal, BadPacketError, CursorLostError) as error:
+            last_frame = p.failure(str(error))
+            self._log_close(str(error))
         except TimeoutError:
-            self._note(f"it was idle for {self.wire.patience:g} seconds.")
+            self._log_close(f"it was idle for {self.connection.timeout:g} seconds.")
         except (OSError, EOFError):
             pass
         finally:
-            for feed in self._feeds.values():
-                feed.close()
+            for subscription in self._subscriptions.values():
+                subscription.close()
             self.ended.set()
-        if farewell:
-            self.wire.part(farewell)
+        if last_frame:
+            self.connection.send_last(last_frame)
 
-    def _note(self, why: str) -> None:
-        logger.warning("%s closed the connection from %s: %s", self._address.cursor, self.peer, why)
+    def _log_close(self, cause: str) -> None:
+        logger.warning("%s closed the connection from %s: %s", self._url.cursor, self.peer, cause)
 
     def _log_in(self) -> None:
         seed = os.urandom(8)
-        self.wire.send(p.handshake(seed))
-        login, account = self._receive(), self._address.account
+        self.connection.send(p.handshake(seed))
+        login, account = self._receive(), self._url.account
         if not isinstance(login, p.LoginRequest):
             raise p.Refusal("the first request must be a login.")
         if account and not account.admits(login.user, login.password, seed):
             raise p.Refusal("the user or the password is wrong.")
-        self.wire.patience = self._address.idle_timeout
+        self.connection.timeout = self._url.idle_timeout
         if login.subscribe:
             self._answer_counted(login.subscribe)
         else:
-            self.wire.send(p.success())
+            self.connection.send(p.success())
 
     def _receive(self) -> p.Request:
-        return p.read_request(self.wire.receive(self._pass_unwanted))
+        return p.read_request(self.connection.receive(self._skip_filtered))
 
-    def _pass_unwanted(self) -> None:
-        for feed in self._feeds.values():
-            feed.pass_unwanted()
+    def _skip_filtered(self) -> None:
+        for subscription in self._subscriptions.values():
+            subscription.skip_filtered()
 
     def _answer_counted(self, request: p.Request) -> None:
-        began, sent, code = time.monotonic(), self.wire.sent, None
+        began, sent, code = time.monotonic(), self.connection.bytes_sent, None
         self._found_nothing = False
         try:
             self._answer(request)
@@ -132,48 +131,50 @@ class ClientSession:
             raise
         finally:
             seconds = time.monotonic() - began
-            self._clients.requests.count(request, seconds, self.wire.sent - sent, empty=self._found_nothing, error=code)
+            self._clients.requests.count(
+                request, seconds, self.connection.bytes_sent - sent, empty=self._found_nothing, error=code
+            )
 
     def _answer(self, request: p.Request) -> None:
-        """An acknowledgement or a rollback that works has no reply."""
+        """Handle a request. A successful acknowledgement or rollback has no reply."""
         if isinstance(request, p.LoginRequest):
             raise p.Refusal("this connection is logged in already.")
-        if request.destination != self._address.destination:
-            # Clients roll back before they subscribe, and would take a refusal of that for the next reply.
+        if request.destination != self._url.destination:
+            # ClientRegistry roll back before they subscribe, and would mistake a rejection of that for the next reply.
             if isinstance(request, p.RollbackRequest):
                 return
-            raise p.Refusal(f"this server has only the destination {self._address.destination}.")
+            raise p.Refusal(f"this server has only the destination {self._url.destination}.")
         match request:
             case p.SubscribeRequest(_, client, text):
                 filter = Filter(text)
-                self._feed(client).subscribe(filter)
-                logger.info("%s subscribed to %s as client %d.", self.peer, self._address.cursor, client)
-                self.wire.send(p.success())
+                self._subscription(client).subscribe(filter)
+                logger.info("%s subscribed to %s as client %d.", self.peer, self._url.cursor, client)
+                self.connection.send(p.success())
             case p.UnsubscribeRequest(_, client):
                 if self._is_known(client):
-                    self._feed(client).subscribe(None)
-                self.wire.send(p.success())
+                    self._subscription(client).subscribe(None)
+                self.connection.send(p.success())
             case p.GetRequest(_, client, size, seconds):
-                if not self._is_known(client) or not self._feed(client).filter:
+                if not self._is_known(client) or not self._subscription(client).filter:
                     raise p.Refusal(f"client {client} should subscribe first.")
                 if seconds is not None:
-                    seconds = min(seconds, self.wire.patience)
-                batch, entries = self._feeds[client].get(size, seconds, self.wire.has_ended)
+                    seconds = min(seconds, self.connection.timeout)
+                batch, entries = self._subscriptions[client].get(size, seconds, self.connection.has_ended)
                 self._found_nothing = not entries
-                self.wire.send(p.messages(batch, entries))
+                self.connection.send(p.messages(batch, entries))
             case p.AckRequest(_, client, batch) if batch != p.NO_BATCH:
-                if client not in self._feeds:
+                if client not in self._subscriptions:
                     raise p.Refusal(f"batch {batch} was not sent over this connection, so it comes again.")
-                self._feeds[client].acknowledge(batch)
-            case p.RollbackRequest(_, client, batch) if client in self._feeds:
-                self._feeds[client].roll_back(batch)
+                self._subscriptions[client].acknowledge(batch)
+            case p.RollbackRequest(_, client, batch) if client in self._subscriptions:
+                self._subscriptions[client].roll_back(batch)
 
     def _is_known(self, client: int) -> bool:
-        return client in self._feeds or self._clients.has_cursor(client)
+        return client in self._subscriptions or self._clients.has_cursor(client)
 
-    def _feed(self, client: int) -> Feed:
-        if client not in self._feeds:
-            if self.wire.interrupted:
+    def _subscription(self, client: int) -> Subscription:
+        if client not in self._subscriptions:
+            if self.connection.interrupted:
                 raise EOFError
-            self._feeds[client] = self._clients.take(client, self)
-        return self._feeds[client]
+            self._subscriptions[client] = self._clients.take(client, self)
+        return self._subscriptions[client]

@@ -1,36 +1,38 @@
-"""A user's own sink: `module:Class`, or a kind of URL that a package's entry point adds."""
+"""The destination for a user's own sink: `module:Class`, or a URL scheme that a package's entry point registers."""
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
-from tailrace.actors.sinks.old_url import label, option, split_url, without_secrets
-from tailrace.actors.sinks.options import format_of
+from tailrace.actors.sinks.options import format_of, label, option
 from tailrace.actors.sinks.registry import installed_sinks
-from tailrace.actors.sinks.url import split_options
+from tailrace.actors.sinks.url import DestinationUrl, split_options
 from tailrace.protocol.errors import UsageError
 
 CAPABILITIES = Capabilities()
 
 
-def cursor_of(destination: str, folder: StateFolder) -> str:
-    where, options = split_options(destination)
+def cursor_of(url: str, folder: StateFolder) -> str:
+    """Name the cursor by the option `name`, or else by the class, or by the URL without its secrets."""
+    where, options = split_options(url)
     scheme, is_url, rest = where.partition("://")
     if not is_url and where.partition(":")[0].endswith(".py"):
-        raise UsageError(f"--to {where!r} is not MODULE:CLASS. For Search in search.py, write search:Search.")
+        hint = "For the class Search in search.py, write search:Search."
+        raise UsageError(f"--to {where!r} is not MODULE:CLASS.", code="destination.invalid_url", hint=hint)
     if name := option(options, "name", label):
         return f"sink:{name}"
     if is_url and rest and not rest.startswith("/"):
-        return without_secrets(split_url(where, f"{scheme}://HOST/PATH?OPTIONS"))
+        return DestinationUrl.parse(where.partition("#")[0], f"{scheme}://HOST/PATH?OPTIONS").without_secrets()
     return where
 
 
-def sink_for(destination: str, config: PipelineConfig) -> Destination:
+def sink_for(url: str, config: PipelineConfig) -> Destination:
+    """Import and instantiate the user's class, with the options as keyword arguments."""
     from tailrace.actors.sinks.custom.adapter import SinkAdapter
 
-    spec, options = split_options(destination)
+    spec, options = split_options(url)
     format, options = format_of(options, config)
     arguments = {key.replace("-", "_"): value for key, value in options.items() if key != "name"}
     scheme, is_url, _ = spec.partition("://")
     if is_url:
         spec, arguments["url"] = installed_sinks()[scheme.lower()], spec
-    return SinkAdapter(spec, arguments, format, cursor_of(destination, StateFolder(config.state)))
+    return SinkAdapter(spec, arguments, format, cursor_of(url, StateFolder(config.state)))

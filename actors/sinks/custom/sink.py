@@ -1,4 +1,4 @@
-"""The base class of users' own sinks."""
+"""The public base class for users' own sinks."""
 
 from collections.abc import Callable, Iterable
 
@@ -7,30 +7,31 @@ from tailrace.protocol.errors import TailraceError
 
 
 class Sink:
-    """A destination of your own: `--to module:Class?option=value`. Options arrive as keyword arguments, in text.
+    """A destination of your own: `--to module:Class?option=value`. Options arrive as string keyword arguments.
 
-    It has a process to itself, and one thread calls every method. Batches come in commit order, at least once. To be
-    closed and opened again after a wait, raise UnavailableError, ConnectionError or TimeoutError; what followed the
-    last `flush` then comes again. Any other exception halts the cluster, with nothing lost.
+    The sink has its own process, and one thread calls every method. Batches come in commit order, at least once.
+    Raise UnavailableError, ConnectionError or TimeoutError to be closed and reopened after a wait. The batches since
+    the last `flush` then come again. Any other exception halts the cluster, and nothing is lost.
     """
 
     _encode: Callable[[Events], bytes] | None = None
 
     def open(self) -> None:
-        """Connect."""
+        """Connect to the destination."""
 
     def write(self, events: Events) -> None:
-        """Deliver a batch, or keep it for `flush`."""
+        """Deliver a batch, or buffer it until `flush`."""
         raise NotImplementedError
 
     def flush(self) -> None:
-        """Make all that was written durable. It is acknowledged when this returns."""
+        """Make the written batches durable. They are acknowledged when this returns."""
 
     def close(self) -> None:
-        """Disconnect, and drop what was not flushed. It follows each `open` that returned."""
+        """Disconnect, and drop what was not flushed. This follows each `open` that succeeded."""
 
     def lines(self, events: Iterable[Event]) -> bytes:
-        """Inside `write`: these events as lines of JSON, in the destination's format."""
+        """Return the events as JSON lines in the destination's format. Call this only inside `write`."""
         if self._encode is None:
-            raise TailraceError("Sink.lines() works only inside write(), in a running cluster.")
+            message = "Sink.lines() works only inside write(), in a running cluster."
+            raise TailraceError(message, code="destination.invalid_sink")
         return self._encode(events if isinstance(events, Events) else Events(events))

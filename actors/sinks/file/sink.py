@@ -1,34 +1,35 @@
-"""A file of JSON lines that holds each change exactly once."""
+"""Writes a file of JSON lines that has each change exactly once."""
 
 import os
 import re
-import shlex
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
-from tailrace.actors.sinks.base import Destination, ResumeState
+from tailrace.actors.sinks.base import RESUME_HINT, Destination
+from tailrace.actors.sinks.fence import WriterFence, add_cursor_command
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Format
 from tailrace.protocol.messages import pack, unpack
+from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 
-_TAIL = 4096
-"""How many of the last bytes are checked, to tell the file from another of the same size."""
-_STRETCH, _STRETCHES_ADVISED = 4 << 20, 16
-_LOCK_SECONDS = 5
+_TAIL_BYTES = 4096
+"""This many of the last bytes have a checksum, which tells the file from another of the same size."""
+_WRITEBACK_BLOCK, _WRITEBACK_BLOCKS = 4 << 20, 16
+_LOCK_TIMEOUT = 5
 
 
 class FileSink(Destination):
-    """The cursor's mark is the file's size, and a checksum of its end.
+    """The file is its own checkpoint: the mark has its size and a checksum of its end. A file lock fences other runs.
 
-    After a crash the file may reach past the mark. Those batches come again, and their lines are compared with what is
-    there instead of being written, so a torn last line is completed and a reader of the file never sees it shrink.
+    After a crash the file may be longer than the mark. Those batches come again, and their lines are compared with the
+    file's instead of being written. So a truncated last line is completed, and a reader never sees the file shrink.
 
-    A file that reaches `limit` is renamed, but only once a mark that says so is saved. So no numbered file is ever
-    needed again, and its reader may take it away at once.
+    A file that reaches `limit` is renamed only after a mark that says so is saved. So a rotated file is never needed
+    again, and its reader may remove it at once.
     """
 
     def __init__(self, format: Format, path: str, cursor: str, folder: StateFolder, limit: int | None = None) -> None:
@@ -36,201 +37,206 @@ class FileSink(Destination):
         self._path = Path(path)
         self._cursor = cursor
         self._folder = folder
+        self._fence = WriterFence(str(self._path), self._hint_for)
         self._descriptor = -1
-        self._at = 0
-        self._size = 0
-        self._stretch = 0
+        self._offset = self._size = self._block = 0
         self._flushed = (0, 0)
         self._limit = limit
         self._number = 0
-        """That of the last full file."""
-        self._done = 0
-        """The lines of the next batch that are in full files."""
+        """The number of the last rotated file."""
+        self._lines_rotated = 0
+        """How many lines of the next batch are in rotated files."""
         self._is_full = False
-        """The file is about to take that number."""
+        """Whether the file is about to be renamed to that number."""
         self._is_new = False
-        """The saved mark is still the full file's, and a new file with the same lines could pass for that one."""
+        """Whether the saved mark is still the rotated file's, which a new file with the same lines would match."""
 
     def check(self) -> None:
-        if self._path.is_dir():
-            raise TailraceError(f"{self._path} is a folder. Give --to the path of a file.")
-        if self._limit and self._path.is_symlink():
-            raise TailraceError(f"{self._path} is a link, which cannot be rotated. Give --to the file's own path.")
-        folder = self._path.absolute().parent
+        path, folder = self._path, self._path.absolute().parent
+        if path.is_dir():
+            raise TailraceError(f"{path} is a folder.", code="file.is_folder", hint="Give --to the path of a file.")
+        if self._limit and path.is_symlink():
+            hint = "Give --to the file's own path."
+            raise TailraceError(f"{path} is a link, which cannot be rotated.", code="file.is_link", hint=hint)
         if not folder.is_dir() and folder != self._folder.path:
-            shown = re.sub(r":.*@", ":***@", str(self._path))  # It may be a mistyped URL, with a password.
-            raise TailraceError(f"the folder of {shown} does not exist. Make it, or give --to another path.")
-        if folder.is_dir() and not os.access(self._path if self._path.exists() else folder, os.W_OK):
-            raise TailraceError(f"{self._path} cannot be written: permission denied. Give --to another path.")
-        if not self._folder.has_store() and self._path.exists() and self._path.stat().st_size:
-            raise self._foreign()
+            shown = re.sub(r":.*@", ":***@", str(path))  # It may be a mistyped URL with a password.
+            hint = "Create it, or give --to another path."
+            raise TailraceError(f"the folder of {shown} does not exist.", code="file.no_folder", hint=hint)
+        if folder.is_dir() and not os.access(path if path.exists() else folder, os.W_OK):
+            hint = "Give --to another path."
+            raise TailraceError(f"{path} cannot be written: permission denied.", code="file.write_failed", hint=hint)
+        if not self._folder.has_store() and path.exists() and path.stat().st_size:
+            raise self._fence.refusal(RefusalReason.FOREIGN)
 
-    def probe(self, place: ResumeState | None) -> None:
-        if place:
-            self._read_mark(place)
+    def probe(self, state: ResumeState | None) -> None:
+        if state:
+            self._read_mark(state)
             if self._path.exists() and not self._is_full:
-                with self._reporting():
+                with self._translating_errors():
                     self._descriptor = os.open(self._path, os.O_RDONLY)
                     self._size = os.fstat(self._descriptor).st_size
-                    self._compare(place)
+                    self._resume(state)
 
-    def open(self, place: ResumeState) -> None:
-        self._read_mark(place)
-        with self._reporting():
-            self._take()
+    def open(self, state: ResumeState) -> None:
+        self._read_mark(state)
+        with self._translating_errors():
+            self._open_locked()
             if self._is_full:
-                if self._size == self._at and not self._rewritten() and not self._numbered().exists():
+                if self._size == self._offset and not self._is_rewritten() and not self._rotated_path().exists():
                     self._rotate()
-                self._begin()
-            self._compare(place)
+                self._start_new_file()
+            self._resume(state)
 
-    def _read_mark(self, place: ResumeState) -> None:
-        self._at, tail, *rotation = unpack(place.mark) if place.mark else (0, 0)
-        self._flushed = (self._at, tail)
-        self._number, self._done, self._is_full = rotation or (0, 0, False)
-        if self._at and not self._is_full and not self._path.exists():
-            raise self._changed("is gone")
+    def _read_mark(self, state: ResumeState) -> None:
+        self._offset, tail, *rotation = unpack(state.mark) if state.mark else (0, 0)
+        self._flushed = (self._offset, tail)
+        self._number, self._lines_rotated, self._is_full = rotation or (0, 0, False)
+        if self._offset and not self._is_full and not self._path.exists():
+            raise self._fence.refusal(RefusalReason.MISSING)
 
-    def _compare(self, place: ResumeState) -> None:
-        if place.mark is None and self._size:
-            raise self._foreign()
-        if self._size < self._at:
-            raise self._changed(f"has {self._size} bytes, but {self._at} were delivered to it")
-        if self._rewritten():
-            raise self._changed("no longer ends with what was delivered to it")
+    def _resume(self, state: ResumeState) -> None:
+        """Derive a checkpoint from the file's contents, which name no stream or batch, and apply the resume rule."""
+        acknowledged = None if state.mark is None else Checkpoint(state.stream, state.seq)
+        found, detail = acknowledged, ""
+        if acknowledged is None:
+            found = Checkpoint("", 0, digest=0) if self._size else None
+        elif self._size < self._offset or self._is_rewritten():
+            # A file that was rotated after the mark holds later batches. Otherwise it has lost the last one.
+            was_rotated = self._highest_number() > self._number
+            found = acknowledged._replace(seq=state.end + 1 if was_rotated else state.seq - 1)
+            detail = f"it has {self._size} bytes, which do not include the {self._offset} that were delivered"
+        self._fence.resume(found, state, acknowledged, detail)
 
     def write(self, stored: StoredBatch) -> None:
         lines, start = self._format.lines(stored), 0
-        for _ in range(self._done):
+        for _ in range(self._lines_rotated):
             start = lines.find(b"\n", start) + 1 or len(lines)
-        while (end := self._fitting(lines, start)) < len(lines):
+        while (end := self._end_of_file_lines(lines, start)) < len(lines):
             self._append(memoryview(lines)[start:end])
-            self._done += lines.count(b"\n", start, end)
+            self._lines_rotated += lines.count(b"\n", start, end)
             start = end
-            with self._reporting():
+            with self._translating_errors():
                 self._number, self._is_full = max(self._number, self._highest_number()) + 1, True
                 self.flush_now()
                 self._rotate()
         self._append(memoryview(lines)[start:])
-        self._done = 0
+        self._lines_rotated = 0
 
     def _append(self, lines: memoryview) -> None:
         if self._is_new:
             self._is_new = False
             self.flush_now()
-        with self._reporting():
-            # After the write this cannot be seen: it covers what was appended, and pads what was cut with zeros.
-            if os.fstat(self._descriptor).st_size != self._size:
-                raise self._changed("was changed by another program")
-            if self._at < self._size:
-                lines = lines[self._already_there(lines) :]
+        with self._translating_errors():
+            # A write would hide the change: it overwrites what was appended, and pads a truncated file with zeros.
+            self._check_size(os.fstat(self._descriptor).st_size)
+            if self._offset < self._size:
+                lines = lines[self._skip_existing(lines) :]
             while lines:
-                written = os.pwrite(self._descriptor, lines, self._at)
-                self._at += written
+                written = os.pwrite(self._descriptor, lines, self._offset)
+                self._offset += written
                 lines = lines[written:]
-            self._size = max(self._size, self._at)
+            self._size = max(self._size, self._offset)
             self._write_behind()
 
     def _write_behind(self) -> None:
-        """Has the kernel write while we format, so that a sync finds little to wait for, and use old pages again."""
-        stretch = self._at // _STRETCH
-        if stretch != self._stretch and hasattr(os, "posix_fadvise"):
-            self._stretch = stretch
-            start = max(0, stretch - _STRETCHES_ADVISED) * _STRETCH
-            if stretch:
+        """Start the kernel's writeback early, so that a sync has little to wait for and old pages can be reused."""
+        block = self._offset // _WRITEBACK_BLOCK
+        if block != self._block and hasattr(os, "posix_fadvise"):
+            self._block = block
+            start = max(0, block - _WRITEBACK_BLOCKS) * _WRITEBACK_BLOCK
+            if block:
                 with suppress(OSError):
-                    os.posix_fadvise(self._descriptor, start, stretch * _STRETCH - start, os.POSIX_FADV_DONTNEED)
+                    os.posix_fadvise(self._descriptor, start, block * _WRITEBACK_BLOCK - start, os.POSIX_FADV_DONTNEED)
 
     def flush(self) -> bytes:
-        with self._reporting():
+        with self._translating_errors():
             os.fsync(self._descriptor)
             status = os.fstat(self._descriptor)
             if not status.st_nlink:
-                raise self._changed("was deleted")
-            if status.st_size != self._size or self._rewritten():
-                raise self._changed("was changed by another program")
-            self._flushed = (self._at, self._tail(self._at))
-            return pack((*self._flushed, self._number, self._done, self._is_full))
+                raise self._fence.refusal(RefusalReason.MISSING, "it was deleted")
+            self._check_size(status.st_size)
+            if self._is_rewritten():
+                raise self._fence.refusal(RefusalReason.BEHIND, "another program changed it")
+            self._flushed = (self._offset, self._tail_checksum(self._offset))
+            return pack((*self._flushed, self._number, self._lines_rotated, self._is_full))
 
     def close(self) -> None:
         if self._descriptor >= 0:
             os.close(self._descriptor)
             self._descriptor = -1
 
-    def _take(self) -> None:
+    def _check_size(self, size: int) -> None:
+        if size != self._size:
+            reason = RefusalReason.AHEAD if size > self._size else RefusalReason.BEHIND
+            raise self._fence.refusal(reason, "another program changed it")
+
+    def _open_locked(self) -> None:
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        if not take_lock(self._descriptor, _LOCK_SECONDS):
-            raise TailraceError(f"{self._path} is being written by another run. Give --to another path.")
+        if not take_lock(self._descriptor, _LOCK_TIMEOUT):
+            raise self._fence.refusal(RefusalReason.FENCED)
         sync_folder(self._path.absolute().parent)
         self._size = os.fstat(self._descriptor).st_size
 
-    def _fitting(self, lines: bytes, start: int) -> int:
-        """Where the lines for this file end. It takes at least one, and all that a run with a higher limit began."""
-        if not self._limit or len(lines) - start <= (room := max(0, self._limit - self._at)):
+    def _end_of_file_lines(self, lines: bytes, start: int) -> int:
+        """Return where this file's lines end. It gets at least one, and all that a run with a higher limit began."""
+        if not self._limit or len(lines) - start <= (room := max(0, self._limit - self._offset)):
             return len(lines)
         end = lines.rfind(b"\n", start, start + room) + 1 or start
-        if end - start < (owed := max(self._size, 1) - self._at):
-            return lines.find(b"\n", start + owed - 1) + 1 or len(lines)
+        if end - start < (required := max(self._size, 1) - self._offset):
+            return lines.find(b"\n", start + required - 1) + 1 or len(lines)
         return end
 
     def _rotate(self) -> None:
         if not os.path.samestat(os.fstat(self._descriptor), os.lstat(self._path)):
-            raise self._changed("was replaced by another program")
-        os.rename(self._path, self._numbered())
+            raise self._fence.refusal(RefusalReason.BEHIND, "another program replaced it")
+        os.rename(self._path, self._rotated_path())
         self.close()
-        self._take()
-        self._begin()
+        self._open_locked()
+        self._start_new_file()
 
-    def _begin(self) -> None:
-        self._at, self._flushed, self._is_full, self._is_new = 0, (0, 0), False, True
+    def _start_new_file(self) -> None:
+        self._offset, self._flushed, self._is_full, self._is_new = 0, (0, 0), False, True
 
-    def _numbered(self) -> Path:
+    def _rotated_path(self) -> Path:
         return self._path.with_name(f"{self._path.stem}.{self._number:06}{self._path.suffix}")
 
     def _highest_number(self) -> int:
         form = re.compile(rf"{re.escape(self._path.stem)}\.([0-9]{{6,18}}){re.escape(self._path.suffix)}")
         return max((int(found[1]) for found in map(form.fullmatch, os.listdir(self._path.parent)) if found), default=0)
 
-    def _rewritten(self) -> bool:
-        """The size alone does not tell: a write to a file that was cut short gives it its size back, with zeros."""
-        return self._tail(self._flushed[0]) != self._flushed[1]
+    def _is_rewritten(self) -> bool:
+        """Compare the checksum, because a write to a truncated file restores its size by padding it with zeros."""
+        return self._tail_checksum(self._flushed[0]) != self._flushed[1]
 
-    def _tail(self, end: int) -> int:
-        return zlib.crc32(os.pread(self._descriptor, min(_TAIL, end), max(0, end - _TAIL)))
+    def _tail_checksum(self, end: int) -> int:
+        return zlib.crc32(os.pread(self._descriptor, min(_TAIL_BYTES, end), max(0, end - _TAIL_BYTES)))
 
-    def _already_there(self, lines: memoryview) -> int:
-        """How many of these bytes the file has. What a power cut left as zeros is written again."""
-        there = os.pread(self._descriptor, min(len(lines), self._size - self._at), self._at)
-        if there != lines[: len(there)]:
-            there, zero, _ = there.partition(b"\0")
-            if not zero or there != lines[: len(there)]:
-                raise self._changed(f"has lines after byte {self._at} that this stream did not write")
-            self._size = self._at + len(there)
+    def _skip_existing(self, lines: memoryview) -> int:
+        """Skip the bytes that the file already has, and count them. Zeros that a power cut left are written again."""
+        existing = os.pread(self._descriptor, min(len(lines), self._size - self._offset), self._offset)
+        if existing != lines[: len(existing)]:
+            existing, zero, _ = existing.partition(b"\0")
+            if not zero or existing != lines[: len(existing)]:
+                raise self._fence.refusal(RefusalReason.AHEAD, f"its lines differ after byte {self._offset}")
+            self._size = self._offset + len(existing)
             os.ftruncate(self._descriptor, self._size)
-        self._at += len(there)
-        return len(there)
+        self._offset += len(existing)
+        return len(existing)
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise TailraceError(
-                f"{self._path} cannot be written: {error.strerror}.\n"
-                "Fix that, and run the same command: it resumes with nothing lost or repeated."
-            ) from None
+            message = f"{self._path} cannot be written: {error.strerror}."
+            raise TailraceError(message, code="file.write_failed", hint=f"{RESUME_HINT} Nothing is repeated.") from None
 
-    def _foreign(self) -> TailraceError:
-        return TailraceError(
-            f"{self._path} already has lines that this stream did not write, so it is left as it is.\n"
-            "If an earlier run wrote them, name that run's folder with --state. "
-            "Otherwise move the file away, or give --to another path."
-        )
-
-    def _changed(self, how: str) -> TailraceError:
-        return TailraceError(
-            f"{self._path} {how}, so it is left as it is.\n"
-            "If the state folder is a copy or was restored, use the one that wrote the file last. Otherwise put the "
-            "file back as it was.\nOr, to go on in a new file from where this folder stands, move it away and run: "
-            f"tailrace cursors add{self._folder.flag} {shlex.quote(self._cursor)}"
-        )
+    def _hint_for(self, reason: RefusalReason) -> str:
+        if reason in (RefusalReason.FOREIGN, RefusalReason.FENCED):
+            return "Give --to another path" + (", or move the file away." if reason is RefusalReason.FOREIGN else ".")
+        if reason is RefusalReason.AHEAD:
+            undo = "If another program wrote to the file, put it back as it was."
+        else:
+            undo = "If the state folder is a copy or was restored, use the one that wrote the file last."
+        add = add_cursor_command(self._cursor)
+        return f"{undo}\nTo go on in a new file from this folder's cursor, move the file away and run: {add}"

@@ -1,72 +1,83 @@
-"""The cursor that Kafka holds: the last committed record of a compacted topic, written in each transaction."""
+"""The checkpoint in Kafka, which is the last committed record of a compacted topic. Each transaction writes one."""
 
 import json
+import re
 from contextlib import closing
-from typing import NamedTuple
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
 
 from tailrace.actors.sinks.kafka import topics
-from tailrace.actors.sinks.kafka.clients import SLICE, KafkaClients
+from tailrace.actors.sinks.kafka.clients import POLL_INTERVAL, KafkaClients
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.position import Position
+from tailrace.protocol.state.checkpoint import Checkpoint
 
 KEY = b"cursor"
 _CONFIG = {"cleanup.policy": "compact"}
-"""Nothing more: managed services refuse most settings, and a reader of the cursor looks only at the topic's end."""
-_FIRST_LOOK = 16
-"""How many offsets from the end. Aborted records and the markers of transactions have offsets too."""
+"""Managed services reject most other settings, and none is needed, because only the topic's end is read."""
+_FIRST_LOOKBACK = 16
+"""How many offsets before the end to read first. Aborted records and transaction markers have offsets too."""
+_FIELDS = {"stream": str, "writer": str, "batch": int, "digest": int | None, "position": str | None}
 
 
-class KafkaCheckpoint(NamedTuple):
-    stream: str
-    writer: str
-    """Random for each process."""
-    batch: int
-    digest: int | None = None
-    """Of that batch; None until the stream has written one."""
-    position: str | None = None
-    """In the source, for people to read."""
-
-    def pack(self) -> bytes:
-        return json.dumps(self._asdict()).encode()
-
-    @property
-    def mark(self) -> bytes:
-        return b"%d" % (self.digest or 0)
+def encode(checkpoint: Checkpoint) -> bytes:
+    """Return the record's value. The position is text, so that people can read it."""
+    stream, seq, _, digest, position, writer = checkpoint
+    values = (stream, writer, seq, digest, position and str(position))
+    return json.dumps(dict(zip(_FIELDS, values, strict=True))).encode()
 
 
-def prepare(link: KafkaClients) -> topics.Topic:
-    name = link.settings.cursor_topic
-    topics.create(link, [name], 1, _CONFIG)
-    topic = topics.describe(link, name)
+def decode(value: bytes) -> Checkpoint | None:
+    """Decode a record's value, or return None if it is not a checkpoint."""
+    try:
+        fields = json.loads(value)
+        if not all(isinstance(fields[name], kind) for name, kind in _FIELDS.items()):
+            return None
+        found = re.fullmatch(r"(.+):([0-9]+)(?: \(\+([0-9]+) rows?\))?", fields["position"] or "")
+        position = Position(found[1], int(found[2]), rows=int(found[3] or 0)) if found else None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+    return Checkpoint(fields["stream"], fields["batch"], 0, fields["digest"], position, fields["writer"])
+
+
+def prepare(clients: KafkaClients) -> topics.Topic:
+    """Create the checkpoint's topic if it is missing, and check that it is compacted."""
+    name = clients.settings.cursor_topic
+    topics.create(clients, [name], 1, _CONFIG)
+    topic = topics.describe(clients, name)
     if topic.cleanup not in (None, "compact"):
-        raise TailraceError(
-            f"the topic {name} would forget the cursor of {link.settings.address}. Set its cleanup.policy to compact."
-        )
+        message = f"the topic {name} would delete the checkpoint of {clients.settings.url}."
+        raise TailraceError(message, code="kafka.not_compacted", hint="Set its cleanup.policy to compact.")
     return topic
 
 
-def read(link: KafkaClients, *, settled: bool) -> KafkaCheckpoint | None:
-    """If `settled`, it waits for the outcome of every transaction so far. Otherwise the answer may be an older one."""
-    name = link.settings.cursor_topic
-    if topics.missing(link, [name]):
+def read(clients: KafkaClients, *, latest: bool) -> Checkpoint | None:
+    """Read the checkpoint. With `latest`, wait for every open transaction. Otherwise the result may be stale."""
+    name = clients.settings.cursor_topic
+    if topics.missing(clients, [name]):
         return None
-    if settled:
-        topics.settle(link, [(name, 0)])
-    start = end = topics.ends(link, [(name, 0)], IsolationLevel.READ_COMMITTED)[name, 0]
-    value, look = None, _FIRST_LOOK
-    with closing(link.consumer()) as consumer:
+    if latest:
+        topics.await_transactions(clients, [(name, 0)])
+    start = end = topics.end_offsets(clients, [(name, 0)], IsolationLevel.READ_COMMITTED)[name, 0]
+    value, lookback = None, _FIRST_LOOKBACK
+    with closing(clients.consumer()) as consumer:
         while start and value is None:
-            start, look = max(0, end - look), look * 16
+            start, lookback = max(0, end - lookback), lookback * 16
             consumer.assign([TopicPartition(name, 0, start)])
-            value = _last(link, consumer, end)
-    return None if value is None else _unpack(link, value)
+            value = _last_value(clients, consumer, end)
+    if value is None:
+        return None
+    if checkpoint := decode(value):
+        return checkpoint
+    message = f"the topic {name} ends with a message that is not a Tailrace checkpoint."
+    hint = "Name a topic that nothing else writes to with cursor-topic=."
+    raise TailraceError(message, code="kafka.invalid_checkpoint", hint=hint)
 
 
-def _last(link: KafkaClients, consumer: Consumer, end: int) -> bytes | None:
+def _last_value(clients: KafkaClients, consumer: Consumer, end: int) -> bytes | None:
     value = None
-    for _ in link.patience("give its cursor"):
-        message = consumer.poll(SLICE)
+    for _ in clients.attempts("return its checkpoint"):
+        message = consumer.poll(POLL_INTERVAL)
         while message is not None:
             error = message.error()
             if not error:
@@ -78,17 +89,3 @@ def _last(link: KafkaClients, consumer: Consumer, end: int) -> bytes | None:
                 raise KafkaException(error)
             message = consumer.poll(0)
     raise AssertionError
-
-
-def _unpack(link: KafkaClients, value: bytes) -> KafkaCheckpoint:
-    try:
-        fields = json.loads(value)
-        cursor = KafkaCheckpoint(*(fields[name] for name in KafkaCheckpoint._fields))
-        if all(isinstance(fields[name], kind) for name, kind in KafkaCheckpoint.__annotations__.items()):
-            return cursor
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
-    raise TailraceError(
-        f"the topic {link.settings.cursor_topic} ends with a message that is not a cursor of Tailrace's.\n"
-        "Name a topic that nothing else writes to with cursor-topic=."
-    )

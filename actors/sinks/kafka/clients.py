@@ -1,4 +1,4 @@
-"""librdkafka's clients: how long to wait for them, and which of their errors may pass."""
+"""librdkafka's clients, with their timeouts and the classification of their errors."""
 
 import logging
 import re
@@ -12,21 +12,20 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient
 
 from tailrace.actors.sinks.base import UnavailableError
-from tailrace.actors.sinks.kafka.settings import OWN, KafkaSettings
+from tailrace.actors.sinks.kafka.settings import OWN_OPTIONS, KafkaSettings
 from tailrace.protocol.errors import TailraceError, UsageError
 
 T = TypeVar("T")
 
-SLICE = 0.1
-"""Of a wait, in seconds."""
-_PATIENCE = 30.0
-_SHORT_PATIENCE = 3.0
-"""Once no broker answers, or the cluster is stopping."""
-
+POLL_INTERVAL = 0.1
+"""A long wait is split into polls of this many seconds."""
+_TIMEOUT = 30.0
+_SHORT_TIMEOUT = 3.0
+"""Applies once no broker answers, or the cluster is stopping."""
 _SYSLOG_WARNING = 4
 
-_GRANT = "Grant the user what docs/kafka.md lists."
-_REMEDIES = {
+_GRANT = "Grant the user the permissions that docs/kafka.md lists."
+_PERMANENT_ERRORS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: _GRANT,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: _GRANT,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: _GRANT,
@@ -40,17 +39,17 @@ _REMEDIES = {
     KafkaError.UNSUPPORTED_COMPRESSION_TYPE: "Choose another compression.type.",
     KafkaError._UNSUPPORTED_FEATURE: "The brokers must support Kafka's transactions.",
 }
-"""Errors that waiting does not cure. After any other the sink opens anew at its cursor, which is always safe."""
-_REFUSALS = {
+"""The hints for errors that a retry cannot fix. After any other, the sink reopens, which is always safe."""
+_HANDSHAKE_ERRORS = {
     "SASL authentication error": "Check sasl.username, sasl.password and sasl.mechanism.",
     "Unsupported SASL mechanism": "Set sasl.mechanism to one of the broker's.",
-    "certificate verify failed": "Name the signer's certificate with ssl.ca.location, and the broker as its own does.",
+    "certificate verify failed": "Name the CA with ssl.ca.location, and use the host name in the certificate.",
 }
-"""By their text, since their codes also stand for a connection that broke during the handshake."""
+"""These are matched by their text, because their codes also stand for a connection that broke during the handshake."""
 
 
-class _Log(logging.Logger):
-    """Keeps librdkafka's warnings about settings. The rest that matters in its log also comes as an error."""
+class _WarningCollector(logging.Logger):
+    """Keeps librdkafka's warnings about settings. Everything else that matters in its log also arrives as an error."""
 
     def __init__(self) -> None:
         super().__init__("librdkafka")
@@ -61,19 +60,19 @@ class _Log(logging.Logger):
             self.setting_warnings.append(found[1])
 
 
-class _Reports:
-    """What the clients call back with."""
+class _Callbacks:
+    """Collects what the clients report through their callbacks."""
 
     def __init__(self) -> None:
         self.all_down = False
-        self.trouble = ""
+        self.last_error = ""
         self.undelivered: tuple[KafkaError, str | None] | None = None
 
     def on_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
             self.all_down = True
         else:
-            self.trouble = error.str()
+            self.last_error = error.str()
 
     def on_delivery(self, error: KafkaError | None, message: Message) -> None:
         if error and error.code() not in (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT):
@@ -81,18 +80,20 @@ class _Reports:
 
 
 class KafkaClients:
+    """The transactional producer and the admin client for one `open` of the sink."""
+
     def __init__(self, settings: KafkaSettings, stopping: Callable[[], bool]) -> None:
         self.settings = settings
         self._stopping = stopping
-        self._reports = reports = _Reports()
+        self._callbacks = callbacks = _Callbacks()
         self._common: dict[str, Any] = settings.client | {
-            "error_cb": reports.on_error,
+            "error_cb": callbacks.on_error,
             "allow.auto.create.topics": False,
         }
-        self._log = _Log()
+        self._log = _WarningCollector()
         producing: dict[str, Any] = {
             "transactional.id": settings.cursor_topic,
-            "on_delivery": reports.on_delivery,
+            "on_delivery": callbacks.on_delivery,
             "delivery.report.only.error": True,
         }
         if "debug" not in settings.client and "log_level" not in settings.client:
@@ -102,12 +103,12 @@ class KafkaClients:
         self.admin = self._client(AdminClient, self._common)
 
     def setting_warnings(self) -> list[str]:
-        """What librdkafka says of the settings that a producer ignores, such as a consumer's."""
+        """Return librdkafka's warnings about settings that a producer ignores, such as a consumer's."""
         self.producer.poll(0)
-        return [self._plain(said) for said in self._log.setting_warnings]
+        return [self._clean(text) for text in self._log.setting_warnings]
 
     def consumer(self) -> Consumer:
-        """It joins no group. Without a rack it reads from the leader, which is never behind."""
+        """Return a consumer that joins no group. It has no rack, so it reads from the leader, which is never stale."""
         common = {key: value for key, value in self._common.items() if key not in ("message.max.bytes", "client.rack")}
         reading = {
             "group.id": self.settings.cursor_topic,
@@ -123,89 +124,92 @@ class KafkaClients:
         try:
             return kind(config)
         except (KafkaException, TypeError, ValueError) as error:
-            said = error.args[0].str() if isinstance(error, KafkaException) else str(error)
-            raise UsageError(
-                f"the settings of {self.settings.address} are wrong: {self._plain(said)}.\n"
-                f"It takes librdkafka's settings, {', '.join((*self.settings.format_options, 'create.*', *OWN))}."
-            ) from None
+            text = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+            message = f"the settings of {self.settings.url} are invalid: {self._clean(text)}."
+            known = ", ".join((*self.settings.format_options, "create.*", *OWN_OPTIONS))
+            hint = f"It takes librdkafka's settings, {known}."
+            raise UsageError(message, code="kafka.invalid_setting", hint=hint) from None
 
-    def patience(self, what: str, hint: str = "") -> Iterator[None]:
-        """Yields for as long as one more try is worth it, then raises. Each try should take about a `SLICE`."""
-        reports, began = self._reports, time.monotonic()
-        reports.all_down = is_down = False
-        deadline = began + _PATIENCE
+    def attempts(self, what: str, hint: str = "") -> Iterator[None]:
+        """Yield once for each attempt, which should take about `POLL_INTERVAL`. Raise when the time is up."""
+        callbacks, began = self._callbacks, time.monotonic()
+        callbacks.all_down = is_down = False
+        deadline = began + _TIMEOUT
         while (now := time.monotonic()) < deadline:
             yield
             self.admin.poll(0)
             self.producer.poll(0)
-            for sign, advice in _REFUSALS.items():
-                if sign in reports.trouble:
-                    why = self._plain(reports.trouble)
-                    raise TailraceError(f"{self.settings.address} cannot be used: {why}.\n{advice}")
-            is_down = reports.all_down and bool(reports.trouble)
+            for phrase, advice in _HANDSHAKE_ERRORS.items():
+                if phrase in callbacks.last_error:
+                    message = f"{self.settings.url} cannot be used: {self._clean(callbacks.last_error)}."
+                    raise TailraceError(message, code="kafka.handshake_failed", hint=advice)
+            is_down = callbacks.all_down and bool(callbacks.last_error)
             if is_down or self._stopping():
-                deadline = min(deadline, now + _SHORT_PATIENCE)
-        raise self._unavailable(
-            reports.trouble if is_down else f"it took too long to {what}. {hint or reports.trouble}"
-        )
+                deadline = min(deadline, now + _SHORT_TIMEOUT)
+        if is_down:
+            raise self._unavailable(callbacks.last_error)
+        raise self._unavailable(f"it took too long to {what}. {'' if hint else callbacks.last_error}", hint)
 
     def result(self, future: futures.Future[T], what: str) -> T:
-        for _ in self.patience(what):
-            if futures.wait([future], SLICE).done:
+        """Wait for the result of an admin request. `what` completes "it took too long to"."""
+        for _ in self.attempts(what):
+            if futures.wait([future], POLL_INTERVAL).done:
                 break
         return future.result()
 
-    def finish(self, call: Callable[[Producer, float], None], what: str) -> None:
-        """A transaction's call that ran out of time goes on where it was when called again."""
-        for _ in self.patience(what):
+    def complete(self, call: Callable[[Producer, float], None], what: str) -> None:
+        """Repeat a transactional call until it completes. A call that timed out continues when it is repeated."""
+        for _ in self.attempts(what):
             try:
-                call(self.producer, SLICE * 5)
+                call(self.producer, POLL_INTERVAL * 5)
                 return
             except KafkaException as error:
                 if not error.args[0].retriable():
                     raise
-                time.sleep(SLICE / 10)
+                time.sleep(POLL_INTERVAL / 10)
 
     def drain(self) -> None:
-        """Wait until the brokers have answered for every message. Patience starts anew with each answer."""
+        """Wait until the brokers have answered for every message. Each answer restarts the timeout."""
         while left := len(self.producer):
-            for _ in self.patience("take messages"):
-                if self.producer.flush(SLICE) < left:
+            for _ in self.attempts("take messages"):
+                if self.producer.flush(POLL_INTERVAL) < left:
                     break
-        if self._reports.undelivered:
-            raise KafkaException(self._reports.undelivered[0])
+        if self._callbacks.undelivered:
+            raise KafkaException(self._callbacks.undelivered[0])
 
     def cause(self, error: KafkaException) -> tuple[KafkaError, str | None]:
-        """A message that failed, with its topic, comes before the transaction's error that follows from it."""
+        """Return the root cause: the error and topic of an undelivered message, or else the error itself."""
         with suppress(KafkaException):
             self.producer.poll(0)
-        return self._reports.undelivered or (error.args[0], None)
+        return self._callbacks.undelivered or (error.args[0], None)
 
     def failure(self, error: KafkaError, topic: str | None = None) -> TailraceError:
-        said = f"topic {topic}: {error.str()}" if topic else error.str()
-        if hint := _REMEDIES.get(error.code()):
-            return TailraceError(f"{self.settings.address} refuses: {self._plain(said)}.\n{hint}")
-        return self._unavailable(said)
+        """Return the error to raise for a Kafka error, which is an UnavailableError if a retry may succeed."""
+        text = f"topic {topic}: {error.str()}" if topic else error.str()
+        if hint := _PERMANENT_ERRORS.get(error.code()):
+            message = f"{self.settings.url} rejected a request: {self._clean(text)}."
+            return TailraceError(message, code="kafka.unauthorized" if hint is _GRANT else "kafka.rejected", hint=hint)
+        return self._unavailable(text)
 
-    def _unavailable(self, why: str) -> UnavailableError:
-        return UnavailableError(f"{self.settings.address} is unavailable: {self._plain(why)}.")
+    def _unavailable(self, cause: str, hint: str = "") -> UnavailableError:
+        return UnavailableError(f"{self.settings.url} is unavailable: {self._clean(cause)}.", hint=hint)
 
-    def _plain(self, said: str) -> str:
-        """Without timings, so that the same trouble reads the same each time."""
-        said = re.sub(r" \(after \d+ms in state .*", "", self.settings.without_secrets(said), flags=re.S)
-        return "".join(letter if letter.isprintable() else " " for letter in said).rstrip(". ")
+    def _clean(self, text: str) -> str:
+        """Remove secrets, and also timings, so that the same failure always has the same text."""
+        text = re.sub(r" \(after \d+ms in state .*", "", self.settings.without_secrets(text), flags=re.S)
+        return "".join(char if char.isprintable() else " " for char in text).rstrip(". ")
 
-    def abandon(self) -> None:
-        """An open transaction holds consumers up until it is aborted: here, by the next writer, or by its timeout."""
+    def abort(self) -> None:
+        """Try to abort the open transaction. Otherwise it blocks consumers until the next writer or its timeout."""
         with suppress(KafkaException):
             self.producer.purge(blocking=False)
-            self.producer.flush(SLICE)
-            self.producer.abort_transaction(SLICE if self._reports.all_down else 2)
+            self.producer.flush(POLL_INTERVAL)
+            self.producer.abort_transaction(POLL_INTERVAL if self._callbacks.all_down else 2)
 
     def close(self) -> None:
-        """The producer's own `close` waits for a broker that is down, so it is ended by dropping it.
+        """Release the clients. The producer is only dropped, because its `close` waits for a broker that is down.
 
-        Nothing else may hold it, not even a local name in a traceback: it would go on retrying beside the next one.
+        Nothing else may refer to it, not even a variable in a traceback, or it would keep retrying beside the next one.
         """
         with self.admin:
             del self.producer

@@ -1,4 +1,4 @@
-"""The file of messages that were too large for their topics."""
+"""The dead-letter file, which gets the messages that are too large for their topics."""
 
 import json
 import logging
@@ -7,7 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from tailrace.actors.runtime.folders import sync_folder
-from tailrace.actors.sinks.kafka.names import shown
+from tailrace.actors.sinks.base import RESUME_HINT
+from tailrace.actors.sinks.kafka.names import display_name
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Message
 
@@ -15,14 +16,16 @@ logger = logging.getLogger(__name__)
 
 
 def check(path: Path) -> None:
+    """Raise unless the file can be written or created."""
     folder = path.absolute().parent
-    fits = path.is_file() if path.exists() else folder.is_dir()
-    if not fits or not os.access(path if path.exists() else folder, os.W_OK):
-        raise TailraceError(f"{path} cannot be written. Give dead-letters the path of a file in a folder that exists.")
+    is_usable = path.is_file() if path.exists() else folder.is_dir()
+    if not is_usable or not os.access(path if path.exists() else folder, os.W_OK):
+        hint = "Give dead-letters the path of a file in a folder that exists."
+        raise TailraceError(f"{path} cannot be written.", code="file.write_failed", hint=hint)
 
 
 def append(path: Path, letters: list[tuple[str, Message]]) -> None:
-    """Durably, before the cursor passes them. The file is opened each time, so it may be moved away."""
+    """Append (topic, message) pairs durably. The file is opened each time, so that users may move it away."""
     try:
         with path.open("a+b") as file:
             if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
@@ -32,11 +35,10 @@ def append(path: Path, letters: list[tuple[str, Message]]) -> None:
             os.fsync(file.fileno())
         sync_folder(path.absolute().parent)
     except OSError as error:
-        raise TailraceError(
-            f"{path} cannot be written: {error.strerror}. Fix that, and run the same command."
-        ) from None
-    for table, count in Counter(shown(message.db, message.table) for _, message in letters).items():
-        logger.warning("%d of the messages of %s went to %s, being too large for Kafka.", count, table, path)
+        text = f"{path} cannot be written: {error.strerror}."
+        raise TailraceError(text, code="file.write_failed", hint=RESUME_HINT) from None
+    for table, count in Counter(display_name(message.db, message.table) for _, message in letters).items():
+        logger.warning("%d of the messages of %s are too large for Kafka, and went to %s.", count, table, path)
 
 
 def _line(topic: str, message: Message) -> bytes:

@@ -1,4 +1,4 @@
-"""Writes batches to Kafka. Each flush commits one transaction, which holds their messages and the cursor."""
+"""Writes batches to Kafka. Each flush commits one transaction, which has their messages and the checkpoint."""
 
 import logging
 import zlib
@@ -8,145 +8,150 @@ from operator import itemgetter
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
+from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination, ResumeState, SinkRewinds
+from tailrace.actors.sinks.base import Destination, SinkRewinds
+from tailrace.actors.sinks.fence import WriterFence, add_cursor_command
 from tailrace.actors.sinks.kafka import checkpoint, dead_letters, topics
 from tailrace.actors.sinks.kafka.clients import KafkaClients
-from tailrace.actors.sinks.kafka.fence import KafkaFence
-from tailrace.actors.sinks.kafka.names import Source, shown
+from tailrace.actors.sinks.kafka.names import TableName, display_name
 from tailrace.actors.sinks.kafka.settings import KafkaSettings
-from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.formats import Format, Message
+from tailrace.actors.sinks.kafka.url import KafkaUrl
+from tailrace.actors.sinks.options import format_of, format_options
+from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.formats import Message
 from tailrace.protocol.formats._murmur import partition_of
+from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 logger = logging.getLogger(__name__)
 
 _FRAMING = 100
-"""At most, around one record in a batch of its own."""
+"""The largest overhead, in bytes, of one record in a batch of its own."""
 _HEADER_FRAMING = 10
-_LONGEST_KEY_SHOWN = 200
-_SOURCE = itemgetter(1, 2)
+_MAX_KEY_SHOWN = 200
+_TABLE_OF = itemgetter(1, 2)
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 
 
 class KafkaSink(Destination):
-    def __init__(self, format: Format, settings: KafkaSettings, folder: StateFolder) -> None:
-        self._format = format
-        self._settings = settings
-        self._folder = folder
-        self._claim = KafkaFence(settings, folder)
+    """Kafka itself fences every writer but the last to open. `WriterFence` keeps a fenced one from opening again."""
+
+    def __init__(self, url: KafkaUrl, config: PipelineConfig) -> None:
+        self._format, options = format_of(url.options, config, ignored=())
+        self._settings = KafkaSettings.of(url, options, self._format.topic, format_options(self._format))
+        self._folder = StateFolder(config.state)
+        self._fence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
         self._connected: KafkaClients | None = None
         self._in_transaction = False
         self._warned: set[str] = set()
         self._was_too_large = False
-        """A broker refused a size that its topic was known to take, and no change has been committed since."""
+        """Whether a broker rejected a size within its topic's known limit, with no change committed since."""
 
     @property
-    def _link(self) -> KafkaClients:
+    def _clients(self) -> KafkaClients:
         self._connected = self._connected or KafkaClients(self._settings, self.stopping)
         return self._connected
 
     def check(self) -> None:
         if self._settings.dead_letters:
             dead_letters.check(self._settings.dead_letters)
-        link = self._link
-        for reason in (*self._settings.without_effect(), *link.setting_warnings()):
-            logger.warning("in the settings of %s: %s.", self._settings.address, reason)
+        clients = self._clients
+        for reason in (*self._settings.without_effect(), *clients.setting_warnings()):
+            logger.warning("in the settings of %s: %s.", self._settings.url, reason)
         if not self._folder.has_store():
-            with self._reporting():
-                self._claim.refuse_foreign(checkpoint.read(link, settled=False))
+            with self._translating_errors():
+                self._fence.check_unused(checkpoint.read(clients, latest=False))
 
-    def probe(self, place: ResumeState | None) -> None:
-        with self._reporting():
-            found = checkpoint.read(self._link, settled=False)
-            if place:
+    def probe(self, state: ResumeState | None) -> None:
+        with self._translating_errors():
+            found = checkpoint.read(self._clients, latest=False)
+            if state:
                 try:
-                    self._claim.start(found, place)
+                    self._fence.resume(found, state, state.acknowledged())
                 except TailraceError:
-                    self._claim.start(checkpoint.read(self._link, settled=True), place)
+                    self._resume_from_latest(state)
 
-    def open(self, place: ResumeState) -> None:
-        link, claim = self._link, self._claim
-        self._place = place
+    def _resume_from_latest(self, state: ResumeState) -> Checkpoint:
+        return self._fence.resume(checkpoint.read(self._clients, latest=True), state, state.acknowledged())
+
+    def open(self, state: ResumeState) -> None:
         self._topics: dict[str, topics.Topic] = {}
-        self._routes: dict[Source, tuple[str, int, int]] = {}
-        """The topic, its number of partitions, and the room in a message."""
-        self._letters: list[tuple[str, Message]] = []
-        # A run that will be refused must not fence the one that is writing, so it looks first.
-        self.probe(place)
-        with self._reporting():
-            self._warn_of(checkpoint.prepare(link))
-            link.finish(Producer.init_transactions, "start a transaction")
-            self._written = claim.start(checkpoint.read(link, settled=True), place)
+        self._routes: dict[TableName, tuple[str, int, int]] = {}
+        """For each table, its topic, the number of partitions, and the largest message."""
+        self._dead_letters: list[tuple[str, Message]] = []
+        # A run that will be refused must not fence the one that is writing, so it checks first.
+        self.probe(state)
+        with self._translating_errors():
+            self._warn_of(checkpoint.prepare(self._clients))
+            self._clients.complete(Producer.init_transactions, "start a transaction")
+            self._written = self._resume_from_latest(state)
             self._commit()
-        claim.is_made = True
-        self._proven = self._written.batch == place.seq
-        """Whether the last batch that Kafka has is known to be this store's."""
+        self._fence.is_acquired = True
 
-    def resumes_after(self, place: ResumeState) -> int:
-        return place.seq if self._proven else self._written.batch - 1
+    def resumes_after(self, state: ResumeState) -> int:
+        return self._fence.resumes_after
 
     def write(self, stored: StoredBatch) -> None:
         digest = zlib.crc32(stored.batch.payload)
-        if not self._proven:
-            if self._written.digest not in (None, digest):
-                raise self._claim.diverged()
-            self._proven = True
+        if self._fence.verify(stored.seq, digest):
             return
-        with self._reporting():
+        with self._translating_errors():
             messages = self._format.messages(stored)
-            if new := set(map(_SOURCE, messages)).difference(self._routes):
+            if new := set(map(_TABLE_OF, messages)).difference(self._routes):
                 self._route(new)
             self._begin()
             self._produce(messages)
-            self._link.producer.poll(0)
-        self._written = self._written._replace(batch=stored.seq, digest=digest, position=str(stored.position))
+            self._clients.producer.poll(0)
+        self._written = self._written._replace(seq=stored.seq, digest=digest, position=stored.position)
 
-    def _route(self, sources: set[Source]) -> None:
-        link, settings = self._link, self._settings
+    def _route(self, sources: set[TableName]) -> None:
+        clients, settings = self._clients, self._settings
         names = {source: settings.names.topic(*source) for source in sources}
         if settings.cursor_topic in names.values():
-            raise TailraceError(f"the topic {settings.cursor_topic} holds the cursor. Choose another with topic=.")
+            message = f"the topic {settings.cursor_topic} is reserved for the checkpoint."
+            raise TailraceError(message, code="kafka.topic_reserved", hint="Choose another with topic=.")
         if new := sorted(set(names.values()).difference(self._topics)):
-            topics.create(link, new, settings.partitions, settings.topic_config)
-            self._topics |= {name: topics.describe(link, name) for name in new}
+            topics.create(clients, new, settings.partitions, settings.topic_config)
+            self._topics |= {name: topics.describe(clients, name) for name in new}
             for name in new:
                 self._warn_of(self._topics[name])
-            topics.settle(link, [(name, at) for name in new for at in range(self._topics[name].partitions)])
+            topics.await_transactions(
+                clients, [(name, at) for name in new for at in range(self._topics[name].partitions)]
+            )
         client = settings.client
-        least = min(self._topics[name].limit for name in names.values())
-        if least - _FRAMING < int(client["batch.size"]):
-            # A topic's limit holds for a whole batch, and librdkafka does not split one that is refused.
-            client["batch.size"] = str(max(1, least - _FRAMING))
-            if least > _FRAMING:
+        smallest = min(self._topics[name].limit for name in names.values())
+        if smallest - _FRAMING < int(client["batch.size"]):
+            # A topic's limit applies to a whole batch, and librdkafka does not split one that is rejected.
+            client["batch.size"] = str(max(1, smallest - _FRAMING))
+            if smallest > _FRAMING:
                 raise SinkRewinds
-        most = min(int(client["message.max.bytes"]), int(client["queue.buffering.max.kbytes"]) * 1024)
+        client_limit = min(int(client["message.max.bytes"]), int(client["queue.buffering.max.kbytes"]) * 1024)
         for source, name in names.items():
             topic = self._topics[name]
-            self._routes[source] = (name, topic.partitions, min(topic.limit, most) - _FRAMING)
+            self._routes[source] = (name, topic.partitions, min(topic.limit, client_limit) - _FRAMING)
 
     def _warn_of(self, topic: topics.Topic) -> None:
-        """Topics mostly share their settings, so each risk is named for the first that has it."""
+        """Topics mostly share their settings, so each risk is logged only for the first topic that has it."""
         for risk in topics.risks(topic):
             if risk not in self._warned:
                 self._warned.add(risk)
-                logger.warning("the topic %s of %s %s", topic.name, self._settings.address, risk)
+                logger.warning("the topic %s of %s %s", topic.name, self._settings.url, risk)
 
     def _produce(self, messages: list[Message]) -> None:
-        """Runs for every row, so the usual message takes no call but librdkafka's."""
-        link, routes = self._link, self._routes
+        """This loop runs for every row, so the usual message calls nothing but librdkafka."""
+        clients, routes = self._clients, self._routes
         last_db = last_table = None
         for message in messages:
             _, db, table, key, value, headers, partition_key, partition_hash = message
             if table != last_table or db != last_db:
                 last_db, last_table = db, table
-                topic, partitions, room = routes[db, table]
+                topic, partitions, max_size = routes[db, table]
             size = len(value or b"") + len(key or b"")
             if headers:
                 size += sum(len(name.encode()) + len(text) + _HEADER_FRAMING for name, text in headers)
-            if size > room:
-                self._set_aside(message, topic, size, room)
+            if size > max_size:
+                self._divert_oversized(message, topic, size, max_size)
                 continue
             if partition_hash is not None:
                 partition = partition_hash % partitions
@@ -157,96 +162,110 @@ class KafkaSink(Destination):
             while True:
                 try:
                     if headers:
-                        link.producer.produce(topic, value, key, partition, headers=list(headers))
+                        clients.producer.produce(topic, value, key, partition, headers=list(headers))
                     else:
-                        link.producer.produce(topic, value, key, partition)
+                        clients.producer.produce(topic, value, key, partition)
                     break
                 except BufferError:
-                    link.drain()
+                    clients.drain()
 
-    def _set_aside(self, message: Message, topic: str, size: int, room: int) -> None:
+    def _divert_oversized(self, message: Message, topic: str, size: int, max_size: int) -> None:
         if self._settings.dead_letters:
-            self._letters.append((topic, message))
+            self._dead_letters.append((topic, message))
             return
         key = (message.key or message.partition_key or b"").decode(errors="replace")
-        named = f"the key {key[:_LONGEST_KEY_SHOWN]!r}" if key else "no key"
+        if key:  # An error is saved in the state folder, so only the log may have a row's values.
+            logger.warning("The message that is too large has the key %r.", key[:_MAX_KEY_SHOWN])
         setting = "the topic's max.message.bytes"
-        if room + _FRAMING < self._topics[topic].limit:
+        if max_size + _FRAMING < self._topics[topic].limit:
             setting = "message.max.bytes and queue.buffering.max.kbytes in the URL"
         raise TailraceError(
-            f"a message of {shown(message.db, message.table)} with {named} (change {message.id}) needs "
-            f"{size + _FRAMING} bytes, and the topic {topic} takes {room + _FRAMING}.\nRaise {setting}, or add "
-            "dead-letters=FILE to the URL to put such messages in a file. Then run the command again."
+            f"a message of {display_name(message.db, message.table)} (change {message.id}) needs {size + _FRAMING} "
+            f"bytes, and the topic {topic} takes {max_size + _FRAMING}. "
+            + ("The run's log has its key." if key else "It has no key."),
+            code="kafka.message_too_large",
+            hint=f"Raise {setting}, or add dead-letters=FILE to the URL to divert such messages. Then run again.",
         )
 
     def _begin(self) -> None:
         if not self._in_transaction:
-            self._link.producer.begin_transaction()
+            self._clients.producer.begin_transaction()
             self._in_transaction = True
 
     def _commit(self) -> None:
-        link = self._link
+        clients = self._clients
         self._begin()
-        record = (self._settings.cursor_topic, self._written.pack(), checkpoint.KEY, 0)
+        record = (self._settings.cursor_topic, checkpoint.encode(self._written), checkpoint.KEY, 0)
         try:
-            link.producer.produce(*record)
+            clients.producer.produce(*record)
         except BufferError:
-            link.drain()
-            link.producer.produce(*record)
-        link.drain()
-        if self._letters and self._settings.dead_letters:
-            dead_letters.append(self._settings.dead_letters, self._letters)
-            self._letters = []
-        link.finish(Producer.commit_transaction, "commit")
+            clients.drain()
+            clients.producer.produce(*record)
+        clients.drain()
+        if self._dead_letters and self._settings.dead_letters:
+            dead_letters.append(self._settings.dead_letters, self._dead_letters)
+            self._dead_letters = []
+        clients.complete(Producer.commit_transaction, "commit")
         self._in_transaction = False
-        # The store frees what is acknowledged, so that waits until consumers can see it.
-        topics.settle(link, [(self._settings.cursor_topic, 0)])
+        # The store frees what is acknowledged, so wait until consumers can see it.
+        topics.await_transactions(clients, [(self._settings.cursor_topic, 0)])
 
     def flush(self) -> bytes | None:
         if self._in_transaction:
-            with self._reporting():
+            with self._translating_errors():
                 self._commit()
             self._was_too_large = False
-        return self._written.mark if self._proven else self._place.mark
+        return self._written.mark if self._fence.is_verified else self._fence.state.mark
 
     def delivered(self, written: int) -> int:
-        return self._written.batch if self._proven else self._place.seq
+        return self._written.seq if self._fence.is_verified else self._fence.state.seq
 
     def idle(self) -> None:
-        with self._reporting():
-            self._link.producer.poll(0)
-            self._link.admin.poll(0)
+        with self._translating_errors():
+            self._clients.producer.poll(0)
+            self._clients.admin.poll(0)
 
     def close(self) -> None:
-        if link := self._connected:
+        if clients := self._connected:
             if self._in_transaction:
-                link.abandon()
-            link.close()
+                clients.abort()
+            clients.close()
         self._connected, self._in_transaction = None, False
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             try:
                 yield
             except KafkaException as error:
-                raise self._failure(*self._link.cause(error)) from None
+                raise self._failure(*self._clients.cause(error)) from None
         except TailraceError:
             self.close()
             raise
 
     def _failure(self, error: KafkaError, topic: str | None) -> TailraceError:
-        failure = self._link.failure(error, topic)
+        failure = self._clients.failure(error, topic)
         if error.code() in _FENCED:
-            # A transaction that ran out of time ends the same way; the cursor tells the two apart.
+            # A transaction that timed out ends with the same error. The checkpoint's writer tells the two apart.
             self.close()
             with suppress(KafkaException):
-                self._claim.refuse_successor(checkpoint.read(self._link, settled=False))
+                if self._fence.is_acquired and (found := checkpoint.read(self._clients, latest=False)):
+                    self._fence.check_writer(found.writer)
         elif error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             if self._was_too_large:
-                return TailraceError(
-                    f"{self._settings.address} refuses messages for the topic {topic} as too large.\nLet the user "
-                    "describe the topic's settings, or give its limit in the URL as create.max.message.bytes."
-                )
+                message = f"{self._settings.url} rejects messages for the topic {topic} as too large."
+                hint = "Let the user describe the topic's settings, or give its limit as create.max.message.bytes."
+                return TailraceError(message, code="kafka.message_too_large", hint=hint)
             self._was_too_large = True
         return failure
+
+    def _hint_for(self, reason: RefusalReason) -> str:
+        new_stream = f"add takeover=true to the URL, and start a new stream with: {command('reset')}"
+        match reason:
+            case RefusalReason.FENCED:
+                return "Give each run its own name, as in kafka://host:9092/NAME."
+            case RefusalReason.FOREIGN:
+                return "For a second stream, end the URL with another name. To share the topics, add takeover=true."
+            case RefusalReason.AHEAD:
+                return f"Or, which may repeat changes, {new_stream}"
+        return f"To go on without what is missing, run: {add_cursor_command(str(self._settings.url))}\nOr {new_stream}"

@@ -1,50 +1,37 @@
-"""The parts of a kafka:// URL. No message here repeats one that could be a password."""
+"""The URL of a Kafka destination."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from urllib.parse import unquote
 
-from tailrace.actors.sinks.url import split_options
-from tailrace.protocol.errors import UsageError
-
-_BROKER = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::([0-9]{1,5}))?")
-_SHAPE = "write a Kafka destination as kafka://host:9092,other:9092/name?option=value."
+from tailrace.actors.sinks.options import invalid_option
+from tailrace.actors.sinks.url import DestinationUrl
 
 
 class KafkaUrl(NamedTuple):
+    """A parsed kafka:// URL. Its text form has no secret."""
+
     brokers: str
     name: str
-    """Tells this writer from others on the same brokers, and is {name} in topics."""
+    """Tells this stream from others on the same brokers, and replaces {name} in topic names."""
     options: dict[str, str]
-    """With the URL's user and password, as SASL's."""
+    """Includes the URL's user and password, as SASL settings."""
 
     @classmethod
-    def parse(cls, url: str) -> "KafkaUrl":
-        if "@" in url.partition("?")[2]:
-            raise UsageError(
-                "the kafka:// URL has an @ after a ?. In an option write @ as %40, in a password ? as %3F."
-            )
-        where, options = split_options(url.partition("://")[2])
-        login, _, where = where.rpartition("@")
-        hosts, _, name = where.partition("/")
-        brokers = set()
-        for host in hosts.lower().split(","):
-            found = _BROKER.fullmatch(host)
-            if not found or not 0 < (port := int(found[2] or 9092)) < 65536:
-                raise UsageError(_SHAPE)
-            brokers.add(f"{found[1]}:{port}")
+    def parse(cls, url: str) -> Self:
+        """Parse the URL. `KafkaSettings` checks its options."""
+        parts = DestinationUrl.parse(
+            url, "kafka://HOST:9092,OTHER:9092/NAME?OPTIONS", raw_password=True, plain_path=True
+        )
+        brokers, name, options = set(map(str, parts.addresses(9092))), parts.path[1:], parts.options()
         if not re.fullmatch(r"(\w[\w.-]{0,199})?", name, re.A):
-            raise UsageError(f"{_SHAPE} The name has up to 200 letters, digits, dots, dashes or underscores.")
-        user, _, password = login.partition(":")
-        for key, value in (("sasl.username", user), ("sasl.password", password)):
+            raise parts.invalid("has an invalid name", "NAME has up to 200 letters, digits, dots, dashes or _.")
+        for key, value in (("sasl.username", parts.user), ("sasl.password", parts.password)):
             if value and key in options:
-                raise UsageError(f"the kafka:// URL gives {key} twice: before the @, and as an option. Leave one out.")
+                raise invalid_option(key, "is also given before the URL's @", "Remove one of them.")
             if value:
                 options[key] = unquote(value)
         return cls(",".join(sorted(brokers)), name or "tailrace", options)
 
-    def __str__(self) -> str:
-        return f"kafka://{self.brokers}/{self.name}"
-
     def __repr__(self) -> str:
-        return f"Address({str(self)!r})"
+        return f"kafka://{self.brokers}/{self.name}"

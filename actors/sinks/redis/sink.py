@@ -1,30 +1,33 @@
-"""Adds messages to streams, and keeps a cursor in Redis that moves with them."""
+"""Appends messages to Redis streams, and moves a checkpoint in Redis atomically with them."""
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from urllib.parse import SplitResult
 
+from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination, ResumeState, SinkRewinds, UnavailableError
-from tailrace.actors.sinks.old_url import label, option, refuse_unknown
+from tailrace.actors.sinks.base import Destination, SinkRewinds, UnavailableError
+from tailrace.actors.sinks.fence import WriterFence, add_cursor_command
+from tailrace.actors.sinks.options import format_of, format_options, invalid_option, label, option, reject_unknown
+from tailrace.actors.sinks.redis import checkpoint
 from tailrace.actors.sinks.redis.connection import TLS_OPTIONS, RedisConnection
-from tailrace.actors.sinks.redis.fence import RedisCheckpoint, RedisFence
+from tailrace.actors.sinks.redis.url import RedisUrl
 from tailrace.protocol import quantities
-from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.formats import Format
+from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.formats import PARTITION_OPTIONS
 from tailrace.protocol.messages import pack
+from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 logger = logging.getLogger(__name__)
 
 _OPTIONS = ("stream", "name", "field", "maxlen", "password-file", *TLS_OPTIONS)
-_PART = re.compile(r"\{(name|db|table)\}")
-_MOST_ENTRIES = 2000
-_MOST_BYTES = 1 << 20
+_PLACEHOLDER = re.compile(r"\{(name|db|table)\}")
+_MAX_ENTRIES = 2000
+_MAX_BYTES = 1 << 20
 
-_ADD = """
+_APPEND_SCRIPT = """
 if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 1 end
 for at = 2, #KEYS do
   local kind = redis.call('TYPE', KEYS[at]).ok
@@ -41,41 +44,37 @@ end
 redis.call('SET', KEYS[1], ARGV[2])
 return 0
 """
-"""Returns the number of a key that is not as expected. MULTI would not do: it moves the cursor past a failed XADD."""
+"""Returns the index of a key that is not as expected. MULTI would move the checkpoint even after a failed XADD."""
 
 
 class RedisSink(Destination):
-    """The key `tailrace:cursor:NAME` holds the cursor.
+    """Keeps its checkpoint in the key `tailrace:cursor:NAME`. Each write compares that key first, which fences it."""
 
-    The store's mark is a copy of it, which shows when Redis has forgotten what it once confirmed.
-    """
-
-    def __init__(
-        self, url: SplitResult, format: Format, options: Mapping[str, str], cursor: str, folder: StateFolder
-    ) -> None:
-        refuse_unknown(options, _OPTIONS, "Redis", format)
-        self._link = RedisConnection(url, options, cursor)
-        self._format = format
-        self._cursor = cursor
-        self._folder = folder
+    def __init__(self, url: RedisUrl, config: PipelineConfig) -> None:
+        self._format, options = format_of(url.parts.options(), config, PARTITION_OPTIONS)
+        reject_unknown(options, (*format_options(self._format), *_OPTIONS), "a Redis destination")
+        self._connection = RedisConnection(url)
+        self._cursor = url.cursor
+        self._folder = StateFolder(config.state)
         self._name = options.get("name", "tailrace")
         self._key = f"tailrace:cursor:{self._name}"
-        self._template = options.get("stream", format.topic)
-        if not self._template or re.search(r"[{}\ud800-\udfff]", _PART.sub("", self._template)):
-            raise UsageError("Redis's option stream takes a name, which may hold {name}, {db} and {table}.")
+        self._template = options.get("stream", self._format.topic)
+        if not self._template or re.search(r"[{}\ud800-\udfff]", _PLACEHOLDER.sub("", self._template)):
+            raise invalid_option("stream", "takes a name, which may contain {name}, {db} and {table}")
         self._field = option(options, "field", label) or "value"
         if self._field in ("id", "key"):
-            raise UsageError("an entry in Redis has its own id and key. Give the option field another name.")
+            raise invalid_option("field", "cannot be id or key, which every entry has", "Choose another name.")
         self._maxlen = option(options, "maxlen", quantities.whole(1, 10**15)) or 0
-        self._stream_of = lru_cache(4096)(self._fill)
-        self._claim = RedisFence(cursor, self._key, folder)
-        self._forget()
+        self._stream_of = lru_cache(4096)(self._stream_name)
+        self._fence = WriterFence(url.cursor, self._hint_for)
+        self._clear_buffer()
 
     def check(self) -> None:
-        if self._link.call("GET", self._key) and not self._folder.has_store():
-            raise self._claim.foreign()
+        found = self._read_checkpoint()
+        if not self._folder.has_store():
+            self._fence.check_unused(found)
         try:
-            info = self._link.call("INFO")
+            info = self._connection.call("INFO")
         except UnavailableError:
             raise
         except TailraceError:
@@ -83,95 +82,103 @@ class RedisSink(Destination):
         for risk in _risks(info):
             logger.warning("%s %s", self._cursor, risk)
 
-    def probe(self, place: ResumeState | None) -> None:
-        if place:
-            self._claim.start(self._link.call("GET", self._key) or b"", place)
+    def probe(self, state: ResumeState | None) -> None:
+        if state:
+            self._checkpoint = self._fence.resume(self._read_checkpoint(), state, checkpoint.decode_mark(state))
 
-    def open(self, place: ResumeState) -> None:
-        self._place = place
-        self._held: bytes = self._link.call("GET", self._key) or b""
-        self._last = self._claim.start(self._held, place)
-        self._proven = self._last.seq <= place.seq
-        """Whether the last batch that Redis has is known to be this store's. Until then no other run is fenced."""
-        if self._proven:
+    def open(self, state: ResumeState) -> None:
+        self.probe(state)
+        # A run that may still be refused must not fence the one that is writing.
+        if self._fence.is_verified:
             self._send()
 
-    def resumes_after(self, place: ResumeState) -> int:
-        """The last batch that Redis has comes again, to show that the store still means the same by its number."""
-        return place.seq if self._proven else self._last.seq - 1
+    def resumes_after(self, state: ResumeState) -> int:
+        return self._fence.resumes_after
 
     def write(self, stored: StoredBatch) -> None:
-        if not self._proven:
-            if self._last != (stored.seq, stored.time):
-                raise self._claim.diverged()
+        if self._fence.verify(stored.seq, stored.time):
             self._send()
-            self._proven = True
             return
-        for message in self._format.messages(stored):
+        messages = self._format.messages(stored)
+        for message in messages:
             number = self._streams.setdefault(self._stream_of(message.db, message.table), len(self._streams) + 2)
             fields = {"id": message.id, "key": message.key or b"", self._field: message.value or b""}
             fields |= dict(message.headers)
             words = (each.decode() if isinstance(each, bytes) else each for pair in fields.items() for each in pair)
             self._entries.append(entry := pack((number, *words)))
             self._bytes += len(entry)
-            self._last = RedisCheckpoint(stored.seq, stored.time)
-        if len(self._entries) >= _MOST_ENTRIES or self._bytes >= _MOST_BYTES:
+        if messages:
+            self._checkpoint = self._checkpoint._replace(seq=stored.seq, digest=stored.time)
+        if len(self._entries) >= _MAX_ENTRIES or self._bytes >= _MAX_BYTES:
             self._send()
 
     def flush(self) -> bytes | None:
         if self._entries:
             self._send()
-        return self._last.mark if self._proven else self._place.mark
+        return checkpoint.encode_mark(self._checkpoint) if self._fence.is_verified else self._fence.state.mark
 
     def delivered(self, written: int) -> int:
-        return written if self._proven else self._place.seq
+        return written if self._fence.is_verified else self._fence.state.seq
 
     def idle(self) -> None:
-        if self._link.call("GET", self._key) != self._held:
+        if self._connection.call("GET", self._key) != self._stored_value:
             raise SinkRewinds
 
     def close(self) -> None:
-        self._forget()
-        self._link.close()
+        self._clear_buffer()
+        self._connection.close()
+
+    def _read_checkpoint(self) -> Checkpoint | None:
+        self._stored_value: bytes = self._connection.call("GET", self._key) or b""
+        return checkpoint.decode(self._stored_value)
 
     def _send(self) -> None:
-        keys = [self._key, *self._streams]
-        cursor = self._claim.value(self._place.stream, self._last)
-        wrong = self._link.call("EVAL", _ADD, len(keys), *keys, self._held, cursor, self._maxlen, *self._entries)
-        if wrong == 1:
-            raise SinkRewinds  # `open` tells what became of the cursor.
-        if wrong:
-            raise TailraceError(
-                f"the key {keys[wrong - 1]!r} in {self._cursor} is not a stream, so it is left as it is.\n"
-                "Remove it, or choose other keys with ?stream=TEMPLATE, and run again: it resumes with nothing lost."
-            )
-        self._held, self._claim.is_made = cursor, True
-        self._forget()
+        keys, value = [self._key, *self._streams], checkpoint.encode(self._checkpoint)
+        arguments = (self._stored_value, value, b"%d" % self._maxlen, *self._entries)
+        bad_key = self._connection.call("EVAL", _APPEND_SCRIPT, len(keys), *keys, *arguments)
+        if bad_key == 1:
+            raise SinkRewinds  # The next `open` finds out what happened to the checkpoint.
+        if bad_key:
+            message = f"the key {keys[bad_key - 1]!r} in {self._cursor} is not a stream, so it is left as it is."
+            hint = "Choose other keys with ?stream=TEMPLATE, or remove that key. The next run loses nothing."
+            raise TailraceError(message, code="redis.wrong_key_type", hint=hint)
+        self._stored_value, self._fence.is_acquired = value, True
+        self._clear_buffer()
 
-    def _forget(self) -> None:
+    def _clear_buffer(self) -> None:
         self._entries: list[bytes] = []
         self._streams: dict[str, int] = {}
         self._bytes = 0
 
-    def _fill(self, db: str, table: str | None) -> str:
+    def _stream_name(self, db: str, table: str | None) -> str:
         parts = {"name": self._name, "db": db or "", "table": table or ""}
-        stream = _PART.sub(lambda found: parts[found[1]], self._template)
+        stream = _PLACEHOLDER.sub(lambda found: parts[found[1]], self._template)
         return stream if table else stream.rstrip(".") or self._name
 
+    def _hint_for(self, reason: RefusalReason) -> str:
+        add, delete = add_cursor_command(self._cursor), f"delete the key {self._key} in Redis"
+        match reason:
+            case RefusalReason.FENCED:
+                return "For a second stream, use a new state folder and another ?name=."
+            case RefusalReason.FOREIGN | RefusalReason.TAKEN_OVER:
+                return f"Otherwise choose another ?name=. Or, to add to the same streams, {delete}."
+            case RefusalReason.AHEAD:
+                return f"To go on from this folder, which adds those changes a second time, {delete}, and run: {add}"
+        snapshot = command("snapshot '*.*'")
+        return f"To go on without the lost changes, and snapshot the tables again, run:\n  {add}\n  {snapshot}"
 
-def _risks(info: Mapping[str, object]) -> list[str]:
-    """The ways in which a server that gives this answer to INFO can lose entries."""
-    risks = []
+
+def _risks(info: Mapping[str, object]) -> Iterator[str]:
+    """Describe each way in which a server with this reply to INFO can lose entries."""
     if info.get("aof_enabled") == 0:
-        risks.append("has appendonly off, so it forgets entries if it is killed. That would halt the cluster.")
+        yield "has appendonly off, so it loses entries if it is killed. That would halt the cluster."
     if info.get("maxmemory") != 0 and (policy := str(info.get("maxmemory_policy"))).startswith("allkeys"):
-        risks.append(
-            f"has maxmemory-policy {policy}, so when it is full it deletes whole streams, and Tailrace cannot tell. "
-            "Set that to noeviction."
+        yield (
+            f"has maxmemory-policy {policy}, so when it is full it deletes whole streams, and Tailrace cannot detect "
+            "that. Set it to noeviction."
         )
     if not {"aof_enabled", "maxmemory_policy"} <= info.keys():
-        risks.append(
+        yield (
             "does not show whether it can lose entries. Let the user run INFO, "
-            "or see for yourself that appendonly is yes and maxmemory-policy is noeviction."
+            "or check yourself that appendonly is yes and maxmemory-policy is noeviction."
         )
-    return risks

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from tailrace import TailraceError
 from tests.actors.sinks.batches import sink_at
+from tests.support.errors import raises
 
 SINKS = """
 import tailrace
@@ -59,7 +59,8 @@ def test_a_sink_that_raises_halts_with_its_own_traceback_and_loses_nothing(tailr
     shop.sql("INSERT INTO t (id) VALUES (1)")
     done = tailrace(*run, "--to", "own:Fragile", check=False)
     assert done.returncode == 1
-    assert "error: the sink own:Fragile raised FileNotFoundError in write()" in done.stderr
+    error = done.stderr.rpartition("error: ")[2]
+    assert all(name in error for name in ("own:Fragile", "FileNotFoundError", "write()", "destination.sink_failed"))
     assert [line for line in done.stderr.splitlines() if "File " in line and "own.py" not in line] == []
     (tailrace.folder / "folder").mkdir()
     tailrace(*run, "--to", "own:Fragile")
@@ -67,18 +68,18 @@ def test_a_sink_that_raises_halts_with_its_own_traceback_and_loses_nothing(tailr
 
 
 @pytest.mark.parametrize(
-    ("destination", "said"),
+    ("destination", "code", "name"),
     [
-        ("own_sinks:Idle", "has no write"),
-        ("own_sinks:Async", "is async"),
-        ("own_sinks:Flaky", "missing a required argument: 'out_path'"),
-        ("own_sinks:Fragile?colour=red", "unexpected keyword argument 'colour'"),
-        ("own_sinks:Missing", "its sinks: Flaky, Fragile"),
-        ("own_sinks.py:Flaky", "is not MODULE:CLASS"),
+        ("own_sinks:Idle", "destination.invalid_sink", "write(self, events)"),
+        ("own_sinks:Async", "destination.invalid_sink", "async"),
+        ("own_sinks:Flaky", "destination.invalid_option", "out_path"),
+        ("own_sinks:Fragile?colour=red", "destination.invalid_option", "colour"),
+        ("own_sinks:Missing", "settings.class_not_found", "Flaky, Fragile"),
+        ("own_sinks.py:Flaky", "destination.invalid_url", "MODULE:CLASS"),
     ],
 )
-def test_a_sink_that_could_not_work_is_refused_at_the_start(tmp_path, monkeypatch, destination, said):
+def test_a_sink_that_could_not_work_is_refused_at_the_start(tmp_path, monkeypatch, destination, code, name):
     (tmp_path / "own_sinks.py").write_text(SINKS)
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    with pytest.raises(TailraceError, match=said):
+    with raises(code, name):
         sink_at(destination, tmp_path)

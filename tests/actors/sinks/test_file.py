@@ -5,12 +5,12 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import ResumeState
 from tailrace.actors.sinks.file.sink import FileSink
 from tailrace.protocol.batch.format import Batch, Summary
-from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.checkpoint import ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
+from tests.support.errors import raises
 
 FIRST, SECOND, THIRD = b'{"n":1}\n{"n":2}\n', b'{"n":3}\n{"n":4}\n', b'{"n":5}\n'
 
@@ -72,43 +72,43 @@ def test_zeros_that_a_power_cut_left_are_written_again(path, mark, left):
 
 
 @pytest.mark.parametrize(
-    ("found", "said"),
+    ("found", "code"),
     [
-        (b"", "has 0 bytes, but 16 were delivered"),
-        (FIRST[:8], "has 8 bytes, but 16 were delivered"),
-        (SECOND, "no longer ends with what was delivered"),
-        (FIRST + b"a note\n", "has lines after byte 16 that this stream did not write"),
+        (b"", "destination.behind"),
+        (FIRST[:8], "destination.behind"),
+        (SECOND, "destination.behind"),
+        (FIRST + b"a note\n", "destination.ahead"),
     ],
 )
-def test_a_file_that_was_shortened_replaced_or_added_to_is_refused_and_left_alone(path, mark, found, said):
+def test_a_file_that_was_shortened_replaced_or_added_to_is_refused_and_left_alone(path, mark, found, code):
     path.write_bytes(found)
-    with pytest.raises(TailraceError, match=f"(?s){said}.*tailrace cursors add"), opened(path, mark) as sink:
+    with raises(code, str(path), " 16", "tailrace cursors"), opened(path, mark) as sink:
         write(sink, SECOND)
     assert path.read_bytes() == found
 
 
 def test_a_file_that_is_gone_is_not_made_again(path, mark):
     path.unlink()
-    with pytest.raises(TailraceError, match="is gone"), opened(path, mark):
+    with raises("destination.behind"), opened(path, mark):
         pass
     assert not path.exists()
 
 
 def test_a_foreign_file_is_refused_and_left_alone(path):
     path.write_bytes(b"mine\n")
-    with pytest.raises(TailraceError, match="already has lines that this stream did not write"):
+    with raises("destination.foreign"):
         sink_at(path).check()
-    with pytest.raises(TailraceError, match="already has lines that this stream did not write"), opened(path):
+    with raises("destination.foreign"), opened(path):
         pass
     assert path.read_bytes() == b"mine\n"
 
 
-@pytest.mark.parametrize("found", [b"", FIRST + b"x\n"])
-def test_a_change_by_another_program_during_the_run_is_not_written_over(path, found):
+@pytest.mark.parametrize(("found", "code"), [(b"", "destination.behind"), (FIRST + b"x\n", "destination.ahead")])
+def test_a_change_by_another_program_during_the_run_is_not_written_over(path, found, code):
     with opened(path) as sink:
         write(sink, FIRST)
         path.write_bytes(found)
-        with pytest.raises(TailraceError, match="was changed by another program"):
+        with raises(code):
             write(sink, SECOND)
     assert path.read_bytes() == found
 
@@ -117,7 +117,7 @@ def test_lines_in_a_deleted_file_are_not_acknowledged(path):
     with opened(path) as sink:
         write(sink, FIRST)
         path.unlink()
-        with pytest.raises(TailraceError, match="was deleted"):
+        with raises("destination.behind"):
             sink.flush()
 
 
@@ -130,8 +130,8 @@ def test_a_lock_that_a_dying_run_still_holds_is_awaited(path, monkeypatch):
 
 
 def test_two_runs_cannot_write_one_file(path, monkeypatch):
-    monkeypatch.setattr("tailrace.actors.sinks.file.sink._LOCK_SECONDS", 0)
-    with opened(path), pytest.raises(TailraceError, match="being written by another run"), opened(path):
+    monkeypatch.setattr("tailrace.actors.sinks.file.sink._LOCK_TIMEOUT", 0)
+    with opened(path), raises("destination.fenced"), opened(path):
         pass
 
 
@@ -145,7 +145,7 @@ def test_a_full_disk_is_named_and_the_next_run_completes_the_line(path, mark, mo
 
     with opened(path, mark) as sink, monkeypatch.context() as patch:
         patch.setattr(os, "pwrite", filling)
-        with pytest.raises(TailraceError, match="cannot be written: No space left on device"):
+        with raises("file.write_failed", "No space left on device"):
             write(sink, SECOND)
     with opened(path, mark) as sink:
         write(sink, SECOND)
@@ -153,9 +153,9 @@ def test_a_full_disk_is_named_and_the_next_run_completes_the_line(path, mark, mo
 
 
 def test_a_path_that_cannot_be_a_file_is_refused_before_anything_is_written(tmp_path):
-    with pytest.raises(TailraceError, match="is a folder"):
+    with raises("file.is_folder"):
         sink_at(tmp_path).check()
-    with pytest.raises(TailraceError, match="does not exist"):
+    with raises("file.no_folder"):
         sink_at(tmp_path / "missing" / "out").check()
     sink_at(tmp_path / "out").check()
     assert not list(tmp_path.iterdir())

@@ -3,11 +3,13 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tailrace import TailraceError, UnavailableError
-from tailrace.actors.sinks.base import ResumeState, SinkRewinds
+from tailrace import UnavailableError
+from tailrace.actors.sinks.base import SinkRewinds
+from tailrace.protocol.state.checkpoint import ResumeState
 from tests.actors.sinks.batches import batch, sink_at
 from tests.actors.source import certificates
 from tests.support import ports
+from tests.support.errors import raises
 from tests.support.redis import PASSWORD, Redis
 
 
@@ -38,7 +40,7 @@ def test_each_table_gets_a_stream_and_a_redis_that_forgot_entries_halts_the_run(
     with Redis("--appendonly", "no") as server:
         shop.sql("INSERT INTO t VALUES (1, 'é')", "CREATE TABLE u (id INT)", "INSERT INTO u VALUES (2)")
         log = tailrace(*run, "--to", server.url, "--to", "out.jsonl").stderr
-        assert "appendonly off" in log
+        assert "appendonly" in log
         entries = [entry for table in "tu" for entry in server.entries(f"tailrace.{shop.name}.{table}")]
         assert [(each["id"], json.loads(each["key"] or "null"), json.loads(each["value"])) for each in entries] == [
             (event["id"], event["key"], event) for event in tailrace.events()
@@ -47,9 +49,9 @@ def test_each_table_gets_a_stream_and_a_redis_that_forgot_entries_halts_the_run(
         server.start()
         shop.sql("INSERT INTO t (id) VALUES (3)")
         message = tailrace.error(*run, "--to", server.url)
-        assert "no longer has all that it confirmed" in message
+        assert message.code == "destination.behind"
         assert PASSWORD not in log + message
-        tailrace(*next(line for line in message.splitlines() if "cursors add" in line).split()[1:])
+        tailrace(*next(line for line in message.hint.splitlines() if "tailrace cursors" in line).split()[1:])
         tailrace(*run, "--to", server.url)
         assert [entry["key"] for entry in server.entries(f"tailrace.{shop.name}.t")] == ['{"id":3}']
 
@@ -68,15 +70,15 @@ def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_wri
     with opened(server.url, tmp_path) as first:
         mark = deliver(first, batch(1, 1))
         deliver(first, batch(2, 2))
-        with opened(server.url, tmp_path, 1, mark) as sink, pytest.raises(TailraceError, match="was restored"):
+        with opened(server.url, tmp_path, 1, mark) as sink, raises("destination.ahead"):
             sink.write(batch(2, 2, 3, time=2))
-        for place in (
+        for state in (
             ResumeState("ours", 1, mark, 1),
             ResumeState("ours", 0, None, 1),
             ResumeState("ours", 2, mark, 9),
         ):
-            with closing(sink_at(server.url, tmp_path)) as sink, pytest.raises(TailraceError, match="was restored"):
-                sink.open(place)
+            with closing(sink_at(server.url, tmp_path)) as sink, raises("destination.ahead"):
+                sink.open(state)
         deliver(first, batch(3, 3))
     assert ids(server) == [1, 2, 3]
 
@@ -87,7 +89,7 @@ def test_a_mark_tells_its_batch_from_another_of_the_same_number(tmp_path, server
     server.client.delete("tailrace:cursor:tailrace")
     with opened(server.url, tmp_path) as sink:
         deliver(sink, batch(1, 1, 2, time=2))
-    with pytest.raises(TailraceError, match="is a copy"), opened(server.url, tmp_path, 1, mark):
+    with raises("destination.ahead"), opened(server.url, tmp_path, 1, mark):
         pass
 
 
@@ -98,7 +100,7 @@ def test_a_fenced_writer_adds_nothing_and_does_not_open_again(tmp_path, server):
             with pytest.raises(SinkRewinds):
                 deliver(first, batch(2, 2))
             first.close()
-            with pytest.raises(TailraceError, match="is fenced"):
+            with raises("destination.fenced"):
                 first.open(ResumeState("ours", 1, mark, 9))
             deliver(second, batch(2, 2, time=2))
     assert ids(server) == [1, 2]
@@ -124,17 +126,17 @@ def test_a_redis_that_evicts_streams_or_hides_its_settings_is_warned_of(tmp_path
     server.client.config_set("maxmemory-policy", "allkeys-lru")
     assert not warnings()
     server.client.config_set("maxmemory", "1gb")
-    assert "deletes whole streams" in warnings()
+    assert "allkeys-lru" in warnings()
     server.client.execute_command("ACL", "SETUSER", "default", "-info")
-    assert "Let the user run INFO" in warnings()
+    assert "INFO" in warnings()
     assert not server.client.keys()
 
 
 def test_another_streams_cursor_and_a_key_of_another_type_are_left_alone(tmp_path, server):
     server.client.set("tailrace.shop.t", "mine")
-    with opened(server.url, tmp_path) as sink, pytest.raises(TailraceError, match="is not a stream"):
+    with opened(server.url, tmp_path) as sink, raises("redis.wrong_key_type", "tailrace.shop.t"):
         deliver(sink, batch(1, 1))
-    with pytest.raises(TailraceError, match="another stream"), opened(server.url, tmp_path, stream="other"):
+    with raises("destination.foreign"), opened(server.url, tmp_path, stream="other"):
         pass
     assert server.client.get("tailrace.shop.t") == "mine"
     assert server.client.get("tailrace:cursor:tailrace").split()[:3] == ["ours", "0", "0"]
@@ -146,7 +148,7 @@ def test_a_full_redis_is_waited_for_but_a_wrong_password_is_not(tmp_path, server
         with pytest.raises(UnavailableError, match="maxmemory"):
             deliver(sink, batch(1, 1))
     assert not ids(server)
-    with pytest.raises(TailraceError, match="refused the login") as raised:
+    with raises("redis.login_failed") as raised:
         sink_at(server.url.replace(PASSWORD, "wrong"), tmp_path).check()
     assert not isinstance(raised.value, UnavailableError)
 

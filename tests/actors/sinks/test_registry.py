@@ -7,13 +7,15 @@ import pytest
 from tailrace import Sink
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import Capabilities
 from tailrace.actors.sinks.options import format_of
-from tailrace.actors.sinks.registry import cursor_of
+from tailrace.actors.sinks.registry import capabilities_of, cursor_of, owner_of, table_cursors
 from tailrace.actors.sinks.url import split_options
 from tailrace.protocol import formats
 from tailrace.protocol.errors import UsageError
 from tests.actors.sinks.batches import sink_at
 from tests.support import replicas
+from tests.support.errors import raises
 from tests.support.redis import Redis
 from tests.support.webhook import Receiver
 
@@ -49,6 +51,28 @@ def test_destinations_that_are_down_show_in_status_and_hold_up_the_others_only_o
         assert receiver.events() == tailrace.events("out?.jsonl")
         assert [json.loads(entry["value"]) for entry in server.entries("all")] == receiver.events()
         assert "s3cret" not in text + cluster.log
+
+
+@pytest.mark.parametrize(
+    ("destination", "declared"),
+    [
+        ("out.jsonl", {}),
+        ("-?format=canal", {"writes_stdout": True}),
+        ("file:/dev/fd/3", {"inherits_descriptors": True}),
+        ("kafka://127.0.0.1", {}),
+        ("mysql://me@127.0.0.1", {"keeps_tables": True}),
+        ("sqlite:///copy.db?stale=accept", {"keeps_tables": True, "accepts_stale": True}),
+        ("canal://127.0.0.1/a?clients=2,1", {"serves_clients": True, "client_cursors": ("canal:a/1", "canal:a/2")}),
+    ],
+)
+def test_a_destination_declares_its_capabilities(destination, declared):
+    assert capabilities_of(destination) == Capabilities(**declared)
+
+
+def test_a_cursors_name_tells_whether_it_keeps_tables_or_belongs_to_a_server():
+    names = ["-", "mysql", "file:sqlite:/a", "sqlite:///copy.db", "redis://127.0.0.1:6379/0", "canal:a/1"]
+    assert table_cursors(names) == ["sqlite:///copy.db"]
+    assert [owner_of(name) for name in names] == [*names[:-1], "canal:a"]
 
 
 def test_options_are_decoded_and_plus_and_hash_stand_for_themselves():
@@ -87,38 +111,38 @@ def test_a_cursors_name_has_no_option_and_no_secret(tmp_path, destination, name)
 
 
 @pytest.mark.parametrize(
-    ("destination", "said"),
+    ("destination", "code", "name"),
     [
-        ("out?format=canal", "written as file:PATH"),
-        ("file:out?format=xml", "'xml' is not a format"),
-        ("file:out?schemas=true", "Add format=debezium"),
-        ("file:out?rotate=0", "rotate takes a size"),
-        ("file:out?rotate=1&rotate=2", "twice"),
-        ("-?rotate=1MB", "has no option 'rotate'"),
-        ("ftp://me:s3cret@127.0.0.1", "ftp:// is not a kind of destination"),
-        ("https:/127.0.0.1/s3cret", "not a kind of destination"),
-        ("http://me:s3cret/@127.0.0.1", "no valid host"),
-        ("http://[s3cret", "no valid host"),
-        ("http://127.0.0.1/s3cret\n", "control character"),
-        ("http://127.0.0.1#secret=a&s3cret", "NAME=VALUE"),
-        ("http://127.0.0.1#secret=a&s3cret==", "unknown option after 'secret'"),
-        ("http://127.0.0.1#header.A=a&s3cret=b", "unknown option after 'header.A'"),
-        ("http://127.0.0.1#bach=1&secret=s3cret", "has no option 'bach'"),
-        ("http://127.0.0.1#secret=", "must have from 1"),
-        ("http://127.0.0.1#secret=whsec_s3cret!", "base64"),
-        ("http://127.0.0.1#secret-file=missing/s3cret", "cannot be read"),
-        ("http://127.0.0.1#header.A=s3cret%0D%0AB:1", "printable ASCII"),
-        ("http://127.0.0.1#header.Content-Length=1", "already set"),
-        ("http://127.0.0.1#batch=0", "batch takes a whole number"),
-        ("http://127.0.0.1#timeout=0", "above zero"),
-        ("http://127.0.0.1#ssl-ca=ca.pem", "would ignore ssl-ca"),
-        ("redis://:s3cret@127.0.0.1/orders", "stream=NAME"),
-        ("redis://:s3cret@127.0.0.1?stream={schema}", "may hold"),
-        ("redis://:s3cret@127.0.0.1?ssl-ca=ca.pem", "Write rediss://"),
+        ("out?format=canal", "destination.invalid_url", "file:PATH"),
+        ("file:out?format=xml", "format.unknown", "xml"),
+        ("file:out?schemas=true", "destination.invalid_option", "format=debezium"),
+        ("file:out?rotate=0", "destination.invalid_option", "rotate"),
+        ("file:out?rotate=1&rotate=2", "destination.invalid_url", "rotate"),
+        ("-?rotate=1MB", "destination.unknown_option", "rotate"),
+        ("ftp://me:s3cret@127.0.0.1", "destination.unknown_scheme", "ftp://"),
+        ("https:/127.0.0.1/s3cret", "destination.unknown_scheme", "--to"),
+        ("http://me:s3cret/@127.0.0.1", "destination.invalid_url", "%2F"),
+        ("http://[s3cret", "destination.invalid_url", "HOST"),
+        ("http://127.0.0.1/s3cret\n", "destination.invalid_url", "http://"),
+        ("http://127.0.0.1#secret=a&s3cret", "destination.invalid_url", "%26"),
+        ("http://127.0.0.1#secret=a&s3cret==", "destination.unknown_option", "'secret'"),
+        ("http://127.0.0.1#header.A=a&s3cret=b", "destination.unknown_option", "'header.A'"),
+        ("http://127.0.0.1#bach=1&secret=s3cret", "destination.unknown_option", "'bach'"),
+        ("http://127.0.0.1#secret=", "destination.invalid_option", "secret"),
+        ("http://127.0.0.1#secret=whsec_s3cret!", "destination.invalid_option", "whsec_"),
+        ("http://127.0.0.1#secret-file=missing/s3cret", "destination.invalid_option", "secret-file"),
+        ("http://127.0.0.1#header.A=s3cret%0D%0AB:1", "destination.invalid_option", "header.NAME"),
+        ("http://127.0.0.1#header.Content-Length=1", "destination.invalid_option", "Content-Length"),
+        ("http://127.0.0.1#batch=0", "destination.invalid_option", "batch"),
+        ("http://127.0.0.1#timeout=0", "destination.invalid_option", "timeout"),
+        ("http://127.0.0.1#ssl-ca=ca.pem", "destination.invalid_option", "ssl-ca"),
+        ("redis://:s3cret@127.0.0.1/orders", "destination.invalid_url", "stream=NAME"),
+        ("redis://:s3cret@127.0.0.1?stream={schema}", "destination.invalid_option", "stream"),
+        ("redis://:s3cret@127.0.0.1?ssl-ca=ca.pem", "destination.invalid_option", "rediss://"),
     ],
 )
-def test_a_wrong_destination_is_a_usage_error_that_shows_no_secret(tmp_path, destination, said):
-    with pytest.raises(UsageError, match=said) as raised:
+def test_a_wrong_destination_is_a_usage_error_that_shows_no_secret(tmp_path, destination, code, name):
+    with raises(code, name, kind=UsageError) as raised:
         sink_at(destination, tmp_path)
     assert "s3cret" not in str(raised.value)
 
@@ -146,36 +170,36 @@ class Discard(Sink):
 
 
 @pytest.mark.parametrize(
-    ("destination", "said"),
+    ("destination", "named"),
     [
-        ("file:out?format=debezium&tombstones.on.delete=false", "tombstones.on.delete has no effect"),
-        ("http://127.0.0.1#format=maxwell&kafka_key_format=array", "kafka_key_format has no effect"),
-        ("http://127.0.0.1?schemas=true#format=debezium", "schemas in the query"),
-        ("redis://127.0.0.1?format=canal&partition_by=table", "partition_by has no effect"),
+        ("file:out?format=debezium&tombstones.on.delete=false", "tombstones.on.delete"),
+        ("http://127.0.0.1#format=maxwell&kafka_key_format=array", "kafka_key_format"),
+        ("http://127.0.0.1?schemas=true#format=debezium", "schemas"),
+        ("redis://127.0.0.1?format=canal&partition_by=table", "partition_by"),
         ("shop.db", "--to sqlite:///shop.db"),
         ("/var/my shop.SQLite3", "--to sqlite:////var/my%20shop.SQLite3"),
-        ("out.csv", "No destination writes CSV"),
-        ("file:out.csv.gz?rotate=1MB", "No destination writes CSV"),
-        ("out.parquet", "No destination writes Parquet"),
-        ("out.duckdb", "No destination writes such database files"),
-        ("out.tar.zst", "No destination writes archives"),
-        ("out.jsonl.gz", "No destination compresses"),
-        ("kafka//broker:9092", "meant kafka://HOST:PORT"),
-        ("broker:9092,other:9092", "meant kafka://HOST:PORT"),
-        ("redis", "meant redis://HOST:PORT"),
-        ("https;//hooks.example/s3cret", "meant https://HOST:PORT"),
-        ("sqlite3:shop.db", "meant sqlite:///PATH"),
-        ("me:s3cret@db:5432/shop", "meant postgresql://USER:PASSWORD@HOST/DATABASE"),
-        ("me:s3cret@db/shop", "meant a URL that starts with one of sqlite://"),
-        ("kafak:/broker", "meant a URL that starts with"),
-        ("hooks.example.com/s3cret", "meant a URL that starts with"),
-        ("stdout", "meant -."),
+        ("out.csv", "CSV"),
+        ("file:out.csv.gz?rotate=1MB", "CSV"),
+        ("out.parquet", "Parquet"),
+        ("out.duckdb", "database files"),
+        ("out.tar.zst", "archives"),
+        ("out.jsonl.gz", "rotate=100MB"),
+        ("kafka//broker:9092", "kafka://HOST:PORT"),
+        ("broker:9092,other:9092", "kafka://HOST:PORT"),
+        ("redis", "redis://HOST:PORT"),
+        ("https;//hooks.example/s3cret", "https://HOST:PORT"),
+        ("sqlite3:shop.db", "sqlite:///PATH"),
+        ("me:s3cret@db:5432/shop", "postgresql://USER:PASSWORD@HOST/DATABASE"),
+        ("me:s3cret@db/shop", "sqlite://, postgresql://"),
+        ("kafak:/broker", "sqlite://, postgresql://"),
+        ("hooks.example.com/s3cret", "sqlite://, postgresql://"),
+        ("stdout", " -."),
     ],
 )
-def test_a_destination_that_will_not_do_what_it_seems_to_is_warned_of(tmp_path, caplog, destination, said):
+def test_a_destination_that_will_not_do_what_it_seems_to_is_warned_of(tmp_path, caplog, destination, named):
     sink_at(destination, tmp_path)
     (warning,) = caplog.messages
-    assert said in warning and "s3cret" not in warning
+    assert named in warning and "s3cret" not in warning
 
 
 @pytest.mark.parametrize(
@@ -197,7 +221,7 @@ def test_a_file_with_a_misleading_name_is_warned_of_once_and_still_gets_its_line
     assert log.count("--to sqlite:///shop.db") == 1
     assert [event["key"] for event in tailrace.events("shop.db")] == [{"id": 1}]
     log = tailrace(*run, "--state", "new", "--to", "postgresql//me:s3cret@127.0.0.1/shop", check=False).stderr
-    assert "meant postgresql://" in log and "does not exist" in log and "s3cret" not in log
+    assert "postgresql://USER" in log and "file.no_folder" in log and "s3cret" not in log
 
 
 @pytest.mark.slow
@@ -205,7 +229,7 @@ def test_the_warning_about_a_file_named_like_a_database_leads_to_a_replica(tailr
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     replica, run = replicas.Sqlite(tailrace.folder), ("run", shop.url, "--until-end", "--state", "my state")
     log = tailrace(*run, "--to", replica.path.name).stderr
-    url, command = re.search(r"write --to (\S+)\n.*delete the file, and run: tailrace (.*)", log).groups()
+    url, command = re.search(r"--to (sqlite:\S+)\n.* tailrace (reset.*)", log).groups()
     replica.path.unlink()
     tailrace(*shlex.split(command))
     tailrace(*run, "--to", url)

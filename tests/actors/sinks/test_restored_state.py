@@ -1,4 +1,4 @@
-"""A state folder that was restored from a backup, or copied, before a destination that promises each change once."""
+"""A restored or copied state folder, with destinations that promise each change exactly once."""
 
 import json
 import re
@@ -38,21 +38,21 @@ def deliver_three_updates_and_restore(tailrace, shop, *run):
     shop.sql("UPDATE t SET v = 'e'")
 
 
-def follow(tailrace, message):
+def follow(tailrace, error):
     """Runs the one command that an error names."""
-    (command,) = re.findall(r"tailrace ((?:cursors|reset).*)", message)
+    (command,) = re.findall(r"tailrace ((?:cursors|reset).*)", error)
     tailrace(*shlex.split(command))
 
 
 def test_redis_refuses_a_restored_folder_and_names_a_way_on(tailrace, shop, run, redis):
     run = (*run, "--workers", 1, "--to", f"{redis.url}?stream=all")
     deliver_three_updates_and_restore(tailrace, shop, *run)
-    message = tailrace.error(*run)
-    assert "was restored" in message
+    error = tailrace.error(*run)
+    assert error.code == "destination.ahead"
     assert in_redis(redis) == list("abcd")
 
-    assert redis.client.delete(re.search(r"delete the key (\S+)", message)[1])
-    follow(tailrace, message)
+    assert redis.client.delete(re.search(r"(tailrace:cursor:\w+)", error)[1])
+    follow(tailrace, error)
     tailrace(*run)
     assert in_redis(redis) == list("abcdbcde")
     ids = [entry["id"] for entry in redis.entries("all")]
@@ -67,10 +67,10 @@ def test_a_run_on_a_copy_of_the_folder_fences_the_one_that_writes_to_redis(tailr
     first = tailrace.start(*run)
     first.wait_for(lambda: redis.client.get("tailrace:cursor:tailrace") != before)
     second = tailrace.start(*run, state="copy")
-    assert "is fenced" in error_of(first.wait())
+    assert error_of(first.wait()).code == "destination.fenced"
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     second.wait_for(lambda: in_redis(redis))
-    assert "is a copy" in tailrace.error("run", *run)
+    assert tailrace.error("run", *run).code == "destination.ahead"
     shop.sql("UPDATE t SET v = 'b'")
     second.wait_for(lambda: "b" in in_redis(redis))
     second.stop()
@@ -82,9 +82,9 @@ def test_kafka_refuses_a_restored_folder_and_names_a_way_on(tailrace, shop):
     name = broker.new_name()
     run, to = ("run", shop.url, "--until-end", "--workers", 1, "--to"), f"kafka://{broker.address}/{name}"
     deliver_three_updates_and_restore(tailrace, shop, *run, to)
-    message = tailrace.error(*run, to)
-    assert "was restored" in message and "takeover=true" in message
-    follow(tailrace, message)
+    error = tailrace.error(*run, to)
+    assert error.code == "destination.ahead" and "takeover=true" in error
+    follow(tailrace, error)
     tailrace(*run, f"{to}?takeover=true")
     changes = [(event["op"], event["after"]["v"]) for event in broker.events(f"{name}.")]
     assert changes == [("read", "a"), ("update", "b"), ("update", "c"), ("update", "d"), ("read", "e")]
@@ -94,10 +94,10 @@ def test_a_file_skips_the_lines_that_it_has_or_else_refuses_and_names_a_way_on(t
     """Debezium's lines hold the time when the store took them, so they are not the same when they are read again."""
     run = (*run, "--workers", 1, "--to", "out.jsonl", "--to", "file:timed.jsonl?format=debezium")
     deliver_three_updates_and_restore(tailrace, shop, *run)
-    message = tailrace.error(*run)
-    assert "timed.jsonl" in message and "was restored" in message
+    error = tailrace.error(*run)
+    assert "timed.jsonl" in error and error.code == "destination.ahead"
     (tailrace.folder / "timed.jsonl").rename(tailrace.folder / "old.jsonl")
-    follow(tailrace, message)
+    follow(tailrace, error)
     tailrace(*run)
     held = {name: [line["after"]["v"] for line in tailrace.events(f"{name}.jsonl")] for name in ("out", "old", "timed")}
     assert held == {"out": list("abcde"), "old": list("abcd"), "timed": list("bcde")}
@@ -110,7 +110,7 @@ def test_a_run_on_a_copy_of_the_folder_gets_a_file_only_once_the_first_has_stopp
     first = tailrace.start(*run)
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     first.wait_for(tailrace.events)
-    assert "being written by another run" in tailrace.error("run", *run, "--state", "copy")
+    assert tailrace.error("run", *run, "--state", "copy").code == "destination.fenced"
     first.stop()
     shop.sql("UPDATE t SET v = 'b'")
     tailrace("run", *run, "--state", "copy", "--until-end")

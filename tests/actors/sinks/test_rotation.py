@@ -5,10 +5,10 @@ from contextlib import closing, suppress
 import pytest
 
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import ResumeState
 from tailrace.actors.sinks.file.sink import FileSink
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.state.checkpoint import ResumeState
 from tests.actors.sinks.test_file import Verbatim, write
+from tests.support.errors import raises
 
 BATCHES = [b"1\n22\n", b"333\n4444\n5\n6\n7\n8\n", b"", b"a line past the limit\n9\n", b"1\n1\n1\n1\n" * 3]
 
@@ -18,19 +18,19 @@ class Killed(Exception):
 
 
 class Stream:
-    """The store's part: it keeps the last acknowledgement."""
+    """Stands in for the store, and keeps the last acknowledgement."""
 
     def __init__(self, folder):
         self.folder = folder
-        self.place = ResumeState("stream", 0, None)
+        self.state = ResumeState("stream", 0, None)
 
     def acknowledge(self, seq, mark):
-        self.place = ResumeState("stream", seq, mark)
+        self.state = ResumeState("stream", seq, mark, len(BATCHES))
 
     def run(self, limit):
         with closing(FileSink(Verbatim(), f"{self.folder}/out.jsonl", "", StateFolder("state"), limit)) as sink:
-            sink.open(self.place)
-            written = self.place.seq
+            sink.open(self.state)
+            written = self.state.seq
             sink.flush_now = lambda: self.acknowledge(written, sink.flush())
             sink.flush_now()
             for lines in BATCHES[written:]:
@@ -53,7 +53,7 @@ def test_a_kill_at_any_step_leaves_each_line_once_also_if_full_files_are_taken_a
         stream, steps = Stream(tmp_path / str(last)), itertools.count()
         stream.folder.mkdir()
 
-        def mortal(call, steps=steps, last=last):
+        def killable(call, steps=steps, last=last):
             def step(*arguments):
                 if next(steps) == last:
                     raise Killed
@@ -64,7 +64,7 @@ def test_a_kill_at_any_step_leaves_each_line_once_also_if_full_files_are_taken_a
         with monkeypatch.context() as patch, suppress(Killed):
             patch.setattr(os, "pwrite", lambda file, data, at, real=os.pwrite: real(file, data[:3], at))
             for owner, name in ((os, "pwrite"), (os, "rename"), (os, "open"), (stream, "acknowledge")):
-                patch.setattr(owner, name, mortal(getattr(owner, name)))
+                patch.setattr(owner, name, killable(getattr(owner, name)))
             stream.run(8)
             break
         files = stream.take_full_files() if taken else []
@@ -84,7 +84,15 @@ def test_numbers_go_on_after_files_that_are_already_there(tmp_path):
     assert stream.take_full_files()[:2] == [("out.000002.jsonl", b"mine\n"), ("out.000003.jsonl", b"1\n22\n")]
 
 
+def test_a_state_folder_from_before_a_rotation_is_refused(tmp_path):
+    (stream := Stream(tmp_path)).run(None)
+    (tmp_path / "out.jsonl").rename(tmp_path / "out.000001.jsonl")
+    (tmp_path / "out.jsonl").write_bytes(b"later\n")
+    with raises("destination.ahead"):
+        stream.run(None)
+
+
 def test_a_link_is_not_rotated(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "file")
-    with pytest.raises(TailraceError, match="is a link"):
+    with raises("file.is_link"):
         FileSink(Verbatim(), f"{tmp_path}/link", "", StateFolder("state"), 8).check()

@@ -10,10 +10,11 @@ from time import time
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from tailrace import TailraceError, UnavailableError
-from tailrace.actors.sinks.base import ResumeState
+from tailrace import UnavailableError
+from tailrace.protocol.state.checkpoint import ResumeState
 from tests.actors.sinks.batches import batch, sink_at
 from tests.actors.source import certificates
+from tests.support.errors import raises
 from tests.support.webhook import Receiver
 
 SECRET = "whsec_" + base64.b64encode(b"\xfb\xff a key of the test's").decode()
@@ -87,7 +88,7 @@ def test_the_manuals_check_of_a_signature_works_for_every_secret(tmp_path, monke
 @pytest.mark.parametrize("status", [301, 302, 307, 308])
 def test_a_redirect_halts_and_is_not_followed(tmp_path, receiver, status):
     receiver.answer = lambda _: (status, {"Location": f"{receiver.url}/elsewhere"})
-    with pytest.raises(TailraceError, match="redirect is not followed") as raised:
+    with raises("webhook.redirected") as raised:
         deliver(f"{receiver.url}/here", tmp_path, batch(1, 1))
     assert not isinstance(raised.value, UnavailableError)
     assert [request.target for request in receiver.requests] == ["/here"]
@@ -97,7 +98,8 @@ def test_a_redirect_halts_and_is_not_followed(tmp_path, receiver, status):
 def test_a_refusal_halts_the_run_and_the_next_one_resumes_with_those_events(tailrace, shop, run, receiver):
     shop.sql("INSERT INTO t (id) VALUES (1)")
     receiver.answer = lambda _: 401
-    assert "status 401" in tailrace.error(*run, "--to", f"{receiver.url}/old#name=hook")
+    error = tailrace.error(*run, "--to", f"{receiver.url}/old#name=hook")
+    assert error.code == "webhook.unauthorized" and "401" in error
     receiver.answer = lambda _: 200
     tailrace(*run, "--to", f"{receiver.url}/new#name=hook")
     assert ids(receiver.accepted) == [[1]]
@@ -108,7 +110,7 @@ def test_requests_shrink_until_the_receiver_takes_them_and_one_event_that_it_ref
     deliver(receiver.url, tmp_path, batch(1, *range(20)))
     assert [event["after"]["id"] for event in receiver.events()] == list(range(20))
     receiver.answer = lambda _: 413
-    with pytest.raises(TailraceError, match="a single event"):
+    with raises("webhook.event_too_large"):
         deliver(receiver.url, tmp_path, batch(1, 1, 2))
 
 
@@ -136,7 +138,7 @@ def test_https_sends_nothing_to_a_receiver_whose_certificate_is_not_trusted(tmp_
     tls.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
     with Receiver(tls=tls) as receiver:
         for untrusting in (receiver.url, f"{receiver.url}#ssl-ca={tmp_path}/stranger.pem"):
-            with pytest.raises(UnavailableError, match="certificate is not trusted"):
+            with raises("destination.unavailable", "ssl-ca", kind=UnavailableError):
                 deliver(untrusting, tmp_path, batch(1, 1))
         deliver(f"{receiver.url}#ssl-ca={tmp_path}/ca.pem", tmp_path, batch(1, 2))
     assert ids(receiver.requests) == [[2]]

@@ -1,6 +1,6 @@
-"""Canal's real clients, each in a process that takes an order a line and answers with `= JSON`.
+"""Canal's real clients, each in a process that reads one command a line and answers with `= JSON`.
 
-The orders' words are parted by tabs: connect PORT USER PASSWORD, subscribe FILTER [ID], get SIZE MILLISECONDS,
+A command's words are separated by tabs: connect PORT USER PASSWORD, subscribe FILTER [ID], get SIZE MILLISECONDS,
 ack BATCH, rollback BATCH, unsubscribe, disconnect.
 
 `python -m tests.actors.sinks.canal.clients` fetches canal-python, so that no download counts against a test's time.
@@ -55,8 +55,8 @@ class Client:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._process = subprocess.Popen(command, env=os.environ | env, encoding="utf-8", **pipes)
 
-    def __call__(self, *order):
-        print(*order, sep="\t", file=self._process.stdin, flush=True)
+    def __call__(self, *command):
+        print(*command, sep="\t", file=self._process.stdin, flush=True)
         answer = json.loads(next(line for line in self._process.stdout if line.startswith("= "))[2:])
         if "error" in answer:
             raise ClientError(answer["error"])

@@ -1,4 +1,4 @@
-"""Works canal-python by the orders that clients.py describes. It runs in that package's own environment."""
+"""Drives canal-python with the commands that clients.py describes. It runs in that package's own environment."""
 
 import json
 import sys
@@ -23,8 +23,8 @@ def described(entry):
     return entries.EntryType.Name(entry.entryType), plain(entry.header), plain(value)
 
 
-def obey(client, order):
-    match order:
+def execute(client, command):
+    match command:
         case "connect", port, user, password:
             client.connect("127.0.0.1", int(port))
             client.check_valid(user.encode(), password.encode())
@@ -42,7 +42,7 @@ if __name__ == "__main__":
     client = Client()
     for line in sys.stdin:
         try:
-            answer = {"result": obey(client, line.removesuffix("\n").split("\t"))}
+            answer = {"result": execute(client, line.removesuffix("\n").split("\t"))}
         except Exception as error:
             answer = {"error": str(error)}
         print("=", json.dumps(answer), flush=True)

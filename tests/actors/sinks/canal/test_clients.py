@@ -13,7 +13,7 @@ pytestmark = pytest.mark.peer
 LOGIN = {"user": "canal", "password": "s3cr/et"}
 
 
-def story(entries):
+def summary(entries):
     """A word for each entry, with the first column of each row."""
     words = []
     for type, header, value in entries:
@@ -51,7 +51,7 @@ def test_a_client_reads_acks_rolls_back_and_resumes_after_kills(language, shop, 
     client.join(port, r".*\..*", **LOGIN)
 
     (one, begun), (two, rest) = client.get(2), client.get(4)
-    assert (one, two, story(begun + rest)) == (1, 2, inserted(1, 2))
+    assert (one, two, summary(begun + rest)) == (1, 2, inserted(1, 2))
     client("rollback", 0)
     assert client.take(2) == begun
     batch, again = client.get(4)
@@ -61,23 +61,23 @@ def test_a_client_reads_acks_rolls_back_and_resumes_after_kills(language, shop, 
 
     # The reply to a later request shows that the acknowledgement was taken.
     unacknowledged = client.get(2)[1]
-    assert story(unacknowledged) == ["END", "BEGIN"]
+    assert summary(unacknowledged) == ["END", "BEGIN"]
     cluster.kill()
     insert(shop, 4)
     cluster = tailrace.start(*run)
     client.join(port, **LOGIN)
     assert client.take(2) == unacknowledged
-    assert story(client.get(2)[1]) == ["INSERT t 3", "END"]
+    assert summary(client.get(2)[1]) == ["INSERT t 3", "END"]
 
     (server,) = cluster.pids("sink")
     os.kill(server, signal.SIGKILL)
     cluster.wait_for(lambda: cluster.log.count("Serving Canal's clients") == 2)
     client.join(port, **LOGIN)
-    assert story(client.take(2)) == ["INSERT t 3", "END"]
+    assert summary(client.take(2)) == ["INSERT t 3", "END"]
     client("unsubscribe")
     client("disconnect")
     client.join(port, **LOGIN)
-    assert story(client.take(3)) == inserted(4)
+    assert summary(client.take(3)) == inserted(4)
     assert client.get(10, -1)[1] == client.get(10, 50)[1] == []
 
     shop.sql("ALTER TABLE t ADD n INT UNSIGNED, ADD b BLOB")
@@ -90,7 +90,7 @@ def test_a_client_reads_acks_rolls_back_and_resumes_after_kills(language, shop, 
         "COMMIT",
     )
     ddl, begin, added, changed, deleted, end = entries = client.take(6)
-    assert story(entries) == ["ALTER t", "BEGIN", "INSERT t 5 6", "UPDATE t 5", "DELETE t 6", "END"]
+    assert summary(entries) == ["ALTER t", "BEGIN", "INSERT t 5 6", "UPDATE t 5", "DELETE t 6", "END"]
     assert (ddl.value["isDdl"], ddl.value["sql"]) == (True, "ALTER TABLE t ADD n INT UNSIGNED, ADD b BLOB")
     assert not added.value["isDdl"]
     assert fields(added.value["rowDatas"][0]["afterColumns"], "index", "name", "isKey", "updated", "value") == [
@@ -131,22 +131,22 @@ def test_each_id_has_a_cursor_and_a_filter_of_its_own(shop, tailrace, port, new_
     insert(shop, 3)
     early, late = new_client(), new_client()
     early.join(port, rf"none\..*,{shop.name}\.T", 1001)
-    assert story(early.take(6)) == inserted(1, 3)
+    assert summary(early.take(6)) == inserted(1, 3)
 
     insert(shop, 4, table="other")
     late.join(port, "", 1002)
-    assert story(late.take(12)) == inserted(1) + inserted(2, table="other") + inserted(3) + inserted(4, table="other")
+    assert summary(late.take(12)) == inserted(1) + inserted(2, table="other") + inserted(3) + inserted(4, table="other")
     cluster.wait_for(lambda: not any(cursors(cluster).values()))
 
     late("disconnect")
     insert(shop, 5)
-    assert story(early.take(3)) == inserted(5)
+    assert summary(early.take(3)) == inserted(5)
     late.join(port, "", 7)
-    assert story(late.get(3)[1]) == inserted(5)
+    assert summary(late.get(3)[1]) == inserted(5)
     assert "canal:example/7 starts at the oldest change still stored" in cluster.log
 
     early.join(port, "", 7)
-    assert story(early.take(3)) == inserted(5)
+    assert summary(early.take(3)) == inserted(5)
     assert "takes the client id 7 over" in cluster.log
     with pytest.raises(ClientError):
         late.get(1)
@@ -154,7 +154,7 @@ def test_each_id_has_a_cursor_and_a_filter_of_its_own(shop, tailrace, port, new_
     (store,) = cluster.pids("store")
     os.kill(store, signal.SIGKILL)
     insert(shop, 6)
-    assert story(early.take(3)) == inserted(6)
+    assert summary(early.take(3)) == inserted(6)
     tailrace("cursors", "drop", "canal:example/1002")
     cluster.wait_for(lambda: cursors(cluster).keys() == {"canal:example/1001", "canal:example/7"})
 
@@ -179,7 +179,7 @@ def test_until_end_waits_for_a_late_client_even_with_a_store_smaller_than_a_tran
     while words[-1:] != ["END"]:
         batch, entries = client.get(100, 0)
         batches.append(batch)
-        words += story(entries)
+        words += summary(entries)
     assert [int(id) for word in words for id in word.split()[2:]] == list(range(300))
     cluster.wait_for(lambda: "Waiting for 'canal:example/1001' to acknowledge" in cluster.log)
     for batch in batches:
@@ -197,6 +197,6 @@ def test_a_snapshot_comes_as_inserts_and_waits_for_the_first_client(shop, tailra
     client = new_client()
     client.join(port)
     batch, entries = client.get(100)
-    assert [word for word in story(entries) if word.startswith("INSERT")] == ["INSERT t 1 2"]
+    assert [word for word in summary(entries) if word.startswith("INSERT")] == ["INSERT t 1 2"]
     client("ack", batch)
     assert cluster.wait().returncode == 0, cluster.log

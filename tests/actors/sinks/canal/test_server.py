@@ -9,16 +9,16 @@ import pytest
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.canal import sink_for
-from tailrace.actors.sinks.canal.server import MOST_CONNECTIONS
+from tailrace.actors.sinks.canal.framing import FramedSocket
+from tailrace.actors.sinks.canal.sink import MAX_CONNECTIONS
 from tailrace.actors.sinks.canal.url import CanalUrl
-from tailrace.actors.sinks.canal.wire import Wire
-from tailrace.actors.store.opening import ledger_for
 from tailrace.protocol.canal.packets import PacketType as Type
 from tailrace.protocol.canal.protobuf import Fields, blob, number, text
-from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.state.store_metadata import MOST_CLIENTS
+from tailrace.protocol.errors import UsageError
+from tailrace.protocol.state.store_metadata import MAX_CLIENTS
 from tests.support import ports
 from tests.support.cluster import wait_for
+from tests.support.errors import raises
 
 OK = (0, "")
 
@@ -103,9 +103,9 @@ def test_wrong_requests_are_refused_and_cost_nothing(shop, tailrace, port):
     with closing(Raw(port, log_in=False)) as raw:
         assert raw.ask(Type.CLIENTAUTHENTICATION, text(5, "example") + text(6, "1001")) == OK
         assert raw.ask(Type.GET, one) == 4
-        for client in range(MOST_CLIENTS - 1):
+        for client in range(MAX_CLIENTS - 1):
             assert raw.ask(Type.SUBSCRIPTION, who(client)) == OK
-        raw.refuses(Type.SUBSCRIPTION, who(-1), 400, f"its limit of {MOST_CLIENTS} client ids")
+        raw.refuses(Type.SUBSCRIPTION, who(-1), 400, str(MAX_CLIENTS))
 
     with ExitStack() as stack:
         held = []
@@ -116,14 +116,14 @@ def test_wrong_requests_are_refused_and_cost_nothing(shop, tailrace, port):
                 assert raw.ask(Type.CLIENTAUTHENTICATION, b"") == OK
                 held.append(raw)
                 return False
-            assert f"limit of {MOST_CONNECTIONS} connections" in raw.greeting[1]
-            return len(held) >= MOST_CONNECTIONS
+            assert str(MAX_CONNECTIONS) in raw.greeting[1]
+            return len(held) >= MAX_CONNECTIONS
 
         wait_for(is_full)
-        assert len(held) == MOST_CONNECTIONS
+        assert len(held) == MAX_CONNECTIONS
         assert held[0].ask(Type.GET, one) == 5
 
-    assert "Address already in use" in tailrace.error("run", shop.url, "--state", "second", *to)
+    assert tailrace.error("run", shop.url, "--state", "second", *to).code == "canal.cannot_listen"
     cluster.stop()
     assert "Traceback" not in cluster.log
 
@@ -138,43 +138,34 @@ def test_a_silent_connection_is_closed(shop, tailrace, port):
 
 
 @pytest.mark.parametrize(
-    ("url", "words"),
+    ("url", "code", "name"),
     [
-        ("canal://0.0.0.0:11111/example", "beyond loopback"),
-        ("canal://[::]/example", "beyond loopback"),
-        ("canal://localhost.example/example", "beyond loopback"),
-        ("canal://secret@0.0.0.0/example", "a user, and either"),
-        ("canal://:secret@127.0.0.1/example", "a user, and either"),
-        ("canal://user:secret/x@127.0.0.1/example", "write / as %2F"),
-        ("canal://user:1?secret=@127.0.0.1/example", "only the options"),
-        ("canal://user@127.0.0.1/example?password-hash=secret", "40 hex digits"),
-        ("canal://127.0.0.1:65536/example", "is written as"),
-        ("canal://127.0.0.1/example?clients=1,x", "clients takes"),
-        ("canal://127.0.0.1/example?idle-timeout=0", "idle-timeout takes"),
+        ("canal://0.0.0.0:11111/example", "canal.login_required", "127.0.0.1"),
+        ("canal://[::]/example", "canal.login_required", "127.0.0.1"),
+        ("canal://localhost.example/example", "canal.login_required", "127.0.0.1"),
+        ("canal://secret@0.0.0.0/example", "destination.invalid_url", "password-hash"),
+        ("canal://:secret@127.0.0.1/example", "destination.invalid_url", "password-hash"),
+        ("canal://user:secret/x@127.0.0.1/example", "destination.invalid_url", "%2F"),
+        ("canal://user:1?secret=@127.0.0.1/example", "destination.unknown_option", "idle-timeout"),
+        ("canal://user@127.0.0.1/example?password-hash=secret", "destination.invalid_option", "password-hash"),
+        ("canal://127.0.0.1:65536/example", "destination.invalid_url", "HOST:PORT"),
+        ("canal://127.0.0.1/example?clients=1,x", "destination.invalid_option", "clients"),
+        ("canal://127.0.0.1/example?idle-timeout=0", "destination.invalid_option", "idle-timeout"),
     ],
 )
-def test_a_wrong_url_is_refused_without_its_secret(url, words):
-    with pytest.raises(UsageError, match=words) as raised:
+def test_a_wrong_url_is_refused_without_its_secret(url, code, name):
+    with raises(code, name, kind=UsageError) as raised:
         CanalUrl.parse(url)
     assert "secret" not in str(raised.value)
 
 
-def test_declared_ids_keep_their_cursors_when_the_store_restarts_before_the_streams_first_position():
-    config = PipelineConfig(["binlog.000001"], to=["canal://127.0.0.1/a?clients=1,2", "canal://127.0.0.1:11112/b"])
-    first = ledger_for(config, None)
-    first.add("canal:a/1")
-    first.add("canal:a/2")
-    assert ledger_for(config, first).cursors.keys() == {"canal:a/1", "canal:a/2", "canal:b"}
-
-
 def test_without_the_extra_the_error_gives_the_command_for_this_environment(monkeypatch):
     monkeypatch.setitem(sys.modules, "re2", None)
-    for module in ("actors.sinks.canal.server", "actors.sinks.canal.feed", "protocol.canal.filter"):
+    for module in ("actors.sinks.canal.sink", "actors.sinks.canal.subscription", "protocol.canal.filter"):
         monkeypatch.delitem(sys.modules, f"tailrace.{module}")
-    with pytest.raises(TailraceError) as raised:
+    with raises("install.missing_extra") as raised:
         sink_for("canal://127.0.0.1", PipelineConfig(["binlog.000001"]))
-    command = shlex.split(str(raised.value).partition("Run: ")[2])
-    assert command == [sys.executable, "-m", "pip", "install", "tailrace[canal]"]
+    assert shlex.join([sys.executable, "-m", "pip", "install", "tailrace[canal]"]) in raised.value.hint
 
 
 def test_a_hash_from_canals_settings_stands_for_its_password(db):
@@ -198,10 +189,10 @@ def test_timestamps_are_in_the_urls_zone_or_else_in_that_of_the_canal_format(sho
             assert expected.encode() in raw.frame()
 
 
-def test_a_wire_has_ended_once_either_side_has_closed_it():
+def test_a_socket_has_ended_once_either_side_has_closed_it():
     ours, theirs = socket.socketpair()
-    wire = Wire(ours, 1)
-    assert not wire.has_ended()
+    connection = FramedSocket(ours, 1)
+    assert not connection.has_ended()
     for side in (theirs, ours):
         side.close()
-        assert wire.has_ended()
+        assert connection.has_ended()

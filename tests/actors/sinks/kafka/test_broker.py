@@ -25,15 +25,17 @@ from confluent_kafka.admin import (
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import ResumeState, SinkRewinds, UnavailableError
+from tailrace.actors.sinks.base import SinkRewinds, UnavailableError
 from tailrace.actors.sinks.kafka import topics
 from tailrace.actors.sinks.registry import sink_for
 from tailrace.protocol.batch.format import Batch
-from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Message
+from tailrace.protocol.position import Position
+from tailrace.protocol.state.checkpoint import ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tests.support import kafka, kafka_crashes, oracle
 from tests.support.cluster import error_of, wait_for
+from tests.support.errors import raises
 
 
 @pytest.fixture
@@ -59,18 +61,18 @@ class Writer:
         return self._messages
 
     def open(self, seq=0, mark=None, stream="s", end=100):
-        self._place = ResumeState(stream, seq, mark, end)
-        self.sink.open(self._place)
+        self._state = ResumeState(stream, seq, mark, end)
+        self.sink.open(self._state)
         return self
 
     def write(self, seq, *messages):
         self._messages = list(messages)
-        stored = StoredBatch(seq, f"binlog.000001:{seq}", Batch(repr(messages).encode(), None))
+        stored = StoredBatch(seq, Position("binlog.000001", seq), Batch(repr(messages).encode(), None))
         try:
             self.sink.write(stored)
         except SinkRewinds:
             self.sink.close()
-            self.sink.open(self._place)
+            self.sink.open(self._state)
             self.sink.write(stored)
         return self
 
@@ -107,7 +109,7 @@ def test_tables_reach_their_topics_once_and_a_lost_state_folder_is_noticed(tailr
     db.sql("INSERT INTO t VALUES (2, 'é')")
     tailrace(*run)
     shutil.rmtree(tailrace.folder / ".tailrace")
-    assert "holds another stream" in tailrace.error(*run)
+    assert tailrace.error(*run).code == "destination.foreign"
     assert not StateFolder(tailrace.folder / ".tailrace").has_store()
 
     held = {}
@@ -153,7 +155,7 @@ def test_a_run_from_a_copy_of_the_state_folder_fences_the_first(tailrace, shop, 
     second = tailrace.start(*run, state="copy")
     second.wait_for(lambda: len(writers()) == 3)
     shop.sql("INSERT INTO t VALUES (1, 'a')")
-    assert "is fenced" in error_of(first.wait())
+    assert error_of(first.wait()).code == "destination.fenced"
     second.wait_for(lambda: broker.events(f"{name}."))
     second.stop()
     assert [event["after"] for event in broker.events(f"{name}.")] == oracle.rows(shop, "t")
@@ -170,13 +172,13 @@ def test_keys_go_where_javas_producer_puts_them_and_partition_keys_too(writer, b
     lines = "".join(f"{key.decode()}\t{key.decode()}\n" for key in keys)
     broker.java("-Dfile.encoding=UTF-8", *tool, "--reader-property", "parse.key=true", input=lines)
 
-    def places(table):
+    def partitions(table):
         return {each.value(): each.partition() for each in broker.read(f"{name}.d.{table}") if each.value()}
 
-    expected = places("java")
+    expected = partitions("java")
     assert expected.keys() == set(keys) and len(set(expected.values())) == 7
-    assert places("t") == places("u") == expected
-    assert list(places("v")) == [message.value for message in loose] and len(set(places("v").values())) == 1
+    assert partitions("t") == partitions("u") == expected
+    assert list(partitions("v")) == [message.value for message in loose] and len(set(partitions("v").values())) == 1
 
 
 def test_a_formats_own_hash_chooses_the_partition(writer, broker, name):
@@ -196,77 +198,78 @@ def test_tombstones_and_headers_arrive_through_a_queue_that_fills(writer, broker
 def test_what_was_committed_is_skipped_and_what_was_not_is_never_seen(writer, broker, name):
     dying = writer().open()
     dying.write(1, row(b"1")).write(2, row(b"2")).flush()
-    dying.write(3, row(b"never")).sink._link.drain()
+    dying.write(3, row(b"never")).sink._clients.drain()
 
-    heir = writer().open()
-    assert heir.sink.resumes_after(ResumeState("s", 0, None)) == 1
-    assert (heir.flush(), heir.sink.delivered(1)) == (None, 0)
-    heir.write(2, row(b"2")).write(3, row(b"3")).flush()
+    successor = writer().open()
+    assert successor.sink.resumes_after(ResumeState("s", 0, None)) == 1
+    assert (successor.flush(), successor.sink.delivered(1)) == (None, 0)
+    successor.write(2, row(b"2")).write(3, row(b"3")).flush()
     for attempt in (dying.flush, dying.open):
-        with pytest.raises(TailraceError, match="is fenced"):
+        with raises("destination.fenced"):
             attempt()
-    heir.write(4, row(b"4")).flush()
+    successor.write(4, row(b"4")).flush()
     assert values(broker, name) == [b"1", b"2", b"3", b"4"]
 
 
 def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_writer(writer, broker, name):
-    with pytest.raises(TailraceError, match="has lost its cursor"):
+    with raises("destination.behind"):
         writer().open(1, b"1")
     first = writer().open()
     mark = first.write(1, row(b"1")).flush()
-    for place, why in [
-        ({"stream": "other"}, "holds another stream"),
-        ({"stream": "other", "mark": mark}, "taken over"),
-        ({"end": 0}, "is a copy"),
-        ({"seq": 1, "mark": b"1"}, "is a copy"),
-        ({"seq": 2, "mark": mark}, "has lost changes"),
+    for state, code in [
+        ({"stream": "other"}, "destination.foreign"),
+        ({"stream": "other", "mark": mark}, "destination.foreign"),
+        ({"end": 0}, "destination.ahead"),
+        ({"seq": 1, "mark": b"1"}, "destination.ahead"),
+        ({"seq": 2, "mark": mark}, "destination.behind"),
     ]:
-        with pytest.raises(TailraceError, match=why):
-            writer().open(**place)
+        with raises(code):
+            writer().open(**state)
     first.write(2, row(b"2")).flush()
-    with pytest.raises(TailraceError, match="is a copy"):
+    with raises("destination.ahead"):
         writer().open().write(2, row(b"another 2"))
     writer("takeover=true").open(stream="other").write(1, row(b"new")).flush()
     assert values(broker, name) == [b"1", b"2", b"new"]
 
 
-def test_the_cursor_is_found_behind_aborted_records_and_a_strangers_record_is_refused(writer, broker, name):
+def test_the_cursor_is_found_behind_aborted_records_and_a_foreign_record_is_refused(writer, broker, name):
     first, topic = writer().open(), f"tailrace-cursor-{name}"
     mark = first.write(1, row(b"1")).flush()
-    link = first.write(2, row(b"never")).sink._link
+    clients = first.write(2, row(b"never")).sink._clients
     for _ in range(40):
-        link.producer.produce(topic, b"aborted", b"cursor")
-    link.drain()
+        clients.producer.produce(topic, b"aborted", b"cursor")
+    clients.drain()
     assert writer().open(1, mark).flush() == mark
-    stranger = Producer(broker.client())
-    stranger.produce(topic, b"{}", b"cursor")
-    stranger.flush()
-    with pytest.raises(TailraceError, match="not a cursor"):
+    producer = Producer(broker.client())
+    producer.produce(topic, b"{}", b"cursor")
+    producer.flush()
+    with raises("kafka.invalid_checkpoint", topic):
         writer().open(1, mark)
 
 
 @pytest.mark.slow
 def test_nothing_is_written_on_top_of_a_transaction_whose_outcome_is_unknown(writer, broker, name):
     hanging = writer(f"cursor-topic={name}-other").open().write(1, row(b"0"))
-    hanging.sink._link.drain()
+    hanging.sink._clients.drain()
     waiting = writer().open()
-    link = waiting.sink._link
-    patient, hasty = copy.copy(link), copy.copy(link)
+    clients = waiting.sink._clients
+    patient, hasty = copy.copy(clients), copy.copy(clients)
     hasty._stopping = lambda: True
-    link.patience = lambda what, hint="": (hasty if "earlier transaction" in what else patient).patience(what, hint)
-    with pytest.raises(UnavailableError, match="a transaction hangs"):
+    clients.attempts = lambda what, hint="": (hasty if "earlier transaction" in what else patient).attempts(what, hint)
+    with raises("destination.unavailable", "docs/kafka.md", kind=UnavailableError):
         waiting.write(1, row(b"1"))
     hanging.flush()
     waiting.open().write(1, row(b"1")).flush()
     assert values(broker, name) == [b"0", b"1"]
 
 
-def test_a_message_over_its_topics_limit_halts_or_becomes_a_dead_letter(writer, broker, name, tmp_path):
+def test_a_message_over_its_topics_limit_halts_or_becomes_a_dead_letter(writer, broker, name, tmp_path, caplog):
     fitting = [row(b"%d" % number * 300) for number in range(100)] + [row(b"x" * 4899)]
     batch = [*fitting[:50], row(b"y" * 5000, b'{"id":7}'), *fitting[50:]]
-    with pytest.raises(TailraceError, match=r"""d\.t with the key '{"id":7}'.* takes 5000""") as halt:
+    with raises("kafka.message_too_large", "d.t", " 5000") as halt:
         writer("create.max.message.bytes=5000").open().write(1, *batch)
-    assert "yyy" not in str(halt.value) and values(broker, name) == []
+    assert '{"id":7}' in caplog.text and '{"id":7}' not in str(halt.value)
+    assert "yyy" not in str(halt.value) + caplog.text and values(broker, name) == []
 
     path = tmp_path / "dead.jsonl"
     path.write_text('{"torn')
@@ -283,24 +286,27 @@ def test_a_topic_whose_limit_was_raised_takes_a_large_message(writer, broker, na
 
 
 def test_what_a_broker_will_never_take_halts_with_the_topic(writer, name):
-    def halt(options, *messages):
-        with pytest.raises(TailraceError) as caught:
-            writer(options).open().write(1, *messages).flush()
-        assert not isinstance(caught.value, UnavailableError), caught.value
-        return str(caught.value)
+    def write(options, *messages):
+        writer(options).open().write(1, *messages).flush()
 
-    assert f"{name}.d.t" in (said := halt("create.cleanup.policy=compact", row(b"v", None))) and "compacted" in said
-    assert f"no topic {name}.d.u" in halt("create-topics=false", row(b"v", table="u"))
-    assert "replication-factor" in halt("replication-factor=2", row(b"v", table="u"))
-    assert "collides" in halt("topic={name}_{db}.{table}", row(b"v"))
-    assert "holds the cursor" in halt("topic=tailrace-cursor-{name}", row(b"v"))
-    topics.create(writer().sink._link, [f"{name}-forgetful"], 1, {})
-    assert "would forget" in halt(f"cursor-topic={name}-forgetful")
+    with raises("kafka.rejected", f"{name}.d.t", "cleanup.policy"):
+        write("create.cleanup.policy=compact", row(b"v", None))
+    with raises("kafka.topic_missing", f"{name}.d.u"):
+        write("create-topics=false", row(b"v", table="u"))
+    with raises("kafka.rejected", "replication-factor"):
+        write("replication-factor=2", row(b"v", table="u"))
+    with raises("kafka.rejected", "topics=TABLE:TOPIC"):
+        write("topic={name}_{db}.{table}", row(b"v"))
+    with raises("kafka.topic_reserved"):
+        write("topic=tailrace-cursor-{name}", row(b"v"))
+    topics.create(writer().sink._clients, [f"{name}-uncompacted"], 1, {})
+    with raises("kafka.not_compacted", f"{name}-uncompacted"):
+        write(f"cursor-topic={name}-uncompacted")
 
 
 def test_a_broker_that_allows_only_the_topic_settings_of_managed_services_takes_the_stream(writer, broker, name):
     managed = f"cursor-topic={name}-managed&topic={name}.managed"
-    with pytest.raises(TailraceError, match=r"(?s)segment.bytes cannot be set.*fit the policy"):
+    with raises("kafka.rejected", "segment.bytes"):
         writer(f"{managed}&create.segment.bytes=20000000").open().write(1, row(b"1"))
     mark = writer(managed).open().write(1, row(b"1")).flush()
     writer(managed).open(1, mark).write(2, row(b"2")).flush()
@@ -336,7 +342,7 @@ def test_defaults_of_the_broker_that_could_drop_changes_are_warned_of_once(write
         caplog.clear()
         writer().open(1, mark).write(2, row(b"2"), row(b"3", table="u")).flush()
     assert values(broker, name) == [b"1", b"2", b"3"]
-    assert caplog.text.count("compacted by the broker's default") == 1
+    assert caplog.text.count("create.cleanup.policy") == 1
     assert caplog.text.count("unclean.leader.election.enable=true") == 1
 
 
@@ -360,7 +366,7 @@ def test_options_that_have_no_effect_are_warned_of_and_the_url_still_works(write
 def test_tls_checks_the_broker_and_shows_it_a_certificate(writer, broker, name):
     where = f"127.0.0.1:{broker.ports['SSL']}"
     mine = f"ssl.certificate.location={broker.cert}&ssl.key.location={broker.key}"
-    with pytest.raises(TailraceError, match=r"(?s)certificate verify failed.*ssl\.ca\.location"):
+    with raises("kafka.handshake_failed", "ssl.ca.location"):
         writer(mine, where).open()
     writer(f"{mine}&ssl.ca.location={broker.cert}", where).open().write(1, row(b"1")).flush()
     assert values(broker, name) == [b"1"]
@@ -370,10 +376,10 @@ def test_tls_checks_the_broker_and_shows_it_a_certificate(writer, broker, name):
 def test_sasl_needs_only_the_listed_grants_and_its_password_is_never_shown(tailrace, shop, writer, broker, name):
     where, trust = f"127.0.0.1:{broker.ports['SASL_SSL']}", f"ssl.ca.location={broker.cert}"
     login = f"{kafka.USER}:{quote(kafka.PASSWORD, safe='')}"
-    with pytest.raises(TailraceError, match="SASL authentication error") as refusal:
+    with raises("kafka.handshake_failed", "sasl.password") as refusal:
         writer(trust, f"{login}x@{where}").open()
     assert "s3cret" not in str(refusal.value)
-    with pytest.raises(TailraceError, match="Grant the user"):
+    with raises("kafka.unauthorized"):
         writer(trust, f"{login}@{where}").open()
 
     scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_256, 4096)
@@ -400,7 +406,7 @@ def test_sasl_needs_only_the_listed_grants_and_its_password_is_never_shown(tailr
     shop.sql("INSERT INTO t VALUES (2, 'b')")
     log = tailrace("run", shop.url, "--until-end", "--to", f"kafka://{login}@{where}/{name}?{trust}").stderr
     assert [event["after"] for event in broker.events(f"{name}.")] == oracle.rows(shop, "t")
-    assert log.count("Grant the user DescribeConfigs") == 1
+    assert log.count("DescribeConfigs") == 1
     state = b"".join(path.read_bytes() for path in (tailrace.folder / ".tailrace").iterdir() if path.is_file())
     assert "s3cret" not in status + cluster.log + log and b"s3cret" not in state
 
@@ -421,5 +427,7 @@ def test_a_broker_that_is_down_is_shown_in_status_and_fails_a_first_run(tailrace
     broker.kill()
     shop.sql("INSERT INTO t VALUES (2, 'b')")
     assert "Connection refused" in tailrace.error("run", shop.url, "--to", to, "--state", "new")
-    cluster.wait_for(lambda: f"{to} is unavailable" in json.dumps(cluster.status()))
+    cluster.wait_for(
+        lambda: any(to in each.get("unavailable", {}).get("error", "") for each in cluster.status()["cursors"])
+    )
     cluster.stop()

@@ -7,11 +7,12 @@ from tailrace.actors.sinks.kafka.settings import KafkaSettings
 from tailrace.actors.sinks.kafka.url import KafkaUrl
 from tailrace.actors.sinks.registry import cursor_of, sink_for
 from tailrace.protocol.errors import UsageError
+from tests.support.errors import raises
 
 
 def client_of(url):
-    address = KafkaUrl.parse(url)
-    return KafkaSettings.of(address, address.options, "t").client
+    parsed = KafkaUrl.parse(url)
+    return KafkaSettings.of(parsed, parsed.options, "t").client
 
 
 def test_a_cursor_is_named_by_its_brokers_in_any_order_and_its_name_alone():
@@ -21,39 +22,39 @@ def test_a_cursor_is_named_by_its_brokers_in_any_order_and_its_name_alone():
 
 
 @pytest.mark.parametrize(
-    ("rest", "why"),
+    ("rest", "code", "name"),
     [
-        ("", "write a Kafka destination as"),
-        ("127.0.0.1:0", "write a Kafka destination as"),
-        ("u:s3cret", "write a Kafka destination as"),
-        ("u:1?s3cret=1@127.0.0.1", "%3F"),
-        ("127.0.0.1/a/b", "The name has"),
-        ("u:s3cret@127.0.0.1?sasl.password=s3cret", "twice"),
-        ("127.0.0.1?acks=1", "acks must be all"),
-        ("127.0.0.1?topic.request.required.acks=0", "must be all"),
-        ("127.0.0.1?enable.idempotence=false", "must be true"),
-        ("127.0.0.1?partitioner=random", "out of order"),
-        ("127.0.0.1?transactional.id=x", "cursor-topic"),
-        ("127.0.0.1?test.mock.num.brokers=1", "the URL names the brokers"),
-        ("127.0.0.1?isolation.level=read_uncommitted", "a consumer's"),
-        ("127.0.0.1?error_cb=x", "Tailrace sets it"),
-        ("127.0.0.1?batch.size=1MB", "whole number"),
-        ("127.0.0.1?partitions=0", "from 1 to"),
-        ("127.0.0.1?takeover=yes", "true or false"),
-        ("127.0.0.1?topic=", "needs a value"),
-        ("127.0.0.1?topic={schema}", "cannot name a topic"),
-        ("127.0.0.1?topics=shop.t", "TABLE:TOPIC"),
-        ("127.0.0.1?cursor-topic=a b", "cursor-topic takes"),
-        ("127.0.0.1?client.id=%00", "NUL"),
-        ("127.0.0.1?config=/nowhere", "cannot be read"),
-        ("127.0.0.1?linger.mss=1", 'No such configuration property: "linger.mss"'),
-        ("127.0.0.1?sasl.password=a1&s3cret=b", "No such configuration property"),
-        ("127.0.0.1?sasl.password=s3cret&compression.type=s3cret", "Invalid value"),
-        ("127.0.0.1?max.in.flight=6", "max.in.flight"),
+        ("", "destination.invalid_url", "kafka://HOST"),
+        ("127.0.0.1:0", "destination.invalid_url", "kafka://HOST"),
+        ("u:s3cret", "destination.invalid_url", "kafka://HOST"),
+        ("u:1?s3cret=1@127.0.0.1", "destination.invalid_url", "%3F"),
+        ("127.0.0.1/a/b", "destination.invalid_url", "NAME"),
+        ("u:s3cret@127.0.0.1?sasl.password=s3cret", "destination.invalid_option", "sasl.password"),
+        ("127.0.0.1?acks=1", "destination.invalid_option", "acks"),
+        ("127.0.0.1?topic.request.required.acks=0", "destination.invalid_option", "request.required.acks"),
+        ("127.0.0.1?enable.idempotence=false", "destination.invalid_option", "enable.idempotence"),
+        ("127.0.0.1?partitioner=random", "destination.invalid_option", "partitioner"),
+        ("127.0.0.1?transactional.id=x", "destination.invalid_option", "cursor-topic"),
+        ("127.0.0.1?test.mock.num.brokers=1", "destination.invalid_option", "test.mock.num.brokers"),
+        ("127.0.0.1?isolation.level=read_uncommitted", "destination.invalid_option", "isolation.level"),
+        ("127.0.0.1?error_cb=x", "destination.invalid_option", "error_cb"),
+        ("127.0.0.1?batch.size=1MB", "destination.invalid_option", "batch.size"),
+        ("127.0.0.1?partitions=0", "destination.invalid_option", "partitions"),
+        ("127.0.0.1?takeover=yes", "destination.invalid_option", "takeover"),
+        ("127.0.0.1?topic=", "destination.invalid_option", "topic"),
+        ("127.0.0.1?topic={schema}", "destination.invalid_option", "{schema}"),
+        ("127.0.0.1?topics=shop.t", "destination.invalid_option", "TABLE:TOPIC"),
+        ("127.0.0.1?cursor-topic=a b", "destination.invalid_option", "cursor-topic"),
+        ("127.0.0.1?client.id=%00", "destination.invalid_option", "NUL"),
+        ("127.0.0.1?config=/nowhere", "destination.invalid_option", "/nowhere"),
+        ("127.0.0.1?linger.mss=1", "kafka.invalid_setting", "linger.mss"),
+        ("127.0.0.1?sasl.password=a1&s3cret=b", "kafka.invalid_setting", "No such configuration property"),
+        ("127.0.0.1?sasl.password=s3cret&compression.type=s3cret", "kafka.invalid_setting", "compression."),
+        ("127.0.0.1?max.in.flight=6", "kafka.invalid_setting", "max.in.flight"),
     ],
 )
-def test_a_wrong_url_is_refused_before_any_connection_and_without_its_secrets(rest, why):
-    with pytest.raises(UsageError, match=why) as caught:
+def test_a_wrong_url_is_refused_before_any_connection_and_without_its_secrets(rest, code, name):
+    with raises(code, name, kind=UsageError) as caught:
         sink_for(f"kafka://{rest}", PipelineConfig(["binlog"])).check()
     assert "s3cret" not in str(caught.value)
 
@@ -70,7 +71,7 @@ def test_the_url_overrides_the_file_and_a_bad_line_is_not_shown(tmp_path):
     client = client_of(f"kafka://h?config={path}&linger.ms=2")
     assert (client["linger.ms"], client["sasl.password"]) == ("2", "a=b#c")
     path.write_text("linger.ms=1\ns3cret\n")
-    with pytest.raises(UsageError, match="line 2") as caught:
+    with raises("destination.invalid_option", "line 2") as caught:
         client_of(f"kafka://h?config={path}")
     assert "s3cret" not in str(caught.value)
 
@@ -96,10 +97,10 @@ def test_a_template_that_joins_two_tables_by_accident_is_warned_of(caplog):
         names.topic(*source)
     assert not caplog.text
     names.topic("a_b", "c")
-    assert "a.b_c and a_b.c share the topic a_b_c" in caplog.text
+    assert all(name in caplog.text for name in ("a.b_c", "a_b.c", "a_b_c"))
 
 
 def test_a_format_option_in_the_file_is_sent_to_the_url(tmp_path):
     (path := tmp_path / "kafka.properties").write_text("schemas=true")
-    with pytest.raises(UsageError, match=r"schemas is not read from the file.*in the URL"):
+    with raises("destination.invalid_option", "schemas"):
         sink_for(f"kafka://127.0.0.1?format=debezium&config={path}", PipelineConfig(["binlog"]))

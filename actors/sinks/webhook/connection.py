@@ -1,0 +1,150 @@
+"""The connection to a webhook's receiver. `http.client` follows no redirect, and never retries by itself.
+
+Only the status and Retry-After of a response are used, because the rest may echo a secret or a row.
+"""
+
+import base64
+import hmac
+import http.client
+import os
+import re
+import ssl
+import string
+import time
+from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from urllib.parse import quote, unquote_to_bytes
+
+from tailrace.actors.sinks.base import UnavailableError
+from tailrace.actors.sinks.options import invalid_option, option, secret_of
+from tailrace.actors.sinks.webhook.url import WebhookUrl
+from tailrace.protocol import quantities
+
+HEADER_PREFIX = "header."
+_RESERVED_HEADERS = re.compile(r"content-length|transfer-encoding|connection|webhook-(id|timestamp|signature)")
+_MAX_RESPONSE_BYTES = 1 << 16
+
+
+class WebhookConnection:
+    """A keep-alive HTTP connection that signs its requests as Standard Webhooks specifies."""
+
+    def __init__(self, url: WebhookUrl, content_type: str) -> None:
+        parts, options, self._name = url
+        self._target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe=string.punctuation)
+        self._headers = {"content-type": content_type, "user-agent": "tailrace"} | _headers_of(url)
+        self._key = _signing_key(secret_of(options, "secret"))
+        if (timeout := option(options, "timeout", quantities.duration)) == 0:
+            raise invalid_option("timeout", "must be above zero")
+        self._connection: http.client.HTTPConnection
+        if parts.scheme == "https":
+            context = _tls_context(options.get("ssl-ca"))
+            self._connection = http.client.HTTPSConnection(*parts.address(443), timeout=timeout or 30, context=context)
+        elif "ssl-ca" in options:
+            raise invalid_option("ssl-ca", "has no effect with http://", "Write https://, or remove the option.")
+        else:
+            self._connection = http.client.HTTPConnection(*parts.address(80), timeout=timeout or 30)
+
+    def post(self, id: str, body: bytes) -> tuple[int, float]:
+        """Send a request. Return the response's status, and the seconds that it asks to wait."""
+        try:
+            if self._connection.sock:
+                # The receiver may have closed an idle connection.
+                with suppress(ConnectionError, ssl.SSLEOFError):
+                    return self._exchange(id, body)
+                self.close()
+            return self._exchange(id, body)
+        except (OSError, http.client.HTTPException) as error:
+            raise self._unreachable(error) from None
+
+    def connect(self) -> None:
+        """Open the connection, with its TLS handshake, and send no request."""
+        try:
+            self._connection.connect()
+        except OSError as error:
+            raise self._unreachable(error) from None
+
+    def _unreachable(self, error: Exception) -> UnavailableError:
+        is_untrusted = isinstance(error, ssl.SSLCertVerificationError)
+        hint = "To trust another certificate authority, name it with the option ssl-ca." if is_untrusted else ""
+        return UnavailableError(f"{self._name} cannot be reached: {_cause(error)}.", hint=hint)
+
+    def close(self) -> None:
+        """Disconnect. The next request connects again."""
+        self._connection.close()
+
+    def _exchange(self, id: str, body: bytes) -> tuple[int, float]:
+        now = str(int(time.time()))
+        headers = self._headers | {"webhook-id": id, "webhook-timestamp": now}
+        if self._key:
+            digest = hmac.digest(self._key, f"{id}.{now}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
+        # A receiver that rejects a body may respond and disconnect before all of it is sent.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            self._connection.request("POST", self._target, body, headers)
+        if not self._connection.sock:
+            raise ConnectionResetError
+        with self._connection.getresponse() as response:
+            with suppress(OSError, http.client.HTTPException):
+                response.read(_MAX_RESPONSE_BYTES)
+            if not response.isclosed() or response.status >= 300:
+                self.close()
+            return response.status, _seconds(response.getheader("retry-after", ""))
+
+
+def _headers_of(url: WebhookUrl) -> dict[str, str]:
+    headers = {}
+    if url.parts.user or url.parts.password:
+        login = unquote_to_bytes(f"{url.parts.user}:{url.parts.password}")
+        headers["authorization"] = f"Basic {base64.b64encode(login).decode()}"
+    for key, value in url.options.items():
+        if key.startswith(HEADER_PREFIX):
+            name = key.removeprefix(HEADER_PREFIX).lower()
+            if not re.fullmatch(r"[a-z0-9_.-]+", name) or not re.fullmatch(r"[ -~]*", value):
+                raise invalid_option("header.NAME", "takes a name and a value in printable ASCII")
+            if name in headers or _RESERVED_HEADERS.fullmatch(name):
+                raise invalid_option(key, "names a header that is already set", "Remove the option.")
+            headers[name] = value
+    return headers
+
+
+def _signing_key(secret: bytes | None) -> bytes | None:
+    """Standard Webhooks writes a key as `whsec_` and base64. Any other secret is the key itself."""
+    if not secret or not secret.startswith(b"whsec_"):
+        return secret
+    text = secret.removeprefix(b"whsec_").rstrip(b"=")
+    with suppress(ValueError):
+        if key := base64.b64decode(text + b"=" * (-len(text) % 4), validate=True):
+            return key
+    raise invalid_option("secret", "starts with whsec_, so the rest must be base64")
+
+
+def _tls_context(path: str | None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=path and os.path.expanduser(path))
+    except (OSError, ValueError):
+        raise invalid_option("ssl-ca", "must name a readable file of PEM certificates") from None
+    if path:  # Python 3.13 and later require extensions that self-made certificates often lack.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+def _seconds(retry_after: str) -> float:
+    """Parse Retry-After, which is a number of seconds or a date."""
+    if re.fullmatch(r"\s*[0-9]+(\.[0-9]+)?\s*", retry_after):
+        return float(retry_after)
+    try:
+        date = parsedate_to_datetime(retry_after)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message})"
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
+    if isinstance(error, OSError):
+        return error.strerror or "it closed the connection"
+    return "its response is not HTTP"
