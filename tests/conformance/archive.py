@@ -17,3 +17,13 @@ class Archive(Sink):
         with open(self.path, "ab") as file:
             file.write(self.pending)
         self.pending = b""
+
+
+class Forgetful(Archive):
+    """It breaks the contract: what it has acknowledged is only written when it is closed."""
+
+    def flush(self):
+        pass
+
+    def close(self):
+        super().flush()
