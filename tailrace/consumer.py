@@ -1,10 +1,11 @@
-"""Reading a stream from a Python program."""
+"""A Python program reads a stream through a `Consumer`, which `connect` returns."""
 
 import os
 import time
 from collections.abc import Iterator
 from typing import Self
 
+from tailrace.actors.runtime.discovery import find_cluster, not_running
 from tailrace.actors.runtime.folders import SocketFolder, StateFolder
 from tailrace.actors.store.client import CursorClient
 from tailrace.protocol.batch.events import Events
@@ -13,19 +14,22 @@ from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.position import Position
 from tailrace.protocol.state.store_metadata import check_consumer_name
 
-_JOINED_BYTES = 128 << 10
+_MAX_JOINED_BYTES = 128 << 10
 
 
 class Delivery(Events):
-    """A batch of events, which comes again unless it, or a later one, is acknowledged."""
+    """A batch of events for a consumer. It is delivered again unless it, or a later batch, is acknowledged."""
 
     position: Position
-    """Where the stream stands after this batch; between two transactions if its `rows` is 0."""
+    """The position after this batch. It is between two transactions if its `rows` is 0."""
     _client: CursorClient
     _seq: int
 
     def ack(self) -> bool:
-        """Acknowledge this batch and all before it, durably. False if the cluster had stopped: it will come again."""
+        """Acknowledge this batch and all earlier ones, and return True when that is durable.
+
+        Return False if the cluster has already stopped. Its next run then delivers the batch again.
+        """
         try:
             self._client.ack(self._seq)
         except TailraceError:
@@ -36,7 +40,11 @@ class Delivery(Events):
 
 
 class Consumer:
-    """One cursor of a running cluster, for use from one thread. Iterating ends when the cluster does."""
+    """A reader of one cursor of a running cluster. Create it with `connect`, and use it from one thread.
+
+    Iterating yields each `Delivery` in commit order, and ends when the cluster does. As a context manager, it closes
+    itself. Delivery is at least once: a batch that is not acknowledged goes to the cursor's next consumer.
+    """
 
     def __init__(self, sockets: SocketFolder, name: str) -> None:
         self._client = CursorClient(sockets, name)
@@ -48,30 +56,36 @@ class Consumer:
 
     @property
     def ended(self) -> bool:
-        """The cluster has finished or was stopped, and has no more batches for this consumer."""
+        """Whether the cluster has finished or was stopped, and has no more batches for this consumer."""
         return self._client.ended is not None
 
     def get(self, timeout: float | None = None) -> Delivery | None:
-        """The next batch. None after `timeout` seconds without one, or when the cluster has ended."""
+        """Return the next batch. Return None after `timeout` seconds without one, or when the cluster has ended.
+
+        Raise `TailraceError` if the cluster halts (`cluster.halted`) or dies (`cluster.gone`), or if the cursor is
+        dropped (`cursor.dropped`) or taken by another consumer (`cursor.taken_over`).
+        """
         stored = self._client.get(float("inf") if timeout is None else timeout)
         if stored is None:
             if self._client.ended is Reason.FAILED:
-                raise TailraceError("the cluster has halted; its own output says why. Nothing unacknowledged is lost.")
+                hint = "The cluster's log has the cause. Its next run delivers everything that is not acknowledged."
+                raise TailraceError("the cluster has halted.", code="cluster.halted", hint=hint)
             return None
         delivery, size = Delivery.from_batch(stored.batch), len(stored.batch.payload)
-        # A consumer that pays by the batch could never catch up with many small ones.
-        while (following := self._client.waiting) and (size := size + len(following.batch.payload)) <= _JOINED_BYTES:
-            delivery.extend(Events.from_batch(following.batch))
-            stored = following
+        # Join small batches, or a consumer with a fixed cost for each batch could never catch up.
+        while (queued := self._client.waiting) and (size := size + len(queued.batch.payload)) <= _MAX_JOINED_BYTES:
+            delivery.extend(Events.from_batch(queued.batch))
+            stored = queued
             self._client.get(0)
         delivery.position, delivery._client, delivery._seq = stored.position, self._client, stored.seq
         return delivery
 
     def rollback(self) -> None:
-        """Have every batch that is not acknowledged come again."""
+        """Deliver every batch that is not acknowledged again, starting with the next `get`."""
         self._client.rewind(self._client.acked)
 
     def close(self) -> None:
+        """Disconnect without acknowledging anything. The store keeps the cursor and its batches."""
         self._client.close()
 
     def __iter__(self) -> Iterator[Delivery]:
@@ -86,14 +100,17 @@ class Consumer:
 
 
 def connect(state: str | os.PathLike[str] = ".tailrace", *, name: str, timeout: float = 10) -> Consumer:
-    """Take the cursor `name` of the cluster that runs on this state folder, waiting `timeout` seconds for one to."""
+    """Return a consumer of the cursor `name` in the cluster that runs on the state folder `state`.
+
+    It continues after the cursor's last acknowledged batch, and takes the cursor over from any other consumer.
+    Raise `TailraceError` if no cluster runs within `timeout` seconds (`cluster.not_running`), or if the cursor is new
+    and the store has already freed the start of the stream (`cursor.new_to_stream`).
+    """
     check_consumer_name(name)
     folder = StateFolder(state)
     deadline = time.monotonic() + timeout
-    while (sockets := folder.running()) is None:
+    while (sockets := find_cluster(folder)) is None:
         if time.monotonic() >= deadline:
-            raise TailraceError(
-                f"no cluster runs on {folder.name}. Start one: tailrace run SOURCE --consumer {name}{folder.flag}"
-            )
+            raise not_running(folder, f"--consumer {name}")
         time.sleep(0.05)
     return Consumer(sockets, name)

@@ -1,111 +1,70 @@
-"""Steering a running cluster from a program. docs/control.md gives the protocol beneath."""
+"""`Control` manages a running cluster from a Python program. docs/control.md describes the protocol that it uses."""
 
 import json
-import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from tailrace.actors.runtime.control import ClusterGoneError, ask, notices
-from tailrace.actors.runtime.folders import SocketFolder, StateFolder
-from tailrace.actors.store.database import SqliteStore
-from tailrace.protocol.errors import TailraceError, UsageError
+from tailrace.actors.runtime.discovery import find_cluster, require_cluster
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store import admin
 from tailrace.protocol.messages import Command, Notice
-from tailrace.protocol.snapshot.requests import SERVED_NOTE, SnapshotRequest, served_in
-from tailrace.protocol.table_filter import TableFilter
-
-logger = logging.getLogger(__name__)
-
-_LONGEST_WAIT = 1.0
-_QUIET_SECONDS = 5.0
 
 
 class Control:
-    """The cluster that runs on a state folder. It is looked up at each call, so this outlasts restarts.
+    """A client for the cluster that runs on the state folder `state`.
 
-    Any thread may call. A method raises TailraceError if no cluster runs there, or if it refuses.
+    It finds the cluster again for each call, so it keeps working across restarts. Any thread may call it.
+    A method raises `TailraceError` with the code `state.not_found` if the folder does not exist, `cluster.not_running`
+    if no cluster runs on it, and `control.refused` if the cluster refuses the request.
     """
 
     def __init__(self, state: str | os.PathLike[str] = ".tailrace") -> None:
         self._folder = StateFolder(state)
 
     def status(self) -> dict[str, Any]:
-        """What `tailrace status --json` prints."""
+        """Return the object that `tailrace status --json` prints."""
         return dict(json.loads(json.dumps(self._ask("status"))))
 
     def watch(self) -> Iterator[Notice]:
-        """The latest notices, then each new one, until the cluster ends."""
-        return notices(cluster_on(self._folder))
+        """Return an iterator over the recent notices and then each new one. It ends when the cluster ends."""
+        return notices(require_cluster(self._folder))
 
     def scale(self, workers: int) -> None:
-        """Returns at once; `status()["workers"]` shows how far it has come."""
+        """Set the number of workers, and return at once. `status()["workers"]` shows the progress."""
         self._ask("scale", workers=workers)
 
     def pause(self) -> None:
-        """Stop reading the source. What was already read is still delivered."""
+        """Stop reading the source. Changes that were already read are still delivered."""
         self._ask("pause")
 
     def resume(self) -> None:
+        """Continue reading the source after `pause()`."""
         self._ask("resume")
 
     def stop(self) -> None:
-        """Returns when the folder is free for the next run, and so at once if no cluster runs."""
+        """Drain and stop the cluster, and return when its folder is free. If no cluster runs, return at once."""
         self._folder.require()
-        if sockets := self._folder.running():
+        if sockets := find_cluster(self._folder):
             with suppress(ClusterGoneError):
                 ask(sockets, Command("stop"))
             while sockets.alive():
                 time.sleep(0.02)
 
     def snapshot(self, table: str, /, *more: str) -> None:
-        """Have tables copied again. Returns when the order is durable, which is before the copy ends."""
-        order = order_for((table, *more))
-        cluster_on(self._folder)
-        if not give(order, self._folder):
-            raise ClusterGoneError("the cluster ended, and may not have taken the order. Give it again.")
+        """Snapshot tables again. Each argument is `TABLE`, `DATABASE.TABLE` or a pattern such as `shop.order_*`.
+
+        This returns when the request is durable, which is before the snapshot ends. It raises `snapshot.unknown_table`
+        if an argument matches no captured table.
+        """
+        request = admin.snapshot_request((table, *more))
+        require_cluster(self._folder)
+        if not admin.send_snapshot_request(str(self._folder.path), request):
+            message = "the cluster ended, and may not have saved the snapshot request."
+            raise ClusterGoneError(message, code="cluster.gone", hint="Make the request again.")
 
     def _ask(self, name: str, **arguments: object) -> Any:
-        return ask(cluster_on(self._folder), Command(name, arguments))
-
-
-def cluster_on(folder: StateFolder) -> SocketFolder:
-    folder.require()
-    if (sockets := folder.running()) is None:
-        raise TailraceError(f"no cluster runs on {folder.name}. Start one with tailrace run, or name another --state.")
-    return sockets
-
-
-def order_for(tables: Sequence[str]) -> SnapshotRequest:
-    return SnapshotRequest.new(",".join(map(_pattern, tables)))
-
-
-def _pattern(table: str) -> str:
-    """A name without a database means that table in any."""
-    for pattern in (table, f"!*.{table[1:]}" if table.startswith("!") else f"*.{table}"):
-        with suppress(UsageError):
-            if pattern.strip():
-                return TableFilter(pattern).text
-    raise UsageError(f"{table!r} is not a table. Write TABLE or DATABASE.TABLE, as in orders or 'shop.order_*'.")
-
-
-def give(order: SnapshotRequest, folder: StateFolder) -> bool:
-    """False if no cluster runs. The order is repeated until the store has it, since the reader may be replaced."""
-    wait, speak_at = 0.05, time.monotonic() + _QUIET_SECONDS
-    while sockets := folder.running():
-        with suppress(ClusterGoneError):
-            ask(sockets, Command("snapshot", {"id": order.id, "patterns": order.patterns}))
-        time.sleep(wait)
-        wait = min(2 * wait, _LONGEST_WAIT)
-        with closing(SqliteStore(folder, write=False)) as database:
-            unmatched = served_in(database.notes().get(SERVED_NOTE)).get(order.id)
-        if unmatched:
-            raise TailraceError(f"no captured table matches {unmatched[0]!r}. Check its spelling, and --tables.")
-        if unmatched is not None:
-            logger.info("The copy is under way; tailrace status%s shows how far it is.", folder.flag)
-            return True
-        if time.monotonic() > speak_at:
-            speak_at = float("inf")
-            logger.info("Waiting for the stream to move; tailrace status%s shows what holds it up.", folder.flag)
-    return False
+        return ask(require_cluster(self._folder), Command(name, arguments))

@@ -1,7 +1,8 @@
 import pytest
 
 import tailrace as package
-from tailrace import TailraceError, connect
+from tailrace import connect
+from tests.support.errors import raises
 
 RUN = ("--snapshot", "never", "--consumer", "search")
 
@@ -53,14 +54,14 @@ def test_until_end_waits_for_a_consumer_whose_loop_then_ends(tailrace, shop):
 @pytest.mark.slow
 def test_a_consumer_is_told_when_its_cursor_is_taken_or_the_cluster_is_gone(tailrace, shop):
     state = tailrace.folder / ".tailrace"
-    with pytest.raises(TailraceError, match="no cluster runs"):
+    with raises("cluster.not_running", "--consumer search"):
         connect(state, name="search", timeout=0)
     cluster = tailrace.start(shop.url, *RUN)
     with connect(state, name="search") as first, connect(state, name="search") as second:
-        with pytest.raises(TailraceError, match="taken over"):
+        with raises("cursor.taken_over"):
             first.get(30)
         cluster.kill()
-        with pytest.raises(TailraceError, match="has gone"):
+        with raises("cluster.gone"):
             second.get(30)
 
 

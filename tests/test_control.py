@@ -6,10 +6,11 @@ from pathlib import Path
 import msgpack
 import pytest
 
-from tailrace import Control, Notice, TailraceError
+from tailrace import Control, Notice
 from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.control import notices
 from tailrace.actors.runtime.folders import SocketFolder
+from tests.support.errors import raises
 
 PAGE = (Path(__file__).parents[1] / "docs/control.md").read_text()
 
@@ -71,7 +72,7 @@ def test_the_page_is_enough_to_steer_a_cluster_with_bare_pyzmq_and_msgpack(shop,
 
 def test_the_client_steers_a_cluster_and_says_when_there_is_none(shop, tailrace):
     control = Control(tailrace.folder / ".tailrace")
-    with pytest.raises(TailraceError, match="no state folder"):
+    with raises("state.not_found"):
         control.status()
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     cluster = tailrace.start(shop.url, "--snapshot", "never")
@@ -83,10 +84,10 @@ def test_the_client_steers_a_cluster_and_says_when_there_is_none(shop, tailrace)
     control.scale(2)
     cluster.wait_for(lambda: control.status()["workers"]["running"] == 2)
     control.pause()
-    with pytest.raises(TailraceError, match="paused"):
+    with raises("control.refused", "resume"):
         control.snapshot("t")
     control.resume()
-    with pytest.raises(TailraceError, match=r"no captured table matches '\*\.absent'"):
+    with raises("snapshot.unknown_table", "*.absent"):
         control.snapshot("absent")
     control.snapshot("t")
     cluster.wait_for(lambda: reads(cluster) == 1)
@@ -95,7 +96,7 @@ def test_the_client_steers_a_cluster_and_says_when_there_is_none(shop, tailrace)
     assert list(notices)[-1][1:] == ("supervisor", "supervisor", "completed", "stopped")
     control.stop()
     for call in (control.status, control.watch, control.pause, lambda: control.snapshot("t")):
-        with pytest.raises(TailraceError, match="no cluster runs"):
+        with raises("cluster.not_running"):
             call()
 
 

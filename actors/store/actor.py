@@ -11,10 +11,11 @@ from tailrace.actors.store import open_store
 from tailrace.actors.store.gauges import StoreGauges
 from tailrace.actors.store.opening import cursor_command, metadata_for, require_cursor
 from tailrace.protocol import messages as m
-from tailrace.protocol.batch.format import XID_NOTE, Batch
+from tailrace.protocol.batch.format import Batch
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.flow import Sequencer
 from tailrace.protocol.lifecycle import Reason
+from tailrace.protocol.state.reader_state import xid_of_batch
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 _REPLY_BYTES = 512 << 10
@@ -140,11 +141,11 @@ class StoreActor(SocketActor):
                     message = f"{name!r} asked for the batch after {after}, which the store does not have."
                     raise TailraceError(message, code="cursor.unknown_batch")
                 session.waiting_after = after
-            case m.Ack(name, token, seq, checkpoint):
+            case m.Ack(name, token, seq, resume_token):
                 self._session(name, token, peer)
-                metadata.acknowledge(name, seq, checkpoint)
+                metadata.acknowledge(name, seq, resume_token)
                 self._changed = True
-                self._replies.append((m.Acked(seq, checkpoint), peer))
+                self._replies.append((m.Acked(seq, resume_token), peer))
             case m.Close(name, token) if name in self._sessions and self._sessions[name].token == token:
                 del self._sessions[name]
             case m.Command("cursors"):
@@ -206,7 +207,7 @@ class StoreActor(SocketActor):
             seq = metadata.append(len(payload), offer.position)
             self._gauges.stored(offer.summary, len(payload))
             now = time.time_ns() // 1000
-            xid = int(digits) if (digits := offer.reader_state.get(XID_NOTE)) else None
+            xid = xid_of_batch(offer.reader_state)
             self._store.append_batch(StoredBatch(seq, offer.position, Batch(payload, offer.summary), now, xid))
             self._changed = True
         moved = offer.position != metadata.position

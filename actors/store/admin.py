@@ -1,16 +1,195 @@
-"""Operations on a stream's saved state from outside the store's process. `state` is the value of `--state`."""
+"""Operations on a stream's saved state from outside the store's process. `state` is the value of `--state`.
 
+Reads take no lock, and are safe while a cluster runs. A change is atomic, and durable when its function returns.
+It raises `state.locked` while a cluster runs, unless its docstring says that it goes through the cluster.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from tailrace.actors.runtime.backoff import Backoff
+from tailrace.actors.runtime.control import ClusterGoneError, ask
+from tailrace.actors.runtime.discovery import find_cluster
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.actors.store import open_store
+from tailrace.protocol.errors import TailraceError, UsageError, command
+from tailrace.protocol.messages import Command
+from tailrace.protocol.schema.context import Name
+from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState, SnapshotRequest
 from tailrace.protocol.state.store_metadata import StoreMetadata
+from tailrace.protocol.table_filter import TableFilter
+
+logger = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 5.0
+"""A wait that takes longer than this is explained in the log."""
 
 
 def read_metadata(state: str) -> StoreMetadata | None:
-    """Return the metadata of the last commit, if there is one. A cluster may be running."""
+    """Return the metadata of the last commit, if there is one."""
     with open_store(state) as store:
         return store.read_metadata()
 
 
-def read_entries(state: str) -> dict[str, bytes]:
-    """Return the stored reader state of the last commit. A cluster may be running."""
+def read_reader_state(state: str) -> ReaderState:
+    """Return the reader state of the last commit. It is empty if there is none."""
     with open_store(state) as store:
-        return store.read_entries()
+        return ReaderState(store.read_entries())
+
+
+def read_stream(state: str) -> tuple[StoreMetadata, ReaderCheckpoint] | None:
+    """Return the metadata and the reader's checkpoint from the same commit, or None if no stream has begun."""
+    with open_store(state) as store:
+        if not (metadata := store.read_metadata()) or not metadata.position:
+            return None
+        return metadata, ReaderCheckpoint(metadata.position, ReaderState(store.read_entries()))
+
+
+read_entries = read_reader_state  # TRANSITIONAL
+
+
+def seek(state: str, start: str) -> StoreMetadata:
+    """Make the next run start at `start`, which that run looks up on the server. Return the stream's metadata."""
+    with _edit_stream(state) as (metadata, reader_state):
+        _require_server(state, metadata, "seek", "Start a new stream with --from and another --state.")
+        reader_state.binlog.seek = start
+    return metadata
+
+
+def skip(state: str, position: str) -> StoreMetadata:
+    """Make the next run skip one transaction, and return the stream's metadata.
+
+    `position` must be the stream's own FILE:POS, so that an old command cannot skip a different transaction.
+    """
+    with _edit_stream(state) as (metadata, reader_state):
+        assert metadata.position
+        file, offset = metadata.position[:2]
+        if position != f"{file}:{offset}":
+            raise UsageError(
+                f"the stream in {state} is at {file}:{offset}, not at {position!r}.",
+                code="state.wrong_position",
+                hint="Only its next transaction can be skipped. Run until it halts, and use the command in that error.",
+            )
+        reader_state.binlog.skip = file, offset
+    return metadata
+
+
+def add_cursor(state: str, name: str, server: str | None) -> None:
+    """Add a cursor as `StoreMetadata.add` does. This goes through the cluster if one runs."""
+    if not _ask_store(state, Command("add", {"cursor": name, "server": server})):
+        with _edit_stream(state, needs_position=False) as (metadata, _):
+            metadata.add(name, server)
+
+
+def drop_cursor(state: str, name: str) -> None:
+    """Drop a cursor, and free the batches that only it needed. This goes through the cluster if one runs."""
+    if not _ask_store(state, Command("drop", {"cursor": name})):
+        with _edit_stream(state, needs_position=False) as (metadata, _):
+            metadata.drop(name)
+
+
+def reset(state: str) -> dict[str, int]:
+    """Delete the stream, even a damaged one. Return how many batches each cursor had left, if it had any."""
+    (folder := StateFolder(state)).require()
+    with StateLock(folder):
+        metadata = None
+        with suppress(TailraceError):
+            metadata = read_metadata(state)
+        folder.clear()
+    if not metadata:
+        return {}
+    return {name: metadata.end - cursor.seq for name, cursor in metadata.cursors.items() if cursor.seq < metadata.end}
+
+
+def snapshot_request(tables: Sequence[str]) -> SnapshotRequest:
+    """Return a new request for these tables or patterns. A name without a database matches in every database."""
+    return SnapshotRequest.new(",".join(map(_pattern, tables)))
+
+
+def send_snapshot_request(state: str, request: SnapshotRequest) -> bool:
+    """Send a request through the running cluster, and wait until it is durable. Return False if no cluster runs."""
+    folder, backoff, explain_at = StateFolder(state), Backoff(0.05, 1.0), time.monotonic() + _QUIET_SECONDS
+    # The request is repeated, because the reader may be restarted before the store has it.
+    while sockets := find_cluster(folder):
+        with suppress(ClusterGoneError):
+            ask(sockets, Command("snapshot", {"id": request.id, "patterns": request.patterns}))
+        time.sleep(backoff.next_delay())
+        unmatched = read_reader_state(state).snapshot.served_requests.get(request.id)
+        if unmatched:
+            raise _no_such_table(unmatched[0])
+        if unmatched is not None:
+            logger.info("The snapshot has started. To see its progress: %s", command("status", state))
+            return True
+        if time.monotonic() > explain_at:
+            explain_at = math.inf
+            logger.info("Waiting for the stream to advance. To see what blocks it: %s", command("status", state))
+    return False
+
+
+def save_snapshot_request(state: str, request: SnapshotRequest) -> None:
+    """Save a request for the next run. Each of its patterns must match a table in the saved schema."""
+    with _edit_stream(state) as (metadata, reader_state):
+        _require_server(state, metadata, "snapshot tables")
+        if unmatched := TableFilter(request.patterns, ignore_case=True).unmatched(_known_tables(reader_state)):
+            raise _no_such_table(unmatched[0])
+        reader_state.snapshot.requests[request.id] = request
+
+
+def resnapshot(state: str) -> None:
+    """Make the next run start at the server's current position, and truncate and snapshot every table."""
+    with _edit_stream(state) as (metadata, reader_state):
+        _require_server(state, metadata, "snapshot tables")
+        request = SnapshotRequest.new("", tuple(_known_tables(reader_state)))
+        reader_state.binlog.seek = "now"
+        reader_state.snapshot.requests[request.id] = request
+
+
+@contextmanager
+def _edit_stream(state: str, *, needs_position: bool = True) -> Iterator[tuple[StoreMetadata, ReaderState]]:
+    """Lock a stopped stream, and commit what the block changes unless it raises."""
+    (folder := StateFolder(state)).require()
+    with StateLock(folder), open_store(state, write=True) as store:
+        if (metadata := store.read_metadata()) is None or (needs_position and metadata.position is None):
+            hint = f"Start one with {command('run SOURCE', state)}. To choose where it starts, add --from."
+            raise TailraceError(f"{state} holds no stream.", code="state.no_stream", hint=hint)
+        reader_state = ReaderState(store.read_entries())
+        yield metadata, reader_state
+        store.update_entries(reader_state.take_changes())
+        store.commit(metadata)
+
+
+def _ask_store(state: str, request: Command) -> bool:
+    if sockets := find_cluster(StateFolder(state)):
+        ask(sockets, request, sockets.store)
+    return sockets is not None
+
+
+def _require_server(state: str, metadata: StoreMetadata, action: str, hint: str = "") -> None:
+    if not metadata.reads_server:
+        message = f"cannot {action}, because the stream in {state} reads binlog files and not a server."
+        raise TailraceError(message, code="state.no_server", hint=hint)
+
+
+def _known_tables(reader_state: ReaderState) -> list[Name]:
+    from tailrace.protocol.schema.catalog import Catalog
+    from tailrace.protocol.schema.dialect import Dialect
+
+    return Catalog(Dialect.of("8.0.0", 0), reader_state).names()  # Names do not depend on the dialect.
+
+
+def _pattern(table: str) -> str:
+    for pattern in (table, f"!*.{table[1:]}" if table.startswith("!") else f"*.{table}"):
+        with suppress(UsageError):
+            if pattern.strip():
+                return TableFilter(pattern).text
+    hint = "Write TABLE or DATABASE.TABLE, as in orders or 'shop.order_*'."
+    raise UsageError(f"{table!r} is not a table name or pattern.", code="settings.invalid_table_pattern", hint=hint)
+
+
+def _no_such_table(pattern: str) -> TailraceError:
+    hint = "Check its spelling, and the stream's --tables."
+    return TailraceError(f"no captured table matches {pattern!r}.", code="snapshot.unknown_table", hint=hint)

@@ -67,10 +67,12 @@ class CursorClient:
         """The batch that `get` would return without waiting, if there is one."""
         return self._batches[0] if self._batches else None
 
-    def ack(self, seq: int, checkpoint: bytes | None = None) -> None:
-        """Acknowledge every batch up to `seq`, save `checkpoint` with the cursor, and return when both are durable."""
-        request = m.Ack(*self._key, seq, checkpoint)
-        self._request(request, lambda: self.acked >= seq if checkpoint is None else self._saved == (seq, checkpoint))
+    def ack(self, seq: int, resume_token: bytes | None = None) -> None:
+        """Acknowledge every batch up to `seq`, save `resume_token`, and return when both are durable."""
+        request = m.Ack(*self._key, seq, resume_token)
+        self._request(
+            request, lambda: self.acked >= seq if resume_token is None else self._saved == (seq, resume_token)
+        )
 
     def rewind(self, seq: int) -> None:
         """Make `get` return the batches after `seq` again."""

@@ -12,8 +12,6 @@ from tailrace.protocol.position import Position
 
 STANDARD_OUTPUT = "-"
 MAX_CLIENTS = 32
-FILE_SOURCE = "binlog files"
-"""The `source` in the origin of a stream that reads no server."""
 MOST_CLIENTS, SERVED = MAX_CLIENTS, "canal:"  # TRANSITIONAL
 
 
@@ -61,8 +59,8 @@ class Cursor(NamedTuple):
 
     seq: int
     """The last batch that is acknowledged."""
-    checkpoint: bytes | None = None
-    """What the sink saved with that acknowledgement, such as the size of its file."""
+    resume_token: bytes | None = None
+    """The opaque bytes that the sink saved with that acknowledgement, such as the size of its file."""
 
 
 @dataclass
@@ -93,6 +91,11 @@ class StoreMetadata:
         stream, origin, position, cursors, *counts = unpack(packed)
         cursors = {name: Cursor(*cursor) for name, cursor in cursors.items()}
         return cls(stream, origin, position and Position(*position), cursors, *counts)
+
+    @property
+    def reads_server(self) -> bool:
+        """Whether the stream reads a server, and not binlog files."""
+        return self.origin["source"] != "binlog files"
 
     def worth_keeping(self, summary: Summary, position: Position) -> bool:
         """Return whether to store a batch. One without events is stored only if it closes an open transaction."""
@@ -127,7 +130,7 @@ class StoreMetadata:
         return [name for name in self.cursors if name.startswith(f"{server}/")]
 
     def add(self, name: str, server: str | None = None) -> None:
-        """Add a cursor at the oldest stored batch. An existing cursor keeps its `seq`, and loses its `checkpoint`.
+        """Add a cursor at the oldest stored batch. An existing cursor keeps its `seq`, and loses its `resume_token`.
 
         `server` is the cursor of a destination that serves clients, if `name` is that cursor or one of its clients'.
         The server's own cursor only retains the stream until the first client's cursor replaces it.
@@ -148,10 +151,10 @@ class StoreMetadata:
             hint = f"To list the cursors, run: {command('cursors')}"
             raise TailraceError(f"there is no cursor {name!r}.", code="cursor.not_found", hint=hint)
 
-    def acknowledge(self, name: str, seq: int, checkpoint: bytes | None) -> None:
+    def acknowledge(self, name: str, seq: int, resume_token: bytes | None) -> None:
         """Move a cursor to `seq`. A late repeat of an older acknowledgement changes nothing."""
         if seq > self.end:
             message = f"{name!r} acknowledged batch {seq}, but the store's last batch is {self.end}."
             raise TailraceError(message, code="cursor.unknown_batch")
         if seq >= self.cursors[name].seq:
-            self.cursors[name] = Cursor(seq, checkpoint)
+            self.cursors[name] = Cursor(seq, resume_token)

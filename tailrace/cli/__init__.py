@@ -1,4 +1,4 @@
-"""The command line."""
+"""The `tailrace` command parses its arguments, runs one command, and reports any error."""
 
 import importlib
 import os
@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 from tailrace.actors.runtime.signals import on_stop
 from tailrace.cli import logs
+from tailrace.cli.commands import Arguments
 from tailrace.cli.parser import parse
-from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.settings.sources import parsed
+from tailrace.protocol.errors import TailraceError, UsageError, set_state_folder
+from tailrace.settings.sources import gather
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status: 1 for a failure, and 2 for wrong usage."""
     arguments = sys.argv[1:] if arguments is None else arguments
     if arguments and arguments[0] in ("run", "worker"):
         # Until the command has started something and set its own handler, there is nothing to drain.
@@ -21,18 +23,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flags = {"command": ""}
     try:
         flags = parse(arguments)
-        if flags.get("log-format") is not None:
-            parsed({"log-format": flags["log-format"]})
-        module, _, function = flags["function"].rpartition(".")
-        status: int | None = getattr(importlib.import_module(module), function)(flags)
+        given = Arguments(flags, gather(flags) if "config" in flags else {})
+        set_state_folder(given.state)
+        if "log-format" in given.settings:
+            logs.use(given.settings["log-format"])  # A settings file that is a pipe was not read above.
+        getattr(importlib.import_module(f"tailrace.cli.commands.{flags['module']}"), flags["command"])(given)
         sys.stdout.flush()
     except TailraceError as error:
         logs.report(error)
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
-        # Or the interpreter would complain of the same pipe when it exits.
+        # Otherwise the interpreter reports the same broken pipe when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 0
     except KeyboardInterrupt:
         return 0 if flags["command"] == "watch" else 130
-    return status or 0
+    return 0

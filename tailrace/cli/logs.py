@@ -1,7 +1,7 @@
-"""The log's format for a whole command, and its last error.
+"""This module applies the log format to a whole command, and prints the command's final error.
 
-Handlers, libraries and a crashing interpreter write to standard error as they please. So for JSON it becomes a pipe,
-which every child inherits, and one thread makes a record of each line that is not one yet.
+Handlers, libraries and a crashing interpreter write to standard error directly. For the JSON format it therefore
+becomes a pipe, which every child inherits, and one thread wraps each line that is not yet a JSON record.
 """
 
 import argparse
@@ -23,13 +23,13 @@ from tailrace.actors.runtime import log
 from tailrace.protocol.errors import TailraceError, UserCodeError
 from tailrace.settings.sources import CONFIG, read_text
 
-_LONGEST_LINE = 1 << 20
+_MAX_LINE_BYTES = 1 << 20
 _RECORD = '{"time": "'
 _FIELDS = {"time", "level", "logger", "message"}
 
 
 def format_in(arguments: Sequence[str]) -> str:
-    """Found before anything is checked, so that an error in the other flags or settings has this format too."""
+    """Find the log format before anything is checked, so that errors in other settings have that format too."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--log-format", nargs="?")
     parser.add_argument("--config", nargs="?")
@@ -37,7 +37,7 @@ def format_in(arguments: Sequence[str]) -> str:
     if given := flags.log_format or os.environ.get(log.FORMAT_VARIABLE):
         return given
     path = os.path.expanduser(flags.config or os.environ.get("TAILRACE_CONFIG") or CONFIG)
-    # A pipe can be read only once. Lines are taken singly, since another of them may not be valid.
+    # A pipe can be read only once. Each line is parsed alone, because another line may be invalid.
     with suppress(TailraceError):
         for line in read_text(path, "").splitlines() if os.path.isfile(path) else ():
             if line.lstrip().startswith("["):
@@ -50,16 +50,17 @@ def format_in(arguments: Sequence[str]) -> str:
 
 
 def use(format: str) -> None:
-    """Anything but a format's name is left for the settings to refuse."""
+    """Switch to a log format. An unknown name is ignored here, and the settings reject it later."""
     if format.strip().lower() in log.FORMATS:
         os.environ[log.FORMAT_VARIABLE] = format
     log.configure()
     if log.is_json():
-        with suppress(OSError):  # there is no standard error
+        with suppress(OSError):  # Standard error may be closed.
             _capture()
 
 
 def report(error: TailraceError) -> None:
+    """Print an error with its hint, its code, and the traceback of the user's code if it has one."""
     traceback = error.traceback if isinstance(error, UserCodeError) else ""
     if log.is_json():
         logging.getLogger("tailrace").error("%s", error, extra={"traceback": traceback, "error": error})
@@ -70,11 +71,11 @@ def report(error: TailraceError) -> None:
 
 @functools.cache
 def _capture() -> None:
-    outlet = os.dup(2)
+    stderr = os.dup(2)
     reading, writing = os.pipe()
-    # The pipe's own end would not do: a program that a handler started may hold it open.
-    last = f"{os.urandom(16).hex()}\n".encode()
-    relay = threading.Thread(target=_relay, args=(os.fdopen(reading, "rb"), outlet, last), daemon=True)
+    # The pipe may never reach its end, because a program that a handler started can hold it open.
+    sentinel = f"{os.urandom(16).hex()}\n".encode()
+    relay = threading.Thread(target=_relay, args=(os.fdopen(reading, "rb"), stderr, sentinel), daemon=True)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     relay.start()
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -82,25 +83,25 @@ def _capture() -> None:
 
     @atexit.register
     def drain() -> None:
-        os.write(writing, b"\n" + last)
+        os.write(writing, b"\n" + sentinel)
         relay.join()
-        os.dup2(outlet, 2)
+        os.dup2(stderr, 2)
 
 
-def _relay(pipe: BinaryIO, outlet: int, last: bytes) -> None:
-    """Goes on reading when the outlet is closed, or every process would come to wait on the pipe."""
-    while (line := pipe.readline(_LONGEST_LINE)) not in (b"", last):
+def _relay(pipe: BinaryIO, stderr: int, sentinel: bytes) -> None:
+    """Copy the pipe to the real standard error. Keep reading if that is closed, or every process would block."""
+    while (line := pipe.readline(_MAX_LINE_BYTES)) not in (b"", sentinel):
         rest = "".join(f"{each}\n" for each in _records(line.decode(errors="replace").rstrip("\r\n"))).encode()
         with suppress(OSError):
             while rest:
-                rest = rest[os.write(outlet, rest) :]
+                rest = rest[os.write(stderr, rest) :]
 
 
 def _records(line: str) -> list[str]:
-    """A record may follow output that lacked its line's end."""
-    other, mark, rest = line.rpartition(_RECORD)
+    """Return the JSON records for a line. A record may follow other output that had no newline."""
+    other, prefix, rest = line.rpartition(_RECORD)
     records = []
     with suppress(ValueError, RecursionError):
-        if mark and json.loads(mark + rest).keys() >= _FIELDS:
-            line, records = other, [log.printable(mark + rest)]
+        if prefix and json.loads(prefix + rest).keys() >= _FIELDS:
+            line, records = other, [log.printable(prefix + rest)]
     return [log.json_line(time.time(), "info", "output", line), *records] if line else records

@@ -1,4 +1,4 @@
-"""A status as the picture that `top` draws. Names go in as `Text`, so Rich never reads them as markup."""
+"""The dashboard that `top` draws from a status. Names are passed as `Text`, so Rich never reads them as markup."""
 
 # ruff: noqa: RUF001
 
@@ -18,30 +18,30 @@ _Row = Sequence[str | Text]
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _STATES = {"RUNNING": "green", "STOPPING": "yellow", "STOPPED": "dim"}
-_ALARM = "bold yellow"
-_ABOVE_TABLES = 8
+_WARNING_STYLE = "bold yellow"
+_HEADER_LINES = 8
 _ROLES = ("reader", "handler", "store", "sink", "supervisor")
 
-IN_ASCII = str.maketrans(_SPARKS + "━─▶…×", "_.-~=+*##->~x")
+TO_ASCII = str.maketrans(_SPARKS + "━─▶…×", "_.-~=+*##->~x")
 
 
 def picture(status: _Status, lags: Sequence[float | None], width: int, height: int | None) -> RenderableType:
-    """`lags` are those seen so far, oldest first. With a `height`, tables are shortened to fit."""
+    """Render a status. `lags` has the lags seen so far, oldest first. With a `height`, tables are shortened to fit."""
     tables = [
         (("ACTOR", "STATE", "ROWS/S", "A BATCH", "BUSY", "RESTARTS", "MEMORY"), _actors(status["actors"])),
         (("CURSOR", "STATE", "ROWS/S", "BEHIND", "OLDEST"), [_cursor(each) for each in status["cursors"]]),
-        (("COPYING", "", "ROWS", "ROWS/S", "LEFT"), _copies(status["snapshot"], width)),
+        (("SNAPSHOT", "", "ROWS", "ROWS/S", "LEFT"), _snapshots(status["snapshot"], width)),
     ]
     tables = [(head, rows) for head, rows in tables if rows]
     shown = [len(rows) for _, rows in tables]
     if height is not None:
-        room = height - _ABOVE_TABLES - 2 * len(tables)
+        room = height - _HEADER_LINES - 2 * len(tables)
         if sum(shown) > room and status["actors"]:
-            tables[0] = (tables[0][0], _actors(_folded(status["actors"])))
+            tables[0] = (tables[0][0], _actors(_grouped(status["actors"])))
             shown[0] = len(tables[0][1])
         while sum(shown) > room and max(shown, default=0) > 1:
             shown[shown.index(max(shown))] -= 1
-    parts = [_heading(status), _pipeline(status), _verdict(status), _lag(status, lags, width), _store(status, width)]
+    parts = [_heading(status), _pipeline(status), _bottleneck(status), _lag(status, lags, width), _store(status, width)]
     for (head, rows), count in zip(tables, shown, strict=True):
         if count < len(rows):
             rows = [*rows[: count - 1], [Text(f"and {len(rows) - count + 1:,} more", "dim")]]
@@ -55,7 +55,7 @@ def _line(*pieces: str | Text | tuple[str, str]) -> Text:
 
 def _heading(status: _Status) -> RenderableType:
     source, position = status["source"], status["position"]
-    state = ("PAUSED", _ALARM) if status["paused"] else (status["state"], _STATES[status["state"]])
+    state = ("PAUSED", _WARNING_STYLE) if status["paused"] else (status["state"], _STATES[status["state"]])
     where = f"  at {text.cell(Position(**position))}" if position else ""
     if source and not source["connected"]:
         return _line(("tailrace  ", "bold"), state, (f"  {text.cell(source['error'] or 'connecting')}", "red"))
@@ -73,23 +73,25 @@ def _pipeline(status: _Status) -> RenderableType:
         if cells:
             grid.add_column(width=2)
             cells.append(Text("\n─▶", "dim"))
-        figures = status["stages"].get(stage, {"rows_per_second": 0, "busy": 0})
-        style = _ALARM if stage == slowest else "cyan"
-        rate = _line((_count(figures["rows_per_second"]), "bold"), " rows/s")
-        busy = _line(_bar(figures["busy"], 9, style), f"{figures['busy']:5.0%}")
+        stats = status["stages"].get(stage, {"rows_per_second": 0, "busy": 0})
+        style = _WARNING_STYLE if stage == slowest else "cyan"
+        rate = _line((_count(stats["rows_per_second"]), "bold"), " rows/s")
+        busy = _line(_bar(stats["busy"], 9, style), f"{stats['busy']:5.0%}")
         grid.add_column(ratio=1)
         cells.append(Panel(Group(rate, busy), title=Text(title), title_align="left", border_style=style))
     grid.add_row(*cells)
     return grid
 
 
-def _verdict(status: _Status) -> RenderableType:
+def _bottleneck(status: _Status) -> RenderableType:
     found = status["bottleneck"]
-    return _line("bottleneck  ", (text.cell(f"{found['name']} {found['why']}"), _ALARM) if found else ("none", "dim"))
+    return _line(
+        "bottleneck  ", (text.cell(f"{found['name']} {found['why']}"), _WARNING_STYLE) if found else ("none", "dim")
+    )
 
 
 def _lag(status: _Status, lags: Sequence[float | None], width: int) -> RenderableType:
-    """The scale is never under a second, so that the jitter of a healthy stream stays flat."""
+    """Draw the lag's sparkline. Its scale is at least one second, so that a healthy stream's jitter stays flat."""
     room = max(width - 36, 1)
     recent = lags[-room:]
     peak = max(filter(None, recent), default=0.0)
@@ -106,27 +108,27 @@ def _store(status: _Status, width: int) -> RenderableType:
     return _line("store       ", bar, "  ", held, (f" of {text.size(store['limit'])}" if store["limit"] else "", "dim"))
 
 
-def _folded(actors: Iterable[_Status]) -> list[_Status]:
-    """One row for each class of handler, and none for the supervisor, the chain or a reader whose turn it is not."""
+def _grouped(actors: Iterable[_Status]) -> list[_Status]:
+    """Return one row for each handler class, and none for the supervisor, the chain or a stopped reader."""
     groups: dict[tuple[str, str], list[_Status]] = {}
     for actor in actors:
-        is_spare = actor["role"] == "reader" and (actor["name"] == "chain" or actor["state"] == "STOPPED")
-        if actor["role"] != "supervisor" and not is_spare:
+        is_hidden = actor["role"] == "reader" and (actor["name"] == "chain" or actor["state"] == "STOPPED")
+        if actor["role"] != "supervisor" and not is_hidden:
             name = actor["name"].rpartition("/")[2] if actor["role"] == "handler" else actor["name"]
             groups.setdefault((actor["role"], name), []).append(actor)
-    folded: list[_Status] = []
+    rows: list[_Status] = []
     for (_, name), group in groups.items():
         row = dict(max(group, key=lambda actor: (actor["state"] != "RUNNING", actor["busy"] or 0)))
         if len(group) > 1:
             row["name"] = f"{name} ×{len(group)}"
             for field in ("rows_per_second", "restarts", "memory_bytes"):
                 row[field] = sum(actor[field] or 0 for actor in group)
-        folded.append(row)
-    return folded
+        rows.append(row)
+    return rows
 
 
 def _actors(actors: Iterable[_Status]) -> list[_Row]:
-    def place(actor: _Status) -> tuple[int, int, str]:
+    def sort_key(actor: _Status) -> tuple[int, int, str]:
         worker = actor["name"].rpartition("/")[0] if actor["role"] == "handler" else ""
         return _ROLES.index(actor["role"]), len(worker) if worker != "ordered" else 1 << 20, worker
 
@@ -136,11 +138,13 @@ def _actors(actors: Iterable[_Status]) -> list[_Row]:
             Text(actor["state"], _STATES[actor["state"]]),
             _count(actor["rows_per_second"]),
             _seconds(actor["seconds_per_batch"] or actor["hook_seconds"]),
-            "" if actor["busy"] is None else Text(f"{actor['busy']:.0%}", _ALARM if actor["busy"] >= 0.75 else ""),
+            ""
+            if actor["busy"] is None
+            else Text(f"{actor['busy']:.0%}", _WARNING_STYLE if actor["busy"] >= 0.75 else ""),
             Text(str(actor["restarts"]), "red" if actor["restarts"] else "dim"),
             text.size(actor["memory_bytes"]) if actor["memory_bytes"] else "",
         )
-        for actor in sorted(actors, key=place)
+        for actor in sorted(actors, key=sort_key)
     ]
 
 
@@ -153,7 +157,7 @@ def _cursor(cursor: _Status) -> _Row:
     return text.cell(cursor["name"]), state, _count(rate), behind, _seconds(age or None)
 
 
-def _copies(snapshot: _Status | None, width: int) -> list[_Row]:
+def _snapshots(snapshot: _Status | None, width: int) -> list[_Row]:
     if not snapshot:
         return []
     rows: list[_Row] = [
@@ -191,7 +195,7 @@ def _count(number: float | None) -> str:
 def _seconds(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    for unit, size, least in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
-        if seconds >= least:
+    for unit, size, threshold in (("h", 3600, 7200), ("min", 60, 120), ("s", 1, 1)):
+        if seconds >= threshold:
             return f"{seconds / size:.1f} {unit}"
     return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"

@@ -1,4 +1,4 @@
-"""Finds a server program on this machine, or fetches one from conda-forge into the user's cache."""
+"""This module finds a server program on this machine, or fetches one from conda-forge into the user's cache."""
 
 import fcntl
 import importlib.util
@@ -21,9 +21,9 @@ PACKAGES = {
     "mysql96": ("mysql-server=9.6.0", "mysql-client=9.6.0"),
     "mysql57": ("mysql=5.7.20",),
 }
-# Where distributions put servers, off an ordinary user's PATH.
+# Distributions put servers here, outside an ordinary user's PATH.
 SYSTEM_FOLDERS = ("/usr/sbin", "/usr/local/sbin", "/usr/libexec")
-FETCH_SECONDS = 900
+FETCH_TIMEOUT = 900
 RATTLER = "py-rattler>=0.9,<1"
 RATTLER_SCRIPT = """
 import asyncio, os, sys, rattler
@@ -44,6 +44,8 @@ os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
 class NoServerError(TailraceError):
     """A throwaway server could not be found, fetched or started."""
 
+    code = "demo.no_server"
+
 
 @dataclass(frozen=True)
 class Program:
@@ -55,6 +57,7 @@ class Program:
 
     @classmethod
     def at(cls, path: Path) -> "Program | None":
+        """Return the program at `path`, or None if it does not run."""
         try:
             done = subprocess.run([path, "--no-defaults", "--version"], capture_output=True, timeout=30)
         except (OSError, subprocess.TimeoutExpired):
@@ -64,27 +67,29 @@ class Program:
 
     @property
     def flavour(self) -> str:
+        """The kind of server, such as `mariadb` or `mysql84`."""
         return "mariadb" if self.mariadb else f"mysql{self.version[0]}{self.version[1]}"
 
     def __str__(self) -> str:
         return f"{'MariaDB' if self.mariadb else 'MySQL'} {'.'.join(map(str, self.version))}"
 
     def tool(self, *names: str) -> Path:
-        """The first of these programs that came with the server."""
+        """Return the first of these programs that was installed with the server."""
         for name in names:
             for folder in ("bin", "scripts"):
                 if (path := self.path.parent.parent / folder / name).exists():
                     return path
-        raise NoServerError(f"{self.path} was installed without {names[0]}")
+        raise NoServerError(f"{self.path} was installed without {names[0]}.")
 
 
 def cache() -> Path:
+    """Return Tailrace's folder in the user's cache."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tailrace"
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keeps other processes from making `path` at the same time."""
+    """Keep other processes from creating `path` at the same time."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f"{path.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -92,7 +97,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def installed() -> Iterator[Program]:
-    """The servers on PATH, then those fetched earlier."""
+    """Yield the servers on PATH, and then those that were fetched earlier."""
     paths = [Path(folder, name) for folder in (*os.get_exec_path(), *SYSTEM_FOLDERS) for name in ("mariadbd", "mysqld")]
     paths += [cache() / "servers" / flavour / "bin/mysqld" for flavour in PACKAGES if _fetched(flavour)]
     for path in dict.fromkeys(path.resolve() for path in paths if os.access(path, os.X_OK)):
@@ -100,32 +105,34 @@ def installed() -> Iterator[Program]:
             yield program
 
 
-def obtain(flavour: str, say: Callable[[str], object]) -> Program:
-    """A server of this flavour, fetched if need be; `say` is told of each download."""
+def obtain(flavour: str, report: Callable[[str], object]) -> Program:
+    """Return a server of this flavour, and fetch it if necessary. `report` is called before each download."""
     for program in installed():
         if program.flavour == flavour:
             return program
     if flavour not in PACKAGES:
-        raise NoServerError(f"no {flavour} server is on PATH; install one with the system's package manager")
-    return fetch(flavour, say)
+        raise NoServerError(f"no {flavour} server is on PATH.", hint="Install one with the system's package manager.")
+    return fetch(flavour, report)
 
 
-def fetch(flavour: str, say: Callable[[str], object]) -> Program:
+def fetch(flavour: str, report: Callable[[str], object]) -> Program:
+    """Return the cached server of this flavour, and download it first if necessary."""
     prefix = cache() / "servers" / flavour
     try:
         with locked(prefix):
             if not _fetched(flavour):
-                # A conda prefix cannot be moved into place, so a mark tells a whole one from an interrupted one.
-                (mark := prefix.with_suffix(".partial")).touch()
+                # A conda prefix cannot be moved into place, so a marker identifies an interrupted download.
+                (marker := prefix.with_suffix(".partial")).touch()
                 shutil.rmtree(prefix, ignore_errors=True)
-                say(f"Fetching {PACKAGES[flavour][0]} from conda-forge into {prefix} (once).")
-                _install(prefix, PACKAGES[flavour], say)
-                mark.unlink()
+                report(f"Fetching {PACKAGES[flavour][0]} from conda-forge into {prefix} (once).")
+                _install(prefix, PACKAGES[flavour], report)
+                marker.unlink()
     except OSError as error:
-        raise NoServerError(f"cannot write to the cache ({error}); set XDG_CACHE_HOME to another folder") from None
+        hint = "Set XDG_CACHE_HOME to another folder."
+        raise NoServerError(f"cannot write to the cache: {error}.", hint=hint) from None
     if program := Program.at(prefix / "bin/mysqld"):
         return program
-    raise NoServerError(f"the server in {prefix} does not run on this machine; delete that folder to fetch it again")
+    raise NoServerError(f"the server in {prefix} does not run here.", hint="Delete that folder to fetch it again.")
 
 
 def _fetched(flavour: str) -> bool:
@@ -133,32 +140,22 @@ def _fetched(flavour: str) -> bool:
     return os.path.exists(prefix / "bin/mysqld") and not os.path.exists(prefix.with_suffix(".partial"))
 
 
-def _install(prefix: Path, packages: tuple[str, ...], say: Callable[[str], object]) -> None:
+def _install(prefix: Path, packages: tuple[str, ...], report: Callable[[str], object]) -> None:
     if micromamba := shutil.which("micromamba"):
-        _run(
-            "micromamba",
-            micromamba,
-            "create",
-            "-qy",
-            "-p",
-            prefix,
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            *packages,
-        )
+        channel = ("--override-channels", "-c", "conda-forge")
+        _run("micromamba", micromamba, "create", "-qy", "-p", prefix, *channel, *packages)
     elif importlib.util.find_spec("rattler"):
         _run("py-rattler", sys.executable, "-Pc", RATTLER_SCRIPT, prefix, *packages)
     else:
-        # Without the `demo` extra, the installer is borrowed for this one fetch; the user's environment stays as it is.
-        borrowed = prefix.with_suffix(".installer")
-        say("Fetching py-rattler, a conda installer, with pip.")
+        # Without the `demo` extra, the installer goes in a temporary folder, not in the user's environment.
+        installer = prefix.with_suffix(".installer")
+        report("Fetching py-rattler, a conda installer, with pip.")
         try:
             pip = ("-Pm", "pip", "install", "-q", "--disable-pip-version-check", "--retries=1", "--only-binary=:all:")
-            _run("pip", sys.executable, *pip, "--upgrade", "--target", borrowed, RATTLER)
-            _run("py-rattler", sys.executable, "-Pc", RATTLER_SCRIPT, prefix, *packages, PYTHONPATH=str(borrowed))
+            _run("pip", sys.executable, *pip, "--upgrade", "--target", installer, RATTLER)
+            _run("py-rattler", sys.executable, "-Pc", RATTLER_SCRIPT, prefix, *packages, PYTHONPATH=str(installer))
         finally:
-            shutil.rmtree(borrowed, ignore_errors=True)
+            shutil.rmtree(installer, ignore_errors=True)
 
 
 def _run(name: str, *command: str | Path, **variables: str) -> None:
@@ -169,10 +166,10 @@ def _run(name: str, *command: str | Path, **variables: str) -> None:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            timeout=FETCH_SECONDS,
+            timeout=FETCH_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
-        raise NoServerError(f"{name} did not finish in {FETCH_SECONDS // 60} minutes") from None
+        raise NoServerError(f"{name} did not finish in {FETCH_TIMEOUT // 60} minutes.") from None
     if done.returncode:
         lines = done.stdout.decode(errors="replace").strip().splitlines()
-        raise NoServerError(f"{name} failed: {lines[-1].strip() if lines else f'exit status {done.returncode}'}")
+        raise NoServerError(f"{name} failed: {lines[-1].strip() if lines else f'exit status {done.returncode}'}.")

@@ -1,4 +1,4 @@
-"""A real server that lives in a temporary folder, listens on loopback and ends with the process that started it."""
+"""A throwaway server runs in a temporary folder, listens on loopback, and ends with the process that started it."""
 
 import hashlib
 import os
@@ -15,9 +15,9 @@ from typing import Self
 
 from tailrace.demo.programs import NoServerError, Program, cache, locked
 
-START_SECONDS = 120
-# Cheap to start and to copy. Commits survive the death of the server, though not that of the machine.
-SMALL = (
+START_TIMEOUT = 120
+# These make a server quick to start and to copy. Commits survive a crash of the server, but not of the machine.
+SMALL_OPTIONS = (
     "--performance-schema=OFF",
     "--innodb-buffer-pool-size=64M",
     "--innodb-doublewrite=0",
@@ -27,7 +27,7 @@ SMALL = (
     "--loose-innodb-redo-log-capacity=32M",
     "--loose-mysqlx=OFF",
 )
-LOGGING = (
+BINLOG_OPTIONS = (
     "--log-bin=binlog",
     "--binlog-format=ROW",
     "--sync-binlog=0",
@@ -35,11 +35,11 @@ LOGGING = (
     "--character-set-server=utf8mb4",
 )
 # A data folder only works with the values of these that it was made with.
-FIXED_AT_BIRTH = ("--lower-case-table-names", "--innodb-page-size")
+INITIALISE_OPTIONS = ("--lower-case-table-names", "--innodb-page-size")
 
 
 def full_metadata(program: Program) -> list[str]:
-    """The options that turn on GTIDs and full row metadata, as far as this server has them."""
+    """Return the options that turn on GTIDs and full row metadata, as far as this server supports them."""
     options = [] if program.mariadb else ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
     if program.version >= ((10, 5) if program.mariadb else (8, 0)):
         options.append("--binlog-row-metadata=FULL")
@@ -47,7 +47,7 @@ def full_metadata(program: Program) -> list[str]:
 
 
 class ThrowawayServer:
-    """Runs inside `with`, with a row binlog and the user `root`, who has no password. Later options win."""
+    """A server that runs inside `with`. It has a row binlog, and `root` has no password. Later options win."""
 
     def __init__(self, program: Program, *options: str) -> None:
         self.program = program
@@ -59,9 +59,9 @@ class ThrowawayServer:
         self.folder = Path(tempfile.mkdtemp(prefix="tailrace-server-"))
         self.datadir = self.folder / "data"
         self._log = self.folder / "server.log"
-        keeper = [sys.executable, "-IS", str(Path(__file__).with_name("keeper.py")), str(self.folder)]
-        self._keeper = subprocess.Popen(
-            keeper, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0
+        watchdog = [sys.executable, "-IS", str(Path(__file__).with_name("watchdog.py")), str(self.folder)]
+        self._watchdog = subprocess.Popen(
+            watchdog, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0
         )
         try:
             self._make_data()
@@ -74,25 +74,27 @@ class ThrowawayServer:
     def __exit__(self, *_: object) -> None:
         self.kill()
         with suppress(ProcessLookupError):
-            os.killpg(self._keeper.pid, signal.SIGKILL)
-        self._keeper.communicate()
+            os.killpg(self._watchdog.pid, signal.SIGKILL)
+        self._watchdog.communicate()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
     def url(self) -> str:
+        """The URL at which `root` connects."""
         return f"mysql://root@127.0.0.1:{self.port}"
 
     @property
     def pid(self) -> int | None:
+        """The server's process id, or None while it is not running."""
         return self._process.pid if self._process and self._process.poll() is None else None
 
     @property
     def process_group(self) -> int:
-        """Whatever is started in this group ends with the server's owner too."""
-        return self._keeper.pid
+        """A process that is started in this group also ends with the server's owner."""
+        return self._watchdog.pid
 
     def start(self) -> None:
-        """Returns once the server takes connections. After `kill()` it has the same data and port."""
+        """Start the server, and wait until it accepts connections. After `kill()` it has the same data and port."""
         if self.pid:
             return
         first = not self.port
@@ -102,12 +104,12 @@ class ThrowawayServer:
                     self.port = probe.getsockname()[1]
             if self._serve():
                 return
-            if "Address already in use" not in self._logged():  # else another process took the port meanwhile
+            if "Address already in use" not in self._logged():  # Retry only if another process took the port.
                 break
         raise self._failure("start")
 
     def kill(self) -> None:
-        """As `kill -9`."""
+        """Kill the server with SIGKILL."""
         if self._process:
             self._process.kill()
             self._process.wait()
@@ -115,8 +117,8 @@ class ThrowawayServer:
     def _serve(self) -> bool:
         process = self._spawn(
             self.program.path,
-            *SMALL,
-            *LOGGING,
+            *SMALL_OPTIONS,
+            *BINLOG_OPTIONS,
             "--bind-address=127.0.0.1",
             f"--port={self.port}",
             f"--server-id={self.port}",
@@ -126,7 +128,7 @@ class ThrowawayServer:
             *self._messages(),
             *self.options,
         )
-        deadline = time.monotonic() + START_SECONDS
+        deadline = time.monotonic() + START_TIMEOUT
         while process.poll() is None and time.monotonic() < deadline:
             if "ready for connections" in self._logged():
                 return True
@@ -135,43 +137,42 @@ class ThrowawayServer:
         return False
 
     def _messages(self) -> list[str]:
-        """conda-forge's MySQL 5.7 looks for its messages in the wrong place, and without them reports nothing."""
+        """Return the option for the messages of conda-forge's MySQL 5.7, which reports nothing unless it finds them."""
         prefix = self.program.path.parent.parent
         folders = [prefix / "share/mysql", prefix / "share", prefix / "mysql"] if self.program.version < (8,) else []
         return [f"--lc-messages-dir={folder}" for folder in folders if (folder / "english/errmsg.sys").exists()]
 
     def _make_data(self) -> None:
-        """Copies a data folder that is initialised once for each program, since that takes seconds."""
-        options = [option for option in self.options if option.replace("_", "-").startswith(FIXED_AT_BIRTH)]
-        recipe = repr((self.program, self.program.path.stat().st_mtime_ns, SMALL, options))
-        model = cache() / "data" / f"{self.program.flavour}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+        """Copy a data folder that is initialised only once for each program, because that takes seconds."""
+        options = [option for option in self.options if option.replace("_", "-").startswith(INITIALISE_OPTIONS)]
+        key = repr((self.program, self.program.path.stat().st_mtime_ns, SMALL_OPTIONS, options))
+        template = cache() / "data" / f"{self.program.flavour}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
         try:
-            with locked(model):
-                if not model.exists():
+            with locked(template):
+                if not template.exists():
                     self._initialise(options)
-                    shutil.rmtree(partial := model.with_suffix(".partial"), ignore_errors=True)
+                    shutil.rmtree(partial := template.with_suffix(".partial"), ignore_errors=True)
                     shutil.copytree(self.datadir, partial)
-                    partial.rename(model)
+                    partial.rename(template)
                     return
-        except OSError:  # no usable cache: only slower
+        except OSError:  # Without a usable cache, the start is only slower.
             shutil.rmtree(self.datadir, ignore_errors=True)
             self._initialise(options)
         else:
-            shutil.copytree(model, self.datadir)
+            shutil.copytree(template, self.datadir)
 
     def _initialise(self, options: list[str]) -> None:
         if self.program.mariadb:
             script = self.program.tool("mariadb-install-db", "mysql_install_db")
-            process = self._spawn(
-                script, "--auth-root-authentication-method=normal", "--skip-test-db", *SMALL, *options
-            )
+            flags = ["--auth-root-authentication-method=normal", "--skip-test-db"]
         else:
-            process = self._spawn(self.program.path, "--initialize-insecure", *SMALL, *options)
+            script, flags = self.program.path, ["--initialize-insecure"]
+        process = self._spawn(script, *flags, *SMALL_OPTIONS, *options)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(START_SECONDS)
+            process.wait(START_TIMEOUT)
         if process.returncode != 0:
-            raise self._failure("make its data folder")
-        (self.datadir / "auto.cnf").unlink(missing_ok=True)  # so each copy draws a server UUID of its own
+            raise self._failure("create its data folder")
+        (self.datadir / "auto.cnf").unlink(missing_ok=True)  # Each copy then generates its own server UUID.
         for spare in self.datadir.glob("#innodb_redo/*_tmp"):
             spare.unlink()
 
@@ -191,5 +192,5 @@ class ThrowawayServer:
 
     def _failure(self, step: str) -> NoServerError:
         lines = self._logged().strip().splitlines()
-        telling = [line for line in lines if "ERROR" in line][:2] or lines[-2:]
-        return NoServerError(f"{self.program} did not {step}: {' '.join(telling) or 'it gave no reason'}")
+        relevant = [line for line in lines if "ERROR" in line][:2] or lines[-2:]
+        return NoServerError(f"{self.program} did not {step}: {' '.join(relevant) or 'it gave no reason'}.")

@@ -1,4 +1,4 @@
-"""The demo's story, and its recording: `python -m tailrace.demo.shop` makes shop.binlog again from shop.sql."""
+"""The demo's workload. `python -m tailrace.demo.shop` records shop.binlog again from shop.sql."""
 
 import shutil
 from pathlib import Path
@@ -12,15 +12,19 @@ from tailrace.demo.server import ThrowawayServer, full_metadata
 RECORDING = Path(__file__).with_name("shop.binlog")
 
 
-class Scene(NamedTuple):
+class DemoStep(NamedTuple):
+    """Statements that the demo runs together, and the caption that it prints for them."""
+
     caption: str
     statements: list[str]
 
 
-def scenes() -> list[Scene]:
-    """Each paragraph of shop.sql: a comment, then one statement a line. The first makes the tables."""
+def steps() -> list[DemoStep]:
+    """Parse shop.sql. Each paragraph is a comment, then one statement a line. The first creates the tables."""
     paragraphs = Path(__file__).with_name("shop.sql").read_text(encoding="utf-8").split("\n\n")
-    return [Scene(caption.removeprefix("-- "), statements) for caption, *statements in map(str.splitlines, paragraphs)]
+    return [
+        DemoStep(caption.removeprefix("-- "), statements) for caption, *statements in map(str.splitlines, paragraphs)
+    ]
 
 
 class Shop:
@@ -32,23 +36,28 @@ class Shop:
         )
 
     def close(self) -> None:
+        """Close the connection."""
         self._connection.close()
 
-    def play(self, scene: Scene) -> None:
-        for statement in scene.statements:
+    def execute(self, step: DemoStep) -> None:
+        """Run the statements of one step."""
+        for statement in step.statements:
             self._query(statement)
 
-    def log_end(self) -> tuple[str, str]:
+    def binlog_end(self) -> tuple[str, str]:
+        """Return the file and offset at which the binlog ends."""
         file, size, *_ = self._query("SHOW BINARY LOGS")[-1]
         return str(file), str(size)
 
-    def is_followed(self) -> bool:
+    def has_binlog_reader(self) -> bool:
+        """Return whether any client is reading the server's binlog."""
         return any(
             str(command).startswith("Binlog Dump") for _, _, _, _, command, *_ in self._query("SHOW PROCESSLIST")
         )
 
-    def close_log(self) -> str:
-        file, _ = self.log_end()
+    def rotate_binlog(self) -> str:
+        """Start a new binlog file, and return the name of the finished one."""
+        file, _ = self.binlog_end()
         self._query("FLUSH BINARY LOGS")
         return file
 
@@ -59,12 +68,13 @@ class Shop:
 
 
 def record(target: Path) -> None:
+    """Run every step on MySQL 8.4, and save the binlog at `target`."""
     program = programs.obtain("mysql84", print)
     with ThrowawayServer(program, *full_metadata(program)) as server:
         shop = Shop(server)
-        for scene in scenes():
-            shop.play(scene)
-        shutil.copyfile(server.datadir / shop.close_log(), target)
+        for step in steps():
+            shop.execute(step)
+        shutil.copyfile(server.datadir / shop.rotate_binlog(), target)
         shop.close()
 
 

@@ -1,4 +1,4 @@
-"""Runs the shop on a throwaway server while a real cluster, a child process, prints its changes."""
+"""The demo runs the shop on a throwaway server, while a real cluster in a child process prints its changes."""
 
 import os
 import signal
@@ -16,35 +16,35 @@ from tailrace.actors.runtime.signals import on_stop
 from tailrace.demo import programs
 from tailrace.demo.programs import NoServerError, Program
 from tailrace.demo.server import ThrowawayServer, full_metadata
-from tailrace.demo.shop import RECORDING, Shop, scenes
+from tailrace.demo.shop import RECORDING, Shop, steps
 from tailrace.protocol.errors import TailraceError
 
-CLUSTER_SECONDS = 120
-STOP_SECONDS = 15
-READING_SECONDS = 0.8  # between scenes, when somebody is watching
+CLUSTER_TIMEOUT = 120
+STOP_TIMEOUT = 15
+STEP_PAUSE = 0.8  # This applies only on a terminal.
 
 
-def show() -> int:
+def show() -> None:
+    """Run the demo, and clean up however it ends. Without a server, read a recorded binlog instead."""
     on_stop(signal.default_int_handler)
     try:
         with ExitStack() as stack:
             try:
                 server = _start_server(stack)
             except NoServerError as error:
-                _say(f"No server could be had: {error}")
-                _say("Reading a binlog that MySQL 8.4 recorded of the same shop instead.")
+                _narrate(f"No server is available: {error}")
+                _narrate("Reading a binlog that MySQL 8.4 recorded of the same shop instead.")
                 _show_recording()
             else:
                 _show_live(server)
             finally:
-                on_stop(lambda *_: None)  # The clean-up is not to be cut short.
+                on_stop(lambda *_: None)  # The clean-up must not be interrupted.
     except KeyboardInterrupt:
-        _say("Interrupted, and cleaned up.")
+        _narrate("Interrupted, and cleaned up.")
     except (OSError, pymysql.Error) as error:
-        raise TailraceError(f"the demo could not go on: {error}") from None
+        raise TailraceError(f"the demo failed: {error}.", code="demo.failed") from None
     else:
-        _say("Done, and cleaned up. For your own server: tailrace run mysql://USER@HOST/DATABASE")
-    return 0
+        _narrate("Done, and cleaned up. For your own server: tailrace run mysql://USER@HOST/DATABASE")
 
 
 def _candidates() -> Iterator[Program]:
@@ -52,53 +52,53 @@ def _candidates() -> Iterator[Program]:
     for program in programs.installed():
         tried.append(program)
         yield program
-    if (program := programs.fetch("mysql84", _say)) not in tried:
+    if (program := programs.fetch("mysql84", _narrate)) not in tried:
         yield program
 
 
 def _start_server(stack: ExitStack) -> ThrowawayServer:
-    # A distribution's own server may be confined to its own data folder, by AppArmor for one.
+    # A distribution's own server may be confined to its own data folder, for example by AppArmor.
     for program in _candidates():
-        _say(f"Starting a throwaway {program}.")
+        _narrate(f"Starting a throwaway {program}.")
         try:
             return stack.enter_context(ThrowawayServer(program, *full_metadata(program)))
         except NoServerError as error:
-            _say(str(error))
-    raise NoServerError("none of those on this machine would start")
+            _narrate(str(error))
+    raise NoServerError("none of the servers on this machine would start.")
 
 
 def _show_live(server: ThrowawayServer) -> None:
-    tables, *watched, missed = scenes()
+    tables, *watched, missed = steps()
     with closing(Shop(server)) as shop:
-        _say(tables.caption)
-        shop.play(tables)
-        arguments = [f"{server.url}/shop", "--from", ":".join(shop.log_end())]
-        _say(f"$ tailrace run {' '.join(arguments)}")
+        _narrate(tables.caption)
+        shop.execute(tables)
+        arguments = [f"{server.url}/shop", "--from", ":".join(shop.binlog_end())]
+        _narrate(f"$ tailrace run {' '.join(arguments)}")
         with _cluster(arguments, server.folder, server.process_group) as cluster:
-            deadline = time.monotonic() + CLUSTER_SECONDS
-            while cluster.poll() is None and not shop.is_followed():
+            deadline = time.monotonic() + CLUSTER_TIMEOUT
+            while cluster.poll() is None and not shop.has_binlog_reader():
                 if time.monotonic() > deadline:
-                    raise TailraceError(f"the demo's cluster did not connect within {CLUSTER_SECONDS} seconds")
+                    raise _cluster_error(f"did not connect within {CLUSTER_TIMEOUT} seconds")
                 time.sleep(0.05)
-            for scene in watched:
+            for step in watched:
                 if cluster.poll() is None:
-                    _say(scene.caption)
-                    shop.play(scene)
-                    time.sleep(READING_SECONDS if os.isatty(1) else 0.1)
-            if cluster.poll() is not None:  # with 0, if its output was closed
+                    _narrate(step.caption)
+                    shop.execute(step)
+                    time.sleep(STEP_PAUSE if os.isatty(1) else 0.1)
+            if cluster.poll() is not None:  # Its status is 0 if its output was closed.
                 return _finish(cluster)
-            _say("The cluster is stopped.")
+            _narrate("The cluster is stopped.")
             cluster.terminate()
             _finish(cluster)
-        _say(missed.caption)
-        shop.play(missed)
-        _say("The same command, with --until-end, resumes where it stopped.")
+        _narrate(missed.caption)
+        shop.execute(missed)
+        _narrate("The same command, with --until-end, resumes where it stopped.")
         with _cluster([*arguments, "--until-end"], server.folder, server.process_group) as cluster:
             return _finish(cluster)
 
 
 def _show_recording() -> None:
-    _say(f"$ tailrace run {RECORDING}")
+    _narrate(f"$ tailrace run {RECORDING}")
     with (
         tempfile.TemporaryDirectory(prefix="tailrace-demo-") as folder,
         _cluster([str(RECORDING)], Path(folder)) as cluster,
@@ -108,7 +108,7 @@ def _show_recording() -> None:
 
 @contextmanager
 def _cluster(arguments: list[str], folder: Path, group: int | None = None) -> Iterator["subprocess.Popen[bytes]"]:
-    """`tailrace run`, out of reach of the user's own settings, so that no shop row goes to a real destination."""
+    """Start `tailrace run` without the user's own settings, so that no demo row goes to a real destination."""
     cluster = subprocess.Popen(
         [sys.executable, "-Pm", "tailrace", "run", *arguments, "--state", str(folder / "state")],
         cwd=folder,
@@ -122,7 +122,7 @@ def _cluster(arguments: list[str], folder: Path, group: int | None = None) -> It
         cluster.terminate()
         try:
             with suppress(subprocess.TimeoutExpired):
-                cluster.wait(STOP_SECONDS)
+                cluster.wait(STOP_TIMEOUT)
         finally:
             cluster.kill()
             cluster.wait()
@@ -130,15 +130,19 @@ def _cluster(arguments: list[str], folder: Path, group: int | None = None) -> It
 
 def _finish(cluster: "subprocess.Popen[bytes]") -> None:
     try:
-        status = cluster.wait(CLUSTER_SECONDS)
+        status = cluster.wait(CLUSTER_TIMEOUT)
     except subprocess.TimeoutExpired:
-        raise TailraceError(f"the demo's cluster did not end within {CLUSTER_SECONDS} seconds") from None
+        raise _cluster_error(f"did not end within {CLUSTER_TIMEOUT} seconds") from None
     if status:
-        raise TailraceError(f"the demo's cluster ended with status {status}; its own message is above")
+        raise _cluster_error(f"ended with status {status}. Its own error is above")
 
 
-def _say(text: str) -> None:
-    """Narrates on standard error. Unbuffered, so that a closed pipe leaves nothing to fail on at exit."""
+def _cluster_error(problem: str) -> TailraceError:
+    return TailraceError(f"the demo's cluster {problem}.", code="demo.failed")
+
+
+def _narrate(text: str) -> None:
+    """Write to standard error unbuffered, so that a closed pipe leaves nothing that could fail at exit."""
     bold = os.isatty(2) and not os.environ.get("NO_COLOR")
     with suppress(OSError):
         os.write(2, (f"\x1b[1m# {text}\x1b[0m\n" if bold else f"# {text}\n").encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""Examines a source: what a run itself checks, then what a run would only come to suffer from."""
+"""The doctor makes the checks that a run makes at its start, and looks for problems that a run would meet later."""
 
 from collections.abc import Iterator
 
@@ -8,52 +8,46 @@ from tailrace.actors.source.hints import account_of
 from tailrace.actors.source.replication import Replication
 from tailrace.actors.source.server import SourceServer
 from tailrace.doctor import settings, tables
-from tailrace.doctor.finding import Finding, found
+from tailrace.doctor.finding import Finding, findings
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.table_filter import TableFilter
 
 
 def examine(server: SourceServer, config: PipelineConfig, *, fails_over: bool) -> Iterator[Finding]:
-    dialect, database = server.dialect, server.source.database
+    """Check one host of the source. `fails_over` says that the source's URL has other hosts too."""
+    dialect = server.dialect
+    if too_old := findings("fail", "version", checks.version_errors(server)):
+        yield from too_old
+        return
     version = dialect.label + (f" on {server.service.name}" if server.service else "")
-    old = list(checks.version_faults(server))
-    if old:
-        yield from found("fail", "version", old)
-        return
-    yield from found("warn", "version", list(checks.version_warnings(server)), version)
-    # A table that DDL holds is passed over, not waited for.
-    server.query("SET SESSION lock_wait_timeout = 2")
-    grants, absent = list(checks.grant_faults(server)), list(checks.database_faults(server))
-    yield from found("fail", "grants", grants, f"{account_of(server)} may read the log and the tables")
-    yield from found("fail", "database", absent)
-    log, logs = list(checks.log_faults(server)), server.variables["log_bin"] == "ON"
-    doubts: list[str] = []
-    if logs and not grants:
-        log += [*checks.filter_faults(server, database), *_start_faults(server, config, doubts)]
-    yield from found("fail", "log", log, "the server logs rows")
-    yield from found("warn", "log", doubts)
-    if logs:
-        yield from found("warn", "replication", list(Replication(server).warnings()))
+    yield from findings("warn", "version", gaps.version_warnings(server), version)
+    server.query("SET SESSION lock_wait_timeout = 2")  # Skip a table that DDL has locked, instead of waiting for it.
+    grants, database = list(checks.grant_errors(server)), list(checks.database_errors(server))
+    yield from findings("fail", "grants", grants, f"{account_of(server)} may read the binlog and the tables")
+    yield from findings("fail", "database", database)
+    errors, has_binlog = list(checks.binlog_errors(server)), server.variables["log_bin"] == "ON"
+    warning = None
+    if has_binlog and not grants:
+        errors += checks.filter_errors(server, server.source.database)
+        try:
+            warning = checks.check_server_id(server, config.server_id) if config.server_id else None
+            if config.start:
+                server.locate(StartPosition.parse(config.start))
+        except TailraceError as error:
+            errors.append(error)
+    yield from findings("fail", "binlog", errors, "the server logs rows")
+    if warning:
+        yield Finding.of("warn", "binlog", warning)
+    if has_binlog:
+        yield from findings("warn", "replication", Replication(server).gap_warnings())
         yield from settings.examine(server, fails_over=fails_over)
-    if grants or absent:
-        yield Finding("note", "tables", "not checked until the above is fixed")
+    if grants or database:
+        yield Finding("note", "tables", "not checked until the failures above are fixed")
         return
-    chosen = TableFilter(
-        config.tables or server.source.default_tables, ignore_case=bool(dialect.lower_case_table_names)
-    )
-    if logs:
-        yield from found("warn", "log", list(gaps.filter_warnings(server, chosen)))
-    yield from found("warn", "grants", list(gaps.grant_warnings(server, chosen)))
-    yield from tables.examine(server, chosen, config)
-
-
-def _start_faults(server: SourceServer, config: PipelineConfig, doubts: list[str]) -> Iterator[str]:
-    """What the account cannot check is added to `doubts`."""
-    try:
-        if config.server_id and (doubt := checks.check_replica_id(server, config.server_id)):
-            doubts.append(doubt)
-        if config.start:
-            server.locate(StartPosition.parse(config.start))
-    except TailraceError as error:
-        yield str(error)
+    patterns = config.tables or server.source.default_tables
+    captured = TableFilter(patterns, ignore_case=bool(dialect.lower_case_table_names))
+    if has_binlog:
+        yield from findings("warn", "binlog", gaps.binlog_filter_warnings(server, captured))
+    yield from findings("warn", "grants", gaps.partial_grant_warnings(server, captured))
+    yield from tables.examine(server, captured, config)

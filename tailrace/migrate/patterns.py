@@ -1,4 +1,4 @@
-"""From regular expressions to table patterns. Where none says the same, more tables are captured, never fewer."""
+"""Regular expressions are converted to table patterns. An inexact pattern captures more tables, never fewer."""
 
 import re
 from collections.abc import Iterable
@@ -8,44 +8,47 @@ from tailrace.migrate.migration import Migration
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.table_filter import TableFilter, quote
 
-WIDER = "no table pattern says quite the same, so `tables` captures MORE than this did; narrow it by hand"
-_MOST = 256
-"""Patterns from one expression."""
-_DEEPEST = 8
-_LONGEST = 2000
+MATCHES_MORE = "no table pattern is exactly equivalent, so `tables` captures MORE than this did; narrow it by hand"
+_MAX_PATTERNS = 256
+"""The most patterns that one expression may expand to."""
+_MAX_DEPTH = 8
+_MAX_LENGTH = 2000
 _ATOM = re.compile(r"\\Q.*?(?:\\E|\Z)|\\[pP]\{\w+\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\((?:\?:)?|.", re.S)
 _REPEAT = re.compile(r"(?:[*+?]|\{[0-9,]+\})[?+]?")
 
-# A glob is text in which these two, which no name holds, stand for the wildcards.
+# In a glob, these two characters stand for the wildcards, because no name contains them.
 ANY, ONE = "\0", "\1"
 
 
 class TablePattern(NamedTuple):
+    """A glob for the database and a glob for the table."""
+
     db: str
     name: str
 
     def __str__(self) -> str:
         return f"{_written(self.db)}.{_written(self.name)}"
 
-    def may_meet(self, other: "TablePattern") -> bool:
-        return all(_may_meet(*pair) for pair in zip(self, other, strict=True))
+    def may_overlap(self, other: "TablePattern") -> bool:
+        """Return False only if no table can match both patterns."""
+        return all(_may_overlap(*pair) for pair in zip(self, other, strict=True))
 
 
-EVERY = TablePattern(ANY, ANY)
+ALL_TABLES = TablePattern(ANY, ANY)
 
 
 class _Inexpressible(Exception):
     pass
 
 
-class Expression:
-    """The globs that match what a regular expression matches whole: just that if `is_exact`, and otherwise more."""
+class RegexGlobs:
+    """The globs for a regular expression's full matches. Unless `is_exact`, they also match other names."""
 
     def __init__(self, text: str) -> None:
         self._text, self._at = text, 0
         self.is_exact = True
         try:
-            if len(text) > _LONGEST:
+            if len(text) > _MAX_LENGTH:
                 raise _Inexpressible
             self.globs = self._choice(0)
             if self._at < len(text):
@@ -54,7 +57,7 @@ class Expression:
             self.globs, self.is_exact = [ANY], False
 
     def tables(self) -> list[TablePattern]:
-        """Taking it as one over `db.table`. If it spells no dot, any of its wildcards may match that."""
+        """Read the globs as `db.table`. In a glob without a dot, any wildcard may match the dot."""
         found = []
         for glob in self.globs:
             if "." in glob:
@@ -73,14 +76,14 @@ class Expression:
                 globs = [""]
                 continue
             endings = self._repeated(atom[0], self._atom(atom[0], depth))
-            if len(done) + len(globs) * len(endings) > _MOST:
+            if len(done) + len(globs) * len(endings) > _MAX_PATTERNS:
                 raise _Inexpressible
             globs = [(glob + ending).replace(ANY * 2, ANY) for glob in globs for ending in endings]
         return done + globs
 
     def _atom(self, atom: str, depth: int) -> list[str]:
         if atom.startswith("("):
-            if depth == _DEEPEST:
+            if depth == _MAX_DEPTH:
                 raise _Inexpressible
             globs = self._choice(depth + 1)
             if not self._text.startswith(")", self._at):
@@ -108,30 +111,33 @@ class Expression:
         return [glob + ANY for glob in globs] if repeat[0][0] == "+" else [ANY]
 
 
-def expressions(old: Migration, *keys: str, excluding: bool = False) -> list[Expression]:
-    """Those in a setting's list. An exclusion that is not exact is left out."""
+def expressions(old: Migration, *keys: str, excluding: bool = False) -> list[RegexGlobs]:
+    """Convert a setting's list of regular expressions. An exclusion that is not exact is left out."""
     texts = re.split(r"(?<!\\),(?![0-9]*\})", old.take(*keys))
-    found = [Expression(text.strip()) for text in texts if text.strip()]
+    found = [RegexGlobs(text.strip()) for text in texts if text.strip()]
     if not all(each.is_exact for each in found):
         for key in keys:
-            old.leave(key, WIDER)
+            old.skip(key, MATCHES_MORE)
     return [each for each in found if each.is_exact or not excluding]
 
 
-def capture(old: Migration, included: Iterable[TablePattern], excluded: Iterable[TablePattern]) -> None:
+def set_tables(old: Migration, included: Iterable[TablePattern], excluded: Iterable[TablePattern]) -> None:
+    """Set `tables`, unless every table is captured."""
     included = list(included)
     if not included:
-        raise UsageError(f"the filters in {old.path} capture no table. Correct them, or leave them out.")
-    patterns = [*map(str, [EVERY] if EVERY in included else included), *(f"!{table}" for table in excluded)]
-    if patterns != [str(EVERY)]:
+        hint = "Correct them, or leave them out."
+        raise UsageError(f"the filters in {old.path} capture no table.", code="migrate.no_tables", hint=hint)
+    patterns = [*map(str, [ALL_TABLES] if ALL_TABLES in included else included), *(f"!{table}" for table in excluded)]
+    if patterns != [str(ALL_TABLES)]:
         old.settings["tables"] = list(dict.fromkeys(patterns))
 
 
 def is_literal(glob: str) -> bool:
+    """Return whether a glob has no wildcard."""
     return ANY not in glob and ONE not in glob
 
 
-def _may_meet(one: str, other: str) -> bool:
+def _may_overlap(one: str, other: str) -> bool:
     for name, glob in ((one, other), (other, one)):
         if is_literal(name):
             return TableFilter(f"any.{_written(glob)}", ignore_case=True).captures("any", name)

@@ -1,4 +1,4 @@
-"""Java's properties files, and the JSON of Kafka Connect's REST interface."""
+"""This module reads Java properties files, and the JSON of Kafka Connect's REST interface."""
 
 import json
 import re
@@ -12,14 +12,15 @@ _CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
 
 
 def settings_in(path: str) -> dict[str, str]:
+    """Return the keys and values in a file of either kind."""
     text = read_text(path, "the file")
-    if re.search("[\ud800-\udfff]", text):  # Not UTF-8, so Java's own default.
+    if re.search("[\ud800-\udfff]", text):  # It is not UTF-8, so use Java's default.
         text = text.encode(errors="surrogateescape").decode("latin-1")
     settings = _connector(text, path) if text.lstrip().startswith(("{", "[")) else _properties(text)
     try:
         return {key: value.encode("utf-16", "surrogatepass").decode("utf-16") for key, value in settings.items()}
     except UnicodeError:
-        raise UsageError(f"{path} has a \\u escape that is half of a character.") from None
+        raise UsageError(f"{path} has a \\u escape that is half of a character.", code="migrate.invalid_file") from None
 
 
 def _connector(text: str, path: str) -> dict[str, str]:
@@ -27,10 +28,11 @@ def _connector(text: str, path: str) -> dict[str, str]:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         where = f" (line {error.lineno})" if isinstance(error, json.JSONDecodeError) else ""
-        raise UsageError(f"{path} is not valid JSON{where}.") from None
+        raise UsageError(f"{path} is not valid JSON{where}.", code="migrate.invalid_file") from None
     config = document.get("config", document) if isinstance(document, dict) else None
     if not isinstance(config, dict) or any(isinstance(value, dict | list) for value in config.values()):
-        raise UsageError(f"{path} is not one connector's settings. Give what GET /connectors/NAME/config answers.")
+        hint = "Give the response of GET /connectors/NAME/config."
+        raise UsageError(f"{path} is not the settings of one connector.", code="migrate.not_one_connector", hint=hint)
     return {
         key: value if isinstance(value, str) else json.dumps(value)
         for key, value in config.items()
@@ -39,16 +41,16 @@ def _connector(text: str, path: str) -> dict[str, str]:
 
 
 def _properties(text: str) -> dict[str, str]:
-    """As java.util.Properties.load reads them."""
+    """Parse the text as java.util.Properties.load does."""
     settings = {}
     parts: list[str] = []
     for line in (*re.split(r"\r\n?|\n", text), ""):
         line = line.lstrip(" \t\f")
         if not parts and line.startswith(("#", "!")):
             continue
-        goes_on = (len(line) - len(line.rstrip("\\"))) % 2
-        parts.append(line[:-1] if goes_on else line)
-        if not goes_on:
+        continues = (len(line) - len(line.rstrip("\\"))) % 2
+        parts.append(line[:-1] if continues else line)
+        if not continues:
             if (pair := _PAIR.fullmatch("".join(parts))) and pair[1]:
                 settings[_unescaped(pair[1])] = _unescaped(pair[2])
             parts = []

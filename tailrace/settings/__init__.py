@@ -1,1 +1,1 @@
-"""Settings, from flags, `TAILRACE_*` variables and `tailrace.toml`, in that order of precedence."""
+"""Settings come from flags, `TAILRACE_*` variables and `tailrace.toml`, in that order of precedence."""

@@ -1,4 +1,4 @@
-"""The `handler` setting: names, and the tables of `tailrace.toml` that give a handler options."""
+"""The `handler` setting takes names, or tables in `tailrace.toml` that give a handler options."""
 
 import difflib
 import inspect
@@ -8,25 +8,27 @@ from typing import Any
 
 from tailrace.actors.handlers.builtin import BUILT_IN
 from tailrace.actors.handlers.spec import HandlerSpec
+from tailrace.protocol.errors import UsageError
+from tailrace.settings.values import text
 
-_DEEPEST = 32
+_MAX_DEPTH = 32
 
 
 def handler(value: Any) -> str:
-    """One entry, as a plan carries it. No message repeats an option's value, which may be a secret."""
+    """Parse one handler into its packed `HandlerSpec`. No error repeats an option's value, which may be a secret."""
     written = dict(value) if isinstance(value, dict) else {"use": value}
     use = written.pop("use", None)
     if not isinstance(use, str):
-        raise ValueError('needs a name for each handler: a line such as use = "mask" under each [[handler]]')
+        raise _invalid("has a handler without a name.", 'Add a line such as use = "mask" under each [[handler]].')
     options = {key.replace("-", "_"): each for key, each in written.items()}
     if len(options) < len(written):
-        raise ValueError(f"gives {use!r} an option twice, with a dash and with an underscore. Leave one out")
-    _check_depth(options, _DEEPEST)
-    spec = HandlerSpec(_name(use.strip()), options)
+        raise _invalid(f"gives {use!r} an option twice, with a dash and with an underscore.", "Remove one of them.")
+    _check_depth(options, _MAX_DEPTH)
+    spec = HandlerSpec(_name(text(use).strip()), options)
     try:
         return (spec if spec.module else _checked(spec)).pack()
     except ValueError as error:
-        raise ValueError(f"is wrong: {spec.use} {error}") from None
+        raise _invalid(f"is wrong: {spec.use} {error.args[0]}.", *error.args[1:2]) from None
 
 
 def _name(use: str) -> str:
@@ -34,22 +36,20 @@ def _name(use: str) -> str:
         return name
     if re.fullmatch(r"[^\s:/.][^\s:/]*:\w+", use) and not use.partition(":")[0].endswith(".py"):
         return use
-    raise ValueError(
-        f"names {use!r}, which is not MODULE:CLASS (for Mask in mask.py, write mask:Mask) "
-        f"or one of: {', '.join(BUILT_IN)}"
-    )
+    hint = f"For Mask in mask.py, write mask:Mask. The built-in handlers are {', '.join(BUILT_IN)}."
+    raise UsageError(f"names {use!r}, which is not MODULE:CLASS or built in.", code="handler.unknown", hint=hint)
 
 
-def _check_depth(value: object, room: int) -> None:
-    if not room:
-        raise ValueError(f"has options that are nested over {_DEEPEST} deep")
+def _check_depth(value: object, levels_left: int) -> None:
+    if not levels_left:
+        raise _invalid(f"has options that are nested more than {_MAX_DEPTH} levels deep.")
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
-            _check_depth(each, room - 1)
+            _check_depth(each, levels_left - 1)
 
 
 def _checked(spec: HandlerSpec) -> HandlerSpec:
-    """A built-in handler is made once here, so that a wrong option is a usage error."""
+    """Create a built-in handler once, so that a wrong option is a usage error. Raise `ValueError(problem, hint)`."""
     from tailrace.actors.handlers.loading import class_of
 
     cls: Any = class_of(spec)
@@ -58,23 +58,27 @@ def _checked(spec: HandlerSpec) -> HandlerSpec:
     for name in spec.options:
         if name not in public:
             raise ValueError(
-                f"has no option {_spelled(name)!r}. {_advice(_spelled(name), list(map(_spelled, public)))}"
+                f"has no option {_dashed(name)!r}", _option_hint(_dashed(name), list(map(_dashed, public)))
             )
     options: Mapping[str, Any] = cls.resolved(spec.options)
     if missing := [name for name, each in known.items() if each.default is each.empty and name not in options]:
-        raise ValueError(f"needs {' and '.join(missing)}, under its [[handler]] in tailrace.toml")
+        raise ValueError(f"needs {' and '.join(missing)}", "Add that under its [[handler]] in tailrace.toml.")
     cls(**options)
     return spec._replace(options=options)
 
 
-def _spelled(name: str) -> str:
+def _invalid(problem: str, hint: str = "") -> UsageError:
+    return UsageError(problem, code="handler.invalid_option", hint=hint)
+
+
+def _dashed(name: str) -> str:
     return name.replace("_", "-")
 
 
-def _advice(name: str, known: list[str]) -> str:
+def _option_hint(name: str, known: list[str]) -> str:
     from tailrace.settings.table import SETTINGS
 
     if name in SETTINGS:
-        return "That setting must stand above the first [[handler]]"
+        return "Move that setting above the first [[handler]]."
     close = difflib.get_close_matches(name.lower(), known, 1) if name != "key" else None
-    return f"Did you mean {close[0]}" if close else f"It takes: {', '.join(known)}"
+    return f"Did you mean {close[0]}?" if close else f"It takes: {', '.join(known)}."

@@ -1,4 +1,4 @@
-"""From settings to a plan: the defaults that depend on other settings, and the combinations that are refused."""
+"""This module turns settings into a `PipelineConfig`, fills in dependent defaults, and rejects conflicts."""
 
 import os
 import re
@@ -8,21 +8,22 @@ from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.canal import declared_cursors
-from tailrace.actors.sinks.registry import cursor_of
+from tailrace.actors.sinks.registry import capabilities_of, cursor_of
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.seek.start_position import StartPosition
-from tailrace.protocol.errors import UsageError
-from tailrace.protocol.state.store_metadata import SERVED, STANDARD_OUTPUT, check_consumer_name
+from tailrace.protocol.errors import UsageError, command
+from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, check_consumer_name
 from tailrace.protocol.table_filter import TableFilter
 from tailrace.settings.sources import read_text
 
 
 def config_of(settings: Mapping[str, Any]) -> PipelineConfig:
+    """Return the checked config of a run with these settings."""
     fields = {name.replace("-", "_"): value for name, value in settings.items()}
-    fields.pop("log_format", None)  # it must hold before there is a plan, so it travels as a variable
+    fields.pop("log_format", None)  # It applies before there is a config, so a variable carries it.
     if not fields.get("source"):
-        raise UsageError("no source is given. Run: tailrace run mysql://USER:PASSWORD@HOST/DATABASE")
+        hint = f"Run: {command('run mysql://USER:PASSWORD@HOST/DATABASE')}"
+        raise UsageError("no source is given.", code="settings.missing_value", hint=hint)
     if "from" in fields:
         fields["start"] = str(StartPosition.parse(fields.pop("from")))
     if "password_file" in fields:
@@ -32,46 +33,46 @@ def config_of(settings: Mapping[str, Any]) -> PipelineConfig:
     _check_source(config)
     TableFilter(config.tables)
     if not config.metrics and (config.metrics_token_file or config.metrics_canal):
-        raise UsageError(
-            "--metrics-token-file and --metrics-canal need --metrics HOST:PORT. Add it, or leave them out."
-        )
-    if config.ray and not config.listen and not config.ray.startswith(("127.", "localhost:", "[::1]:")):
-        raise UsageError("Ray's nodes must reach this machine. Add --listen tcp://HOST:PORT, with its address.")
-    if config.ray and config.listen and config.listen.startswith(("tcp://*", "tcp://0.0.0.0:", "tcp://[::]")):
-        raise UsageError("Ray's workers join at the address of --listen. Give it one that they can reach.")
-    if not config.listen and config.keys:
-        raise UsageError("--keys is for workers on other machines. Add --listen tcp://HOST:PORT, or leave it out.")
-    if not config.listen and not config.workers:
-        raise UsageError("--workers 0 leaves all the work to other machines. Add --listen tcp://HOST:PORT.")
-    if not config.handler_timeout:
-        raise UsageError("--handler-timeout must be above zero.")
-    config = config._replace(snapshot=_snapshot(config, settings), to=_destinations(config, "to" in settings))
-    cursors = [cursor_of(each, StateFolder(config.state)) for each in config.to]
-    clients = {
-        name: declared_cursors(url) for url, name in zip(config.to, cursors, strict=True) if name.startswith(SERVED)
-    }
-    return config._replace(cursors=cursors, client_cursors=clients)
+        raise _conflict("--metrics-token-file and --metrics-canal need --metrics.", "Add it, or leave them out.")
+    _check_workers(config)
+    return _with_destinations(config._replace(snapshot=_snapshot(config, settings)), "to" in settings)
 
 
 def password_of(settings: Mapping[str, Any]) -> str | None:
+    """Return the source's password from `password` or `password-file`, if either is set."""
     if "password-file" not in settings:
         return settings.get("password")
     if "password" in settings:
-        raise UsageError("both password and password-file are set. Leave one out.")
+        raise _conflict("both password and password-file are set.", "Leave one out.")
     return re.sub(r"\r?\n\Z", "", read_text(settings["password-file"], "the password file"))
 
 
 def _check_source(config: PipelineConfig) -> None:
     if any("://" in source or ("@" in source and not os.path.exists(source)) for source in config.source):
         if len(config.source) > 1:
-            raise UsageError("SOURCE is one URL, or binlog files. A destination goes after --to.")
+            raise _conflict("SOURCE takes either one URL or binlog files.", "Put a destination after --to.")
         SourceUrl.parse(config.source[0], config.password)
         if config.source_timeout is not None and config.source_timeout < 2:
-            raise UsageError("--source-timeout must be at least 2s, since an idle server is heard once a second.")
+            message = "--source-timeout must be at least 2s, because an idle server sends one heartbeat a second."
+            raise UsageError(message, code="settings.invalid_value")
     elif config.server_id or config.source_timeout is not None:
-        raise UsageError("--server-id and --source-timeout are for a server, not for binlog files. Leave them out.")
+        raise _conflict("--server-id and --source-timeout do not apply to binlog files.", "Leave them out.")
     elif config.password is not None:
-        raise UsageError("a password is set, but binlog files need none. Leave it out.")
+        raise _conflict("a password is set, but binlog files need none.")
+
+
+def _check_workers(config: PipelineConfig) -> None:
+    add_listen = "Add --listen tcp://HOST:PORT, with this machine's address."
+    if config.ray and not config.listen and not config.ray.startswith(("127.", "localhost:", "[::1]:")):
+        raise _conflict("--ray needs --listen, so that Ray's nodes can reach this machine.", add_listen)
+    if config.ray and config.listen and config.listen.startswith(("tcp://*", "tcp://0.0.0.0:", "tcp://[::]")):
+        raise _conflict("Ray's workers cannot join at a wildcard address.", "Give --listen one that they can reach.")
+    if not config.listen and config.keys:
+        raise _conflict("--keys is only for workers on other machines.", f"{add_listen} Or leave --keys out.")
+    if not config.listen and not config.workers:
+        raise _conflict("--workers 0 leaves all the work to other machines, but none can join.", add_listen)
+    if not config.handler_timeout:
+        raise UsageError("--handler-timeout must be above zero.", code="settings.invalid_value")
 
 
 def _snapshot(config: PipelineConfig, settings: Mapping[str, Any]) -> str:
@@ -80,26 +81,33 @@ def _snapshot(config: PipelineConfig, settings: Mapping[str, Any]) -> str:
         snapshot = settings.get("snapshot", "never")
         if snapshot != "never":
             cause = "--from means" if config.start else "binlog files allow"
-            raise UsageError(f"{cause} no snapshot, so --snapshot {snapshot} cannot apply. Leave it out.")
+            raise _conflict(f"{cause} no snapshot, so --snapshot {snapshot} cannot apply.")
     if snapshot == "never" and "snapshot-delay" in settings:
-        raise UsageError("this run takes no snapshot, so --snapshot-delay cannot apply. Leave it out.")
+        raise _conflict("this run takes no snapshot, so --snapshot-delay cannot apply.")
     if config.snapshot_rate and not config.reads_server:
-        raise UsageError("binlog files allow no snapshot, so --snapshot-rate cannot apply. Leave it out.")
+        raise _conflict("binlog files allow no snapshot, so --snapshot-rate cannot apply.")
     return snapshot
 
 
-def _destinations(config: PipelineConfig, is_given: bool) -> list[str]:
+def _with_destinations(config: PipelineConfig, is_given: bool) -> PipelineConfig:
     destinations = list(config.to) if is_given or config.consumer else [STANDARD_OUTPUT]
     if "none" in destinations:
         if len(destinations) > 1:
-            raise UsageError("--to none cannot stand beside another destination. For a file of that name: ./none")
+            raise _conflict(
+                "--to none cannot be combined with a destination.", "For a file of that name, write ./none."
+            )
         destinations = []
-    folder = StateFolder(config.state)
-    names = [*(cursor_of(each, folder) for each in destinations), *map(check_consumer_name, config.consumer)]
-    for name, count in Counter(names).items():
+    cursors = [cursor_of(each, StateFolder(config.state)) for each in destinations]
+    for name, count in Counter([*cursors, *map(check_consumer_name, config.consumer)]).items():
         if count > 1:
-            advice = "Leave one out."
-            if name.startswith(("http://", "https://", "webhook:")):
-                advice = "A webhook's query is no part of its name. To keep both, end each URL in its own #name=NAME."
-            raise UsageError(f"{name!r} is given twice as a destination or consumer. {advice}")
-    return destinations
+            message = f"{name!r} is given twice as a destination or consumer."
+            urls = (url for url, cursor in zip(destinations, cursors, strict=True) if cursor == name)
+            hint = next((capabilities_of(url).duplicate_hint for url in urls), "") or "Leave one out."
+            raise UsageError(message, code="settings.duplicate_destination", hint=hint)
+    capabilities = zip(cursors, map(capabilities_of, destinations), strict=True)
+    clients = {name: each.client_cursors for name, each in capabilities if each.serves_clients}
+    return config._replace(to=destinations, cursors=cursors, client_cursors=clients)
+
+
+def _conflict(message: str, hint: str = "Leave it out.") -> UsageError:
+    return UsageError(message, code="settings.conflict", hint=hint)

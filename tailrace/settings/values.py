@@ -1,7 +1,6 @@
-"""The kinds of value that a setting takes. Each parser gets text, or whatever TOML holds, and raises ValueError."""
+"""Each parser takes text or a TOML value. It raises `ValueError` with words that can follow the setting's name."""
 
 import os
-import re
 from collections.abc import Callable
 from datetime import date
 from typing import Any
@@ -10,61 +9,66 @@ from tailrace.protocol.formats import FORMAT_OPTIONS
 from tailrace.protocol.quantities import duration as duration
 from tailrace.protocol.quantities import size as size
 from tailrace.protocol.quantities import whole as whole
+from tailrace.protocol.urls import HostPort
 
 Parser = Callable[[Any], Any]
 
 
 def verbatim(value: Any) -> str:
-    """Text that may be only spaces, as a password may."""
+    """Accept any text that is not empty. A password may consist of spaces."""
     if not isinstance(value, str) or not value or "\0" in value:
         raise ValueError("takes text that is not empty")
     return value
 
 
 def text(value: Any) -> str:
+    """Accept text that is not blank."""
     if (written := verbatim(value)).isspace():
         raise ValueError("takes text that is not blank")
     return written
 
 
 def path(value: Any) -> str:
+    """Accept a path, and expand a leading `~`."""
     return os.path.expanduser(text(value))
 
 
 def host_and_port(value: Any) -> str:
-    found = re.fullmatch(r"(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9][\w.-]{0,252}):([0-9]{1,5})", str(value).strip())
-    if not found or not 0 < int(found[1]) < 65536:
-        raise ValueError("takes HOST:PORT, such as 127.0.0.1:6379")
-    return found[0]
+    """Accept HOST:PORT."""
+    return str(HostPort.parse(str(value).strip()))
 
 
 def patterns(value: Any) -> str:
-    """Blank patterns become empty, which every command takes for the default tables."""
+    """Join a list of table patterns. Blank patterns become empty, which selects the default tables."""
     return (",".join(map(verbatim, value)) if isinstance(value, list) and value else verbatim(value)).strip()
 
 
-def moment(value: Any) -> str:
-    """TOML has times of its own."""
+def start(value: Any) -> str:
+    """Accept the text of a start position, or a TOML date or time."""
     return value.isoformat() if isinstance(value, date) else text(value)
 
 
 def switch(value: Any) -> bool:
-    spelled = str(value).strip().lower()
-    if spelled not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
+    """Accept the usual spellings of true and false."""
+    word = str(value).strip().lower()
+    if word not in ("true", "1", "yes", "on", "false", "0", "no", "off"):
         raise ValueError("takes true or false")
-    return spelled in ("true", "1", "yes", "on")
+    return word in ("true", "1", "yes", "on")
 
 
 def choice(*words: str) -> Parser:
+    """Return a parser that accepts one of `words`, in any case."""
+
     def parse(value: Any) -> str:
         if (word := str(value).strip().lower()) not in words:
             raise ValueError(f"takes one of: {', '.join(words)}")
         return word
 
-    vars(parse)["words"] = words  # for shell completion
+    vars(parse)["words"] = words  # Shell completion offers these.
     return parse
 
 
 def format(value: Any) -> str:
-    name, mark, options = text(value).partition("?")
-    return f"{choice(*FORMAT_OPTIONS)(name)}{mark}{options}"
+    """Accept the name of a format, with any options after a `?`."""
+    name, separator, options = text(value).partition("?")
+    return f"{choice(*FORMAT_OPTIONS)(name)}{separator}{options}"

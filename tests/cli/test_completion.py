@@ -7,7 +7,7 @@ import pexpect
 import pytest
 
 from tailrace.cli import main
-from tailrace.cli.parser import _commands
+from tailrace.cli.parser import build_parsers
 from tests.support import servers
 
 TYPED = {
@@ -61,4 +61,4 @@ def test_fish_completes_the_same_and_every_command_of_the_parser(script):
     answers = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("\n\n")
     *found, commands, _ = [[line.split("\t")[0].rstrip("/") for line in each.splitlines()] for each in answers]
     assert found == [[word] for word in TYPED.values()]
-    assert set(commands) == set(_commands()[1])
+    assert set(commands) == set(build_parsers()[1])

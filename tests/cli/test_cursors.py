@@ -1,6 +1,7 @@
 import pytest
 
-from tailrace import TailraceError, connect
+from tailrace import connect
+from tests.support.errors import raises
 
 
 @pytest.mark.slow
@@ -18,7 +19,7 @@ def test_a_drop_says_what_is_lost_and_tells_the_attached_consumer(tailrace, shop
         assert "A consumer was attached" in dropped.stderr
         # It learns of the drop even though the cluster ends before it asks again.
         cluster.stop()
-        with pytest.raises(TailraceError, match=r"(?s)'search' was dropped.*tailrace cursors add search"):
+        with raises("cursor.dropped", "tailrace cursors add search"):
             batch.ack()
 
     dropped = tailrace("cursors", "drop", "absent")

@@ -4,6 +4,7 @@ import socket
 import pytest
 
 from tailrace.cli import main
+from tailrace.cli.commands import doctor as command
 from tests.support import servers
 
 ODD = servers.quoted("no `key")
@@ -24,17 +25,26 @@ SHOP = (
 )
 
 
+class Report(str):
+    """What the doctor printed. `codes` has the codes of its findings."""
+
+
 @pytest.fixture
 def doctor(capfd, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    findings, print_finding = [], command._print_finding
+    monkeypatch.setattr(command, "_print_finding", lambda finding: (findings.append(finding), print_finding(finding)))
 
     def run(*arguments, status=0):
+        findings.clear()
         found = main(["doctor", *arguments])
         out, err = capfd.readouterr()
         assert found == status, out + err
         assert err.startswith("error: ") == bool(status)
         assert "sesame" not in out + err
-        return out + err
+        report = Report(out + err)
+        report.codes = [finding.code for finding in findings]
+        return report
 
     return run
 
@@ -74,9 +84,9 @@ def test_the_printed_fixes_leave_nothing_to_report(flavour, doctor):
             "SET GLOBAL " + ("expire_logs_days = 1" if old else "binlog_expire_logs_seconds = 86400"),
         )
         report = doctor(url(server), status=1)
-        assert marked(report, "FAIL") == ["grants", "log", *["log"] * old]
-        assert marked(report, "WARN") == ["log", "log", "retention"]
-        assert "keeps its log for 1 day." in report
+        assert marked(report, "FAIL") == ["binlog", *["binlog"] * old, "grants"]
+        assert marked(report, "WARN") == ["binlog", "binlog", "retention"]
+        assert "1 day." in report
         options = follow(server, report)
 
         report = doctor(url(server))
@@ -88,7 +98,7 @@ def test_the_printed_fixes_leave_nothing_to_report(flavour, doctor):
             restart(server, options)
         report = doctor(url(server))
         assert not re.search("^(FAIL|WARN|note)", report, re.M), report
-        assert "keeps its log for 7 days" in report
+        assert "7 days" in report
         assert "5 tables captured" in report
         constraints = "SELECT CONSTRAINT_TYPE, COUNT(*) FROM information_schema.TABLE_CONSTRAINTS"
         found = dict(server.sql(f"{constraints} WHERE TABLE_SCHEMA = 'shop' GROUP BY 1"))
@@ -134,11 +144,11 @@ def test_it_fails_only_where_a_run_would(doctor, tailrace):
 
         assert "binlog_do_db = quiet" in doctor(url(server, path="/quiet"), status=1)
         report = doctor(url(server, path=""), "--tables", "quiet.*,shop.absent")
-        assert all(each in report for each in ("binlog_do_db = quiet", "partitioned", "matches 'shop.absent'"))
-        assert "no database 'shoq'" in doctor(f"{server.url}/shoq", status=1)
+        assert all(each in report for each in ("binlog_do_db = quiet", "'quiet.parts'", "'shop.absent'"))
+        assert "source.unknown_database" in doctor(f"{server.url}/shoq", status=1).codes
         assert "server_id" in doctor(url(server), "--server-id", str(server.sql("SELECT @@server_id")[0][0]), status=1)
         assert "binlog.000099" in doctor(url(server), "--from", "binlog.000099:4", status=1)
-        assert "refused the login" in doctor(url(server, "nobody"), status=1)
+        assert doctor(url(server, "nobody"), status=1).codes == ["source.login_refused"]
 
         deaf.bind(("127.0.0.1", 0))
         report = doctor(url(server).replace("@", f"@127.0.0.1:{deaf.getsockname()[1]},"))
@@ -162,9 +172,9 @@ def test_an_unknown_definition_or_a_grant_on_some_columns_fails_a_snapshot(shop,
     shop.sql(f"DROP USER {user}")
     assert f"GRANT SELECT ON `{shop.name}`.`t`" in report
     assert marked(doctor(shop.url, status=1), "FAIL") == ["tables"]
-    assert "is unknown" in doctor(shop.url, "--snapshot", "never")
+    assert re.search(rf"WARN +tables: .*'{shop.name}.odd'", doctor(shop.url, "--snapshot", "never"))
 
 
 @pytest.mark.parametrize("source", [(), ("binlog.000001",)])
 def test_it_takes_only_a_server(doctor, source):
-    assert "give a server's URL" in doctor(*source, status=2)
+    assert "code: settings.missing_value" in doctor(*source, status=2)

@@ -32,7 +32,7 @@ def test_the_saved_position_is_checked_as_a_run_would(doctor, tailrace, shop):
         before = files(tailrace.folder)
         assert {"position", "state"} <= set(marked(doctor(db.url, *state), "ok"))
         assert marked(doctor(db.url, *state, "--snapshot", "initial", status=1), "FAIL") == ["state"]
-        assert "on another server" in doctor(shop.server.url + f"/{shop.name}", *state, status=1)
+        assert "position" in marked(doctor(shop.server.url + f"/{shop.name}", *state, status=1), "FAIL")
         assert files(tailrace.folder) == before
 
         server.sql("FLUSH BINARY LOGS")
@@ -44,7 +44,7 @@ def test_the_saved_position_is_checked_as_a_run_would(doctor, tailrace, shop):
         wait_for(purged)
         report = doctor(*run, status=1)
         assert marked(report, "FAIL") == ["position"]
-        assert "no longer has" in report and "tailrace seek --state 'my state' earliest" in report
+        assert "source.binlog_purged" in report.codes and "tailrace seek --state 'my state' earliest" in report
 
         tailrace("seek", start, *state)
         assert marked(doctor(*run, status=1), "FAIL") == ["position"]
@@ -52,7 +52,7 @@ def test_the_saved_position_is_checked_as_a_run_would(doctor, tailrace, shop):
         assert "the pending seek to earliest" in doctor(*run)
 
         StateFolder(tailrace.folder / "my state").store.unlink()
-        assert "is damaged" in doctor(db.url, *state, status=1)
+        assert "state.damaged" in doctor(db.url, *state, status=1).codes
 
 
 def test_destinations_are_checked_and_nothing_is_created(doctor, tailrace, shop):
@@ -61,15 +61,15 @@ def test_destinations_are_checked_and_nothing_is_created(doctor, tailrace, shop)
     tailrace.write("taken.jsonl", "{}\n")
     before = files(tailrace.folder)
     assert marked(doctor(), "ok").count("destination") == 3
-    for wrong, named in [
-        ("missing/out.jsonl", "does not exist"),
-        ("taken.jsonl", "did not write"),
-        ("nowhere:Sink", "no module 'nowhere'"),
-        (shop.url, "the source's own server"),
-        (down, "is unavailable"),
+    for wrong, code in [
+        ("missing/out.jsonl", "file.no_folder"),
+        ("taken.jsonl", "destination.foreign"),
+        ("nowhere:Sink", "handler.import_failed"),
+        (shop.url, "destination.is_source"),
+        (down, "destination.unavailable"),
     ]:
         report = doctor("--to", wrong, status=1)
-        assert marked(report, "FAIL") == ["destination"] and named in report
+        assert marked(report, "FAIL") == ["destination"] and code in report.codes
     # A run with another destination starts, and waits for this one.
     assert "destination" in marked(doctor("--to", down, "--to", "out.jsonl"), "WARN")
     assert files(tailrace.folder) == before
@@ -93,7 +93,7 @@ def test_it_runs_beside_a_cluster_and_leaves_it_alone(doctor, tailrace, shop, po
     tailrace("cursors", "drop", "canal:example")
     cluster.wait_for(lambda: cluster.status()["store"]["bytes"] == 0)
     report = doctor(shop.url, "--to", "late.jsonl", "--consumer", "late", status=1)
-    assert marked(report, "FAIL") == ["consumer", "destination"] and "is new to this stream" in report
+    assert marked(report, "FAIL") == ["consumer", "destination"] and report.codes.count("cursor.new_to_stream") == 2
 
 
 @pytest.mark.slow
@@ -109,7 +109,7 @@ def test_a_replica_that_a_run_would_fail_over_to_is_enough(doctor, tailrace):
         pair.db.sql("CREATE TABLE unreplicated (id INT PRIMARY KEY)")
         tailrace("run", pair.url, *NEVER, "--until-end")
         report = doctor(lost, status=1)
-        assert marked(report, "FAIL") == ["connection", "position"] and "lacks transactions" in report
+        assert marked(report, "FAIL") == ["connection", "position"] and "source.replica_behind" in report.codes
 
 
 @pytest.mark.slow
@@ -132,12 +132,12 @@ def test_each_destination_is_reached_and_compared_with_the_state_folder(doctor, 
         (tailrace.folder / "out.jsonl").write_text("")
         report = doctor(*run, "--state", "backup-1", status=1)
         assert marked(report, "FAIL") == ["destination"] * len(urls)
-        assert report.count("the folder is a copy, or was restored") == len(urls) - 1
-        assert f"WARN  destination: {receiver.url} cannot be reached" in report
+        assert report.codes.count("destination.ahead") == len(urls) - 1
+        assert f"WARN  destination: {receiver.url}" in report and "destination.unavailable" in report.codes
 
 
 @pytest.mark.slow
-def test_a_replica_whose_file_does_not_exist_yet_is_judged_as_a_run_would(doctor, tailrace, shop):
+def test_a_table_destination_whose_file_does_not_exist_yet_is_judged_as_a_run_would(doctor, tailrace, shop):
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     replica, run = replicas.Sqlite(tailrace.folder), (shop.url, "--to", "out.jsonl")
     tailrace("run", *run, "--until-end")

@@ -82,5 +82,6 @@ def test_an_error_in_the_settings_has_the_format_too(tailrace, arguments, env, c
 
 
 def test_a_flag_wins_over_the_variable_and_an_unknown_format_is_refused(tailrace):
-    assert "no state folder" in tailrace.error("status", "--log-format", "text", env={"TAILRACE_LOG_FORMAT": "json"})
-    assert "one of: text, json" in tailrace.error("status", "--log-format", "xml", status=2)
+    in_json = {"TAILRACE_LOG_FORMAT": "json"}
+    assert tailrace.error("status", "--log-format", "text", env=in_json).code == "state.not_found"
+    assert tailrace.error("status", "--log-format", "xml", status=2).code == "settings.invalid_value"

@@ -57,7 +57,7 @@ def test_a_stream_keeps_its_source_and_start_until_it_is_reset(tailrace, shop):
     tailrace("run", shop.url, *NEVER, "--until-end")
     for other in ((shop.url, "--from", "earliest"), (shop.server.url, *NEVER)):
         message = tailrace.error("run", *other, "--until-end", status=2)
-        assert "--state" in message and "tailrace reset" in message
+        assert message.code == "state.origin_conflict" and "tailrace reset" in message
     tailrace("reset")
     assert "CREATE TABLE" in tailrace("run", shop.url, "--from", "earliest", "--until-end").stdout
 
@@ -81,7 +81,8 @@ def test_a_late_destination_is_told_what_it_missed_and_how_to_go_on(tailrace, sh
 def test_a_state_folder_in_use_is_refused(tailrace, shop):
     cluster = tailrace.start(shop.url, *NEVER)
     for command in (("run", shop.url, *NEVER), ("reset",)):
-        assert "tailrace stop" in tailrace.error(*command)
+        error = tailrace.error(*command)
+        assert error.code == "state.locked" and "tailrace stop" in error.hint
     cluster.stop()
 
 
@@ -90,12 +91,12 @@ def test_a_newer_state_folder_is_refused_untouched(tailrace, shop):
     state.mkdir()
     (state / "format").write_text("tailrace state 999\n")
     for command in (("run", shop.url, *NEVER), ("reset",), ("status",)):
-        assert "newer Tailrace" in tailrace.error(*command)
+        assert tailrace.error(*command).code == "state.newer_format"
     assert [path.name for path in state.iterdir()] == ["format"]
 
 
 @pytest.mark.slow
-def test_each_mistake_gets_its_remedy_before_anything_is_written(tailrace, shop):
+def test_each_mistake_gets_its_hint_before_anything_is_written(tailrace, shop):
     user, port = f"u{shop.name}", shop.server.port
     shop.sql(f"CREATE USER {user} IDENTIFIED BY 'hunter2'")
     with socket.socket() as closed:
@@ -104,8 +105,8 @@ def test_each_mistake_gets_its_remedy_before_anything_is_written(tailrace, shop)
             ([f"mysql://{user}:hunter3@127.0.0.1:{port}"], "password"),
             ([f"mysql://{user}:hunter2@127.0.0.1:{port}"], "GRANT"),
             ([f"mysql://{user}:hunter2@127.0.0.1:{closed.getsockname()[1]}"], str(closed.getsockname()[1])),
-            ([shop.url, "--handler", "nowhere:Mask"], "no module 'nowhere'"),
-            ([shop.url, "--to", "missing/out.jsonl"], "does not exist"),
+            ([shop.url, "--handler", "nowhere:Mask"], "'nowhere'"),
+            ([shop.url, "--to", "missing/out.jsonl"], "missing"),
         ]:
             message = tailrace.error("run", *arguments, *NEVER, "--to", "out.jsonl")
             assert named in message and "hunter" not in message

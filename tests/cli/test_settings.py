@@ -9,6 +9,7 @@ from tailrace.protocol.errors import UsageError
 from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import gather
 from tailrace.settings.table import SETTINGS
+from tests.support.errors import raises
 
 URL = "mysql://reader@127.0.0.1:1/shop"
 RUN = (URL, "--snapshot", "never")
@@ -61,51 +62,51 @@ def test_standard_output_is_the_default_unless_there_is_a_consumer():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "named"),
+    ("arguments", "code", "name"),
     [
-        ((), "no source"),
-        ((*RUN, "--worker", "2"), "Did you mean --workers"),
-        ((*RUN, "--workers", "257"), "--workers takes a whole number"),
-        ((*RUN, "--store-size", "lots"), "--store-size takes a size"),
-        ((*RUN, "--tables", "a.*", "--tables", "b.*"), "given twice"),
-        ((*RUN, "--tables", "orders"), "DATABASE.TABLE"),
-        ((*RUN, "--handler", "mask.py:Mask"), "MODULE:CLASS"),
-        ((*RUN, "--to", "a", "--to", "./a"), "given twice"),
-        ((*RUN, "--to", "a", "--to", "none"), "--to none"),
-        ((*RUN, "--consumer", "file:a"), "cannot name a consumer"),
-        ((*RUN, "--snapshot-delay", "1s"), "takes no snapshot"),
-        ((*RUN, "--config", "missing.toml"), "cannot be read"),
-        ((*RUN, "out.jsonl"), "--to"),
-        ((URL, "--from", "now", "--snapshot", "only"), "--from means no snapshot"),
+        ((), "settings.missing_value", "tailrace run"),
+        ((*RUN, "--worker", "2"), "settings.unknown_flag", "--workers"),
+        ((*RUN, "--workers", "257"), "settings.invalid_value", "--workers"),
+        ((*RUN, "--store-size", "lots"), "settings.invalid_value", "--store-size"),
+        ((*RUN, "--tables", "a.*", "--tables", "b.*"), "settings.invalid_arguments", "--tables"),
+        ((*RUN, "--tables", "orders"), "settings.invalid_table_pattern", "DATABASE.TABLE"),
+        ((*RUN, "--handler", "mask.py:Mask"), "handler.unknown", "MODULE:CLASS"),
+        ((*RUN, "--to", "a", "--to", "./a"), "settings.duplicate_destination", "file:a"),
+        ((*RUN, "--to", "a", "--to", "none"), "settings.conflict", "--to none"),
+        ((*RUN, "--consumer", "file:a"), "consumer.invalid_name", "file:a"),
+        ((*RUN, "--snapshot-delay", "1s"), "settings.conflict", "--snapshot-delay"),
+        ((*RUN, "--config", "missing.toml"), "settings.unreadable_file", "missing.toml"),
+        ((*RUN, "out.jsonl"), "settings.conflict", "--to"),
+        ((URL, "--from", "now", "--snapshot", "only"), "settings.conflict", "--snapshot only"),
     ],
 )
-def test_no_flag_is_ignored_or_misread(arguments, named):
-    with pytest.raises(UsageError, match=named):
+def test_no_flag_is_ignored_or_misread(arguments, code, name):
+    with raises(code, name, kind=UsageError):
         config(*arguments)
 
 
 @pytest.mark.parametrize(
-    ("text", "named"),
+    ("text", "code", "name"),
     [
-        (b"tabels = 'a.*'", "Did you mean tables"),
-        (b"[run]\nworkers = 2", "heading"),
-        (b"workers = true", "workers in tailrace.toml takes"),
-        (b"until-end = true\nuntil_end = false", "twice"),
-        (b"workers: 2", "not valid TOML.*line 1"),
-        (b"\ntables = 'caf\xe9.*'", r"not UTF-8 \(line 2"),
-        (b"to = " + b"[" * 5000, "not valid TOML"),
+        (b"tabels = 'a.*'", "settings.unknown_setting", "tables"),
+        (b"[run]\nworkers = 2", "settings.unknown_setting", "[heading]"),
+        (b"workers = true", "settings.invalid_value", "workers in tailrace.toml"),
+        (b"until-end = true\nuntil_end = false", "settings.invalid_file", "until-end"),
+        (b"workers: 2", "settings.invalid_file", "line 1"),
+        (b"\ntables = 'caf\xe9.*'", "settings.invalid_file", "line 2"),
+        (b"to = " + b"[" * 5000, "settings.invalid_file", "TOML"),
     ],
     ids=range(7),
 )
-def test_a_wrong_file_is_refused_with_its_cause(folder, text, named):
+def test_a_wrong_file_is_refused_with_its_cause(folder, text, code, name):
     (folder / "tailrace.toml").write_bytes(text)
-    with pytest.raises(UsageError, match=named):
+    with raises(code, name, kind=UsageError):
         config(*RUN)
 
 
 def test_an_unknown_variable_is_refused(monkeypatch):
     monkeypatch.setenv("TAILRACE_WORKER", "2")
-    with pytest.raises(UsageError, match="Did you mean TAILRACE_WORKERS"):
+    with raises("settings.unknown_setting", "TAILRACE_WORKERS", kind=UsageError):
         config(*RUN)
 
 
@@ -126,18 +127,18 @@ def test_no_usage_error_repeats_a_password(arguments):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "code", "name"),
     [
-        ("workers\u00a0= 2", "no-break"),
-        ("workers = 2\rstate = 'a'\r", "carriage return"),
-        ("```toml\nworkers = 2\n```", "Markdown fence"),
-        ("[[handlers]]\nuse = 'mask'", "stands under"),
-        ("[[handler]]\nuse = 'drop-tables'\ntables = 'a.b'", "would replace"),
+        ("workers\u00a0= 2", "settings.invalid_file", "no-break"),
+        ("workers = 2\rstate = 'a'\r", "settings.invalid_file", "CRLF"),
+        ("```toml\nworkers = 2\n```", "settings.invalid_file", "Markdown"),
+        ("[[handlers]]\nuse = 'mask'", "settings.unknown_setting", "[[handler]]"),
+        ("[[handler]]\nuse = 'drop-tables'\ntables = 'a.b'", "settings.conflict", "--handler"),
     ],
 )
-def test_a_slip_in_the_file_is_named(folder, text, said):
+def test_a_mistake_in_the_file_is_named(folder, text, code, name):
     (folder / "tailrace.toml").write_bytes(text.encode())
-    with pytest.raises(UsageError, match=said):
+    with raises(code, name, kind=UsageError):
         config(*RUN, "--handler", "a:A")
 
 
@@ -153,10 +154,10 @@ def test_blank_tables_mean_the_default_to_every_command(folder, monkeypatch, pla
 @pytest.mark.parametrize("name", sorted(SETTINGS.keys() - {"tables", "password"}))
 def test_no_other_setting_takes_a_blank_value(folder, monkeypatch, name):
     (folder / "blank.toml").write_text(f'{name} = " "')
-    with pytest.raises(UsageError, match=f"^{name} in blank.toml "):
+    with raises("settings.invalid_value", f"{name} in blank.toml", kind=UsageError):
         gather({"config": "blank.toml"})
     monkeypatch.setenv(SETTINGS[name].variable, " ")
-    with pytest.raises(UsageError, match=f"^{SETTINGS[name].variable} "):
+    with raises("settings.invalid_value", SETTINGS[name].variable, kind=UsageError):
         gather({})
 
 

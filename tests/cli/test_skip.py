@@ -17,15 +17,15 @@ def test_the_command_in_a_halt_gives_up_one_transaction_and_keeps_the_file(tailr
         db.sql("XA START 'x'", "INSERT INTO t VALUES (3)", "XA END 'x'", "XA PREPARE 'x'", "XA COMMIT 'x'")
         db.sql("SET binlog_format = ROW", "INSERT INTO t VALUES (4)")
 
-        def remedy():
+        def skip_command():
             message = tailrace.error(*run)
             assert "binlog_format" in message
-            return shlex.split(re.search(r"`tailrace (skip .*?)`", message)[1])
+            return shlex.split(re.search(r"tailrace (skip .*?:\d+)", message.hint)[1])
 
-        first = remedy()
+        first = skip_command()
         tailrace(*first)
-        second = remedy()
-        assert "stands at" in tailrace.error(*first, status=2)
+        second = skip_command()
+        assert tailrace.error(*first, status=2).code == "state.wrong_position"
         tailrace(*second)
         assert "Skipping the transaction" in tailrace(*run).stderr
         assert [event["after"]["id"] for event in tailrace.events()] == [1, 4]

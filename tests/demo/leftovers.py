@@ -15,9 +15,9 @@ def processes_in(folder):
     return found
 
 
-def leftovers(folder, patience=0):
-    """Files and processes in a temporary folder, once there are none or the seconds of patience have passed."""
-    deadline = time.monotonic() + patience
+def leftovers(folder, timeout=0):
+    """Files and processes in a temporary folder, once there are none or the seconds of timeout have passed."""
+    deadline = time.monotonic() + timeout
     while (left := [*folder.iterdir(), *processes_in(folder)]) and time.monotonic() < deadline:
         time.sleep(0.05)
     return left

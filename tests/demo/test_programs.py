@@ -2,6 +2,7 @@ import pytest
 
 from tailrace.demo import programs
 from tests.support import servers
+from tests.support.errors import raises
 
 # Stands in for micromamba: `create -qy -p PREFIX ...`.
 INSTALLER = """#!/bin/sh
@@ -30,7 +31,7 @@ def test_a_server_is_fetched_once(bare_machine):
 
 def test_an_interrupted_fetch_is_not_taken_for_a_server(bare_machine, monkeypatch):
     monkeypatch.setenv("CUT", "yes")
-    with pytest.raises(programs.NoServerError, match="micromamba failed: the link was cut"):
+    with raises("demo.no_server", "micromamba", "the link was cut"):
         programs.obtain("mysql84", print)
     assert list(programs.installed()) == []
     monkeypatch.delenv("CUT")
@@ -38,8 +39,9 @@ def test_an_interrupted_fetch_is_not_taken_for_a_server(bare_machine, monkeypatc
 
 
 def test_mariadb_cannot_be_fetched_and_the_error_says_how_to_get_it(bare_machine):
-    with pytest.raises(programs.NoServerError, match="package manager"):
+    with raises("demo.no_server", "mariadb") as raised:
         programs.obtain("mariadb", print)
+    assert raised.value.hint
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("true", pytest.fail.Exception), ("", pytest.skip.Exception)])

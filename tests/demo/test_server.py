@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from tailrace.demo.programs import NoServerError
 from tests.demo.leftovers import leftovers, processes_in
 from tests.support import servers
+from tests.support.errors import raises
 
 OWNER = """
 import sys
@@ -22,7 +22,7 @@ def test_a_server_and_its_folder_go_when_its_owner_is_killed(scratch):
         assert owner.stdout.readline() == b"up\n"
         assert any(b"--datadir" in command for command in processes_in(scratch))
         owner.kill()
-        assert leftovers(scratch, patience=20) == []
+        assert leftovers(scratch, timeout=20) == []
 
 
 @pytest.mark.other_version
@@ -44,7 +44,7 @@ def test_a_killed_server_starts_again_with_its_port_and_its_commits():
 
 def test_a_server_that_does_not_start_gives_its_own_reason():
     server = servers.own("mariadb", "--no-such-option")
-    with pytest.raises(NoServerError, match=r"did not start.*no-such-option"), server:
+    with raises("demo.no_server", "no-such-option"), server:
         pass
     assert not server.folder.exists()
 

@@ -13,9 +13,9 @@ from tests.support import servers
 
 DEMO = [sys.executable, "-m", "tailrace", "demo"]
 WITHOUT_SYSTEM_SERVERS = """
-import sys, tailrace.demo.programs
+import sys, tailrace.cli, tailrace.demo.programs
 tailrace.demo.programs.SYSTEM_FOLDERS = ()
-sys.exit(tailrace.demo.main())
+sys.exit(tailrace.cli.main(["demo"]))
 """
 KETTLE = {"sku": "kettle", "price": "24.50", "stock": 10}
 TEAPOT = {"sku": "teapot", "price": "18.00", "stock": 4}
@@ -61,7 +61,7 @@ def test_without_a_server_the_demo_says_so_and_reads_its_recording_whatever_the_
     command = [sys.executable, "-c", WITHOUT_SYSTEM_SERVERS]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=os.environ | bare)
     assert done.returncode == 0, done.stderr
-    assert "No server could be had: micromamba failed: no network" in done.stderr
+    assert "micromamba failed: no network" in done.stderr
     assert story(done.stdout) == STORY
     assert not (tmp_path / "mine.jsonl").exists()
     assert leftovers(scratch) == []

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 from tailrace.actors.sinks.registry import sink_for
-from tailrace.cli.migrating import migrate
+from tailrace.cli.commands import Arguments
+from tailrace.cli.commands.migrate import migrate
 from tailrace.migrate import migration_of
 from tailrace.migrate.reading import settings_in
-from tailrace.protocol.errors import TailraceError
 from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import gather
+from tests.support.errors import raises
 from tests.support.redis import PASSWORD, Redis
 
 SECRET = 's3cret "\\é@/#\x7f '
@@ -35,7 +36,7 @@ def migrated(tmp_path, monkeypatch, capsys):
         paths = [f"old-{number}" for number in range(len(contents))]
         for path, content in zip(paths, contents, strict=True):
             Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
-        migrate({"file": paths, "output": None, "from": None, "force": False} | flags)
+        migrate(Arguments({"file": paths, "output": None, "from": None, "force": False} | flags))
         config = config_of(gather({}))
         assert all(sink_for(destination, config) for destination in config.to)
         said = capsys.readouterr().out
@@ -135,7 +136,7 @@ def test_maxwells_filter_never_loses_a_table_and_is_listed_if_it_gains_one(migra
 def test_maxwells_names_by_kind_of_change_are_listed(tmp_path, key):
     producer = f"producer={key[:5]}\nkafka.bootstrap.servers=127.0.0.1:9\nredis_type=xadd"
     (tmp_path / "old").write_text(f"user=cdc\n{producer}\n{key}=%{{table}}.%{{type}}")
-    assert "only the database and the table" in migration_of([str(tmp_path / "old")]).left()[key]
+    assert "only the database and the table" in migration_of([str(tmp_path / "old")]).unmigrated()[key]
 
 
 def test_the_salt_in_the_name_of_a_mask_is_not_shown(migrated):
@@ -146,7 +147,7 @@ def test_the_salt_in_the_name_of_a_mask_is_not_shown(migrated):
 @pytest.mark.parametrize(("regex", "is_narrow"), [("shop.orders", True), (r".*\\..*", False)])
 def test_canals_users_are_told_that_a_client_cannot_widen_the_filter(tmp_path, regex, is_narrow):
     (tmp_path / "old").write_text(f"{CANAL}canal.instance.filter.regex={regex}")
-    assert any("only narrow" in note for note in migration_of([str(tmp_path / "old")]).notes) == is_narrow
+    assert any("only narrow" in note for note in migration_of([str(tmp_path / "old")]).warnings) == is_narrow
 
 
 def test_properties_are_read_as_java_reads_them(tmp_path):
@@ -156,7 +157,7 @@ def test_properties_are_read_as_java_reads_them(tmp_path):
 
 def test_settings_are_private_and_replace_others_only_when_forced(migrated):
     (path := Path("tailrace.toml")).write_text("# mine")
-    with pytest.raises(TailraceError, match="--force"):
+    with raises("migrate.output_exists", "--force"):
         migrated(CONNECTOR)
     assert path.read_text() == "# mine"
     migrated(CONNECTOR, force=True)
@@ -167,22 +168,22 @@ def test_settings_are_private_and_replace_others_only_when_forced(migrated):
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "code"),
     [
-        ("", "holds no settings"),
-        ('{"database.password": "s3cret', "not valid JSON"),
-        ("[" * 100_000, "not valid JSON"),
-        ([CONNECTOR], "not one connector's"),
-        (CONNECTOR | {"connector.class": "PostgresConnector"}, "not for MySQL"),
-        (CONNECTOR | {"database.hostname": "${file:s3cret}"}, "lacks database.hostname"),
-        (CONNECTOR | {"database.port": "s3cret"}, "would not run"),
-        (CONNECTOR | {"database.include.list": "a", "table.include.list": "b.t"}, "capture no table"),
-        ("user=cdc\npassword=s3cret\\ud800", "half of a character"),
+        ("", "migrate.unknown_tool"),
+        ('{"database.password": "s3cret', "migrate.invalid_file"),
+        ("[" * 100_000, "migrate.invalid_file"),
+        ([CONNECTOR], "migrate.not_one_connector"),
+        (CONNECTOR | {"connector.class": "PostgresConnector"}, "migrate.unsupported_connector"),
+        (CONNECTOR | {"database.hostname": "${file:s3cret}"}, "migrate.missing_setting"),
+        (CONNECTOR | {"database.port": "s3cret"}, "source.invalid_url"),
+        (CONNECTOR | {"database.include.list": "a", "table.include.list": "b.t"}, "migrate.no_tables"),
+        ("user=cdc\npassword=s3cret\\ud800", "migrate.invalid_file"),
     ],
     ids=range(9),
 )
-def test_a_file_that_cannot_be_migrated_is_refused_and_nothing_is_written(migrated, content, said):
-    with pytest.raises(TailraceError, match=said) as raised:
+def test_a_file_that_cannot_be_migrated_is_refused_and_nothing_is_written(migrated, content, code):
+    with raises(code) as raised:
         migrated(content)
     assert "s3cret" not in str(raised.value)
     assert not Path("tailrace.toml").exists()
@@ -190,7 +191,7 @@ def test_a_file_that_cannot_be_migrated_is_refused_and_nothing_is_written(migrat
 
 @pytest.mark.slow
 def test_a_cutover_at_a_position_inside_a_transaction_leaves_no_gap(tailrace, shop):
-    """Debezium saves the place of a transaction's BEGIN, which follows its GTID event."""
+    """Debezium saves the position of a transaction's BEGIN, which follows its GTID event."""
     shop.sql("INSERT INTO t (id) VALUES (1)")
     file, offset = shop.server.position().split(":")
     shop.sql("INSERT INTO t (id) VALUES (2), (3)", "INSERT INTO t (id) VALUES (4)")
@@ -198,7 +199,7 @@ def test_a_cutover_at_a_position_inside_a_transaction_leaves_no_gap(tailrace, sh
     login = {"database.user": "root", "database.password": "", "database.port": shop.server.port}
     tailrace.write("connector.json", json.dumps(CONNECTOR | login | {"database.include.list": shop.name}))
     tailrace("migrate", "connector.json", "--from", f"{file}:{begin}")
-    earlier = re.search(r"--from (\S+) to start with it", tailrace.error("run", "--until-end"))[1]
+    earlier = re.search(r"--from (\S+:\d+)", tailrace.error("run", "--until-end").hint)[1]
     tailrace("migrate", "connector.json", "--from", earlier, "--force")
     events = [json.loads(line)["payload"] for line in tailrace("run", "--until-end").stdout.splitlines()]
     assert [(each["source"]["name"], each["after"]["id"]) for each in events] == [("eu", 2), ("eu", 3), ("eu", 4)]
@@ -213,7 +214,7 @@ def test_what_is_written_for_maxwell_fills_the_same_redis_stream(tailrace, shop)
             f"host=127.0.0.1\nport={shop.server.port}\nuser=root\noutput_nulls=false\nproducer=redis\nredis_type=xadd\n"
             f"redis_host=127.0.0.1\nredis_port={server.port}\nredis_auth={PASSWORD}\nredis_key=rows:%{{table}}\n",
         )
-        assert "Not carried" not in tailrace("migrate", "config.properties", "--from", start).stdout
+        assert "Not migrated" not in tailrace("migrate", "config.properties", "--from", start).stdout
         tailrace("run", "--until-end")
         (row,) = [json.loads(entry["message"]) for entry in server.entries("rows:t")]
     assert (row["database"], row["type"], row["data"]) == (shop.name, "insert", {"id": 1})

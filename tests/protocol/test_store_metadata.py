@@ -76,9 +76,9 @@ def test_a_batch_without_events_is_kept_only_to_close_a_transaction():
     assert metadata.worth_keeping(Summary(), WHOLE)
 
 
-def test_adding_a_cursor_again_keeps_its_seq_and_forgets_its_mark():
+def test_adding_a_cursor_again_keeps_its_seq_and_forgets_its_resume_token():
     metadata = metadata_with("a")
-    metadata.acknowledge("a", metadata.append(1, WHOLE), b"mark")
+    metadata.acknowledge("a", metadata.append(1, WHOLE), b"token")
     metadata.add("a")
     assert metadata.cursors == {"a": Cursor(1, None)}
 

@@ -8,7 +8,7 @@ from tailrace.protocol.messages import decode
 from tests.support.cluster import wait_for
 
 
-def test_a_late_answer_to_an_earlier_mark_does_not_confirm_the_next(monkeypatch, tmp_path_factory):
+def test_a_late_answer_to_an_earlier_resume_token_does_not_confirm_the_next(monkeypatch, tmp_path_factory):
     sockets = SocketFolder(str(tmp_path_factory.mktemp("ipc")))
     monkeypatch.setattr(SocketFolder, "alive", lambda _: True)
     store = Channel.bind(sockets.store)
@@ -28,10 +28,10 @@ def test_a_late_answer_to_an_earlier_mark_does_not_confirm_the_next(monkeypatch,
         rotated = pool.submit(rotate)
         peer, _ = request()
         store.send(m.Acked(7, b"open"), peer)
-        while (asked := request()[1]).mark == b"open":
+        while (asked := request()[1])[-1] == b"open":
             pass
         store.send(m.Acked(7, b"open"), peer)
-        # The store died before it saved the second mark, so that must be asked for again.
+        # The store died before it saved the second token, so that must be asked for again.
         again = request()[1]
         store.send(m.Acked(7, b"full"), peer)
         rotated.result()

@@ -1,41 +1,42 @@
-"""The command that writes settings from those of Debezium, Canal or Maxwell."""
+"""`tailrace migrate` writes a settings file from the settings of Debezium, Canal or Maxwell."""
 
 import os
 import shlex
 import tempfile
-from collections.abc import Mapping
-from typing import Any
 
 from tailrace.cli import text
+from tailrace.cli.commands import Arguments
 from tailrace.migrate import migration_of
-from tailrace.migrate.migration import NEEDLESS, Migration
+from tailrace.migrate.migration import NOT_NEEDED, Migration
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import CONFIG, parsed
 
 
-def migrate(flags: Mapping[str, Any]) -> None:
+def migrate(arguments: Arguments) -> None:
+    """Write the settings file, and list what was not migrated and what to check."""
+    flags = arguments.flags
     old, path = migration_of(flags["file"]), flags["output"] or CONFIG
-    _settle_start(old, flags["from"])
+    _set_start(old, flags["from"])
     if "to" not in old.settings:
-        old.notes.append("No destination is carried over, so events go to standard output. Set `to`.")
+        old.warnings.append("No destination was migrated, so events go to standard output. Set `to`.")
     if "tables" in old.settings:
-        old.notes.append("Names in `tables` match in the server's own way, which on Linux minds their case.")
+        old.warnings.append("Names in `tables` are compared as the server does, which on Linux is case-sensitive.")
     try:
         config_of(parsed(old.settings))
     except UsageError as error:
-        raise UsageError(f"the settings in {old.path} would not run, so nothing is written: {error}") from None
+        raise error.with_context(f"nothing is written, because the settings in {old.path} would not run: ") from None
     _write(path, old.toml(), replace=flags["force"])
     print(text.cell(f"Wrote {path} from {old.tool}'s settings. Only you can read it, since it may hold passwords."))
-    left = sorted(old.left().items(), key=lambda each: each[1] == NEEDLESS)
-    for heading, lines in (("Not carried over:", [f"{key}: {why}" for key, why in left]), ("Check:", old.notes)):
+    unmigrated = sorted(old.unmigrated().items(), key=lambda each: each[1] == NOT_NEEDED)
+    for heading, lines in (("Not migrated:", [f"{key}: {why}" for key, why in unmigrated]), ("Check:", old.warnings)):
         if lines:
             print(f"\n{heading}", *(f"  {text.cell(line)}" for line in lines), sep="\n")
     print(f"\nThen run: tailrace run{'' if path == CONFIG else text.cell(f' --config {shlex.quote(path)}')}")
 
 
-def _settle_start(old: Migration, start: str | None) -> None:
+def _set_start(old: Migration, start: str | None) -> None:
     if start:
         old.settings["from"] = str(StartPosition.parse(start))
         old.settings.pop("snapshot", None)
@@ -44,14 +45,16 @@ def _settle_start(old: Migration, start: str | None) -> None:
     if "from" in old.settings:
         begins = f"starts where {old.tool} first did"
     else:
-        begins = "starts at the end of the log" if old.settings.get("snapshot") == "never" else "copies every table"
-    old.notes.append(
-        f"The first run {begins}. To go on where {old.tool} stopped, migrate with --from (docs/migrating.md)."
+        begins = (
+            "starts at the end of the binlog" if old.settings.get("snapshot") == "never" else "snapshots every table"
+        )
+    old.warnings.append(
+        f"The first run {begins}. To continue where {old.tool} stopped, migrate with --from (docs/migrating.md)."
     )
 
 
 def _write(path: str, content: str, replace: bool) -> None:
-    """A replaced file is a new one, so it keeps neither the old one's mode nor its readers."""
+    """Write a file that only its owner can read. A replaced file keeps neither its mode nor its open readers."""
     try:
         if replace:
             descriptor, draft = tempfile.mkstemp(prefix=".tailrace-", dir=os.path.dirname(path) or ".")
@@ -65,6 +68,8 @@ def _write(path: str, content: str, replace: bool) -> None:
             os.unlink(draft)
             raise
     except FileExistsError:
-        raise TailraceError(f"{path} exists, and is left as it is. Add --force, or name another --output.") from None
+        hint = "Name another file with --output. To replace this one, add --force."
+        raise TailraceError(f"{path} already exists.", code="migrate.output_exists", hint=hint) from None
     except OSError as error:
-        raise TailraceError(f"{path} cannot be written: {error.strerror}. Name another --output.") from None
+        message, hint = f"{path} cannot be written: {error.strerror}.", "Name another file with --output."
+        raise TailraceError(message, code="migrate.write_failed", hint=hint) from None

@@ -1,25 +1,44 @@
-"""The commands that only look."""
+"""`tailrace status` shows the state of a stream, whether or not its cluster runs."""
 
 import json
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from tailrace.actors.runtime.control import notices
-from tailrace.actors.supervisor.last_run import KILLED
+from tailrace.actors.runtime.control import ClusterGoneError, ask
+from tailrace.actors.runtime.discovery import find_cluster
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store import admin
+from tailrace.actors.supervisor.last_run import KILLED, last_run
 from tailrace.actors.supervisor.progress import bar, described
+from tailrace.actors.supervisor.status import status_of
 from tailrace.cli import text
-from tailrace.cli.state import folder_of, status_in
-from tailrace.control import cluster_on
+from tailrace.cli.commands import Arguments
+from tailrace.protocol.lifecycle import State
+from tailrace.protocol.messages import Command, Progress
 from tailrace.protocol.position import Position
 
 
-def status(flags: Mapping[str, Any]) -> None:
-    found = status_in(folder_of(flags))
-    print(json.dumps(found) if flags["json"] else _described(found))
+def status(arguments: Arguments) -> None:
+    """Print the status as tables or as JSON."""
+    found = read_status(arguments.require_folder())
+    print(json.dumps(found) if arguments.flags["json"] else _format_status(found))
 
 
-def _described(status: Mapping[str, Any]) -> str:
+def read_status(folder: StateFolder) -> dict[str, Any]:
+    """Return the running cluster's status, or else the status of the stopped stream in the folder."""
+    if sockets := find_cluster(folder):
+        with suppress(ClusterGoneError):
+            return dict(ask(sockets, Command("status")))
+    progress = Progress()
+    if metadata := admin.read_metadata(folder.name):
+        cursors = {name: cursor.seq for name, cursor in metadata.cursors.items()}
+        progress = Progress(metadata.position, size=metadata.size, end=metadata.end, cursors=cursors)
+    return status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(folder)}
+
+
+def _format_status(status: Mapping[str, Any]) -> str:
     position, lag, store = status["position"], status["lag_seconds"], status["store"]
     state = status["state"] + (", paused" if status.get("paused") else "")
     facts = [("state", state), *_last_run(status.get("last_run"))]
@@ -37,9 +56,9 @@ def _described(status: Mapping[str, Any]) -> str:
         facts.append(("bottleneck", f"{slowest['name']} {slowest['why']}"))
     parts = [text.table(facts)]
     if snapshot := status.get("snapshot"):
-        copies = [(each["table"], bar(each), described(each)) for each in snapshot["tables"]]
+        tables = [(each["table"], bar(each), described(each)) for each in snapshot["tables"]]
         waiting = [(f"{snapshot['waiting']:,} more", "", "waiting")] if snapshot["waiting"] else []
-        parts.append(text.table([("COPYING", "", ""), *copies, *waiting]))
+        parts.append(text.table([("SNAPSHOT", "", ""), *tables, *waiting]))
     if status["actors"]:
         actors = [(actor["name"], actor["role"], actor["state"], actor["pid"] or "") for actor in status["actors"]]
         parts.append(text.table([("ACTOR", "ROLE", "STATE", "PID"), *actors]))
@@ -61,11 +80,11 @@ def _last_run(run: Mapping[str, Any] | None) -> Iterator[tuple[str, str]]:
     if run["reason"] == KILLED:
         yield "last run", "was killed, or its machine went down"
         return
-    yield "last run", f"{'halted' if run['error'] else run['reason']} at {_moment(run['time'])}"
+    yield "last run", f"{'halted' if run['error'] else run['reason']} at {_format_time(run['time'])}"
     yield from _error_lines(run["error"] or "")
     if restart := run["failed_restart"]:
         is_same = restart["error"] == run["error"]
-        yield "last start", f"failed at {_moment(restart['time'])}" + (", with the same error" if is_same else "")
+        yield "last start", f"failed at {_format_time(restart['time'])}" + (", with the same error" if is_same else "")
         yield from _error_lines("" if is_same else restart["error"])
 
 
@@ -73,12 +92,5 @@ def _error_lines(error: str) -> Iterator[tuple[str, str]]:
     return (("" if number else "error", line) for number, line in enumerate(error.splitlines()))
 
 
-def _moment(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
-
-
-def watch(flags: Mapping[str, Any]) -> None:
-    for notice in notices(cluster_on(folder_of(flags))):
-        what = notice.detail if notice.event == "transition" else f"{notice.event}: {notice.detail}"
-        clock = time.strftime("%H:%M:%S", time.localtime(notice.time))
-        print(text.cell(f"{clock} {notice.role:<10} {notice.actor} {what}"), flush=True)

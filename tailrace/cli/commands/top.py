@@ -1,4 +1,4 @@
-"""`tailrace top`: the picture, drawn again each second."""
+"""`tailrace top` draws the dashboard once a second."""
 
 import os
 import select
@@ -8,48 +8,49 @@ import termios
 import time
 import tty
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.segment import Segment, Segments
 
 from tailrace.actors.runtime.control import ClusterGoneError, ask
-from tailrace.cli.picture import IN_ASCII, picture
-from tailrace.cli.state import folder_of
-from tailrace.control import cluster_on
+from tailrace.actors.runtime.discovery import require_cluster
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.cli.commands import Arguments
+from tailrace.cli.picture import TO_ASCII, picture
 from tailrace.protocol.messages import Command
 
-_REFRESH = 1.0
-_LAGS_KEPT = 600
+_REFRESH_INTERVAL = 1.0
+_MAX_LAG_SAMPLES = 600
 
 
-def top(flags: Mapping[str, Any]) -> None:
-    sockets = cluster_on(folder_of(flags))
+def top(arguments: Arguments) -> None:
+    """Show the dashboard until `q` is pressed or the cluster ends. Without a terminal, print it once."""
+    sockets = require_cluster(StateFolder(arguments.state))
     console = Console(highlight=False)
-    lags: deque[float | None] = deque(maxlen=_LAGS_KEPT)
+    lags: deque[float | None] = deque(maxlen=_MAX_LAG_SAMPLES)
 
     def frame(height: int | None) -> RenderableType:
         status = ask(sockets, Command("status"))
         lags.append(status["lag_seconds"])
         return _encodable(picture(status, list(lags), console.width, height), console)
 
-    if flags["once"] or not sys.stdout.isatty() or console.is_dumb_terminal:
+    if arguments.flags["once"] or not sys.stdout.isatty() or console.is_dumb_terminal:
         console.print(frame(None))
         return
-    # As an exception, it lets the terminal be put back.
+    # SIGTERM raises an exception too, so that the terminal is restored.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with (
             suppress(KeyboardInterrupt),
-            _keys() as keys,
+            _keyboard() as keys,
             Live(console=console, screen=True, auto_refresh=False) as live,
         ):
             while True:
                 live.update(frame(console.height), refresh=True)
-                if _quits(keys):
+                if _wait_for_quit(keys):
                     return
     except ClusterGoneError:
         print("The cluster has ended.", file=sys.stderr)
@@ -59,14 +60,14 @@ def _encodable(drawn: RenderableType, console: Console) -> RenderableType:
     if not console.options.ascii_only:
         return drawn
     return Segments(
-        Segment(each.text.translate(IN_ASCII).encode("ascii", "replace").decode(), each.style)
+        Segment(each.text.translate(TO_ASCII).encode("ascii", "replace").decode(), each.style)
         for each in console.render(drawn)
     )
 
 
 @contextmanager
-def _keys() -> Iterator[list[int]]:
-    """Standard input, giving each key at once and unseen; or nothing, if it is no terminal."""
+def _keyboard() -> Iterator[list[int]]:
+    """Put the terminal in cbreak mode, and yield the descriptors to read keys from: none if there is no terminal."""
     if not os.isatty(0):
         yield []
         return
@@ -79,9 +80,9 @@ def _keys() -> Iterator[list[int]]:
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-def _quits(keys: list[int]) -> bool:
-    """Waits until the next frame is due."""
-    deadline = time.monotonic() + _REFRESH
+def _wait_for_quit(keys: list[int]) -> bool:
+    """Wait until the next frame is due, and return whether the user has quit."""
+    deadline = time.monotonic() + _REFRESH_INTERVAL
     while select.select(keys, [], [], max(deadline - time.monotonic(), 0))[0]:
         if not (typed := os.read(0, 64)) or b"q" in typed.lower():
             return True

@@ -16,16 +16,16 @@ def ops(events):
     return [(event["op"], event["table"]) for event in events]
 
 
-def test_a_table_is_copied_again_on_a_running_cluster_or_by_the_next_run(shop, tailrace):
+def test_a_table_is_snapshotted_again_on_a_running_cluster_or_by_the_next_run(shop, tailrace):
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     cluster = tailrace.start(shop.url, *OUT, "--snapshot", "never")
-    assert "no captured table matches" in tailrace.error("snapshot", "missing")
+    assert tailrace.error("snapshot", "missing").code == "snapshot.unknown_table"
     tailrace("snapshot", f"{shop.name}.t")
     cluster.wait_for(lambda: reads(tailrace.events()))
     cluster.stop()
-    assert "matches" in tailrace.error("snapshot", "missing")
-    assert "name the tables" in tailrace.error("snapshot", status=2)
-    assert "is not a table" in tailrace.error("snapshot", "a.b.c", status=2)
+    assert tailrace.error("snapshot", "missing").code == "snapshot.unknown_table"
+    assert tailrace.error("snapshot", status=2).code == "settings.invalid_arguments"
+    assert tailrace.error("snapshot", "a.b.c", status=2).code == "settings.invalid_table_pattern"
     tailrace("snapshot", "t")
     tailrace("run", shop.url, *OUT, "--snapshot", "never", "--until-end")
     assert ops(tailrace.events()) == [("truncate", "t"), ("read", "t")] * 2
@@ -33,7 +33,7 @@ def test_a_table_is_copied_again_on_a_running_cluster_or_by_the_next_run(shop, t
 
 
 @pytest.mark.slow
-def test_a_table_that_is_newly_matched_or_renamed_in_is_copied_by_itself(shop, tailrace):
+def test_a_table_that_is_newly_matched_or_renamed_in_is_snapshotted_by_itself(shop, tailrace):
     shop.sql(
         "CREATE TABLE u LIKE t", "CREATE TABLE x LIKE t", *(f"INSERT INTO {each} VALUES (1, 'a')" for each in "tux")
     )
@@ -46,7 +46,7 @@ def test_a_table_that_is_newly_matched_or_renamed_in_is_copied_by_itself(shop, t
 
 
 @pytest.mark.slow
-def test_after_a_purged_log_one_command_copies_everything_again(tailrace):
+def test_after_a_purged_binlog_one_command_snapshots_everything_again(tailrace):
     with servers.own("mariadb") as server, closing(server.database()) as db:
         db.sql("CREATE TABLE t (id INT PRIMARY KEY)", "CREATE TABLE gone (a INT)")
         db.sql("INSERT INTO t VALUES (1), (2)", "INSERT INTO gone VALUES (1)")
@@ -69,7 +69,7 @@ def test_a_snapshot_alone_shows_its_progress_and_then_keeps_the_cluster_up(shop,
     os.set_blocking(screen, False)
     run = (shop.url, *OUT, "--snapshot", "only", "--snapshot-rate")
     cluster = tailrace.start(*run, 20, stderr=terminal, env={"TERM": "xterm"})
-    # A copy shows before it has the server's estimate, and has a steady rate only after some chunks.
+    # A snapshot shows before it has the server's estimate, and has a steady rate only after some chunks.
     cluster.wait_for(lambda: any(each["rows"] >= 20 for each in (cluster.status()["snapshot"] or {}).get("tables", ())))
     (table,) = cluster.status()["snapshot"]["tables"]
     assert (table["table"], table["estimate"], table["rate"] <= 40) == (f"{shop.name}.t", 600, True)
@@ -79,10 +79,11 @@ def test_a_snapshot_alone_shows_its_progress_and_then_keeps_the_cluster_up(shop,
     os.close(screen)
     os.close(terminal)
     cluster = tailrace.start(*run, 20)
-    cluster.wait_for(lambda: re.search(r"Copying '\w+\.t': \d+ of about 600 rows", cluster.log))
+    cluster.wait_for(lambda: re.search(r"'\w+\.t': \d+ of about 600 rows", cluster.log))
     cluster.stop()
     cluster = tailrace.start(*run, 2000)
     cluster.wait_for(lambda: "stays up" in cluster.log and len(tailrace.events()) == 600)
-    assert "takes no orders" in tailrace.error("snapshot", "t")
+    refusal = tailrace.error("snapshot", "t")
+    assert refusal.code == "control.refused" and "--snapshot only" in refusal
     cluster.stop()
     assert_exact(shop, tailrace.events())

@@ -1,4 +1,4 @@
-"""A script that clears up after a throwaway server whose owner died, even of `kill -9`.
+"""This script kills a throwaway server and deletes its folder when its owner dies, even by `kill -9`.
 
 It leads the process group in which the server runs. Its standard input is a pipe that only the owner holds open.
 """
@@ -10,14 +10,14 @@ import sys
 import time
 
 
-def keep(folder: str) -> None:
+def _clean_up_after_owner(folder: str) -> None:
     sys.stdin.buffer.read()
     group = os.getpid()
     if os.fork():
-        signal.pause()  # until the child, having left the group, kills all of it
+        signal.pause()  # The child leaves the group, and then kills all of it.
     os.setsid()
     os.killpg(group, signal.SIGKILL)
-    for _ in range(50):  # a dying server may still create a file
+    for _ in range(50):  # A dying server may still create a file.
         shutil.rmtree(folder, ignore_errors=True)
         if not os.path.exists(folder):
             break
@@ -25,4 +25,4 @@ def keep(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1])
+    _clean_up_after_owner(sys.argv[1])

@@ -1,0 +1,26 @@
+"""Each command is a function of its `Arguments`, in the module of its name. A few small related ones share a module."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.protocol.errors import DEFAULT_STATE
+
+
+class Arguments(NamedTuple):
+    """What the user gave a command."""
+
+    flags: Mapping[str, Any]
+    """The command line as argparse returns it."""
+    settings: Mapping[str, Any] = {}
+    """The parsed settings from flags, variables and the settings file, if the command takes settings."""
+
+    @property
+    def state(self) -> str:
+        """The value of `--state`."""
+        return str(self.settings.get("state", DEFAULT_STATE))
+
+    def require_folder(self) -> StateFolder:
+        """Return the state folder, which must exist."""
+        (folder := StateFolder(self.state)).require()
+        return folder

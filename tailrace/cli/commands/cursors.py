@@ -1,0 +1,46 @@
+"""`tailrace cursors` lists, adds and drops cursors."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from tailrace.actors.sinks.registry import cursor_capabilities, owner_of
+from tailrace.actors.store import admin
+from tailrace.cli import text
+from tailrace.cli.commands import Arguments
+from tailrace.cli.commands.status import read_status
+from tailrace.protocol.errors import UsageError, command
+from tailrace.protocol.plural import counted
+
+logger = logging.getLogger(__name__)
+
+
+def cursors(arguments: Arguments) -> None:
+    """List, add or drop, whether or not a cluster runs. A drop asks for no confirmation, so that scripts can use it."""
+    verb, name = arguments.flags["verb"], arguments.flags["name"]
+    if verb and not name:
+        hint = f"Run: {command(f'cursors {verb} NAME')}"
+        raise UsageError("no cursor is named.", code="settings.invalid_arguments", hint=hint)
+    folder = arguments.require_folder()
+    if not verb:
+        print(text.cursor_table(read_status(folder)["cursors"]))
+    elif verb == "add":
+        admin.add_cursor(folder.name, name, owner_of(name) if cursor_capabilities(name).serves_clients else None)
+    else:
+        before = read_status(folder)
+        admin.drop_cursor(folder.name, name)
+        _report_drop(before, name)
+
+
+def _report_drop(status: Mapping[str, Any], name: str) -> None:
+    cursor: Mapping[str, Any] = next((each for each in status["cursors"] if each["name"] == name), {})
+    if batches := cursor.get("batches_behind"):
+        rows = f" ({counted(cursor['rows_behind'], 'row')})" if cursor.get("rows_behind") else ""
+        lost = counted(batches, "batch", "batches") + rows
+        logger.warning("Dropped %r. It loses the %s that it had not acknowledged, and all later changes.", name, lost)
+    else:
+        logger.info("Dropped %r. The store keeps no more changes for it.", name)
+    if any((actor["name"], actor["role"]) == (name, "sink") for actor in status["actors"]) and cursor.get("attached"):
+        logger.warning("It is a destination of the running cluster, which will halt. Remove it from --to, and rerun.")
+    elif cursor.get("attached"):
+        logger.warning("A consumer was attached to it. That consumer gets an error.")

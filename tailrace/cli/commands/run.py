@@ -1,0 +1,25 @@
+"""`tailrace run` and `tailrace demo` start a cluster."""
+
+from tailrace.actors.handlers.spec import HandlerSpec
+from tailrace.actors.runtime.actor import error_of
+from tailrace.actors.supervisor.launch import run_cluster
+from tailrace.cli.commands import Arguments
+from tailrace.settings.pipeline import config_of
+
+
+def run(arguments: Arguments) -> None:
+    """Run a cluster until it finishes, is stopped or halts."""
+    config = config_of(arguments.settings)
+    if any(not HandlerSpec.unpack(each).module for each in config.handler):
+        from tailrace.preflight import preflight
+
+        preflight(config)
+    if failure := run_cluster(config):
+        raise error_of(failure)
+
+
+def demo(arguments: Arguments) -> None:
+    """Run the demo on a throwaway server."""
+    from tailrace.demo.show import show
+
+    show()

@@ -1,0 +1,22 @@
+from tailrace.actors.store.opening import metadata_for, require_cursor
+from tailrace.settings.pipeline import config_of
+from tests.support.errors import raises
+
+CONFIG = config_of(
+    {"source": ["binlog.000001"], "to": ["canal://127.0.0.1/a?clients=1,2", "canal://127.0.0.1:11112/b"]}
+)
+
+
+def test_declared_ids_keep_their_cursors_when_the_store_restarts_before_the_streams_first_position():
+    first = metadata_for(CONFIG, None)
+    assert metadata_for(CONFIG, first).cursors.keys() == {"canal:a/1", "canal:a/2", "canal:b"}
+
+
+def test_only_a_client_of_a_destination_that_has_the_stream_may_join_late():
+    metadata = metadata_for(CONFIG, None)
+    metadata.add("file:out")
+    metadata.freed = metadata.end = 1
+    require_cursor(CONFIG, metadata, "canal:a/3")
+    require_cursor(CONFIG, metadata, "canal:b/1")
+    with raises("cursor.new_to_stream", "tailrace cursors add"):
+        require_cursor(CONFIG, metadata, "file:out/1")
