@@ -93,11 +93,9 @@ class SocketFolder:
             os.makedirs(self.path, mode=0o700)
         with suppress(OSError):
             if os.lstat(self.path).st_uid != os.geteuid():
-                raise TailraceError(
-                    f"the socket folder {self.path} now belongs to another user, so it is not safe to use.",
-                    code="cluster.sockets_unsafe",
-                    hint="Run the same command again. It creates a new folder, and resumes with nothing lost.",
-                )
+                message = f"the socket folder {self.path} now belongs to another user, so it is not safe to use."
+                hint = "Run the same command again. It creates a new folder, and resumes with nothing lost."
+                raise TailraceError(message, code="cluster.sockets_unsafe", hint=hint)
 
     def alive(self) -> bool:
         """Return whether the cluster still runs."""

@@ -40,11 +40,9 @@ def _lag(offer: m.Offer) -> float | None:
 
 
 def _dropped(name: str) -> TailraceError:
-    return TailraceError(
-        f"the cursor {name!r} was dropped, so the store no longer keeps the changes that it had not acknowledged.",
-        code="cursor.dropped",
-        hint=f"To continue from the oldest change that is left, run: {cursor_command('add', name)}",
-    )
+    message = f"the cursor {name!r} was dropped, so the store no longer keeps its unacknowledged changes."
+    hint = f"To continue from the oldest change that is left, run: {cursor_command('add', name)}"
+    return TailraceError(message, code="cursor.dropped", hint=hint)
 
 
 class StoreActor(SocketActor):

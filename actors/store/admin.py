@@ -69,11 +69,9 @@ def skip(state: str, position: str) -> StoreMetadata:
         assert metadata.position
         file, offset = metadata.position[:2]
         if position != f"{file}:{offset}":
-            raise UsageError(
-                f"the stream in {state} is at {file}:{offset}, not at {position!r}.",
-                code="state.wrong_position",
-                hint="Only its next transaction can be skipped. Run until it halts, and use the command in that error.",
-            )
+            message = f"the stream in {state} is at {file}:{offset}, not at {position!r}."
+            hint = "Only its next transaction can be skipped. Run until it halts, and use the command in that error."
+            raise UsageError(message, code="state.wrong_position", hint=hint)
         reader_state.binlog.skip = file, offset
     return metadata
 
@@ -96,13 +94,12 @@ def reset(state: str) -> dict[str, int]:
     """Delete the stream, even a damaged one. Return how many batches each cursor had left, if it had any."""
     (folder := StateFolder(state)).require()
     with StateLock(folder):
-        metadata = None
+        missed = {}
         with suppress(TailraceError):
-            metadata = read_metadata(state)
+            if metadata := read_metadata(state):
+                missed = {name: left for name, (seq, _) in metadata.cursors.items() if (left := metadata.end - seq)}
         folder.clear()
-    if not metadata:
-        return {}
-    return {name: metadata.end - cursor.seq for name, cursor in metadata.cursors.items() if cursor.seq < metadata.end}
+    return missed
 
 
 def snapshot_request(tables: Sequence[str]) -> SnapshotRequest:

@@ -134,7 +134,7 @@ class CursorClient:
                 self._end = message
             case m.Failed(text, code=code, hint=hint):
                 raise TailraceError(text, code=code, hint=hint)
-            case m.Refused(text):
+            case m.Refused(text):  # The store could not decode a request.
                 raise TailraceError(text, code="control.refused")
         return message is not None
 

@@ -43,12 +43,12 @@ def _checksum(*parts: object) -> int:
 class SqliteStore(StateStore):
     """A `StateStore` in SQLite. The table `ledger` has the metadata, and `notes` has the reader state."""
 
-    def __init__(self, folder: StateFolder, *, write: bool = True) -> None:
+    def __init__(self, folder: StateFolder, *, write: bool) -> None:
         self._folder = folder
         self._totals: tuple[int, int] | None = None
-        self._lock = self._take_lock() if write else None
-        with self._translate_errors(), ExitStack() as undo:
-            undo.callback(self._unlock)
+        with self._translate_errors(), ExitStack() as resources:
+            if write:
+                self._lock(resources)
             # Read the id first, because a running store writes it only after it has committed a position.
             self._stream = folder.stream()
             if self._stream is not None and not (folder.store.is_file() and folder.store.stat().st_size):
@@ -56,13 +56,13 @@ class SqliteStore(StateStore):
             # Connecting creates a missing file, which a read-only store must not do.
             path = folder.store if write or folder.store.exists() else ":memory:"
             self._sql = sqlite3.connect(path, isolation_level=None)
-            undo.callback(self._sql.close)
+            resources.callback(self._sql.close)
             if write:
                 self._sql.executescript(_SETUP)
                 sync_folder(folder.path)
             else:
                 self._sql.execute("BEGIN")  # All reads then see the same commit of a running store.
-            undo.pop_all()
+            self._resources = resources.pop_all()
 
     def read_metadata(self) -> StoreMetadata | None:
         metadata = self._saved_metadata()
@@ -183,13 +183,7 @@ class SqliteStore(StateStore):
                 self._sql.execute("VACUUM")
 
     def close(self) -> None:
-        self._sql.close()
-        self._unlock()
-
-    def _unlock(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self._resources.close()
 
     def _write(self, statement: str, values: tuple[object, ...]) -> None:
         with self._translate_errors():
@@ -197,42 +191,31 @@ class SqliteStore(StateStore):
                 self._sql.execute("BEGIN IMMEDIATE")
             self._sql.execute(statement, values)
 
-    def _take_lock(self) -> int:
+    def _lock(self, resources: ExitStack) -> None:
         """Wait for the store process of a killed run to exit. Other runs are already kept out by the `StateLock`."""
-        descriptor = os.open(self._folder.path, os.O_RDONLY)
+        resources.callback(os.close, descriptor := os.open(self._folder.path, os.O_RDONLY))
         if not take_lock(descriptor, _LOCK_TIMEOUT):
-            os.close(descriptor)
-            raise TailraceError(
-                f"the store in {self._folder.name} is in use by another process.",
-                code="state.store_locked",
-                hint="End that process, and run the same command again.",
-            )
-        return descriptor
+            message = f"the store in {self._folder.name} is in use by another process."
+            raise TailraceError(message, code="state.store_locked", hint="End that process, and run again.")
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.DataError, OverflowError):
-            raise TailraceError(
-                "one change is larger than the 1,000,000,000 bytes that the store can hold in a batch.",
-                code="state.batch_too_large",
-                hint="Remove its largest columns with a handler, or leave its table out with --tables.",
-            ) from None
+            message = "one change is larger than the 1,000,000,000 bytes that the store can hold in a batch."
+            hint = "Remove its largest columns with a handler, or leave its table out with --tables."
+            raise TailraceError(message, code="state.batch_too_large", hint=hint) from None
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
                 raise self._damaged(str(error)) from None
-            raise TailraceError(
-                f"the store in {self._folder.name} cannot be written: {error}.",
-                code="state.write_failed",
-                hint="Free space on its disk, or repair the disk. Then run the same command again. Nothing is lost.",
-            ) from None
+            message = f"the store in {self._folder.name} cannot be written: {error}."
+            hint = "Free space on its disk, or repair the disk. Then run the same command again. Nothing is lost."
+            raise TailraceError(message, code="state.write_failed", hint=hint) from None
 
     def _damaged(self, detail: str) -> TailraceError:
-        return TailraceError(
-            f"the store in {self._folder.name} is damaged: {detail}. Nothing damaged was delivered.",
-            code="state.damaged",
-            hint="Restore the folder from a backup. To discard it and start a new stream instead, run: "
-            + command("reset", self._folder.name),
-        )
+        name = self._folder.name
+        message = f"the store in {name} is damaged: {detail}. Nothing damaged was delivered."
+        hint = f"Restore the folder from a backup. Or discard it, and start a new stream: {command('reset', name)}"
+        return TailraceError(message, code="state.damaged", hint=hint)

@@ -16,6 +16,8 @@ DOCTOR_FLAGS = (*_SOURCE_FLAGS, "state", "to", "consumer", "format")
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises `UsageError`, with any password in a URL hidden."""
+
     def error(self, message: str) -> NoReturn:
         hidden = re.sub(r"(?<=://)\S*@", "...@", message)
         raise UsageError(f"{hidden}.", code="settings.invalid_arguments", hint=f"For help, run: {self.prog} --help")
@@ -32,6 +34,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Version(argparse.Action):
+    """Print the version. It is looked up only when asked for, because that is slow."""
+
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
         from importlib.metadata import version
 
@@ -100,7 +104,7 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     worker = command("worker", "run the handlers for a cluster on another machine", ("handler",))
     worker.add_argument("--join", action=_Once, metavar="ADDRESS", help="the cluster's --listen, as tcp://HOST:PORT")
     worker.add_argument("--key", action=_Once, metavar="FILE", help="this worker's key, from tailrace keys")
-    keys = command("keys", "create and authorize a key for each worker on another machine", ("keys",))
+    keys = command("keys", "create and authorize a key for each worker on another machine", ("keys",), "worker")
     keys.add_argument("name", nargs="+", metavar="NAME", help="a name for the key, such as its machine's name")
     command("stop", "drain and stop the running cluster", module="control")
     cursors = command("cursors", "list the cursors, add one at the oldest stored change, or drop one")

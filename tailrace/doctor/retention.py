@@ -54,27 +54,20 @@ def _on_rds(server: SourceServer) -> Finding:
             return _check_period(hours * _HOUR, _RDS_HINT)
         when = "usually within a day" if server.service is services.AURORA else "as soon as it can"
         return _too_short(f"{_RDS_HOURS!r} is NULL, so the service purges each binlog file {when}", _RDS_HINT)
-    return Finding(
-        "warn",
-        "retention",
-        f"this account may not read {_RDS_HOURS!r}. By default it is NULL, and the service keeps no binlog.",
-        "To let doctor check it, run as the master user:\n"
-        f"  GRANT SELECT ON mysql.rds_configuration TO {printable(account_of(server))};\n"
-        f"{_RDS_HINT}",
-    )
+    message = f"this account may not read {_RDS_HOURS!r}. By default it is NULL, and the service keeps no binlog."
+    grant = f"GRANT SELECT ON mysql.rds_configuration TO {printable(account_of(server))};"
+    hint = f"To let doctor check it, run as the master user:\n  {grant}\n{_RDS_HINT}"
+    return Finding("warn", "retention", message, hint)
 
 
 def _on_cloud_sql(seconds: int, hint: str) -> Finding:
     """Only files on the instance's disk can be streamed, and SQL shows one of the two limits on them."""
     if 0 < seconds < _MIN_DAYS * _DAY:
         return _check_period(seconds, hint)
-    return Finding(
-        "note" if seconds else "warn",
-        "retention",
-        (f"the flag keeps the binlog for {_period(seconds)}" if seconds else "no flag says sets the retention")
-        + ". Cloud SQL may purge it sooner, by the instance's transactionLogRetentionDays, which doctor cannot see.",
-        f"Check in the console that it is {_MIN_DAYS} or more.",
-    )
+    message = f"the flag keeps the binlog for {_period(seconds)}" if seconds else "no flag sets the binlog's retention"
+    message += ". Cloud SQL may purge sooner, by the instance's transactionLogRetentionDays, which doctor cannot see."
+    hint = f"Check in the console that it is {_MIN_DAYS} or more."
+    return Finding("note" if seconds else "warn", "retention", message, hint)
 
 
 def _check_period(seconds: int, hint: str) -> Finding:

@@ -9,7 +9,7 @@ from tailrace.actors.runtime.control import ask
 from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.source.server import SourceServer
-from tailrace.actors.source.url import Host, SourceUrl
+from tailrace.actors.source.url import SourceUrl
 from tailrace.actors.store import admin
 from tailrace.actors.store.opening import check_origin
 from tailrace.actors.supervisor.last_run import last_run
@@ -19,6 +19,7 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.messages import Command
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState
 from tailrace.protocol.state.store_metadata import StoreMetadata
+from tailrace.protocol.urls import HostPort
 
 
 class SavedStream(NamedTuple):
@@ -51,7 +52,7 @@ class SavedStream(NamedTuple):
         """Whether a cluster runs on the folder."""
         return self.status is not None
 
-    def only_host(self, source: SourceUrl, config: PipelineConfig) -> Host | None:
+    def only_host(self, source: SourceUrl, config: PipelineConfig) -> HostPort | None:
         """Return the one host that a run can use if it starts at a FILE:POS: the one it read last, or the first."""
         if not awaits_offset(self.checkpoint, StartPosition.parse(config.start or "now")):  # type: ignore
             return None

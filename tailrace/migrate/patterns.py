@@ -38,7 +38,7 @@ ALL_TABLES = TablePattern(ANY, ANY)
 
 
 class _Inexpressible(Exception):
-    pass
+    """No list of globs of a reasonable size covers the expression."""
 
 
 class RegexGlobs:

@@ -9,7 +9,7 @@ from typing import Any
 from tailrace.actors.handlers.builtin import BUILT_IN
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.errors import UsageError
-from tailrace.settings.values import text
+from tailrace.settings.values import text, usage_error
 
 _MAX_DEPTH = 32
 
@@ -28,7 +28,7 @@ def handler(value: Any) -> str:
     try:
         return (spec if spec.module else _checked(spec)).pack()
     except ValueError as error:
-        raise _invalid(f"is wrong: {spec.use} {error.args[0]}.", *error.args[1:2]) from None
+        raise usage_error(f"is wrong: {spec.use}", error, "handler.invalid_option") from None
 
 
 def _name(use: str) -> str:
@@ -54,12 +54,10 @@ def _checked(spec: HandlerSpec) -> HandlerSpec:
 
     cls: Any = class_of(spec)
     known = dict(inspect.signature(cls).parameters)
-    public = [name for name in (*known, *cls.outside_options) if not name.startswith("_")]
-    for name in spec.options:
+    public = [name.replace("_", "-") for name in (*known, *cls.outside_options) if not name.startswith("_")]
+    for name in (option.replace("_", "-") for option in spec.options):
         if name not in public:
-            raise ValueError(
-                f"has no option {_dashed(name)!r}", _option_hint(_dashed(name), list(map(_dashed, public)))
-            )
+            raise ValueError(f"has no option {name!r}", _option_hint(name, public))
     options: Mapping[str, Any] = cls.resolved(spec.options)
     if missing := [name for name, each in known.items() if each.default is each.empty and name not in options]:
         raise ValueError(f"needs {' and '.join(missing)}", "Add that under its [[handler]] in tailrace.toml.")
@@ -69,10 +67,6 @@ def _checked(spec: HandlerSpec) -> HandlerSpec:
 
 def _invalid(problem: str, hint: str = "") -> UsageError:
     return UsageError(problem, code="handler.invalid_option", hint=hint)
-
-
-def _dashed(name: str) -> str:
-    return name.replace("_", "-")
 
 
 def _option_hint(name: str, known: list[str]) -> str:

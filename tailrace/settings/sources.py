@@ -13,7 +13,7 @@ from tailrace.actors.handlers.builtin import BUILT_IN
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.table import SETTINGS, Setting
-from tailrace.settings.values import Parser
+from tailrace.settings.values import Parser, usage_error
 
 CONFIG = "tailrace.toml"
 _MAX_FILE_BYTES = 1 << 20
@@ -80,7 +80,7 @@ def parse_value(parse: Parser, value: Any, where: str) -> Any:
     try:
         return parse(value)
     except ValueError as error:
-        raise UsageError(f"{where} {error}.", code="settings.invalid_value") from None
+        raise usage_error(where, error, "settings.invalid_value") from None
     except UsageError as error:
         raise error.with_context(f"{where} ") from None
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import date
 from typing import Any
 
+from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import FORMAT_OPTIONS
 from tailrace.protocol.quantities import duration as duration
 from tailrace.protocol.quantities import size as size
@@ -12,6 +13,13 @@ from tailrace.protocol.quantities import whole as whole
 from tailrace.protocol.urls import HostPort
 
 Parser = Callable[[Any], Any]
+
+
+def usage_error(prefix: str, error: ValueError, code: str) -> UsageError:
+    """Convert a parser's `ValueError(clause)` or `ValueError(clause, hint)`."""
+    # The arguments of a subclass, such as UnicodeEncodeError, may include the value, which may be a secret.
+    clause, *hint = error.args if type(error) is ValueError else (error,)
+    return UsageError(f"{prefix} {clause}.", code=code, hint=" ".join(hint))
 
 
 def verbatim(value: Any) -> str:

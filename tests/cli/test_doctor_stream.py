@@ -64,8 +64,8 @@ def test_destinations_are_checked_and_nothing_is_created(doctor, tailrace, shop)
     for wrong, code in [
         ("missing/out.jsonl", "file.no_folder"),
         ("taken.jsonl", "destination.foreign"),
-        ("nowhere:Sink", "handler.import_failed"),
-        (shop.url, "destination.is_source"),
+        ("nowhere:Sink", "settings.class_not_found"),
+        (shop.url, "destination.loop"),
         (down, "destination.unavailable"),
     ]:
         report = doctor("--to", wrong, status=1)

@@ -7,7 +7,7 @@ from tailrace.actors.sinks import registry
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.pipeline import config_of
-from tailrace.settings.sources import gather
+from tailrace.settings.sources import gather, parse_value
 from tailrace.settings.table import SETTINGS
 from tests.support.errors import raises
 
@@ -159,6 +159,12 @@ def test_no_other_setting_takes_a_blank_value(folder, monkeypatch, name):
     monkeypatch.setenv(SETTINGS[name].variable, " ")
     with raises("settings.invalid_value", SETTINGS[name].variable, kind=UsageError):
         gather({})
+
+
+def test_an_encoding_error_does_not_quote_the_value():
+    with raises("settings.invalid_value", "--key") as raised:
+        parse_value(str.encode, "hunter2\ud800", "--key")
+    assert "hunter2" not in str(raised.value)
 
 
 def test_a_password_may_be_blank(monkeypatch):

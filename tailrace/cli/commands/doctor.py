@@ -39,9 +39,8 @@ def doctor(arguments: Arguments) -> None:
     counts = Counter[str]()
     has_host = _examine_hosts(config, saved, counts)
     can_open = _print_section(counts, saved.folder.name, saved.examine(config))
-    can_deliver = not settings.keys() & {"to", "consumer"} or _print_section(
-        counts, "destinations", destinations.examine(config, saved)
-    )
+    checked = destinations.examine(config, saved) if settings.keys() & {"to", "consumer"} else ()
+    can_deliver = _print_section(counts, "destinations", checked)
     failures, warnings = counts["fail"], counts["warn"]
     if not (has_host and can_open and can_deliver):
         hint = f"Fix the {counted(failures, 'problem')} marked FAIL."

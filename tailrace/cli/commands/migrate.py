@@ -42,15 +42,11 @@ def _set_start(old: Migration, start: str | None) -> None:
         old.settings.pop("snapshot", None)
         old.settings.pop("snapshot-delay", None)
         return
+    first = "starts at the end of the binlog" if old.settings.get("snapshot") == "never" else "snapshots every table"
     if "from" in old.settings:
-        begins = f"starts where {old.tool} first did"
-    else:
-        begins = (
-            "starts at the end of the binlog" if old.settings.get("snapshot") == "never" else "snapshots every table"
-        )
-    old.warnings.append(
-        f"The first run {begins}. To continue where {old.tool} stopped, migrate with --from (docs/migrating.md)."
-    )
+        first = f"starts where {old.tool} first did"
+    hint = f"To continue where {old.tool} stopped, migrate with --from (docs/migrating.md)."
+    old.warnings.append(f"The first run {first}. {hint}")
 
 
 def _write(path: str, content: str, replace: bool) -> None:

@@ -1,12 +1,13 @@
-"""`tailrace worker` runs the handlers for a cluster on another machine."""
+"""`tailrace worker` runs the handlers for a cluster on another machine, and `tailrace keys` creates its key."""
 
 import logging
 import os
+import shlex
 import threading
 
 from tailrace.actors.remote import tunnel
 from tailrace.actors.remote.address import parse
-from tailrace.actors.remote.keys import read_worker_key
+from tailrace.actors.remote.keys import FOLDER, KeyFolder, read_worker_key
 from tailrace.actors.runtime.signals import on_stop
 from tailrace.cli.commands import Arguments
 from tailrace.protocol.errors import UsageError
@@ -36,3 +37,13 @@ def worker(arguments: Arguments) -> None:
 
     on_stop(stop)
     tunnel.join(address, key, leave=leave, handlers=arguments.settings.get("handler"))
+
+
+def keys(arguments: Arguments) -> None:
+    """Create and authorize a key for each name, and print how to use it."""
+    folder = arguments.settings.get("keys", FOLDER)
+    files = KeyFolder(folder).add(arguments.flags["name"])
+    flag = "" if folder == FOLDER else f" --keys {shlex.quote(folder)}"
+    print(f"Created and authorized: {', '.join(map(str, files))}. Move each to its worker's machine.")
+    print(f"Here:  tailrace run SOURCE --listen tcp://HOST:PORT{flag}")
+    print(f"There: tailrace worker --join tcp://HOST:PORT --key {files[0].name}")
