@@ -130,17 +130,15 @@ class ClientSession:
             code = refusal.code
             raise
         finally:
-            seconds = time.monotonic() - began
-            self._clients.requests.count(
-                request, seconds, self.connection.bytes_sent - sent, empty=self._found_nothing, error=code
-            )
+            seconds, sent = time.monotonic() - began, self.connection.bytes_sent - sent
+            self._clients.requests.count(request, seconds, sent, empty=self._found_nothing, error=code)
 
     def _answer(self, request: p.Request) -> None:
         """Handle a request. A successful acknowledgement or rollback has no reply."""
         if isinstance(request, p.LoginRequest):
             raise p.Refusal("this connection is logged in already.")
         if request.destination != self._url.destination:
-            # ClientRegistry roll back before they subscribe, and would mistake a rejection of that for the next reply.
+            # Clients roll back before they subscribe, and would mistake a rejection of that for the next reply.
             if isinstance(request, p.RollbackRequest):
                 return
             raise p.Refusal(f"this server has only the destination {self._url.destination}.")

@@ -38,7 +38,7 @@ class CanalServer(ServerDestination):
         self._closed = False
 
     def check(self) -> None:
-        """Bind the port. ClientRegistry that connect wait until `serve`."""
+        """Bind the port. Clients that connect wait until `serve`."""
         address = self._url.address
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         deadline = time.monotonic() + _BIND_TIMEOUT
@@ -96,9 +96,7 @@ class CanalServer(ServerDestination):
             connection = FramedSocket(accepted, min(_LOGIN_TIMEOUT, self._url.idle_timeout))
             if len(self._sessions) >= MAX_CONNECTIONS:
                 with closing(connection), suppress(OSError):
-                    connection.send(
-                        packets.failure(f"this server has reached its limit of {MAX_CONNECTIONS} connections.")
-                    )
+                    connection.send(packets.failure(f"this server is at its limit of {MAX_CONNECTIONS} connections."))
                 continue
             with suppress(OSError):
                 accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

@@ -111,7 +111,7 @@ class FileSink(Destination):
         lines, start = self._format.lines(stored), 0
         for _ in range(self._lines_rotated):
             start = lines.find(b"\n", start) + 1 or len(lines)
-        while (end := self._end_of_file_lines(lines, start)) < len(lines):
+        while (end := self._split_point(lines, start)) < len(lines):
             self._append(memoryview(lines)[start:end])
             self._lines_rotated += lines.count(b"\n", start, end)
             start = end
@@ -177,7 +177,7 @@ class FileSink(Destination):
         sync_folder(self._path.absolute().parent)
         self._size = os.fstat(self._descriptor).st_size
 
-    def _end_of_file_lines(self, lines: bytes, start: int) -> int:
+    def _split_point(self, lines: bytes, start: int) -> int:
         """Return where this file's lines end. It gets at least one, and all that a run with a higher limit began."""
         if not self._limit or len(lines) - start <= (room := max(0, self._limit - self._offset)):
             return len(lines)

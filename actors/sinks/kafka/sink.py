@@ -116,9 +116,8 @@ class KafkaSink(Destination):
             self._topics |= {name: topics.describe(clients, name) for name in new}
             for name in new:
                 self._warn_of(self._topics[name])
-            topics.await_transactions(
-                clients, [(name, at) for name in new for at in range(self._topics[name].partitions)]
-            )
+            partitions = [(name, at) for name in new for at in range(self._topics[name].partitions)]
+            topics.await_transactions(clients, partitions)
         client = settings.client
         smallest = min(self._topics[name].limit for name in names.values())
         if smallest - _FRAMING < int(client["batch.size"]):
@@ -267,5 +266,5 @@ class KafkaSink(Destination):
             case RefusalReason.FOREIGN:
                 return "For a second stream, end the URL with another name. To share the topics, add takeover=true."
             case RefusalReason.AHEAD:
-                return f"Or, which may repeat changes, {new_stream}"
+                return f"Otherwise, at the risk of repeating changes, {new_stream}"
         return f"To go on without what is missing, run: {add_cursor_command(str(self._settings.url))}\nOr {new_stream}"
