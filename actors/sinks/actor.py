@@ -40,7 +40,7 @@ class SinkActor(Actor):
         self._unflushed = False
         self._flushed_at = self._flush_by = 0.0
         self._outage: tuple[float, str] | None = None
-        """When the destination became unavailable, and cause."""
+        """When the destination became unavailable, and why."""
         self._backoff = Backoff(0.1, 10.0)
         self._retry_at = 0.0
         self._writing = Stopwatch()
@@ -134,10 +134,10 @@ class SinkActor(Actor):
     def _flush(self, client: CursorClient) -> None:
         began = time.monotonic()
         with self._writing:
-            mark = self._sink.flush()
-        state = self._state._replace(seq=self._sink.delivered(self._written), mark=mark)
+            token = self._sink.flush()
+        state = self._state._replace(seq=self._sink.delivered(self._written), mark=token)
         if state != self._state:
-            client.ack(state.seq, mark)
+            client.ack(state.seq, token)
             self._state = state
             self._end_outage()
         self._unflushed, self._flushed_at = False, time.monotonic()

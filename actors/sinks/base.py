@@ -91,7 +91,7 @@ class Destination:
         raise NotImplementedError
 
     def flush(self) -> bytes | None:
-        """Make the written batches durable. The result is saved with the cursor, and becomes `ResumeState.mark`."""
+        """Make the written batches durable. Return the resume token, which the store saves with the cursor."""
         return None
 
     def delivered(self, written: int) -> int:

@@ -29,7 +29,7 @@ class WriterFence:
     """
 
     state: ResumeState
-    """The argument of the last `resume`. Until `is_verified`, the sink must acknowledge only its `seq` and `mark`."""
+    """The argument of the last `resume`. Until `is_verified`, the sink must acknowledge nothing beyond it."""
 
     def __init__(self, name: str, hint_for: Callable[[RefusalReason], str], *, takeover: bool = False) -> None:
         """`hint_for` returns the destination's own way to go on after a refusal, which follows the shared hint."""
@@ -39,12 +39,12 @@ class WriterFence:
         self._unverified: Checkpoint | None = None
         self.writer = os.urandom(16).hex()
         self.is_acquired = False
-        """Whether this writer's token was ever stored. If so, it never takes the destination back from another."""
+        """Whether this writer's id was ever stored. If so, it never takes the destination back."""
 
     def resume(
         self, found: Checkpoint | None, state: ResumeState, acknowledged: Checkpoint | None, detail: str = ""
     ) -> Checkpoint:
-        """Return the checkpoint to resume from, with this writer's token, or raise. See `decide_resume`."""
+        """Return the checkpoint to resume from, with this writer's id, or raise. See `decide_resume`."""
         writer = self.writer if self.is_acquired else None
         decision = decide_resume(found, state, acknowledged, writer=writer, takeover=self._takeover)
         if isinstance(decision, RefusalReason):
@@ -59,7 +59,7 @@ class WriterFence:
         self.resume(found, ResumeState(os.urandom(16).hex(), 0, None), None)
 
     def check_writer(self, writer: str | None) -> None:
-        """Raise unless the token that the destination holds is this writer's."""
+        """Raise unless the writer id that the destination holds is this writer's."""
         if writer != self.writer:
             raise self.refusal(RefusalReason.FENCED)
 
@@ -90,5 +90,5 @@ class WriterFence:
 
 
 def add_cursor_command(cursor: str, state: str = "") -> str:
-    """Return the command that clears a cursor's mark, so that the destination may start with a new checkpoint."""
+    """Return the command that clears a cursor's resume token, so that the destination may get a new checkpoint."""
     return command(f"cursors add {shlex.quote(cursor)}", state)

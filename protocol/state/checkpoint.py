@@ -23,7 +23,7 @@ class Checkpoint(NamedTuple):
     position: Position | None = None
     """The source position, with its row ordinal, up to which the destination has every change."""
     writer: str | None = None
-    """The token of the process that opened the destination last. Any other writer is fenced."""
+    """The id of the process that opened the destination last. Any other writer is fenced."""
 
     @property
     def last(self) -> int:
@@ -32,7 +32,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def mark(self) -> bytes:
-        """The bytes to save with the store's cursor. `ResumeState.acknowledged` decodes them."""
+        """The resume token to save with the store's cursor. `ResumeState.acknowledged` decodes them."""
         return b"%d" % (self.digest or 0)
 
 
@@ -43,12 +43,12 @@ class ResumeState(NamedTuple):
     seq: int
     """The last batch that the destination acknowledged."""
     mark: bytes | None
-    """What `flush()` returned with that acknowledgement. It is None for a new cursor, and after `cursors add`."""
+    """The token that `flush()` returned for that batch. It is None for a new cursor, and after `cursors add`."""
     end: int = 0
     """The last batch that the store is known to have had."""
 
     def acknowledged(self) -> Checkpoint | None:
-        """Return the checkpoint of the last acknowledgement, for a destination that saves `Checkpoint.mark`."""
+        """Return the checkpoint of the last acknowledgement, from the token that a `Checkpoint` made."""
         return None if self.mark is None else Checkpoint(self.stream, self.seq, digest=int(self.mark))
 
 
@@ -90,13 +90,13 @@ def decide_resume(
 ) -> ResumeAction | RefusalReason:
     """Decide how a destination that holds the checkpoint `found` resumes, or why it must not.
 
-    `acknowledged` is `state.mark`, decoded. Its digest is compared only if it has one. `writer` is this process's token
-    if it has already written to the destination. `takeover` lets a new cursor replace another stream's checkpoint.
+    `acknowledged` is the decoded resume token, whose digest is compared only if it has one. `writer` is this process's
+    id if it has already written to the destination. `takeover` lets a new cursor replace another stream's checkpoint.
     """
     if found is None:
         return RefusalReason.MISSING if acknowledged else ResumeAction.START_NEW
     is_own = found.stream == state.stream
-    # A restore also brings back an older writer's token, so this comes before the test for fencing.
+    # A restore also brings back an older writer's id, so this comes before the test for fencing.
     if is_own and acknowledged and found.seq < acknowledged.seq:
         return RefusalReason.BEHIND
     if writer is not None and found.writer != writer:

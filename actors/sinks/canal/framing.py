@@ -43,7 +43,7 @@ class FramedSocket:
         return bool(poller.poll(0))
 
     def interrupt(self) -> None:
-        """Shut the socket down. RequestStats that have already arrived can still be read, so acknowledgements count."""
+        """Shut the socket down. Requests that have already arrived can still be read, so acknowledgements count."""
         self.interrupted = True
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)

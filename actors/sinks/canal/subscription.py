@@ -28,7 +28,7 @@ class CursorLostError(TailraceError):
 
 
 class Subscription:
-    """A client id's cursor. Its mark has the acknowledged records of the next batch, and the filter or nil."""
+    """A client id's cursor. Its resume token has the acknowledged records of the next batch, and the filter or nil."""
 
     def __init__(self, sockets: SocketFolder, name: str, ids: Iterator[int], zone: tzinfo) -> None:
         self._zone = zone

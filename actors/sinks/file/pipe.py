@@ -26,7 +26,7 @@ def _highlight(found: re.Match[str]) -> str:
 
 
 class PipeSink(Destination):
-    """Has no checkpoint. Its mark counts the lines of the next batch that were written before a stop."""
+    """Has no checkpoint. Its resume token counts the lines of the next batch that were written before a stop."""
 
     def __init__(self, format: Format, path: str | None = None) -> None:
         self._format = format

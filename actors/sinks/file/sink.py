@@ -23,12 +23,12 @@ _LOCK_TIMEOUT = 5
 
 
 class FileSink(Destination):
-    """The file is its own checkpoint: the mark has its size and a checksum of its end. A file lock fences other runs.
+    """The file is its own checkpoint: the resume token has its size and a checksum of its end. A lock fences others.
 
-    After a crash the file may be longer than the mark. Those batches come again, and their lines are compared with the
-    file's instead of being written. So a truncated last line is completed, and a reader never sees the file shrink.
+    After a crash the file may be longer than the token says. Those batches come again, and their lines are compared
+    instead of being written. So a truncated last line is completed, and a reader never sees the file shrink.
 
-    A file that reaches `limit` is renamed only after a mark that says so is saved. So a rotated file is never needed
+    A file that reaches `limit` is renamed only after a token that says so is saved. So a rotated file is never needed
     again, and its reader may remove it at once.
     """
 
@@ -49,7 +49,7 @@ class FileSink(Destination):
         self._is_full = False
         """Whether the file is about to be renamed to that number."""
         self._is_new = False
-        """Whether the saved mark is still the rotated file's, which a new file with the same lines would match."""
+        """Whether the saved token is still the rotated file's, which a new file with the same lines would match."""
 
     def check(self) -> None:
         path, folder = self._path, self._path.absolute().parent
@@ -70,7 +70,7 @@ class FileSink(Destination):
 
     def probe(self, state: ResumeState | None) -> None:
         if state:
-            self._read_mark(state)
+            self._read_token(state)
             if self._path.exists() and not self._is_full:
                 with self._translating_errors():
                     self._descriptor = os.open(self._path, os.O_RDONLY)
@@ -78,7 +78,7 @@ class FileSink(Destination):
                     self._resume(state)
 
     def open(self, state: ResumeState) -> None:
-        self._read_mark(state)
+        self._read_token(state)
         with self._translating_errors():
             self._open_locked()
             if self._is_full:
@@ -87,7 +87,7 @@ class FileSink(Destination):
                 self._start_new_file()
             self._resume(state)
 
-    def _read_mark(self, state: ResumeState) -> None:
+    def _read_token(self, state: ResumeState) -> None:
         self._offset, tail, *rotation = unpack(state.mark) if state.mark else (0, 0)
         self._flushed = (self._offset, tail)
         self._number, self._lines_rotated, self._is_full = rotation or (0, 0, False)
@@ -101,7 +101,7 @@ class FileSink(Destination):
         if acknowledged is None:
             found = Checkpoint("", 0, digest=0) if self._size else None
         elif self._size < self._offset or self._is_rewritten():
-            # A file that was rotated after the mark holds later batches. Otherwise it has lost the last one.
+            # A file that was rotated after the token was saved holds later batches. Otherwise it lost some.
             was_rotated = self._highest_number() > self._number
             found = acknowledged._replace(seq=state.end + 1 if was_rotated else state.seq - 1)
             detail = f"it has {self._size} bytes, which do not include the {self._offset} that were delivered"

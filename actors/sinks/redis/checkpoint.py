@@ -1,7 +1,7 @@
-"""The codec of the checkpoint in Redis, which is `STREAM SEQ TIME WRITER`, and of its mark, which is `SEQ TIME`.
+"""The codec of the checkpoint in Redis, which is `STREAM SEQ TIME WRITER`, and of the resume token, `SEQ TIME`.
 
 SEQ is the last batch that had a message. TIME, when the store took that batch, serves as its digest. The first release
-stored no writer in the checkpoint, and no time in the mark.
+stored no writer in the checkpoint, and no time in the resume token.
 """
 
 import re
@@ -11,7 +11,7 @@ from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
 
 def encode(checkpoint: Checkpoint) -> bytes:
     """Return the value for the checkpoint's key."""
-    return f"{checkpoint.stream} {encode_mark(checkpoint).decode()} {checkpoint.writer}".encode()
+    return f"{checkpoint.stream} {encode_token(checkpoint).decode()} {checkpoint.writer}".encode()
 
 
 def decode(value: bytes) -> Checkpoint | None:
@@ -21,12 +21,12 @@ def decode(value: bytes) -> Checkpoint | None:
     return Checkpoint("", 0, digest=0) if value else None
 
 
-def encode_mark(checkpoint: Checkpoint) -> bytes:
-    """Return the bytes to save with the store's cursor."""
+def encode_token(checkpoint: Checkpoint) -> bytes:
+    """Return the resume token to save with the store's cursor."""
     return b"%d %d" % (checkpoint.seq, checkpoint.digest or 0)
 
 
-def decode_mark(state: ResumeState) -> Checkpoint | None:
+def decode_token(state: ResumeState) -> Checkpoint | None:
     """Return the checkpoint of the last acknowledgement."""
     seq, _, time = (state.mark or b"").partition(b" ")
     return Checkpoint(state.stream, int(seq), digest=int(time) if time else None) if seq else None

@@ -84,7 +84,7 @@ class RedisSink(Destination):
 
     def probe(self, state: ResumeState | None) -> None:
         if state:
-            self._checkpoint = self._fence.resume(self._read_checkpoint(), state, checkpoint.decode_mark(state))
+            self._checkpoint = self._fence.resume(self._read_checkpoint(), state, checkpoint.decode_token(state))
 
     def open(self, state: ResumeState) -> None:
         self.probe(state)
@@ -115,7 +115,7 @@ class RedisSink(Destination):
     def flush(self) -> bytes | None:
         if self._entries:
             self._send()
-        return checkpoint.encode_mark(self._checkpoint) if self._fence.is_verified else self._fence.state.mark
+        return checkpoint.encode_token(self._checkpoint) if self._fence.is_verified else self._fence.state.mark
 
     def delivered(self, written: int) -> int:
         return written if self._fence.is_verified else self._fence.state.seq

@@ -74,7 +74,7 @@ class WebhookSink(Destination):
             self._send()
 
     def flush(self) -> None:
-        """Send all that is waiting. A sink with no mark is flushed after each `open`, which retries a request."""
+        """Send the queue. A sink with no resume token is flushed after each `open`, which retries a request."""
         while (self._request or self._queue) and not self.stopping():
             self._send()
 

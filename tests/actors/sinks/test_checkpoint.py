@@ -13,7 +13,7 @@ CONTINUE, SKIP_AHEAD, START_NEW = ResumeAction
 AHEAD, BEHIND, MISSING, FOREIGN, TAKEN_OVER, FENCED = RefusalReason
 
 NEW = ResumeState("ours", 5, None, 9)
-ACKED = NEW._replace(mark=b"55")
+ACKED = ResumeState("ours", 5, b"55", 9)
 
 
 def ours(seq, digest=55, records=0, writer="old"):
@@ -31,7 +31,7 @@ def theirs(digest=55):
         (None, ACKED, {}, MISSING),
         (None, ACKED, {"writer": "me", "takeover": True}, MISSING),
         (ours(5), ACKED, {}, CONTINUE),
-        (ours(5, None), NEW._replace(mark=b"0"), {}, CONTINUE),
+        (ours(5, None), ResumeState("ours", 5, b"0", 9), {}, CONTINUE),
         (ours(5), NEW, {}, CONTINUE),
         (ours(5, 56), ACKED, {}, AHEAD),
         (ours(5, 66, records=1), ACKED, {}, SKIP_AHEAD),
@@ -59,7 +59,7 @@ def test_the_resume_rule(found, state, options, decision):
 
 
 @pytest.mark.parametrize(
-    ("found", "mark", "decision"),
+    ("found", "token", "decision"),
     [
         (ours(3), b"3 55", CONTINUE),
         (ours(3), b"3", CONTINUE),
@@ -68,9 +68,9 @@ def test_the_resume_rule(found, state, options, decision):
         (ours(2), b"3 55", BEHIND),
     ],
 )
-def test_a_checkpoint_may_lag_behind_the_cursor_if_the_mark_says_so(found, mark, decision):
-    state = NEW._replace(mark=mark)
-    assert decide_resume(found, state, redis.decode_mark(state)) is decision
+def test_a_checkpoint_may_lag_behind_the_cursor_if_the_token_says_so(found, token, decision):
+    state = ResumeState("ours", 5, token, 9)
+    assert decide_resume(found, state, redis.decode_token(state)) is decision
 
 
 def test_a_fence_has_the_last_batch_read_again_and_compares_it():

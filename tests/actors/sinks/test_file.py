@@ -25,9 +25,9 @@ def sink_at(path):
 
 
 @contextmanager
-def opened(path, mark=None):
+def opened(path, token=None):
     with closing(sink_at(path)) as sink:
-        sink.open(ResumeState("stream", 0, mark))
+        sink.open(ResumeState("stream", 0, token))
         yield sink
 
 
@@ -42,18 +42,18 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def mark(path):
+def token(path):
     """The file holds the first batch, which is acknowledged."""
     with opened(path) as sink:
         write(sink, FIRST)
         return sink.flush()
 
 
-def test_a_crash_after_any_byte_leaves_each_line_exactly_once(path, mark):
+def test_a_crash_after_any_byte_leaves_each_line_exactly_once(path, token):
     rest = SECOND + THIRD
     for torn in range(len(rest) + 1):
         path.write_bytes(FIRST + rest[:torn])
-        with opened(path, mark) as sink:
+        with opened(path, token) as sink:
             write(sink, SECOND, b"")
             assert path.stat().st_size >= len(FIRST) + torn
             later = sink.flush()
@@ -63,9 +63,9 @@ def test_a_crash_after_any_byte_leaves_each_line_exactly_once(path, mark):
 
 
 @pytest.mark.parametrize("left", [bytes(99), SECOND[:5] + bytes(6) + SECOND[11:], SECOND + bytes(3)])
-def test_zeros_that_a_power_cut_left_are_written_again(path, mark, left):
+def test_zeros_that_a_power_cut_left_are_written_again(path, token, left):
     path.write_bytes(FIRST + left)
-    with opened(path, mark) as sink:
+    with opened(path, token) as sink:
         write(sink, SECOND, THIRD)
         sink.flush()
     assert path.read_bytes() == FIRST + SECOND + THIRD
@@ -80,16 +80,16 @@ def test_zeros_that_a_power_cut_left_are_written_again(path, mark, left):
         (FIRST + b"a note\n", "destination.ahead"),
     ],
 )
-def test_a_file_that_was_shortened_replaced_or_added_to_is_refused_and_left_alone(path, mark, found, code):
+def test_a_file_that_was_shortened_replaced_or_added_to_is_refused_and_left_alone(path, token, found, code):
     path.write_bytes(found)
-    with raises(code, str(path), " 16", "tailrace cursors"), opened(path, mark) as sink:
+    with raises(code, str(path), " 16", "tailrace cursors"), opened(path, token) as sink:
         write(sink, SECOND)
     assert path.read_bytes() == found
 
 
-def test_a_file_that_is_gone_is_not_made_again(path, mark):
+def test_a_file_that_is_gone_is_not_made_again(path, token):
     path.unlink()
-    with raises("destination.behind"), opened(path, mark):
+    with raises("destination.behind"), opened(path, token):
         pass
     assert not path.exists()
 
@@ -135,7 +135,7 @@ def test_two_runs_cannot_write_one_file(path, monkeypatch):
         pass
 
 
-def test_a_full_disk_is_named_and_the_next_run_completes_the_line(path, mark, monkeypatch):
+def test_a_full_disk_is_named_and_the_next_run_completes_the_line(path, token, monkeypatch):
     real = os.pwrite
 
     def filling(descriptor, data, at):
@@ -143,11 +143,11 @@ def test_a_full_disk_is_named_and_the_next_run_completes_the_line(path, mark, mo
             raise OSError(28, "No space left on device")
         return real(descriptor, data[:3], at)
 
-    with opened(path, mark) as sink, monkeypatch.context() as patch:
+    with opened(path, token) as sink, monkeypatch.context() as patch:
         patch.setattr(os, "pwrite", filling)
         with raises("file.write_failed", "No space left on device"):
             write(sink, SECOND)
-    with opened(path, mark) as sink:
+    with opened(path, token) as sink:
         write(sink, SECOND)
     assert path.read_bytes() == FIRST + SECOND
 

@@ -20,9 +20,9 @@ def server():
 
 
 @contextmanager
-def opened(url, folder, seq=0, mark=None, stream="ours"):
+def opened(url, folder, seq=0, token=None, stream="ours"):
     with closing(sink_at(url, folder)) as sink:
-        sink.open(ResumeState(stream, seq, mark, 9))
+        sink.open(ResumeState(stream, seq, token, 9))
         yield sink
 
 
@@ -58,24 +58,24 @@ def test_each_table_gets_a_stream_and_a_redis_that_forgot_entries_halts_the_run(
 
 def test_batches_that_redis_took_before_a_crash_are_not_added_again(tmp_path, server):
     with opened(server.url, tmp_path) as sink:
-        mark = deliver(sink, batch(1, 1))
+        token = deliver(sink, batch(1, 1))
         deliver(sink, batch(2, 2), batch(3, 3))
-    with opened(server.url, tmp_path, 1, mark) as sink:
-        assert sink.resumes_after(ResumeState("ours", 1, mark)) == 2
+    with opened(server.url, tmp_path, 1, token) as sink:
+        assert sink.resumes_after(ResumeState("ours", 1, token)) == 2
         deliver(sink, batch(3, 3), batch(4, 4))
     assert ids(server) == [1, 2, 3, 4]
 
 
 def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_writer(tmp_path, server):
     with opened(server.url, tmp_path) as first:
-        mark = deliver(first, batch(1, 1))
+        token = deliver(first, batch(1, 1))
         deliver(first, batch(2, 2))
-        with opened(server.url, tmp_path, 1, mark) as sink, raises("destination.ahead"):
+        with opened(server.url, tmp_path, 1, token) as sink, raises("destination.ahead"):
             sink.write(batch(2, 2, 3, time=2))
         for state in (
-            ResumeState("ours", 1, mark, 1),
+            ResumeState("ours", 1, token, 1),
             ResumeState("ours", 0, None, 1),
-            ResumeState("ours", 2, mark, 9),
+            ResumeState("ours", 2, token, 9),
         ):
             with closing(sink_at(server.url, tmp_path)) as sink, raises("destination.ahead"):
                 sink.open(state)
@@ -83,34 +83,34 @@ def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_wri
     assert ids(server) == [1, 2, 3]
 
 
-def test_a_mark_tells_its_batch_from_another_of_the_same_number(tmp_path, server):
+def test_a_token_tells_its_batch_from_another_of_the_same_number(tmp_path, server):
     with opened(server.url, tmp_path) as sink:
-        mark = deliver(sink, batch(1, 1))
+        token = deliver(sink, batch(1, 1))
     server.client.delete("tailrace:cursor:tailrace")
     with opened(server.url, tmp_path) as sink:
         deliver(sink, batch(1, 1, 2, time=2))
-    with raises("destination.ahead"), opened(server.url, tmp_path, 1, mark):
+    with raises("destination.ahead"), opened(server.url, tmp_path, 1, token):
         pass
 
 
 def test_a_fenced_writer_adds_nothing_and_does_not_open_again(tmp_path, server):
     with opened(server.url, tmp_path) as first:
-        mark = deliver(first, batch(1, 1))
-        with opened(server.url, tmp_path, 1, mark) as second:
+        token = deliver(first, batch(1, 1))
+        with opened(server.url, tmp_path, 1, token) as second:
             with pytest.raises(SinkRewinds):
                 deliver(first, batch(2, 2))
             first.close()
             with raises("destination.fenced"):
-                first.open(ResumeState("ours", 1, mark, 9))
+                first.open(ResumeState("ours", 1, token, 9))
             deliver(second, batch(2, 2, time=2))
     assert ids(server) == [1, 2]
 
 
-@pytest.mark.parametrize(("seq", "mark", "again"), [(4, b"3", []), (1, b"1", [batch(3, 3, time=77)])])
-def test_a_cursor_and_a_mark_of_the_first_release_resume_exactly(tmp_path, server, seq, mark, again):
+@pytest.mark.parametrize(("seq", "token", "again"), [(4, b"3", []), (1, b"1", [batch(3, 3, time=77)])])
+def test_a_cursor_and_a_token_of_the_first_release_resume_exactly(tmp_path, server, seq, token, again):
     server.client.set("tailrace:cursor:tailrace", "ours 3 77")
-    with opened(server.url, tmp_path, seq, mark) as sink:
-        assert sink.resumes_after(ResumeState("ours", seq, mark, 9)) == (2 if again else 4)
+    with opened(server.url, tmp_path, seq, token) as sink:
+        assert sink.resumes_after(ResumeState("ours", seq, token, 9)) == (2 if again else 4)
         assert sink.delivered(2 if again else 4) == seq
         deliver(sink, *again, batch(5, 5))
     assert ids(server) == [5]

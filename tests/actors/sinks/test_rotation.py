@@ -24,8 +24,8 @@ class Stream:
         self.folder = folder
         self.state = ResumeState("stream", 0, None)
 
-    def acknowledge(self, seq, mark):
-        self.state = ResumeState("stream", seq, mark, len(BATCHES))
+    def acknowledge(self, seq, token):
+        self.state = ResumeState("stream", seq, token, len(BATCHES))
 
     def run(self, limit):
         with closing(FileSink(Verbatim(), f"{self.folder}/out.jsonl", "", StateFolder("state"), limit)) as sink:

@@ -60,8 +60,8 @@ class Writer:
     def messages(self, stored):
         return self._messages
 
-    def open(self, seq=0, mark=None, stream="s", end=100):
-        self._state = ResumeState(stream, seq, mark, end)
+    def open(self, seq=0, token=None, stream="s", end=100):
+        self._state = ResumeState(stream, seq, token, end)
         self.sink.open(self._state)
         return self
 
@@ -215,13 +215,13 @@ def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_wri
     with raises("destination.behind"):
         writer().open(1, b"1")
     first = writer().open()
-    mark = first.write(1, row(b"1")).flush()
+    token = first.write(1, row(b"1")).flush()
     for state, code in [
         ({"stream": "other"}, "destination.foreign"),
-        ({"stream": "other", "mark": mark}, "destination.foreign"),
+        ({"stream": "other", "token": token}, "destination.foreign"),
         ({"end": 0}, "destination.ahead"),
-        ({"seq": 1, "mark": b"1"}, "destination.ahead"),
-        ({"seq": 2, "mark": mark}, "destination.behind"),
+        ({"seq": 1, "token": b"1"}, "destination.ahead"),
+        ({"seq": 2, "token": token}, "destination.behind"),
     ]:
         with raises(code):
             writer().open(**state)
@@ -234,17 +234,17 @@ def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_wri
 
 def test_the_cursor_is_found_behind_aborted_records_and_a_foreign_record_is_refused(writer, broker, name):
     first, topic = writer().open(), f"tailrace-cursor-{name}"
-    mark = first.write(1, row(b"1")).flush()
+    token = first.write(1, row(b"1")).flush()
     clients = first.write(2, row(b"never")).sink._clients
     for _ in range(40):
         clients.producer.produce(topic, b"aborted", b"cursor")
     clients.drain()
-    assert writer().open(1, mark).flush() == mark
+    assert writer().open(1, token).flush() == token
     producer = Producer(broker.client())
     producer.produce(topic, b"{}", b"cursor")
     producer.flush()
     with raises("kafka.invalid_checkpoint", topic):
-        writer().open(1, mark)
+        writer().open(1, token)
 
 
 @pytest.mark.slow
@@ -308,8 +308,8 @@ def test_a_broker_that_allows_only_the_topic_settings_of_managed_services_takes_
     managed = f"cursor-topic={name}-managed&topic={name}.managed"
     with raises("kafka.rejected", "segment.bytes"):
         writer(f"{managed}&create.segment.bytes=20000000").open().write(1, row(b"1"))
-    mark = writer(managed).open().write(1, row(b"1")).flush()
-    writer(managed).open(1, mark).write(2, row(b"2")).flush()
+    token = writer(managed).open().write(1, row(b"1")).flush()
+    writer(managed).open(1, token).write(2, row(b"2")).flush()
     assert values(broker, name) == [b"1", b"2"]
 
 
@@ -337,10 +337,10 @@ def test_defaults_of_the_broker_that_could_drop_changes_are_warned_of_once(write
     defaults = {"log.cleanup.policy": "compact", "unclean.leader.election.enable": "true"}
     with broker_defaults(broker, defaults | {"log.message.timestamp.type": "LogAppendTime"}):
         chosen = "create.cleanup.policy=compact&create.unclean.leader.election.enable=false"
-        mark = writer(chosen).open().write(1, row(b"1", table="chosen")).flush()
+        token = writer(chosen).open().write(1, row(b"1", table="chosen")).flush()
         assert "d.chosen" not in caplog.text
         caplog.clear()
-        writer().open(1, mark).write(2, row(b"2"), row(b"3", table="u")).flush()
+        writer().open(1, token).write(2, row(b"2"), row(b"3", table="u")).flush()
     assert values(broker, name) == [b"1", b"2", b"3"]
     assert caplog.text.count("create.cleanup.policy") == 1
     assert caplog.text.count("unclean.leader.election.enable=true") == 1
