@@ -1,4 +1,4 @@
-"""Which tables are meant by a list of patterns such as `shop.*,!shop.tmp_*`."""
+"""This module matches tables against a list of patterns, such as `shop.*,!shop.tmp_*`."""
 
 import re
 from collections.abc import Iterable
@@ -15,11 +15,13 @@ _PIECE = re.compile(r"`((?>[^`]|``)++)`|(\*+|.)", re.S)
 
 
 def quote(name: str) -> str:
-    """A name as SQL and table patterns take it literally."""
+    """Quote a name in backticks, so that SQL and table patterns take it literally."""
     return "`" + name.replace("`", "``") + "`"
 
 
 class _Pattern(NamedTuple):
+    """One DATABASE.TABLE pattern, as written and compiled."""
+
     text: str
     db: re.Pattern[str]
     table: re.Pattern[str]
@@ -29,7 +31,7 @@ class _Pattern(NamedTuple):
 
 
 def _compile(name: str, flags: int) -> re.Pattern[str]:
-    """What lies between two stars takes its first match for good, so that many stars cannot make matching slow."""
+    """Compile a wildcard name. Text between two stars is an atomic group, so that many stars cannot make it slow."""
     runs = [""]
     for quoted, plain in _PIECE.findall(name):
         if plain.startswith("*"):
@@ -43,7 +45,7 @@ def _compile(name: str, flags: int) -> re.Pattern[str]:
 class TableFilter:
     """A table is captured if it matches a pattern and none that starts with `!`.
 
-    `*` and `?` are wildcards, and backticks quote a name. With only exclusions, all else is captured.
+    `*` and `?` are wildcards, and backticks quote a name. With only exclusions, every other table is captured.
     A system database is captured only by a pattern that names it without wildcards.
     """
 
@@ -65,18 +67,19 @@ class TableFilter:
             at = found.end()
 
     def captures(self, db: str, table: str) -> bool:
+        """Return whether this table is captured."""
         if any(pattern.matches(db, table) for pattern in self._excluded):
             return False
         return any(pattern.table.fullmatch(table) for pattern in self._included_in(db)) or self._takes_all_of(db)
 
     def may_capture_in(self, db: str) -> bool:
-        """Whether some table of this database could be captured."""
+        """Return whether any table of this database could be captured."""
         if any(pattern.db.fullmatch(db) and pattern.table.pattern == ".*" for pattern in self._excluded):
             return False
         return bool(self._included_in(db)) or self._takes_all_of(db)
 
     def unmatched(self, tables: Iterable[tuple[str, str]]) -> list[str]:
-        """The patterns that match none of these tables."""
+        """Return the including patterns that match none of these tables."""
         names = list(tables)
         return [pattern.text for pattern in self._included if not any(pattern.matches(*name) for name in names)]
 

@@ -1,1 +1,1 @@
-"""The binary log: its events, transactions and rows."""
+"""This package parses the binlog of MySQL and MariaDB. It does no network I/O."""

@@ -1,4 +1,4 @@
-"""GTID sets of MySQL and MariaDB, as text and as bytes.
+"""This module converts the GTID sets of MySQL and MariaDB to and from text and bytes.
 
 A GTID is text, as its server prints it: a source and a number. The source is `uuid` or `uuid:tag` in MySQL, where a
 colon comes before the number, and `domain-server` in MariaDB, where a dash does.
@@ -18,30 +18,32 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TAG = re.compile(r"[a-z_][a-z0-9_]{0,31}")
 _RANGE = re.compile(r"([0-9]{1,19})(?:-([0-9]{1,19}))?")
 _MARIADB = re.compile(r"([0-9]{1,10})-([0-9]{1,10})-([0-9]{1,20})")
-_LARGEST = 2**63 - 2
+_MAX_NUMBER = 2**63 - 2
 _FIRST, _LAST = itemgetter(0), itemgetter(1)
 
 
 class GtidSet(ABC):
-    """Mutable. Sets of the two families are never mixed."""
+    """A mutable set of GTIDs. MySQL's and MariaDB's sets are never mixed."""
 
     @abstractmethod
-    def add(self, gtid: str) -> None: ...
+    def add(self, gtid: str) -> None:
+        """Add one GTID."""
 
     @abstractmethod
     def add_range(self, source: str, first: int, last: int) -> None:
         """Add the numbers from `first` to `last`, both included."""
 
     @abstractmethod
-    def contains(self, gtid: str) -> bool: ...
+    def contains(self, gtid: str) -> bool:
+        """Return whether the set has this GTID."""
 
     @abstractmethod
     def ranges(self) -> Iterator[tuple[str, int, int]]:
-        """What `add_range` would take to build this set, in the order of its text."""
+        """Yield the arguments with which `add_range` would build this set, in the order of its text."""
 
     @abstractmethod
     def encode(self) -> bytes:
-        """The set as a request for the log takes it."""
+        """Return the set in the form that a binlog dump request takes."""
 
     @abstractmethod
     def __le__(self, other: "GtidSet") -> bool: ...
@@ -52,9 +54,10 @@ class GtidSet(ABC):
             self.add_range(*each)
 
     def copy(self) -> Self:
-        made = type(self)()
-        made.update(self)
-        return made
+        """Return an independent copy."""
+        result = type(self)()
+        result.update(self)
+        return result
 
     def __bool__(self) -> bool:
         return any(self.ranges())
@@ -67,13 +70,15 @@ class GtidSet(ABC):
 
 
 class MysqlGtidSet(GtidSet):
+    """A MySQL GTID set. Each source's ranges are sorted, and neither overlap nor touch."""
+
     def __init__(self) -> None:
-        # A source's ranges are sorted, and neither overlap nor touch.
         self._ranges: dict[str, list[tuple[int, int]]] = {}
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        made = cls()
+        """Parse a set as the server prints it."""
+        result = cls()
         for part in filter(None, map(str.strip, text.lower().split(","))):
             uuid, *items = map(str.strip, part.split(":"))
             if not _UUID.fullmatch(uuid) or not items or not _RANGE.fullmatch(items[-1]):
@@ -81,17 +86,17 @@ class MysqlGtidSet(GtidSet):
             source = uuid
             for item in items:
                 if match := _RANGE.fullmatch(item):
-                    made.add_range(source, int(match[1]), int(match[2] or match[1]))
+                    result.add_range(source, int(match[1]), int(match[2] or match[1]))
                 elif _TAG.fullmatch(item):
                     source = f"{uuid}:{item}"
                 else:
                     raise MalformedError(f"{item[:100]!r} is neither a range of transaction numbers nor a tag")
-        return made
+        return result
 
     @classmethod
     def decode(cls, body: bytes) -> Self:
-        """Mirrors Gtid_set::add_gtid_encoding."""
-        made = cls()
+        """Decode a binary set. This mirrors Gtid_set::add_gtid_encoding."""
+        result = cls()
         (count,), at = struct.unpack_from("<Q", body), 8
         tagged = count >> 56
         if tagged > 1:
@@ -105,11 +110,11 @@ class MysqlGtidSet(GtidSet):
             (ranges,), at = struct.unpack_from("<Q", body, at), at + 8
             for _ in range(ranges):
                 (first, beyond), at = struct.unpack_from("<QQ", body, at), at + 16
-                made.add_range(source, first, beyond - 1)
-        return made
+                result.add_range(source, first, beyond - 1)
+        return result
 
     def encode(self) -> bytes:
-        """Mirrors Gtid_set::encode. Servers before 8.3 know only the form without tags."""
+        """Encode the set as Gtid_set::encode does. Servers before 8.3 know only the form without tags."""
         count, tagged = len(self._ranges), any(":" in source for source in self._ranges)
         parts = [struct.pack("<Q", 1 << 56 | count << 8 | 1 if tagged else count)]
         for source, ranges in sorted(self._ranges.items()):
@@ -126,7 +131,7 @@ class MysqlGtidSet(GtidSet):
         self.add_range(source, int(number), int(number))
 
     def add_range(self, source: str, first: int, last: int) -> None:
-        if not 1 <= first <= last <= _LARGEST:
+        if not 1 <= first <= last <= _MAX_NUMBER:
             raise MalformedError(f"{first}-{last} is not a range of transaction numbers")
         ranges = self._ranges.setdefault(source, [])
         if ranges and ranges[-1][1] == first - 1:
@@ -153,7 +158,7 @@ class MysqlGtidSet(GtidSet):
         return isinstance(other, MysqlGtidSet) and all(other._covers(*each) for each in self.ranges())
 
     def __str__(self) -> str:
-        """As the server prints it, less the line break after each comma."""
+        """Return the set as the server prints it, without the line break after each comma."""
         parts: dict[str, str] = {}
         for source, ranges in sorted(self._ranges.items()):
             uuid, tag = source[:36], source[36:]
@@ -163,35 +168,35 @@ class MysqlGtidSet(GtidSet):
 
 
 class MariadbGtidSet(GtidSet):
-    """The latest transaction of each replication domain, which stands for all before it in that domain."""
+    """A MariaDB GTID position. Each domain's latest transaction stands for all before it in that domain."""
 
     def __init__(self) -> None:
-        self.latest: dict[int, tuple[int, int]] = {}
-        """Domain -> server id and sequence number."""
+        self.latest: dict[int, tuple[int, int]] = {}  # Each domain maps to a server id and a sequence number.
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        made = cls()
+        """Parse a position as the server prints it."""
+        result = cls()
         for part in filter(None, map(str.strip, text.split(","))):
             match = _MARIADB.fullmatch(part)
             if not match or max(int(match[1]), int(match[2])) >> 32 or int(match[3]) >> 64:
                 raise MalformedError(f"{part[:100]!r} is not a GTID of the form domain-server-sequence")
-            if int(match[1]) in made.latest:
+            if int(match[1]) in result.latest:
                 raise MalformedError(f"the domain {match[1]} is given twice")
-            made.add(part)
-        return made
+            result.add(part)
+        return result
 
     @classmethod
     def decode(cls, body: bytes) -> Self:
-        """Mirrors Gtid_list_log_event, which lists each server of a domain, the latest one last."""
-        made = cls()
+        """Decode a Gtid_list_log_event, which lists each server of a domain, with the latest one last."""
+        result = cls()
         for index in range(struct.unpack_from("<I", body)[0] & 2**28 - 1):
             domain, server, number = struct.unpack_from("<IIQ", body, 4 + 16 * index)
-            made.latest[domain] = (server, number)
-        return made
+            result.latest[domain] = (server, number)
+        return result
 
     def encode(self) -> bytes:
-        """The value of @slave_connect_state."""
+        """Return the value for @slave_connect_state."""
         return str(self).encode()
 
     def add(self, gtid: str) -> None:
@@ -202,7 +207,7 @@ class MariadbGtidSet(GtidSet):
         self.add(f"{source}-{last}")
 
     def contains(self, gtid: str) -> bool:
-        """Only if the same server wrote it: without gtid_strict_mode, another's new transaction can number lower."""
+        """Require the same server id. Without gtid_strict_mode, another server's new GTID can have a lower number."""
         domain, server, number = map(int, gtid.split("-"))
         latest = self.latest.get(domain)
         return latest is not None and server == latest[0] and number <= latest[1]
@@ -221,12 +226,12 @@ class MariadbGtidSet(GtidSet):
 
 
 def parse_gtids(text: str, *, mariadb: bool) -> GtidSet:
-    """Raises MalformedError. An empty text is the empty set."""
+    """Parse a set, or raise MalformedError. An empty text is the empty set."""
     return MariadbGtidSet.parse(text) if mariadb else MysqlGtidSet.parse(text)
 
 
 def decode_gtids(body: bytes, *, mariadb: bool) -> GtidSet:
-    """The set in a PREVIOUS_GTIDS or GTID_LIST event, after its header. A checksum at the end does no harm."""
+    """Decode the body of a PREVIOUS_GTIDS or GTID_LIST event. A checksum at its end is ignored."""
     try:
         return MariadbGtidSet.decode(body) if mariadb else MysqlGtidSet.decode(body)
     except struct.error:
@@ -234,7 +239,7 @@ def decode_gtids(body: bytes, *, mariadb: bool) -> GtidSet:
 
 
 def source_name(uuid: bytes, tag: bytes = b"") -> str:
-    """A MySQL source, from the 16 bytes of its UUID."""
+    """Return the text of a MySQL source, from the 16 bytes of its UUID and its tag."""
     text, name = uuid.hex(), tag.decode("latin1")
     if name and not _TAG.fullmatch(name):
         raise MalformedError("a GTID has a tag that no server would accept")

@@ -1,4 +1,4 @@
-"""The server's character sets, read as its own CONVERT(… USING utf8mb4) reads them.
+"""This package decodes the server's character sets exactly as its CONVERT(… USING utf8mb4) does.
 
 Like the server, this gives `?` for a character that Unicode lacks and for each byte that is not part of a character.
 A lone surrogate, which some of the server's sets can hold and UTF-8 cannot, is `?` too.
@@ -15,14 +15,16 @@ from tailrace.protocol.errors import TailraceError
 
 
 class Charset(NamedTuple):
+    """One of the server's character sets.
+
+    `codec` is Python's nearest codec, and DIFFERENCES corrects it. `collations` has the ids of both MySQL and MariaDB,
+    which never conflict. `sequences` lists the forms of a multi-byte character, as each byte's ranges in hex.
+    """
+
     codec: str
-    """Python's nearest; DIFFERENCES has the rest."""
     collations: str
-    """Their ids, in MySQL and MariaDB together; no id means one thing here and another there."""
-    widest: int = 1
-    """Bytes a character."""
+    max_bytes: int = 1
     sequences: tuple[str, ...] = ()
-    """The forms of a character of several bytes: for each byte, its ranges in hex."""
 
 
 _SHIFT_JIS = ("81-9f,e0-fc 40-7e,80-fc",)
@@ -77,12 +79,12 @@ _SURROGATE_IN_UTF8 = re.compile(b"\xed[\xa0-\xbf][\x80-\xbf]")
 
 
 def decode(data: bytes, charset: str) -> str:
-    """Never fails on the data. `binary` is read as UTF-8, as the server reads it."""
+    """Decode bytes, and never fail on invalid ones. `binary` is read as UTF-8, as the server reads it."""
     return decoder(charset)(data)
 
 
 def charset_of(collation_id: int, collations: Mapping[int, str]) -> str:
-    """`collations` is the server's own list, where there is a server."""
+    """Return a collation's character set. `collations` is the server's own list, or empty without a server."""
     name = collations.get(collation_id) or _known_collations().get(collation_id)
     if name is None:
         raise TailraceError(f"the binlog uses the unknown collation {collation_id}.", code="schema.unknown_charset")
@@ -90,6 +92,7 @@ def charset_of(collation_id: int, collations: Mapping[int, str]) -> str:
 
 
 def describe(charset: str) -> Charset:
+    """Look up a character set by its name."""
     try:
         return CHARSETS[_canonical(charset)]
     except KeyError:
@@ -98,9 +101,10 @@ def describe(charset: str) -> Charset:
 
 @cache
 def decoder(charset: str) -> Callable[[bytes], str]:
+    """Return a function that decodes bytes in this character set."""
     codec, _, _, sequences = describe(charset)
     if charset == "ucs2":
-        # It has no pairs of surrogates: each is a character of its own.
+        # UCS-2 has no surrogate pairs, so each surrogate is a character of its own.
         return lambda data: re.sub("[\U00010000-\U0010ffff]", "??", data.decode(codec, _QUESTION_MARKS))
     if codec.startswith("utf"):
         return lambda data: data.decode(codec, _QUESTION_MARKS)
@@ -125,13 +129,13 @@ def decoder(charset: str) -> Callable[[bytes], str]:
 
 @cache
 def extends_ascii(charset: str) -> bool:
-    """Whether text with no byte above 127 is ASCII."""
+    """Return whether text with no byte above 127 is ASCII in this character set."""
     plain = bytes(range(128))
     return decode(plain, charset) == plain.decode()
 
 
 class _Characters(dict[bytes, str]):
-    """The server's reading of each character's bytes, filled as they are met."""
+    """Maps each character's bytes to the server's reading of them. It is filled on demand."""
 
     def __init__(self, codec: str, differences: str) -> None:
         self._codec = codec

@@ -1,7 +1,7 @@
-"""Where the server's character sets differ from Python's nearest codecs.
+"""This table lists where the server's character sets differ from Python's nearest codecs.
 
 An entry is a character's bytes, or a range of them, then `=` and the first one's code point, or `?` if it has none.
-Printed by tests/protocol/binlog/characters.py from a server's own conversions.
+tests/protocol/binlog/characters.py generates it from a server's own conversions.
 """
 
 DIFFERENCES = {

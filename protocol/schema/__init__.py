@@ -1,1 +1,1 @@
-"""Table definitions, and the DDL that changes them."""
+"""This package holds table definitions, and parses and applies the DDL that changes them."""

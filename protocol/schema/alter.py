@@ -1,7 +1,7 @@
-"""ALTER TABLE, RENAME TABLE, CREATE INDEX and DROP INDEX, read into the changes that they ask for."""
+"""This module parses ALTER TABLE, RENAME TABLE, CREATE INDEX and DROP INDEX into actions."""
 
-from tailrace.protocol.schema.actions import Action, AlterTable, Detach, DropTable, Touch
-from tailrace.protocol.schema.alteration import FIRST, Alteration, Placed
+from tailrace.protocol.schema.actions import Action, AlterTable, DetachPartition, DropTable, Touch
+from tailrace.protocol.schema.alteration import FIRST, Alteration, ColumnChange
 from tailrace.protocol.schema.columns import read_column, read_column_name, read_value
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import MAX_COLUMNS, MAX_INDEXES, Options, indexes_of, read_period
@@ -10,8 +10,8 @@ from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
 from tailrace.protocol.schema.indexes import at_index, read_index, read_index_parts
 from tailrace.protocol.schema.tokens import Tokens
 
-# Clauses that leave the definition as it is, with their effects on rows. Each is the last, and has commas of its own.
-_LAST: dict[tuple[str, ...], tuple[str, ...]] = {
+# These clauses keep the definition, and map to their effects on rows. Each comes last, and has commas of its own.
+_FINAL_CLAUSES: dict[tuple[str, ...], tuple[str, ...]] = {
     ("PARTITION", "BY"): (),
     ("REMOVE", "PARTITIONING"): (),
     **{(verb, "PARTITION"): () for verb in ("ADD", "COALESCE", "REORGANIZE", "REBUILD", "OPTIMIZE", "ANALYZE")},
@@ -23,11 +23,11 @@ _LAST: dict[tuple[str, ...], tuple[str, ...]] = {
     ("IMPORT", "TABLESPACE"): (BRINGS_ROWS,),
     ("IMPORT", "PARTITION"): (BRINGS_ROWS,),
 }
-_BARE = (
+_KEYWORD_CLAUSES = (
     *(("DISABLE", "KEYS"), ("ENABLE", "KEYS"), ("WITH", "VALIDATION"), ("WITHOUT", "VALIDATION"), ("FORCE",)),
     *(("UPGRADE", "PARTITIONING"), ("DEFAULT",)),
 )
-# Options with one value, whose `=` may be left out. An engine's own options always have it.
+# These options take one value, and their `=` is optional. An engine's own options always have it.
 _OPTIONS = frozenset(
     "ALGORITHM AUTOEXTEND_SIZE AUTO_INCREMENT AVG_ROW_LENGTH CHECKSUM COMMENT COMPRESSION CONNECTION "  # noqa: SIM905
     "DELAY_KEY_WRITE DIRECTORY ENCRYPTION ENGINE_ATTRIBUTE INSERT_METHOD KEY_BLOCK_SIZE LOCK MAX_ROWS MIN_ROWS "
@@ -35,19 +35,20 @@ _OPTIONS = frozenset(
     "STATS_AUTO_RECALC STATS_PERSISTENT STATS_SAMPLE_PAGES STORAGE TABLESPACE TABLE_CHECKSUM TRANSACTIONAL "
     "UNION".split()
 )
-_IDLE = ("ENABLE", "DISABLE", "ALGORITHM", "LOCK")
+_NO_REBUILD = ("ENABLE", "DISABLE", "ALGORITHM", "LOCK")
 _CONDITIONAL = ("ADD", "DROP", "MODIFY", "ALTER")
-"""With a condition that is not met, MariaDB leaves the table as it is. It does not after CHANGE or RENAME."""
+"""MariaDB leaves the table unchanged if the IF of such a clause is not met. It does not for CHANGE or RENAME."""
 
 
 def skip_wait(tokens: Tokens) -> None:
-    """MariaDB's limit on waiting for the table's lock."""
+    """Skip MariaDB's WAIT or NOWAIT, which limits the wait for the table's lock."""
     if tokens.accept("WAIT"):
         tokens.take()
     tokens.accept("NOWAIT")
 
 
 def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
+    """Parse what follows ALTER TABLE. `ignore` means ALTER IGNORE, which may drop rows."""
     if_exists = tokens.accept("IF", "EXISTS")
     name = tokens.table()
     skip_wait(tokens)
@@ -64,16 +65,16 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
                 new_name = tokens.table()
             else:
                 copies |= tokens.word == "ALGORITHM" and "COPY" in (tokens.peek(1).word, tokens.peek(2).word)
-                change.remakes |= tokens.word not in _IDLE and not _is_conditional(tokens)
+                change.rebuilds |= tokens.word not in _NO_REBUILD and not _is_conditional(tokens)
                 _read_clause(tokens, change)
         except UnsupportedDdlError as error:
             # Only a later RENAME still matters, since it names another table.
-            change.doubt = change.doubt or str(error)
+            change.unsupported = change.unsupported or str(error)
             tokens.skip_to((",",))
         tokens.accept(",")
         if len(change.columns) > MAX_COLUMNS or len(change.indexes) > MAX_INDEXES:
-            change.doubt = f"it has more than {MAX_COLUMNS:,} columns or {MAX_INDEXES:,} indexes"
-    change.remakes |= copies and (has_clause or not change.mariadb)  # MariaDB ignores an ALGORITHM that stands alone.
+            change.unsupported = f"it has more than {MAX_COLUMNS:,} columns or {MAX_INDEXES:,} indexes"
+    change.rebuilds |= copies and (has_clause or not change.mariadb)  # MariaDB ignores an ALGORITHM that stands alone.
     return [AlterTable(name, new_name, change, if_exists)]
 
 
@@ -83,7 +84,7 @@ def _is_conditional(tokens: Tokens) -> bool:
 
 
 def _read_move(tokens: Tokens, name: Name) -> list[Action]:
-    """Clauses that move rows between a partition and a table."""
+    """Parse a clause that moves rows between a partition and a table, if one comes next."""
     if tokens.accept("EXCHANGE", "PARTITION"):
         tokens.name()
         tokens.expect("WITH", "TABLE")
@@ -91,14 +92,14 @@ def _read_move(tokens: Tokens, name: Name) -> list[Action]:
     if tokens.accept("CONVERT", "PARTITION"):
         tokens.name()
         tokens.expect("TO", "TABLE")
-        return [Touch(name, None, (DROPS_ROWS,)), Detach(tokens.table(), name)]
+        return [Touch(name, None, (DROPS_ROWS,)), DetachPartition(tokens.table(), name)]
     if tokens.accept("CONVERT", "TABLE"):
         return [Touch(name, None, (BRINGS_ROWS,)), DropTable(tokens.table())]
     return []
 
 
 def _read_clause(tokens: Tokens, change: Alteration) -> None:
-    for words, effects in _LAST.items():
+    for words, effects in _FINAL_CLAUSES.items():
         if tokens.accept(*words):
             change.effects += effects
             tokens.skip_to(())
@@ -111,7 +112,7 @@ def _read_clause(tokens: Tokens, change: Alteration) -> None:
         tokens.accept("COLUMN")
         if_exists = tokens.accept("IF", "EXISTS")
         old = read_column_name(tokens) if verb == "CHANGE" else None
-        _read_placed(tokens, change, if_exists, old, is_new=False)
+        _read_column_change(tokens, change, if_exists, old, is_new=False)
     elif tokens.accept("ALTER"):
         _read_alter_column(tokens, change)
     elif tokens.accept("RENAME"):
@@ -132,7 +133,7 @@ def _read_clause(tokens: Tokens, change: Alteration) -> None:
                 break
     elif tokens.at("SEQUENCE"):
         raise UnsupportedDdlError("it makes a sequence of a table, or a table of a sequence")
-    elif not change.options.accept(tokens) and not any(tokens.accept(*words) for words in _BARE):
+    elif not change.options.accept(tokens) and not any(tokens.accept(*words) for words in _KEYWORD_CLAUSES):
         tokens.accept_any("DATA", "INDEX")
         if tokens.word not in _OPTIONS and tokens.peek(1).word != "=":
             raise tokens.unexpected()
@@ -151,7 +152,7 @@ def _read_add(tokens: Tokens, change: Alteration) -> None:
     is_list = tokens.accept("(")
     while True:
         if not (is_list and _accept_constraint(tokens, change)):
-            _read_placed(tokens, change, if_not_exists, None, is_new=True)
+            _read_column_change(tokens, change, if_not_exists, None, is_new=True)
         if not is_list or tokens.accept(")"):
             return
         tokens.expect(",")
@@ -168,11 +169,13 @@ def _accept_constraint(tokens: Tokens, change: Alteration) -> bool:
     return True
 
 
-def _read_placed(tokens: Tokens, change: Alteration, conditional: bool, old: str | None, *, is_new: bool) -> None:
+def _read_column_change(
+    tokens: Tokens, change: Alteration, conditional: bool, old: str | None, *, is_new: bool
+) -> None:
     clause = read_column(tokens)
     after = FIRST if tokens.accept("FIRST") else lower(tokens.name()) if tokens.accept("AFTER") else None
-    change.remakes |= after is not None
-    change.columns.append(Placed(clause, None if is_new else lower(old or clause.name), after, conditional))
+    change.rebuilds |= after is not None
+    change.columns.append(ColumnChange(clause, None if is_new else lower(old or clause.name), after, conditional))
     change.indexes += (each._replace(if_not_exists=conditional) for each in indexes_of(clause, tokens.context.dialect))
 
 
@@ -221,6 +224,7 @@ def _read_alter_column(tokens: Tokens, change: Alteration) -> None:
 
 
 def read_rename(tokens: Tokens) -> list[Action]:
+    """Parse what follows RENAME TABLE."""
     if_exists = tokens.accept("IF", "EXISTS")
     actions: list[Action] = []
     while True:
@@ -236,7 +240,7 @@ def read_rename(tokens: Tokens) -> list[Action]:
 
 
 def read_create_index(tokens: Tokens, kind: str, *, replaces: bool) -> list[Action]:
-    """From after the word INDEX."""
+    """Parse what follows CREATE ... INDEX."""
     if_not_exists = tokens.accept("IF", "NOT", "EXISTS")
     index = tokens.name()
     using_hash = bool(tokens.accept_any("USING", "TYPE")) and tokens.take().word == "HASH"
@@ -246,11 +250,12 @@ def read_create_index(tokens: Tokens, kind: str, *, replaces: bool) -> list[Acti
     try:
         change.indexes.append(read_index_parts(tokens, kind, index, using_hash)._replace(if_not_exists=if_not_exists))
     except UnsupportedDdlError as error:
-        change.doubt = str(error)
+        change.unsupported = str(error)
     return [AlterTable(name, name, change)]
 
 
 def read_drop_index(tokens: Tokens, *, if_exists: bool) -> list[Action]:
+    """Parse what follows DROP INDEX [IF EXISTS]."""
     change = Alteration(tokens.context.dialect, dropped_indexes={lower(tokens.name()): if_exists})
     tokens.expect("ON")
     name = tokens.table()

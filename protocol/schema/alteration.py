@@ -1,4 +1,4 @@
-"""What an ALTER TABLE makes of a definition. Mirrors mysql_prepare_alter_table().
+"""This module applies an ALTER TABLE to a definition. It mirrors mysql_prepare_alter_table().
 
 A statement's clauses do not run one after the other: each names columns and indexes as the old table has them.
 """
@@ -20,35 +20,37 @@ from tailrace.protocol.schema.table import Column
 FIRST = ""
 
 
-class Placed(NamedTuple):
-    """ADD, CHANGE or MODIFY."""
+class ColumnChange(NamedTuple):
+    """An ADD, CHANGE or MODIFY of a column. `conditional` means MariaDB's IF EXISTS or IF NOT EXISTS."""
 
     clause: ColumnClause
     old: str | None
     after: str | None
     conditional: bool
-    """MariaDB's IF EXISTS or IF NOT EXISTS."""
 
 
-class Altered(NamedTuple):
+class AlterResult(NamedTuple):
+    """The new definition, the old name of each kept column by its new name, and the effects on rows."""
+
     definition: Definition
     sources: dict[str, str]
-    """The old name of each column that was there before, under its new name."""
     effects: tuple[str, ...]
 
 
 class _Slot(NamedTuple):
+    """A column of the new table, with the old column and the clause that it comes from."""
+
     column: Column
     old: Column | None
-    placed: Placed | None = None
+    change: ColumnChange | None = None
 
 
 @dataclass
 class Alteration:
-    """Names that are looked up are in lower case. What is dropped maps to whether it may be missing."""
+    """The clauses of one ALTER TABLE. Keys are in lower case. A dropped name maps to whether it may be missing."""
 
     dialect: Dialect
-    columns: list[Placed] = field(default_factory=list)
+    columns: list[ColumnChange] = field(default_factory=list)
     dropped_columns: dict[str, bool] = field(default_factory=dict)
     renamed_columns: dict[str, str] = field(default_factory=dict)
     adjusted: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -61,47 +63,45 @@ class Alteration:
     options: Options = field(default_factory=Options)
     conversion: Options | None = None
     session_db: str | None = None
-    """In MySQL, CONVERT TO CHARACTER SET DEFAULT means this database's, not that of the table's own."""
+    """In MySQL, CONVERT TO CHARACTER SET DEFAULT uses the session's database, not the table's."""
     ends_versioning: bool = False
     effects: list[str] = field(default_factory=list)
-    remakes: bool = False
-    """The server builds the definition anew, which can change its key even if no clause asks for that.
-
-    Only `is_empty` reads it, by comparing all fields.
-    """
-    doubt: str | None = None
-    """Why the statement is not understood."""
+    rebuilds: bool = False
+    """The server rebuilds the definition, which can change its key by itself. Only `is_empty` reads this field."""
+    unsupported: str | None = None
+    """The reason why the statement is not understood, if it is not."""
 
     @property
     def mariadb(self) -> bool:
+        """Whether the statement ran on MariaDB."""
         return self.dialect.mariadb
 
     @property
     def is_empty(self) -> bool:
-        """It asks for nothing that a definition holds."""
+        """Whether the statement changes nothing that a definition holds."""
         return self == Alteration(self.dialect, effects=self.effects)
 
     def possible_effects(self) -> tuple[str, ...]:
-        """All that it may do to a table whose definition is not known."""
-        fills = self.doubt or any(each.old is None for each in self.columns)
-        converts = self.doubt or self.conversion or any(each.old for each in self.columns)
+        """Return every effect that the statement may have on a table whose definition is not known."""
+        fills = self.unsupported or any(each.old is None for each in self.columns)
+        converts = self.unsupported or self.conversion or any(each.old for each in self.columns)
         return self._effects(bool(fills), bool(converts or any(each.kind == "PRIMARY" for each in self.indexes)))
 
-    def apply(self, old: Definition, charset_of: Callable[[str], str | None]) -> Altered:
-        """Raises UnclearError, also where the server took what this definition would have refused."""
-        if self.doubt:
-            raise UnsupportedDdlError(self.doubt)
+    def apply(self, old: Definition, charset_of: Callable[[str], str | None]) -> AlterResult:
+        """Apply the clauses. Raise UnsupportedDdlError if one is not understood, or does not fit the definition."""
+        if self.unsupported:
+            raise UnsupportedDdlError(self.unsupported)
         if self._without_unmet_conditions(old).is_empty:
-            return Altered(old, {each.name: each.name for each in old.columns}, self._effects(False, False))
+            return AlterResult(old, {each.name: each.name for each in old.columns}, self._effects(False, False))
         charset, forced = old.charset, None
         if self.conversion:
             db = old.db if self.mariadb else self.session_db
             charset = forced = self.conversion.charset or (charset_of(db) if db else None)
             if forced is None:
                 raise UnsupportedDdlError("it converts to its database's character set, which is not known")
-        if self.options.names_charset and (self.mariadb or not forced):  # In MySQL, CONVERT TO has the last word.
+        if self.options.names_charset and (self.mariadb or not forced):  # In MySQL, CONVERT TO takes precedence.
             charset = self.options.charset or charset_of(old.db)
-        slots = self._place(old, charset, forced)
+        slots = self._arrange_columns(old, charset, forced)
         versioned = (old.versioned or self.options.versioned) and not self.ends_versioning
         if versioned and not any(slot.column.row_end for slot in slots):
             slots += [_Slot(each, each) for each in (ROW_START, ROW_END)]
@@ -112,36 +112,36 @@ class Alteration:
         now = {lower((slot.old or slot.column).name): slot for slot in reversed(slots)}
         periods = [each for each in old.periods if each.name not in self.dropped_periods]
         periods += (each for each in self.periods if all(each.name != other.name for other in periods))
-        shell = old._replace(
+        table = old._replace(
             columns=tuple(slot.column for slot in slots),
             charset=charset,
             engine=self.options.engine or old.engine,
             versioned=versioned,
-            periods=tuple(self._follow(each) for each in periods),
+            periods=tuple(self._with_renamed_columns(each) for each in periods),
         )
         kept, added = self._indexes(old, now)
         sort = not self.mariadb or bool(added) or self._breaks_key(old, now)
-        new = assemble(shell, kept + added, self.dialect, sort=sort)
+        new = assemble(table, kept + added, self.dialect, sort=sort)
         _check_key(old, new)
         wide = [each.labels for each in new.columns if each.labels and each.charset in types.NOT_ASCII]
         if self.dialect.version < (8,) and len(set(wide)) < len(wide):
             raise UnsupportedDdlError(
                 "two columns have the same labels in a wide character set, which MySQL 5.7 can garble"
             )
-        pairs = [(slot, column) for slot, column in zip(slots, new.columns, strict=True)]
+        pairs = list(zip(slots, new.columns, strict=True))
         fills = any(
             not column.nullable or column.default is not None or column.generated or column.auto_increment
             for slot, column in pairs
             if not slot.old
         )
         converts = any(
-            (slot.placed or column._replace(name="", default=None) != slot.old._replace(name="", default=None))
+            (slot.change or column._replace(name="", default=None) != slot.old._replace(name="", default=None))
             and not keeps_values(slot.old, column)
             for slot, column in pairs
             if slot.old
         )
         sources = {column.name: slot.old.name for slot, column in pairs if slot.old}
-        return Altered(new, sources, self._effects(fills, converts))
+        return AlterResult(new, sources, self._effects(fills, converts))
 
     def _without_unmet_conditions(self, old: Definition) -> Self:
         """MariaDB leaves a table as it is if IF EXISTS and IF NOT EXISTS remove every clause."""
@@ -151,20 +151,24 @@ class Alteration:
             columns=self._wanted(columns),
             adjusted={name: fields for name, fields in self.adjusted.items() if name in columns},
             indexes=[each for each in self.indexes if not (each.if_not_exists and _name_of(each) in indexes)],
-            dropped_columns={name: may for name, may in self.dropped_columns.items() if name in columns or not may},
-            dropped_indexes={name: may for name, may in self.dropped_indexes.items() if name in indexes or not may},
+            dropped_columns={
+                name: may_lack for name, may_lack in self.dropped_columns.items() if name in columns or not may_lack
+            },
+            dropped_indexes={
+                name: may_lack for name, may_lack in self.dropped_indexes.items() if name in indexes or not may_lack
+            },
         )
 
     def _effects(self, fills: bool, converts: bool) -> tuple[str, ...]:
         empties = self.options.engine == "blackhole"
         return (*self.effects, *[DROPS_ROWS] * empties, *[FILLS_COLUMN] * fills, *[CONVERTS_VALUES] * converts)
 
-    def _follow(self, period: Period) -> Period:
+    def _with_renamed_columns(self, period: Period) -> Period:
         names = self.renamed_columns | {each.old: each.clause.name for each in self.columns if each.old}
         return Period(period.name, *(names.get(lower(name), name) for name in period[1:]))
 
-    def _wanted(self, names: set[str]) -> list[Placed]:
-        """Mirrors MariaDB's handle_if_exists_options()."""
+    def _wanted(self, names: set[str]) -> list[ColumnChange]:
+        """Return the column changes whose conditions are met. This mirrors MariaDB's handle_if_exists_options()."""
         wanted, named = [], set(names)
         for each in self.columns:
             name = lower(each.clause.name)
@@ -173,7 +177,7 @@ class Alteration:
                 named.add(name)
         return wanted
 
-    def _place(self, old: Definition, charset: str | None, forced: str | None) -> list[_Slot]:
+    def _arrange_columns(self, old: Definition, charset: str | None, forced: str | None) -> list[_Slot]:
         # MariaDB keeps the hidden columns of a versioned table last.
         own = old.columns[:-2] if old.columns[-1].row_end == "implicit" else old.columns
         names = {lower(column.name) for column in own}
@@ -182,38 +186,38 @@ class Alteration:
         wanted = self._wanted(names)
         changes = {each.old: each for each in reversed(wanted) if each.old}
 
-        def build(placed: Placed) -> Column:
-            return placed.clause.column(charset, mariadb=self.mariadb, forced=forced)
+        def build(change: ColumnChange) -> Column:
+            return change.clause.column(charset, mariadb=self.mariadb, forced=forced)
 
         slots = []
         for column in own:
             name = lower(column.name)
             if name in self.dropped_columns:
                 continue
-            if placed := changes.get(name):
-                resizes = forced and not (self.mariadb or self.dialect.version < (8,) or placed.clause.type.numbers)
-                slots.append(_Slot(types.resized(build(placed), column) if resizes else build(placed), column, placed))
+            if change := changes.get(name):
+                resizes = forced and not (self.mariadb or self.dialect.version < (8,) or change.clause.type.numbers)
+                slots.append(_Slot(types.resized(build(change), column) if resizes else build(change), column, change))
             else:
                 kept = column._replace(name=self.renamed_columns.get(name, column.name), **self.adjusted.get(name, {}))
                 slots.append(_Slot(types.converted(kept, forced, mariadb=self.mariadb) if forced else kept, column))
-        changed = {id(slot.placed): slot for slot in slots if slot.placed}
-        for placed in wanted:
-            if slot := changed.get(id(placed)):
-                if placed.after is None:
+        changed = {id(slot.change): slot for slot in slots if slot.change}
+        for change in wanted:
+            if slot := changed.get(id(change)):
+                if change.after is None:
                     continue
                 slots.remove(slot)
             else:
-                if placed.old:  # MariaDB lets a statement change a column that it adds.
-                    added = slots.pop(_find(slots, lower(placed.clause.name)))
+                if change.old:  # MariaDB lets a statement change a column that it adds.
+                    added = slots.pop(_find(slots, lower(change.clause.name)))
                     if added.old or not self.mariadb:
                         raise UnsupportedDdlError("it changes a column that the known definition lacks")
-                slot = _Slot(build(placed)._replace(**self.adjusted.get(lower(placed.clause.name), {})), None, placed)
-            after = placed.after
+                slot = _Slot(build(change)._replace(**self.adjusted.get(lower(change.clause.name), {})), None, change)
+            after = change.after
             slots.insert(len(slots) if after is None else 0 if after == FIRST else _find(slots, after) + 1, slot)
         return slots
 
     def _breaks_key(self, old: Definition, now: dict[str, _Slot]) -> bool:
-        """MariaDB's modified_primary_key. Without it or a new index, the indexes keep their order."""
+        """Return MariaDB's modified_primary_key. Without it or a new index, the indexes keep their order."""
         return any(
             not (slot := now.get(lower(part.column or ""))) or (index.name != "PRIMARY" and slot.column.nullable)
             for index in old.candidates()
@@ -226,10 +230,10 @@ class Alteration:
         return name in self.dropped_indexes or (index.unique and name in self.dropped_constraints)
 
     def _indexes(self, old: Definition, now: dict[str, _Slot]) -> tuple[list[IndexClause], list[IndexClause]]:
-        """Those that stay, and the new ones."""
+        """Return the indexes that stay, and the new ones."""
         names = {lower(index.name) for index in old.indexes}
         needed = {name for name, may_lack in self.dropped_indexes.items() if not may_lack}
-        # A plain index may go by another name than was worked out; that matters only if it may be a unique one.
+        # A non-unique index may have another name than the inferred one. That matters only if it may be a unique one.
         if needed - names and (
             "primary" in needed - names or any(i.unique and i.name != "PRIMARY" for i in old.indexes)
         ):
@@ -264,7 +268,7 @@ class Alteration:
 
 
 def _name_of(clause: IndexClause) -> str:
-    """The name that IF NOT EXISTS looks for."""
+    """Return the name that IF NOT EXISTS looks for."""
     first = clause.parts[0].column if clause.parts else None
     return "primary" if clause.kind == "PRIMARY" else lower(clause.name or first or "")
 
@@ -277,7 +281,7 @@ def _find(slots: list[_Slot], name: str) -> int:
 
 
 def _check_key(old: Definition, new: Definition) -> None:
-    """Where the order of unique indexes is not known, neither is the one that takes over as the key."""
+    """Raise if the order of the unique indexes is not known, and that order decides the new key."""
     before, after = old.candidates(), new.candidates()
     if not old.ordered and len(after) > 1 and after[0].name not in ("PRIMARY", before and before[0].name):
         raise UnsupportedDdlError("one of several unique indexes becomes its key")

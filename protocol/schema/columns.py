@@ -1,4 +1,4 @@
-"""One column's definition, as CREATE TABLE and ALTER TABLE write it."""
+"""This module parses one column's definition in CREATE TABLE or ALTER TABLE."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from tailrace.protocol.schema.types import Type, read_type
 
 _ENDS = (",", ")", ";", "FIRST", "AFTER", "PARTITION", "REMOVE")
 
-# Attributes by their words, each with the fields that it sets. The longer of two that start alike comes first.
+# Each attribute maps to the fields that it sets. Of two that start alike, the longer comes first.
 _ATTRIBUTES: dict[tuple[str, ...], dict[str, object]] = {
     ("NOT", "NULL"): {"nullable": False},
     ("NULL",): {"nullable": True},
@@ -50,6 +50,8 @@ _WITH_A_VALUE = (
 
 @dataclass
 class ColumnClause:
+    """A column's definition as it was written."""
+
     name: str
     type: Type
     nullable: bool | None = None
@@ -64,6 +66,7 @@ class ColumnClause:
     row_end: bool = False
 
     def column(self, table_charset: str | None, *, mariadb: bool, forced: str | None = None) -> Column:
+        """Resolve the clause into a column. `forced` is the character set of CONVERT TO."""
         return self.type.column(self.name, table_charset, mariadb=mariadb, forced=forced)._replace(
             nullable=self.nullable is not False and not self.primary and not (mariadb and self.auto_increment),
             generated=self.generated,
@@ -75,7 +78,7 @@ class ColumnClause:
 
 
 def read_column_name(tokens: Tokens) -> str:
-    """Older servers let the database and the table stand in front."""
+    """Parse a column's name. Older servers allow a database and a table in front of it."""
     name = tokens.name()
     while tokens.accept("."):
         name = tokens.name()
@@ -83,7 +86,7 @@ def read_column_name(tokens: Tokens) -> str:
 
 
 def read_column(tokens: Tokens) -> ColumnClause:
-    """Stops before a comma, a closing parenthesis, FIRST, AFTER or a clause about partitions."""
+    """Parse a column, up to a comma, a closing parenthesis, FIRST, AFTER or a partitioning clause."""
     name = read_column_name(tokens)
     serial = tokens.at("SERIAL")
     clause = ColumnClause(name, read_type(tokens))
@@ -139,7 +142,7 @@ def _skip_reference(tokens: Tokens) -> None:
 
 
 def read_value(tokens: Tokens) -> str | None:
-    """Passes a literal, a call, or an expression in parentheses, and gives its text."""
+    """Consume a literal, a function call or an expression in parentheses, and return its text."""
     if tokens.accept("NULL"):
         return None
     start = tokens.peek().start
@@ -157,18 +160,18 @@ def read_value(tokens: Tokens) -> str | None:
         tokens.take()
     else:
         tokens.skip()
-    # Strings in a row, a call's arguments, and the pieces that a number such as 1.5e-3 was cut into.
-    while tokens.peek().kind == "string" or tokens.word in ("(", ".", "+", "-") or _goes_on_after_a_mark(tokens):
+    # Consume adjacent strings, a call's arguments, and the tokens that a number such as 1.5e-3 was split into.
+    while tokens.peek().kind == "string" or tokens.word in ("(", ".", "+", "-") or _continues_number(tokens):
         tokens.skip()
     try:
         return encodings.decode(tokens.sql[start : tokens.taken_to], tokens.context.client_charset)
-    except UnsupportedDdlError:  # a string of bytes that are not text
+    except UnsupportedDdlError:  # The string's bytes are not valid text.
         raw = Tokens(tokens.sql[start : tokens.taken_to], tokens.context)
         while raw.peek().kind != "string":
             raw.take()
         return f"x'{raw.literal().hex()}'"
 
 
-def _goes_on_after_a_mark(tokens: Tokens) -> bool:
+def _continues_number(tokens: Tokens) -> bool:
     token = tokens.peek()
     return token.kind in ("word", "name") and token.start == tokens.taken_to and tokens.sql[token.start - 1] in b".+-"

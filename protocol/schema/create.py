@@ -1,4 +1,4 @@
-"""CREATE TABLE, from after the table's name."""
+"""This module parses what follows the table's name in CREATE TABLE."""
 
 import re
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ from tailrace.protocol.schema.types import accept_charset_keyword
 MAX_COLUMNS = 8192
 MAX_INDEXES = 1024
 
-# The shape that store_create_info() prints. The server logs that in place of the client's own text for
-# CREATE ... SELECT, for LIKE a temporary table, and when it adds an invisible primary key.
+# This is the format that store_create_info() prints. The server logs it instead of the client's text for CREATE ...
+# SELECT, for LIKE a temporary table, and when it adds an invisible primary key.
 PRINTED = re.compile(rb"CREATE (?:OR REPLACE )?TABLE [^\n]* \(\n  \S")
 
-# What MariaDB adds to a table WITH SYSTEM VERSIONING that does not name its own.
+# MariaDB adds these columns to a table WITH SYSTEM VERSIONING that does not name its own.
 ROW_START = Column(
     "row_start", "timestamp", False, scale=6, generated="stored", declared="timestamp(6)", invisible=True
 )
@@ -30,15 +30,15 @@ ROW_END = ROW_START._replace(name="row_end", row_end="implicit")
 
 @dataclass
 class Options:
-    """A table's or a database's."""
+    """The options of a table or a database. `names_charset` without a `charset` means CHARACTER SET DEFAULT."""
 
     charset: str | None = None
     names_charset: bool = False
-    """With no `charset`, it said DEFAULT."""
     engine: str | None = None
     versioned: bool = False
 
     def accept(self, tokens: Tokens) -> bool:
+        """Consume one option that affects the definition, and return whether one came next."""
         if accept_charset_keyword(tokens):
             tokens.accept("=")
             self.charset = None if tokens.accept("DEFAULT") else encodings.named(tokens.name_or_string())
@@ -57,7 +57,7 @@ class Options:
         return True
 
     def read(self, tokens: Tokens) -> None:
-        """All other options are passed over: none of them changes a row."""
+        """Consume the rest of the statement. Other options are skipped, since none of them changes a row."""
         while not tokens.at(";"):
             if not self.accept(tokens):
                 tokens.accept_any("=", "TABLESPACE")
@@ -66,6 +66,8 @@ class Options:
 
 @dataclass
 class TableBody:
+    """A parsed CREATE TABLE. `printed` means that the server wrote its text."""
+
     name: Name
     dialect: Dialect
     printed: bool
@@ -75,6 +77,7 @@ class TableBody:
     options: Options = field(default_factory=Options)
 
     def build(self, database_charset: str | None) -> Definition:
+        """Build the definition, given the database's character set."""
         charset = self.options.charset or database_charset
         columns = [clause.column(charset, mariadb=self.dialect.mariadb) for clause in self.columns]
         for column in columns:
@@ -86,12 +89,12 @@ class TableBody:
         versioned = self.options.versioned or any(clause.versioned for clause in self.columns)
         if versioned and not any(clause.row_end for clause in self.columns):
             columns += [ROW_START, ROW_END]
-        shell = Definition(*self.name, tuple(columns), (), charset, self.options.engine, versioned)
-        return assemble(shell._replace(periods=tuple(self.periods)), self.indexes, self.dialect)
+        table = Definition(*self.name, tuple(columns), (), charset, self.options.engine, versioned)
+        return assemble(table._replace(periods=tuple(self.periods)), self.indexes, self.dialect)
 
 
 def assemble(table: Definition, clauses: Sequence[IndexClause], dialect: Dialect, *, sort: bool = True) -> Definition:
-    """Gives a table its indexes. The columns of its primary key and of its periods become NOT NULL."""
+    """Give a table its indexes. The columns of its primary key and of its periods become NOT NULL."""
     mariadb = dialect.mariadb
     in_primary = (part.column or "" for clause in clauses if clause.kind == "PRIMARY" for part in clause.parts)
     required = {lower(name) for name in (*in_primary, *(name for period in table.periods for name in period[1:]))}
@@ -102,14 +105,14 @@ def assemble(table: Definition, clauses: Sequence[IndexClause], dialect: Dialect
 
 
 def resorted(table: Definition, dialect: Dialect) -> Definition:
-    """As the server makes it anew from its own description. MariaDB then keeps a hash only where it needs one."""
+    """Sort the indexes as the server does when it rebuilds a table. MariaDB then keeps only the hashes it needs."""
     by_name = {lower(column.name): column for column in table.columns}
     indexes = [i._replace(hashed=i.hashed and is_long(i.parts, by_name, table.engine)) for i in table.indexes]
     return table._replace(indexes=in_order(indexes, table.columns, dialect))
 
 
 def _complete(clause: IndexClause, table: Definition) -> IndexClause:
-    """Adds the parts that MariaDB adds to a unique index."""
+    """Add the parts that MariaDB adds to a unique index."""
     periods = {period.name: period[1:] for period in table.periods}
     row_end = next((column.name for column in table.columns if column.row_end), None)
     added: list[str] = []
@@ -125,6 +128,7 @@ def _complete(clause: IndexClause, table: Definition) -> IndexClause:
 
 
 def read_body(tokens: Tokens, name: Name) -> TableBody:
+    """Parse the column list and the options."""
     body = TableBody(name, tokens.context.dialect, printed=bool(PRINTED.match(tokens.sql)))
     tokens.expect("(")
     while True:
@@ -150,6 +154,7 @@ def _read_element(tokens: Tokens, body: TableBody) -> None:
 
 
 def read_period(tokens: Tokens) -> Period:
+    """Parse what follows PERIOD FOR."""
     name = lower(tokens.name())
     tokens.expect("(")
     start = tokens.name()
@@ -160,7 +165,7 @@ def read_period(tokens: Tokens) -> Period:
 
 
 def indexes_of(column: ColumnClause, dialect: Dialect) -> list[IndexClause]:
-    """Those that a column's own attributes ask for."""
+    """Return the indexes that a column's own attributes ask for."""
     # MySQL before 9 parses a column's REFERENCES and ignores it.
     foreign = column.references and dialect.version >= (9, 0, 0)
     unique = column.unique and not (column.primary and dialect.mariadb)
@@ -169,7 +174,7 @@ def indexes_of(column: ColumnClause, dialect: Dialect) -> list[IndexClause]:
 
 
 def takes_rows_from_a_query(tokens: Tokens) -> bool:
-    """Uses up the tokens. A column's expression cannot hold a query, so any SELECT is the table's own."""
+    """Consume all tokens, and return whether this is CREATE ... SELECT. No column's expression can hold a query."""
     before = ""
     while not tokens.at(";"):
         word = tokens.take().word

@@ -1,4 +1,4 @@
-"""All that the history keeps of a table: what rows need, and what later DDL on it depends on."""
+"""A definition is all that the catalog keeps of a table: what decoding needs, and what later DDL depends on."""
 
 from typing import Any, NamedTuple, Self
 
@@ -7,76 +7,80 @@ from tailrace.protocol.schema.table import Column, Table
 
 
 class IndexPart(NamedTuple):
+    """An indexed column. `column` is None for an expression, which MySQL keeps as a hidden column."""
+
     column: str | None
-    """None for an expression, which MySQL keeps as a hidden column."""
     prefix: int | None = None
-    """None when the whole column is indexed. A TEXT or BLOB keeps its prefix, however long."""
+    """This is None if the whole column is indexed. A TEXT or BLOB keeps its prefix, however long."""
 
     def covers(self, column: Column) -> bool:
+        """Return whether this part indexes the column's whole value."""
         tiny = column.type in ("tinyblob", "tinytext")
         return not self.prefix or (tiny and self.prefix * WIDTHS[column.charset or "binary"] == 255)
 
 
 class Index(NamedTuple):
+    """An index. The primary key is named `PRIMARY`."""
+
     name: str
-    """`PRIMARY` for the primary key."""
     unique: bool
     parts: tuple[IndexPart, ...]
     hashed: bool = False
-    """MariaDB's long unique index, which it keeps as a hidden column."""
+    """This is a long unique index, which MariaDB keeps as a hidden hash column."""
     implied: bool = False
-    """Made for a foreign key, and dropped by the server once another index can serve."""
+    """The server created it for a foreign key, and drops it once another index can serve that key."""
     using_hash: bool = False
     """A MEMORY table's index was declared USING HASH. MariaDB makes it `hashed` when the table changes its engine."""
 
 
 class Period(NamedTuple):
+    """A MariaDB period, with its name in lower case, and its start and end columns."""
+
     name: str
-    """In lower case."""
     start: str
     end: str
 
 
 class Definition(NamedTuple):
-    """Packed by position, so a new field goes last and has a default."""
+    """A table's full definition. It is stored by field order, so a new field goes last and has a default."""
 
     db: str
     name: str
     columns: tuple[Column, ...]
     indexes: tuple[Index, ...] = ()
     charset: str | None = None
-    """What a new text column gets; None if it is not known."""
+    """A new text column gets this character set. It is None if it is not known."""
     engine: str | None = None
-    """In lower case; None for the session's default, which the log does not name."""
-    versioned: bool = False
-    """MariaDB's WITH SYSTEM VERSIONING."""
+    """The name is in lower case. None means the session's default, which the binlog does not name."""
+    versioned: bool = False  # MariaDB's WITH SYSTEM VERSIONING
     ordered: bool = True
     """Whether `indexes` is in the server's order beyond the key. MySQL 8's information_schema does not give it."""
     periods: tuple[Period, ...] = ()
     mariadb: bool = False
-    """There, only the first index can stand in for a primary key."""
+    """In MariaDB, only the first index can stand in for a primary key."""
 
     @property
     def is_versioned_by_transaction(self) -> bool:
-        """Its period holds transaction ids. MariaDB logs no rows of such a table, whatever binlog_format is."""
+        """Whether its period holds transaction ids. MariaDB logs no rows of such a table in any binlog_format."""
         return any(column.row_end and column.type == "bigint" for column in self.columns)
 
     def computed_columns(self) -> list[str]:
-        """The columns that are generated from an expression, unlike those of a versioned table's period."""
+        """List the columns that are generated from an expression. A versioned table's period columns are not."""
         # In MariaDB, which has such periods, a column with an expression cannot be NOT NULL, and a period's always is.
         return [each.name for each in self.columns if each.generated and (each.nullable or not self.versioned)]
 
     def table(self) -> Table:
+        """Return the table's columns and key, including hidden columns."""
         return Table(self.db, self.name, self.columns, self._key())
 
     def visible(self) -> Table:
-        """As rows are delivered: without the columns that MariaDB hides in a versioned table."""
+        """Return the table as its rows are delivered, without the columns that MariaDB hides in a versioned table."""
         columns = self.columns[:-2] if self.columns[-1].row_end == "implicit" else self.columns
         names = {column.name for column in columns}
         return Table(self.db, self.name, columns, tuple(name for name in self._key() if name in names))
 
     def candidates(self) -> list[Index]:
-        """Mirrors how the server picks TABLE_SHARE::primary_key, the key that a table map names: it is the first."""
+        """List the indexes that can be the key. The first is TABLE_SHARE::primary_key, which a table map names."""
         eligible = {each.name: each for each in self.columns if not each.nullable and each.generated != "virtual"}
         indexes = sorted(self.indexes, key=lambda index: index.name != "PRIMARY")
         return [
@@ -95,14 +99,10 @@ class Definition(NamedTuple):
 
     @classmethod
     def from_tuple(cls, fields: tuple[Any, ...]) -> Self:
-        db, name, columns, indexes, *rest = fields
-        return cls(
-            db,
-            name,
-            tuple(Column(*column) for column in columns),
-            tuple(Index(i[0], i[1], tuple(IndexPart(*part) for part in i[2]), *i[3:]) for i in indexes),
-            *rest,
-        )._with_periods()
-
-    def _with_periods(self) -> Self:
-        return self._replace(periods=tuple(Period(*each) for each in self.periods))
+        """Rebuild a definition from its unpacked msgpack."""
+        stored = cls(*fields)
+        return stored._replace(
+            columns=tuple(Column(*column) for column in stored.columns),
+            indexes=tuple(Index(i[0], i[1], tuple(IndexPart(*part) for part in i[2]), *i[3:]) for i in fields[3]),
+            periods=tuple(Period(*period) for period in stored.periods),
+        )

@@ -1,4 +1,4 @@
-"""Which server a statement was written for."""
+"""This module identifies the kind and version of the server that ran a statement."""
 
 import re
 from typing import NamedTuple, Self
@@ -10,18 +10,20 @@ _VERSION = re.compile(r"(?:5\.5\.5-(?=\d+\.))?(\d{1,3})\.(\d{1,3})\.(\d{1,3})")
 
 
 def lower(name: str) -> str:
-    """Letter by letter, as the server does it: no final sigma, and no letter becomes two."""
+    """Lower the case letter by letter, as the server does: there is no final sigma, and no letter becomes two."""
     return name.lower() if name.isascii() else "".join(letter.lower()[0] for letter in name)
 
 
 class Dialect(NamedTuple):
+    """A server's kind and version, and how it treats the case of table names."""
+
     mariadb: bool
     version: tuple[int, int, int]
     lower_case_table_names: int = 0
 
     @classmethod
     def of(cls, version_string: str, lower_case_table_names: int = 0) -> Self:
-        """From `@@version`, the handshake, or a FORMAT_DESCRIPTION_EVENT."""
+        """Parse the version in `@@version`, in the handshake, or in a FORMAT_DESCRIPTION_EVENT."""
         found = _VERSION.match(version_string)
         if not found:
             raise MalformedError(f"{version_string[:60]!r} is not a MySQL or MariaDB version.")
@@ -41,7 +43,7 @@ class Dialect(NamedTuple):
 
     @property
     def logs_vectors_as_varbinary(self) -> bool:
-        """MariaDB has VECTOR from 11.7, with no type code of its own."""
+        """MariaDB has VECTOR from 11.7, and logs it as VARBINARY because it has no type code of its own."""
         return self.mariadb and self.version >= (11, 7, 0)
 
     @property
@@ -50,9 +52,9 @@ class Dialect(NamedTuple):
         return self.mariadb and self.version >= (11, 0, 0)
 
     def stored(self, name: str) -> str:
-        """A database's or table's name as the server keeps and logs it."""
+        """Return a database's or table's name as the server stores and logs it."""
         return lower(name) if self.lower_case_table_names == 1 else name
 
     def folded(self, name: str) -> str:
-        """Equal for two names exactly when they mean the same database or table."""
+        """Return a case-folded name. Two of them are equal exactly when they mean the same database or table."""
         return lower(name) if self.lower_case_table_names else name

@@ -1,4 +1,4 @@
-"""The statements of a file of SQL, as mysqldump writes it and the mysql client reads it."""
+"""This module splits a SQL file, such as mysqldump writes, into statements as the mysql client does."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _DUMPED_ROWS = re.compile(rb"(?:INSERT|REPLACE) +(?:IGNORE +)?INTO `[^\n]*? VALU
 
 
 def read_dump(sql: bytes, dialect: Dialect) -> Iterator[Statement]:
-    """A dump of one database has no USE, so that database's name is taken from the header."""
+    """Yield the file's statements. A dump of one database has no USE, so its name is taken from the header."""
     header = _HEADER.search(sql, 0, 4096)
     context = DdlContext(dialect, header[1].decode(errors="replace") if header else None, 0, "utf8mb4", "")
     delimiter = b";"
@@ -34,7 +34,7 @@ def read_dump(sql: bytes, dialect: Dialect) -> Iterator[Statement]:
             context = _follow_session(Tokens(sql[at:end], context))
             statement = parse(sql[at:end], context)
             if statement.tables is None and statement.actions:
-                raise UnsupportedDdlError("its tables cannot be told" if context.db else "no USE comes before it")
+                raise UnsupportedDdlError("its tables cannot be determined" if context.db else "no USE comes before it")
         except UnsupportedDdlError as error:
             line = sql.count(b"\n", 0, at) + 1
             message = f"the statement at line {line} of the schema file cannot be read: {error}."

@@ -1,4 +1,4 @@
-"""The ways in which DDL changes a table's rows with no row event."""
+"""These are the ways in which DDL changes a table's rows without any row event."""
 
 from tailrace.protocol.schema.table import Column
 
@@ -13,7 +13,7 @@ _BYTES = ("varbinary", "tinyblob", "blob", "mediumblob", "longblob")
 
 
 def keeps_values(old: Column, new: Column) -> bool:
-    """Whether every value that `old` can hold is sure to be delivered alike once the column is `new`."""
+    """Return whether every value that `old` can hold is certain to be delivered unchanged once the column is `new`."""
     if new.generated or (old.nullable and not new.nullable) or (new.auto_increment and not old.auto_increment):
         return False
     if old.type in _INTEGERS and new.type in _INTEGERS:

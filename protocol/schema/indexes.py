@@ -1,4 +1,4 @@
-"""Indexes and constraints, as CREATE TABLE and ALTER TABLE write them."""
+"""This module parses indexes and constraints, and names and sorts indexes as the server does."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,22 +17,23 @@ _INNODB_MAX_KEY_BYTES = 3072
 
 
 class IndexClause(NamedTuple):
+    """An index as written. `kind` is its first word, and `period` is from MariaDB's `period WITHOUT OVERLAPS`."""
+
     kind: str
-    """The word that it starts with."""
     name: str | None
     parts: tuple[IndexPart, ...]
     using_hash: bool = False
     period: str | None = None
-    """MariaDB's `period WITHOUT OVERLAPS`."""
     if_not_exists: bool = False
 
 
 def at_index(tokens: Tokens) -> bool:
+    """Return whether an index or a constraint comes next."""
     return _at_vector_index(tokens) or tokens.word in _KINDS or tokens.at("CONSTRAINT")
 
 
 def _at_vector_index(tokens: Tokens) -> bool:
-    """On other servers than MariaDB 11.7 and later, `vector` can be a column's name, as in `vector CHAR(9)`."""
+    """Except on MariaDB 11.7 and later, `vector` can be a column's name, as in `vector CHAR(9)`."""
     if not tokens.at("VECTOR"):
         return False
     if tokens.peek(1).word in ("KEY", "INDEX", "IF", "("):
@@ -42,7 +43,7 @@ def _at_vector_index(tokens: Tokens) -> bool:
 
 
 def read_index(tokens: Tokens) -> IndexClause | None:
-    """None for a CHECK."""
+    """Parse an index or a constraint. Return None for a CHECK."""
     name = None
     if tokens.accept("CONSTRAINT"):
         tokens.accept("IF", "NOT", "EXISTS")
@@ -61,7 +62,7 @@ def read_index(tokens: Tokens) -> IndexClause | None:
 
 
 def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bool) -> IndexClause:
-    """The columns in parentheses, and the options after them."""
+    """Parse an index's columns in parentheses, and the options after them."""
     tokens.expect("(")
     parts = []
     period = None
@@ -92,7 +93,7 @@ def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bo
 def build_indexes(
     clauses: Sequence[IndexClause], columns: Sequence[Column], engine: str | None, *, mariadb: bool
 ) -> tuple[Index, ...]:
-    """Spells the columns as the table does, and names the indexes as make_unique_key_name() does."""
+    """Spell the columns as the table does, and name the indexes as make_unique_key_name() does."""
     by_name = {lower(column.name): column for column in columns}
     clauses = [clause._replace(parts=tuple(resolve(part, by_name) for part in clause.parts)) for clause in clauses]
     taken = {"primary"}
@@ -119,7 +120,7 @@ def build_indexes(
 
 
 def in_order(indexes: Sequence[Index], columns: Sequence[Column], dialect: Dialect) -> tuple[Index, ...]:
-    """Mirrors sort_keys(). The order outlasts its reasons, and so decides which unique index is a later key.
+    """Sort indexes as sort_keys() does. The order persists, so it decides which unique index becomes the key later.
 
     `columns` are as declared: a primary key makes its columns NOT NULL only for the indexes that come after it.
     """
@@ -144,7 +145,7 @@ def in_order(indexes: Sequence[Index], columns: Sequence[Column], dialect: Diale
 
 
 def carried_over(part: IndexPart, old: Column, new: Column, *, mariadb: bool) -> IndexPart:
-    """An index's part once its column has changed: a prefix goes if the column cannot have it."""
+    """Return an index part after its column has changed. The prefix is dropped if the column cannot have it."""
     prefix, width = part.prefix, encodings.WIDTHS[old.charset or "binary"]
     if old.labels and not mariadb:
         # MySQL takes the stored size of an ENUM or SET for a prefix, unless its longest text is as long.
@@ -154,7 +155,7 @@ def carried_over(part: IndexPart, old: Column, new: Column, *, mariadb: bool) ->
 
 
 def inherited(part: IndexPart, old: Column, new: Column) -> IndexPart:
-    """An index's part that passes to a new column of the old one's name. It keeps its size, as a prefix."""
+    """Return an index part that moves to a new column with the old one's name. It keeps its size, as a prefix."""
     width = encodings.WIDTHS[old.charset or "binary"]
     if not _is_string(old):
         return IndexPart(new.name, _fixed_bytes(old) // width or None)
@@ -162,7 +163,7 @@ def inherited(part: IndexPart, old: Column, new: Column) -> IndexPart:
 
 
 def resolve(part: IndexPart, by_name: dict[str, Column]) -> IndexPart:
-    """`by_name` has the table's columns under their names in lower case."""
+    """Match an index part to its column. `by_name` has the table's columns by their names in lower case."""
     if part.column is None:
         return part
     column = by_name.get(lower(part.column))
@@ -177,8 +178,9 @@ def _is_covered(at: int, clauses: Sequence[IndexClause]) -> bool:
     """A foreign key gets an index of its own only if no other starts with its columns."""
     parts = clauses[at].parts
     return any(
-        other.parts[: len(parts)] == parts and (other.kind != "FOREIGN" or (len(other.parts), place) > (len(parts), at))
-        for place, other in enumerate(clauses)
+        other.parts[: len(parts)] == parts
+        and (other.kind != "FOREIGN" or (len(other.parts), other_at) > (len(parts), at))
+        for other_at, other in enumerate(clauses)
     )
 
 
@@ -187,7 +189,7 @@ def _bytes(part: IndexPart, column: Column) -> int:
 
 
 def is_long(parts: Sequence[IndexPart], by_name: dict[str, Column], engine: str | None) -> bool:
-    """Whether MariaDB can keep a unique index over these parts only as a hash."""
+    """Return whether MariaDB can keep a unique index over these parts only as a hash."""
     pairs = [(part, by_name[lower(part.column)]) for part in parts if part.column]
     if any(part.prefix is None and column.type in TEXTS + BLOBS for part, column in pairs):
         return True

@@ -1,4 +1,4 @@
-"""A table's definition, from its rows in information_schema. Their fields are named as the columns there."""
+"""This module builds a table's definition from its rows in information_schema. Fields have the columns' names."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -17,6 +17,8 @@ from tailrace.protocol.schema.types import read_type
 
 
 class TableRow(NamedTuple):
+    """A row of information_schema.TABLES."""
+
     db: str
     name: str
     table_type: str
@@ -25,6 +27,8 @@ class TableRow(NamedTuple):
 
 
 class ColumnRow(NamedTuple):
+    """A row of information_schema.COLUMNS."""
+
     ordinal_position: int
     column_name: str
     column_type: str | bytes
@@ -37,6 +41,8 @@ class ColumnRow(NamedTuple):
 
 
 class IndexRow(NamedTuple):
+    """A row of information_schema.STATISTICS."""
+
     index_name: str
     seq_in_index: int
     non_unique: int
@@ -46,7 +52,7 @@ class IndexRow(NamedTuple):
 
 
 def build(table: TableRow, columns: Sequence[ColumnRow], indexes: Sequence[IndexRow], dialect: Dialect) -> Definition:
-    """Raises UnclearError."""
+    """Build a table's definition, or raise UnsupportedDdlError if the rows do not fully describe it."""
     columns = sorted(columns, key=lambda row: row.ordinal_position)
     if not columns or columns[-1].ordinal_position != len(columns):
         raise UnsupportedDdlError("some of its columns are not shown, as when the account lacks SELECT on them")
@@ -98,7 +104,7 @@ def _column(row: ColumnRow, dialect: Dialect) -> Column:
 
 
 def _default(row: ColumnRow, dialect: Dialect) -> str | None:
-    """MariaDB gives SQL. MySQL gives a literal's bare value."""
+    """Return the default as SQL. MariaDB shows it as SQL, but MySQL shows a literal's bare value."""
     value = row.column_default
     if isinstance(value, bytes):
         return f"x'{value.hex()}'"
@@ -116,8 +122,8 @@ def _default(row: ColumnRow, dialect: Dialect) -> str | None:
 
 def _indexes(rows: Sequence[IndexRow], columns: Sequence[Column], dialect: Dialect, engine: str | None) -> list[Index]:
     by_name = {lower(column.name): column for column in columns}
-    places = {name: at for at, name in enumerate(dict.fromkeys(row.index_name for row in rows))}
-    rows = sorted(rows, key=lambda row: (places[row.index_name], row.seq_in_index))
+    order = {name: at for at, name in enumerate(dict.fromkeys(row.index_name for row in rows))}
+    rows = sorted(rows, key=lambda row: (order[row.index_name], row.seq_in_index))
     indexes = []
     for name, group in groupby(rows, key=lambda row: row.index_name):
         first, *_ = own = list(group)

@@ -1,4 +1,4 @@
-"""What DDL made of one table, for those who follow it without reading SQL."""
+"""This module describes what DDL did to one table, for code that follows schema changes without parsing SQL."""
 
 from typing import NamedTuple, Self
 
@@ -9,26 +9,27 @@ from tailrace.protocol.schema.table import Table
 
 
 class DdlOutcome(NamedTuple):
-    """A statement's outcomes hold one after the other: a rename gives the new name's, then the old name's."""
+    """One table after DDL. A statement's outcomes apply in order: a rename gives the new name's, then the old one's.
 
-    definition: Table | None = None
-    """None if the table is gone, or its definition is not known."""
-    exists: bool = True
-    renamed_from: tuple[str, str] | None = None
-    """The database and name that it had before."""
-    sources: tuple[str | None, ...] | None = None
-    """For each column of `definition`, the name that it had before; None for a column that is new.
-
-    None as a whole if the table itself is new, or is without a `definition`.
+    `definition` is None if the table is gone or unknown. `renamed_from` is its previous database and name. `sources`
+    has each column's previous name, or None for a new column. `sources` itself is None if the table is new or has no
+    `definition`.
     """
 
+    definition: Table | None = None
+    exists: bool = True
+    renamed_from: tuple[str, str] | None = None
+    sources: tuple[str | None, ...] | None = None
+
     def pack(self) -> bytes:
+        """Return the outcome as msgpack."""
         return msgpack.packb((self.definition and self.definition.pack(), *self[1:]))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
+        """Reverse `pack`, or raise MalformedError."""
         try:
             definition, *rest = msgpack.unpackb(packed, use_list=False)
             return cls(None if definition is None else Table.unpack(definition), *rest)
         except (ValueError, TypeError):
-            raise MalformedError("a batch holds an outcome of DDL that cannot be read") from None
+            raise MalformedError("a batch holds a DDL outcome that cannot be read") from None

@@ -1,9 +1,8 @@
-"""MariaDB's sequences. The server keeps each as a table of one row, and logs that row when it refills its cache."""
+"""This module parses MariaDB's sequences. Each is a table of one row, which is logged when its cache is refilled."""
 
-from collections.abc import Callable
 from typing import Any
 
-from tailrace.protocol.schema.actions import Action, AlterTable, Touch
+from tailrace.protocol.schema.actions import Action, AlterTable, TableSource, Touch
 from tailrace.protocol.schema.alteration import Alteration
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.create import Options
@@ -22,8 +21,8 @@ _OTHER_COLUMNS = {
 }
 
 
-def read_sequence(tokens: Tokens, name: Name) -> Callable[[str | None], Definition]:
-    """CREATE SEQUENCE, from after the name. The result takes the database's character set."""
+def read_sequence(tokens: Tokens, name: Name) -> TableSource:
+    """Parse what follows the name in CREATE SEQUENCE."""
     options, value_type = Options(), Type("bigint")
     while not tokens.at(";"):
         if tokens.accept("AS"):
@@ -36,7 +35,7 @@ def read_sequence(tokens: Tokens, name: Name) -> Callable[[str | None], Definiti
 
 
 def read_alter_sequence(tokens: Tokens) -> Action:
-    """From after the word SEQUENCE."""
+    """Parse what follows ALTER SEQUENCE."""
     if_exists = tokens.accept("IF", "EXISTS")
     name = tokens.table()
     tokens.skip_to(("AS",))
@@ -47,5 +46,5 @@ def read_alter_sequence(tokens: Tokens) -> Action:
 
 
 def _fields(kind: Type) -> dict[str, Any]:
-    """The fields of a `Column` that its integer type decides."""
+    """Return the fields of a `Column` that its integer type decides."""
     return {"type": kind.name, "unsigned": kind.unsigned, "declared": kind.name + " unsigned" * kind.unsigned}

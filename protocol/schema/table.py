@@ -1,4 +1,4 @@
-"""A table's definition: what it takes to name and read its rows."""
+"""A table and its columns hold what is needed to name and decode its rows."""
 
 from typing import NamedTuple, Self
 
@@ -6,7 +6,7 @@ import msgpack
 
 
 class Column(NamedTuple):
-    """Packed by position, so a new field goes last and has a default."""
+    """A column's name, type and attributes. It is stored by field order, so a new field goes last, with a default."""
 
     name: str
     type: str
@@ -17,32 +17,32 @@ class Column(NamedTuple):
     nullable: bool = True
     unsigned: bool = False
     length: int | None = None
-    """Characters, bytes or bits of a string type or BIT; DECIMAL's precision; VECTOR's dimensions."""
+    """The characters, bytes or bits of a string type or BIT, DECIMAL's precision, or VECTOR's dimensions."""
     scale: int | None = None
-    """Digits after the point, in DECIMAL, DATETIME, TIMESTAMP and TIME."""
+    """The number of digits after the point, in DECIMAL, DATETIME, TIMESTAMP and TIME."""
     charset: str | None = None
-    """The server's name for it (`utf8mb3`, never `utf8`), for text, ENUM and SET; otherwise None."""
+    """The server's name for the character set (`utf8mb3`, never `utf8`). Only text, ENUM and SET have one."""
     labels: tuple[str, ...] = ()
-    """ENUM's or SET's members, in order."""
+    """The members of an ENUM or a SET, in order."""
     generated: str | None = None
-    """`virtual` or `stored`."""
+    """A generated column is `virtual` or `stored`."""
     declared: str | None = None
     """The type with the numbers and flags that it was given, as in `tinyint(1)` or `float(7,2) unsigned`.
 
-    The log's own metadata has neither this nor the fields below, and no row is read by them.
+    The binlog's metadata has neither this nor the fields below, and decoding does not use them.
     """
     default: str | None = None
-    """SQL text, in the spelling of whoever gave the definition. None also for `DEFAULT NULL`."""
+    """The default as SQL, spelled as in the definition. It is also None for `DEFAULT NULL`."""
     auto_increment: bool = False
     invisible: bool = False
     row_end: str | None = None
-    """`declared` or `implicit`, for the column that says until when a row of a system-versioned table was current."""
+    """This is `declared` or `implicit` for the ROW END column of a system-versioned table."""
     sequence: bool = False
-    """It is of one of MariaDB's sequences, whose one row is replaced by each insert."""
+    """The column belongs to a MariaDB sequence, whose one row is replaced by each insert."""
 
 
 class Table(NamedTuple):
-    """The columns that a user can select, invisible ones too, in the order of the log's rows."""
+    """A table with the columns that a user can select, including invisible ones, in the order of the binlog's rows."""
 
     db: str
     name: str
@@ -50,14 +50,16 @@ class Table(NamedTuple):
     key: tuple[str, ...] = ()
     """The primary key's columns, spelled as in `columns`.
 
-    Without a PRIMARY KEY, those of the first unique index over whole NOT NULL columns: the server takes that for the
-    primary key, and the log's metadata does not tell the two apart.
+    Without a PRIMARY KEY, these are the columns of the first unique index over whole NOT NULL columns. The server
+    treats that index as the primary key, and the binlog's metadata does not tell the two apart.
     """
 
     def pack(self) -> bytes:
+        """Return the table as msgpack."""
         return msgpack.packb(self)
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
+        """Reverse `pack`."""
         db, name, columns, key = msgpack.unpackb(packed, use_list=False)
         return cls(db, name, tuple(Column(*column) for column in columns), key)

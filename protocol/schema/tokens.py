@@ -1,4 +1,4 @@
-"""Cuts SQL into tokens as the server's lexer does, lazily, and in bytes, since strings need not be text."""
+"""This module tokenizes SQL lazily, as the server's lexer does. It reads bytes, since strings may be binary."""
 
 import re
 from collections import deque
@@ -35,10 +35,11 @@ _NESTED = re.compile(rb"(?>[^*/]++|/\*.*?\*/|\*(?!/)|/(?!\*))*+\*/", re.S)
 
 
 class Token(NamedTuple):
+    """A token, whose `kind` is word, name (quoted), string, bits (hexadecimal or binary), mark (punctuation) or end."""
+
     kind: str
-    """word, name (quoted), string, bits (hexadecimal or binary), mark or end."""
     word: str
-    """A word in upper case, or the mark. Empty for all that is quoted, which is never a keyword."""
+    """The word in upper case, or the punctuation. It is empty for anything quoted, which is never a keyword."""
     start: int
     end: int
 
@@ -68,8 +69,8 @@ def _pattern(charset: str, ansi_quotes: bool, escapes: bool, brackets: bool) -> 
     return re.compile(rb"\s*+(?:" + b"|".join(parts) + b")", re.S)
 
 
-def _pass_comment(sql: bytes, start: int, dialect: Dialect) -> tuple[int, bool]:
-    """Where reading goes on, and whether that is inside a version comment that this server runs."""
+def _skip_comment(sql: bytes, start: int, dialect: Dialect) -> tuple[int, bool]:
+    """Return where scanning continues, and whether that is inside a version comment that this server runs."""
     opening = _OPENING.match(sql, start)
     if not opening or (opening[1] and not dialect.mariadb):
         end = sql.find(b"*/", start + 2)
@@ -90,6 +91,7 @@ def _pass_comment(sql: bytes, start: int, dialect: Dialect) -> tuple[int, bool]:
 
 
 def scan(sql: bytes, context: DdlContext, at: int = 0) -> Iterator[Token]:
+    """Yield the tokens from byte `at` on, without spaces and comments."""
     mode = context.sql_mode
     brackets = context.dialect.mariadb and bool(mode & MODE_MSSQL)
     escapes = not mode & MODE_NO_BACKSLASH_ESCAPES
@@ -101,7 +103,7 @@ def scan(sql: bytes, context: DdlContext, at: int = 0) -> Iterator[Token]:
             return
         start, at = found.span(kind)
         if kind == "comment":
-            at, entered = _pass_comment(sql, start, context.dialect)
+            at, entered = _skip_comment(sql, start, context.dialect)
             in_comment |= entered
         elif kind == "open":
             raise UnsupportedDdlError("a quotation is not closed")
@@ -113,7 +115,7 @@ def scan(sql: bytes, context: DdlContext, at: int = 0) -> Iterator[Token]:
 
 
 class Tokens:
-    """A place in one statement. Whatever does not fit raises UnclearError."""
+    """The token stream of one statement. Any unexpected token raises UnsupportedDdlError."""
 
     def __init__(self, sql: bytes, context: DdlContext) -> None:
         self.sql = sql
@@ -124,16 +126,18 @@ class Tokens:
         self._end = Token("end", ";", len(sql), len(sql))
 
     def peek(self, ahead: int = 0) -> Token:
+        """Return a coming token without consuming it."""
         while len(self._ahead) <= ahead:
             self._ahead.append(next(self._rest, self._end))
         return self._ahead[ahead]
 
     @property
     def word(self) -> str:
-        """The next word or mark; `;` at the end."""
+        """The next token's word, or `;` at the end."""
         return self.peek().word
 
     def take(self) -> Token:
+        """Consume the next token."""
         if self.peek().kind == "end":
             raise self.unexpected()
         token = self._ahead.popleft()
@@ -141,10 +145,11 @@ class Tokens:
         return token
 
     def at(self, *words: str) -> bool:
+        """Return whether these words come next."""
         return all(self.peek(ahead).word == word for ahead, word in enumerate(words))
 
     def accept(self, *words: str) -> bool:
-        """Takes these words if all of them come next."""
+        """Consume these words if all of them come next, and return whether they did."""
         if self.word != words[0] or not self.at(*words):
             return False
         for _ in words:
@@ -152,13 +157,16 @@ class Tokens:
         return True
 
     def accept_any(self, *words: str) -> str | None:
+        """Consume and return the next word if it is one of these."""
         return self.take().word if self.word in words else None
 
     def expect(self, *words: str) -> None:
+        """Consume these words, or raise."""
         if not self.accept(*words):
             raise self.unexpected()
 
     def unexpected(self) -> UnsupportedDdlError:
+        """Return the error for the next token."""
         token = self.peek()
         if token.kind == "end":
             return UnsupportedDdlError("it ends too soon")
@@ -166,26 +174,28 @@ class Tokens:
         return UnsupportedDdlError(f"{what[:64]} at byte {token.start} is not understood")
 
     def skip(self) -> None:
-        """Passes one token, or all up to the matching parenthesis."""
+        """Skip one token, or everything up to the matching parenthesis."""
         depth = int(self.take().word == "(")
         while depth:
             word = self.take().word
             depth += (word == "(") - (word == ")")
 
     def skip_to(self, words: Container[str]) -> None:
-        """Stops before one of these words outside parentheses, or at the end."""
+        """Skip to the first of these words outside parentheses, or to the end."""
         while self.word not in words and self.word != ";":
             if self.accept("."):
-                self.take()  # after a dot, even a reserved word is a name
+                self.take()  # After a dot, even a reserved word is a name.
             else:
                 self.skip()
 
     def number(self) -> int:
+        """Consume an unsigned integer."""
         if not (self.word.isascii() and self.word.isdigit() and len(self.word) <= 40):
             raise self.unexpected()
         return int(self.take().word)
 
     def name(self) -> str:
+        """Consume an identifier, quoted or not."""
         token = self.peek()
         if token.kind not in ("word", "name") or token.end - token.start > MAX_NAME_BYTES:
             raise self.unexpected()
@@ -195,12 +205,15 @@ class Tokens:
         return encodings.decode(data, self.context.client_charset)
 
     def name_or_string(self) -> str:
+        """Consume an identifier or a string, as in an option's value."""
         return self.literal().decode("latin-1") if self.peek().kind == "string" else self.name()
 
     def database(self) -> str:
+        """Consume a database's name, and return it as the server stores it."""
         return self.context.dialect.stored(self.name())
 
     def table(self) -> Name:
+        """Consume a table's name. Its database defaults to the session's."""
         self.accept(".")
         first = self.database()
         if self.word == "." and self.peek(1).word != "*":
@@ -211,7 +224,7 @@ class Tokens:
         return self.context.dialect.stored(self.context.db), first
 
     def literal(self) -> bytes:
-        """The bytes of a string, or of a hexadecimal or binary literal."""
+        """Consume a string, or a hexadecimal or binary literal, and return its bytes."""
         token = self.peek()
         if token.kind not in ("string", "bits"):
             raise self.unexpected()

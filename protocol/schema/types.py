@@ -1,4 +1,4 @@
-"""A column's type, from any of its spellings to what the server makes of it."""
+"""This module parses a column's type in any spelling, and resolves it as the server does."""
 
 from dataclasses import dataclass, field
 
@@ -51,17 +51,17 @@ _FLAGS = {"ASCII": "latin1", "UNICODE": "ucs2", "BYTE": "binary"}
 
 @dataclass
 class Type:
-    """A type as written, which may still wait for its table's character set."""
+    """A type as written, which may still need its table's character set. A label in bytes is in the column's set."""
 
     name: str
     numbers: tuple[int, ...] = ()
     labels: list[str | bytes] = field(default_factory=list)
-    """Bytes are taken to be in the column's character set."""
     charset: str | None = None
     unsigned: bool = False
     zerofill: bool = False
 
     def accept_modifier(self, tokens: Tokens) -> bool:
+        """Consume one modifier, such as UNSIGNED or a character set, and return whether one came next."""
         if flag := tokens.accept_any("UNSIGNED", "ZEROFILL", "SIGNED", "BINARY", *_FLAGS):
             self.unsigned |= flag in ("UNSIGNED", "ZEROFILL")
             self.zerofill |= flag == "ZEROFILL"
@@ -78,7 +78,7 @@ class Type:
     def column(
         self, column_name: str, table_charset: str | None, *, mariadb: bool, forced: str | None = None
     ) -> Column:
-        """Mirrors prepare_create_field() and prepare_blob_field(). `forced` is CONVERT TO's character set."""
+        """Resolve the type as prepare_create_field() and prepare_blob_field() do. `forced` is from CONVERT TO."""
         name, numbers, charset = self.name, self.numbers, None
         if name in _AS_BYTES or name in ("enum", "set"):
             charset = self.charset if self.charset == "binary" else forced or self.charset or table_charset
@@ -109,14 +109,14 @@ class Type:
         declared += " unsigned" * unsigned + " zerofill" * (unsigned and self.zerofill)
         if mariadb and charset == "utf8mb3" and any(map(_needs_four_bytes, self.labels)):
             raise UnsupportedDdlError(
-                "a label has a 4-byte character, and the log does not say whether utf8 meant utf8mb4"
+                "a label has a 4-byte character, and the binlog does not say whether utf8 meant utf8mb4"
             )
         labels = tuple(_label(label, charset) for label in self.labels) if charset else ()
         return Column(column_name, name, True, unsigned, length, scale, charset, labels, declared=declared)
 
 
 def converted(column: Column, charset: str, *, mariadb: bool) -> Column:
-    """After CONVERT TO CHARACTER SET, where a column grows until it holds as many characters as before."""
+    """Return the column after CONVERT TO CHARACTER SET, which grows it to hold as many characters as before."""
     if column.charset in (None, "binary", charset):
         return column
     if column.labels:
@@ -136,12 +136,12 @@ def converted(column: Column, charset: str, *, mariadb: bool) -> Column:
 
 
 def longest_text(column: Column) -> int:
-    """Of an ENUM or a SET, in characters."""
+    """Return the length in characters of the longest value of an ENUM or a SET."""
     return max(map(len, column.labels)) if column.type == "enum" else len(",".join(column.labels))
 
 
 def resized(new: Column, old: Column) -> Column:
-    """Beside CONVERT TO, MySQL 8 sizes a changed TEXT or BLOB by the old column, unless a LONG one is asked for."""
+    """Size a TEXT or BLOB that changes along with CONVERT TO. MySQL 8 goes by the old column, except for LONG types."""
     if new.type not in TEXTS[:-1] + BLOBS[:-1]:
         return new
     if old.type in TEXTS + BLOBS:
@@ -158,10 +158,12 @@ def resized(new: Column, old: Column) -> Column:
 
 
 def accept_charset_keyword(tokens: Tokens) -> bool:
+    """Consume CHARACTER SET in any spelling, and return whether it came next."""
     return tokens.accept("CHARSET") or tokens.accept("CHARACTER", "SET") or tokens.accept("CHAR", "SET")
 
 
 def read_type(tokens: Tokens) -> Type:
+    """Parse a type with its arguments and modifiers."""
     context = tokens.context
     schema = ""
     if tokens.peek(1).word == ".":

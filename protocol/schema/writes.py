@@ -1,6 +1,6 @@
-"""The tables that INSERT, UPDATE, DELETE and their like may change, when they are logged as statements.
+"""This module finds the tables that INSERT, UPDATE, DELETE and the like may change when logged as statements.
 
-What a trigger, a stored function or a view passes on to other tables cannot be seen in the text.
+The text does not show the changes that a trigger, a stored function or a view makes to other tables.
 """
 
 from tailrace.protocol.schema.context import Name
@@ -13,7 +13,7 @@ _QUERIES = ("SELECT", "WITH", "VALUES", "TABLE")
 
 
 def read_written(tokens: Tokens, verb: str) -> list[Name]:
-    """A statement over a join gives all tables of the join, whichever of them it changes."""
+    """Parse what follows the verb. For a join, return all of its tables, whichever of them the statement changes."""
     while tokens.accept_any(*_MODIFIERS) or (verb == "DELETE" and tokens.accept("QUICK")):
         pass
     if verb == "UPDATE":
@@ -35,7 +35,7 @@ def read_written(tokens: Tokens, verb: str) -> list[Name]:
 
 
 def _has_using(tokens: Tokens) -> bool:
-    """DELETE FROM a, b.* USING ..., where the first names may be aliases."""
+    """Return whether this is DELETE FROM a, b.* USING ..., where the first names may be aliases."""
     ahead = 0
     while tokens.peek(ahead).word not in ("USING", "(", *_ENDS) or (ahead and tokens.peek(ahead - 1).word == "."):
         ahead += 1

@@ -1,4 +1,4 @@
-"""The types that a table map gives its columns, and how many bytes a value of each takes in a row."""
+"""These are the column types of a table map, and the number of bytes that a value of each takes in a row."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -7,7 +7,7 @@ from tailrace.protocol.errors import MalformedError
 
 
 class FieldType(IntEnum):
-    """enum_field_types, without the MYSQL_TYPE_ prefix."""
+    """MySQL's enum_field_types, without the MYSQL_TYPE_ prefix."""
 
     TINY = 1
     SHORT = 2
@@ -47,11 +47,11 @@ OLD_TEMPORALS = {
     T.DATETIME: (8, 6, 6, 7, 7, 7, 8),
     T.TIMESTAMP: (4, 5, 5, 6, 6, 7, 7),
 }
-"""Widths by scale. Only MariaDB has these with a fraction, and its table map does not say so."""
+"""These are the widths by scale. Only MariaDB has these types with a fraction, and its table map does not say so."""
 NEW_TEMPORALS = {T.TIME2: 3, T.DATETIME2: 5, T.TIMESTAMP2: 4}
 SHORT_STRINGS = (T.STRING, T.VARCHAR, T.VARCHAR_COMPRESSED)
 BLOBS = (T.BLOB, T.BLOB_COMPRESSED, T.GEOMETRY, T.JSON, T.VECTOR)
-"""Their metadata is the size of their length prefix."""
+"""The metadata of these types is the size of their length prefix."""
 
 _JSON_FLAG = 0x80
 
@@ -64,7 +64,7 @@ def _decimal_width(size: int, scale: int) -> int:
     return _digit_bytes(size - scale) + _digit_bytes(scale) if scale <= size <= 65 else 0
 
 
-# From a column's size and scale; 0 where they are impossible.
+# Each function takes a column's size and scale, and returns 0 if they are impossible.
 _WIDTHS: dict[FieldType, Callable[[int, int], int]] = {
     T.FLOAT: lambda size, scale: 4,
     T.DOUBLE: lambda size, scale: 8,
@@ -78,7 +78,7 @@ _WIDTHS: dict[FieldType, Callable[[int, int], int]] = {
 
 
 def value_size(kind: FieldType, size: int, scale: int) -> bytes:
-    """A column's two bytes of a shape (see _walk.pxi). Mirrors table_def::calc_field_size."""
+    """Return a length prefix's size and a fixed width, as two bytes. This mirrors table_def::calc_field_size."""
     prefix = width = 0
     if kind in INTEGERS:
         width = INTEGERS[kind]

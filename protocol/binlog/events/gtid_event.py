@@ -1,4 +1,4 @@
-"""The event that opens a transaction, and the set of those that have ended."""
+"""This module parses the GTID event that opens a transaction, and tracks the set of executed GTIDs."""
 
 from typing import NamedTuple, Self
 
@@ -14,27 +14,31 @@ _NO_LIMIT = 2**64 - 1
 
 
 class GtidEvent(NamedTuple):
+    """The event that opens a transaction.
+
+    `prefix` is the GTID up to its number, or empty for an anonymous transaction. `key` is the bytes by which the
+    scanner recognises that prefix, or empty if it cannot. `time` is the original commit time in microseconds, or 0.
+    `is_group` means that the event also stands for BEGIN, as MariaDB's does unless a single statement follows.
+    """
+
     prefix: str
-    """The GTID up to its number; empty for an anonymous transaction."""
     number: int
     key: bytes = b""
-    """How the scanner knows the prefix; empty where it cannot."""
     time: int = 0
-    """The original commit's, in microseconds, or 0 if the event lacks it."""
     is_group: bool = False
-    """MariaDB's stands for a BEGIN too, unless one statement follows."""
 
     @classmethod
     def of(cls, event: BinlogEvent, *, mariadb: bool) -> Self:
+        """Parse an event whose type is in OPENINGS."""
         if mariadb != (event.type == EventType.MARIADB_GTID):
-            raise MalformedError("a GTID event is of another kind of server than its log")
+            raise MalformedError("a GTID event is of another kind of server than its binlog")
         if event.type == EventType.MARIADB_GTID:
             number, domain, flags = event.fields("<QIB")
             key = event.body[8:12] + event.header[5:9]
             return cls(f"{domain}-{event.server_id}-", number, key, is_group=not flags & _FL_STANDALONE)
         if event.type == EventType.TAGGED_GTID:
             source, number, immediate, original = read_tagged(event.body)
-            opening = cls(f"{source}:", number, time=original or immediate)
+            gtid_event = cls(f"{source}:", number, time=original or immediate)
         else:
             (number,), uuid = event.fields("<17xQ"), event.body[1:17]
             time = int.from_bytes(event.body[42:49], "little") if len(event.body) >= 49 else 0
@@ -42,18 +46,19 @@ class GtidEvent(NamedTuple):
                 time = int.from_bytes(event.body[49:56], "little") or time ^ _HAS_ORIGINAL
             if event.type == EventType.ANONYMOUS_GTID:
                 return cls("", 0, time=time)
-            opening = cls(f"{source_name(uuid)}:", number, uuid, time)
+            gtid_event = cls(f"{source_name(uuid)}:", number, uuid, time)
         if not 0 < number < 2**63 - 1:
             raise MalformedError("a GTID has a number that no server would give")
-        return opening
+        return gtid_event
 
     @property
     def gtid(self) -> str:
+        """The GTID as the server prints it."""
         return f"{self.prefix}{self.number}"
 
 
 class ExecutedGtids:
-    """A position's GTID set. It grows by runs: consecutive numbers of one source, which the scanner counts."""
+    """A position's GTID set. It grows by runs, which are consecutive numbers of one source that the scanner counts."""
 
     def __init__(self, text: str | None, mariadb: bool) -> None:
         self._mariadb = mariadb
@@ -63,33 +68,36 @@ class ExecutedGtids:
         self._source = ""
 
     def text(self) -> str | None:
+        """Return the set's text, or None if the stream has no GTIDs."""
         if self._is_stale:
             self._text, self._is_stale = str(self._set), False
         return self._text
 
     def has(self, gtid: str) -> bool:
+        """Return whether the set has this GTID."""
         return self._set.contains(gtid)
 
     def adopt(self, event: BinlogEvent) -> None:
-        """A file's list of all before it starts the set, where GTIDs have just been turned on or nothing else has."""
+        """Start the set from a file's list of previous GTIDs if there is none yet, as when GTIDs are turned on."""
         if self.text() is None and (previous := decode_gtids(event.body, mariadb=self._mariadb)):
             self._set, self._is_stale = previous, True
 
-    def start_run(self, opening: GtidEvent, *, may_repeat: bool) -> int:
-        """Returns the first number, from this one on, that may be in the set."""
-        self._source = opening.prefix[:-1]
+    def start_run(self, gtid_event: GtidEvent, *, may_repeat: bool) -> int:
+        """Start a run at this GTID. Return the first number, from this one on, that may already be in the set."""
+        self._source = gtid_event.prefix[:-1]
         ranges = self._set.ranges() if may_repeat else ()
-        ahead = (first for source, first, last in ranges if source == self._source and last >= opening.number)
+        ahead = (first for source, first, last in ranges if source == self._source and last >= gtid_event.number)
         return min(ahead, default=_NO_LIMIT)
 
     def add_run(self, numbers: range) -> None:
+        """Add these numbers of the current run's source to the set."""
         if numbers:
             self._set.add_range(self._source, numbers[0], numbers[-1])
             self._is_stale = True
 
 
 def read_tagged(body: bytes) -> tuple[str, int, int, int]:
-    """Source, number, and the immediate and original commit times. Mirrors Gtid_event::define_fields."""
+    """Return the source, number, and immediate and original commit times. This mirrors Gtid_event::define_fields."""
     at = 0
 
     def number() -> int:
@@ -108,7 +116,7 @@ def read_tagged(body: bytes) -> tuple[str, int, int, int]:
 
     number(), number(), number(), field(0)
     uuid = bytes(byte & 0xFF for byte in [field(1), *(number() for _ in range(15))])
-    sequence = field(2) >> 1  # the low bit is the sign
+    sequence = field(2) >> 1  # The low bit is the sign.
     size = field(3)
     tag, at = body[at : at + size], at + size
     field(4), field(5)

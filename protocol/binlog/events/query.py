@@ -1,7 +1,6 @@
-"""QUERY_EVENT: a statement, and the settings under which it ran."""
+"""This module parses a QUERY_EVENT, which holds a statement and the settings under which it ran."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import NamedTuple, Self
 
 from tailrace.protocol.binlog.events.header import BinlogEvent, EventType, inflate
@@ -17,10 +16,17 @@ from tailrace.protocol.binlog.events.status_variables import (
 )
 from tailrace.protocol.charsets import charset_of
 from tailrace.protocol.errors import MalformedError
-from tailrace.protocol.schema.actions import Action, AlterTable, CreateTable, DropTable, ForgetAll, Touch
+from tailrace.protocol.schema.actions import (
+    Action,
+    AlterTable,
+    CreateTable,
+    DropTable,
+    ForgetAll,
+    Touch,
+    unsupported_source,
+)
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.schema.context import DdlContext, Name, UnsupportedDdlError
-from tailrace.protocol.schema.definition import Definition
+from tailrace.protocol.schema.context import DdlContext, Name
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
 from tailrace.protocol.schema.statement import Statement, StatementKind, parse, parse_implicit_delete
@@ -30,17 +36,19 @@ _OPTION_EXPLICIT_DEF_TIMESTAMP = 1 << 24
 
 
 class Query(NamedTuple):
+    """A QUERY_EVENT. `error` is not 0 if the statement failed after doing part of its work."""
+
     thread_id: int
     error: int
-    """Not 0 where the statement failed after part of its work."""
     db: str | None
     sql: bytes
     status: StatusVariables
     uses_temporary: bool = False
-    """It, or the routine that it is in, has used a temporary table, which may hide one of its name."""
+    """The statement, or its routine, used a temporary table, which may hide a table of the same name."""
 
     @classmethod
     def of(cls, event: BinlogEvent) -> Self:
+        """Parse a QUERY, QUERY_COMPRESSED or EXECUTE_LOAD_QUERY event."""
         thread_id, db_size, error, status_size = event.fields("<I4xBHH")
         status_at = 26 if event.type == EventType.EXECUTE_LOAD_QUERY else 13
         db_at = status_at + status_size
@@ -54,17 +62,17 @@ class Query(NamedTuple):
 
     @property
     def is_tentative(self) -> bool:
-        """Under MariaDB's binlog_alter_two_phase an ALTER is logged twice, and counts only where it commits."""
+        """Whether this is an ALTER that has not committed. MariaDB's binlog_alter_two_phase logs each one twice."""
         return bool(self.status.numbers.get(Q_GTID_FLAGS3, 0) & (FL_START_ALTER_E1 | FL_ROLLBACK_ALTER_E1))
 
     @property
     def opened_databases(self) -> list[str]:
-        """MySQL lists up to 16 in which the statement read or wrote a table, by itself or not. MariaDB lists none."""
+        """The databases whose tables it read or wrote, even indirectly. MySQL lists up to 16, and MariaDB none."""
         return self.status.databases or []
 
     @property
     def why_unreadable(self) -> str | None:
-        """Set if a newer server's status variable hides the settings without which no statement can be parsed."""
+        """The reason, if a newer server's status variable hides the settings that are needed to parse statements."""
         numbers, _, code = self.status
         if code is None or numbers.keys() >= {Q_FLAGS2, Q_SQL_MODE, Q_CHARSET}:
             return None
@@ -73,10 +81,11 @@ class Query(NamedTuple):
     def statement(
         self, dialect: Dialect, collations: Mapping[int, str], is_hidden: Callable[[Name], bool] = lambda _: True
     ) -> Statement:
+        """Parse the SQL. `is_hidden` says whether a temporary table may hide a given table."""
         if why := self.why_unreadable:
             return Statement("", StatementKind.DDL, None, actions=(ForgetAll(why),))
         context = self._context(dialect, collations)
-        # MySQL lists the databases that a client's write has opened, and none for a statement of its own making.
+        # MySQL lists the databases that a client's write has opened, and none for a statement that it generated.
         may_be_implicit = not dialect.mariadb and self.status.databases is None and not self.error
         statement = (may_be_implicit and parse_implicit_delete(self.sql, context)) or parse(self.sql, context)
         match statement.actions:
@@ -84,13 +93,13 @@ class Query(NamedTuple):
                 # MariaDB logs a CREATE OR REPLACE that failed only if it has dropped the old table.
                 return statement._replace(actions=(DropTable(name),), is_what_failed=True)
             case [CreateTable(_, source) as created] if self.uses_temporary and not callable(source):
-                # MariaDB marks every statement that replaces a table so; there the log must have shown a temporary one.
+                # MariaDB flags every CREATE OR REPLACE this way, so the binlog must have shown a temporary table.
                 if created.replaces and not is_hidden(source):
                     return statement
                 why = "its model may be a temporary table"
-                return statement._replace(actions=(created._replace(source=partial(_unclear, why)),))
+                return statement._replace(actions=(created._replace(source=unsupported_source(why)),))
             case [CreateTable() as created] if why := self._why_timestamps_are_unclear(dialect):
-                return statement._replace(actions=(created._replace(source=partial(_unclear, why)),))
+                return statement._replace(actions=(created._replace(source=unsupported_source(why)),))
         if any(isinstance(each, AlterTable) for each in statement.actions) and (why := self._why_unclear(dialect)):
             effects = _possible_effects(statement.actions)
             return statement._replace(actions=tuple(Touch(name, why, effects) for name in statement.tables or ()))
@@ -108,7 +117,7 @@ class Query(NamedTuple):
         return DdlContext(dialect, self.db, numbers.get(Q_SQL_MODE, 0), client, server, explicit_defaults, connection)
 
     def _why_unclear(self, dialect: Dialect) -> str | None:
-        """Why the text of an ALTER or a RENAME may not tell what it did."""
+        """Return the reason, if any, why the text of an ALTER or a RENAME may not tell what it did."""
         numbers, _, code = self.status
         if self.error:
             return "DDL on it failed partway"
@@ -128,10 +137,6 @@ class Query(NamedTuple):
         return f"the unknown status variable {code} hides whether its TIMESTAMP columns may be NULL"
 
 
-def _unclear(why: str, _charset: str | None) -> Definition:
-    raise UnsupportedDdlError(why)
-
-
 def _possible_effects(actions: tuple[Action, ...]) -> tuple[str, ...]:
     effects: list[str] = []
     for each in actions:
@@ -141,7 +146,7 @@ def _possible_effects(actions: tuple[Action, ...]) -> tuple[str, ...]:
 
 
 def forget_touched(catalog: Catalog, statement: Statement, why: str) -> None:
-    """Make unknown all that a DDL statement may have changed."""
+    """Mark as unknown every table and database that a DDL statement may have changed."""
     for db, name in list(catalog.names()) if statement.tables is None else statement.tables:
         catalog.forget(db, name, why)
     for db in statement.databases:

@@ -1,6 +1,6 @@
-"""PARTIAL_ROW_DATA_EVENT: from 12.3, MariaDB splits a rows event above binlog_row_event_fragment_threshold."""
+"""This module joins PARTIAL_ROW_DATA_EVENTs, into which MariaDB 12.3 splits a large rows event."""
 
-from tailrace.protocol.binlog.events.header import HEADER, MOST_EVENT_BYTES, BinlogEvent, EventType, inflate_rows
+from tailrace.protocol.binlog.events.header import HEADER, MAX_EVENT_BYTES, BinlogEvent, EventType, inflate_rows
 from tailrace.protocol.errors import MalformedError
 
 _FL_ORIG_EVENT_SIZE = 0x01
@@ -9,14 +9,14 @@ _COMPRESSED_ROWS_V1 = range(EventType.WRITE_ROWS_COMPRESSED_V1, EventType.DELETE
 
 
 class Fragments:
-    """Joins the fragments of one rows event at a time. They are consecutive, and numbered from 1."""
+    """Joins the consecutive fragments, numbered from 1, of an event above binlog_row_event_fragment_threshold."""
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
         self._count = self._bytes_left = 0
 
     def take(self, event: BinlogEvent) -> bytes | None:
-        """After the last fragment, the rows event, uncompressed and with no checksum."""
+        """Add a fragment. After the last one, return the rows event, uncompressed and without a checksum."""
         count, number, flags = event.fields("<IIB")
         at = 9
         if flags & _FL_ORIG_EVENT_SIZE and not self._parts:
@@ -25,7 +25,7 @@ class Fragments:
             raise MalformedError("the fragments of a rows event are out of order")
         self._parts.append(event.body[at:])
         self._bytes_left -= len(self._parts[-1])
-        if not 0 <= self._bytes_left <= MOST_EVENT_BYTES or (number == count and self._bytes_left):
+        if not 0 <= self._bytes_left <= MAX_EVENT_BYTES or (number == count and self._bytes_left):
             raise MalformedError("the fragments of a rows event do not add up to its stated length")
         if number < count:
             return None
@@ -34,11 +34,12 @@ class Fragments:
         return _rows_event(data)
 
     def check_complete(self) -> None:
-        """Call this at each event that can end a transaction."""
+        """Raise if a fragment is missing. Call this at each event that can end a transaction."""
         if self._parts:
             raise MalformedError("a transaction ends before the last fragment of a rows event")
 
     def clear(self) -> None:
+        """Discard any fragments."""
         self._parts.clear()
         self._count = self._bytes_left = 0
 
@@ -48,4 +49,4 @@ def _rows_event(data: bytes) -> bytes:
     if len(data) < HEADER.size or data[4] not in (*_ROWS_V1, *_COMPRESSED_ROWS_V1):
         raise MalformedError("the fragments of a rows event hold another kind of event")
     event = BinlogEvent.at(data, 0, checksum=False)._replace(body=data[HEADER.size :])
-    return event.recast(event.type, event.body) if event.type in _ROWS_V1 else inflate_rows(event)
+    return event.repack(event.type, event.body) if event.type in _ROWS_V1 else inflate_rows(event)

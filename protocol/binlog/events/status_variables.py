@@ -1,4 +1,4 @@
-"""The status variables of a QUERY_EVENT: the session settings that the server logs with a statement."""
+"""This module parses a QUERY_EVENT's status variables, which are the session's settings for the statement."""
 
 from typing import NamedTuple, Self
 
@@ -14,7 +14,7 @@ FL_START_ALTER_E1 = 0x02
 FL_COMMIT_ALTER_E1 = 0x04
 FL_ROLLBACK_ALTER_E1 = 0x08
 
-# The sizes of the variables that are numbers. Codes 12 to 20 are MySQL's, and those from 128 are MariaDB's.
+# These are the sizes of the numeric variables. Codes 12 to 20 are MySQL's, and those from 128 are MariaDB's.
 _SIZES = {
     Q_FLAGS2: 4,
     Q_SQL_MODE: 8,
@@ -34,21 +34,24 @@ _SIZES = {
     129: 8,  # Q_XID
     Q_GTID_FLAGS3: 1,
 }
-# How many strings, each after its length, are in Q_TIME_ZONE, Q_CATALOG_NZ and Q_INVOKER.
+# Q_TIME_ZONE, Q_CATALOG_NZ and Q_INVOKER hold this many length-prefixed strings.
 _STRING_COUNTS = {5: 1, 6: 1, 11: 2}
 _OVER_MAX_DBS = 254
 
 
 class StatusVariables(NamedTuple):
+    """The numeric variables by their codes, and Q_UPDATED_DB_NAMES if the event has it.
+
+    `unknown_code` is the code at which parsing stopped. A variable does not state its size, so it hides all later ones.
+    """
+
     numbers: dict[int, int]
-    """The values that are numbers, by their codes."""
     databases: list[str] | None
-    """Q_UPDATED_DB_NAMES, or None if the event lacks it."""
     unknown_code: int | None
-    """The code at which reading stopped. Variables do not state their size, so an unknown one hides all later ones."""
 
     @classmethod
     def parse(cls, status: bytes) -> Self:
+        """Parse the status block as far as its codes are known."""
         numbers: dict[int, int] = {}
         databases = None
         at = 0

@@ -1,4 +1,4 @@
-"""TABLE_MAP_EVENT: what the log itself says of a table."""
+"""This module parses a TABLE_MAP_EVENT, which is the binlog's own description of a table."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ _COLLATED = {*field_types.SHORT_STRINGS, T.BLOB, T.BLOB_COMPRESSED, T.VECTOR}
 _ARRAY_ELEMENT_METADATA = {T.VARCHAR: 3, T.NEWDECIMAL: 2, T.TIME2: 1, T.DATETIME2: 1, T.TIMESTAMP2: 1}
 
 
-class _Optional(IntEnum):
-    """Optional_metadata_field_type."""
+class _OptionalField(IntEnum):
+    """MySQL's Optional_metadata_field_type."""
 
     SIGNEDNESS = 1
     DEFAULT_CHARSET = 2
@@ -36,11 +36,11 @@ class _Optional(IntEnum):
 
 @dataclass(slots=True)
 class MappedColumn:
-    """A column as the log has it. What the optional metadata leaves out is None."""
+    """A column as a table map describes it. A field that the optional metadata omits is None."""
 
     type: T
     size: int = 0
-    """A string's most bytes; the width of a blob's length, an ENUM or a SET; BIT's bits; DECIMAL's precision."""
+    """A string's maximum bytes, the width of a blob's length or an ENUM or SET, BIT's bits, or DECIMAL's precision."""
     scale: int = 0
     """Digits after the point. In JSON, those of a whole double: MySQL 5.7 prints `1`, and later servers `1.0`."""
     nullable: bool = True
@@ -50,28 +50,29 @@ class MappedColumn:
     labels: tuple[bytes, ...] | None = None
     geometry: int | None = None
     dimensions: int | None = None
-    """Of a VECTOR; or of the MariaDB VECTOR that a VARCHAR of this size may be."""
+    """The dimensions of a VECTOR, or of the MariaDB VECTOR that a VARCHAR of this size may be."""
 
 
 @dataclass(frozen=True, slots=True)
 class TableMap:
+    """A TABLE_MAP_EVENT. `key` holds indexes into `fields`, and is meaningful only if the fields have names."""
+
     table_id: int
     db: str
     name: str
     fields: tuple[MappedColumn, ...]
     key: tuple[int, ...]
-    """Indexes into `fields`; it means something only where the fields have names."""
     mariadb: bool
 
     @classmethod
     def parse(cls, body: bytes, dialect: Dialect) -> Self:
-        """`body` is the event without its header and checksum."""
-        source = _Bytes(body)
+        """Parse the event, without its header and checksum."""
+        source = _ByteReader(body)
         table_id = source.number(6)
         source.take(2)
         db, name = (_name(source.take(source.number(1) + 1)[:-1]) for _ in range(2))
         types = source.string()
-        metadata = _Bytes(source.string())
+        metadata = _ByteReader(source.string())
         fields = tuple(_field(code, metadata) for code in types)
         if metadata or not fields:
             raise MalformedError("a table map's metadata does not fit its columns")
@@ -85,8 +86,8 @@ class TableMap:
         optional = {}
         while source:
             code = source.number(1)
-            optional[code] = _Bytes(source.string())
-        _describe(fields, optional, dialect.mariadb)
+            optional[code] = _ByteReader(source.string())
+        _read_optional_metadata(fields, optional, dialect.mariadb)
         return cls(table_id, db, name, fields, _key(optional, len(fields)), dialect.mariadb)
 
     @property
@@ -101,8 +102,8 @@ class TableMap:
     shape, shape_is_certain = value_sizes, property(lambda self: self.value_sizes_are_certain)  # TRANSITIONAL
 
 
-class _Bytes:
-    """True while some are left."""
+class _ByteReader:
+    """Reads fields from bytes in order. It is true while any bytes are left."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -121,15 +122,18 @@ class _Bytes:
         return int.from_bytes(self.take(size), "little")
 
     def packed(self) -> int:
+        """Read a length-encoded integer."""
         first = self.number(1)
         if first in (251, 255):
             raise MalformedError("a length-encoded integer has a bad first byte")
         return first if first < 251 else self.number((2, 3, 8)[first - 252])
 
     def string(self) -> bytes:
+        """Read a string that follows its length."""
         return self.take(self.packed())
 
     def strings(self) -> tuple[bytes, ...]:
+        """Read a list of strings that follows its count."""
         return tuple(self.string() for _ in range(self.packed()))
 
 
@@ -147,8 +151,8 @@ def _type(code: int) -> T:
         raise MalformedError(f"a table map has a column of type {code}, which Tailrace does not know") from None
 
 
-def _field(code: int, metadata: _Bytes) -> MappedColumn:
-    """Mirrors each Field's do_save_field_metadata."""
+def _field(code: int, metadata: _ByteReader) -> MappedColumn:
+    """Read one column's metadata. This mirrors each Field's do_save_field_metadata."""
     field = MappedColumn(kind := _type(code))
     if kind in (T.STRING, T.ENUM, T.SET):
         # The first byte is the real type, with the length's two high bits folded into it.
@@ -165,76 +169,80 @@ def _field(code: int, metadata: _Bytes) -> MappedColumn:
     elif kind is T.BIT:
         field.size = metadata.number(1) + 8 * metadata.number(1)
     elif kind is T.TYPED_ARRAY:
-        # A multi-valued index's hidden column, stored as JSON is.
+        # This is a multi-valued index's hidden column, which is stored like JSON.
         element = metadata.number(1)
         metadata.take(next((size for each, size in _ARRAY_ELEMENT_METADATA.items() if each == element), 0))
         field.size = 4
     return field
 
 
-def _describe(fields: tuple[MappedColumn, ...], optional: dict[int, _Bytes], mariadb: bool) -> None:
+def _read_optional_metadata(fields: tuple[MappedColumn, ...], optional: dict[int, _ByteReader], mariadb: bool) -> None:
     """Each list of the optional metadata has an entry only for the columns of certain types."""
 
     def having(*types: T) -> list[MappedColumn]:
         return [field for field in fields if field.type in types]
 
     def entries(
-        code: int, among: list[MappedColumn], read: Callable[[_Bytes], _Item]
+        code: int, columns: list[MappedColumn], read: Callable[[_ByteReader], _Item]
     ) -> Iterator[tuple[MappedColumn, _Item]]:
         if (source := optional.get(code)) is not None:
-            yield from ((field, read(source)) for field in among)
+            yield from ((field, read(source)) for field in columns)
             if source:
-                raise MalformedError(f"a table map's {_Optional(code).name} list does not fit its columns")
+                raise MalformedError(f"a table map's {_OptionalField(code).name} list does not fit its columns")
 
-    _read_signs(having(*_SIGNED), optional.get(_Optional.SIGNEDNESS))
+    _read_signs(having(*_SIGNED), optional.get(_OptionalField.SIGNEDNESS))
     strings = having(*_COLLATED, T.GEOMETRY) if mariadb else having(*_COLLATED)
-    for among, default, each in (
-        (strings, _Optional.DEFAULT_CHARSET, _Optional.COLUMN_CHARSET),
-        (having(T.ENUM, T.SET), _Optional.ENUM_AND_SET_DEFAULT_CHARSET, _Optional.ENUM_AND_SET_COLUMN_CHARSET),
+    for columns, default, each in (
+        (strings, _OptionalField.DEFAULT_CHARSET, _OptionalField.COLUMN_CHARSET),
+        (
+            having(T.ENUM, T.SET),
+            _OptionalField.ENUM_AND_SET_DEFAULT_CHARSET,
+            _OptionalField.ENUM_AND_SET_COLUMN_CHARSET,
+        ),
     ):
-        _read_default_collation(among, optional.get(default))
-        for field, collation in entries(each, among, _Bytes.packed):
+        _read_default_collation(columns, optional.get(default))
+        for field, collation in entries(each, columns, _ByteReader.packed):
             field.collation = collation
-    for field, name in entries(_Optional.COLUMN_NAME, list(fields), _Bytes.string):
+    for field, name in entries(_OptionalField.COLUMN_NAME, list(fields), _ByteReader.string):
         field.name = _name(name)
-    for code, kind in ((_Optional.SET_STR_VALUE, T.SET), (_Optional.ENUM_STR_VALUE, T.ENUM)):
-        for field, labels in entries(code, having(kind), _Bytes.strings):
+    for code, kind in ((_OptionalField.SET_STR_VALUE, T.SET), (_OptionalField.ENUM_STR_VALUE, T.ENUM)):
+        for field, labels in entries(code, having(kind), _ByteReader.strings):
             field.labels = labels
-    for field, geometry in entries(_Optional.GEOMETRY_TYPE, having(T.GEOMETRY), _Bytes.packed):
+    for field, geometry in entries(_OptionalField.GEOMETRY_TYPE, having(T.GEOMETRY), _ByteReader.packed):
         field.geometry = geometry
-    for field, dimensions in entries(_Optional.VECTOR_DIMENSIONALITY, having(T.VECTOR), _Bytes.packed):
+    for field, dimensions in entries(_OptionalField.VECTOR_DIMENSIONALITY, having(T.VECTOR), _ByteReader.packed):
         field.dimensions = dimensions
 
 
-def _read_signs(numbers: list[MappedColumn], source: _Bytes | None) -> None:
+def _read_signs(numbers: list[MappedColumn], source: _ByteReader | None) -> None:
     if source is None or len(source.data) != (len(numbers) + 7) // 8:
         return
     signs = [bool(source.data[index // 8] & 0x80 >> index % 8) for index in range(len(numbers))]
-    # YEAR is always unsigned. A list that says otherwise does not count the columns that we count, and is of no use.
+    # YEAR is always unsigned. A list that says otherwise covers a different set of columns, and cannot be used.
     if all(unsigned for field, unsigned in zip(numbers, signs, strict=True) if field.type is T.YEAR):
         for field, unsigned in zip(numbers, signs, strict=True):
             field.unsigned = unsigned
 
 
-def _read_default_collation(among: list[MappedColumn], source: _Bytes | None) -> None:
-    """The commonest collation, then the place and collation of each column that has another."""
+def _read_default_collation(columns: list[MappedColumn], source: _ByteReader | None) -> None:
+    """Read the most common collation, then the index and collation of each column that has another."""
     if source is None:
         return
     default = source.packed()
-    for field in among:
+    for field in columns:
         field.collation = default
     while source:
-        if (index := source.packed()) >= len(among):
+        if (index := source.packed()) >= len(columns):
             raise MalformedError("a table map gives a collation to a column that it lacks")
-        among[index].collation = source.packed()
+        columns[index].collation = source.packed()
 
 
-def _key(optional: dict[int, _Bytes], count: int) -> tuple[int, ...]:
+def _key(optional: dict[int, _ByteReader], count: int) -> tuple[int, ...]:
     key = []
-    for code in (_Optional.SIMPLE_PRIMARY_KEY, _Optional.PRIMARY_KEY_WITH_PREFIX):
+    for code in (_OptionalField.SIMPLE_PRIMARY_KEY, _OptionalField.PRIMARY_KEY_WITH_PREFIX):
         while source := optional.get(code):
             key.append(source.packed())
-            if code is _Optional.PRIMARY_KEY_WITH_PREFIX:
+            if code is _OptionalField.PRIMARY_KEY_WITH_PREFIX:
                 source.packed()
     if any(index >= count for index in key):
         raise MalformedError("a table map's primary key has a column that the table lacks")

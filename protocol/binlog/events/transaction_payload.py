@@ -1,8 +1,8 @@
-"""MySQL's TRANSACTION_PAYLOAD_EVENT: all of a transaction's events but its GTID, compressed together.
+"""This module unpacks MySQL's TRANSACTION_PAYLOAD_EVENT, which compresses a transaction's events after its GTID.
 
-Neither form is ever whole in memory. A large event reaches the reader as SLICE events, which are Tailrace's own: their
-bodies add up to its bytes, and their headers have its size in place of a server id. Only the last takes room
-in the log.
+Neither the compressed nor the plain form is ever whole in memory. A large event reaches the reader as SLICE events,
+which are Tailrace's own. Their bodies add up to the event's bytes, and their headers hold its size in place of a server
+id. Only the last slice advances the binlog position.
 """
 
 import io
@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import IO
 
 from tailrace.protocol.binlog import errors
-from tailrace.protocol.binlog.events.header import ARTIFICIAL_F, HEADER, MOST_EVENT_BYTES, BinlogEvent, EventType
+from tailrace.protocol.binlog.events.header import ARTIFICIAL_F, HEADER, MAX_EVENT_BYTES, BinlogEvent, EventType
 from tailrace.protocol.binlog.transactions._scan import whole_events
 from tailrace.protocol.errors import MalformedError
 
@@ -24,21 +24,21 @@ _WIDTHS = {252: 2, 253: 3, 254: 8}
 
 
 def slice_of(header: bytes, part: bytes, *, is_last: bool) -> bytes:
-    """A part of the event that has this header. _packets.pyx makes the same."""
+    """Return a SLICE event for a part of the event that has this header. _packets.pyx builds the same bytes."""
     seconds, _, _, size, end, _ = HEADER.unpack_from(header)
     end, flags = (end, 0) if is_last else ((end - size) % 2**32, ARTIFICIAL_F)
     return HEADER.pack(seconds, EventType.SLICE, size, HEADER.size + len(part), end, flags) + part
 
 
 class Payloads:
-    """Gathers slices on disk, since the checksum comes last and no row may go out before it holds."""
+    """Collects slices on disk, because the checksum comes last and no row may be emitted before it is verified."""
 
     def __init__(self, open_spill: Callable[[], IO[bytes]]) -> None:
         self._open_spill = open_spill
         self._file: IO[bytes] | None = None
 
     def take(self, event: BinlogEvent, checksum: bool) -> Iterator[bytes] | None:
-        """The events within a payload or its last slice, in runs of whole ones; None for any other slice."""
+        """For a payload or its last slice, return its events in runs of whole ones. For other slices, return None."""
         if event.type == EventType.TRANSACTION_PAYLOAD:
             return _events(io.BytesIO(event.body))
         try:
@@ -50,20 +50,22 @@ class Payloads:
         if not ends_payload(event):
             return None
         self._file = None
-        return _gathered(file, checksum)
+        return _verified_events(file, checksum)
 
     def clear(self) -> None:
+        """Discard any slices."""
         file, self._file = self._file, None
         if file:
-            with suppress(OSError):  # what a full disk did not take is no longer wanted
+            with suppress(OSError):  # Bytes that did not fit on a full disk are no longer needed.
                 file.close()
 
 
 def ends_payload(event: BinlogEvent) -> bool:
+    """Return whether the event is a whole payload or a payload's last slice."""
     return event.type == EventType.TRANSACTION_PAYLOAD or not event.flags & ARTIFICIAL_F
 
 
-def _gathered(file: IO[bytes], checksum: bool) -> Iterator[bytes]:
+def _verified_events(file: IO[bytes], checksum: bool) -> Iterator[bytes]:
     with file:
         size = file.tell()
         file.seek(0)
@@ -91,11 +93,11 @@ def _events(body: IO[bytes]) -> Iterator[bytes]:
         if field in (_COMPRESSION_TYPE, _UNCOMPRESSED_SIZE):
             fields[field] = _number(io.BytesIO(value))
     pending, size = bytearray(), 0
-    for part in _plain(body, fields.get(_COMPRESSION_TYPE)):
+    for part in _decompressed(body, fields.get(_COMPRESSION_TYPE)):
         size += len(part)
         pending += part
         stated = HEADER.unpack_from(pending)[3] if len(pending) >= HEADER.size else HEADER.size
-        if not HEADER.size <= stated <= MOST_EVENT_BYTES or size > fields.get(_UNCOMPRESSED_SIZE, size):
+        if not HEADER.size <= stated <= MAX_EVENT_BYTES or size > fields.get(_UNCOMPRESSED_SIZE, size):
             raise MalformedError("a compressed transaction holds an event of a false length")
         if stated <= len(pending):
             data = bytes(pending)
@@ -106,7 +108,7 @@ def _events(body: IO[bytes]) -> Iterator[bytes]:
         raise MalformedError("a compressed transaction is not of its stated length")
 
 
-def _plain(body: IO[bytes], compression: int | None) -> Iterator[bytes]:
+def _decompressed(body: IO[bytes], compression: int | None) -> Iterator[bytes]:
     if compression == _NONE:
         yield from iter(lambda: body.read(SLICE_SIZE), b"")
         return
@@ -122,7 +124,7 @@ def _plain(body: IO[bytes], compression: int | None) -> Iterator[bytes]:
 
 
 def _number(source: IO[bytes]) -> int:
-    """Mirrors net_field_length_ll."""
+    """Read a length-encoded integer. This mirrors net_field_length_ll."""
     first = source.read(1)
     width = _WIDTHS.get(first[0], 0) if first else 0
     rest = source.read(width)

@@ -1,4 +1,4 @@
-"""A reader's batch, whose rows are the log's bytes, to one whose rows are values."""
+"""This module turns a batch whose rows are binlog bytes into one whose rows are values."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,7 @@ from tailrace.protocol.errors import MalformedError
 
 
 def plan_of(packed: bytes) -> Plan:
+    """Compile a packed `Layout` into the plan by which its rows are decoded."""
     try:
         plan = Plan(Layout.unpack(packed))
         hash(plan.table)  # Its names become keys.
@@ -24,10 +25,11 @@ def plan_of(packed: bytes) -> Plan:
 
 
 class Decoder:
-    """Its only state is a cache, so any decoder gives the same bytes for a batch."""
+    """Decodes batches. Its only state is a cache, so every decoder returns the same bytes for a batch."""
 
     def __init__(self) -> None:
         self._plan = cached(plan_of)
 
     def decode(self, layouts: Iterable[tuple[int, bytes]], records: bytes) -> Batch:
+        """Decode records, given the packed layout for each table number."""
         return decode_records({number: self._plan(packed) for number, packed in layouts}, records)

@@ -1,4 +1,4 @@
-"""Partial JSON updates: the log holds changes, and the whole new document is made from the old one."""
+"""This module applies a partial JSON update to the old document, to get the whole new document."""
 
 import json
 import re
@@ -13,13 +13,15 @@ _LEG = re.compile(r'\.("(?:[^"\\]|\\.)*")|\.([^.\["*]+)|\[(\d{1,10})\]|\[last(?:
 
 
 class Operation(IntEnum):
+    """MySQL's enum_json_diff_operation."""
+
     REPLACE = 0
     INSERT = 1
     REMOVE = 2
 
 
 def apply(document: bytes, changes: Iterable[tuple[int, bytes, bytes]]) -> bytes:
-    """Each change is an operation, a path and a value's text. Mirrors apply_json_diffs."""
+    """Apply changes, each an operation, a path and a value's text. This mirrors apply_json_diffs."""
     try:
         root = [_parse(document)]
         for operation, path, value in changes:
@@ -30,7 +32,7 @@ def apply(document: bytes, changes: Iterable[tuple[int, bytes, bytes]]) -> bytes
 
 
 def _parse(text: bytes) -> Any:
-    """Numbers stay as their text, in bytes, so that a decimal keeps its digits."""
+    """Parse JSON, but keep each number as the bytes of its text, so that a decimal keeps its digits."""
     return json.loads(text.decode(), parse_int=str.encode, parse_float=str.encode)
 
 
@@ -42,13 +44,13 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ",".join(map(_text, value)) + "]"
     if isinstance(value, dict):
-        names = sorted(value, key=lambda name: (len(name.encode()), name))  # The server's order.
+        names = sorted(value, key=lambda name: (len(name.encode()), name))  # The server sorts this way.
         return "{" + ",".join([f"{encode_basestring(name)}:{_text(value[name])}" for name in names]) + "}"
     return json.dumps(value)
 
 
 def _legs(path: str) -> Iterator[str | int]:
-    """Members' names and arrays' indexes; an index from the end is negative."""
+    """Yield a path's member names and array indexes. An index from the end is negative."""
     if not path.startswith("$"):
         raise ValueError
     at = 1
@@ -60,32 +62,32 @@ def _legs(path: str) -> Iterator[str | int]:
         at = leg.end()
 
 
-def _takes(value: object, leg: str | int) -> bool:
+def _accepts(value: object, leg: str | int) -> bool:
     return isinstance(value, dict if isinstance(leg, str) else list)
 
 
 def _find(root: list[Any], legs: list[str | int]) -> tuple[Any, str | int]:
-    """The container of the value at a path, and its place there."""
+    """Return the container of the value at a path, and the value's key in it."""
     container: Any = root
-    place: str | int = 0
+    key: str | int = 0
     for leg in legs:
-        value = container[place]
-        if _takes(value, leg):
-            container, place = value, leg
+        value = container[key]
+        if _accepts(value, leg):
+            container, key = value, leg
         elif leg not in (0, -1):  # Any other value is its own first and last element.
             raise LookupError
-    _ = container[place]  # It must be there.
-    return container, place
+    _ = container[key]  # This raises if the value is missing.
+    return container, key
 
 
 def _change(root: list[Any], operation: Operation, legs: list[str | int], value: Any) -> None:
     if operation is Operation.REPLACE:
-        container, place = _find(root, legs)
-        container[place] = value
+        container, key = _find(root, legs)
+        container[key] = value
         return
-    container, place = _find(root, legs[:-1])
-    parent, last = container[place], legs[-1]
-    if not _takes(parent, last):
+    container, key = _find(root, legs[:-1])
+    parent, last = container[key], legs[-1]
+    if not _accepts(parent, last):
         raise LookupError
     if operation is Operation.REMOVE:
         del parent[last]

@@ -1,4 +1,4 @@
-"""What it takes to read a table's rows: the log's description joined with the history's, each checking the other."""
+"""This module merges a table map with the catalog's definition, and checks each against the other."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from tailrace.protocol.binlog.events.table_map import MappedColumn, TableMap
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.schema.definition import Index
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.schema.types import GEOMETRIES
 
 
 class UndescribedError(TailraceError):
@@ -51,48 +52,46 @@ _PLAIN_TYPES = {
     T.VECTOR: "vector",
 }
 _BLOB_SIZES = {1: "tiny", 2: "", 3: "medium", 4: "long"}
-_GEOMETRIES = (
-    *("geometry", "point", "linestring", "polygon"),
-    *("multipoint", "multilinestring", "multipolygon", "geometrycollection"),
-)
 _LOGGED_AS_BINARY = {16: ("uuid", "inet6"), 4: ("inet4",)}
 _STRINGS = (*field_types.SHORT_STRINGS, T.BLOB, T.BLOB_COMPRESSED)
-_LONGEST_INDEXED_BYTES = 1000  # MyISAM's, the least among the engines
+_MAX_INDEX_BYTES = 1000  # This is MyISAM's limit, the lowest of any engine.
 
 
 class Layout(NamedTuple):
+    """Everything that is needed to decode a table's rows.
+
+    `fields` has the type, size and scale of each column in the binlog: the table's own, then the hidden ones. It is
+    empty for a snapshot's rows, whose format follows from the table (see snapshot/columns.py). The binlog of a
+    system-versioned table also has history rows, and `row_end` is the index of the field that tells them apart.
+    """
+
     table: Table
     fields: tuple[tuple[T, int, int], ...]
-    """The type, size and scale of each column in the log: the table's own, then those that users cannot select.
-
-    There are none for a snapshot's rows, whose form follows from the table (see snapshot/columns.py).
-    """
     row_end: int | None = None
-    """In a system-versioned table, whose log has past rows too: the index of the field that tells them apart."""
 
     @classmethod
     def of(
         cls, table_map: TableMap, known: Table | None, collations: Mapping[int, str], indexes: Sequence[Index] = ()
     ) -> Self:
-        """`indexes` are those of the known table. They tell which hidden columns it can have."""
+        """Build a layout. `indexes` are those of the `known` table, and tell which hidden columns it can have."""
         fields = table_map.fields
-        table_map.value_sizes()  # Refuses impossible sizes.
+        table_map.value_sizes()  # This raises for impossible sizes.
         if known is None:
-            columns = tuple(_described(field, table_map.mariadb, collations) for field in fields)
+            columns = tuple(_from_table_map(field, table_map.mariadb, collations) for field in fields)
             if table_map.mariadb and _may_be_versioned(table_map):
-                raise UndescribedError("the log does not say whether it is system-versioned")
+                raise UndescribedError("the binlog does not say whether it is system-versioned")
         else:
             _check_count(table_map, known, indexes)
             pairs = zip(fields, known.columns, strict=False)
-            columns = tuple(_joined(field, column, table_map.mariadb, collations) for field, column in pairs)
+            columns = tuple(_merged(field, column, table_map.mariadb, collations) for field, column in pairs)
         physical = [(field.type, field.size, field.scale) for field in fields]
         for index, column in enumerate(columns):
             if fields[index].type in field_types.OLD_TEMPORALS:
                 physical[index] = (fields[index].type, 0, column.scale or 0)
             elif column.type == "vector" and fields[index].type is T.VARCHAR:
-                # MariaDB's holds the same bytes as MySQL's, after a length of one or two bytes.
+                # MariaDB's VECTOR holds the same bytes as MySQL's, after a length of one or two bytes.
                 physical[index] = (T.VECTOR, 1 if fields[index].size < 256 else 2, 0)
-        # A log that names the columns gives the key too, and is right even after a change that was not logged.
+        # A table map that names the columns also gives the key, and is right even after DDL that was not logged.
         key = known.key if known and fields[0].name is None else [fields[index].name for index in table_map.key]
         row_end = next((index for index, column in enumerate(columns) if column.row_end), None)
         if columns[-1].row_end == "implicit":
@@ -109,10 +108,12 @@ class Layout(NamedTuple):
         return self.value_sizes()
 
     def pack(self) -> bytes:
+        """Return the layout as msgpack."""
         return msgpack.packb((self.table.pack(), self.fields, self.row_end))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
+        """Reverse `pack`, or raise MalformedError."""
         try:
             table, fields, row_end = msgpack.unpackb(packed)
             return cls(Table.unpack(table), tuple((T(kind), size, scale) for kind, size, scale in fields), row_end)
@@ -121,7 +122,7 @@ class Layout(NamedTuple):
 
 
 def _types(field: MappedColumn, mariadb: bool) -> Sequence[str]:
-    """The column types that are logged as this field. Of strings, the text type is first and the binary one second."""
+    """Return the column types that are logged as this field. For strings, the text type comes before the binary one."""
     if field.type is T.STRING:
         return ("char", "binary", *(_LOGGED_AS_BINARY.get(field.size, ()) if mariadb else ()))
     if field.type in field_types.SHORT_STRINGS:
@@ -129,14 +130,14 @@ def _types(field: MappedColumn, mariadb: bool) -> Sequence[str]:
     if field.type in (T.BLOB, T.BLOB_COMPRESSED):
         return (_BLOB_SIZES[field.size] + "text", _BLOB_SIZES[field.size] + "blob")
     if field.type is T.GEOMETRY:
-        return _GEOMETRIES if field.geometry is None else _GEOMETRIES[field.geometry : field.geometry + 1]
+        return GEOMETRIES if field.geometry is None else GEOMETRIES[field.geometry : field.geometry + 1]
     return (_PLAIN_TYPES[field.type],) if field.type in _PLAIN_TYPES else ()
 
 
 def _length(field: MappedColumn, charset: str | None) -> int | None:
     if field.type in field_types.SHORT_STRINGS:
         size = field.size - (field.type is T.VARCHAR_COMPRESSED)  # One byte says how it is compressed.
-        return size // charsets.describe(charset or "binary").widest
+        return size // charsets.describe(charset or "binary").max_bytes
     return field.size if field.type in (T.BIT, T.NEWDECIMAL) else field.dimensions
 
 
@@ -150,33 +151,33 @@ def _has_charset(field: MappedColumn) -> bool:
 
 
 def _charset(field: MappedColumn, collations: Mapping[int, str]) -> str | None:
-    """`binary` for bytes; None if the log does not say."""
+    """Return the field's character set: `binary` for bytes, or None if the table map does not say."""
     if field.collation is None or not _has_charset(field):
         return None
     return charsets.charset_of(field.collation, collations)
 
 
-def _described(field: MappedColumn, mariadb: bool, collations: Mapping[int, str]) -> Column:
+def _from_table_map(field: MappedColumn, mariadb: bool, collations: Mapping[int, str]) -> Column:
     if field.name is None:
-        raise UndescribedError("the log does not name its columns (binlog_row_metadata is not FULL)")
+        raise UndescribedError("the binlog does not name its columns (binlog_row_metadata is not FULL)")
     types, charset = _types(field, mariadb), _charset(field, collations)
-    doubt = None
+    missing = None
     if mariadb and field.type in field_types.OLD_TEMPORALS:
-        doubt = "how many digits of a second it has"
+        missing = "how many digits of a second it has"
     elif mariadb and (_may_be_hash(field) or (_may_be_period(field) and field.name == "row_end")):
-        doubt = "whether it is one of the server's hidden columns"
+        missing = "whether it is one of the server's hidden columns"
     elif charset == "binary" and len(types) > 2:
-        doubt = "whether it is " + " or ".join(map(str.upper, types[1:]))
+        missing = "whether it is " + " or ".join(map(str.upper, types[1:]))
     elif field.type in field_types.INTEGERS and field.unsigned is None:
-        doubt = "whether it is signed"
+        missing = "whether it is signed"
     elif field.type in (T.ENUM, T.SET) and field.labels is None:
-        doubt = "what its labels are"
+        missing = "what its labels are"
     elif _has_charset(field) and charset is None:
-        doubt = "what its character set is"
+        missing = "what its character set is"
     elif not types:
-        doubt = "what its type is"
-    if doubt:
-        raise UndescribedError(f"of column {field.name!r}, the log does not say {doubt}")
+        missing = "what its type is"
+    if missing:
+        raise UndescribedError(f"for column {field.name!r}, the binlog does not say {missing}")
     is_bytes = charset == "binary" and field.type in _STRINGS
     return Column(
         field.name,
@@ -190,12 +191,11 @@ def _described(field: MappedColumn, mariadb: bool, collations: Mapping[int, str]
     )
 
 
-def _joined(field: MappedColumn, column: Column, mariadb: bool, collations: Mapping[int, str]) -> Column:
+def _merged(field: MappedColumn, column: Column, mariadb: bool, collations: Mapping[int, str]) -> Column:
     def agree(what: str, logged: object, known: object) -> None:
         if logged is not None and known is not None and logged != known:
-            raise ConflictError(
-                f"the {what} of column {column.name!r} is {logged!r} in the log and {known!r} in the known definition"
-            )
+            values = f"{logged!r} in the binlog and {known!r} in the known definition"
+            raise ConflictError(f"the {what} of column {column.name!r} is {values}")
 
     agree("name", field.name, column.name)
     types = _types(field, mariadb)
@@ -246,26 +246,26 @@ def _may_be_hash(field: MappedColumn) -> bool:
     return field.type is T.LONGLONG and field.unsigned is not False and bool(named)
 
 
-def _most_hashes(fields: Sequence[MappedColumn], indexes: Sequence[Index]) -> int:
-    """Which keys count as long depends on the default engine and the page size, and the log gives neither."""
+def _max_hashes(fields: Sequence[MappedColumn], indexes: Sequence[Index]) -> int:
+    """Which keys count as long depends on the default engine and the page size, and the binlog gives neither."""
     may_be_long = any(field.type in field_types.BLOBS for field in fields) or (
-        sum(field.size for field in fields if field.type in field_types.SHORT_STRINGS) > _LONGEST_INDEXED_BYTES
+        sum(field.size for field in fields if field.type in field_types.SHORT_STRINGS) > _MAX_INDEX_BYTES
     )
     return sum(index.hashed or (may_be_long and index.unique and index.name != "PRIMARY") for index in indexes)
 
 
 def _check_count(table_map: TableMap, known: Table, indexes: Sequence[Index]) -> None:
-    """Refuses columns past the known ones, unless the server hides such columns.
+    """Reject columns past the known ones, unless the server hides such columns.
 
     MariaDB logs a hash for each UNIQUE key that is long or USING HASH, after the table's own columns. MySQL leaves the
-    columns of functional indexes out of the log.
+    columns of functional indexes out of the binlog.
     """
     own, extra = table_map.fields[: len(known.columns)], table_map.fields[len(known.columns) :]
     if table_map.mariadb:
-        # A nameless BIGINT may as well be a column that was added unseen, unless an index accounts for it.
-        has_room = len(extra) <= _most_hashes(own, indexes)
+        # A nameless BIGINT could be a column that unlogged DDL added, unless an index accounts for it.
+        has_room = len(extra) <= _max_hashes(own, indexes)
         extra = tuple(each for each in extra if not (_may_be_hash(each) and (each.name or has_room)))
     if extra or len(own) < len(known.columns):
         raise ConflictError(
-            f"the log has {len(table_map.fields)} columns and the known definition has {len(known.columns)}"
+            f"the binlog has {len(table_map.fields)} columns and the known definition has {len(known.columns)}"
         )

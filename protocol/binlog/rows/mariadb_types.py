@@ -1,4 +1,4 @@
-"""MariaDB's own column types, which its log shows as plain or compressed bytes."""
+"""This module decodes MariaDB's own column types, which its binlog holds as plain or compressed bytes."""
 
 import struct
 import zlib
@@ -7,20 +7,22 @@ from itertools import groupby
 
 from tailrace.protocol.errors import MalformedError
 
-_LARGEST_VALUE = 1 << 30  # max_allowed_packet can be no more
+_MAX_VALUE_BYTES = 1 << 30  # This is the upper limit of max_allowed_packet.
 
 
 def uuid(data: bytes) -> str:
+    """Format a UUID value as the server does."""
     digits = _padded(data, 16).hex()
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 def inet4(data: bytes) -> str:
+    """Format an INET4 value as the server does."""
     return ".".join(map(str, _padded(data, 4)))
 
 
 def inet6(data: bytes) -> str:
-    """Mirrors Inet6::to_string, which unlike RFC 5952 shortens a single zero group too."""
+    """Format an INET6 value as Inet6::to_string does. Unlike RFC 5952, it also shortens a single zero group."""
     data = _padded(data, 16)
     groups = struct.unpack(">8H", data)
     runs = (list(run) for zero, run in groupby(range(8), lambda index: groups[index] == 0) if zero)
@@ -37,12 +39,12 @@ AS_TEXT: dict[str, Callable[[bytes], str]] = {"uuid": uuid, "inet4": inet4, "ine
 
 
 def uncompress(data: bytes) -> bytes:
-    """A COMPRESSED column's value. Mirrors Field_longstr::uncompress and uncompress_zlib."""
+    """Return a COMPRESSED column's value. This mirrors Field_longstr::uncompress and uncompress_zlib."""
     if not data or data[0] >> 4 == 0:
         return data[1:]
     start = 1 + (data[0] & 7)
     size = int.from_bytes(data[1:start])
-    if data[0] >> 4 != 8 or size > _LARGEST_VALUE:
+    if data[0] >> 4 != 8 or size > _MAX_VALUE_BYTES:
         raise MalformedError("a COMPRESSED value has an unknown method or an impossible size")
     inflater = zlib.decompressobj(-zlib.MAX_WBITS if data[0] & 8 else zlib.MAX_WBITS)
     try:
@@ -55,7 +57,7 @@ def uncompress(data: bytes) -> bytes:
 
 
 def _padded(data: bytes, size: int) -> bytes:
-    """The log drops trailing zero bytes."""
+    """Restore the trailing zero bytes that the binlog drops."""
     if len(data) > size:
         raise MalformedError("a UUID or an address is longer than its type")
     return data.ljust(size, b"\0")

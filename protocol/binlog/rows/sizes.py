@@ -1,9 +1,9 @@
-"""What a row counts for in a batch, so that batches are bounded by their decoded size.
+"""This module estimates a row's size after decoding, so that batches are bounded by their decoded size.
 
-A few bytes of the log can become kilobytes: a NULL takes one bit there and its column's name in JSON, and a SET takes
-eight bytes there and up to 64 labels in an event. So each image of a row counts as its uncompressed bytes, but as no
-less than an eighth of what its table's definition can add to it. A full batch thus holds about 512 KB of the log's
-bytes, and gains about 4 MB at most from names, labels and objects. Text and numbers grow only by a small factor.
+A few bytes of binlog can become kilobytes. A NULL takes one bit there, but its column's name in JSON. A SET takes eight
+bytes there, but up to 64 labels in an event. So each row image counts as its uncompressed bytes, and as at least an
+eighth of what its table's definition can add to it. A full batch thus holds about 512 KB of binlog, and gains at most
+about 4 MB from names, labels and objects. Text and numbers grow only by a small factor.
 """
 
 from collections.abc import Iterator
@@ -18,32 +18,30 @@ from tailrace.protocol.schema.table import Column
 
 BATCH_SIZE = 512 << 10
 
-_GROWTH_ALLOWED = 8
-_ROW_OVERHEAD = 512
-"""A message's envelope, or a row's Python objects."""
-_VALUE_OVERHEAD = 48
-"""A field of a message's schema, or a value's Python object."""
+_MAX_GROWTH_FACTOR = 8
+_ROW_OVERHEAD = 512  # This covers a message's envelope, or a row's Python objects.
+_VALUE_OVERHEAD = 48  # This covers a field in a message's schema, or a value's Python object.
 _COPIES_OF_A_VALUE = 4
 """A decoded value's bytes are in the worker, the store and each sink at once. A name is only in what a sink formats."""
-_MOST_ENUM_BYTES = 16 << 10
+_MAX_ENUM_BYTES = 16 << 10
 """A value is one label, but a schema in each message has them all. Counting more would leave a batch too few rows."""
 _COMPRESSED = (FieldType.VARCHAR_COMPRESSED, FieldType.BLOB_COMPRESSED)
 
 
 class RowSize(NamedTuple):
+    """The minimum size that one row image counts as, and the indexes of the columns that the binlog compresses."""
+
     least: int
-    """What one image counts for at least."""
     compressed: tuple[int, ...]
-    """The places of the columns whose values the log has compressed."""
 
 
 @cached
 def row_size(packed: bytes) -> RowSize:
-    """Of a packed `Layout`."""
+    """Return the size estimate for the rows of a packed `Layout`."""
     layout = Layout.unpack(packed)
     growth = _ROW_OVERHEAD + sum(map(_growth_of, layout.table.columns))
-    compressed = tuple(place for place, (kind, _, _) in enumerate(layout.fields) if kind in _COMPRESSED)
-    return RowSize(growth // _GROWTH_ALLOWED, compressed)
+    compressed = tuple(index for index, (kind, _, _) in enumerate(layout.fields) if kind in _COMPRESSED)
+    return RowSize(growth // _MAX_GROWTH_FACTOR, compressed)
 
 
 def _growth_of(column: Column) -> int:
@@ -52,20 +50,23 @@ def _growth_of(column: Column) -> int:
     if column.type == "set":
         return growth + _COPIES_OF_A_VALUE * sum(labels) + _VALUE_OVERHEAD * len(labels)
     if column.type == "enum":
-        return growth + _COPIES_OF_A_VALUE * max(labels, default=0) + min(sum(labels), _MOST_ENUM_BYTES)
-    if column.type == "binary":  # The log leaves out its padding.
+        return growth + _COPIES_OF_A_VALUE * max(labels, default=0) + min(sum(labels), _MAX_ENUM_BYTES)
+    if column.type == "binary":  # The binlog omits its padding.
         return growth + _COPIES_OF_A_VALUE * (column.length or 0)
     return growth
 
 
 def measured(piece: Piece) -> Iterator[Piece]:
-    """Each record of a piece whose growth is not known, as a piece with an upper bound for its own."""
+    """Split a piece whose growth is unknown into one piece for each record, each with an upper bound on its growth."""
     end = 0
     for record, packed in split_records(piece.records):
         end += len(packed)
         if isinstance(record, RawRowsRecord):
             least, compressed = row_size(piece.layouts[record.table_number])
-            rows, growth = record.ordinal + record.row_count, BATCH_SIZE if compressed else 2 * record.row_count * least
+            rows, growth = (
+                record.ordinal + record.row_count,
+                BATCH_SIZE if compressed else 2 * record.row_count * least,
+            )
         else:
             assert isinstance(record, DdlRecord)
             rows, growth = int(record.ordinal) + 1, 0

@@ -1,4 +1,4 @@
-"""A request for the log has 32 bits for its offset. From further on, the file is read from its start, and cut."""
+"""A dump request has 32 bits for its offset. To start beyond that, the file is read from its start and trimmed."""
 
 import zlib
 
@@ -12,7 +12,7 @@ FAR = 1 << 32
 
 
 class LargeOffsetStart:
-    """Takes what a server sends from the start of a file, and gives what it would send from `position`."""
+    """Turns what a server sends from the start of a file into what it would send from `position`."""
 
     def __init__(self, position: Position, checksum: bool) -> None:
         self._position = position
@@ -20,6 +20,7 @@ class LargeOffsetStart:
         self._is_described = False
 
     def feed(self, data: bytes) -> bytes:
+        """Take whole events, and return those that a dump from the position would have."""
         skimmer, offset = self._skimmer, self._position.offset
         if skimmer.offset == offset:
             return data

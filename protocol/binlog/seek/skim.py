@@ -1,4 +1,4 @@
-"""A quick pass over a log that leaves its rows alone."""
+"""This module scans a binlog quickly, without decoding its rows."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ STATEMENTS = (EventType.QUERY, EventType.QUERY_COMPRESSED)
 
 
 def skim(skimmer: Skimmer, data: bytes, *, follow_rotations: bool = True) -> Iterator[BinlogEvent]:
-    """The events that `skimmer` stops at. While the caller has one, `skimmer` says where it lies."""
+    """Yield the events that `skimmer` stops at. While the caller holds one, `skimmer` gives its position."""
     at = 0
     try:
         while (at := skimmer.skim(data, at)) < len(data):

@@ -28,7 +28,7 @@ def byte_values(ranges):
 def every_character(name):
     charset = CHARSETS[name]
     if charset.codec.startswith("utf"):
-        points = [*range(0xD800), *range(0xE000, 0x10000), *range(0x10000, 0x110000 * (charset.widest == 4), 97)]
+        points = [*range(0xD800), *range(0xE000, 0x10000), *range(0x10000, 0x110000 * (charset.max_bytes == 4), 97)]
         return [chr(point).encode(charset.codec) for point in points]
     singles = (
         "00-7f,a1-df" if name in ("sjis", "cp932") else "00-7f" if charset.sequences or name == "ascii" else "00-ff"

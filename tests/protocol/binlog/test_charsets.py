@@ -46,8 +46,8 @@ def test_every_collation_has_the_servers_character_set_without_asking_it(flavour
 
 @every_server
 def test_every_set_has_the_servers_widest_character(flavour):
-    widest = {name: size for name, _, _, size in servers.shared(flavour).sql("SHOW CHARACTER SET")}
-    assert {name: charsets.describe(name).widest for name in widest} == widest
+    max_bytes = {name: size for name, _, _, size in servers.shared(flavour).sql("SHOW CHARACTER SET")}
+    assert {name: charsets.describe(name).max_bytes for name in max_bytes} == max_bytes
 
 
 def samples(name, chance):
