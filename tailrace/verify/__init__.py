@@ -1,1 +1,1 @@
-"""Compares a replica with its source while both go on changing. docs/replicas.md gives the rule."""
+"""Compares a table destination with its source while both change. docs/table-destinations.md gives the rule."""

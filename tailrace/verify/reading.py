@@ -1,31 +1,34 @@
-"""A source's table as a replica is given it: its rows, and the changes to them in the log."""
+"""Reads a source table's rows, and their changes in the binlog, in the form in which a table destination gets them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tailrace.actors.readers.binlog import BinlogReader
-from tailrace.actors.sinks.sql.payload import Payload, Row
-from tailrace.actors.source.chunks import Chunk, Chunks, TableChangedError
+from tailrace.actors.source.chunks import Chunks, TableChangedError
 from tailrace.actors.source.url import SourceUrl
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.records import DdlRecord, RowsRecord
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.records import record_of, split
+from tailrace.protocol.snapshot.records import Chunk, record_of, split
 from tailrace.protocol.table_filter import quote
+from tailrace.protocol.tables.payload import Payload
+from tailrace.protocol.tables.values import Row
 
 _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 2 << 20
 
 
 def rows_of(chunks: Chunks, table: Table) -> Iterator[Sequence[Row]]:
+    """Yield all rows of a table, some at a time."""
     decoder = Decoder()
     for chunk in _by_key(chunks, table) if table.key else chunks.scan(table, _CHUNK_BYTES):
         for part in split(chunk, _CHUNK_BYTES):
             batch = decoder.decode([(0, part.layout)], record_of(part, 0, "", 0, "", 0, 0, 0))
             for record in Payload.read(batch.payload).records:
-                yield record[10][1::2]
+                assert isinstance(record, RowsRecord)
+                yield record.images[1::2]
 
 
 def _by_key(chunks: Chunks, table: Table) -> Iterator[Chunk]:
@@ -40,7 +43,7 @@ def _by_key(chunks: Chunks, table: Table) -> Iterator[Chunk]:
 
 
 def changes_of(source: SourceUrl, table: Table, start: Position) -> Iterator[tuple[Position, Sequence[Any]]]:
-    """From `start` to the log's present end: where each event is, and its images. DDL raises TableChangedError."""
+    """Yield each change's position and images, from `start` to the binlog's end. Raise TableChangedError at DDL."""
     pattern = f"{quote(table.db)}.{quote(table.name)}"
     reader = BinlogReader(source, tables=pattern, start=f"{start.file}:{start.offset}", until_end=True)
     decoder = Decoder()
@@ -50,9 +53,9 @@ def changes_of(source: SourceUrl, table: Table, start: Position) -> Iterator[tup
         while reader.state is not State.STOPPED:
             if raw := reader.poll():
                 for record in Payload.read(decoder.decode(raw.layouts, raw.records).payload).records:
-                    if record[0] == Record.ROWS:
-                        yield Position(record[3], record[4]), record[10]
-                    elif record[0] == Record.DDL and record[9] is not None:
+                    if isinstance(record, RowsRecord):
+                        yield Position(record.file, record.pos), record.images
+                    elif isinstance(record, DdlRecord) and record.table is not None:
                         raise TableChangedError(f"DDL changed {f'{table.db}.{table.name}'!r} while it was compared.")
     finally:
         reader.destroy()

@@ -1,4 +1,4 @@
-"""Rows cut down to a key and a digest, which are the same from the source as from a right replica."""
+"""Reduces rows to a key and a digest, which are the same in the source and in a correct destination."""
 
 import ast
 import json
@@ -6,87 +6,80 @@ from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from tailrace.actors.sinks.sql.defaults import default_of
-from tailrace.actors.sinks.sql.dialect import SqlDialect
-from tailrace.actors.sinks.sql.payload import ABSENT, Row
-from tailrace.actors.sinks.sql.schema_diff import DestinationTable
-from tailrace.protocol.schema.table import Table
+from tailrace.actors.sinks.tables.writer import TableWriter
+from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.tables.defaults import fill_defaults, overlay
+from tailrace.protocol.tables.schema_diff import DestinationTable
+from tailrace.protocol.tables.values import ABSENT, Row, RowSet, Values, canonical_json, map_values
 
 PARTIAL = b""
-"""The digest of a row of which the log lacks some columns."""
+"""The digest of a row of which the binlog lacks some columns."""
 
-_SHOWN = 100
-"""Characters of a row that stand for it in a table with no key."""
+_SHOWN_LENGTH = 100
+"""The number of characters that are shown of a row without a key."""
 
 
 class RowHash(NamedTuple):
+    """A row's key as text, and a digest of all its values."""
+
     key: str
     digest: bytes
 
 
 class RowHasher:
-    """For a source's table and its copy, which have the same columns in any order."""
+    """Hashes the rows of a source's table and of the destination's, which have the same columns in any order."""
 
-    def __init__(self, target: SqlDialect, copy: DestinationTable, table: Table) -> None:
-        self._target, self._copy, self._table = target, copy, table
+    def __init__(self, writer: TableWriter, stored: DestinationTable, table: Table) -> None:
+        self._writer, self._stored, self._table = writer, stored, table
         names = [column.name for column in table.columns]
-        self._places = [names.index(column.name) for column in copy.shape.columns]
-        self._key = copy.key_places
-        self._floats = [at for at, column in enumerate(copy.shape.columns) if column.type in ("float", "double")]
+        self._indexes = [names.index(column.name) for column in stored.schema.columns]
+        self._key = stored.key_indexes
 
-    def of_replica(self, rows: Sequence[Row]) -> list[RowHash]:
-        if self._floats:
-            rows = list(map(self._unsigned_zeros, rows))
+    def hash_stored(self, stored: RowSet) -> list[RowHash]:
+        """Hash rows in the form in which the destination stores them."""
+        rows = list(zip(*map(_comparable, stored.columns, stored.values), strict=True))
         texts = list(map(repr, rows))
         digests = [blake2b(text.encode(), digest_size=16).digest() for text in texts]
         if self._key:
             keys = [repr([row[at] for at in self._key]) for row in rows]
         else:
-            keys = [digest.hex() + text[: _SHOWN + 1] for digest, text in zip(digests, texts, strict=True)]
+            keys = [digest.hex() + text[: _SHOWN_LENGTH + 1] for digest, text in zip(digests, texts, strict=True)]
         return list(map(RowHash, keys, digests))
 
-    def of_source(self, rows: Sequence[Row]) -> list[RowHash]:
-        return self.of_replica(self._target.expected(self._copy, self._placed(rows)))
+    def hash_source(self, rows: Sequence[Row]) -> list[RowHash]:
+        """Hash the source's rows as the destination would store them."""
+        if self._indexes != sorted(self._indexes):
+            rows = [tuple(map(row.__getitem__, self._indexes)) for row in rows]
+        return self.hash_stored(self._writer.encode(self._stored, self._stored.schema.columns, rows)) if rows else []
 
-    def of_changes(self, images: Sequence[Any]) -> Iterator[tuple[RowHash | None, RowHash | None]]:
-        """From the log's images, before and after for each row."""
+    def hash_changes(self, images: Sequence[Any]) -> Iterator[tuple[RowHash | None, RowHash | None]]:
+        """Yield the hashes of each change's before and after images."""
         rows: list[Row] = []
         for before, after in zip(images[::2], images[1::2], strict=True):
-            rows += filter(None, (before, after and self._completed(before, after)))
+            rows += filter(
+                None, (before, after and (overlay(before, after) if before else fill_defaults(self._table, after)))
+            )
         blanked = [tuple(None if value is ABSENT else value for value in row) for row in rows]
-        prints = (
+        hashes = (
             each._replace(digest=PARTIAL) if ABSENT in row else each
-            for row, each in zip(rows, self.of_source(blanked), strict=True)
+            for row, each in zip(rows, self.hash_source(blanked), strict=True)
         )
         for before, after in zip(images[::2], images[1::2], strict=True):
-            yield next(prints) if before else None, next(prints) if after else None
+            yield next(hashes) if before else None, next(hashes) if after else None
 
-    def shown(self, key: str) -> str:
-        """A key as a JSON object, with bytes in hex; or the start of a row that has none."""
+    def format_key(self, key: str) -> str:
+        """Return a key as a JSON object, with bytes in hex, or else the start of a row without a key."""
         if not self._key:
-            return key[32 : 32 + _SHOWN] + "..." * (len(key) > 32 + _SHOWN)
+            return key[32 : 32 + _SHOWN_LENGTH] + "..." * (len(key) > 32 + _SHOWN_LENGTH)
         try:
             values = ast.literal_eval(key)
-        except ValueError:  # Infinity, which only a replica can hold.
+        except ValueError:  # The key is infinity, which only a destination can hold.
             return key
-        named = dict(zip(self._copy.shape.key, values, strict=True))
+        named = dict(zip(self._stored.schema.key, values, strict=True))
         return json.dumps(named, ensure_ascii=False, default=lambda value: f"0x{value.hex()}")
 
-    def _completed(self, before: Row | None, after: Row) -> Row:
-        if ABSENT not in after:
-            return after
-        if before:
-            return tuple(old if new is ABSENT else new for old, new in zip(before, after, strict=True))
-        pairs = zip(self._table.columns, after, strict=True)
-        return tuple(default_of(self._table, column) if value is ABSENT else value for column, value in pairs)
 
-    def _placed(self, rows: Sequence[Row]) -> Sequence[Row]:
-        if self._places == sorted(self._places):
-            return rows
-        return [tuple(map(row.__getitem__, self._places)) for row in rows]
-
-    def _unsigned_zeros(self, row: Row) -> Row:
-        """SQLite keeps no sign on a zero."""
-        if all(row[at] != 0 for at in self._floats):
-            return row
-        return tuple(0.0 if value == 0 and at in self._floats else value for at, value in enumerate(row))
+def _comparable(column: Column, values: Values) -> Values:
+    if column.type in ("float", "double") and 0 in values:  # SQLite keeps no sign on a zero.
+        return [0.0 if value == 0 else value for value in values]
+    return map_values(canonical_json, values) if column.type == "json" else values

@@ -20,7 +20,7 @@ def verify(tailrace, db, replica, *flags):
 
 
 def differences(done):
-    assert "differs from the source" in error_of(done)
+    assert error_of(done).code == "verify.differs"
     return sorted(done.stdout.splitlines())
 
 
@@ -144,14 +144,14 @@ def test_a_replica_that_lacks_changes_and_stands_still_is_not_called_right_or_wr
     copy(tailrace, shop, replica := replicas.Sqlite(tailrace.folder))
     shop.sql(change)
     done = verify(tailrace, shop, replica, "--wait", "0.2s")
-    assert "the replica is not advancing" in error_of(done)
+    assert error_of(done).code == "verify.not_advancing"
     assert not done.stdout
 
 
 def test_what_is_no_replica_is_refused(tailrace, shop):
-    assert "sqlite:///" in tailrace.error("verify", shop.url, "out.jsonl", status=2)
+    assert tailrace.error("verify", shop.url, "out.jsonl", status=2).code == "verify.unsupported_destination"
     assert "--wait" in tailrace.error("verify", shop.url, "sqlite:///copy.db", "--wait", "soon", status=2)
     assert "copy.db" in tailrace.error("verify", shop.url, "sqlite:///copy.db")
     assert not (tailrace.folder / "copy.db").exists()
     replicas.Sqlite(tailrace.folder).sql("CREATE TABLE t (id INT)")
-    assert "no stream has written" in tailrace.error("verify", shop.url, "sqlite:///copy.db")
+    assert tailrace.error("verify", shop.url, "sqlite:///copy.db").code == "verify.no_stream"

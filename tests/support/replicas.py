@@ -1,15 +1,16 @@
-"""The three kinds of replica, read through their own drivers and put into the forms of `oracle`."""
+"""The three SQL destinations, read through their own drivers and put into the forms of `oracle`."""
 
 import base64
 import json
 import sqlite3
 import struct
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+from tailrace.verify.comparison import readable_writer
 from tests.support import oracle, postgres, servers
 
 KINDS = ("sqlite", "postgresql", "mysql")
@@ -146,6 +147,19 @@ class Mysql(Replica):
     def rows(self, db, table, types):
         with oracle.connect(self.server) as connection:
             return oracle.select(connection, f"{self.database}.{servers.quoted(table)}", types)
+
+
+@contextmanager
+def reading(url):
+    """Opens a destination's writer as `tailrace verify` does."""
+    with closing(readable_writer(url)) as writer:
+        writer.open(write=False)
+        yield writer
+
+
+def assert_error(error, code, *names):
+    """Checks the code of a command's error, and that it mentions each of `names`."""
+    assert error.code == code and all(name in error for name in names), error
 
 
 def of_kind(kind, folder):

@@ -24,22 +24,22 @@ def row(value):
     ],
 )
 def test_a_changing_row_must_be_what_the_log_had_when_the_replica_was_read(source, replica, applied, later, found):
-    with closing(DiffIndex(has_key=True)) as tally:
-        for value, of_replica in ((source, False), (replica, True)):
-            tally.add(filter(None, [row(value.strip("-") or None)]), of_replica=of_replica)
-        assert tally.find_suspects() == 1
+    with closing(DiffIndex(has_key=True)) as index:
+        for value, in_destination in ((source, False), (replica, True)):
+            index.add(filter(None, [row(value.strip("-") or None)]), in_destination=in_destination)
+        assert index.find_suspects() == 1
         for changes, late in ((applied, False), (later, True)):
             for change in changes:
-                assert tally.weigh(*(row(value.strip("-") or None) for value in change), late=late)
-        assert [kind for kind, *_ in tally.differences()] == found
+                assert index.apply_change(*(row(value.strip("-") or None) for value in change), late=late)
+        assert [kind for kind, *_ in index.differences()] == found
 
 
 @pytest.mark.parametrize(("inserts", "found"), [(1, [("extra", "key", 2)]), (2, [])])
 def test_with_no_key_the_log_must_account_for_the_whole_surplus(inserts, found):
-    with closing(DiffIndex(has_key=False)) as tally:
-        tally.add([row("a")], of_replica=False)
-        tally.add([row("a")] * 3, of_replica=True)
-        tally.find_suspects()
+    with closing(DiffIndex(has_key=False)) as index:
+        index.add([row("a")], in_destination=False)
+        index.add([row("a")] * 3, in_destination=True)
+        index.find_suspects()
         for _ in range(inserts):
-            tally.weigh(None, row("a"), late=False)
-        assert list(tally.differences()) == found
+            index.apply_change(None, row("a"), late=False)
+        assert list(index.differences()) == found

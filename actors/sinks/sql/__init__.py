@@ -1,63 +1,69 @@
-"""Tables in SQLite, PostgreSQL or MySQL that are kept equal to the source's.
+"""The table destinations for SQLite, PostgreSQL and MySQL: one `TableWriter`, and a `SqlDialect` for each database."""
 
-To read one: `open_target(url)`, then `Books(target)` for its cursor and tables, and `target.rows` for their rows.
-"""
-
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination
-from tailrace.actors.sinks.registry import SCHEMES, path_near
+from tailrace.actors.sinks.base import Capabilities, Destination
+from tailrace.actors.sinks.registry import table_cursors
 from tailrace.actors.sinks.sql.url import SqlUrl
+from tailrace.actors.sinks.url import path_near
 
 if TYPE_CHECKING:
     from tailrace.actors.sinks.sql.dialect import SqlDialect
+    from tailrace.actors.sinks.sql.writer import SqlWriter
+
+CAPABILITIES = Capabilities(keeps_tables=True)
+
+
+def capabilities_for(url: str) -> Capabilities:
+    """Return the capabilities with the URL's `stale` option applied."""
+    return SqlUrl.parse(url).settings.capabilities()
 
 
 def cursor_of(url: str, folder: StateFolder) -> str:
-    address = SqlUrl.parse(url)
-    return f"sqlite:///{path_near(address.database, folder)}" if address.kind == "sqlite" else str(address)
-
-
-def replicas_among(names: Iterable[str]) -> list[str]:
-    """Takes entries of `--to`, or the names of cursors."""
-    return [name for name in names if "://" in name and SCHEMES.get(name.partition("://")[0].lower()) == __name__]
-
-
-def accepts_stale(url: str) -> bool:
-    return SqlUrl.parse(url).settings.stale == "accept"
+    """Check the URL, and return the name of its cursor."""
+    parsed = SqlUrl.parse(url)
+    return f"sqlite:///{path_near(parsed.database, folder)}" if parsed.kind == "sqlite" else str(parsed)
 
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:
-    from tailrace.actors.sinks.sql.sink import ReplicaSink
+    """Return the sink for a URL, not yet connected."""
+    from tailrace.actors.sinks.sql.writer import SqlWriter
+    from tailrace.actors.sinks.tables.sink import TableSink
 
-    return ReplicaSink(target_for(url), config, cursor_of(url, StateFolder(config.state)))
+    return TableSink(SqlWriter(dialect_for(url)), config, cursor_of(url, StateFolder(config.state)))
 
 
-def target_for(url: str) -> "SqlDialect":
-    """Not yet connected."""
-    address = SqlUrl.parse(url)
-    if address.kind == "sqlite":
-        from tailrace.actors.sinks.sql.sqlite import Sqlite
+def dialect_for(url: str) -> "SqlDialect":
+    """Return the dialect for a URL, not yet connected. Only its own driver is imported."""
+    parsed = SqlUrl.parse(url)
+    if parsed.kind == "sqlite":
+        from tailrace.actors.sinks.sql.sqlite import SqliteDialect
 
-        return Sqlite(address)
-    if address.kind == "mysql":
-        from tailrace.actors.sinks.sql.mysql import Mysql
+        return SqliteDialect(parsed)
+    if parsed.kind == "mysql":
+        from tailrace.actors.sinks.sql.mysql import MysqlDialect
 
-        return Mysql(address)
+        return MysqlDialect(parsed)
     try:
-        from tailrace.actors.sinks.sql.postgres import Postgres
+        from tailrace.actors.sinks.sql.postgres import PostgresDialect
     except ImportError:
-        raise missing("postgresql", "a postgresql:// replica needs psycopg") from None
-    return Postgres(address)
+        raise missing("postgresql", "a postgresql:// destination needs psycopg") from None
+    return PostgresDialect(parsed)
 
 
-def open_target(url: str) -> "SqlDialect":
-    """Connected for reading: each query sees the latest commit. The caller closes it."""
-    target = target_for(url)
-    target.hint = "Fix that, and run the same command again."
-    target.connect(write=False)
-    return target
+replicas_among = table_cursors  # TRANSITIONAL
+
+
+def accepts_stale(url: str) -> bool:  # TRANSITIONAL
+    return capabilities_for(url).accepts_stale
+
+
+def open_target(url: str) -> "SqlWriter":  # TRANSITIONAL
+    from tailrace.actors.sinks.sql.writer import SqlWriter
+
+    writer = SqlWriter(dialect_for(url))
+    writer.open(write=False)
+    return writer

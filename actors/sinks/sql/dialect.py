@@ -1,296 +1,227 @@
-"""What a replica asks of a database, and the part of it that is the same in all."""
+"""What the SQL writer needs from one kind of database, with defaults in standard SQL."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import UnavailableError
-from tailrace.actors.sinks.sql import values as forms
-from tailrace.actors.sinks.sql.payload import ABSENT, Row
-from tailrace.actors.sinks.sql.schema_diff import DestinationTable, Name, SchemaDiff
 from tailrace.actors.sinks.sql.url import SqlUrl
-from tailrace.actors.sinks.sql.values import UnstorableValueError, Values
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
+from tailrace.protocol.tables.values import Row, RowSet, Values, kind_of
 
-PATIENCE = 5
-"""Seconds to wait for a connection or a lock, before the replica counts as unavailable."""
-
-_KEYS_A_QUERY = 200
+LOCK_TIMEOUT = 5
+"""The seconds to wait for a connection or a lock, before the destination counts as unavailable."""
 
 
-class DuplicateError(TailraceError):
+class DuplicateKeyError(TailraceError):
     """A unique index refused a row."""
 
+    code = "table.duplicate_key"
+    hint = "Drop any unique index that was added to the destination, and check that a handler's keys are unique."
 
-class Step(NamedTuple):
-    """One statement of DDL. Where DDL is not transactional, it can be run twice, or shows that it has run."""
+
+class DdlStep(NamedTuple):
+    """One DDL statement. Where DDL is not transactional, it can be run twice, or its result shows that it has run."""
 
     sql: str
-    makes: Name | None = None
-    """A table that exists once it has run…"""
+    creates: TableName | None = None
+    """A table that exists once the statement has run."""
     comment: str | None = None
-    """…and then has this comment."""
+    """The comment that this table then has."""
 
 
-def shortened(name: str, most: int) -> str:
-    """Within a number of bytes, and still unlike other names."""
-    if len(whole := name.encode()) <= most:
+def shorten_name(name: str, max_bytes: int) -> str:
+    """Return the name, cut and given a checksum if it is too long."""
+    if len(encoded := name.encode()) <= max_bytes:
         return name
-    return f"{whole[: most - 9].decode(errors='ignore')}_{hashlib.sha256(whole).hexdigest()[:8]}"
+    return f"{encoded[: max_bytes - 9].decode(errors='ignore')}_{hashlib.sha256(encoded).hexdigest()[:8]}"
 
 
-class SqlDialect:
-    """One connection, for one thread. Rows and keys that come in are as `Payload` gives them, in a copy's columns."""
+class SqlDialect(ABC):
+    """One connection to a database, and that database's SQL. Methods named as in `TableWriter` have its contract."""
 
     transactional_ddl = True
-    loads = False
-    """Whether it has `loadable` and `load`."""
-    hint = "Fix that, and run the same command: it resumes with nothing lost or repeated."
-    home: str
+    loads_packed = False
+    row_lock = " FOR UPDATE"
+    metadata_schema = ""
     """The database or schema of Tailrace's own two tables."""
+    retry_hint = ""
+    silence_timeout = 30.0
+    """The seconds for which the server may be silent. Each expiry doubles it, so a slow statement passes in the end."""
+    is_timed = True
 
-    def __init__(self, address: SqlUrl) -> None:
-        self.address = address
-        self.settings = address.settings
+    def __init__(self, url: SqlUrl) -> None:
+        self.url = url
 
+    @abstractmethod
     def connect(self, *, write: bool) -> None:
-        raise NotImplementedError
+        """Connect in autocommit mode, and set the session's variables."""
 
+    @abstractmethod
     def close(self) -> None:
-        """Rolls back what is not committed."""
-        raise NotImplementedError
+        """Roll back and disconnect, if connected."""
 
-    def check(self, config: PipelineConfig) -> None:
-        """Raise if this plan cannot write here. Writes nothing."""
-        self.connect(write=False)
-        self.close()
+    def check(self, config: PipelineConfig) -> None:  # noqa: B027
+        """Raise if this run must not write here."""
 
-    def exists(self) -> bool:
-        """False for a database that the first connection for writing would create."""
-        return True
-
-    def check_loop(self, config: PipelineConfig) -> None:
-        """Raise if what is written here would come back in the stream."""
-
+    @abstractmethod
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[Row]:
-        raise NotImplementedError
+        """Run a statement, and return its rows."""
 
+    @abstractmethod
     def stream(self, sql: str) -> Iterator[list[Row]]:
-        raise NotImplementedError
+        """Yield a query's rows, some at a time. The connection is busy until the last."""
 
+    @abstractmethod
     def bind(self, args: list[Any], value: Any, column: Column | None = None) -> str:
-        """What stands for a value in a statement; `args` gets whatever must go with it."""
-        raise NotImplementedError
+        """Return the SQL for a value, and append to `args` what `query` needs for it."""
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """Lift `silence_timeout`, for a statement whose time grows with its table."""
+        self.is_timed = False
+        try:
+            yield
+        finally:
+            self.is_timed = True
 
     def begin(self) -> None:
+        """Start a transaction."""
         self.query("BEGIN")
 
-    def lock_structure(self, held: bool) -> None:
-        """Where DDL is not transactional: keep others from starting until ours has ended, even if we are killed."""
+    def lock_ddl(self, held: bool) -> None:  # noqa: B027
+        """Take or release the lock that keeps other writers out until our DDL has ended, even if we are killed."""
 
-    # Names
+    @abstractmethod
+    def name_for(self, db: str, table: str) -> TableName:
+        """Return the name for a new table."""
 
-    def name_for(self, db: str, table: str) -> Name:
-        """For a new table. `Books.tables` has the names of those that exist."""
-        raise NotImplementedError
-
-    def same(self, one: Name, other: Name) -> bool:
+    def same_name(self, one: TableName, other: TableName) -> bool:
+        """Return whether two names mean one table."""
         return one == other
 
-    def comment_of(self, name: Name) -> str | None:
-        """None if there is no such table."""
-        raise NotImplementedError
+    @abstractmethod
+    def comment_of(self, name: TableName) -> str | None:
+        """Return a table's comment, which may be empty, or None if there is no such table."""
 
-    def columns_of(self, name: Name) -> list[str]:
-        """Empty if there is no such table."""
+    def columns_of(self, name: TableName) -> list[str]:
+        """Return the names of a table's columns."""
         args: list[Any] = []
         where = f"table_schema = {self.bind(args, name[0])} AND table_name = {self.bind(args, name[1])}"
-        return [
-            each for (each,) in self.query(f"SELECT column_name FROM information_schema.columns WHERE {where}", args)
-        ]
+        return [row[0] for row in self.query(f"SELECT column_name FROM information_schema.columns WHERE {where}", args)]
 
     def quote(self, name: str) -> str:
+        """Quote an identifier."""
         return '"' + name.replace('"', '""') + '"'
 
-    def table(self, name: Name) -> str:
+    def table(self, name: TableName) -> str:
+        """Return the SQL for a table's name."""
         return ".".join(map(self.quote, filter(None, name)))
 
     def column(self, name: str) -> str:
+        """Return the SQL for a column's name."""
         return self.quote(name)
 
-    def listed(self, columns: Sequence[Column]) -> str:
+    def column_list(self, columns: Sequence[Column]) -> str:
+        """Return the SQL for a list of columns."""
         return ", ".join(self.column(column.name) for column in columns)
 
-    # Structure
-
+    @abstractmethod
     def type_of(self, column: Column, table: Table) -> str:
-        raise NotImplementedError
+        """Return the SQL for a column's type."""
 
-    def make_home(self, home: str) -> list[Step]:
+    def _create_schema(self, name: str) -> list[DdlStep]:
         return []
 
-    def create(self, name: Name, shape: Table) -> list[Step]:
-        parts = [f"{self.column(column.name)} {self.type_of(column, shape)}" for column in shape.columns]
-        if shape.key:
-            parts.append(self.key_of(shape))
-        return [*self.make_home(name[0]), Step(f"CREATE TABLE {self.table(name)} ({', '.join(parts)})")]
+    def _key_clause(self, schema: Table) -> str:
+        return f"PRIMARY KEY ({', '.join(map(self.column, schema.key))})"
 
-    def key_of(self, shape: Table) -> str:
-        return f"PRIMARY KEY ({', '.join(map(self.column, shape.key))})"
+    def create(self, name: TableName, schema: Table) -> list[DdlStep]:
+        """Return the statements that create a table, and its database or schema if that is missing."""
+        parts = [f"{self.column(column.name)} {self.type_of(column, schema)}" for column in schema.columns]
+        if schema.key:
+            parts.append(self._key_clause(schema))
+        return [*self._create_schema(name[0]), DdlStep(f"CREATE TABLE {self.table(name)} ({', '.join(parts)})")]
 
-    def alter(self, copy: DestinationTable, change: SchemaDiff, empty: bool) -> list[Step]:
-        """Nothing if the table already fits. Unless it is `empty`, each type can be cast to the new one."""
-        raise NotImplementedError
+    @abstractmethod
+    def alter(self, table: DestinationTable, diff: SchemaDiff, empty: bool) -> list[DdlStep]:
+        """Return the statements that alter a table, if any. Unless it is `empty`, its values can be cast."""
 
-    def spells_as_events(self, column: Column) -> bool:
-        """Whether its values, cast to text here, are the texts that `as-text` gives them."""
-        return forms.kind_of(column) in ("integer", "decimal", "date", "text") and column.type not in ("bit", "year")
+    @abstractmethod
+    def rename(self, old: TableName, new: TableName) -> list[DdlStep]:
+        """Return the statements that rename a table."""
 
-    def rename(self, old: Name, new: Name) -> list[Step]:
-        raise NotImplementedError
+    def truncate(self, name: TableName) -> list[DdlStep]:
+        """Return the statements that empty a table."""
+        return [DdlStep(f"TRUNCATE TABLE {self.table(name)}")]
 
-    def truncate(self, name: Name) -> list[Step]:
-        return [Step(f"TRUNCATE TABLE {self.table(name)}")]
+    def drop(self, name: TableName) -> list[DdlStep]:
+        """Return the statements that drop a table."""
+        return [DdlStep(f"DROP TABLE IF EXISTS {self.table(name)}")]
 
-    def drop(self, name: Name) -> list[Step]:
-        return [Step(f"DROP TABLE IF EXISTS {self.table(name)}")]
+    def casts_to_text(self, column: Column) -> bool:
+        """Return whether a cast to text gives the column's values the spelling of events."""
+        return kind_of(column) in ("integer", "decimal", "date", "text") and column.type not in ("bit", "year")
 
-    def is_empty(self, copy: DestinationTable, column: Column | None = None) -> bool:
-        where = f" WHERE {self.column(column.name)} IS NOT NULL" if column else ""
-        return not self.query(f"SELECT 1 FROM {self.table(copy.name)}{where} LIMIT 1")
+    @abstractmethod
+    def convert_values(self, table: DestinationTable, column: Column, values: Values) -> Values:
+        """Return a column's values as this database stores them."""
 
-    # Values
+    @abstractmethod
+    def insert(self, table: DestinationTable, rows: RowSet) -> None:
+        """Insert whole rows."""
 
-    def fitted(self, column: Column, values: Values) -> Values:
-        """What this database needs beyond `forms.checked`."""
-        return values
-
-    def formed(self, copy: DestinationTable, columns: Sequence[Column], rows: Sequence[Row]) -> list[Values]:
-        """The values of each column, as they are held here."""
-        formed = []
-        for column, values in zip(columns, zip(*rows, strict=True), strict=True):
-            try:
-                formed.append(self.fitted(column, forms.checked(column, values)))
-                if column.name in copy.shape.key and None in formed[-1]:
-                    raise UnstorableValueError("NULL in a key")
-            except UnstorableValueError as error:
-                raise self.unfit(copy, column.name, error) from None
-        return formed
-
-    def unfit(self, copy: DestinationTable, column: str, error: UnstorableValueError) -> TailraceError:
-        name = f"{copy.source}.{column}"
-        as_text = f"as-text={quote(name)} to make it a column of text" if error.text_helps else ""
-        return TailraceError(
-            f"{self.address} cannot hold {error.what}, in the column {name}.\n"
-            f"Add to the replica's URL {'; or '.join(filter(None, (error.setting, as_text)))}. Then run again."
-        )
-
-    def unavailable(self, why: str) -> UnavailableError:
-        return UnavailableError(f"{self.address} is unavailable: {' '.join(why.split()).rstrip('.')}.")
-
-    def refused(self, why: str) -> TailraceError:
-        return TailraceError(f"{self.address} refused: {' '.join(why.split()).rstrip('.')}.\n{self.hint}")
-
-    def duplicate(self) -> DuplicateError:
-        return DuplicateError(
-            f"{self.address} refused a row as a duplicate.\n"
-            "Drop any unique index that was added to the replica, and check that a key set by a handler is unique."
-        )
-
-    # Writing
-
-    def insert(self, copy: DestinationTable, rows: Sequence[Row]) -> None:
-        raise NotImplementedError
-
-    def insert_new(self, copy: DestinationTable, rows: Sequence[Row]) -> bool:
-        """False if some key may be there already. Some of the rows may then have been inserted."""
+    def insert_new(self, table: DestinationTable, rows: RowSet) -> bool:
+        """Insert rows, or return False if some key may exist. Some of the rows may then have been inserted."""
         try:
-            self.insert(copy, rows)
-        except DuplicateError:
+            self.insert(table, rows)
+        except DuplicateKeyError:
             return False
         return True
 
-    def loadable(self, copy: DestinationTable, images: bytes) -> bytes | None:
-        """Packed rows as `load` takes them, if `formed` would neither change nor refuse any value."""
+    def encode_packed(self, table: DestinationTable, images: bytes) -> bytes | None:
+        """Convert packed rows for `load_packed`."""
         raise NotImplementedError
 
-    def load(self, copy: DestinationTable, parts: Sequence[bytes]) -> bool:
-        """False, with nothing inserted, if some key is there already or comes twice."""
+    def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:
+        """Insert all of the rows, or none."""
         raise NotImplementedError
 
-    def delete(self, copy: DestinationTable, keys: Sequence[Row]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def delete(self, table: DestinationTable, keys: RowSet) -> None:
+        """Delete the rows with these keys."""
 
-    def delete_equal(self, copy: DestinationTable, row: Row, count: int) -> None:
-        args: list[Any] = []
-        where = self._matching(args, copy, copy.shape.columns, row)
-        self.query(self.delete_some(copy, where, count), args)
+    @abstractmethod
+    def limited_delete(self, table: DestinationTable, where: str, count: int) -> str:
+        """Return the statement that deletes at most `count` rows that meet a condition."""
 
-    def delete_some(self, copy: DestinationTable, where: str, count: int) -> str:
-        raise NotImplementedError
-
-    def patch(self, copy: DestinationTable, key: Row, after: Row) -> None:
-        """Set the columns that are not absent."""
-        columns, row = zip(
-            *(pair for pair in zip(copy.shape.columns, after, strict=True) if pair[1] is not ABSENT), strict=True
-        )
-        args: list[Any] = []
-        values = zip(columns, self.formed(copy, columns, [row]), strict=True)
-        changes = ", ".join(f"{self.column(each.name)} = {self.bind(args, value, each)}" for each, (value,) in values)
-        where = self._matching(args, copy, copy.key_columns, key)
-        self.query(f"UPDATE {self.table(copy.name)} SET {changes} WHERE {where}", args)
-
-    def equals(self, copy: DestinationTable, column: Column, bound: str) -> str:
+    def equals(self, table: DestinationTable, column: Column, bound: str) -> str:
+        """Return the condition that a column has exactly the bound value."""
         return f"{self.column(column.name)} = {bound}"
 
-    def _matching(self, args: list[Any], copy: DestinationTable, columns: Sequence[Column], row: Row) -> str:
-        tests = [
-            f"{self.column(each.name)} IS NULL"
-            if value is None
-            else self.equals(copy, each, self.bind(args, value, each))
-            for each, (value,) in zip(columns, self.formed(copy, columns, [row]), strict=True)
-        ]
-        # In groups, since SQLite limits an expression's depth.
-        return " AND ".join(f"({' AND '.join(tests[at : at + 100])})" for at in range(0, len(tests), 100))
-
-    # Reading
-
-    def selected(self, column: Column) -> str:
+    def select_expression(self, column: Column) -> str:
+        """Return the SQL that reads a column without loss."""
         return self.column(column.name)
 
-    def restored(self, column: Column, values: Values) -> Values:
-        """From what `selected` gives, to what `formed` does."""
+    def decode_values(self, column: Column, values: Values) -> Values:
+        """Convert what `select_expression` read to the values that were written."""
         return values
 
-    def expected(self, copy: DestinationTable, rows: Sequence[Row]) -> list[Row]:
-        """The source's rows as `rows` and `rows_by_key` give them if the replica is right. They can be hashed."""
-        return _comparable(copy, self.formed(copy, copy.shape.columns, rows)) if rows else []
+    def _unavailable(self, why: str) -> UnavailableError:
+        return UnavailableError(f"{self.url} is unavailable: {' '.join(why.split()).rstrip('.')}.")
 
-    def rows(self, copy: DestinationTable) -> Iterator[list[Row]]:
-        """Every row as of one moment, some at a time and in no order. The connection is busy until the last."""
-        for rows in self.stream(self._select(copy)):
-            yield self._read(copy, rows)
+    def _timed_out(self) -> UnavailableError:
+        self.silence_timeout *= 2
+        return self._unavailable(f"it did not answer for {self.silence_timeout / 2:g} s")
 
-    def rows_by_key(self, copy: DestinationTable, keys: Sequence[Row]) -> list[Row]:
-        """Those that exist, in no order. Keys are the source's, or taken from rows that were read here."""
-        found, columns = [], copy.key_columns
-        for at in range(0, len(keys), _KEYS_A_QUERY):
-            args: list[Any] = []
-            where = " OR ".join(self._matching(args, copy, columns, key) for key in keys[at : at + _KEYS_A_QUERY])
-            found += self._read(copy, self.query(f"{self._select(copy)} WHERE {where}", args))
-        return found
+    def _refused(self, why: str, hint: str = "", code: str = "destination.refused") -> TailraceError:
+        message = f"{self.url} refused: {' '.join(why.split()).rstrip('.')}."
+        return TailraceError(message, code=code, hint=hint or self.retry_hint)
 
-    def _select(self, copy: DestinationTable) -> str:
-        return f"SELECT {', '.join(map(self.selected, copy.shape.columns))} FROM {self.table(copy.name)}"
-
-    def _read(self, copy: DestinationTable, rows: Sequence[Row]) -> list[Row]:
-        return _comparable(copy, list(map(self.restored, copy.shape.columns, zip(*rows, strict=True)))) if rows else []
-
-
-def _comparable(copy: DestinationTable, columns: Sequence[Values]) -> list[Row]:
-    pairs = zip(copy.shape.columns, columns, strict=True)
-    plain = (forms.each(forms.document, values) if column.type == "json" else values for column, values in pairs)
-    return list(zip(*plain, strict=True))
+    def _duplicate(self, table: DestinationTable | None) -> DuplicateKeyError:
+        return DuplicateKeyError(f"{self.url} refused a row{f' of {table.source}' if table else ''} as a duplicate.")

@@ -1,23 +1,23 @@
-"""A column's type in a MySQL or MariaDB replica."""
+"""Chooses a column's type in a MySQL or MariaDB destination."""
 
 from pymysql.converters import escape_string
 
-from tailrace.actors.sinks.sql.values import kind_of
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.schema.types import BLOBS, TEXTS
+from tailrace.protocol.tables.values import kind_of
 
-INDEX_BYTES = 3072
+MAX_INDEX_BYTES = 3072
 
-_NARROW = {"latin1": "latin1", "ascii": "ascii", "utf8mb3": "utf8mb3"}
-"""Kept as they are, so that a row that fitted the source fits here. All else becomes utf8mb4."""
+_KEPT_CHARSETS = ("latin1", "ascii", "utf8mb3")
+"""These character sets are kept, so that a row that fitted the source fits here. All others become utf8mb4."""
 _WIDTHS = {"uuid": 36, "inet4": 15, "inet6": 45}
 
 
 def key_bytes(column: Column) -> int:
-    """At most how much of an index it takes."""
+    """Return the most bytes that the column can take in an index."""
     if column.type in TEXTS + BLOBS or column.type == "json":
-        return INDEX_BYTES + 1
+        return MAX_INDEX_BYTES + 1
     if kind_of(column) == "text" and not column.labels:
         return 4 * (column.length or _WIDTHS.get(column.type, 0))
     if column.type == "vector":
@@ -26,6 +26,7 @@ def key_bytes(column: Column) -> int:
 
 
 def type_of(column: Column, table: Table, dialect: Dialect) -> str:
+    """Return the SQL for a column's type on a server of this dialect."""
     kind, name, length = kind_of(column), column.type, column.length
     if kind == "text":
         return _text(column, column.name in table.key, dialect)
@@ -51,8 +52,8 @@ def _text(column: Column, in_key: bool, dialect: Dialect) -> str:
         return f"{name}({listed}) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
     if name in _WIDTHS:
         name, length = "varchar", _WIDTHS[name]
-    if column.charset in _NARROW and not in_key:
-        return f"{name}{'' if name in TEXTS else f'({length})'} CHARACTER SET {_NARROW[column.charset]}"
+    if column.charset in _KEPT_CHARSETS and not in_key:
+        return f"{name}{'' if name in TEXTS else f'({length})'} CHARACTER SET {column.charset}"
     if name in TEXTS:
         name = TEXTS[min(3, TEXTS.index(name) + (column.charset != "utf8mb4"))]
     elif column.charset != "utf8mb4" and length > 768:

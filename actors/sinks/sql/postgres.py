@@ -1,47 +1,61 @@
-"""A replica in PostgreSQL."""
+"""The dialect for PostgreSQL."""
 
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 from typing import Any
 
 import psycopg
 
-from tailrace.actors.sinks.sql import values as forms
 from tailrace.actors.sinks.sql import variables
-from tailrace.actors.sinks.sql.dialect import PATIENCE, DuplicateError, SqlDialect, Step, shortened
-from tailrace.actors.sinks.sql.payload import Row
-from tailrace.actors.sinks.sql.schema_diff import DestinationTable, Name, SchemaDiff
-from tailrace.actors.sinks.sql.url import SqlUrl, filled
-from tailrace.actors.sinks.sql.values import UnstorableValueError, Values
+from tailrace.actors.sinks.sql.dialect import LOCK_TIMEOUT, DdlStep, DuplicateKeyError, SqlDialect, shorten_name
+from tailrace.actors.sinks.sql.url import SqlUrl
+from tailrace.actors.sinks.tables.settings import fill_template
+from tailrace.actors.sinks.tables.writer import unstorable_value
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import _copy
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
+from tailrace.protocol.tables.values import (
+    Row,
+    RowSet,
+    UnstorableValueError,
+    Values,
+    join_texts,
+    kind_of,
+    map_values,
+    normalize_time,
+)
 
-_NAME_BYTES = 63
+_MAX_NAME_BYTES = 63
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _BITS = {"tinyint": 8, "smallint": 16, "year": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _TYPES = {"float": "real", "double": "double precision", "date": "date", "time": "interval", "json": "jsonb"}
-_DOUBTFUL_DAY = re.compile(r"-(?:00|02-(?:29|3)|(?:04|06|09|11)-31)")
+_POSSIBLY_INVALID_DATE = re.compile(r"-(?:00|02-(?:29|3)|(?:04|06|09|11)-31)")
 _ESCAPED_NUL = re.compile(r"(\\\\)|\\u0000")
 
-# What the next statement depends on. None of these needs a snapshot, or resolves a name.
-_FIRST = "SET statement_timeout = 0; SET search_path = pg_catalog; SET default_transaction_deferrable = off"
+# `_SET_ALL` depends on these settings. None of them needs a snapshot, or resolves a name.
+_SET_FIRST = "SET statement_timeout = 0; SET search_path = pg_catalog; SET default_transaction_deferrable = off"
 _SET_ALL = """SELECT set_config(key, value, false) FROM json_each_text($1::json)
     WHERE current_setting(key, true) IS NOT NULL"""
-_DURABLE = "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'"
-_PASSING = ("08", "40", "53", "55P03", "57", "25006")
-"""SQLSTATEs: no connection, a deadlock, no resources, a lock, a shutdown, a standby."""
+_SET_DURABLE = (
+    "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
+_TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "25006")
+"""The SQLSTATEs for no connection, a deadlock, no resources, a lock, a shutdown and a standby."""
 _NOT_FOUND = ("42P01", "42883", "42704")
-"""SQLSTATEs: no such table, function or type."""
+"""The SQLSTATEs for an unknown table, function or type."""
 _IN_FUNCTION = re.compile(r"^PL/pgSQL function (.*\)) line ", re.M)
-_LOGIN = re.compile("authentication failed|does not exist|no password supplied|pg_hba|permission denied|certificate")
+_LOGIN_FAILURE = re.compile(
+    "authentication failed|does not exist|no password supplied|pg_hba|permission denied|certificate"
+)
 
 
-def _day_or_none(text: str) -> str | None:
+def _valid_date_or_none(text: str) -> str | None:
     try:
         date.fromisoformat(text[:10])
     except ValueError:
@@ -53,36 +67,60 @@ def _hex(value: bytes) -> str:
     return "\\x" + value.hex()
 
 
-class Postgres(SqlDialect):
-    loads = True
-    _connection: psycopg.Connection[Any] | None = None
+class _TimedConnection(psycopg.Connection[Any]):
+    """A connection that closes itself, and raises TimeoutError, once its socket has been silent for `timeout`."""
 
-    def __init__(self, address: SqlUrl) -> None:
-        super().__init__(address)
-        schema = self.settings.schema
-        self.home = "tailrace" if "{" in schema else shortened(schema, _NAME_BYTES)
+    timeout: float | None = None
+
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(self._timed(gen, self.timeout) if self.timeout else gen, *args, **kwargs)
+
+    def _timed(self, gen: Any, timeout: float) -> Generator[Any, Any, Any]:
+        deadline = time.monotonic() + timeout
+        try:
+            wanted = next(gen)
+            while True:
+                if ready := (yield wanted):
+                    deadline = time.monotonic() + timeout
+                elif time.monotonic() > deadline:
+                    self.close()
+                    raise TimeoutError
+                wanted = gen.send(ready)
+        except StopIteration as stop:
+            return stop.value
+
+
+class PostgresDialect(SqlDialect):
+    """A PostgreSQL server. Rows are inserted with COPY."""
+
+    loads_packed = True
+    _connection: _TimedConnection | None = None
+
+    def __init__(self, url: SqlUrl) -> None:
+        super().__init__(url)
+        self.metadata_schema = "tailrace" if "{" in url.schema else shorten_name(url.schema, _MAX_NAME_BYTES)
 
     def connect(self, *, write: bool) -> None:
         options: dict[str, Any] = {
-            "connect_timeout": PATIENCE,
+            "connect_timeout": LOCK_TIMEOUT,
             "client_encoding": "UTF8",
             "application_name": "tailrace",
             "keepalives_idle": 10,
             "keepalives_interval": 5,
             "keepalives_count": 4,
-            **dict(self.address.libpq),
+            **dict(self.url.libpq),
         }
         try:
-            self._connection = psycopg.connect(
+            self._connection = _TimedConnection.connect(
                 autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **options
             )
         except psycopg.Error as error:
             # A failure to connect has no SQLSTATE.
             why = str(error).partition("\n")[0]
-            raise (self.refused if _LOGIN.search(why) else self.unavailable)(why) from None
-        self.query(_FIRST)
+            raise (self._refused if _LOGIN_FAILURE.search(why) else self._unavailable)(why) from None
+        self.query(_SET_FIRST)
         self.query(_SET_ALL, [json.dumps(variables.POSTGRESQL)])
-        self.query(_DURABLE)
+        self.query(_SET_DURABLE)
 
     def close(self) -> None:
         if self._connection:
@@ -90,34 +128,38 @@ class Postgres(SqlDialect):
             self._connection = None
 
     @contextmanager
-    def _cursor(self, copy: DestinationTable | None = None) -> Iterator[psycopg.Cursor[Any]]:
+    def _cursor(self, table: DestinationTable | None = None) -> Iterator[psycopg.Cursor[Any]]:
         assert self._connection
+        self._connection.timeout = self.silence_timeout if self.is_timed else None
         try:
             with self._connection.cursor() as cursor:
                 yield cursor
-        except psycopg.Error as error:
-            raise self._failure(error, copy) from None
+        except (psycopg.Error, TimeoutError) as error:
+            # After a timeout, the cleanup of a COPY raises an error of its own.
+            if isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError):
+                raise self._timed_out() from None
+            raise self._translate_error(error, table) from None
 
-    def _failure(self, error: psycopg.Error, copy: DestinationTable | None) -> TailraceError:
+    def _translate_error(self, error: psycopg.Error, table: DestinationTable | None) -> TailraceError:
         state = error.sqlstate or ""
-        if state.startswith(_PASSING) or (not state and isinstance(error, psycopg.OperationalError)):
-            return self.unavailable(error.diag.message_primary or "the connection was lost")
+        if state.startswith(_TRANSIENT_STATES) or (not state and isinstance(error, psycopg.OperationalError)):
+            return self._unavailable(error.diag.message_primary or "the connection was lost")
         if state == "23505":
-            return self.duplicate()
+            return self._duplicate(table)
         if state.startswith(("22", "P0")) or not state:
             # These messages may quote the value.
             what = f"a value ({type(error).__name__})"
-            for column in copy.shape.columns if copy else ():
-                if copy and f", column {self._bare(column.name)}: " in (error.diag.context or ""):
-                    return self.unfit(copy, column.name, UnstorableValueError(what))
-            return self.refused(f"{what} of {copy.source}" if copy else what)
+            for column in table.schema.columns if table else ():
+                if table and f", column {self._column_name(column.name)}: " in (error.diag.context or ""):
+                    return unstorable_value(str(self.url), table, column, UnstorableValueError(what))
+            return self._refused(f"{what} of {table.source}" if table else what)
         if state in _NOT_FOUND and (function := _IN_FUNCTION.search(error.diag.context or "")):
-            return TailraceError(
-                f"{self.address} refused: {error.diag.message_primary}, in the function {function[1]}.\n"
+            hint = (
                 "Tailrace's sessions have only pg_catalog in their search_path. Give the function the schemas that "
                 f"it needs, and run again: ALTER FUNCTION {function[1]} SET search_path = public;"
             )
-        return self.refused(error.diag.message_primary or state)
+            return self._refused(f"{error.diag.message_primary}, in the function {function[1]}", hint)
+        return self._refused(error.diag.message_primary or state)
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[Row]:
         with self._cursor() as cursor:
@@ -134,26 +176,26 @@ class Postgres(SqlDialect):
                 self.query("ROLLBACK")
 
     def bind(self, args: list[Any], value: Any, column: Column | None = None) -> str:
-        """As text, which the server reads as the type of whatever it stands beside."""
+        """Bind the value as text, whose type the server infers from its context."""
         args.append(None if value is None else _hex(value) if isinstance(value, bytes) else str(value))
         return f"${len(args)}"
 
-    def name_for(self, db: str, table: str) -> Name:
-        schema, name = (filled(each, db, table) for each in (self.settings.schema, self.settings.table))
-        return shortened(schema, _NAME_BYTES), shortened(name, _NAME_BYTES)
+    def name_for(self, db: str, table: str) -> TableName:
+        schema, name = (fill_template(each, db, table) for each in (self.url.schema, self.url.settings.table))
+        return shorten_name(schema, _MAX_NAME_BYTES), shorten_name(name, _MAX_NAME_BYTES)
 
-    def comment_of(self, name: Name) -> str | None:
+    def comment_of(self, name: TableName) -> str | None:
         sql = "SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = $2"
         return "" if self.query(sql, name) else None
 
-    def _bare(self, name: str) -> str:
-        return shortened(name + "_" * (name in _SYSTEM_COLUMNS), _NAME_BYTES)
+    def _column_name(self, name: str) -> str:
+        return shorten_name(name + "_" * (name in _SYSTEM_COLUMNS), _MAX_NAME_BYTES)
 
     def column(self, name: str) -> str:
-        return self.quote(self._bare(name))
+        return self.quote(self._column_name(name))
 
     def type_of(self, column: Column, table: Table) -> str:
-        kind = forms.kind_of(column)
+        kind = kind_of(column)
         if kind == "integer":
             bits = (column.length or 64) + 1 if column.type == "bit" else _BITS[column.type]
             bits += column.unsigned and column.type not in ("bit", "year")
@@ -164,141 +206,133 @@ class Postgres(SqlDialect):
             return f"{'timestamptz' if kind == 'timestamp' else 'timestamp'}({column.scale or 0})"
         return "uuid" if column.type == "uuid" else _TYPES.get(column.type, "bytea" if kind == "bytes" else "text")
 
-    def make_home(self, home: str) -> list[Step]:
+    def _create_schema(self, name: str) -> list[DdlStep]:
         """Even with IF NOT EXISTS, the statement needs a grant that the owner of a schema may lack."""
-        exists = self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", [home])
-        return [] if exists else [Step(f"CREATE SCHEMA {self.quote(home)}")]
+        exists = self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", [name])
+        return [] if exists else [DdlStep(f"CREATE SCHEMA {self.quote(name)}")]
 
-    def key_of(self, shape: Table) -> str:
-        """Its index takes a name among the tables, which must not be one that the source may use."""
-        return f"CONSTRAINT _tailrace_key_{os.urandom(6).hex()} {super().key_of(shape)}"
+    def _key_clause(self, schema: Table) -> str:
+        """Name the index at random, because it shares a namespace with the source's tables."""
+        return f"CONSTRAINT _tailrace_key_{os.urandom(6).hex()} {super()._key_clause(schema)}"
 
-    def alter(self, copy: DestinationTable, change: SchemaDiff, empty: bool) -> list[Step]:
-        old, new, table = copy.shape, change.shape, self.table(copy.name)
-        pairs, clauses = change.pairs(old), []
-        if change.rekeys(old) and old.key:
+    def alter(self, table: DestinationTable, diff: SchemaDiff, empty: bool) -> list[DdlStep]:
+        old, new, quoted = table.schema, diff.schema, self.table(table.name)
+        pairs, clauses = diff.pairs(old), []
+        if diff.changes_key(old) and old.key:
             keys = self.query(
-                "SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass AND contype = 'p'", [table]
+                "SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass AND contype = 'p'", [quoted]
             )
             clauses += [f"DROP CONSTRAINT {self.quote(name)}" for (name,) in keys]
             clauses += [f"ALTER {self.column(name)} DROP NOT NULL" for name in old.key]
         renamed = list(enumerate((a.name, b.name) for a, b in pairs if a.name != b.name))
-        clauses += [f"DROP {self.column(column.name)}" for column in change.dropped(old)]
+        clauses += [f"DROP {self.column(column.name)}" for column in diff.dropped(old)]
         clauses += [f"RENAME {self.column(was)} TO _tailrace_{at}" for at, (was, _) in renamed]
         clauses += [f"RENAME _tailrace_{at} TO {self.column(name)}" for at, (_, name) in renamed]
         for was, column in pairs:
             if (type := self.type_of(column, new)) != self.type_of(was, old):
                 name = self.column(column.name)
                 clauses.append(f"ALTER {name} TYPE {type} USING {'NULL' if empty else name}::{type}")
-        clauses += [f"ADD {self.column(column.name)} {self.type_of(column, new)}" for column in change.added()]
-        if change.rekeys(old) and new.key:
-            clauses.append(f"ADD {self.key_of(new)}")
-        return [Step(f"ALTER TABLE {table} {clause}") for clause in clauses]
+        clauses += [f"ADD {self.column(column.name)} {self.type_of(column, new)}" for column in diff.added()]
+        if diff.changes_key(old) and new.key:
+            clauses.append(f"ADD {self._key_clause(new)}")
+        return [DdlStep(f"ALTER TABLE {quoted} {clause}") for clause in clauses]
 
-    def rename(self, old: Name, new: Name) -> list[Step]:
+    def rename(self, old: TableName, new: TableName) -> list[DdlStep]:
         scratch = "_tailrace_scratch"
-        steps = [Step(f"ALTER TABLE {self.table(old)} RENAME TO {scratch}")]
+        steps = [DdlStep(f"ALTER TABLE {self.table(old)} RENAME TO {scratch}")]
         if old[0] != new[0]:
-            move = Step(f"ALTER TABLE {self.table((old[0], scratch))} SET SCHEMA {self.quote(new[0])}")
-            steps += [*self.make_home(new[0]), move]
-        return [*steps, Step(f"ALTER TABLE {self.table((new[0], scratch))} RENAME TO {self.quote(new[1])}")]
+            move = DdlStep(f"ALTER TABLE {self.table((old[0], scratch))} SET SCHEMA {self.quote(new[0])}")
+            steps += [*self._create_schema(new[0]), move]
+        return [*steps, DdlStep(f"ALTER TABLE {self.table((new[0], scratch))} RENAME TO {self.quote(new[1])}")]
 
-    def formed(self, copy: DestinationTable, columns: Sequence[Column], rows: Sequence[Row]) -> list[Values]:
-        for at, column in enumerate(columns if self.settings.nul == "drop" else ()):
-            if column.name in copy.shape.key and any(isinstance(row[at], str) and "\0" in row[at] for row in rows):
-                what = "a NUL character in a key, which without it may be another row's"
-                raise self.unfit(
-                    copy, column.name, UnstorableValueError(what, "nul=replace, in place of nul=drop", False)
-                )
-        return super().formed(copy, columns, rows)
-
-    def fitted(self, column: Column, values: Values) -> Values:
-        kind = forms.kind_of(column)
+    def convert_values(self, table: DestinationTable, column: Column, values: Values) -> Values:
+        kind = kind_of(column)
         if kind in ("date", "datetime", "timestamp"):
-            if "0000-" in (text := forms.joined(values)) or _DOUBTFUL_DAY.search(text):
-                days = forms.each(_day_or_none, values)
-                if days.count(None) > values.count(None) and self.settings.zero_dates == "halt":
-                    raise UnstorableValueError("a zero or impossible date", "zero-dates=null to store NULL instead")
+            if "0000-" in (text := join_texts(values)) or _POSSIBLY_INVALID_DATE.search(text):
+                days = map_values(_valid_date_or_none, values)
+                if days.count(None) > values.count(None) and self.url.zero_dates == "halt":
+                    raise UnstorableValueError("a zero or impossible date", "zero-dates=null to store NULL replacement")
                 return days
-        elif kind in ("text", "json") and ("\0" if kind == "text" else "\\u0000") in forms.joined(values):
-            instead = "\ufffd" if self.settings.nul == "replace" else ""
+        elif kind in ("text", "json") and ("\0" if kind == "text" else "\\u0000") in join_texts(values):
+            if kind == "text" and self.url.nul == "drop" and column.name in table.schema.key:
+                what = "a NUL character in a key, which without it may equal another row's key,"
+                raise UnstorableValueError(what, "nul=replace, in place of nul=drop", False)
+            replacement = "\ufffd" if self.url.nul == "replace" else ""
             if kind == "text":
-                clean = forms.each(lambda text: text.replace("\0", instead), values)
+                clean = map_values(lambda text: text.replace("\0", replacement), values)
             else:
-                clean = forms.each(lambda text: _ESCAPED_NUL.sub(lambda found: found[1] or instead, text), values)
-            if self.settings.nul == "halt" and clean != list(values):
+                clean = map_values(lambda text: _ESCAPED_NUL.sub(lambda found: found[1] or replacement, text), values)
+            if self.url.nul == "halt" and clean != list(values):
                 raise UnstorableValueError(
                     "a NUL character", "nul=replace to store U+FFFD for it, or nul=drop", kind == "json"
                 )
             return clean
         return values
 
-    def _lines(self, copy: DestinationTable, rows: Sequence[Row]) -> bytes:
-        columns = copy.shape.columns
-        fields = map(_fields, columns, self.formed(copy, columns, rows))
-        line = "\t".join(["%s"] * len(columns)) + "\n"
-        return "".join(map(line.__mod__, zip(*fields, strict=True))).encode()
-
-    def _send(self, copy: DestinationTable, parts: Sequence[bytes]) -> None:
-        sql = f"COPY {self.table(copy.name)} ({self.listed(copy.shape.columns)}) FROM STDIN"
-        with self._cursor(copy) as cursor, cursor.copy(sql.encode()) as copying:
+    def _copy_in(self, table: DestinationTable, parts: Sequence[bytes]) -> None:
+        sql = f"COPY {self.table(table.name)} ({self.column_list(table.schema.columns)}) FROM STDIN"
+        with self._cursor(table) as cursor, cursor.copy(sql.encode()) as copying:
             for part in parts:
                 copying.write(part)
 
-    def insert(self, copy: DestinationTable, rows: Sequence[Row]) -> None:
-        self._send(copy, [self._lines(copy, rows)])
+    def insert(self, table: DestinationTable, rows: RowSet) -> None:
+        self._copy_in(table, [copy_lines(rows)])
 
-    def insert_new(self, copy: DestinationTable, rows: Sequence[Row]) -> bool:
-        return self.load(copy, [self._lines(copy, rows)])
+    def insert_new(self, table: DestinationTable, rows: RowSet) -> bool:
+        return self.load_packed(table, [copy_lines(rows)])
 
-    def loadable(self, copy: DestinationTable, images: bytes) -> bytes | None:
-        shape = copy.shape
-        return _copy.lines(
-            images, [(forms.kind_of(each), each.scale, each.name in shape.key) for each in shape.columns]
-        )
+    def encode_packed(self, table: DestinationTable, images: bytes) -> bytes | None:
+        schema = table.schema
+        return _copy.lines(images, [(kind_of(each), each.scale, each.name in schema.key) for each in schema.columns])
 
-    def load(self, copy: DestinationTable, parts: Sequence[bytes]) -> bool:
+    def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:
         self.query("SAVEPOINT fresh")
         try:
-            self._send(copy, parts)
-        except DuplicateError:
+            self._copy_in(table, parts)
+        except DuplicateKeyError:
             self.query("ROLLBACK TO fresh; RELEASE fresh")
             return False
         self.query("RELEASE fresh")
         return True
 
-    def delete(self, copy: DestinationTable, keys: Sequence[Row]) -> None:
-        columns = copy.key_columns
-        arrays = [json.dumps(values, default=_hex, ensure_ascii=False) for values in self.formed(copy, columns, keys)]
+    def delete(self, table: DestinationTable, keys: RowSet) -> None:
+        columns = table.key_columns
+        arrays = [json.dumps(values, default=_hex, ensure_ascii=False) for values in keys.values]
         lists = ", ".join(f"json_array_elements_text(${at + 1}::json)" for at in range(len(columns)))
         where = " AND ".join(
-            f"t.{self.column(each.name)} = k.{self.column(each.name)}::{self.type_of(each, copy.shape)}"
+            f"t.{self.column(each.name)} = k.{self.column(each.name)}::{self.type_of(each, table.schema)}"
             for each in columns
         )
-        using = f"ROWS FROM ({lists}) k ({self.listed(columns)})"
-        self.query(f"DELETE FROM {self.table(copy.name)} t USING {using} WHERE {where}", arrays)
+        using = f"ROWS FROM ({lists}) k ({self.column_list(columns)})"
+        self.query(f"DELETE FROM {self.table(table.name)} t USING {using} WHERE {where}", arrays)
 
-    def delete_some(self, copy: DestinationTable, where: str, count: int) -> str:
-        table = self.table(copy.name)
-        return f"DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {table} WHERE {where} LIMIT {count}))"
+    def limited_delete(self, table: DestinationTable, where: str, count: int) -> str:
+        name = self.table(table.name)
+        return f"DELETE FROM {name} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {name} WHERE {where} LIMIT {count}))"
 
-    def selected(self, column: Column) -> str:
-        cast = {"float": "::float8", "integer": "", "bytes": ""}.get(forms.kind_of(column), "::text")
+    def select_expression(self, column: Column) -> str:
+        cast = {"float": "::float8", "integer": "", "bytes": ""}.get(kind_of(column), "::text")
         return self.column(column.name) + cast
 
-    def restored(self, column: Column, values: Values) -> Values:
-        kind = forms.kind_of(column)
+    def decode_values(self, column: Column, values: Values) -> Values:
+        kind = kind_of(column)
         if kind in ("datetime", "timestamp", "time"):
-            return forms.each(lambda text: forms.respelled(column, text), values)
-        return forms.each(int, values) if kind == "integer" else values
+            return map_values(lambda text: normalize_time(column, text), values)
+        return map_values(int, values) if kind == "integer" else values
+
+
+def copy_lines(rows: RowSet) -> bytes:
+    """Return the rows in COPY's text format."""
+    line = "\t".join(["%s"] * len(rows.columns)) + "\n"
+    return "".join(map(line.__mod__, zip(*map(_fields, rows.columns, rows.values), strict=True))).encode()
 
 
 def _fields(column: Column, values: Values) -> Values:
-    """In COPY's text format, but for `str`."""
-    kind = forms.kind_of(column)
+    """Return values that `str` turns into the fields of COPY's text format."""
+    kind = kind_of(column)
     if kind == "bytes":
         return ["\\N" if value is None else "\\\\x" + value.hex() for value in values]
-    if kind in ("text", "json") and any(map(forms.joined(values, "").__contains__, "\\\t\n\r")):
+    if kind in ("text", "json") and any(map(join_texts(values, "").__contains__, "\\\t\n\r")):
         # No value has a NUL any more, so all can be escaped as one text.
         text = "\0".join([value or "" for value in values])
         text = text.replace("\\", "\\\\").replace("\t", "\\t").replace("\n", "\\n").replace("\r", "\\r")

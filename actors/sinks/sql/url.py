@@ -1,123 +1,99 @@
-"""The URL of a replica, and its settings. No message here repeats a part that could be a password."""
+"""The URL of a SQL destination. No message here repeats a part that could be a password."""
 
 import os
 import re
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from tailrace.actors.sinks.options import choice, invalid_option, reject_unknown
+from tailrace.actors.sinks.tables.settings import TABLE_OPTIONS, TableSettings, check_template
+from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.actors.source.url import SourceUrl
-from tailrace.protocol.errors import UsageError
 
 _KINDS = {"postgres": "postgresql", "mariadb": "mysql"}
-_CHOICES = {
-    "takeover": ("false", "true"),
-    "zero-dates": ("halt", "null"),
-    "nul": ("halt", "drop", "replace"),
-    "stale": ("halt", "accept"),
-}
-_COMMON = ("table", "as-text", "takeover", "stale")
-_SETTINGS = {"sqlite": _COMMON, "mysql": _COMMON, "postgresql": (*_COMMON, "schema", "zero-dates", "nul")}
+_SQLITE_FORM = "sqlite:///copy.db, or sqlite:////var/lib/copy.db for an absolute path"
+_OWN_OPTIONS = {"postgresql": ("schema", "zero-dates", "nul")}
 _DRIVER_OPTIONS = {
     "sqlite": (),
     "mysql": ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"),
     "postgresql": ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "host", "passfile", "password"),
 }
 _HOST = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?")
-
-
-class TableSettings(NamedTuple):
-    table: str = "{table}"
-    schema: str = "{db}"
-    as_text: str = ""
-    takeover: str = "false"
-    zero_dates: str = "halt"
-    nul: str = "halt"
-    stale: str = "halt"
-
-    def wants_text(self, db: str, table: str, column: str) -> bool:
-        name = f"{db}.{table}.{column}"
-        return any(name == each or fnmatchcase(name, each) for each in self.as_text.split(","))
-
-
-def filled(template: str, db: str, table: str) -> str:
-    return re.sub(r"\{(db|table)\}", lambda found: db if found[1] == "db" else table, template)
+"""Unlike `HostPort`, this allows an empty host, for which libpq has a default."""
 
 
 class SqlUrl(NamedTuple):
+    """A parsed sqlite://, postgresql:// or mysql:// URL. Its text identifies the destination, and has no login."""
+
     kind: str
-    place: str
-    """The host and port."""
+    address: str
     database: str
     """In SQLite, the file's path."""
     settings: TableSettings
-    login: SourceUrl | None = None
-    """For MySQL."""
+    mysql_login: SourceUrl | None = None
     libpq: tuple[tuple[str, str], ...] = ()
+    schema: str = "{db}"
+    zero_dates: str = "halt"
+    nul: str = "halt"
 
     @classmethod
-    def parse(cls, url: str) -> "SqlUrl":
-        scheme, _, rest = url.partition("://")
-        kind = _KINDS.get(scheme.lower(), scheme.lower())
-        if kind not in _SETTINGS:
-            raise UsageError("a replica is a sqlite:///, postgresql:// or mysql:// URL.")
-        # As in a source's URL, the last @ ends the password.
-        login, _, rest = ("", "", rest) if kind == "sqlite" else rest.rpartition("@")
-        if re.search(r"@.*[/?]", login, re.S) or re.search(r"\?.*=", login, re.S) or "/" in login.partition(":")[0]:
-            raise UsageError(f"the {kind}:// URL has an @ that leaves unclear where the host starts. Write it as %40.")
-        rest, _, query = rest.partition("?")
-        settings, options = _options(kind, query)
-        host, _, database = rest.partition("/")
-        if kind == "mysql":
-            return cls._mysql(f"mysql://{login}@{rest}", settings, options)
-        database = unquote(database)
+    def parse(cls, text: str) -> "SqlUrl":
+        """Check and split a URL that has one of this package's schemes."""
+        scheme = text.partition("://")[0].lower()
+        kind = _KINDS.get(scheme, scheme)
+        if kind not in _DRIVER_OPTIONS:  # TRANSITIONAL: until the verify command uses readable_writer
+            raise invalid_option("URL", "must be sqlite:///, postgresql:// or mysql://")
+        form = _SQLITE_FORM if kind == "sqlite" else f"{kind}://USER:PASSWORD@HOST:PORT/DATABASE"
+        url = DestinationUrl.parse(text, form, raw_password=kind != "sqlite")
+        options, database = _read_options(kind, url), unquote(url.path[1:])
+        settings, driver = (
+            TableSettings.parse(options),
+            {k: v for k, v in options.items() if k in _DRIVER_OPTIONS[kind]},
+        )
         if "\0" in database:
-            raise UsageError(f"the {kind}:// URL has a NUL in it.")
+            raise url.invalid("has a NUL character")
         if kind == "sqlite":
-            if host or database in ("", ":memory:"):
-                raise UsageError("write a SQLite replica as sqlite:///copy.db, or sqlite:////var/lib/copy.db from /.")
+            if not text.startswith("://" + url.path, len(scheme)) or database in ("", ":memory:"):
+                raise url.invalid("names no file")
             return cls(kind, "", os.path.expanduser(database), settings)
-        found = _HOST.fullmatch(host)
+        if kind == "mysql":
+            query = "&".join(f"{name}={quote(value)}" for name, value in driver.items())
+            login = SourceUrl.parse(
+                f"mysql://{url.user}:{url.password}@{url.hosts}{url.path}?{query}", role="destination"
+            )
+            if len(login.hosts) > 1:
+                raise url.invalid("has more than one host")
+            return cls(kind, str(login.hosts[0]), login.database or "", settings, login)
+        found = _HOST.fullmatch(url.hosts)
         if not found or not database or not 0 < int(found[3] or 5432) < 65536:
-            raise UsageError("write a PostgreSQL replica as postgresql://user:password@host:port/database.")
-        user, _, password = map(unquote, login.partition(":"))
+            raise url.invalid("has no valid host, port and database")
+        user, password = unquote(url.user), unquote(url.password)
         given = {"host": found[1] or found[2], "port": found[3], "user": user, "password": password, "dbname": database}
-        given |= options
-        libpq = tuple((name, value) for name, value in given.items() if value)
-        return cls(kind, f"{quote(given['host'], safe=':')}:{found[3] or 5432}", database, settings, libpq=libpq)
-
-    @classmethod
-    def _mysql(cls, url: str, settings: TableSettings, options: dict[str, str]) -> "SqlUrl":
-        try:
-            login = SourceUrl.parse(url + "?" + "&".join(f"{name}={quote(value)}" for name, value in options.items()))
-        except UsageError as error:
-            raise UsageError(str(error).replace("the source", "the replica")) from None
-        return cls("mysql", ",".join(map(str, login.hosts)), login.database or "", settings, login)
+        given |= driver
+        return cls(
+            *(kind, f"{quote(given['host'], safe=':')}:{found[3] or 5432}", database, settings),
+            libpq=tuple((name, value) for name, value in given.items() if value),
+            schema=check_template("schema", options.get("schema", "{db}")),
+            zero_dates=choice(options, "zero-dates", "halt", "null"),
+            nul=choice(options, "nul", "halt", "drop", "replace"),
+        )
 
     def __str__(self) -> str:
-        """What tells one replica from another; without the user and the password."""
-        schema = self.settings.schema
-        tail = "" if "{" in schema else f"?schema={quote(schema, safe='')}"
-        return f"{self.kind}://{self.place}/{quote(self.database)}{tail}"
+        tail = "" if "{" in self.schema else f"?schema={quote(self.schema, safe='')}"
+        return f"{self.kind}://{self.address}/{quote(self.database)}{tail}"
 
     def __repr__(self) -> str:
-        return f"Address({str(self)!r})"
+        return f"SqlUrl({str(self)!r})"
 
 
-def _options(kind: str, query: str) -> tuple[TableSettings, dict[str, str]]:
-    given: dict[str, str] = {}
-    known = (*_SETTINGS[kind], *_DRIVER_OPTIONS[kind])
-    for pair in filter(None, query.split("&")):
+def _read_options(kind: str, url: DestinationUrl) -> dict[str, str]:
+    """An option's name is checked before any error quotes it, since it could be the rest of a password."""
+    known, options = (*TABLE_OPTIONS, *_OWN_OPTIONS.get(kind, ()), *_DRIVER_OPTIONS[kind]), {}
+    for pair in filter(None, url.query.split("&")):
         written, _, value = pair.partition("=")
         name, value = written.lower().replace("_", "-"), unquote(value)
-        if name not in known:
-            raise UsageError(f"the {kind}:// URL has an unknown option. It takes {', '.join(known)}.")
-        if name in given or not value or "\0" in value:
-            raise UsageError(f"the {kind}:// URL must give {name} one value.")
-        if value not in _CHOICES.get(name, (value,)):
-            raise UsageError(f"{name} in the {kind}:// URL takes one of: {', '.join(_CHOICES[name])}.")
-        given[name] = value
-    settings = TableSettings(**{name.replace("-", "_"): given.pop(name) for name in _SETTINGS[kind] if name in given})
-    if "{table}" not in settings.table or re.search("[{}]", filled(settings.table + settings.schema, "", "")):
-        raise UsageError("table and schema in a replica's URL take {db} and {table}, as in table={db}_{table}.")
-    return settings, given
+        reject_unknown([name], known, f"the {kind}:// URL", quote=False)
+        if name in options or not value or "\0" in value:
+            raise invalid_option(name, "must have one value")
+        options[name] = value
+    return options

@@ -1,13 +1,13 @@
-"""The settings that every session on a replica is given, whatever the server, the account or the environment says.
+"""The settings of every session on a SQL destination, whatever the server, the account or the environment says.
 
 A setting is listed if Tailrace's statements depend on it. Statements name their engine, row format, character sets,
-defaults and schemas themselves. What is the administrator's to decide is left alone: caps on memory and temporary
+defaults and schemas themselves. The administrator's choices are left alone: limits on memory and temporary
 space, tablespaces, encryption and logging.
 """
 
 from collections.abc import Mapping
 
-from tailrace.actors.sinks.sql.dialect import PATIENCE
+from tailrace.actors.sinks.sql.dialect import LOCK_TIMEOUT
 from tailrace.actors.source import session
 
 MYSQL: Mapping[str, str] = {
@@ -22,14 +22,14 @@ MYSQL: Mapping[str, str] = {
     "sql_safe_updates": "0",
     "sql_if_exists": "0",
     "alter_algorithm": "'DEFAULT'",
-    # A locking read gives the latest commit, by which a writer learns that another has taken its place.
+    # A locking read gives the latest commit, by which a writer learns that it is fenced.
     "innodb_snapshot_isolation": "OFF",
     # A transaction stays open for as long as the source's takes to arrive.
     "idle_write_transaction_timeout": "0",
-    "lock_wait_timeout": str(PATIENCE),
-    "innodb_lock_wait_timeout": str(PATIENCE),
+    "lock_wait_timeout": str(LOCK_TIMEOUT),
+    "innodb_lock_wait_timeout": str(LOCK_TIMEOUT),
 }
-"""Values are SQL. Each is set if the server has the variable."""
+"""The values are SQL. Each is set if the server has the variable."""
 
 MYSQL_IF_ALLOWED = ("sql_require_primary_key", "sql_generate_invisible_primary_key")
 """A table has the source's key, or none. Turning these off may need SESSION_VARIABLES_ADMIN."""
@@ -54,7 +54,7 @@ POSTGRESQL: Mapping[str, str] = {
     "default_transaction_isolation": "read committed",
     "default_transaction_read_only": "off",
     "default_transaction_deferrable": "off",
-    "lock_timeout": f"{PATIENCE}s",
+    "lock_timeout": f"{LOCK_TIMEOUT}s",
     "statement_timeout": "0",
     "transaction_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
@@ -63,4 +63,4 @@ POSTGRESQL: Mapping[str, str] = {
     **dict.fromkeys(("enable_indexscan", "enable_nestloop", "enable_tidscan"), "on"),
     **dict.fromkeys(("enable_hashjoin", "enable_mergejoin", "enable_seqscan", "jit"), "off"),
 }
-"""Each is set if the server has it."""
+"""Each setting is applied if the server has it."""

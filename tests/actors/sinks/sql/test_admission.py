@@ -1,4 +1,4 @@
-"""A replica starts on a new cursor only if a full copy follows, and each refusal names a way on that works."""
+"""A replica starts on a new cursor only if a full snapshot follows, and each refusal's hint works."""
 
 import re
 import shlex
@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.support import replicas
+from tests.support.replicas import assert_error
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +34,7 @@ def obey(tailrace, message):
 
 
 def drop_as_told(replica, message):
-    for statement in re.search("in the replica, run: (.*);", message)[1].split("; "):
+    for statement in re.search("in the destination, run: (.*);", message)[1].split("; "):
         replica.sql(statement)
 
 
@@ -46,9 +47,9 @@ def test_a_takeover_with_from_is_refused_and_one_with_a_snapshot_is_exact(tailra
     before, start = contents(replica, filled), filled.server.position()
     filled.sql("INSERT INTO t VALUES (2, 'two')", "DROP TABLE bag")
     run += replica.to("takeover=true")
-    assert "run without --from and --snapshot never" in tailrace.error(*run, "--from", start)
+    assert_error(tailrace.error(*run, "--from", start), "table.takeover_needs_snapshot", "--from")
     message = tailrace.error(*run)
-    assert "1 table that no captured table of the source would replace" in message
+    assert_error(message, "table.leftover_tables", "bag")
     assert contents(replica, filled) == before
     drop_as_told(replica, message)
     tailrace(*run)
@@ -60,10 +61,10 @@ def test_no_other_takeover_goes_ahead_without_a_full_copy(tailrace, filled):
     tailrace("run", filled.url, "--until-end", *replica.to(), "--state", "lost")
     before, to = contents(replica, filled), replica.to("takeover=true")
     log = filled.sql("SELECT CONCAT(@@log_bin_basename, '.000001')")[0][0]
-    assert "Binlog files have no tables to copy" in tailrace.error("run", log, *to)
-    assert "would replace" in tailrace.error("run", filled.url, "--until-end", "--tables", "*.t", *to)
+    assert_error(tailrace.error("run", log, *to), "table.takeover_needs_snapshot", "--to")
+    assert tailrace.error("run", filled.url, "--until-end", "--tables", "*.t", *to).code == "table.leftover_tables"
     run = ("run", filled.url, "--until-end", "--snapshot", "never", "--to", "out.jsonl")
-    assert "A takeover drops them" in tailrace.error(*run, *to)
+    assert tailrace.error(*run, *to).code == "table.takeover_needs_snapshot"
 
     tailrace(*run)
     filled.sql("INSERT INTO t VALUES (2, 'two')")
@@ -148,7 +149,7 @@ def test_a_restored_replica_is_copied_again_or_goes_on_stale_as_its_halt_says(ta
     shutil.copy(backup, replica.path)
     tailrace("cursors", "add", NAME)
     filled.sql("INSERT INTO bag VALUES (3)")
-    assert "lacks some of this stream's changes" in tailrace(*run, *replica.to("stale=accept")).stderr
+    assert "stale=accept" in tailrace(*run, *replica.to("stale=accept")).stderr
     assert replica.sql("SELECT v FROM bag ORDER BY v") == [(1,), (3,)]
 
 
@@ -171,7 +172,7 @@ def test_an_order_admits_a_new_replica_if_its_patterns_cover_every_captured_tabl
     tailrace(*run)
     tailrace("cursors", "add", NAME)
     tailrace("snapshot", "t")
-    assert "would differ from the source" in tailrace.error(*run, *replica.to())
+    assert tailrace.error(*run, *replica.to()).code == "table.needs_snapshot"
     tailrace("snapshot", f"{filled.name}.*")
     tailrace(*run, *replica.to())
     replica.check(filled)

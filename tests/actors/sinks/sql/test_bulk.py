@@ -4,12 +4,15 @@ import msgpack
 import pytest
 from msgpack import ExtType
 
-from tailrace.actors.sinks.sql import target_for
-from tailrace.actors.sinks.sql.payload import unpacked
-from tailrace.actors.sinks.sql.schema_diff import DestinationTable
+from tailrace.actors.sinks.sql import dialect_for
+from tailrace.actors.sinks.sql.postgres import copy_lines
+from tailrace.actors.sinks.sql.writer import SqlWriter
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.tables.payload import unpack_images
+from tailrace.protocol.tables.schema_diff import DestinationTable
 from tests.support import replicas
+from tests.support.replicas import assert_error
 
 TEXTS = {
     1: ["0", "-12.50", "1.234", "1.", ".5", "-", "", "1e3", "1\t2"],
@@ -32,17 +35,19 @@ VALUES = [
     "type", ["bigint", "double", "decimal", "date", "datetime", "timestamp", "time", "json", "text", "blob"]
 )
 def test_packed_rows_give_the_same_text_as_unpacked_ones_or_none(type):
-    target, taken = target_for("postgresql://localhost/unused"), 0
+    writer, taken = SqlWriter(dialect_for("postgresql://localhost/unused")), 0
     for scale, key, single in [(2, (), False), (0, ("v",), False), (None, (), True)]:
-        copy = DestinationTable(("d", "t"), Table("d", "t", (Column("v", type, scale=scale),), key))
+        table = DestinationTable(("d", "t"), Table("d", "t", (Column("v", type, scale=scale),), key))
         for value in VALUES:
             if single and value == 1e300:
                 continue
             images = b"\xc0" + msgpack.packb([value], use_single_float=single)
-            if (text := target.loadable(copy, images)) is not None:
+            if (text := writer.encode_packed(table, images)) is not None:
                 taken += value is not None
                 try:
-                    assert text == target._lines(copy, unpacked(images)[0][1::2])
+                    assert text == copy_lines(
+                        writer.encode(table, table.schema.columns, unpack_images(images)[0][1::2])
+                    )
                 except TailraceError:
                     pytest.fail(f"{value!r} should have been refused")
     assert taken
@@ -68,6 +73,6 @@ def test_many_rows_end_as_the_source_has_them_despite_odd_values_and_keys_that_a
     tailrace(*run, *replica.to())
     replica.check(db)
     db.sql("INSERT INTO t (id, note) SELECT id + 200, IF(id = 70, 'a\\0b', note) FROM t")
-    assert "nul=replace" in tailrace.error(*run, *replica.to())
+    assert_error(tailrace.error(*run, *replica.to()), "table.unstorable_value", "nul=replace")
     tailrace(*run, *replica.to("nul=drop"))
     replica.check(db, expect=lambda value, type: value.replace("\0", "") if type == "text" else value)

@@ -39,7 +39,7 @@ def test_a_seek_back_over_moved_keys_and_ddl_leaves_every_replica_exact(tailrace
         tailrace(*run)
         for replica in every:
             replica.check(db)
-        assert "copies it again" in said
+        assert "stale=accept" in said
         ids = [event["id"] for event in tailrace.events()]
         assert len(ids) == len(set(ids))
 

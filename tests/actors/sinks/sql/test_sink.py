@@ -8,6 +8,7 @@ from tailrace.protocol.errors import UsageError
 from tests.support import postgres, replicas
 from tests.support.cluster import error_of
 from tests.support.crashes import Crashes, Replica, Workload
+from tests.support.replicas import assert_error
 
 STREAM = ("--snapshot", "never")
 RUN = (*STREAM, "--until-end")
@@ -52,13 +53,13 @@ def test_a_replica_notices_a_lost_or_restored_state_folder_and_its_own_loss(tail
     shutil.copy(replica.path, tailrace.folder / "older.db")
     shop.sql("INSERT INTO t VALUES (1, 'one')")
     tailrace(*run)
-    assert "is the replica of another stream" in tailrace.error(*run, "--state", "new")
-    assert "did not give it" in tailrace.error(*run, "--state", "older")
+    assert tailrace.error(*run, "--state", "new").code == "destination.foreign"
+    assert tailrace.error(*run, "--state", "older").code == "destination.ahead"
     replica.check(shop)
     shutil.copy(tailrace.folder / "older.db", replica.path)
-    assert "has lost changes" in tailrace.error(*run)
+    assert_error(tailrace.error(*run), "destination.behind", "stale=accept")
     replica.path.unlink()
-    assert "is gone" in tailrace.error(*run)
+    assert_error(tailrace.error(*run), "destination.behind", "takeover=true")
 
 
 @pytest.mark.slow
@@ -70,7 +71,7 @@ def test_a_second_writer_fences_the_first(tailrace, shop, kind):
     second = ("run", shop.url, *RUN, *replica.to("takeover=true"), "--state", "second")
     tailrace(*second)
     shop.sql("INSERT INTO t VALUES (1, 'one')")
-    assert "another run has begun to write" in error_of(first.wait())
+    assert error_of(first.wait()).code == "destination.fenced"
     assert count(replica, shop) == 0
 
 
@@ -78,7 +79,10 @@ def test_a_second_writer_fences_the_first(tailrace, shop, kind):
 def test_a_replica_on_the_source_is_refused_where_it_would_loop_and_is_quiet_elsewhere(tailrace, shop):
     replica = replicas.Mysql()
     for tables in ("*.*", f"{replica.database}.t"):
-        assert "own server" in tailrace.error("run", shop.url, *RUN, *replica.to(), "--tables", tables, status=2)
+        assert (
+            tailrace.error("run", shop.url, *RUN, *replica.to(), "--tables", tables, status=2).code
+            == "destination.loop"
+        )
     assert not replica.tables(shop.name)
     cluster = tailrace.start(shop.url, *STREAM, *replica.to())
     shop.sql("INSERT INTO t VALUES (1, 'one')")
@@ -111,7 +115,7 @@ def test_an_unavailable_replica_shows_in_status_holds_nobody_up_and_catches_up(t
     finally:
         replica.server.stop()
         replica.server.start()
-    assert "is unavailable" in shown and "is killed" not in cluster.log
+    assert "unavailable" in shown and "is killed" not in cluster.log
     tailrace("run", shop.url, *RUN, *replica.to(), "--to", "out.jsonl")
     replica.check(shop)
     kept = b"".join(path.read_bytes() for path in (tailrace.folder / ".tailrace").iterdir() if path.is_file())

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from tests.support import replicas, servers
+from tests.support.replicas import assert_error
 
 RUN = ("--snapshot", "never", "--until-end")
 
@@ -125,7 +126,7 @@ def test_a_table_that_tailrace_did_not_create_is_taken_over_only_when_told(tailr
     run = ("run", shop.url, *RUN)
     tailrace(*run, *replica.to())
     shop.sql("INSERT INTO t VALUES (1, 'one')")
-    assert "takeover=true" in tailrace.error(*run, *replica.to())
+    assert_error(tailrace.error(*run, *replica.to()), "table.already_exists", "takeover=true")
     assert replica.sql(f"SELECT mine FROM {replica.name(shop.name, 't')}") == [(1,)]
     tailrace(*run, *replica.to("takeover=true"))
     replica.check(shop)
@@ -148,13 +149,13 @@ def test_rows_outlast_their_last_column_and_a_copy_brings_back_a_dropped_table(t
 
 
 @pytest.mark.slow
-def test_changes_that_would_miss_their_rows_halt_with_a_remedy_that_works(tailrace, db):
+def test_changes_that_would_miss_their_rows_halt_with_a_hint_that_works(tailrace, db):
     db.sql("CREATE TABLE t (at DATETIME PRIMARY KEY, v INT)", "INSERT INTO t VALUES ('2030-01-01', 1), (NOW(), 2)")
     replica = replicas.Postgres()
     run = ("run", db.url, "--until-end", *replica.to("as-text=*.t.at"))
 
     def obey(error):
-        replica.sql(re.search("In the replica, run: (.*)", error)[1])
+        replica.sql(re.search("In the destination, run: (.*)", error)[1])
         tailrace("snapshot", "t")
         tailrace(*run)
         replica.check(db)
@@ -174,7 +175,7 @@ def test_a_nul_is_not_dropped_from_a_key(tailrace, db):
     run = ("run", db.url, "--until-end")
     tailrace(*run, *replica.to("nul=drop"))
     db.sql(r"INSERT INTO t VALUES ('a\0b')")
-    assert "nul=replace" in tailrace.error(*run, *replica.to("nul=drop"))
+    assert_error(tailrace.error(*run, *replica.to("nul=drop")), "table.unstorable_value", "nul=replace")
     tailrace(*run, *replica.to("nul=replace"))
     assert sorted(replica.sql(f"SELECT k FROM {replica.name(db.name, 't')}")) == [("ab",), ("a\ufffdb",)]
 

@@ -1,13 +1,11 @@
 import re
-from contextlib import closing
 from datetime import date
 
 import pytest
 
-from tailrace.actors.sinks.sql import open_target
-from tailrace.actors.sinks.sql.metadata_tables import MetadataTables
 from tests.support import oracle, replicas, servers
 from tests.support.cases import Case
+from tests.support.replicas import assert_error
 
 RUN = ("--snapshot", "never", "--until-end")
 
@@ -63,15 +61,12 @@ def test_every_type_reaches_each_replica_as_the_server_holds_it(tailrace, flavou
 
     # What is read back is in the form that is written.
     for url in (f"sqlite:///{lite.path}", *(mysql.url for mysql in mysqls), postgres.url):
-        with closing(open_target(url)) as target:
-            for (_, name), copy in MetadataTables(target).tables().items():
-                rows = [row for some in target.rows(copy) for row in some]
+        with replicas.reading(url) as writer:
+            for (_, name), table in writer.read_tables().items():
+                rows = [row for some in writer.read_rows(table) for row in some]
                 assert len(rows) == len(tables[name].rows)
-                if copy.shape.key:
-                    keys = [tuple(row[place] for place in copy.key_places) for row in rows]
-                    assert set(target.rows_by_key(copy, keys)) == set(rows)
-                if all(column.type != "json" for column in copy.shape.columns):
-                    assert target.expected(copy, rows) == rows
+                if rows and all(column.type != "json" for column in table.schema.columns):
+                    assert list(writer.encode(table, table.schema.columns, rows)) == rows
 
 
 @pytest.mark.slow
@@ -82,8 +77,10 @@ def test_a_value_that_postgresql_cannot_hold_halts_until_a_setting_decides_it(ta
     db.sql("SET sql_mode = ''", "CREATE TABLE t (id INT PRIMARY KEY, day DATE, note TEXT)")
     db.sql("INSERT INTO t VALUES (1, '2031-00-09', 'private\\0words')")
     error = tailrace.error(*run, *replica.to())
-    assert f"{db.name}.t.day" in error and "zero-dates=null" in error and "2031" not in error
+    assert_error(error, "table.unstorable_value", f"{db.name}.t.day", "zero-dates=null")
+    assert "2031" not in error
     error = tailrace.error(*run, *replica.to("as-text=*.t.day"))
-    assert f"{db.name}.t.note" in error and "nul=replace" in error and "private" not in error
+    assert_error(error, "table.unstorable_value", f"{db.name}.t.note", "nul=replace")
+    assert "private" not in error
     tailrace(*run, *replica.to("as-text=*.t.day&nul=drop"))
     assert replica.sql(f"SELECT * FROM {db.name}.t") == [(1, "2031-00-09", "privatewords")]

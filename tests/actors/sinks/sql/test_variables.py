@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from tailrace.actors.sinks.sql import open_target
 from tests.actors.sinks.sql.test_admission import obey
 from tests.support import replicas, servers
+from tests.support.replicas import assert_error
 
 pytestmark = pytest.mark.slow
 
@@ -84,14 +84,14 @@ def test_a_mysql_replica_is_exact_under_hostile_globals_and_init_connect(tailrac
         follow(tailrace, db, replica, url)
 
         # `verify` sees each commit, and nothing that is not committed.
-        with closing(open_target(url)) as target:
+        with replicas.reading(url) as writer:
             count = f"SELECT COUNT(*) FROM {replica.database}.broad"
             servers.execute(admin, ["BEGIN", "INSERT INTO broad (id) VALUES (1)"])
-            assert target.query(count) == [(0,)]
+            assert writer.dialect.query(count) == [(0,)]
             servers.execute(admin, ["COMMIT"])
-            assert target.query(count) == [(1,)]
+            assert writer.dialect.query(count) == [(1,)]
             limits = [name for name in hostile if name.endswith(("_time", "_transaction_timeout"))]
-            assert all(target.query(f"SELECT @@{name}") == [(0,)] for name in limits)
+            assert all(writer.dialect.query(f"SELECT @@{name}") == [(0,)] for name in limits)
         servers.execute(admin, ["DELETE FROM broad", *(f"SET GLOBAL {name} = DEFAULT" for name in hostile)])
         replica.check(db)
 
@@ -102,7 +102,7 @@ def test_an_account_that_may_not_turn_off_sql_require_primary_key_is_told_which_
         replica = replicas.Mysql(server)
         server.sql("CREATE USER writer", f"GRANT ALL ON {replica.database}.* TO writer")
         run = ("run", db.url, "--until-end", "--to", replica.url.replace("root@", "writer@"))
-        assert "SESSION_VARIABLES_ADMIN" in tailrace.error(*run)
+        assert_error(tailrace.error(*run), "table.key_required", "SESSION_VARIABLES_ADMIN")
         server.sql("GRANT SESSION_VARIABLES_ADMIN ON *.* TO writer")
         tailrace(*run)
         replica.check(db)
@@ -134,15 +134,15 @@ def test_a_postgresql_replica_is_exact_under_hostile_settings_of_its_role_databa
     url = f"postgresql://{database}:secret@127.0.0.1:{replica.server.port}/{database}"
     follow(tailrace, db, replica, url, env)
     replica.check(db)
-    with closing(open_target(url)) as target:
+    with replicas.reading(url) as writer:
         settings = "current_setting('idle_session_timeout'), current_setting('synchronous_commit')"
-        assert target.query(f"SELECT {settings}") == [("0", "local")]
+        assert writer.dialect.query(f"SELECT {settings}") == [("0", "local")]
 
     bag = replica.name(db.name, "bag")
     replica.sql(f"ALTER TABLE {bag} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
     db.sql("DELETE FROM bag")
     run = ("run", db.url, "--until-end", "--to", url)
-    assert "row-level security" in tailrace.error(*run)
+    assert_error(tailrace.error(*run), "destination.refused", "bag")
     replica.sql(f"ALTER TABLE {bag} NO FORCE ROW LEVEL SECURITY")
     tailrace(*run)
     replica.check(db)
@@ -159,7 +159,7 @@ def test_a_sqlite_replica_is_exact_in_a_file_with_other_pragmas_or_halts(tailrac
     replica.check(db)
     db.sql("INSERT INTO bag VALUES (5, '\uffff')")
     run = ("run", db.url, "--until-end", *replica.to())
-    assert "Move the file away" in tailrace.error(*run)
+    assert tailrace.error(*run).code == "table.unstorable_in_utf16"
     replica.path.rename(tailrace.folder / "old.db")
     obey(tailrace, tailrace.error(*run))
     tailrace("run", db.url, "--until-end", *replica.to("takeover=true"))

@@ -1,0 +1,126 @@
+"""Lets a table destination start on a new cursor only if the stream will make it equal to the source."""
+
+import logging
+from collections.abc import Mapping
+
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.base import UnavailableError
+from tailrace.actors.sinks.tables.state import WriterState
+from tailrace.actors.sinks.tables.writer import TableWriter
+from tailrace.actors.source.errors import SourceConnectionError
+from tailrace.actors.source.server import SourceServer
+from tailrace.actors.source.url import SourceUrl
+from tailrace.actors.store import admin
+from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.plural import counted
+from tailrace.protocol.state.checkpoint import ResumeState
+from tailrace.protocol.state.reader_state import ReaderState
+from tailrace.protocol.table_filter import TableFilter
+from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
+
+logger = logging.getLogger(__name__)
+
+WITH_SNAPSHOT = "run without --from and --snapshot never"
+
+
+def snapshot_all_command(state: str) -> str:
+    """Return the command that requests a snapshot of every table."""
+    return command("snapshot '*'", state)
+
+
+class Admission:
+    """The check for a new cursor. It reads the destination, the state folder and the source, and writes nothing."""
+
+    def __init__(self, writer: TableWriter, config: PipelineConfig) -> None:
+        self._writer, self._config = writer, config
+
+    def fills_new_tables(self, seq: int) -> bool:
+        """Return whether a table that the batches after `seq` create gets the rows that it has in the source."""
+        config = self._config
+        return config.snapshot != "never" or self._snapshot_follows(admin.read_reader_state(config.state), seq)
+
+    def check(self, found: WriterState, state: ResumeState) -> None:
+        """Raise unless the batches that the destination is about to get can make it equal to the source."""
+        writer, config, reader_state = self._writer, self._config, admin.read_reader_state(self._config.state)
+        existing = {source: table for source, table in found.tables.items() if writer.has_table(table.name)}
+        own = found.checkpoint if found.checkpoint and found.checkpoint.stream == state.stream else None
+        applied = own.seq if own else 0
+        seq, has_missed, has_snapshot = max(state.seq, applied), state.seq > applied, config.snapshot != "never"
+        # A gap just before an empty destination's first batch is only where its stream starts.
+        has_gap = reader_state.snapshot.gap_follows(seq if existing else seq + 1)
+        takes_over = bool(existing) and not own
+        if not (takes_over or has_gap or (has_missed and (existing or has_snapshot))):
+            return
+        if self._snapshot_follows(reader_state, seq) or (has_snapshot and not has_missed and not has_gap):
+            self._check_leftovers(existing, bool(own))
+        elif takes_over:
+            raise self._takeover_refusal(len(existing))
+        elif writer.settings.accepts_stale:
+            logger.warning("%s lacks some of this stream's changes, which stale=accept allows.", writer.name)
+        else:
+            snapshot = (
+                f"To snapshot every table again, run: {snapshot_all_command(config.state)}\n" * config.reads_server
+            )
+            raise TailraceError(
+                f"{writer.name} would differ from the source, since the stream went on without it. It is unchanged.",
+                code="table.needs_snapshot",
+                hint=f"{snapshot}To give it only later changes, which leaves it stale, add stale=accept to its URL.",
+            )
+
+    def _snapshot_follows(self, reader_state: ReaderState, seq: int) -> bool:
+        """Return whether a snapshot of every captured table follows. A waiting request for 'shop.*' may be one."""
+        if reader_state.snapshot.full_snapshot_follows(seq):
+            return True
+        if not (requests := reader_state.snapshot.requests.values()):
+            return False
+        captured, ignore_case = self._captured_tables()
+        filters = (TableFilter(request.patterns, ignore_case=ignore_case) for request in requests)
+        return any(all(wanted.captures(*name) for name in captured) for wanted in filters)
+
+    def _takeover_refusal(self, count: int) -> TailraceError:
+        state = self._config.state
+        if not self._config.reads_server:
+            hint = "Binlog files have no tables to snapshot. Give --to an empty destination, or run from the server."
+        elif StateFolder(state).stream():
+            hint = f"To snapshot every table, also for the other destinations, run: {snapshot_all_command(state)}"
+        else:
+            hint = f"To fill it again, keep takeover=true, and {WITH_SNAPSHOT}."
+        message = (
+            f"{self._writer.name} has {counted(count, 'table')} of another stream. A takeover drops them, and no "
+            "snapshot of their rows follows, so the destination is unchanged."
+        )
+        return TailraceError(message, code="table.takeover_needs_snapshot", hint=hint)
+
+    def _check_leftovers(self, existing: Mapping[TableName, DestinationTable], is_own: bool) -> None:
+        """No snapshot replaces a table that the source has dropped, or that this stream does not capture."""
+        if not existing:
+            return
+        writer, (captured, _) = self._writer, self._captured_tables()
+        needed = {existing[name].name if is_own and name in existing else writer.name_for(*name) for name in captured}
+        unlisted = sorted(
+            (table for table in existing.values() if table.name not in needed), key=lambda each: each.name
+        )
+        if not (left := [table for table in unlisted if not any(writer.same_name(table.name, n) for n in needed)]):
+            return
+        text = f"{writer.name} has {counted(len(left), 'table')} that no captured table would replace or update."
+        drop = f"in the destination, {writer.describe_step('drop', *left)}"
+        if not self._config.handler:
+            hint = f"Nothing is changed. Check --tables, and table= in the URL. Or rename those tables; or, {drop}"
+            raise TailraceError(text, code="table.leftover_tables", hint=hint)
+        logger.warning("%s\nIf no handler writes to them, then %s", text, drop)
+
+    def _captured_tables(self) -> tuple[list[TableName], bool]:
+        """Return the source's captured tables, and whether it ignores the case of their names."""
+        source = SourceUrl.parse(self._config.source[0], self._config.password)
+        try:
+            with SourceServer.connect(source) as server:
+                ignore_case = bool(server.dialect.lower_case_table_names)
+                found = server.query(
+                    "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES"
+                    " WHERE TABLE_TYPE NOT IN ('VIEW', 'SYSTEM VIEW')"
+                )
+        except SourceConnectionError:
+            raise UnavailableError(f"{self._writer.name} must wait until the source can list its tables.") from None
+        tables = TableFilter(self._config.tables.strip() or source.default_tables, ignore_case=ignore_case)
+        return [(db, table) for db, table in found if tables.captures(db, table)], ignore_case

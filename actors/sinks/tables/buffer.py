@@ -1,0 +1,51 @@
+"""Holds one table's changes, and passes them to the writer once they are compacted."""
+
+from tailrace.actors.sinks.tables.writer import TableWriter
+from tailrace.protocol.schema.table import Table
+from tailrace.protocol.tables.compaction import ChangeSet, compactor_for
+from tailrace.protocol.tables.payload import unpack_images
+from tailrace.protocol.tables.schema_diff import DestinationTable
+from tailrace.protocol.tables.values import ABSENT
+
+
+class TableBuffer:
+    """The unwritten changes to one table: first any rows that are still packed, then those in `compactor`."""
+
+    def __init__(self, writer: TableWriter, table: DestinationTable, definition: Table) -> None:
+        self._writer, self._table, self._definition = writer, table, definition
+        self._packed: list[tuple[bytes, bytes]] = []
+        """Packed images, each with the writer's encoding of them."""
+        self.compactor = compactor_for(table, definition)
+
+    def insert_packed(self, images: bytes) -> bool:
+        """Hold new rows for the writer's fast path. Return False if they must be unpacked for the compactor."""
+        if part := self.compactor.can_be_bypassed() and self._writer.encode_packed(self._table, images):
+            self._packed.append((images, part))
+        return bool(part)
+
+    def write(self) -> None:
+        """Pass all that is held to the writer, without a commit."""
+        packed, self._packed = self._packed, []
+        pending = self.compactor.take()
+        if packed and not self._writer.load_packed(self._table, [part for _, part in packed]):
+            compactor = compactor_for(self._table, self._definition)
+            for images, _ in packed:
+                compactor.insert(unpack_images(images)[0][1::2])
+            pending = compactor.take() + pending
+        for changes in pending:
+            self._write_changes(changes)
+
+    def _write_changes(self, changes: ChangeSet) -> None:
+        writer, table, columns = self._writer, self._table, self._table.schema.columns
+        for key, after in changes.updates:
+            present, row = zip(
+                *(pair for pair in zip(columns, after, strict=True) if pair[1] is not ABSENT), strict=True
+            )
+            writer.update(table, writer.encode(table, table.key_columns, [key]), writer.encode(table, present, [row]))
+        if changes.deleted_keys:
+            writer.delete(table, writer.encode(table, table.key_columns, changes.deleted_keys))
+        for row, count in changes.deleted_rows:
+            writer.delete_matching(table, writer.encode(table, columns, [row]), count)
+        if changes.rows:
+            add = writer.upsert if table.schema.key else writer.replace_rows if changes.replaces_all else writer.append
+            add(table, writer.encode(table, columns, changes.rows))

@@ -1,0 +1,213 @@
+"""The interface that a table destination implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+from urllib.parse import quote
+
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.tables.settings import TableSettings, fill_template
+from tailrace.actors.sinks.tables.state import WriterState
+from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.schema.table import Column
+from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
+from tailrace.protocol.tables.values import Row, RowSet, UnstorableValueError, Values, check_values
+
+ManualStep = Literal["create", "empty", "drop"]
+
+
+class TableWriter(ABC):
+    """Writes tables to one destination. Only the abstract methods are required, and one thread makes every call.
+
+    A change to rows or to the schema is accepted when its method returns, and later calls see it. It becomes durable
+    with the next `commit`, and `close` or a kill before that must lose it. Raise an UnavailableError for a failure that
+    may pass: the writer is then closed and opened again, and gets again all that it had not committed.
+    """
+
+    keyless_tables = False
+    """Whether it has `append`, `delete_matching` and `replace_rows`. If not, a table without a key is refused."""
+    transactional_ddl = True
+    """If False, schema changes get a commit of their own, with no row in it, and `recover` must finish them."""
+    loads_packed = False
+    """Whether it has `encode_packed` and `load_packed`, the fast path for batches that only add rows."""
+    reserved_names: Sequence[TableName] = ()
+    """The names of the writer's own tables, which no source table may take."""
+
+    def __init__(self, name: str, settings: TableSettings) -> None:
+        """`name` stands for the destination in messages, so it must have no secret. Do not connect yet."""
+        self.name, self.settings = name, settings
+
+    @abstractmethod
+    def open(self, *, write: bool) -> WriterState:
+        """Connect, and return the last committed state, or `WriterState()`. Create and change nothing yet.
+
+        The rows that later calls see must be those of that commit. Without `write`, only reads and `close` follow.
+        """
+
+    @abstractmethod
+    def has_table(self, name: TableName) -> bool:
+        """Return whether the destination has this table, whoever created it."""
+
+    @abstractmethod
+    def has_rows(self, table: DestinationTable, column: Column | None = None) -> bool:
+        """Return whether the table has a row or, if `column` is given, a row in which that column is not NULL."""
+
+    @abstractmethod
+    def create_table(self, table: DestinationTable) -> None:
+        """Create an empty table named `table.name`, which does not exist, with the columns and key of its schema."""
+
+    @abstractmethod
+    def alter_table(self, table: DestinationTable, diff: SchemaDiff) -> None:
+        """Give the table the columns and key of `diff.schema`, and keep its rows.
+
+        A column takes the values of the old column that `diff.sources` names for it. If there is none, it is NULL.
+        """
+
+    @abstractmethod
+    def rename_table(self, old: TableName, new: TableName) -> None:
+        """Rename a table. No other table has the new name."""
+
+    @abstractmethod
+    def truncate_table(self, name: TableName) -> None:
+        """Delete all rows of a table."""
+
+    @abstractmethod
+    def drop_table(self, name: TableName) -> None:
+        """Drop a table, if it exists."""
+
+    @abstractmethod
+    def upsert(self, table: DestinationTable, rows: RowSet) -> None:
+        """Insert whole rows, each in place of any row with the same key. No two of them have the same key."""
+
+    @abstractmethod
+    def delete(self, table: DestinationTable, keys: RowSet) -> None:
+        """Delete the rows that have these keys, and ignore a key that no row has. `keys` has the key's columns."""
+
+    @abstractmethod
+    def commit(self, state: WriterState, previous: Checkpoint | None) -> bool:
+        """Make the accepted changes and `state` durable in one atomic step, if the stored checkpoint is `previous`.
+
+        Otherwise store nothing, and return False: another writer has opened the destination. The comparison must be
+        part of the atomic step, as under a lock.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Discard what is not committed, and disconnect. It may be called when not open, and `open` may follow it."""
+
+    # Optional: checks, names and values
+
+    def check(self, config: PipelineConfig) -> None:  # noqa: B027
+        """Raise if this run must not write here. It is called while closed, before each `open` for writing."""
+
+    def name_for(self, db: str, table: str) -> TableName:
+        """Return the destination's name for a source table that it does not have yet."""
+        return db, fill_template(self.settings.table, db, table)
+
+    def format_name(self, name: TableName) -> str:
+        """Return a table's name as one text."""
+        return ".".join(filter(None, name))
+
+    def same_name(self, one: TableName, other: TableName) -> bool:
+        """Return whether two names mean one table, as they may where case is ignored."""
+        return self.format_name(one) == self.format_name(other)
+
+    def shares_columns(self, table: DestinationTable) -> bool:
+        """Return whether the existing table named `table.name`, which a user made, may have one of these columns."""
+        return True
+
+    def describe_step(self, step: ManualStep, *tables: DestinationTable) -> str:
+        """Return the end of a hint that starts "In the destination,", and tells the user to do this to the tables."""
+        return f"{step} {', '.join(self.format_name(table.name) for table in tables)}."
+
+    def needs_alter(self, table: DestinationTable, diff: SchemaDiff) -> bool:
+        """Return whether `alter_table` would have anything to do."""
+        return diff.schema != table.schema or diff.sources != {each.name: each.name for each in table.schema.columns}
+
+    def casts_to_text(self, column: Column) -> bool:
+        """Return whether `alter_table` turns this column's values into the very texts that `as-text` gives them."""
+        return False
+
+    def convert_values(self, table: DestinationTable, column: Column, values: Values) -> Values:
+        """Return a column's values as they are to be written, or raise an UnstorableValueError. Never round one."""
+        return values
+
+    def encode(self, table: DestinationTable, columns: Sequence[Column], rows: Sequence[Row]) -> RowSet:
+        """Check and convert one or more row images, which have these columns. Override `convert_values` instead."""
+        encoded = []
+        for column, values in zip(columns, zip(*rows, strict=True), strict=True):
+            try:
+                encoded.append(self.convert_values(table, column, check_values(column, values)))
+                if column.name in table.schema.key and None in encoded[-1]:
+                    raise UnstorableValueError("NULL in a key")
+            except UnstorableValueError as error:
+                raise unstorable_value(self.name, table, column, error) from None
+        return RowSet(columns, encoded)
+
+    # Optional: rare changes, and the fast path
+
+    def update(self, table: DestinationTable, key: RowSet, changed: RowSet) -> None:
+        """Set only the columns of `changed`, which may include the key's, in the one row that has `key`."""
+        raise TailraceError(
+            f"{self.name} cannot apply an update to {table.source} whose row image lacks some columns.",
+            code="table.partial_update",
+            hint="Set binlog_row_image=FULL on the source, and start a new stream.",
+        )
+
+    def append(self, table: DestinationTable, rows: RowSet) -> None:
+        """Add rows to a table without a key. Equal rows are all kept."""
+        raise NotImplementedError
+
+    def delete_matching(self, table: DestinationTable, row: RowSet, count: int) -> None:
+        """Delete up to `count` rows that equal the one given, from a table without a key."""
+        raise NotImplementedError
+
+    def replace_rows(self, table: DestinationTable, rows: RowSet) -> None:
+        """Replace all rows of a table without a key. Unlike `truncate_table`, this is never a schema change."""
+        raise NotImplementedError
+
+    def encode_packed(self, table: DestinationTable, images: bytes) -> bytes | None:
+        """Convert packed row images for `load_packed`. Return None if `encode` would change or refuse a value."""
+        raise NotImplementedError
+
+    def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:
+        """Insert the rows. If a key exists or is repeated, insert none and return False, and `upsert` gets them."""
+        raise NotImplementedError
+
+    # Optional: without `transactional_ddl`
+
+    def rollback(self) -> None:
+        """Discard what is not committed, and stay open."""
+        self.close()
+        self.open(write=True)
+
+    def recover(self, state: WriterState) -> WriterState:
+        """Finish a commit of schema changes that a kill interrupted, and return the state after it.
+
+        It is called after the first commit that follows `open`, which stored `state` and fenced all other writers.
+        """
+        return state
+
+
+class ReadableTableWriter(TableWriter):
+    """A writer that `tailrace verify` can read back. Each call must see the latest commit, even another process's."""
+
+    @abstractmethod
+    def read_checkpoint(self) -> Checkpoint | None:
+        """Return the stored checkpoint, or None if no stream has written here."""
+
+    @abstractmethod
+    def read_tables(self) -> Mapping[TableName, DestinationTable]:
+        """Return the `tables` of the stored state."""
+
+    @abstractmethod
+    def read_rows(self, table: DestinationTable) -> Iterator[RowSet]:
+        """Yield all rows as of one moment, in any order, with the columns and values that `upsert` got."""
+
+
+def unstorable_value(name: str, table: DestinationTable, column: Column, error: UnstorableValueError) -> TailraceError:
+    """Return the error for a value that the destination `name` cannot store, with the settings that resolve it."""
+    where = f"{table.source}.{column.name}"
+    as_text = f"as-text={quote(where)} to make it a text column" if error.as_text_helps else ""
+    hint = f"Add to the destination's URL {'; or '.join(filter(None, (error.setting, as_text)))}. Then run again."
+    return TailraceError(f"{name} cannot store {error.what} in {where}.", code="table.unstorable_value", hint=hint)

@@ -1,0 +1,50 @@
+"""Reads a batch for a table destination, with each value close to the form in which a database takes it."""
+
+from typing import Any, NamedTuple
+
+import msgpack
+
+from tailrace.protocol.batch.format import Ext
+from tailrace.protocol.batch.records import AnyRecord, name_records, read_payload
+from tailrace.protocol.formats import _copy
+from tailrace.protocol.tables.values import ABSENT, Json
+
+_JSON = int(Ext.JSON)
+_MIN_PACKED_ROWS = 32
+"""The number of rows in a record from which it pays to leave them packed."""
+
+
+class _ValueDecoder:
+    partial = False
+
+    def decode(self, code: int, data: bytes) -> object:
+        if code == _JSON:
+            return Json(data, "utf-8")
+        if code:
+            return data.decode() if code < _JSON else data
+        self.partial = True
+        return ABSENT
+
+
+class Payload(NamedTuple):
+    """A batch's packed tables by number, its records, and whether some row image may lack a column."""
+
+    tables: dict[int, bytes]
+    records: list[AnyRecord]
+    partial: bool
+
+    @classmethod
+    def read(cls, payload: bytes, keep_packed: bool = False) -> "Payload":
+        """Decode a batch. With `keep_packed`, a batch that only adds many rows keeps its images as bytes."""
+        if keep_packed and (found := _copy.additions(payload, _MIN_PACKED_ROWS)):
+            return cls(found[0], name_records(found[1]), True)
+        decoder = _ValueDecoder()
+        return cls(*read_payload(payload, decoder.decode), decoder.partial)
+
+
+def unpack_images(packed: bytes) -> tuple[list[Any], bool]:
+    """Decode the images that `Payload.read` kept as bytes, and return whether any of them lacks a column."""
+    decoder = _ValueDecoder()
+    unpacker = msgpack.Unpacker(use_list=False, ext_hook=decoder.decode, max_buffer_size=len(packed))
+    unpacker.feed(packed)
+    return list(unpacker), decoder.partial

@@ -1,0 +1,149 @@
+"""Decides which columns and key a destination's table has after DDL, or for rows with a definition of their own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from tailrace.protocol.schema.effects import keeps_values
+from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.tables.values import kind_of
+
+TableName = tuple[str, str]
+"""A database or schema, which is empty where there is none, and a table in it."""
+
+_AS_TEXT = "as-text"
+
+
+class DestinationTable(NamedTuple):
+    """A table that Tailrace has created in a destination. It is stored by field order."""
+
+    name: TableName
+    """Its name in the destination."""
+    schema: Table
+    """Its columns and key, under the source's names."""
+    announced: Table | None = None
+    """The definition that DDL last gave it. `schema` differs from this where handlers have changed the rows."""
+
+    @property
+    def source(self) -> str:
+        """The source table's name, for messages."""
+        return f"{self.schema.db}.{self.schema.name}"
+
+    @property
+    def key_indexes(self) -> list[int]:
+        """The index in a row of each column of the key."""
+        return list(map([column.name for column in self.schema.columns].index, self.schema.key))
+
+    @property
+    def key_columns(self) -> list[Column]:
+        """The key's columns, in the key's order."""
+        return [self.schema.columns[index] for index in self.key_indexes]
+
+
+class SchemaDiff(NamedTuple):
+    """A table's new schema, and the earlier name of each of its columns that is not new."""
+
+    schema: Table
+    sources: Mapping[str, str]
+
+    def pairs(self, old: Table) -> list[tuple[Column, Column]]:
+        """Return each column that stays, as it was in `old` and as it will be."""
+        was = {column.name: column for column in old.columns}
+        return [(was[self.sources[new.name]], new) for new in self.schema.columns if new.name in self.sources]
+
+    def dropped(self, old: Table) -> list[Column]:
+        """Return the columns of `old` that go."""
+        return [column for column in old.columns if column.name not in self.sources.values()]
+
+    def added(self) -> list[Column]:
+        """Return the new columns."""
+        return [column for column in self.schema.columns if column.name not in self.sources]
+
+    def changes_key(self, old: Table) -> bool:
+        """Return whether the key has other columns than that of `old`. A renamed column is the same column."""
+        return tuple(map(self.sources.get, self.schema.key)) != old.key
+
+
+def apply_as_text(table: Table, patterns: Sequence[str]) -> Table:
+    """Return the table with a text column in place of each one that an `as-text` pattern matches, except bytes."""
+
+    def convert(column: Column) -> Column:
+        name = f"{table.db}.{table.name}.{column.name}"
+        if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns) and kind_of(column) != "bytes":
+            return Column(column.name, "longtext", charset="utf8mb4", declared=_AS_TEXT)
+        return column
+
+    return table._replace(columns=tuple(map(convert, table.columns)))
+
+
+def turns_to_text(old: Column, new: Column) -> bool:
+    """Return whether `as-text` applies to `new` and did not apply to `old`."""
+    return new.declared == _AS_TEXT != old.declared
+
+
+def widens(old: Column, new: Column) -> bool:
+    """Return whether `new` holds every value of `old` unchanged. A destination's columns have no constraints."""
+    bare = {"nullable": True, "generated": None, "auto_increment": False}
+    return new.declared == _AS_TEXT or keeps_values(old._replace(**bare), new._replace(**bare))  # type: ignore[arg-type]
+
+
+def diff_by_name(old: Table, new: Table) -> SchemaDiff:
+    """Return the change to exactly `new`, with columns matched by name."""
+    return SchemaDiff(new, {name: name for name in _names(new) if name in _names(old)})
+
+
+def diff_for_ddl(table: DestinationTable, new: Table, sources: Sequence[str | None] | None) -> SchemaDiff:
+    """Return the change for DDL. It keeps what handlers did: their added columns, removed columns and key."""
+    old, announced = table.schema, table.announced
+    existing = _names(old)
+    if sources is None:
+        known = existing | _names(announced) if announced else existing
+        sources = [each.name if each.name in known else None for each in new.columns]
+    from_source = _names(announced) if announced else set(filter(None, sources))
+    if not announced and from_source <= existing and from_source:
+        # No handler has removed or renamed a column, so any other declared one is the source's, and is dropped.
+        from_source |= {each.name for each in old.columns if each.declared}
+    columns, kept = [], {}
+    for column, source in zip(new.columns, sources, strict=True):
+        if source in existing:
+            kept[column.name] = source
+        if source in existing or source not in from_source:
+            columns.append(column)
+    for column in old.columns:
+        if column.name not in from_source and column.name not in kept.values() and column.name not in _names(new):
+            columns.append(column)
+            kept[column.name] = column.name
+    key = new.key
+    if (announced and old.key != announced.key) or not set(old.key) <= from_source:
+        renamed = {source: name for name, source in kept.items()}
+        key = tuple(renamed[name] for name in old.key if name in renamed)
+    schema = new._replace(columns=tuple(columns))
+    return SchemaDiff(schema._replace(key=key if set(key) <= _names(schema) else ()), kept)
+
+
+def diff_for_rows(old: Table, new: Table, is_unused: Callable[[Column], bool]) -> SchemaDiff:
+    """Return the change for rows defined by `new`. It only adds and widens, since later rows may fit `old` again."""
+    offered = {column.name: column for column in new.columns}
+    columns = []
+    for existing in old.columns:
+        column = offered.pop(existing.name, existing)
+        better = column != existing and not _is_untyped(column)
+        better = better and (
+            (widens(existing, column) and not _is_equivalent(existing, column))
+            or (_is_untyped(existing) and is_unused(existing))
+        )
+        columns.append(column if better else existing)
+    return diff_by_name(old, new._replace(columns=(*columns, *offered.values())))
+
+
+def _is_equivalent(old: Column, new: Column) -> bool:
+    return widens(new, old) and old.type == new.type
+
+
+def _is_untyped(column: Column) -> bool:
+    """A column that a handler added has this definition in a batch where all its values are None."""
+    return column == Column(column.name, "longtext", charset="utf8mb4")
+
+
+def _names(table: Table) -> set[str]:
+    return {column.name for column in table.columns}

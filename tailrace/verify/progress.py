@@ -1,0 +1,83 @@
+"""Follows a table destination's position in its source's binlog."""
+
+import time
+from itertools import islice
+
+from tailrace.actors.readers.snapshots.watermarks import Abandoned, Watermark, await_visible
+from tailrace.actors.sinks.tables.writer import ReadableTableWriter
+from tailrace.actors.source.search import PositionSearch
+from tailrace.actors.source.server import SourceServer
+from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.position import Position
+from tailrace.protocol.snapshot.batch_changes import is_at_or_past
+
+_SHORT_TIMEOUT = 2.0
+"""The seconds for which a destination may not advance, before it is compared as it is."""
+_POLL_INTERVAL = 0.02
+_VISIBILITY_TIMEOUT = 60.0
+_MAX_COUNTED = 10_000
+
+
+class DestinationProgress:
+    """Reads the position in a destination's checkpoint, and waits for it to advance."""
+
+    def __init__(self, writer: ReadableTableWriter, timeout: float) -> None:
+        self._writer = writer
+        self._timeout = timeout
+        self._stuck_at: Position | None = None
+
+    def position(self) -> Position:
+        """Return the position up to which the destination has every change."""
+        checkpoint = self._writer.read_checkpoint()
+        if checkpoint is None or checkpoint.position is None:
+            hint = "Give the URL as `tailrace run` has it after --to, and let that run begin."
+            raise TailraceError(f"no stream has written to {self._writer.name}.", code="verify.no_stream", hint=hint)
+        return checkpoint.position
+
+    def reaches(self, goal: Position) -> bool:
+        """Wait for as long as the destination advances, and return whether it reached `goal`."""
+        return self.position() != self._stuck_at and self._await(goal, min(_SHORT_TIMEOUT, self._timeout))
+
+    def require(self, goal: Position, table: str) -> None:
+        """Wait until the destination reaches `goal`. Raise if it stops advancing."""
+        if not self._await(goal, self._timeout):
+            raise TailraceError(
+                f"the destination is not advancing: it has been at {self._stuck_at} for {self._timeout:g} s, and "
+                f"lacks later changes to {table!r}, up to {goal}.",
+                code="verify.not_advancing",
+                hint=f"Start `tailrace run`, or see `{command('status')}`. During a large transaction, raise --wait.",
+            )
+
+    def await_source(self, server: SourceServer) -> Position:
+        """Return a position that the destination has passed, and up to which the source's queries see every commit."""
+        low, began = self.position(), time.monotonic()
+
+        def latest() -> Watermark:
+            if time.monotonic() < began + 0.1:
+                return Watermark(low, 0)
+            boundaries = islice(PositionSearch(server).walk(low, Position(*server.status()[:2])), _MAX_COUNTED)
+            return Watermark(low, sum(boundary.transaction for _, boundary in boundaries))
+
+        if is_at_or_past(Position(*server.status()[:2]), low):
+            try:
+                await_visible(server, Watermark(low, 0), latest, lambda: time.monotonic() < began + _VISIBILITY_TIMEOUT)
+            except Abandoned:
+                pass
+            else:
+                return low
+        raise TailraceError(
+            f"the destination is at {low}, and the source does not show every transaction up to there.",
+            code="verify.source_behind",
+            hint="Give the server that the stream reads, and check that its commits are not held up.",
+        )
+
+    def _await(self, goal: Position, timeout: float) -> bool:
+        last, since = None, 0.0
+        while not is_at_or_past(position := self.position(), goal):
+            if position != last:
+                last, since = position, time.monotonic()
+            elif time.monotonic() > since + timeout:
+                self._stuck_at = position
+                return False
+            time.sleep(_POLL_INTERVAL)
+        return True
