@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.runtime.meter import Counts
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.state.checkpoint import ResumeState as ResumeState  # TRANSITIONAL: the re-export
+from tailrace.protocol.state.checkpoint import ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 RESUME_HINT = "Fix that, and run the same command again. It resumes with nothing lost."

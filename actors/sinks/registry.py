@@ -8,7 +8,6 @@ from typing import Protocol, cast
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
-from tailrace.actors.sinks.url import path_near as path_near  # TRANSITIONAL
 from tailrace.protocol.errors import UsageError
 
 SCHEMES = {
@@ -68,8 +67,6 @@ def sink_for(destination: str, config: PipelineConfig) -> Destination:
 def capabilities_of(destination: str) -> Capabilities:
     """Return the capabilities of an entry of `--to`."""
     package = _package_of(destination)
-    if not hasattr(package, "CAPABILITIES"):  # TRANSITIONAL: until the SQL package declares its own
-        return Capabilities(keeps_tables=True, accepts_stale=package.accepts_stale(destination))  # type: ignore
     return package.capabilities_for(destination) if hasattr(package, "capabilities_for") else package.CAPABILITIES
 
 
@@ -79,9 +76,7 @@ def cursor_capabilities(cursor: str) -> Capabilities:
     The store keeps the cursors of destinations that this run leaves out of `--to`, and only their names are known.
     """
     scheme, has_scheme, _ = cursor.partition(":")
-    if not has_scheme or scheme not in SCHEMES:
-        return Capabilities()
-    return getattr(_load(SCHEMES[scheme]), "CAPABILITIES", Capabilities(keeps_tables=True))  # TRANSITIONAL: default
+    return _load(SCHEMES[scheme]).CAPABILITIES if has_scheme and scheme in SCHEMES else Capabilities()
 
 
 def table_cursors(cursors: Iterable[str]) -> list[str]:

@@ -15,10 +15,6 @@ def capabilities_for(url: str) -> Capabilities:
     return CAPABILITIES._replace(client_cursors=tuple(map(parsed.client_cursor, parsed.clients)))
 
 
-def declared_cursors(url: str) -> list[str]:  # TRANSITIONAL
-    return list(capabilities_for(url).client_cursors)
-
-
 def cursor_of(url: str, folder: StateFolder) -> str:
     """Name the cursor that keeps the stream until the first client has its own."""
     return CanalUrl.parse(url).cursor
