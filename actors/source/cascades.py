@@ -16,11 +16,6 @@ _CONSTRAINT = re.compile(
 _CASCADING_RULE = re.compile("CASCADE|SET NULL")
 _MAX_LISTED = 20
 
-ON_A_REPLICA = (  # TRANSITIONAL
-    "this server is a replica, and logs the rows that a cascade changes only if its primary does: MySQL 9.6 or later, "
-    "with innodb_native_foreign_keys = OFF"
-)
-
 
 class Cascade(NamedTuple):
     """A foreign key with a CASCADE or SET NULL rule. `columns` runs from FOREIGN KEY to the parent's columns."""
@@ -106,10 +101,6 @@ def unchecked_warning(tables: Sequence[tuple[str, str]]) -> TailraceError:
         code="source.cascades_unchecked",
         hint="Grant SELECT on the whole table, and check again when no DDL is running on it.",
     )
-
-
-def not_checked(tables: Sequence[tuple[str, str]]) -> str:  # TRANSITIONAL
-    return str(unchecked_warning(tables))
 
 
 def listed(tables: Sequence[tuple[str, ...]]) -> str:

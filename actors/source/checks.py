@@ -129,34 +129,3 @@ def filter_errors(server: "SourceServer", name: str | None) -> Iterator[Tailrace
         hint = f"{'Add this line under' if do_db else 'Remove this line from'} [mysqld] in the server's my.cnf, "
         hint += f"and restart the server:\n  {option} = {printable(name)}"
         yield TailraceError(message, code="source.database_not_logged", hint=hint)
-
-
-# TRANSITIONAL: everything below.
-def version_faults(server: "SourceServer") -> Iterator[str]:
-    return map(str, version_errors(server))
-
-
-def version_warnings(server: "SourceServer") -> Iterator[str]:
-    from tailrace.actors.source import gaps
-
-    return map(str, gaps.version_warnings(server))
-
-
-def log_faults(server: "SourceServer") -> Iterator[str]:
-    return map(str, binlog_errors(server))
-
-
-def grant_faults(server: "SourceServer") -> Iterator[str]:
-    return map(str, grant_errors(server))
-
-
-def database_faults(server: "SourceServer") -> Iterator[str]:
-    return map(str, database_errors(server))
-
-
-def filter_faults(server: "SourceServer", name: str | None) -> Iterator[str]:
-    return map(str, filter_errors(server, name))
-
-
-def check_replica_id(server: "SourceServer", replica_id: int) -> str | None:
-    return str(check_server_id(server, replica_id) or "")

@@ -73,11 +73,3 @@ def partial_grant_warnings(server: SourceServer, tables: TableFilter) -> Iterato
             hint="Name the tables in --tables. Or, as an administrator, run:"
             + "".join("\n  " + printable(f"GRANT SELECT ON {quote(db)}.* TO {account};") for db in partial),
         )
-
-
-def filter_warnings(server: SourceServer, tables: TableFilter) -> Iterator[str]:  # TRANSITIONAL
-    return map(str, binlog_filter_warnings(server, tables))
-
-
-def grant_warnings(server: SourceServer, tables: TableFilter) -> Iterator[str]:  # TRANSITIONAL
-    return map(str, partial_grant_warnings(server, tables))

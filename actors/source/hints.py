@@ -32,11 +32,3 @@ def account_of(server: "SourceServer") -> str:
     """Return the session's account, quoted for use in GRANT."""
     user, _, host = server.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
     return f"{quote(user)}@{quote(host)}"
-
-
-def to_set(server: "SourceServer", name: str, *values: int | str) -> str:  # TRANSITIONAL
-    return set_variable(server, "", name, *values)[2:]
-
-
-def to_configure(server: "SourceServer", name: str, value: str) -> str:  # TRANSITIONAL
-    return configure_variable(server, "", name, value)[2:]

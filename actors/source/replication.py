@@ -88,9 +88,6 @@ class Replication:
 
     faults = errors  # TRANSITIONAL
 
-    def warnings(self) -> Iterator[str]:  # TRANSITIONAL
-        return map(str, self.gap_warnings())
-
     def _is_running(self) -> bool:
         if self._channels is None:
             return self._server.is_nonzero("Slaves_running")

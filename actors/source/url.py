@@ -17,9 +17,6 @@ _OPTIONS = ("ssl-mode", *_FILE_OPTIONS)
 _URL_HINT = "Write mysql://user:password@host:port/database, with %40 for @, %2F for / and %25 for % inside a part."
 
 
-Host = HostPort  # TRANSITIONAL
-
-
 class Tls(NamedTuple):
     """The URL's ssl-mode, and the paths of its ssl-ca, ssl-cert and ssl-key."""
 

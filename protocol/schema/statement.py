@@ -11,8 +11,6 @@ from tailrace.protocol.schema.context import MODE_ANSI_QUOTES, DdlContext, Name,
 from tailrace.protocol.schema.sequences import read_alter_sequence, read_sequence
 from tailrace.protocol.schema.tokens import Tokens
 
-__all__ = ["DdlContext", "Statement", "StatementKind", "parse", "parse_implicit_delete"]  # TRANSITIONAL
-
 
 class StatementKind(Enum):
     """What a statement changes. One that is not recognised at all counts as a WRITE to unknown tables."""

@@ -4,6 +4,7 @@ import pytest
 
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import UsageError
+from tests.support.errors import raises
 
 UUID = "3e11fa47-71ca-11e1-9e33-c80aa9429562"
 MORNING = StartPosition("time", time=datetime(2026, 3, 1, 9, 30, tzinfo=UTC))
@@ -27,19 +28,21 @@ def test_each_form_is_read_and_has_one_spelling(text, start):
     assert StartPosition.parse(text) == start == StartPosition.parse(str(start))
 
 
+@pytest.mark.parametrize("option", ["--from", "tailrace seek"])
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "form"),
     [
         ("yesterday", "FILE:POS"),
         ("binlog.000001", "FILE:POS"),
         ("binlog.000001:0", "binlog.000001:4"),
-        (f"{UUID}:5", "write gtid:"),
+        (f"{UUID}:5", "gtid:"),
         ("gtid:", "earliest"),
-        (f"gtid:{UUID}:5-2", "not a range"),
-        ("2026-02-30T09:30", "not a valid time"),
-        ("0001-01-01T00:00+05:00", "not a valid time"),
+        (f"gtid:{UUID}:5-2", f"{UUID}:1-23"),
+        ("2026-02-30T09:30", "2026-03-01T15:00+05:30"),
+        ("0001-01-01T00:00+05:00", "2026-03-01T15:00+05:30"),
     ],
 )
-def test_anything_else_is_a_usage_error_that_shows_the_form(text, words):
-    with pytest.raises(UsageError, match=words):
-        StartPosition.parse(text)
+def test_anything_else_is_a_usage_error_that_shows_the_form(text, form, option):
+    with raises("settings.invalid_start", option, kind=UsageError) as caught:
+        StartPosition.parse(text, option)
+    assert form in caught.value.hint

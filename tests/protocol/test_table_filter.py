@@ -5,6 +5,7 @@ import pytest
 
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.table_filter import TableFilter, quote
+from tests.support.errors import raises
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_a_quoted_name_matches_itself_alone():
     "text", ["shop", "shop.", ".t", " .t", "!.t", "!!a.b", "a. ", "a.b.c", "a.`b", "a.b,,", "a.b c.d"]
 )
 def test_what_is_no_pattern_is_a_usage_error(text):
-    with pytest.raises(UsageError, match=r"is not a table pattern\. Write DATABASE\.TABLE"):
+    with raises("settings.invalid_table_pattern", "DATABASE.TABLE", kind=UsageError):
         TableFilter(text)
 
 

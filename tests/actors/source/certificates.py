@@ -1,4 +1,4 @@
-"""A signer `ca` with a `server` for 127.0.0.1 and a `client`, and a `stranger` that signs itself."""
+"""This generates a `ca`, a `server` certificate for 127.0.0.1, a `client` one, and a self-signed `untrusted` one."""
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
@@ -13,7 +13,7 @@ def generate(folder):
         return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
 
     keys, now = {}, datetime.now(UTC)
-    for subject, signer in {"ca": "ca", "server": "ca", "client": "ca", "stranger": "stranger"}.items():
+    for subject, signer in {"ca": "ca", "server": "ca", "client": "ca", "untrusted": "untrusted"}.items():
         key = keys[subject] = rsa.generate_private_key(65537, 2048)
         draft = x509.CertificateBuilder(
             name(signer), name(subject), key.public_key(), len(keys), now - timedelta(1), now + timedelta(1)
@@ -26,4 +26,5 @@ def generate(folder):
         (folder / f"{subject}.key").write_bytes(
             key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
         )
+    (folder / "stranger.pem").write_bytes((folder / "untrusted.pem").read_bytes())  # TRANSITIONAL
     return folder

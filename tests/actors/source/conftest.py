@@ -14,7 +14,7 @@ def keys(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def scratch_servers(keys):
-    """One server of each flavour, with GTIDs and TLS, whose log and accounts the tests of this folder may change."""
+    """One server of each flavour, with GTIDs and TLS, whose binlog and accounts these tests may change."""
     tls = [f"--ssl-ca={keys}/ca.pem", f"--ssl-cert={keys}/server.pem", f"--ssl-key={keys}/server.key"]
     with ExitStack() as stack:
         yield functools.cache(lambda flavour: stack.enter_context(servers.own(flavour, *tls, full=True)))
@@ -33,5 +33,5 @@ def scratch_of(scratch_servers):
 
 @pytest.fixture(params=servers.FLAVOURS)
 def scratch(request, scratch_of):
-    """Each of those servers in turn, with a table `shop.t` and an empty log."""
+    """Each of those servers in turn, with a table `shop.t` and an empty binlog."""
     return scratch_of(request.param)

@@ -1,9 +1,7 @@
-"""What the tests of this folder do to a server, and ask it."""
+"""These helpers change a server, and query it, for the tests of this folder."""
 
 import itertools
 import time
-
-import pytest
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.source.server import SourceServer
@@ -11,6 +9,7 @@ from tailrace.actors.source.url import SourceUrl
 from tailrace.doctor import examine
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
+from tests.support.errors import raises
 
 INSERT = "INSERT INTO shop.t VALUES ('x')"
 GRANTS = ("SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.*",)
@@ -21,22 +20,33 @@ def connect(url):
     return SourceServer.connect(SourceUrl.parse(url))
 
 
-def refusal(url, kind=TailraceError):
-    with pytest.raises(kind) as caught, connect(url) as source:
+def refusal(url, code, *names, kind=TailraceError):
+    """Expect connecting or the checks to fail with this code, without showing the password. Return the error."""
+    with raises(code, *names, kind=kind) as caught, connect(url) as source:
         source.check()
     assert "s3cret" not in str(caught.value)
-    return str(caught.value)
+    return caught.value
+
+
+def findings(url, level=None, topic=None, **settings):
+    """Return the doctor's findings, or those with this level and topic."""
+    with connect(url) as source:
+        found = list(examine(source, PipelineConfig(source=(url,), **settings), fails_over=False))
+    return [each for each in found if level in (None, each.level) and topic in (None, each.topic)]
 
 
 def examined(url, level=None, topic=None, **settings):
-    """The texts of the doctor's findings, or of those with this level and topic."""
-    with connect(url) as source:
-        findings = list(examine(source, PipelineConfig(source=(url,), **settings), fails_over=False))
-    return "\n".join(each.text for each in findings if level in (None, each.level) and topic in (None, each.topic))
+    """Return the text of the doctor's findings."""
+    return "\n".join(each.text for each in findings(url, level, topic, **settings))
+
+
+def diagnosed(url, level=None, topic=None, **settings):
+    """Return the text of the doctor's findings by their codes."""
+    return {each.code: each.text for each in findings(url, level, topic, **settings)}
 
 
 def account(server, grants=GRANTS, password="s3cret", suffix=""):
-    """The name of a new user."""
+    """Create a user, and return its name."""
     name = f"user{next(_numbers)}"
     create = (f"CREATE USER {name}@'127.0.0.1' IDENTIFIED BY %s {suffix}", [password])
     server.sql(create, *(f"GRANT {grant} TO {name}@'127.0.0.1'" for grant in grants))
@@ -48,7 +58,7 @@ def url(server, user, rest=""):
 
 
 def here(server):
-    """The end of an idle server's log, in its own words."""
+    """Return the end of an idle server's binlog, as the server reports it."""
     file, offset = server.position().split(":")
     gtids = server.sql(f"SELECT @@global.{'gtid_binlog_pos' if server.flavour == 'mariadb' else 'gtid_executed'}")
     return Position(file, int(offset), gtids[0][0].replace("\n", ""))
@@ -70,7 +80,7 @@ def rotate(server):
 
 
 def purge(server):
-    """Leaves only a new file. A server keeps one that a connection that was just closed is still reading."""
+    """Purge all but a new file. This retries, since a server keeps a file that a closed connection still reads."""
     end = rotate(server)
     until(lambda: len(server.sql(f"PURGE BINARY LOGS TO '{end.file}'", "SHOW BINARY LOGS")) == 1)
     return end

@@ -1,4 +1,4 @@
-"""Chunks of real tables. Values are held against the log's, and the order of keys against the server's."""
+"""These tests read chunks of real tables. Values are compared with the binlog's, and key order with the server's."""
 
 import itertools
 from collections import defaultdict
@@ -20,9 +20,10 @@ from tailrace.protocol.snapshot.records import keys_in, record_of, row_keys, wit
 from tests.protocol.binlog.logs import log_of
 from tests.support import servers
 from tests.support.cases import Case
+from tests.support.errors import raises
 
 every_server = pytest.mark.parametrize("flavour", servers.FLAVOURS)
-PLENTY = 1 << 30
+NO_LIMIT = 1 << 30
 
 
 def chunks_of(db):
@@ -44,7 +45,7 @@ def column(chunk, name="n"):
 
 
 def afters(batch):
-    """Each row's table, and the very bytes of its second image."""
+    """Each row's table, and the exact bytes of its second image."""
     data = batch.payload
     items = msgpack.Unpacker(max_buffer_size=len(data))
     items.feed(data)
@@ -62,7 +63,7 @@ def afters(batch):
             yield tables[head[7]], data[start : items.tell()]
 
 
-CORNERS = r"""SET sql_mode='ALLOW_INVALID_DATES' /*M! , check_constraint_checks=0 */
+EDGE_CASES = r"""SET sql_mode='ALLOW_INVALID_DATES' /*M! , check_constraint_checks=0 */
 CREATE TABLE z (d DECIMAL(7,2) ZEROFILL PRIMARY KEY, w DECIMAL(5) ZEROFILL, i INT(9) ZEROFILL, f FLOAT(7,2) ZEROFILL)
 INSERT INTO z VALUES (0,0,0,0),(10.5,100,7,0.1)
 CREATE TABLE g (id INT PRIMARY KEY, v CHAR(9) AS (CONCAT(id,' ')) VIRTUAL, s FLOAT AS (id/3) STORED, d DATE)
@@ -79,7 +80,7 @@ INSERT INTO h (id, j) SELECT 4, JSON_ARRAY(d, w) FROM z LIMIT 1"""
 def test_every_value_and_key_has_the_bytes_that_the_log_gives_it(flavour):
     cases = [each for each in Case.all() if each.name.startswith("values/") and each.applies(flavour, "default")]
     compared = 0
-    for case in [*cases, Case("corners", tuple(CORNERS.splitlines()))]:
+    for case in [*cases, Case("corners", tuple(EDGE_CASES.splitlines()))]:
         if case.setting("refuse"):
             continue
         with log_of(flavour) as log, chunks_of(log.db) as chunks:
@@ -141,11 +142,11 @@ MARIADB_KEYS = {
 }
 
 
-def walk(chunks, table, rows, most_bytes=PLENTY):
+def walk(chunks, table, rows, max_bytes=NO_LIMIT):
     after = None
     while True:
         through = chunks.bound(table, after, rows)
-        chunk = chunks.read(table, after, through, most_bytes)
+        chunk = chunks.read(table, after, through, max_bytes)
         yield chunk
         if chunk.whole and through is None:
             return
@@ -167,7 +168,7 @@ def test_chunks_cover_a_table_once_in_the_servers_order_whatever_its_key(any_db)
             found = list(itertools.islice(walk(chunks, table, 3), 99))
             if [column(chunk) for chunk in found] != [wanted[at : at + 3] for at in range(0, len(wanted) + 1, 3)]:
                 faults.append(("ranges", kind))
-            keys = row_keys(chunks.read(table, None, None, PLENTY))
+            keys = row_keys(chunks.read(table, None, None, NO_LIMIT))
             if sorted(column(chunks.read_keys(table, keys[::2]))) != sorted(wanted[::2]):
                 faults.append(("keys", kind))
     assert not faults
@@ -178,8 +179,8 @@ def test_chunks_cover_a_table_once_in_the_servers_order_whatever_its_key(any_db)
 def test_descending_and_prefix_parts_lose_no_row_even_in_chunks_cut_by_bytes(any_db, key):
     fill(any_db, "a INT, k VARCHAR(9)", key, [(a, f"'{k}{k}{9 - a}'") for a in range(7) for k in "aBcD"])
     with chunks_of(any_db) as chunks:
-        for most_bytes in (PLENTY, 70, 1):
-            found = list(itertools.islice(walk(chunks, table_of(chunks, any_db), 9, most_bytes), 99))
+        for max_bytes in (NO_LIMIT, 70, 1):
+            found = list(itertools.islice(walk(chunks, table_of(chunks, any_db), 9, max_bytes), 99))
             assert sorted(n for chunk in found for n in column(chunk)) == list(range(28))
             assert len(found) > 2
 
@@ -209,7 +210,7 @@ def test_a_chunk_in_the_middle_of_a_table_reads_only_its_own_rows(any_db):
             table = table_of(chunks, any_db)
             for start in (590, 1060):
                 after, before = chunks.bound(table, None, start), examined()
-                chunk = chunks.read(table, after, chunks.bound(table, after, 20), PLENTY)
+                chunk = chunks.read(table, after, chunks.bound(table, after, 20), NO_LIMIT)
                 assert chunks.read_keys(table, row_keys(chunk)).count == chunk.count == 20
                 costs[kind, key, start] = examined() - before
     # A scan would pass 590 rows or more. MySQL counts its dictionary too, and a prefix stands for 150 rows.
@@ -231,7 +232,7 @@ def test_keys_that_the_log_touches_are_taken_out_of_a_chunk_and_partial_images_a
     with log_of("mysql84") as log, chunks_of(log.db) as chunks:
         fill(log.db, "k CHAR(3) CHARACTER SET latin1, v INT", "k", [(f"'{k}'", 0) for k in "aébcd"])
         table = table_of(chunks, log.db)
-        chunk = chunks.read(table, None, None, PLENTY)
+        chunk = chunks.read(table, None, None, NO_LIMIT)
         a, b, _, d, e = row_keys(chunk)
         log.sql("SET binlog_row_image=MINIMAL", "UPDATE t SET v=1 WHERE k='é'", "DELETE FROM t WHERE k='b'")
         log.sql("SET binlog_row_image=FULL", "UPDATE t SET k='A' WHERE k='a'")
@@ -258,8 +259,8 @@ def test_a_table_that_no_longer_fits_its_definition_is_not_read(shop, change):
     with chunks_of(shop) as chunks:
         table = table_of(chunks, shop)
         shop.sql(change)
-        with pytest.raises(TableChangedError, match="does not fit"):
-            chunks.read(table, None, None, PLENTY)
+        with raises("snapshot.table_changed", kind=TableChangedError):
+            chunks.read(table, None, None, NO_LIMIT)
         assert chunks.query("SELECT 1") == [(1,)]
 
 
@@ -280,8 +281,8 @@ def test_an_account_without_select_is_told_the_grant(shop):
     try:
         with chunks_of(shop) as root, Chunks(root.server.source._replace(user=user, password=b"")) as chunks:
             table = table_of(root, shop)
-            with pytest.raises(ServerError, match="GRANT SELECT ON"):
-                chunks.read(table, None, None, PLENTY)
+            with raises("source.missing_privileges", "GRANT SELECT ON", kind=ServerError):
+                chunks.read(table, None, None, NO_LIMIT)
     finally:
         shop.sql(f"DROP USER {user}")
 
@@ -298,10 +299,10 @@ def test_an_index_that_is_not_in_the_order_of_its_values_loses_no_row(any_db):
         for kind, index, values in cases:
             fill(any_db, f"k {kind}", index, [[f"'{value}'"] for value in values])
             table = table_of(chunks, any_db)
-            for key in row_keys(chunks.read(table, None, None, PLENTY)):
-                halves = chunks.read(table, None, key, PLENTY), chunks.read(table, key, None, PLENTY)
+            for key in row_keys(chunks.read(table, None, None, NO_LIMIT)):
+                halves = chunks.read(table, None, key, NO_LIMIT), chunks.read(table, key, None, NO_LIMIT)
                 assert sorted(n for half in halves for n in column(half)) == list(range(9)), kind
                 assert chunks.read_keys(table, [key]).count == 1
-            for most_bytes in (PLENTY, 1):
-                found = [n for each in walk(chunks, table, 2, most_bytes) for n in column(each)]
+            for max_bytes in (NO_LIMIT, 1):
+                found = [n for each in walk(chunks, table, 2, max_bytes) for n in column(each)]
                 assert sorted(found) == list(range(9)), kind

@@ -24,7 +24,7 @@ def loaded_alone(db, name):
         return catalog
 
 
-def essence(table):
+def comparable(table):
     return table.key, [column._replace(declared=None, default=None) for column in table.columns]
 
 
@@ -65,7 +65,7 @@ def test_the_server_describes_a_table_as_its_create_statement_does(any_db):
         name = f"t{number}"
         parsed.apply(parse(statement.encode(), DdlContext(catalog.dialect, any_db.name, 0, "utf8mb4", "")))
         assert catalog.why_unknown(any_db.name, name) == "", statement
-        assert essence(catalog.table(any_db.name, name)) == essence(parsed.table(any_db.name, name)), statement
+        assert comparable(catalog.table(any_db.name, name)) == comparable(parsed.table(any_db.name, name)), statement
         assert loaded_alone(any_db, name).definition(any_db.name, name) == catalog.definition(any_db.name, name)
     assert catalog.is_view(any_db.name, "v")
     assert [name for name in catalog.names() if name[0] == "mysql" and catalog.why_unknown(*name)] == []

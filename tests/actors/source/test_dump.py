@@ -4,9 +4,9 @@ from tailrace.actors.source import dump as module
 from tailrace.actors.source.dump import BinlogDump
 from tailrace.actors.source.errors import PurgedError, SourceConnectionError
 from tailrace.actors.source.url import SourceUrl
-from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tests.actors.source.steps import INSERT, account, here, purge, url, write
+from tests.support.errors import raises
 
 HEARTBEAT = 27
 
@@ -55,7 +55,7 @@ def test_it_says_whether_the_first_rotate_has_a_checksum(scratch, algorithm):
 
 
 @pytest.mark.slow
-def test_following_gives_new_events_then_heartbeats_then_the_loss_of_the_link(scratch):
+def test_following_gives_new_events_then_heartbeats_then_the_loss_of_the_connection(scratch):
     user = account(scratch)
     first = here(scratch)
     with BinlogDump.open(SourceUrl.parse(url(scratch, user)), first, follow=True) as dump:
@@ -71,22 +71,22 @@ def test_following_gives_new_events_then_heartbeats_then_the_loss_of_the_link(sc
         assert not dump.ended
 
 
-def test_a_link_that_stays_silent_counts_as_lost(db, monkeypatch):
-    monkeypatch.setattr(module, "SILENCE", 0.1)
+def test_a_connection_that_stays_silent_counts_as_lost(db, monkeypatch):
+    monkeypatch.setattr(module, "READ_TIMEOUT", 0.1)
     dump = BinlogDump.open(SourceUrl.parse(db.url), here(db.server), follow=True)
-    with dump, pytest.raises(SourceConnectionError, match="not even a heartbeat"):
+    with dump, raises("source.connection_lost", "0.1 s", kind=SourceConnectionError):
         while True:
             dump.read(0.01)
 
 
-def test_a_purged_log_is_told_from_other_refusals(scratch):
+def test_a_purged_binlog_is_told_from_other_refusals(scratch):
     first = write(scratch)
     write(scratch)
     end = purge(scratch)
     for by_gtids in (False, True):
-        with pytest.raises(PurgedError, match="purged"):
+        with raises("source.binlog_purged", "purged", kind=PurgedError):
             read_all(scratch.url, first, by_gtids=by_gtids)
-    with pytest.raises(TailraceError, match="error 1236") as caught:
+    with raises("source.binlog_unreadable", "1236") as caught:
         read_all(scratch.url, end._replace(offset=10**9))
     assert not isinstance(caught.value, (PurgedError, SourceConnectionError))
 
@@ -99,7 +99,7 @@ def test_the_events_before_a_server_error_are_delivered_first(scratch):
         file.write(b"\1\0\0\0")
     events = b""
     dump = BinlogDump.open(SourceUrl.parse(scratch.url), first, follow=False)
-    with dump, pytest.raises(TailraceError, match="error 1236"):
+    with dump, raises("source.binlog_unreadable", "1236"):
         while not dump.ended:
             events += dump.read(1)
     assert events.endswith(on_disk(scratch, first, good))

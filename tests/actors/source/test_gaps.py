@@ -1,13 +1,13 @@
-"""What a server keeps out of its log is refused or warned of, by `run` and `doctor`, under the documented account."""
+"""`run` and `doctor` refuse or warn of what a server keeps out of its binlog, under the documented account."""
 
 import re
 from contextlib import closing
 
 import pytest
 
-from tailrace.actors.source.gaps import warn_of_gaps
+from tailrace.actors.source.gaps import all_warnings, warn_of_gaps
 from tailrace.protocol.table_filter import TableFilter
-from tests.actors.source.steps import account, connect, examined, refusal, until, url
+from tests.actors.source.steps import account, connect, diagnosed, refusal, until, url
 from tests.actors.source.test_checks import REPLICATION
 from tests.support import ports, servers
 from tests.support.clusters import GALERA
@@ -19,14 +19,14 @@ CASCADE = (
 
 
 def replicate(replica, primary, connection=""):
-    """From the present end of the primary's log."""
+    """Start replicating from the current end of the primary's binlog."""
     file, offset = primary.position().split(":")
-    place = f"X_HOST='127.0.0.1', X_PORT={primary.port}, X_USER='root', X_LOG_FILE='{file}', X_LOG_POS={offset}"
+    options = f"X_HOST='127.0.0.1', X_PORT={primary.port}, X_USER='root', X_LOG_FILE='{file}', X_LOG_POS={offset}"
     if replica.flavour == "mariadb":
-        change = f"CHANGE MASTER '{connection}' TO {place.replace('X_', 'MASTER_')}, MASTER_SSL=0"
+        change = f"CHANGE MASTER '{connection}' TO {options.replace('X_', 'MASTER_')}, MASTER_SSL=0"
         replica.sql(change, "START ALL SLAVES")
     else:
-        replica.sql(f"CHANGE REPLICATION SOURCE TO {place.replace('X_', 'SOURCE_')}", "START REPLICA")
+        replica.sql(f"CHANGE REPLICATION SOURCE TO {options.replace('X_', 'SOURCE_')}", "START REPLICA")
 
 
 def has_database(server, name):
@@ -35,14 +35,16 @@ def has_database(server, name):
 
 @pytest.fixture
 def warned(caplog):
-    """A run's warnings."""
+    """Return the text of each warning that a run logs, by its code."""
 
     def run(address, tables=""):
         caplog.clear()
         with connect(address) as source:
             source.check()
             warn_of_gaps(source, TableFilter(tables))
-        return caplog.text
+            warnings = list(all_warnings(source, TableFilter(tables)))
+        assert [message[1:] for message in caplog.messages] == [str(each)[1:] for each in warnings]
+        return {each.code: str(each) for each in warnings}
 
     return run
 
@@ -58,14 +60,13 @@ def test_a_mariadb_replica_that_does_not_log_what_it_applies_is_refused(flavour,
         with closing(primary.database()) as db:
             until(lambda: has_database(replica, db.name))
             db.sql(f"DROP DATABASE {db.name}")
-        assert "is a replica that keeps replicated changes out" in refusal(address)
-        assert "log_slave_updates = ON" in examined(address, "fail")
+        error = refusal(address, "source.replica_updates_not_logged")
+        assert "log_slave_updates = ON" in diagnosed(address, "fail")[error.code]
 
         replica.sql("STOP ALL SLAVES")
-        assert "If its replication starts again" in warned(address)
-        replica.sql(re.search("GRANT .*", examined(address, "warn", "replication"))[0])
-        assert "If its replication starts again" in warned(address)
-        assert "GRANT" not in warned(address)
+        assert "source.former_replica" in warned(address)
+        replica.sql(re.search("GRANT .*", diagnosed(address, "warn", "replication")["source.replication_hidden"])[0])
+        assert list(warned(address)) == ["source.former_replica"]
         replica.sql(f"RESET SLAVE '{connection}' ALL")
         assert not warned(address)
 
@@ -86,7 +87,7 @@ def test_a_galera_node_is_refused_until_it_logs_the_other_nodes_changes(warned):
         return url(node, account(node))
 
     with servers.own("mariadb", *galera) as node:
-        assert re.search("(?s)a Galera node.*log_slave_updates = ON", refusal(documented_account(node)))
+        refusal(documented_account(node), "source.replica_updates_not_logged", "Galera", "log_slave_updates = ON")
     with servers.own("mariadb", *galera, "--log-slave-updates") as node:
         assert not warned(documented_account(node))
 
@@ -101,10 +102,13 @@ def test_a_filter_on_another_database_is_warned_of_since_it_drops_statements(fla
         address, before = url(server, account(server), "/shop"), server.position()
         server.sql("USE other", "TRUNCATE shop.t")
         assert server.position() == before
-        for text in tailrace("run", address, "--until-end").stderr, examined(address, "warn", "log"):
-            assert "does not log TRUNCATE" in text
-            assert "'other' out of its binary log" not in text
-        assert "'other' out of its binary log" in warned(address, "shop.*,other.*")
+        found = diagnosed(address, "warn", "binlog")
+        assert "source.database_not_logged" not in found
+        assert "TRUNCATE" in found["source.binlog_filtered"]
+        stderr = tailrace("run", address, "--until-end").stderr
+        assert option[2:].replace("-", "_").replace("=", " = ") in stderr
+        assert "'other'" not in stderr
+        assert "'other'" in warned(address, "shop.*,other.*")["source.database_not_logged"]
 
 
 def test_filters_of_a_mariadb_replica_are_named_or_said_to_be_hidden(scratch_of, warned, caplog):
@@ -114,18 +118,18 @@ def test_filters_of_a_mariadb_replica_are_named_or_said_to_be_hidden(scratch_of,
         assert not warned(address)
         replica.sql("CHANGE MASTER 'named' TO MASTER_HOST='127.0.0.1'", "SET GLOBAL named.replicate_do_table='a.b'")
         replicate(replica, primary, "named")
-        text = warned(address)
-        assert "replicate_ignore_db = logs" in text
-        replica.sql(re.search("GRANT SLAVE MONITOR .*", text)[0])
-        assert "replicate_do_table = a.b" in warned(address)
-        assert "replicate_do_table = a.b" in examined(address, "warn", "replication")
+        found = warned(address)
+        assert "replicate_ignore_db = logs" in found["source.replication_filtered"]
+        replica.sql(re.search("GRANT SLAVE MONITOR .*", found["source.replication_hidden"])[0])
+        for found in warned(address), diagnosed(address, "warn", "replication"):
+            assert "replicate_do_table = a.b" in found["source.replication_filtered"]
 
         until(lambda: primary.sql("SHOW SLAVE HOSTS"))
         address = url(primary, account(primary))
         with connect(address) as source:
             source.check_replica_id(replica.port)
-        assert "may not list the replicas" in caplog.text
-        assert "may not list the replicas" in examined(address, "warn", server_id=replica.port)
+        assert "--server-id" in caplog.text
+        assert "source.server_id_unchecked" in diagnosed(address, "warn", server_id=replica.port)
 
 
 @pytest.mark.other_version
@@ -141,13 +145,12 @@ def test_a_96_replica_of_an_older_primary_is_warned_of_cascades_and_filters(scra
             db.sql(f"DROP DATABASE {db.name}")
         logged = [row[2] for row in replica.sql("SHOW BINLOG EVENTS")]
         assert (logged.count("Delete_rows"), replica.sql(f"SELECT * FROM {db.name}.c")) == (1, [])
-        for text in warned(address), examined(address, "warn"):
-            assert f"cascade into '{db.name}.c'" in text
-            assert "only if its primary does" in text
-            assert "filters" not in text
+        for found in warned(address), diagnosed(address, "warn"):
+            assert f"'{db.name}.c'" in found["source.cascades_on_replica"]
+            assert "source.replication_filtered" not in found
 
         replica.sql(f"CHANGE REPLICATION FILTER REPLICATE_IGNORE_TABLE = ({db.name}.p)")
-        assert f"replicate_ignore_table = {db.name}.p" in warned(address)
+        assert f"replicate_ignore_table = {db.name}.p" in warned(address)["source.replication_filtered"]
         replica.sql("RESET REPLICA ALL")
         assert not warned(address)
 
@@ -160,14 +163,14 @@ def test_tables_that_the_account_cannot_check_for_cascades_are_warned_of(scratch
         user = account(server, [REPLICATION, f"SELECT ON {db.name}.p"])
         address = url(server, user, f"/{db.name}")
         assert not warned(address, f"{db.name}.p")
-        for text in warned(address, f"{db.name}.*"), examined(address, "warn", "grants"):
-            assert "not checked for cascades" in text
+        for found in warned(address, f"{db.name}.*"), diagnosed(address, "warn", "grants"):
+            text = found["source.partial_privileges"]
         if flavour != "mariadb":  # which shows no key to an account with a grant on columns
             db.sql(f"GRANT SELECT (id, p) ON c TO {user}@'127.0.0.1'")
-            assert f"keys of '{db.name}.c' could not be checked" in warned(address, f"{db.name}.c")
-            assert "could not be checked" in examined(address, "warn", "cascades")
+            for found in warned(address, f"{db.name}.c"), diagnosed(address, "warn", "cascades"):
+                assert f"'{db.name}.c'" in found["source.cascades_unchecked"]
         db.sql(re.search("GRANT .*", text)[0])
-        assert f"cascade into '{db.name}.c'" in warned(address, f"{db.name}.*")
+        assert f"'{db.name}.c'" in warned(address, f"{db.name}.*")["source.cascades_not_logged"]
         db.sql(f"DROP DATABASE {db.name}")
 
 
@@ -181,6 +184,7 @@ def test_a_server_that_refuses_show_databases_is_read_and_its_gaps_are_still_war
         user = account(server, [REPLICATION, "SELECT ON shop.t"])
         done = tailrace("run", url(server, user, "/shop"), "--to", "out.jsonl", "--until-end")
         assert [(event["after"]["id"],) for event in tailrace.events()] == rows
-        for text in done.stderr, examined(url(server, user, "/shop"), "warn"):
-            assert "binlog_ignore_db = x" in text
-            assert "SELECT only on single tables of 'shop'" in text
+        found = diagnosed(url(server, user, "/shop"), "warn")
+        for code, name in ("source.binlog_filtered", "binlog_ignore_db = x"), ("source.partial_privileges", "`shop`.*"):
+            assert name in found[code]
+            assert name in done.stderr

@@ -5,12 +5,12 @@ import pytest
 
 from tailrace.actors.source.errors import PurgedError
 from tailrace.protocol.binlog.gtid import parse_gtids
-from tailrace.protocol.errors import TailraceError
 from tests.actors.source.steps import INSERT, connect, here, purge, until, write
 from tests.support import servers
+from tests.support.errors import raises
 
 
-def test_a_server_as_it_comes_tells_what_it_is_and_where_its_log_ends(any_db):
+def test_a_server_as_it_comes_tells_what_it_is_and_where_its_binlog_ends(any_db):
     mariadb = any_db.server.flavour == "mariadb"
     with connect(any_db.url) as source:
         source.check()
@@ -53,11 +53,11 @@ def test_the_end_has_exactly_the_gtids_before_it_while_commits_and_rotations_go_
     assert ends[0] != ends[-1]
 
 
-def test_the_end_counts_a_logged_commit_that_is_not_yet_executed_and_no_gtid_that_is_merely_claimed():
+def test_the_end_counts_a_logged_commit_that_is_not_yet_executed_and_no_gtid_that_is_merely_owned():
     semi_sync = ["--plugin-load=semisync_source.so", "--rpl-semi-sync-source-timeout=100000"]
-    with servers.own("mysql84", *semi_sync, full=True) as server, closing(server.database("shop")) as claimer:
+    with servers.own("mysql84", *semi_sync, full=True) as server, closing(server.database("shop")) as owner:
         before = write(server, "CREATE TABLE shop.t (v TEXT)", "SET GLOBAL rpl_semi_sync_source_enabled = ON")
-        claimer.sql("SET gtid_next = 'aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:1'")
+        owner.sql("SET gtid_next = 'aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:1'")
         (writer := threading.Thread(target=server.sql, args=[INSERT])).start()
         until(lambda: here(server).offset > before.offset)
         with connect(server.url) as source:
@@ -83,16 +83,16 @@ def test_identity_outlasts_a_restart_and_tells_servers_apart(scratch_of, flavour
     assert first == identity(server) != identity(servers.shared(flavour))
 
 
-def test_a_saved_position_is_confirmed_only_by_the_log_that_it_came_from(scratch, scratch_of):
+def test_a_saved_position_is_confirmed_only_by_the_binlog_that_it_came_from(scratch, scratch_of):
     write(scratch)
     saved = write(scratch)
     with connect(scratch.url) as source:
         source.confirm(saved)
         scratch_of(scratch.flavour)
         for _ in range(2):  # while the new log is shorter, and once it is longer
-            with pytest.raises(TailraceError, match="is not the one that this stream read"):
+            with raises("source.binlog_mismatch", str(saved)):
                 source.confirm(saved)
             write(scratch, "INSERT INTO shop.t VALUES (REPEAT('x', 2000))")
         purge(scratch)
-        with pytest.raises(PurgedError, match=r"the oldest is binlog\.000002"):
+        with raises("source.binlog_purged", "binlog.000002", kind=PurgedError):
             source.confirm(saved)

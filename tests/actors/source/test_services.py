@@ -1,4 +1,4 @@
-"""Managed services and newer versions, played by a real server behind a proxy that changes what it says of itself."""
+"""A real server stands in for managed services and newer versions, behind a proxy that changes its variables."""
 
 import re
 from contextlib import ExitStack
@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from tailrace.actors.source import services
-from tests.actors.source.steps import account, examined, refusal, url
+from tests.actors.source.steps import account, diagnosed, examined, refusal, url
 from tests.actors.source.test_checks import REPLICATION
 from tests.support import servers
 from tests.support.proxy import Proxy
@@ -30,7 +30,7 @@ def server(scratch_of):
 
 @pytest.fixture
 def disguised(server):
-    """Gives a URL at which the server has other global variables. None takes one away."""
+    """Return a URL at which the server has other global variables. A value of None removes a variable."""
 
     def address(variables, user=None, *, real=server, version=None):
         def rewrite(data):
@@ -60,57 +60,55 @@ def rds(server):
     server.sql(*(re.sub(r"CREATE (\w+ [\w.]+).*", r"DROP \1", each) for each in RDS_SCHEMA if "CREATE" in each))
 
 
-@pytest.mark.parametrize(("variables", "when"), [(RDS, "as soon as it can"), (AURORA, "within a day")])
-def test_rds_and_aurora_go_by_binlog_retention_hours(rds, disguised, variables, when):
+@pytest.mark.parametrize("variables", [RDS, AURORA])
+def test_rds_and_aurora_go_by_binlog_retention_hours(rds, disguised, variables):
     address = disguised(variables)
     text = examined(address, "warn", "retention")
-    assert re.search(f"'binlog retention hours' is NULL.*{when}", text)
+    assert "'binlog retention hours'" in text
+    assert ("a day" in text) == (variables is AURORA)
     rds.sql("CALL mysql.rds_set_configuration('binlog retention hours', 30)")
-    assert "for 30 hours" in examined(address, "warn", "retention")
+    assert "30 hours" in examined(address, "warn", "retention")
     rds.sql(re.search("CALL .*", text)[0])
-    assert "for 7 days" in examined(address, "ok", "retention")
+    assert "7 days" in examined(address, "ok", "retention")
 
 
 def test_an_account_that_may_not_read_the_retention_on_rds_is_told_so(rds, disguised):
     first, second = (account(rds, [REPLICATION, "SELECT ON shop.*"]) for _ in range(2))
     text = examined(address := disguised(RDS, first), "warn", "retention")
-    assert "may not read 'binlog retention hours'" in text
+    assert "GRANT SELECT ON mysql.rds_configuration" in text
     rds.sql(*re.findall(r"^  (.*);$", text, re.M))
-    assert "for 7 days" in examined(address, "ok", "retention")
+    assert "7 days" in examined(address, "ok", "retention")
     rds.sql(f"GRANT EXECUTE ON PROCEDURE mysql.rds_show_configuration TO {second}@'127.0.0.1'")
-    assert "for 7 days" in examined(disguised(RDS, second), "ok", "retention")
+    assert "7 days" in examined(disguised(RDS, second), "ok", "retention")
 
 
 @pytest.mark.parametrize(
-    ("variables", "seconds", "level", "words"),
+    ("variables", "seconds", "level", "names"),
     [
-        ({}, 0, "ok", "does not purge"),
-        (AZURE, 0, "warn", "as soon as it can.*set binlog_expire_logs_seconds to 604800 in the server parameters"),
-        (AZURE, 604800, "ok", "for 7 days"),
-        (CLOUD_SQL, 86400, "warn", "for 1 day.*set binlog_expire_logs_seconds to 604800 in .* database flags"),
-        (CLOUD_SQL, 0, "warn", "transactionLogRetentionDays"),
-        (CLOUD_SQL, 604800, "note", "for 7 days.*transactionLogRetentionDays"),
+        ({}, 0, "ok", []),
+        (AZURE, 0, "warn", ["Azure", "binlog_expire_logs_seconds", "604800", services.AZURE.settings]),
+        (AZURE, 604800, "ok", ["7 days"]),
+        (CLOUD_SQL, 86400, "warn", ["1 day", "binlog_expire_logs_seconds", "604800", services.CLOUD_SQL.settings]),
+        (CLOUD_SQL, 0, "warn", ["transactionLogRetentionDays"]),
+        (CLOUD_SQL, 604800, "note", ["7 days", "transactionLogRetentionDays"]),
     ],
 )
-def test_azure_and_cloud_sql_have_their_own_reading_of_the_variable(disguised, variables, seconds, level, words):
+def test_azure_and_cloud_sql_have_their_own_reading_of_the_variable(disguised, variables, seconds, level, names):
     address = disguised({**variables, "binlog_expire_logs_seconds": seconds})
-    assert re.search(words, examined(address, level, "retention"))
+    text = examined(address, level, "retention")
+    assert text
+    assert [name for name in names if name not in text] == []
 
 
 @pytest.mark.parametrize(
-    ("variables", "place", "log_on"),
-    [
-        (RDS, "DB parameter group", "automated backups"),
-        (AURORA, "DB cluster parameter group", "reboot the writer"),
-        (CLOUD_SQL, "database flags", "point-in-time recovery"),
-        (AZURE, "server parameters", "Flexible Server"),
-    ],
+    ("variables", "service"),
+    [(RDS, services.RDS), (AURORA, services.AURORA), (CLOUD_SQL, services.CLOUD_SQL), (AZURE, services.AZURE)],
 )
-def test_fixes_are_in_the_terms_of_the_service(disguised, variables, place, log_on):
+def test_fixes_are_in_the_terms_of_the_service(disguised, variables, service):
     address = disguised({**variables, "binlog_format": "MIXED", "binlog_row_image": "MINIMAL", "gtid_mode": "OFF"})
-    assert re.search(f"set binlog_format to ROW in .*{place}", refusal(address))
+    refusal(address, "source.binlog_format", service.settings)
     assert not re.search(r"SET (PERSIST|GLOBAL)|my\.cnf", examined(address))
-    assert log_on in refusal(disguised({**variables, "log_bin": "OFF"}))
+    refusal(disguised({**variables, "log_bin": "OFF"}), "source.binlog_disabled", service.binlog_hint)
 
 
 def test_an_azure_server_without_a_suffix_in_its_version_is_known_by_its_host():
@@ -130,8 +128,9 @@ def test_a_newer_mysql_is_read_with_a_warning_even_without_the_deprecated_variab
     address = disguised(gone, real=server, version=version)
     done = tailrace("run", address, "--until-end")
     assert '"read"' in done.stdout
-    for text in done.stderr, examined(address, "warn", "version"):
-        assert f"MySQL {version}, and Tailrace is tested only up to 9.6" in text
+    for text in done.stderr, diagnosed(address, "warn", "version")["source.untested_version"]:
+        assert f"MySQL {version}" in text
+        assert "9.6" in text
 
 
 @pytest.fixture
@@ -142,10 +141,11 @@ def mariadb_12():
 
 
 @pytest.mark.other_version
-def test_a_newer_mariadb_is_warned_of_and_its_log_in_innodb_is_refused(mariadb_12, disguised):
+def test_a_newer_mariadb_is_warned_of_and_its_binlog_in_innodb_is_refused(mariadb_12, disguised):
     address = disguised({"binlog_storage_engine": ""}, real=mariadb_12)
-    assert "MariaDB 12.3.2, and Tailrace is tested only up to 11.8" in examined(address, "warn", "version")
+    text = diagnosed(address, "warn", "version")["source.untested_version"]
+    assert "MariaDB 12.3.2" in text
+    assert "11.8" in text
     assert not examined(address, "fail")
     address = disguised({"binlog_storage_engine": "innodb"}, real=mariadb_12)
-    for text in refusal(address), examined(address, "fail"):
-        assert re.search("(?s)binary log in InnoDB.*Read from a replica", text)
+    assert refusal(address, "source.binlog_in_innodb", "binlog_storage_engine").code in diagnosed(address, "fail")

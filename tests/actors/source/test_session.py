@@ -119,7 +119,7 @@ def test_hostile_variables_change_no_definition_and_no_row(own_db, way):
         assert chunks.read(table, None, None, PLENTY) == expected
         assert chunks.query("SELECT YEAR(UTC_TIMESTAMP())") == db.sql("SELECT YEAR(UTC_TIMESTAMP())")
 
-        # As a pass over a table without a key does it.
+        # A snapshot of a table without a key reads it this way.
         chunks.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
         db.sql("UPDATE t SET n = n + 10")
         assert [column(chunk) for chunk in chunks.scan(table, PLENTY)] == [[1, 2]]

@@ -13,8 +13,9 @@ import pytest
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema import context
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.schema.context import DdlContext
 from tailrace.protocol.schema.dialect import Dialect
-from tailrace.protocol.schema.statement import DdlContext, parse
+from tailrace.protocol.schema.statement import parse
 from tests.support.cases import Case
 from tests.support.random_sql import RandomSql
 
@@ -51,7 +52,7 @@ def fuzz(count, seed):
                 if number % 10 == 0:
                     Catalog(dialect).load_dump(b"USE d; " + text)
             except TailraceError as error:
-                assert "schema file" in str(error)
+                assert error.code == "schema.invalid_file"
             except Exception as error:
                 error.add_note(repr(text))
                 raise
