@@ -1,16 +1,17 @@
-"""How batches stay bounded and in order between the reader and the store."""
+"""Flow control keeps the batches between the reader and the store bounded and in order."""
 
 from collections import deque
 from typing import Generic, TypeVar
 
 _T = TypeVar("_T")
-_LITTLE = 32 << 10
+_NEARLY_EMPTY_BYTES = 32 << 10
 
 
 class Window:
-    """The batches that have left the reader and are not yet durable.
+    """A sliding window tracks the batches that have left the reader and are not yet durable.
 
-    Their sizes (`RawBatch.size`) bound memory. The count makes a busy cluster cut fewer, larger batches.
+    The limit on their sizes (`RawBatch.size`) bounds memory. The limit on their number makes a busy cluster cut fewer
+    and larger batches.
     """
 
     def __init__(self, most_bytes: int, most_batches: int) -> None:
@@ -23,32 +24,34 @@ class Window:
 
     @property
     def open(self) -> bool:
+        """The window is below both of its limits."""
         return self._bytes < self.most_bytes and len(self._sizes) < self.most_batches
 
     @property
     def trickles(self) -> bool:
-        """All that is under way is so little that the cost lies in the number of batches."""
-        return self._bytes < _LITTLE
+        """So few bytes are in flight that the fixed overhead of each batch dominates."""
+        return self._bytes < _NEARLY_EMPTY_BYTES
 
     def fits(self, size: int) -> bool:
-        """A batch that is larger than the window passes alone."""
+        """Return whether a batch of this size may be sent. One that is larger than the window is sent alone."""
         return not self._sizes or self._bytes + size <= self.most_bytes
 
     def send(self, size: int) -> int:
-        """Take a batch in, and give it its number."""
+        """Add a batch to the window, and return its sequence number."""
         self._sizes.append(size)
         self._bytes += size
         self.sent += 1
         return self.sent
 
     def acknowledge(self, seq: int) -> None:
+        """Remove the batches up to `seq`, which are durable."""
         while self.durable < min(seq, self.sent):
             self._bytes -= self._sizes.popleft()
             self.durable += 1
 
 
 class Sequencer(Generic[_T]):
-    """Gives items back in the order of their numbers, each once, and only those of the newest epoch."""
+    """A reorder buffer returns the newest epoch's items in sequence order, each once."""
 
     def __init__(self) -> None:
         self.epoch = 0
@@ -56,17 +59,20 @@ class Sequencer(Generic[_T]):
         self._waiting: dict[int, _T] = {}
 
     def raise_epoch(self, epoch: int) -> None:
+        """Drop all items and restart the sequence, if this epoch is newer."""
         if epoch > self.epoch:
             self.epoch, self.passed = epoch, 0
             self._waiting.clear()
 
     def add(self, epoch: int, seq: int, item: _T) -> None:
+        """Buffer an item, unless it is a duplicate or belongs to another epoch."""
         if epoch == self.epoch and seq > self.passed:
             self._waiting[seq] = item
 
     def take(self) -> _T | None:
-        """The item whose turn it is. Unless `advance()` follows, it must be added again."""
+        """Remove and return the next item, if it has arrived. The caller then calls `advance` or adds it again."""
         return self._waiting.pop(self.passed + 1, None)
 
     def advance(self) -> None:
+        """Move on to the next sequence number."""
         self.passed += 1

@@ -1,19 +1,21 @@
-"""The states of a reader, of any other actor and of the cluster, and the moves between them."""
+"""This module defines the states of readers, other actors and the cluster, and the transitions between them."""
 
 from enum import StrEnum
 
 
 class State(StrEnum):
+    """An actor is in one of these states."""
+
     STOPPED = "STOPPED"
-    """Not started, or finished with nothing left to hand over."""
+    """It has not started, or it has finished and has no records left."""
     RUNNING = "RUNNING"
-    """Producing records."""
+    """It is producing records."""
     STOPPING = "STOPPING"
-    """Finished or told to stop, but not all of its records have been taken."""
+    """It has finished or was told to stop, but some of its records have not been taken."""
 
 
 class Reason(StrEnum):
-    """Why something completed."""
+    """A reader or a run completes for one of these reasons."""
 
     FINISHED = "finished"
     STOPPED = "stopped"

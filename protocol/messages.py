@@ -1,11 +1,11 @@
-"""Every message that crosses a socket, and its form on the wire.
+"""This module defines every message that crosses a socket. Each class is a message, and its name goes on the wire.
 
-The first frame is the msgpack array `[VERSION, name, field, ...]`. A last field named `payloads` is left out of it and
-travels as further frames, which spares the copies that packing it again would take.
+The first frame is the msgpack array `[VERSION, name, field, ...]`. A last field named `payloads` is sent as further
+frames instead, which avoids copying it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgpack
 
@@ -18,74 +18,61 @@ from tailrace.protocol.type_check import conforms
 VERSION = 1
 
 Message = tuple[Any, ...]
-_M = TypeVar("_M", bound=type[Message])
-_TYPES: dict[str, Any] = {}
 
 
-def _message(cls: _M) -> _M:
-    _TYPES[cls.__name__] = cls
-    return cls
+# The supervisor and its processes exchange these messages.
 
 
-# Between the supervisor and each of its processes.
-
-
-@_message
 class Ready(NamedTuple):
-    """The process has checked all that it can without writing."""
+    """The process has run all the checks that need no write. `ordered` says that a worker found an ordered handler."""
 
     ordered: bool = False
-    """From a worker: its chain goes on in the process of the ordered handlers."""
 
 
-@_message
 class Start(NamedTuple):
+    """The supervisor tells a process to start work in this epoch."""
+
     epoch: int
     paused: bool = False
 
 
-@_message
 class Pause(NamedTuple):
-    """To the reader: hand over nothing more, or go on."""
+    """The supervisor tells the reader to stop or resume sending batches."""
 
     paused: bool
 
 
-@_message
 class Drain(NamedTuple):
-    """To a worker: leave the reader, finish this epoch's batches, and stop. It is sent again for each new epoch."""
+    """A worker must leave the reader, finish this epoch's batches and stop. Each new epoch repeats the message."""
 
     epoch: int
 
 
-@_message
 class Started(NamedTuple):
-    pass
+    """The process has started work."""
 
 
-@_message
 class Stop(NamedTuple):
-    """Finish the work on this epoch's batches up to `through` (None: on all that is under way), and take no more."""
+    """The process must finish this epoch's batches up to `through` (None means all in flight), and take no more."""
 
     epoch: int
     through: int | None = None
 
 
-@_message
 class Done(NamedTuple):
-    """The process has nothing left to do, and may be ended."""
+    """The process has no work left, and may be ended."""
 
     reason: Reason
 
 
-@_message
 class Transition(NamedTuple):
+    """An actor has changed its state."""
+
     actor: str
     role: str
     state: State
 
 
-@_message
 class Completed(NamedTuple):
     """A reader has completed, and its last batch is durable."""
 
@@ -93,100 +80,92 @@ class Completed(NamedTuple):
     reason: Reason
 
 
-@_message
 class Failed(NamedTuple):
+    """An actor reports an error. The traceback may quote row values, so it is logged but never saved."""
+
     text: str
     usage: bool = False
     traceback: str = ""
     seq: int | None = None
-    """The batch that will never reach the store."""
+    """This batch will never reach the store."""
     code: str = ""
     hint: str = ""
 
 
-@_message
 class StatusReport(NamedTuple):
-    """Sent every second; a process that falls silent is taken as hung."""
+    """Each process sends its stats every second. The supervisor treats a silent process as hung."""
 
-    figures: Mapping[str, Any]
+    stats: Mapping[str, Any]
 
 
-@_message
 class Progress(NamedTuple):
-    """From the store, whenever it changes, but only a few times a second."""
+    """The store reports its state when that changes, at most a few times a second."""
 
     position: Position | None = None
     advances: int = 0
-    """Counts the durable batches that moved the position or found the source idle."""
+    """This counts the durable batches that moved the position or found the source idle."""
     time: float | None = None
-    """When the source wrote the latest durable batch."""
+    """The source wrote the latest durable batch at this time."""
     lag: float | None = None
-    """How old that batch was when it became durable."""
+    """That batch was this many seconds old when it became durable."""
     size: int = 0
     full: bool = False
     end: int = 0
     cursors: Mapping[str, int] = {}
     attached: Sequence[str] = ()
-    """The cursors that someone is reading."""
+    """A client is reading each of these cursors."""
 
 
-@_message
 class Seal(NamedTuple):
-    """To the store: take no more batches, and tell each client when it has had the last."""
+    """The store must accept no more batches, and tell each client when it has received the last one."""
 
     reason: Reason
 
 
-@_message
 class Sealed(NamedTuple):
+    """The store answers `Seal` with the last batch that it accepted."""
+
     epoch: int
     seq: int
 
 
-# From the reader through a worker to the store. `seq` counts an epoch's batches from 1.
+# These carry batches from the reader through a worker to the store. `seq` counts an epoch's batches from 1.
 
 
-@_message
 class Hello(NamedTuple):
-    """Stands for the empty frame with which ZeroMQ announces each new connection of a worker."""
+    """A worker has connected. ZeroMQ announces each new connection with an empty frame, which decodes to this."""
 
 
-@_message
 class Invite(NamedTuple):
-    """The reader's answer to `Hello`."""
+    """The reader answers `Hello`, and asks whether the worker is available."""
 
 
-@_message
 class Available(NamedTuple):
-    """From a worker: whether it takes batches. It gets none before it has said so."""
+    """A worker says whether it accepts batches. It gets none before it has said so."""
 
     available: bool
 
 
-@_message
 class Released(NamedTuple):
-    """To a worker that is not available: no `Work` follows this."""
+    """The reader tells an unavailable worker that no more `Work` follows."""
 
 
-@_message
 class Resume(NamedTuple):
-    """To the store: drop whatever belongs to an older epoch, and say what is durable."""
+    """The reader asks the store to drop everything from older epochs, and to say what is durable."""
 
     epoch: int
 
 
-@_message
 class Resumed(NamedTuple):
+    """The store answers `Resume` with the durable position and reader state."""
+
     position: Position | None
     reader_state: Mapping[str, bytes]
 
-    @property
-    def notes(self) -> Mapping[str, bytes]:  # TRANSITIONAL
-        return self.reader_state
 
-
-@_message
 class Work(NamedTuple):
+    """The reader gives a worker a raw batch, with its changes to the reader state. None deletes an entry."""
+
     epoch: int
     seq: int
     since: Position | None
@@ -196,14 +175,9 @@ class Work(NamedTuple):
     layouts: Sequence[tuple[int, bytes]]
     payloads: Sequence[bytes]
 
-    @property
-    def notes(self) -> Mapping[str, bytes | None]:  # TRANSITIONAL
-        return self.reader_state
 
-
-@_message
 class Call(NamedTuple):
-    """A batch on its way to the ordered handlers, or back from them. With no payload, it only keeps its place."""
+    """A batch goes to the ordered handlers, or comes back. Without a payload it only keeps the sequence unbroken."""
 
     epoch: int
     seq: int
@@ -213,8 +187,9 @@ class Call(NamedTuple):
     payloads: Sequence[bytes]
 
 
-@_message
 class Offer(NamedTuple):
+    """A worker asks the store to accept a decoded batch."""
+
     epoch: int
     seq: int
     position: Position
@@ -224,129 +199,112 @@ class Offer(NamedTuple):
     summary: Summary
     payloads: Sequence[bytes]
 
-    @property
-    def notes(self) -> Mapping[str, bytes | None]:  # TRANSITIONAL
-        return self.reader_state
 
-
-@_message
 class Stored(NamedTuple):
-    """This batch, and so each one before it, is durable."""
+    """This batch and all earlier ones are durable."""
 
     epoch: int
     seq: int
 
 
-@_message
 class Full(NamedTuple):
-    """This batch is next, and was not taken."""
+    """This batch is the next in order, but the store has no room for it."""
 
     epoch: int
     seq: int
 
 
-# Between the store and its sinks and consumers. Here `seq` counts the stream's stored batches from 1.
-# Each request can be repeated, so a client outlives a restart of the store by asking again.
+# The store exchanges these with sinks and consumers. Here `seq` counts the stream's stored batches from 1.
+# Every request is idempotent, so a client survives a restart of the store by asking again.
 
 
-@_message
 class Open(NamedTuple):
-    """Take a cursor over; whoever had it with another token is refused from now on."""
+    """A client takes over a cursor. The store then refuses any client that holds another token for it."""
 
     cursor: str
     token: bytes
 
 
-@_message
 class Opened(NamedTuple):
+    """The store answers `Open` with the cursor's batch, the destination's resume token, and its own last batch."""
+
     stream: str
     seq: int
     mark: bytes | None
     end: int = 0
-    """The last batch stored."""
-
-    @property
-    def checkpoint(self) -> bytes | None:  # TRANSITIONAL: the field `mark` takes this name
-        return self.mark
 
 
-@_message
 class Get(NamedTuple):
-    """Answered when there is a batch after this one."""
+    """A client asks for the batches after this one. The store answers once it has any."""
 
     cursor: str
     token: bytes
     after: int
 
 
-@_message
 class Batches(NamedTuple):
+    """The store answers `Get` with a header and a payload for each batch."""
+
     after: int
     heads: Sequence[bytes]
     payloads: Sequence[bytes]
 
 
-@_message
 class End(NamedTuple):
-    """This run has no more batches after this one."""
+    """This run has no batches after this one. If `closed`, the store also accepts no more acknowledgements."""
 
     reason: Reason
     after: int
     closed: bool = False
-    """The store is gone too, and takes no more acknowledgements."""
 
 
-@_message
 class Ack(NamedTuple):
+    """A client acknowledges the batches up to `seq`, and saves the destination's resume token with its cursor."""
+
     cursor: str
     token: bytes
     seq: int
     mark: bytes | None
 
-    @property
-    def checkpoint(self) -> bytes | None:  # TRANSITIONAL: the field `mark` takes this name
-        return self.mark
 
-
-@_message
 class Acked(NamedTuple):
+    """The store echoes a durable `Ack`. One batch may have several tokens, and a repeat is answered twice."""
+
     seq: int
     mark: bytes | None
-    """The request's. A sink may save several marks for one batch, and a repeated request is answered twice."""
-
-    @property
-    def checkpoint(self) -> bytes | None:  # TRANSITIONAL: the field `mark` takes this name
-        return self.mark
 
 
-@_message
 class Close(NamedTuple):
+    """A client releases its cursor."""
+
     cursor: str
     token: bytes
 
 
-# On the control socket. The store takes the commands that change cursors in the same form.
+# These messages of the control socket are public. The store also accepts a `Command` that changes a cursor.
 
 
-@_message
 class Command(NamedTuple):
+    """A client asks for a named operation."""
+
     name: str
     arguments: Mapping[str, Any] = {}
 
 
-@_message
 class Answer(NamedTuple):
+    """A command has succeeded."""
+
     result: Any = None
 
 
-@_message
 class Refused(NamedTuple):
+    """A request has failed. The text holds the error's message and hint."""
+
     text: str
 
 
-@_message
 class Notice(NamedTuple):
-    """To each watcher: a transition, a completion or a restart."""
+    """The supervisor tells each watcher of a transition, a completion or a restart."""
 
     time: float
     actor: str
@@ -355,47 +313,54 @@ class Notice(NamedTuple):
     detail: str
 
 
-# Between a worker on another machine and its cluster, beside the messages of the worker's own process.
+# A remote worker and its cluster exchange these, in addition to the messages of the worker's own process.
 
 
-@_message
 class Join(NamedTuple):
+    """A remote worker introduces itself. `instance` stays the same when it reconnects."""
+
     release: str
     instance: str
-    """The same each time that this worker comes back."""
     host: str
     pid: int
 
 
-@_message
 class WorkerConfig(NamedTuple):
-    """All that a worker learns of the cluster's settings."""
+    """The cluster answers `Join` with the only settings that a remote worker ever learns."""
 
     name: str
     handlers: Sequence[str]
     handler_timeout: float
-    code: Mapping[str, str]
-    """A digest of each of the handlers' modules."""
+    digests: Mapping[str, str]
+    state_folder: str
 
 
-@_message
 class Leave(NamedTuple):
     """The worker asks to be drained."""
 
 
-@_message
 class Bye(NamedTuple):
-    """The last message on a link, from either side, unless that is `Refused`."""
+    """Either side ends the connection. `cause` is a clause, and `reconnect` tells the worker to join again."""
+
+    cause: str
+    reconnect: bool = True
+
+
+class Rejected(NamedTuple):
+    """Either side ends the connection with an error, and the worker must not reconnect."""
 
     text: str
-    again: bool = True
-    """The worker is to join anew."""
+    code: str
+    hint: str = ""
 
 
 def _position(fields: Sequence[Any] | None) -> Position | None:
     return None if fields is None else Position(*fields)
 
 
+_TYPES: dict[str, Any] = {
+    name: cls for name, cls in globals().items() if isinstance(cls, type) and cls.__module__ == __name__
+}
 _FIELDS: dict[str, Callable[[Any], object]] = {
     "position": _position,
     "since": _position,
@@ -410,15 +375,17 @@ _WITH_PAYLOADS = frozenset(cls for cls in _TYPES.values() if "payloads" in cls._
 
 
 def pack(value: object) -> bytes:
-    """msgpack that lets a path with bytes of no known encoding through."""
+    """Pack a value as msgpack. Text may hold undecodable bytes, as a path can."""
     return msgpack.packb(value, unicode_errors="surrogateescape")
 
 
 def unpack(packed: bytes) -> Any:
+    """Reverse `pack`. Arrays become tuples."""
     return msgpack.unpackb(packed, use_list=False, unicode_errors="surrogateescape")
 
 
 def encode(message: Message) -> list[bytes]:
+    """Return the frames of a message."""
     name = type(message).__name__
     if type(message) in _WITH_PAYLOADS:
         return [pack((VERSION, name, *message[:-1])), *message[-1]]
@@ -426,16 +393,14 @@ def encode(message: Message) -> list[bytes]:
 
 
 def decode(frames: Sequence[bytes], *, checked: bool = False) -> Message:
-    """`checked` is for what another machine sent: each field must then have its declared type."""
+    """Return the message in these frames. Pass `checked` for network input, to check the type of every field."""
     if len(frames) == 1 and not frames[0]:
         return Hello()
     try:
         version, name, *fields = unpack(frames[0])
         if version != VERSION:
-            raise TailraceError(
-                f"the other side speaks another version of Tailrace's messages than this one ({VERSION}). "
-                "Use the same release of Tailrace on both sides."
-            )
+            text = f"the peer does not use version {VERSION} of Tailrace's messages."
+            raise TailraceError(text, code="control.version_mismatch", hint="Use the same release on both sides.")
         cls = _TYPES[name]
         for at, convert in _CONVERSIONS[cls]:
             fields[at] = convert(fields[at])
@@ -445,5 +410,5 @@ def decode(frames: Sequence[bytes], *, checked: bool = False) -> Message:
         if checked and not conforms(message, cls):
             raise TypeError(name)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
-        raise MalformedError("a message is not one of Tailrace's") from error
+        raise MalformedError("a message is malformed.") from error
     return message

@@ -1,4 +1,4 @@
-"""Whether an unpacked value has the type that a message declares for it."""
+"""This module checks unpacked values against the types that messages declare."""
 
 from collections.abc import Mapping, Sequence
 from types import UnionType
@@ -6,6 +6,7 @@ from typing import Any, get_args, get_origin
 
 
 def conforms(value: Any, kind: Any) -> bool:
+    """Return whether `value` has the annotated type `kind`, at every level of nesting."""
     origin, arguments = get_origin(kind), get_args(kind)
     if kind is Any:
         return True

@@ -1,4 +1,4 @@
-"""Tries the built-in handlers on the source's tables before a run, so that a mistyped name lets nothing by."""
+"""The preflight checks the built-in handlers against the source's tables, so that a typo exposes no value."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,16 +6,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tailrace.actors.handlers.builtin import options
+from tailrace.actors.handlers.builtin.base import BuiltinHandler, label
 from tailrace.actors.handlers.builtin.merge import Merge
 from tailrace.actors.handlers.builtin.outbox import Outbox
 from tailrace.actors.handlers.builtin.redacting import RedactingHandler
 from tailrace.actors.handlers.builtin.routing import RoutingHandler
-from tailrace.actors.handlers.builtin.rule import Rule, label
-from tailrace.actors.handlers.builtin.snapshot_requirements import rules_for
-from tailrace.actors.handlers.handler import RuleError
+from tailrace.actors.handlers.builtin.snapshot_requirements import builtin_handlers
+from tailrace.actors.handlers.handler import BuiltinHandlerError
 from tailrace.actors.readers.file import FileReader
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.sinks.registry import has_replica
+from tailrace.actors.sinks.registry import capabilities_of
 from tailrace.actors.source.definitions import load_all
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
@@ -30,23 +30,25 @@ log = logging.getLogger(__name__)
 
 
 def preflight(config: PipelineConfig) -> None:
-    rules = list(rules_for(config.handler))
+    """Raise a UsageError if a built-in handler does not fit the tables that will reach it."""
+    handlers = list(builtin_handlers(config.handler))
     if config.reads_server:
-        tables = _on_server(config)
-    elif any(isinstance(rule, RedactingHandler) and not rule.allows_no_table for rule, _ in rules):
-        tables = _in_files(config)
+        tables = _tables_on_server(config)
+    elif any(isinstance(handler, RedactingHandler) and not handler.allows_no_table for handler, _ in handlers):
+        tables = _tables_in_files(config)
     else:
         return
+    keeps_tables = any(capabilities_of(destination).keeps_tables for destination in config.to)
     try:
-        for rule, is_foreseen in rules:
-            _check_patterns(rule, tables, is_foreseen)
-            tables = list(_through(rule, tables, is_foreseen, has_replica(config)))
-    except RuleError as error:
-        raise UsageError(f"{error.cause}.\n{error.hint}") from None
+        for handler, is_predictable in handlers:
+            _check_patterns(handler, tables, is_predictable)
+            tables = list(_transform_tables(handler, tables, is_predictable, keeps_tables))
+    except BuiltinHandlerError as error:
+        raise UsageError(error.message, code=error.code, hint=error.hint) from None
 
 
-def _on_server(config: PipelineConfig) -> list[Table]:
-    """A table whose definition is not known has no columns."""
+def _tables_on_server(config: PipelineConfig) -> list[Table]:
+    """A table whose definition is unknown has no columns."""
     source = SourceUrl.parse(config.source[0], config.password)
     with SourceServer.connect(source) as server:
         server.check()
@@ -56,8 +58,8 @@ def _on_server(config: PipelineConfig) -> list[Table]:
     return [catalog.table(*name) or Table(*name, ()) for name in catalog.names() if chosen.captures(*name)]
 
 
-def _in_files(config: PipelineConfig) -> list[Table]:
-    """Only names, since a table may have many definitions there. It takes a pass over the files."""
+def _tables_in_files(config: PipelineConfig) -> list[Table]:
+    """Scan the files for table names. The tables have no columns, since each may have many definitions there."""
     schema = Path(config.schema) if config.schema else None
     reader = FileReader(config.source, tables=config.tables, start=config.start or "earliest", schema=schema)
     names: set[tuple[str, str]] = set()
@@ -72,62 +74,61 @@ def _in_files(config: PipelineConfig) -> list[Table]:
                     names.update(table_in(layout)[:2] for _, layout in batch.layouts)
                     names.update((change.db, change.table) for change, _ in ddl_in(batch) if change.table)
         except TailraceError as error:
-            raise TailraceError(
-                f"the files cannot be searched for the tables that handlers hide columns of: {error}\n"
-                "To go on without that check, add allow-no-table = true to those handlers."
-            ) from None
+            hint = "To run without this check, add allow-no-table = true to the handlers that hide columns."
+            raise error.with_context("cannot search the files for the handlers' tables: ", hint=hint) from None
     return [Table(*name, ()) for name in sorted(names)]
 
 
-def _check_patterns(rule: Rule, tables: Sequence[Table], is_foreseen: bool) -> None:
-    for pattern in rule.tables.unmatched(table[:2] for table in tables):
-        close = options.hint(pattern, (f"{table.db}.{table.name}" for table in tables))
-        if isinstance(rule, RedactingHandler):
-            if not rule.allows_no_table:
-                raise rule.error(
+def _check_patterns(handler: BuiltinHandler, tables: Sequence[Table], is_predictable: bool) -> None:
+    for pattern in handler.tables.unmatched(table[:2] for table in tables):
+        close = options.suggestion(pattern, (f"{table.db}.{table.name}" for table in tables))
+        if isinstance(handler, RedactingHandler):
+            if not handler.allows_no_table:
+                raise handler.error(
+                    "handler.unknown_table",
                     f"names {pattern!r}, which matches no table that reaches it",
-                    f"{close} If rename, merge or outbox takes that name away, put this handler before it. "
-                    "If the table comes later, or from your own handler, add allow-no-table = true.".strip(),
+                    f"{close} If rename, merge or outbox removes that name, put this handler before it. "
+                    "If the table comes later, or from your own handler, add allow-no-table = true.",
                 )
-        elif is_foreseen and pattern != "*.*":
-            log.warning("The handler %s names %r, which matches no table yet.%s", rule.name, pattern, close)
+        elif is_predictable and pattern != "*.*":
+            log.warning("The handler %s names %r, which matches no table yet.%s", handler.name, pattern, close)
 
 
-def _through(rule: Rule, tables: Sequence[Table], is_foreseen: bool, has_replica: bool) -> Iterator[Table]:
+def _transform_tables(
+    handler: BuiltinHandler, tables: Sequence[Table], is_predictable: bool, keeps_tables: bool
+) -> Iterator[Table]:
     taken: dict[tuple[str, str], tuple[Table, Table]] = {}
     for table in tables:
         new: Table | None = table
-        if rule.applies(table.db, table.name) and table.columns and is_foreseen:
-            new = rule.shape(table)
-        elif isinstance(rule, RoutingHandler):
-            new = Table(*rule.name_for(table.db, table.name), table.columns, table.key)
+        if handler.applies(table.db, table.name) and table.columns and is_predictable:
+            new = handler.transform_table(table)
+        elif isinstance(handler, RoutingHandler):
+            new = Table(*handler.name_for(table.db, table.name), table.columns, table.key)
         if new is None:
             continue
-        if has_replica and isinstance(rule, RedactingHandler | Outbox) and new.key != table.key:
-            raise rule.error(
-                f"takes its key from {label(table)}, so a replica could not tell its rows apart",
-                "Set key to the table's own." if isinstance(rule, Outbox) else "Use hash for the key's columns.",
-            )
-        if isinstance(rule, Outbox) and rule.applies(table.db, table.name):
-            if has_replica:
-                _keep_apart(rule, table, tables)
-            # Its rows go on under their routes' names, so a later handler that names the outbox would see none.
+        if keeps_tables and isinstance(handler, RedactingHandler | Outbox) and new.key != table.key:
+            problem = f"changes the key of {label(table)}, so a table destination could not tell its rows apart"
+            hint = "Set key to the table's key." if isinstance(handler, Outbox) else "Use hash for the key's columns."
+            raise handler.error("handler.key_changed", problem, hint)
+        if isinstance(handler, Outbox) and handler.applies(table.db, table.name):
+            if keeps_tables:
+                _check_outbox_names(handler, table, tables)
+            # Its rows continue under their routes' names, so a later handler that names the outbox would see none.
             continue
         first, other = taken.setdefault((new.db, new.name), (table, new))
         if first is table:
             yield new
-        elif not isinstance(rule, Merge) or not all(rule.applies(each.db, each.name) for each in (first, table)):
-            raise rule.error(
-                f"would give {label(first)} and {label(table)} one name", "Choose another, or merge them both."
-            )
+        elif not isinstance(handler, Merge) or not all(handler.applies(each.db, each.name) for each in (first, table)):
+            problem = f"would give {label(first)} and {label(table)} the same name"
+            raise handler.error("handler.name_collision", problem, "Choose another name, or merge both tables.")
         elif other.columns and new.columns and other.key != new.key:
-            raise rule.error(f"needs {label(first)} and {label(table)} to have the same key", "Leave one of them out.")
+            problem = f"needs {label(first)} and {label(table)} to have the same key"
+            raise handler.error("handler.key_mismatch", problem, "Leave one of them out.")
 
 
-def _keep_apart(rule: Outbox, outbox: Table, tables: Sequence[Table]) -> None:
+def _check_outbox_names(handler: Outbox, outbox: Table, tables: Sequence[Table]) -> None:
     for table in tables:
-        if not rule.applies(table.db, table.name) and rule.may_name(outbox.db, table):
-            raise rule.error(
-                f"could give messages the name of {label(table)}, and they would overwrite its rows in a replica",
-                'Give them names of their own, as in to = "{db}.outbox_{route}".',
-            )
+        if not handler.applies(table.db, table.name) and handler.may_name(outbox.db, table):
+            problem = f"could give messages the name of {label(table)}, and so overwrite its rows in a destination"
+            hint = 'Give the messages names of their own, as in to = "{db}.outbox_{route}".'
+            raise handler.error("handler.name_collision", problem, hint)

@@ -65,11 +65,11 @@ def test_a_last_line_that_a_kill_tore_is_completed(tailrace, shop):
     assert_resumes_exactly(tailrace, shop)
 
 
-# What fills up: the role that writes it, its folder, and what the error says.
+# What fills up: the role that writes it, its folder, and the error's code.
 DISKS = {
-    "store": ("store", ".tailrace", "the store in .tailrace cannot be written"),
-    "spill": ("reader", ".tailrace/spill", "a large transaction cannot be kept on disk"),
-    "file": ("sink", "disk", "out.jsonl cannot be written"),
+    "store": ("store", ".tailrace", "state.write_failed"),
+    "spill": ("reader", ".tailrace/spill", "state.spill_failed"),
+    "file": ("sink", "disk", "file.write_failed"),
 }
 
 
@@ -84,12 +84,12 @@ def fill(db, what):
 @pytest.mark.slow
 @pytest.mark.parametrize("what", DISKS)
 def test_a_write_that_fails_halts_a_running_cluster_cleanly_and_the_same_command_resumes(tailrace, shop, what):
-    role, _, said = DISKS[what]
+    role, _, code = DISKS[what]
     cluster = tailrace.start(shop.url, *TO_FILE)
     pids = cluster.pids()
     resource.prlimit(*cluster.pids(role), resource.RLIMIT_FSIZE, (3 * MB, 3 * MB))
     fill(shop, what)
-    assert said in error_of(cluster.wait())
+    assert error_of(cluster.wait()).code == code
     assert not any(map(is_alive, pids))
     assert_resumes_exactly(tailrace, shop)
 
@@ -108,7 +108,7 @@ def test_a_full_disk_halts_cleanly_and_the_same_command_resumes_on_a_larger_one(
     private = ["unshare", "--map-root-user", "--mount"]
     if subprocess.run([*private, "mount", "-t", "tmpfs", "tmpfs", tailrace.folder], capture_output=True).returncode:
         pytest.skip("this user may not mount a tmpfs, even in a namespace of its own")
-    _, name, said = DISKS[what]
+    _, name, code = DISKS[what]
     folder = tailrace.folder / name
     (tailrace.folder / "disk").mkdir()
     (tailrace.folder / "out.jsonl").symlink_to("disk/out.jsonl")
@@ -119,7 +119,7 @@ def test_a_full_disk_halts_cleanly_and_the_same_command_resumes_on_a_larger_one(
     for _ in range(2):  # The second run starts on a disk that is already full.
         done = subprocess.run(command, cwd=tailrace.folder, env=tailrace.env, capture_output=True, text=True)
         message = error_of(done)
-        assert said in message and ("disk is full" in message or "No space left" in message)
+        assert message.code == code and ("disk is full" in message or "No space left" in message)
         shutil.rmtree(folder)
         (tailrace.folder / "saved").rename(folder)
     assert_resumes_exactly(tailrace, shop)
@@ -155,10 +155,10 @@ def test_a_damaged_store_is_named_and_never_served_until_the_stream_is_reset(tai
     DAMAGE[how](tailrace.folder / ".tailrace/store.db")
     for _ in range(2):
         message = tailrace.error("run", shop.url, *TO_FILE, "--until-end")
-        assert "the store in .tailrace is damaged" in message and "tailrace reset" in message
+        assert message.code == "state.damaged" and "tailrace reset" in message
         assert not tailrace.events()
     if how != "a flipped value":
-        assert "is damaged" in tailrace.error("status")
+        assert tailrace.error("status").code == "state.damaged"
     tailrace("reset")
     tailrace("run", shop.url, *TO_FILE, "--until-end")
 
@@ -169,7 +169,8 @@ def test_a_lost_store_is_named_rather_than_the_file_that_it_filled(tailrace, sho
     insert(shop, [1])
     assert_resumes_exactly(tailrace, shop)
     (tailrace.folder / ".tailrace/store.db").unlink()
-    assert "store.db is missing" in tailrace.error("run", shop.url, *TO_FILE, "--until-end")
+    error = tailrace.error("run", shop.url, *TO_FILE, "--until-end")
+    assert error.code == "state.damaged" and "store.db" in error
     assert not (tailrace.folder / ".tailrace/store.db").exists()
 
 
@@ -177,4 +178,4 @@ def test_a_lost_store_is_named_rather_than_the_file_that_it_filled(tailrace, sho
 def test_a_store_whose_journal_was_lost_in_a_kill_is_not_taken_for_a_new_stream(tailrace, shop):
     tailrace.start(shop.url, *NEVER).kill()
     (tailrace.folder / ".tailrace/store.db-wal").unlink()
-    assert "it lacks the stream" in tailrace.error("run", shop.url, *NEVER, "--until-end")
+    assert tailrace.error("run", shop.url, *NEVER, "--until-end").code == "state.damaged"

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tailrace.actors.supervisor.shutdown import _PATIENCE
+from tailrace.actors.supervisor.shutdown import TIMEOUTS
 from tests.support import servers
 from tests.support.cluster import is_alive
 
@@ -24,7 +24,7 @@ def test_systemd_accepts_the_unit(tmp_path):
 
 
 def test_the_unit_outwaits_every_step_of_a_stop():
-    assert int(KEYS["TimeoutStopSec"]) > sum(_PATIENCE.values()) + 10
+    assert int(KEYS["TimeoutStopSec"]) > sum(TIMEOUTS.values()) + 10
 
 
 def test_its_command_runs_with_the_password_on_no_command_line_and_stops_on_one_signal(shop, tailrace):

@@ -1,1 +1,1 @@
-"""Handlers, and the actors that host them."""
+"""This package holds the handlers, and the actors that run them."""

@@ -1,4 +1,4 @@
-"""The actor that hosts one handler, and a chain of them."""
+"""Each handler runs in its own actor, and the actors form a chain."""
 
 import time
 from collections import Counter
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from tailrace.actors.handlers.handler import Handler, RuleError
+from tailrace.actors.handlers.handler import BuiltinHandlerError, Handler
 from tailrace.actors.handlers.loading import blame
 from tailrace.actors.runtime.actor import Actor, Ref, failure_of
 from tailrace.actors.runtime.context import ProcessContext
@@ -22,46 +22,50 @@ from tailrace.protocol.position import Position
 
 @dataclass(slots=True)
 class Job:
-    """One batch on its way through one hook of the chain. It belongs to the actor that was told it last."""
+    """A job takes one batch through one hook of the chain. It belongs to the actor that received it last."""
 
     epoch: int
     seq: int
     since: Position | None
     events: Events | None
-    """None for a batch that only moves the position; no hook is called for it."""
+    """This is None for a batch that only advances the position. No hook is called for such a batch."""
     hook: str = "before"
     failure: Failed | None = None
     rows: int = 0
-    """As it entered the chain; to count them again would take a pass over the events."""
+    """This is the count on entering the chain. Counting again would mean iterating over the events."""
 
     @property
     def where(self) -> str:
+        """This phrase names the batch in an error."""
         return f"the batch after {self.since}" if self.since else "the first batch"
 
     def fail(self, error: TailraceError) -> None:
-        self.failure = failure_of(error)._replace(seq=None if self.hook == "after" else self.seq)
+        """Record an error. Unless the batch is already stored, the failure says that it never will be."""
+        self.failure = failure_of(error)._replace(usage=False, seq=None if self.hook == "after" else self.seq)
 
     def encoded(self) -> Batch | None:
-        """The events as the store keeps them. If that cannot be, the job has failed."""
+        """Return the events in their stored form. If they cannot be encoded, fail the job."""
         try:
             return None if self.events is None or self.failure else self.events.to_batch()
         except TailraceError as error:
-            self.fail(TailraceError(f"the handlers left something in {self.where} that cannot be stored: {error}"))
+            self.fail(error.with_context(f"the handlers' result for {self.where} cannot be stored: "))
             return None
 
 
-class Switch(Enum):
+class ChainCommand(Enum):
+    """This message starts or stops each handler of a chain in turn."""
+
     START = "start"
     STOP = "stop"
 
 
-def parts(batch: Batch | None) -> tuple[Summary, list[bytes]]:
-    """A batch as messages carry it."""
+def message_fields(batch: Batch | None) -> tuple[Summary, list[bytes]]:
+    """Return a batch's summary and payloads, as messages carry them."""
     return (batch.summary, [batch.payload]) if batch else (Summary(), [])
 
 
 class HandlerActor(Actor):
-    """Owns one handler. Each job and switch goes on to `following`: the next handler, or the chain's owner."""
+    """This actor runs one handler. It passes each message to `following`: the next handler, or the chain's owner."""
 
     def __init__(
         self, handler: Handler, name: str, following: Ref, context: ProcessContext, busy: dict[str, Any]
@@ -76,17 +80,17 @@ class HandlerActor(Actor):
         self._running = False
         self._failed_epoch: int | None = None
 
-    def handle(self, message: Job | Switch) -> None:
-        if message is Switch.START:
-            if not self._switch("start"):
+    def handle(self, message: Job | ChainCommand) -> None:
+        if message is ChainCommand.START:
+            if not self._start_or_stop("start"):
                 return
             self._running = True
             self._report(State.RUNNING)
-        elif message is Switch.STOP:
+        elif message is ChainCommand.STOP:
             if self._running:
                 self._running = False
                 self._report(State.STOPPING)
-                self._switch("stop")
+                self._start_or_stop("stop")
                 self._report(State.STOPPED)
         elif message.hook == "before" and message.epoch == self._failed_epoch:
             return
@@ -99,12 +103,12 @@ class HandlerActor(Actor):
     def _report(self, state: State) -> None:
         self.parent.tell(Transition(self._name, "handler", state))
 
-    def _switch(self, method: str) -> bool:
+    def _start_or_stop(self, method: str) -> bool:
         try:
             getattr(self._handler, method)()
         except BaseException as error:
-            text = f"the handler {self._class} raised {type(error).__name__} in {method}().\nFix it, and run again."
-            self.parent.tell(failure_of(blame(text, error)))
+            text = f"the handler {self._class} raised {type(error).__name__} in {method}()."
+            self.parent.tell(failure_of(blame(text, error, code="handler.raised", hint="Fix it, and run again.")))
             return False
         # An override need not call the base method.
         self._handler._running = method == "start"
@@ -116,8 +120,8 @@ class HandlerActor(Actor):
             result = getattr(self._handler, job.hook)(job.events)
             if hasattr(result, "__iter__") and not isinstance(result, Events | str | bytes | Mapping):
                 result = list(result)
-        except RuleError as error:
-            job.fail(TailraceError(f"{error.cause}, in {job.where}.\n{error.hint}"))
+        except BuiltinHandlerError as error:
+            job.fail(error.with_context(f"in {job.where}, "))
             self._failed_epoch = job.epoch
         except BaseException as error:
             self._fail(job, f"raised {type(error).__name__}", error)
@@ -131,25 +135,26 @@ class HandlerActor(Actor):
             job.events = result
         elif not isinstance(result, list):
             self._fail(job, f"returned {'None' if result is None else type(result).__name__}, not a list of events,")
-        elif strays := [item for item in result if not isinstance(item, Event)]:
-            self._fail(job, f"returned a {type(strays[0]).__name__} among its events")
+        elif others := [item for item in result if not isinstance(item, Event)]:
+            self._fail(job, f"returned a {type(others[0]).__name__} among its events")
         else:
             job.events = Events(result)
 
     def _fail(self, job: Job, what: str, error: BaseException | None = None) -> None:
-        """Nothing after a failed batch can be stored, so this handler is spared the rest."""
-        outcome = "with the next, since that one is stored" if job.hook == "after" else "there, with nothing lost"
-        text = (
-            f"the handler {self._class} {what} in {job.hook}(), on {job.where}.\n"
-            f"Fix it and run the same command: the stream resumes {outcome}."
-        )
-        job.fail(blame(text, error) if error else TailraceError(text))
+        """No batch after a failed one can be stored, so this handler skips the rest of the epoch."""
+        outcome = "with the next batch, since that one is stored" if job.hook == "after" else "there, with nothing lost"
+        text = f"the handler {self._class} {what} in {job.hook}(), on {job.where}."
+        hint = f"Fix it and run the same command. The stream resumes {outcome}."
+        if error:
+            job.fail(blame(text, error, code="handler.raised", hint=hint))
+        else:
+            job.fail(TailraceError(text, code="handler.invalid_result", hint=hint))
         if job.hook != "after":
             self._failed_epoch = job.epoch
 
 
 def start_chain(handlers: Sequence[Handler], owner: Ref, context: ProcessContext) -> Ref:
-    """An actor for each handler. What the first is told comes back to `owner` when it has passed them all."""
+    """Start an actor for each handler, and return the first. Its messages pass through all, and return to `owner`."""
     busy: dict[str, Any] = {}
     context.gauges["busy"] = lambda: [(name, hook, time.monotonic() - at) for name, (at, hook) in busy.copy().items()]
     seen: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""The contract that every handler keeps."""
+"""This module defines the base class of all handlers."""
 
 from collections.abc import Iterable
 
@@ -6,21 +6,17 @@ from tailrace.protocol.batch.events import Event, Events
 from tailrace.protocol.errors import TailraceError
 
 
-class RuleError(TailraceError):
-    """A built-in handler halts the stream. Its host puts the position between the cause and the remedy."""
-
-    def __init__(self, cause: str, hint: str) -> None:
-        super().__init__(f"{cause}.\n{hint}")
-        self.cause, self.hint = cause, hint
+class BuiltinHandlerError(TailraceError):
+    """A built-in handler refuses to continue. Unlike a user's exception, its text is safe to save."""
 
 
 class Handler:
-    """Passes every batch through; override the hooks that you need.
+    """A handler passes every batch through unchanged. Override the hooks that you need.
 
-    A plain object. In a cluster each worker process makes its own, and an actor calls all of its methods from one
+    A handler is a plain object. In a cluster each worker process creates its own, and calls all of its methods from one
     thread. Options from `tailrace.toml` arrive as keyword arguments.
 
-    A hook may edit `events` in place, or return any list of events; it must not return None.
+    A hook may edit `events` in place, or return any list of events. It must not return None.
     """
 
     ordered: bool = False
@@ -30,30 +26,28 @@ class Handler:
 
     @property
     def running(self) -> bool:
+        """The handler has started and has not stopped."""
         return self._running
 
     def start(self) -> None:
-        """Called before the first batch: the place to open connections."""
+        """Prepare for the first batch, for example by opening connections."""
         self._running = True
 
     def stop(self) -> None:
-        """Called after the last batch, unless the process is killed."""
+        """Clean up after the last batch. This is not called if the process is killed."""
         self._running = False
 
     def before(self, events: Events) -> Iterable[Event]:
-        """Called once, before the batch is offered to the store. The result replaces the batch.
-
-        After a crash, the same events may come again.
-        """
+        """Return the events to store in place of this batch. This runs once, but a crash may repeat a batch."""
         return events
 
     def retry(self, events: Events) -> Iterable[Event]:
-        """Called after each offer that found the store full, following a short wait. The result replaces the batch."""
+        """Return the events to offer again. This runs after a short wait, each time that the store is full."""
         return events
 
     def after(self, events: Events) -> Iterable[Event]:
-        """Called once the batch is durable. The result goes to the next handler.
+        """Observe a batch once it is durable. The result goes to the next handler.
 
-        After a crash, a batch may be missed: side effects that must happen belong in a sink or a consumer.
+        A crash may skip this call, so side effects that must happen belong in a sink or a consumer.
         """
         return events

@@ -1,4 +1,4 @@
-"""Keeps heartbeats out of the store."""
+"""This handler keeps heartbeats out of the store."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,7 @@ from tailrace.protocol.batch.events import Event, Events, Kind
 
 
 class HeartbeatHandler(Handler):
-    """Drops heartbeats. A batch that has none is returned as the very same object, with its rows untouched."""
+    """This handler drops heartbeats. It returns a batch that has none as the same object, without decoding it."""
 
     def before(self, events: Iterable[Event]) -> Iterable[Event]:
         if isinstance(events, Events) and not events.summary.heartbeats:

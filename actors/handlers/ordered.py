@@ -1,9 +1,9 @@
-"""The main actor of the one process that runs the handlers from the first `ordered` one on."""
+"""One process runs the first `ordered` handler and all those after it."""
 
 from itertools import dropwhile
 from typing import Any
 
-from tailrace.actors.handlers.actor import Job, Switch, parts, start_chain
+from tailrace.actors.handlers.actor import ChainCommand, Job, message_fields, start_chain
 from tailrace.actors.handlers.loading import handlers_for
 from tailrace.actors.runtime.actor import Received, SocketActor
 from tailrace.actors.runtime.channel import Channel
@@ -16,16 +16,16 @@ from tailrace.protocol.lifecycle import Reason
 
 
 class OrderedWorker(SocketActor):
-    """To each worker, this is the end of its own chain: a batch comes here for each hook, and goes back.
+    """This actor ends every worker's chain. A batch comes here for each hook, and resequencer to its worker.
 
-    Only the store's next batch is ever retried, so that hook needs no sorting.
+    Only the store's next batch is ever retried, so `retry` needs no reordering.
     """
 
     def __init__(self, context: ProcessContext) -> None:
         super().__init__(context.supervisor)
         self._context = context
         self._epoch = 0
-        self._turns = {"before": Sequencer[Job](), "after": Sequencer[Job]()}
+        self._sequencers = {"before": Sequencer[Job](), "after": Sequencer[Job]()}
         self._callers: dict[int, bytes] = {}
 
     def prepare(self) -> None:
@@ -40,14 +40,14 @@ class OrderedWorker(SocketActor):
             case Job(self._epoch):
                 self._answer(message)
             case m.Start():
-                self._chain.tell(Switch.START)
+                self._chain.tell(ChainCommand.START)
             case m.Stop():
-                self._chain.tell(Switch.STOP)
-            case Switch.START:
-                # Not sooner, or a worker that already runs could call a hook before its handler has started.
+                self._chain.tell(ChainCommand.STOP)
+            case ChainCommand.START:
+                # Bind only now, or a running worker could call a hook before its handler has started.
                 self._workers: Channel = self.listen(Channel.bind(self._context.sockets.ordered))
                 self.parent.tell(m.Started())
-            case Switch.STOP:
+            case ChainCommand.STOP:
                 self.parent.tell(m.Done(Reason.STOPPED))
 
     def _take(self, call: m.Call, worker: bytes) -> None:
@@ -57,13 +57,13 @@ class OrderedWorker(SocketActor):
         self._callers[call.seq] = worker
         events = Events.from_batch(Batch(call.payloads[0], call.summary)) if call.payloads else None
         job = Job(call.epoch, call.seq, call.since, events, call.hook, rows=call.summary.rows)
-        if (turns := self._turns.get(call.hook)) is None:
+        if (sequencer := self._sequencers.get(call.hook)) is None:
             self._chain.tell(job)
             return
-        turns.raise_epoch(call.epoch)
-        turns.add(call.epoch, call.seq, job)
-        while due := turns.take():
-            turns.advance()
+        sequencer.raise_epoch(call.epoch)
+        sequencer.add(call.epoch, call.seq, job)
+        while due := sequencer.take():
+            sequencer.advance()
             self._chain.tell(due)
 
     def _answer(self, job: Job) -> None:
@@ -72,4 +72,4 @@ class OrderedWorker(SocketActor):
         if job.failure:
             self.parent.tell(job.failure)
         if not job.failure or job.hook == "after":
-            self._workers.send(m.Call(job.epoch, job.seq, job.hook, job.since, *parts(batch)), worker)
+            self._workers.send(m.Call(job.epoch, job.seq, job.hook, job.since, *message_fields(batch)), worker)

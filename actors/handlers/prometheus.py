@@ -1,4 +1,4 @@
-"""The figures that monitoring needs from the stream itself."""
+"""This handler collects the stats that monitoring needs from the events."""
 
 import time
 from collections.abc import Iterable
@@ -13,17 +13,16 @@ _Batch = TypeVar("_Batch", bound=Iterable[object] | None)
 
 
 def execute_time(summary: Summary) -> float | None:
-    """When the source wrote a batch, in seconds since 1970. An idle source is up to date at this moment."""
+    """Return the Unix time at which the source wrote a batch. For an idle source, that is now."""
     return time.time() if summary.idle else summary.time / 1e6 or None
 
 
 class PrometheusHandler(Handler):
-    """Counts transactions, and keeps the time at which the source wrote the latest event. It changes nothing."""
+    """This handler counts transactions, and keeps the Unix time at which the source wrote the latest event."""
 
     def __init__(self) -> None:
         self.transactions = 0
         self.latest_execute_time = time.time()
-        """In seconds since 1970."""
 
     def before(self, events: _Batch) -> _Batch:
         summary = events.summary if isinstance(events, Events) else _summarize(events)

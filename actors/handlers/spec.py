@@ -1,50 +1,59 @@
-"""How one handler and its options travel in a plan: as text, `USE` or `USE {JSON}`."""
+"""The config carries each handler and its options as text: `USE` or `USE {JSON}`."""
 
 import json
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, time
 from typing import Any, NamedTuple, Self
 
+from tailrace.protocol.errors import TailraceError
+
 _TAG = "\0"
-_MOMENTS: dict[str, type[date] | type[time]] = {"datetime": datetime, "date": date, "time": time}
+_TEMPORAL_TYPES: dict[str, type[date] | type[time]] = {"datetime": datetime, "date": date, "time": time}
 
 
 class HandlerSpec(NamedTuple):
-    """Options may hold secrets, so only `use` is ever shown."""
+    """A spec names a handler, as `module:Class` or a built-in name. Its options may hold secrets, so none is shown."""
 
     use: str
-    """`module:Class`, or the name of a built-in handler."""
     options: Mapping[str, Any]
-    """Whatever TOML can hold."""
 
     @classmethod
     def unpack(cls, text: str) -> Self:
+        """Reverse `pack`."""
         use, _, options = text.partition(" ")
         return cls(use, json.loads(options or "{}", object_hook=_untagged))
 
     def pack(self) -> str:
+        """Return the spec as text. The options may be any TOML values."""
         return f"{self.use} {json.dumps(self.options, default=_tagged)}" if self.options else self.use
 
     @property
     def module(self) -> str | None:
-        """None for a built-in handler."""
+        """This is the user's module, or None for a built-in handler."""
         return self.use.rpartition(":")[0] or None
 
     def __repr__(self) -> str:
-        return f"Spec({self.use!r})"
+        return f"HandlerSpec({self.use!r})"
 
 
 def modules_of(specs: Iterable[str]) -> list[str]:
-    """The users' own modules that a plan's handlers come from, each once."""
+    """Return the users' modules that these packed specs name, each once."""
     return list(dict.fromkeys(filter(None, (HandlerSpec.unpack(text).module for text in specs))))
 
 
-def _tagged(moment: date | time) -> dict[str, list[str]]:
-    return {_TAG: [type(moment).__name__, moment.isoformat()]}
+def module_not_found(what_failed: str, module: str) -> TailraceError:
+    """Return the error for a user's module that does not exist."""
+    text = f"{what_failed}: there is no module {module!r} in the current folder or on Python's path."
+    hint = "Run from the folder that holds it, install it, or set PYTHONPATH."
+    return TailraceError(text, code="settings.module_not_found", hint=hint)
+
+
+def _tagged(value: date | time) -> dict[str, list[str]]:
+    return {_TAG: [type(value).__name__, value.isoformat()]}
 
 
 def _untagged(table: dict[str, Any]) -> object:
     match table.get(_TAG):
-        case [str(kind), str(text)] if kind in _MOMENTS:
-            return _MOMENTS[kind].fromisoformat(text)
+        case [str(kind), str(text)] if kind in _TEMPORAL_TYPES:
+            return _TEMPORAL_TYPES[kind].fromisoformat(text)
     return table

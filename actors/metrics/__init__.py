@@ -1,1 +1,1 @@
-"""`--metrics`: an HTTP endpoint in the supervisor's process, which knows only what `status` answers."""
+"""`--metrics` serves HTTP from the supervisor's process. Every metric is derived from `status`."""

@@ -1,4 +1,4 @@
-"""A status under the names that Canal's dashboards ask for. Times are in milliseconds."""
+"""This module exports a status under the metric names that Canal's dashboards use. Times are in milliseconds."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,6 +12,8 @@ from tailrace.actors.sinks.canal.requests import BUCKETS
 
 
 def canal_families(status: Mapping[str, Any], destination: str) -> Iterator[Metric]:
+    """Yield Canal's metrics, with this `destination` label."""
+
     def family(name: str, kind: str, help: str, *samples: tuple[dict[str, str], float]) -> Metric:
         metric = Metric(f"canal_instance_{name}".rstrip("_"), help, kind)
         for labels, value in samples:
@@ -22,7 +24,7 @@ def canal_families(status: Mapping[str, Any], destination: str) -> Iterator[Metr
         return family(name, "gauge", help, *([] if value is None else [(labels, value)]))
 
     def counter(name: str, help: str, value: float) -> Metric:
-        """Untyped, since the library would add `_total` to a counter's name. Queries do not look at the type."""
+        """The metric is untyped, since the library adds `_total` to a counter's name. Queries ignore the type."""
         return family(name, "unknown", help, ({}, value))
 
     def delay(seconds_stored: float) -> float | None:
@@ -32,14 +34,14 @@ def canal_families(status: Mapping[str, Any], destination: str) -> Iterator[Metr
     reader, worker, store = (Counter(totals.get(kind, {}).get("", {})) for kind in ("reader", "worker", "store"))
     workers = sum(each["role"] == "worker" for each in status["processes"])
     yield gauge("", "The stream.", 1, mode="tailrace")
-    yield gauge("store", "The store's bound.", 1, batchMode="MEMSIZE", size=str(status["store"]["limit"]))
+    yield gauge("store", "The store's limit.", 1, batchMode="MEMSIZE", size=str(status["store"]["limit"]))
     yield gauge("parser_mode", "Whether several workers decode.", 1, parallel=str(workers > 1).lower())
     yield gauge("subscriptions", "Cursors that are being read.", sum(each["attached"] for each in cursors))
     yield gauge("traffic_delay", "How far the stream is behind the source.", delay(0))
     yield gauge("put_delay", "How far the store is behind the source.", delay(0))
-    yield gauge("get_delay", "The same for what was fetched.", delay(status["store"]["seconds_unsent"]))
+    yield gauge("get_delay", "How far fetching is behind the source.", delay(status["store"]["seconds_unsent"]))
     slowest = max((each.get("seconds_behind") or 0 for each in cursors), default=0)
-    yield gauge("ack_delay", "The same for the slowest cursor.", delay(slowest))
+    yield gauge("ack_delay", "How far the slowest cursor is behind the source.", delay(slowest))
     yield counter("transactions", "Transactions that the handlers have seen.", worker["transactions"])
     yield counter("received_binlog_bytes", "Bytes read for the captured tables.", reader["bytes"])
     yield counter("publish_blocking_time", "Time in which the reader had no room.", reader["blocked"] * 1000)
@@ -61,7 +63,7 @@ def canal_families(status: Mapping[str, Any], destination: str) -> Iterator[Metr
     yield counter("client_bytes", "Bytes sent to clients.", requests["bytes"])
     yield counter("client_empty_batches", "Requests that found no entry.", requests["empty"])
     for name, label, help in (
-        ("client_packets", "packetType", "Requests, but for those that found no entry."),
+        ("client_packets", "packetType", "Requests, except those that found no entry."),
         ("client_request_error", "errorCode", "Requests that were refused."),
     ):
         named = [(key.partition(" "), count) for key, count in requests.items()]

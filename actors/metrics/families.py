@@ -1,7 +1,8 @@
-"""A status as Prometheus metrics."""
+"""This module turns a status into Prometheus metrics."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -14,9 +15,9 @@ from tailrace.actors.runtime.log import printable
 
 _ROLES = ("reader", "worker", "ordered", "store", "sink")
 _WORK = {
-    "rows": ("rows", "Rows that a stage has passed."),
-    "batches": ("batches", "Batches that a stage has passed."),
-    "bytes": ("bytes", "Bytes of the batches that a stage has passed."),
+    "rows": ("rows", "Rows that a stage has processed."),
+    "batches": ("batches", "Batches that a stage has processed."),
+    "bytes": ("bytes", "Bytes of the batches that a stage has processed."),
     "busy": ("busy_seconds", "Time that a stage has spent working."),
 }
 _UNCOUNTED = (("reader", "rows"), ("handler", "bytes"))
@@ -24,25 +25,24 @@ _UNCOUNTED = (("reader", "rows"), ("handler", "bytes"))
 _Samples = Iterable[tuple[Iterable[str], float | None]]
 
 
+@dataclass
 class _Scrape(Collector):
-    def __init__(self, status: Mapping[str, Any], canal: str | None) -> None:
-        self._status = status
-        self._canal = canal
+    """This collector returns metrics that are already built."""
 
-    def collect(self) -> Iterator[Metric]:
-        for families in (_stream, _stages, _cursors):
-            yield from families(self._status)
-        if self._canal:
-            yield from canal_families(self._status, self._canal)
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
 
 
 def exposition(status: Mapping[str, Any], canal: str | None) -> bytes:
-    """`canal` is the `destination` label under which Canal's names are given too."""
-    return generate_latest(_Scrape(status, canal))
+    """Return the body of /metrics. If `canal` is set, add Canal's metrics with it as their `destination` label."""
+    canal_metrics = canal_families(status, canal) if canal else ()
+    return generate_latest(_Scrape([*_stream(status), *_stages(status), *_cursors(status), *canal_metrics]))
 
 
 def _family(name: str, help: str, labels: Iterable[str], samples: _Samples) -> Metric:
-    """What is unknown has no sample."""
+    """An unknown value has no sample."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"tailrace_{name}", help, labels=list(labels))
     for values, value in samples:
@@ -60,16 +60,16 @@ def _stream(status: Mapping[str, Any]) -> Iterator[Metric]:
     transactions = status["totals"].get("worker", {}).get("", {}).get("transactions", 0)
     yield _single("ready", "1 while /readyz answers 200.", not unready(status))
     yield _single("paused", "1 while the stream is paused.", bool(status.get("paused")))
-    yield _single("source_connected", "1 while the source's log is being read.", source and source["connected"])
+    yield _single("source_connected", "1 while the source's binlog is being read.", source and source["connected"])
     yield _single("lag_seconds", "How far the store is behind the source.", status["lag_seconds"])
     yield _single("transactions_total", "Transactions that the handlers have seen.", transactions)
-    yield _single("store_bytes", "What the store holds.", store["bytes"])
-    yield _single("store_limit_bytes", "What the store may hold.", store["limit"])
+    yield _single("store_bytes", "Bytes in the store.", store["bytes"])
+    yield _single("store_limit_bytes", "The store's limit in bytes.", store["limit"])
     yield _single("store_full", "1 while the store refuses the next batch.", store["full"])
-    copies = snapshot["tables"]
-    yield _single("snapshot_tables", "Tables that are being copied, or wait to be.", len(copies) + snapshot["waiting"])
-    for name, help in (("rows", "Rows copied of a table."), ("estimate", "The server's estimate of a table's rows.")):
-        yield _family(f"snapshot_{name}", help, ["table"], [([each["table"]], each[name]) for each in copies])
+    tables = snapshot["tables"]
+    yield _single("snapshot_tables", "Tables with a running or queued snapshot.", len(tables) + snapshot["waiting"])
+    for name, help in (("rows", "Rows read of a table."), ("estimate", "The server's estimate of a table's rows.")):
+        yield _family(f"snapshot_{name}", help, ["table"], [([each["table"]], each[name]) for each in tables])
 
 
 def _stages(status: Mapping[str, Any]) -> Iterator[Metric]:
@@ -84,7 +84,7 @@ def _stages(status: Mapping[str, Any]) -> Iterator[Metric]:
         yield _family(f"{name}_total", help, ["stage", "name"], samples)
     restarts = totals.get("restarts", {}).get("", {})
     samples = [([role], restarts.get(role, 0)) for role in _ROLES]
-    yield _family("restarts_total", "Processes replaced after a death or a hang.", ["role"], samples)
+    yield _family("restarts_total", "Processes replaced after a crash or a hang.", ["role"], samples)
     yield _single("workers", "Worker processes.", sum(each["role"] == "worker" for each in processes))
     memory: Counter[str] = Counter()
     for each in processes:
@@ -94,7 +94,7 @@ def _stages(status: Mapping[str, Any]) -> Iterator[Metric]:
     yield _single("hook_seconds", "How long the oldest unfinished call of a handler has run.", longest)
     slowest = (status["bottleneck"] or {}).get("stage")
     samples = [([stage], stage == slowest) for stage in ("source", "reader", "workers", "store", "sink")]
-    yield _family("bottleneck", "1 for the stage that sets the pace.", ["stage"], samples)
+    yield _family("bottleneck", "1 for the stage that limits throughput.", ["stage"], samples)
 
 
 def _cursors(status: Mapping[str, Any]) -> Iterator[Metric]:

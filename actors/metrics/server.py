@@ -1,4 +1,4 @@
-"""The HTTP routes. Each request asks the control socket, so a scrape never runs on the supervisor's thread."""
+"""This HTTP server asks the control socket on each request, so a scrape never runs on the supervisor's thread."""
 
 import hmac
 import logging
@@ -13,23 +13,23 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from tailrace.actors.metrics.address import MetricsAddress
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.control import ask
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.messages import Command
+from tailrace.protocol.urls import HostPort
 
 logger = logging.getLogger(__name__)
 
-MOST_CONNECTIONS = 32
+MAX_CONNECTIONS = 32
 _CONNECTION_SECONDS = 15.0
 _TEXT = "text/plain; charset=utf-8"
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def unready(status: Mapping[str, Any]) -> str | None:
-    """Why changes cannot flow from the source. A pause, a full store and a destination's outage are left to alerts."""
+    """Return why changes cannot flow, if so. A pause, a full store and a destination's outage are left to alerts."""
     if status["state"] != "RUNNING":
         return f"the cluster is {status['state']}"
     if status["source"] and not status["source"]["connected"]:
@@ -39,20 +39,21 @@ def unready(status: Mapping[str, Any]) -> str | None:
 
 
 class MetricsServer(socketserver.ThreadingTCPServer):
-    """Takes its port when it is made, and serves until it is closed."""
+    """The server binds its port when it is created, and serves until it is closed."""
 
     allow_reuse_address = True
     daemon_threads = True
-    request_queue_size = MOST_CONNECTIONS
+    request_queue_size = MAX_CONNECTIONS
 
     def __init__(self, config: PipelineConfig, sockets: SocketFolder) -> None:
-        address = MetricsAddress.parse(config.metrics or "")
+        try:
+            address = HostPort.parse((config.metrics or "").strip()).for_listening()
+        except ValueError as error:
+            raise UsageError(f"--metrics {error}, such as 127.0.0.1:9464.", code="settings.invalid_value") from None
         self.token = _token_in(config.metrics_token_file) if config.metrics_token_file else None
         if not self.token and not address.is_loopback:
-            raise UsageError(
-                "metrics that are served beyond loopback need a token.\n"
-                "Give --metrics-token-file FILE, or listen on 127.0.0.1."
-            )
+            hint = "Listen on 127.0.0.1, or give --metrics-token-file FILE."
+            raise UsageError("metrics beyond loopback need a token.", code="settings.missing_value", hint=hint)
         self.canal = config.metrics_canal
         self.sockets = sockets
         self._deadlines: dict[socket.socket, float] = {}
@@ -60,25 +61,25 @@ class MetricsServer(socketserver.ThreadingTCPServer):
         try:
             super().__init__(address, _Request)
         except (OSError, TypeError) as error:
-            raise TailraceError(
-                f"the metrics cannot be served on {address}: {getattr(error, 'strerror', error)}.\n"
-                "If another run has that port, stop it. Otherwise give --metrics another address."
-            ) from None
+            text = f"cannot serve metrics on {address}: {getattr(error, 'strerror', error)}."
+            hint = "Give --metrics another address. If another run has that port, you can stop that run instead."
+            raise TailraceError(text, code="cluster.metrics_listen_failed", hint=hint) from None
         threading.Thread(target=self.serve_forever, args=(0.2,), daemon=True).start()
         logger.info("Serving metrics on http://%s/metrics.", address)
 
     def close(self) -> None:
+        """Stop serving, and release the port."""
         self.shutdown()
         self.server_close()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        if len(self._deadlines) >= MOST_CONNECTIONS:
+        if len(self._deadlines) >= MAX_CONNECTIONS:
             return False
         self._deadlines[request] = time.monotonic() + _CONNECTION_SECONDS
         return True
 
     def service_actions(self) -> None:
-        """A timeout on each read would let a client that sends a byte at a time keep its place for good."""
+        """Close connections at their deadline. A timeout per read would not stop a client that sends single bytes."""
         for connection, deadline in self._deadlines.copy().items():
             if time.monotonic() > deadline:
                 with suppress(OSError):
@@ -94,11 +95,13 @@ class MetricsServer(socketserver.ThreadingTCPServer):
 
 
 class _Request(BaseHTTPRequestHandler):
+    """This answers one HTTP request."""
+
     server: MetricsServer
 
     def do_GET(self) -> None:
         route = self.path.partition("?")[0]
-        if not self._is_admitted():
+        if not self._is_authorized():
             self._reply(401, b"send the token as: Authorization: Bearer TOKEN\n")
         elif route not in ("/metrics", "/healthz", "/readyz"):
             self._reply(404, b"the routes are /metrics, /healthz and /readyz\n")
@@ -120,7 +123,7 @@ class _Request(BaseHTTPRequestHandler):
         else:
             self._reply(200, b"ok\n")
 
-    def _is_admitted(self) -> bool:
+    def _is_authorized(self) -> bool:
         if self.server.token is None:
             return True
         scheme, _, token = self.headers.get("Authorization", "").partition(" ")
@@ -140,7 +143,7 @@ class _Request(BaseHTTPRequestHandler):
         return "tailrace"
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A request's line is a stranger's text, and may hold a token."""
+        """Log nothing, since a request line is untrusted and may hold a token."""
 
 
 def _token_in(path: str) -> bytes:
@@ -148,10 +151,9 @@ def _token_in(path: str) -> bytes:
         with open(path, "rb") as file:
             token = file.read(4096).strip()
     except OSError as error:
-        raise UsageError(f"the metrics' token file {path!r} cannot be read: {error.strerror}.") from None
+        text = f"the metrics token file {path!r} cannot be read: {error.strerror}."
+        raise UsageError(text, code="settings.unreadable_file") from None
     if not re.fullmatch(rb"[!-~]{16,1024}", token):
-        raise UsageError(
-            f"the metrics' token file {path!r} must hold one word of 16 to 1,024 ASCII characters.\n"
-            "To make one, run: openssl rand -hex 32"
-        )
+        text = f"the metrics token file {path!r} must hold one word of 16 to 1,024 ASCII characters."
+        raise UsageError(text, code="settings.invalid_file", hint="Generate a token with: openssl rand -hex 32")
     return token

@@ -1,21 +1,22 @@
-"""Where a cluster listens for workers."""
+"""This module parses the address at which a cluster listens for workers."""
 
-import re
 import socket
 
-_ADDRESS = re.compile(r"tcp://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9][\w.-]{0,252}|\*):([0-9]{1,5})")
+from tailrace.protocol.urls import HostPort
 
 
 def parse(value: object) -> str:
-    """A setting's parser."""
-    text = str(value).strip()
-    found = _ADDRESS.fullmatch(text if "://" in text else f"tcp://{text}")
-    if not found or not 0 < int(found[2]) < 65536:
-        raise ValueError("takes tcp://HOST:PORT, with a port from 1 to 65535")
-    return found[0]
+    """Parse `--listen` or `--join` into `tcp://HOST:PORT`. The host `*` means every interface."""
+    text = str(value).strip().removeprefix("tcp://")
+    try:
+        if text.startswith("*:"):
+            return f"tcp://*:{HostPort.parse(f'localhost{text[1:]}').port}"
+        return f"tcp://{HostPort.parse(text)}"
+    except ValueError:
+        raise ValueError("takes tcp://HOST:PORT, with a port from 1 to 65535") from None
 
 
-def numeric(at: str) -> str:
-    """ZeroMQ binds to no host's name."""
-    host, _, port = at.removeprefix("tcp://").rpartition(":")
-    return at if host[0] in "[*" else f"tcp://{socket.gethostbyname(host)}:{port}"
+def resolve(address: str) -> str:
+    """Replace a host name with its IP address, since ZeroMQ cannot bind to a name."""
+    host, _, port = address.removeprefix("tcp://").rpartition(":")
+    return address if host[0] in "[*" else f"tcp://{socket.gethostbyname(host)}:{port}"

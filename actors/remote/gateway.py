@@ -1,4 +1,4 @@
-"""The cluster's end of the links. To the reader and the store, it is one more local worker for each remote one."""
+"""The gateway is the cluster's end of each connection. To the reader and the store it looks like local workers."""
 
 import logging
 import socket
@@ -13,248 +13,240 @@ from typing import Any, NamedTuple
 import zmq
 
 from tailrace.actors.remote import wire
-from tailrace.actors.remote.address import numeric
+from tailrace.actors.remote.address import resolve
 from tailrace.actors.remote.authenticator import ZapAuthenticator
 from tailrace.actors.remote.keys import KeyFolder
-from tailrace.actors.remote.wire import Lane
-from tailrace.actors.remote.worker_config import release
-from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.remote.wire import Route
+from tailrace.actors.remote.worker_config import RELEASE_HINT, release
+from tailrace.actors.runtime.actor import Tell
+from tailrace.actors.runtime.channel import MAX_BURST, Channel
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol import messages as m
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.errors import MalformedError, TailraceError
 
 logger = logging.getLogger(__name__)
 
-MOST_LINKS = 256
-ENDED = m.Bye("the cluster has ended", again=False)
-_BURST = 64
+_MAX_CONNECTIONS = 256
+ENDED = m.Bye("the cluster has ended", reconnect=False)
 _LINGER_MS = 1000
-_SENT_BY_WORKERS: dict[Lane, tuple[type, ...]] = {
-    Lane.LINK: (m.Refused, m.Leave, m.Bye),
-    Lane.SUPERVISOR: (m.Ready, m.Started, m.Transition, m.StatusReport, m.Failed, m.Done),
-    Lane.WORK: (m.Hello, m.Available),
-    Lane.STORE: (m.Offer,),
-    Lane.ORDERED: (m.Call,),
+_SENT_BY_WORKERS: dict[Route, tuple[type, ...]] = {
+    Route.CONNECTION: (m.Rejected, m.Leave, m.Bye),
+    Route.SUPERVISOR: (m.Ready, m.Started, m.Transition, m.StatusReport, m.Failed, m.Done),
+    Route.WORK: (m.Hello, m.Available),
+    Route.STORE: (m.Offer,),
+    Route.ORDERED: (m.Call,),
 }
-"""A worker's key opens neither the cursors nor the control socket."""
+"""Only these messages pass, so a worker's key gives no access to the cursors or the control socket."""
 
 
 class WorkerOrigin(NamedTuple):
+    """A worker has joined with this key's name, from this address."""
+
     key: str
     address: str
     join: m.Join
 
 
-class News(NamedTuple):
-    """The gateway tells the supervisor a worker's origin, then its reports, then `Bye`; or its own exception."""
+class GatewayEvent(NamedTuple):
+    """The gateway sends the supervisor a worker's origin, its reports and its last message, or its own exception."""
 
     peer: bytes
-    what: Any
+    body: Any
 
 
 @dataclass(slots=True)
-class _Link:
+class _Connection:
+    """The gateway keeps this state for each TCP connection."""
+
     peer: bytes
     public: str
     address: str
-    assembler: wire.Assembler = field(default_factory=wire.Assembler)
-    channels: dict[Lane, Channel] = field(default_factory=dict)
+    assembler: wire.PacketAssembler = field(default_factory=wire.PacketAssembler)
+    channels: dict[Route, Channel] = field(default_factory=dict)
     joined: bool = False
     silence: int = 0
 
 
 class Gateway:
-    """Relays on a thread of its own, so that no traffic delays the supervisor. Other threads may call public methods.
+    """The gateway relays on its own thread, so that traffic never delays the supervisor. Its methods are thread-safe.
 
-    A link is one TCP connection, and is never resumed: whatever was under way on a lost one is read again.
+    A lost connection is never resumed. The reader sends its batches in flight again.
     """
 
-    def __init__(
-        self, address: str, secret: str, folder: KeyFolder | None, sockets: SocketFolder, tell: Callable[[News], object]
-    ) -> None:
+    def __init__(self, address: str, secret: str, folder: KeyFolder | None, sockets: SocketFolder, tell: Tell) -> None:
         self._sockets = sockets
         self._tell = tell
         self._release = release()
-        self._links: dict[bytes, _Link] = {}
-        self._local: dict[object, tuple[_Link, Lane]] = {}
+        self._connections: dict[bytes, _Connection] = {}
+        self._local: dict[object, tuple[_Connection, Route]] = {}
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         try:
-            self._doorkeeper = ZapAuthenticator(self._context, folder)
-            self._port = wire.tcp_socket(self._context, zmq.ROUTER, address)
-            self._port.router_mandatory = True
-            self._port.curve_secretkey = secret.encode()
-            self._port.curve_server = True
-            self._port.zap_domain = b"tailrace"
-            self._port.bind(numeric(address))
+            self.authenticator = ZapAuthenticator(self._context, folder)
+            self._socket = wire.tcp_socket(self._context, zmq.ROUTER, address)
+            self._socket.router_mandatory = True
+            self._socket.curve_secretkey = secret.encode()
+            self._socket.curve_server = True
+            self._socket.zap_domain = b"tailrace"
+            self._socket.bind(resolve(address))
         except (zmq.ZMQError, OSError) as error:
             self._context.destroy(0)
-            raise TailraceError(
-                f"workers cannot be awaited at {address}: {error.strerror}.\n"
-                "Give --listen an address of this machine, and a free port."
-            ) from None
-        self.address = self._port.get_string(zmq.LAST_ENDPOINT)
-        self._bell, self._button = socket.socketpair()
-        self._button.setblocking(False)
+            text = f"cannot listen for workers at {address}: {error.strerror}."
+            hint = "Give --listen an address of this machine, and a free port."
+            raise TailraceError(text, code="worker.listen_failed", hint=hint) from None
+        self.address = self._socket.get_string(zmq.LAST_ENDPOINT)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
         self._poller = zmq.Poller()
-        for each in (self._port, self._doorkeeper.socket, self._bell.fileno()):
+        for each in (self._socket, self.authenticator.socket, self._wakeup_reader.fileno()):
             self._poller.register(each, zmq.POLLIN)
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def send(self, peer: bytes, lane: Lane, message: m.Message) -> None:
-        self._call(lambda: self._send(peer, lane, m.encode(message)))
+    def send(self, peer: bytes, route: Route, message: m.Message) -> None:
+        """Send a message to a worker."""
+        self._call(lambda: self._send(peer, route, m.encode(message)))
 
-    def end(self, peer: bytes, last: m.Bye | m.Refused) -> None:
+    def end(self, peer: bytes, last: m.Bye | m.Rejected) -> None:
+        """Send a worker a last message, and close its connection."""
         self._call(lambda: self._end(peer, last))
 
-    def admit(self, name: str, public: str) -> None:
-        # Rebound whole, so that the key is allowed by the time this returns.
-        self._doorkeeper.admitted = self._doorkeeper.admitted | {public: name}
-
-    def revoke(self, name: str) -> None:
-        self._doorkeeper.admitted = {key: each for key, each in self._doorkeeper.admitted.items() if each != name}
-
     def close(self) -> None:
+        """Tell every worker that the cluster has ended, and stop the thread."""
         self._call(None)
         self._thread.join(2 * _LINGER_MS / 1000)
 
     def _call(self, call: Callable[[], object] | None) -> None:
         self._calls.put(call)
         with suppress(OSError):
-            self._button.send(b"!")
+            self._wakeup_writer.send(b"!")
 
     def _run(self) -> None:
         try:
             self._serve()
-            for peer in list(self._links):
+            for peer in list(self._connections):
                 self._end(peer, ENDED)
         except BaseException as error:
-            self._tell(News(b"", error))
+            self._tell(GatewayEvent(b"", error))
         finally:
             self._context.destroy(_LINGER_MS)
 
     def _serve(self) -> None:
-        due, beats = 0.0, 0
+        due, heartbeats = 0.0, 0
         while True:
             for source, _ in self._poller.poll(max(0, int((due - time.monotonic()) * 1000) + 1)):
-                if source is self._port:
+                if source is self._socket:
                     self._receive()
-                elif source is self._doorkeeper.socket:
-                    self._doorkeeper.answer()
+                elif source is self.authenticator.socket:
+                    self.authenticator.answer()
                 elif source in self._local:
-                    self._forward(*self._local[source])
+                    connection, route = self._local[source]
+                    for _, frames in connection.channels[route].read_burst():
+                        self._send(connection.peer, route, frames)
                 elif isinstance(source, int):
-                    self._bell.recv(4096)
+                    self._wakeup_reader.recv(4096)
             while not self._calls.empty():
                 if (call := self._calls.get()) is None:
                     return
                 call()
             if time.monotonic() >= due:
-                due, beats = time.monotonic() + wire.BEAT, beats + 1
-                if self._links and beats % 4 == 0:
-                    self._doorkeeper.reread()
-                self._beat()
+                due, heartbeats = time.monotonic() + wire.HEARTBEAT_INTERVAL, heartbeats + 1
+                if self._connections and heartbeats % 4 == 0:
+                    self.authenticator.reload()
+                self._heartbeat()
 
-    def _beat(self) -> None:
-        for link in list(self._links.values()):
-            link.silence += 1
-            if not self._doorkeeper.name_of(link.public):
-                self._lose(link, m.Refused("its key is no longer allowed."))
-            elif link.silence > wire.SILENT_BEATS:
-                self._lose(link, m.Bye(f"its link was silent for {wire.BEAT * wire.SILENT_BEATS:g} s"))
-            elif not self._put(link.peer, b""):
-                self._lose(link, m.Bye("its link was closed"))
+    def _heartbeat(self) -> None:
+        for connection in list(self._connections.values()):
+            connection.silence += 1
+            if not self.authenticator.name_of(connection.public):
+                self._lose(connection, m.Rejected("its key is no longer allowed.", "worker.key_revoked"))
+            elif connection.silence > wire.MAX_MISSED_HEARTBEATS:
+                self._lose(connection, wire.SILENCE)
+            elif not self._put(connection.peer, b""):
+                self._lose(connection, m.Bye("its connection was closed"))
 
     def _receive(self) -> None:
-        for _ in range(_BURST):
+        for _ in range(MAX_BURST):
             try:
-                sender = self._port.recv(zmq.NOBLOCK)
+                sender = self._socket.recv(zmq.NOBLOCK)
             except zmq.Again:
                 return
-            packet, *strays = self._port.recv_multipart(copy=False)
-            if (link := self._links.get(sender)) is None:
-                # What still comes on a link that was given up is dropped; only a `Join` opens one.
-                if packet.buffer[:1] != wire.OPENING or len(self._links) >= MOST_LINKS:
+            packet, *extra_frames = self._socket.recv_multipart(copy=False)
+            if (connection := self._connections.get(sender)) is None:
+                # Late packets of an abandoned connection are dropped. Only a `Join` opens a new one.
+                if packet.buffer[:1] != wire.JOIN_HEADER or len(self._connections) >= _MAX_CONNECTIONS:
                     continue
                 public, address = (str(packet.get(name)) for name in ("User-Id", "Peer-Address"))
-                link = self._links[sender] = _Link(sender, public, address)
-            link.silence = 0
+                connection = self._connections[sender] = _Connection(sender, public, address)
+            connection.silence = 0
             try:
-                if strays:
-                    raise TailraceError("a packet is not one of Tailrace's")
-                if whole := link.assembler.add(packet.bytes):
-                    self._take(link, *whole)
+                if extra_frames:
+                    raise MalformedError("a packet is malformed.")
+                if received := connection.assembler.add(packet.bytes):
+                    self._dispatch(connection, *received)
             except TailraceError as error:
-                self._lose(link, m.Refused(f"{str(error).rstrip('.')}."))
+                self._lose(connection, m.Rejected(error.message, error.code, error.hint))
 
-    def _take(self, link: _Link, lane: Lane, message: m.Message) -> None:
-        if not link.joined:
-            self._greet(link, message)
-        elif not isinstance(message, _SENT_BY_WORKERS[lane]):
-            raise TailraceError(f"it sent {type(message).__name__}, which no worker does")
-        elif isinstance(message, m.Bye | m.Refused):
-            self._forget(link)
-            self._tell(News(link.peer, message))
-        elif lane <= Lane.SUPERVISOR:
-            self._tell(News(link.peer, message))
+    def _dispatch(self, connection: _Connection, route: Route, message: m.Message) -> None:
+        if not connection.joined:
+            self._handshake(connection, message)
+        elif not isinstance(message, _SENT_BY_WORKERS[route]):
+            raise TailraceError(f"it sent {type(message).__name__}, which workers never do.", code="worker.bad_message")
+        elif isinstance(message, m.Bye | m.Rejected):
+            self._forget(connection)
+            self._tell(GatewayEvent(connection.peer, message))
+        elif route <= Route.SUPERVISOR:
+            self._tell(GatewayEvent(connection.peer, message))
         else:
-            if lane not in link.channels:
-                address = getattr(self._sockets, lane.name.lower())
-                channel = link.channels[lane] = Channel.connect(address, announce=lane is Lane.WORK)
-                self._local[channel.socket] = (link, lane)
+            if route not in connection.channels:
+                address = getattr(self._sockets, route.name.lower())
+                channel = connection.channels[route] = Channel.connect(address, announce=route is Route.WORK)
+                self._local[channel.socket] = (connection, route)
                 self._poller.register(channel.socket, zmq.POLLIN)
             if not isinstance(message, m.Hello):
-                link.channels[lane].send(message)
+                connection.channels[route].send(message)
 
-    def _greet(self, link: _Link, message: m.Message) -> None:
+    def _handshake(self, connection: _Connection, message: m.Message) -> None:
         if not isinstance(message, m.Join):
-            self._forget(link)
+            self._forget(connection)
         elif message.release != self._release:
-            raise TailraceError(
-                f"the worker runs Tailrace {message.release[:40]}, and the cluster {self._release}.\n"
-                "Install the same release on both."
-            )
+            # Every release can decode `Refused`, so it is used here in place of `Rejected`.
+            text = f"the worker runs Tailrace {message.release[:40]}, and the cluster runs {self._release}."
+            logger.warning("A worker at %s is refused: %s\nhint: %s", connection.address, text, RELEASE_HINT)
+            self._end(connection.peer, m.Refused(text))
         else:
-            link.joined = True
-            self._tell(
-                News(link.peer, WorkerOrigin(self._doorkeeper.name_of(link.public) or "", link.address, message))
-            )
+            connection.joined = True
+            key = self.authenticator.name_of(connection.public) or ""
+            self._tell(GatewayEvent(connection.peer, WorkerOrigin(key, connection.address, message)))
 
-    def _forward(self, link: _Link, lane: Lane) -> None:
-        for _ in range(_BURST):
-            if (found := link.channels[lane].read()) is None:
-                return
-            self._send(link.peer, lane, found[1])
-
-    def _send(self, peer: bytes, lane: Lane, frames: list[bytes]) -> None:
-        """The next beat finds out if the peer has gone."""
-        if peer in self._links:
-            for packet in wire.packets(lane, frames):
+    def _send(self, peer: bytes, route: Route, frames: list[bytes]) -> None:
+        """A failure is ignored here, since the next heartbeat detects a peer that has gone."""
+        if peer in self._connections:
+            for packet in wire.packets(route, frames):
                 self._put(peer, packet)
 
     def _put(self, peer: bytes, packet: bytes) -> bool:
         try:
-            self._port.send_multipart([peer, packet], zmq.NOBLOCK)
+            self._socket.send_multipart([peer, packet], zmq.NOBLOCK)
         except zmq.ZMQError:
             return False
         return True
 
-    def _lose(self, link: _Link, last: m.Bye | m.Refused) -> None:
-        self._end(link.peer, last)
-        if link.joined:
-            self._tell(News(link.peer, last))
-        elif isinstance(last, m.Refused):
-            logger.warning("A worker at %s is refused: %s", link.address, last.text)
+    def _lose(self, connection: _Connection, last: m.Bye | m.Rejected) -> None:
+        self._end(connection.peer, last)
+        if connection.joined:
+            self._tell(GatewayEvent(connection.peer, last))
+        elif isinstance(last, m.Rejected):
+            logger.warning("A worker at %s is refused: %s", connection.address, last.text)
 
     def _end(self, peer: bytes, last: m.Message) -> None:
-        if link := self._links.get(peer):
-            self._send(peer, Lane.LINK, m.encode(last))
-            self._forget(link)
+        if connection := self._connections.get(peer):
+            self._send(peer, Route.CONNECTION, m.encode(last))
+            self._forget(connection)
 
-    def _forget(self, link: _Link) -> None:
-        del self._links[link.peer]
-        for channel in link.channels.values():
+    def _forget(self, connection: _Connection) -> None:
+        del self._connections[connection.peer]
+        for channel in connection.channels.values():
             del self._local[channel.socket]
             self._poller.unregister(channel.socket)
             channel.close()

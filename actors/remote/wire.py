@@ -1,7 +1,8 @@
-"""What travels on the TCP link: the messages of several lanes, cut into packets of a bounded size.
+"""One TCP connection carries the messages of several routes, cut into packets of a bounded size.
 
-A packet is one byte (the lane, and whether a frame or the message ends here) and a piece of a frame. An empty one is a
-beat. Small packets bound what a peer can make us allocate, and show that a slow link lives while a large batch passes.
+A packet is one header byte and a fragment of a frame. The header has the route, and flags for the end of the frame and
+of the message. An empty packet is a heartbeat. Small packets bound what a peer can make this side allocate, and show
+that a slow connection is alive while a large batch passes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,75 +13,79 @@ import zmq
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import MalformedError
 
-BEAT = 0.25
-SILENT_BEATS = 20
-"""A link is lost after this many beats without a packet. Counting spares one whose own process was suspended."""
-PIECE = 256 << 10
-LARGEST_BATCH = 2 << 30
-LARGEST_REPORT = 4 << 20
-_MOST_FRAMES = 2
-_FRAME_ENDS, _MESSAGE_ENDS, _LANE = 0x40, 0x80, 0x3F
-OPENING = bytes([_FRAME_ENDS | _MESSAGE_ENDS])
-"""The first byte of a connection's first packet."""
+HEARTBEAT_INTERVAL = 0.25
+MAX_MISSED_HEARTBEATS = 20
+"""Counting heartbeats, not seconds, keeps a process that was suspended from dropping its connections."""
+SILENCE = m.Bye(f"the connection was silent for {HEARTBEAT_INTERVAL * MAX_MISSED_HEARTBEATS:g} s")
+FRAGMENT_SIZE = 256 << 10
+MAX_BATCH_BYTES = 2 << 30
+MAX_REPORT_BYTES = 4 << 20
+_MAX_FRAMES = 2
+_FRAME_ENDS, _MESSAGE_ENDS, _ROUTE_MASK = 0x40, 0x80, 0x3F
+JOIN_HEADER = bytes([_FRAME_ENDS | _MESSAGE_ENDS])
+"""A connection's first packet starts with this byte."""
 
 
-class Lane(IntEnum):
-    """Each but the first stands for the worker's socket of that name."""
+class Route(IntEnum):
+    """The first route carries the connection's own messages. Each other carries the worker's socket of that name."""
 
-    LINK = 0
+    CONNECTION = 0
     SUPERVISOR = 1
     WORK = 2
     STORE = 3
     ORDERED = 4
 
 
-def tcp_socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, at: str) -> zmq.Socket[bytes]:
-    made = context.socket(kind)
-    made.set_hwm(0)
-    made.linger = 0
-    made.ipv6 = "[" in at
-    made.maxmsgsize = PIECE + 1024
-    made.handshake_ivl = 5000
+def tcp_socket(context: zmq.Context[zmq.Socket[bytes]], kind: int, address: str) -> zmq.Socket[bytes]:
+    """Return a socket with the options that both ends use."""
+    socket = context.socket(kind)
+    socket.set_hwm(0)
+    socket.linger = 0
+    socket.ipv6 = "[" in address
+    socket.maxmsgsize = FRAGMENT_SIZE + 1024
+    socket.handshake_ivl = 5000
     # The kernel then frees a connection whose other end has vanished.
-    made.tcp_maxrt = 30_000
-    made.tcp_keepalive = 1
-    made.tcp_keepalive_idle = 30
-    return made
+    socket.tcp_maxrt = 30_000
+    socket.tcp_keepalive = 1
+    socket.tcp_keepalive_idle = 30
+    return socket
 
 
-def packets(lane: Lane, frames: Sequence[bytes]) -> Iterator[bytes]:
+def packets(route: Route, frames: Sequence[bytes]) -> Iterator[bytes]:
+    """Yield the packets of one message."""
     for number, frame in enumerate(frames, 1):
-        for start in range(0, len(frame) or 1, PIECE):
-            ends = _FRAME_ENDS | (_MESSAGE_ENDS if number == len(frames) else 0) if start + PIECE >= len(frame) else 0
-            yield bytes([lane | ends]) + memoryview(frame)[start : start + PIECE]
+        flags = _FRAME_ENDS | (_MESSAGE_ENDS if number == len(frames) else 0)
+        for start in range(0, len(frame) or 1, FRAGMENT_SIZE):
+            end = start + FRAGMENT_SIZE
+            yield bytes([route | (flags if end >= len(frame) else 0)]) + memoryview(frame)[start:end]
 
 
-class Assembler:
-    """Puts one connection's packets together again, and checks the type of each field."""
+class PacketAssembler:
+    """An assembler rebuilds messages from one connection's packets, and checks the type of each field."""
 
     def __init__(self) -> None:
         self._frames: list[bytes] = []
-        self._pieces: list[memoryview] = []
+        self._fragments: list[memoryview] = []
         self._size = 0
 
-    def add(self, packet: bytes) -> tuple[Lane, m.Message] | None:
-        """The message that this packet completes."""
+    def add(self, packet: bytes) -> tuple[Route, m.Message] | None:
+        """Add a packet, and return the message that it completes, if any."""
         if not packet:
             return None
-        if packet[0] & _LANE > Lane.ORDERED or len(self._frames) >= _MOST_FRAMES:
-            raise MalformedError("a packet is not one of Tailrace's")
-        lane = Lane(packet[0] & _LANE)
-        # A piece that does not end its frame is full, so that pieces cannot cost more than the bytes they hold.
-        if not packet[0] & _FRAME_ENDS and (len(packet) != 1 + PIECE or packet[0] & _MESSAGE_ENDS):
-            raise MalformedError("a packet is not one of Tailrace's")
+        if packet[0] & _ROUTE_MASK > Route.ORDERED or len(self._frames) >= _MAX_FRAMES:
+            raise MalformedError("a packet is malformed.")
+        route = Route(packet[0] & _ROUTE_MASK)
+        # Only a frame's last fragment may be short. Many tiny ones would cost more memory than the limit counts.
+        if not packet[0] & _FRAME_ENDS and (len(packet) != 1 + FRAGMENT_SIZE or packet[0] & _MESSAGE_ENDS):
+            raise MalformedError("a packet is malformed.")
         self._size += len(packet) - 1
-        if self._size > (limit := LARGEST_BATCH if lane >= Lane.WORK else LARGEST_REPORT):
-            raise MalformedError(f"a message is larger than the limit of {limit >> 20} MB")
-        self._pieces.append(memoryview(packet)[1:])
+        if self._size > (limit := MAX_BATCH_BYTES if route >= Route.WORK else MAX_REPORT_BYTES):
+            raise MalformedError(f"a message is larger than the limit of {limit >> 20} MB.")
+        self._fragments.append(memoryview(packet)[1:])
         if packet[0] & _FRAME_ENDS:
-            self._frames.append(b"".join(self._pieces))
-            self._pieces.clear()
+            self._frames.append(b"".join(self._fragments))
+            self._fragments.clear()
         if not packet[0] & _MESSAGE_ENDS:
             return None
         frames, self._frames, self._size = self._frames, [], 0
-        return lane, m.decode(frames, checked=True)
+        return route, m.decode(frames, checked=True)

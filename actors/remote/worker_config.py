@@ -1,49 +1,53 @@
-"""What a worker and its cluster must agree on, and the only settings that leave the cluster's machine."""
+"""A worker and its cluster must agree on these settings, which are the only ones that leave the cluster's machine."""
 
 from collections.abc import Sequence
 
-from tailrace.actors.handlers.spec import HandlerSpec, modules_of
-from tailrace.actors.remote import code
+from tailrace.actors.handlers.spec import HandlerSpec, module_not_found, modules_of
+from tailrace.actors.remote import handler_code
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.messages import WorkerConfig
 
+RELEASE_HINT = "Install the same release on both."
+
 
 def release() -> str:
+    """Return the installed version of Tailrace."""
     from importlib.metadata import version
 
     return version("tailrace")
 
 
-def terms_of(config: PipelineConfig) -> WorkerConfig:
+def worker_config_of(config: PipelineConfig) -> WorkerConfig:
+    """Return what the cluster sends to a worker, without the worker's name."""
     modules = modules_of(config.handler)
-    digests = code.digests(modules)
+    digests = handler_code.digests(modules)
     for module in modules:
         if module not in digests and module.partition(".")[0] != "tailrace":
-            raise TailraceError(
-                f"there is no module {module!r} in the current folder or on Python's path, to compare the workers' "
-                "handlers with.\nRun from the folder that holds it, install it, or set PYTHONPATH."
-            )
-    return WorkerConfig("", config.handler, config.handler_timeout, digests)
+            raise module_not_found("the workers' handlers cannot be compared with the cluster's", module)
+    return WorkerConfig("", config.handler, config.handler_timeout, digests, config.state)
 
 
-def plan_from(terms: WorkerConfig) -> PipelineConfig:
-    """A worker has no use for a source or a destination."""
-    return PipelineConfig(source=("",), handler=terms.handlers, handler_timeout=terms.handler_timeout)
+def pipeline_config_of(config: WorkerConfig) -> PipelineConfig:
+    """Return the config for a worker's process. It has no source or destination, and only hints name the folder."""
+    timeout = config.handler_timeout
+    return PipelineConfig(("",), handler=config.handlers, handler_timeout=timeout, state=config.state_folder)
 
 
-def objection(terms: WorkerConfig, handlers: Sequence[str] | None) -> str | None:
-    """Why a worker with these handlers of its own, if any, cannot serve. No option's value is repeated."""
+def check_compatible(config: WorkerConfig, handlers: Sequence[str] | None) -> None:
+    """Raise if this worker's code, or its own `handlers`, differ from the cluster's. No option's value is shown."""
     if handlers is not None:
-        theirs, ours = ([HandlerSpec.unpack(text) for text in each] for each in (terms.handlers, handlers))
+        theirs, ours = ([HandlerSpec.unpack(text) for text in each] for each in (config.handlers, handlers))
         names = [", ".join(spec.use for spec in each) or "none" for each in (theirs, ours)]
         hint = "Give the worker the cluster's handler settings, or none."
         if names[0] != names[1]:
-            return f"the cluster's handlers are {names[0]}, and the worker's are {names[1]}.\n{hint}"
+            text = f"the cluster's handlers are {names[0]}, and the worker's are {names[1]}."
+            raise TailraceError(text, code="worker.handlers_differ", hint=hint)
         for there, here in zip(theirs, ours, strict=True):
             for option in sorted({*there.options, *here.options}):
                 if repr(there.options.get(option)) != repr(here.options.get(option)):
-                    return f"the option {option!r} of the handler {here.use} differs from the cluster's.\n{hint}"
-    if found := code.difference(terms.code, code.digests(modules_of(terms.handlers))):
-        return f"its handler code is not the cluster's: {found}.\nPut the same files on both, and start them again."
-    return None
+                    text = f"the option {option!r} of the handler {here.use} differs from the cluster's."
+                    raise TailraceError(text, code="worker.handlers_differ", hint=hint)
+    if found := handler_code.difference(config.digests, handler_code.digests(modules_of(config.handlers))):
+        hint = "Put the same files on both machines, and start the cluster and the worker again."
+        raise TailraceError(f"{found}.", code="worker.code_differs", hint=hint)

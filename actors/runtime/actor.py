@@ -1,9 +1,10 @@
-"""The two kinds of Pykka actor that all of ours derive from."""
+"""All of Tailrace's actors derive from the two Pykka actors in this module."""
 
 import socket
 import time
 import traceback
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,14 +13,13 @@ import zmq
 
 from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.meter import Stopwatch
-from tailrace.actors.runtime.rebinding import REBIND_INTERVAL, rebind
 from tailrace.protocol.errors import TailraceError, UsageError, UserCodeError
 from tailrace.protocol.messages import Failed, Message, Refused, decode
 
 Ref = pykka.ActorRef[Any]
+Tell = Callable[[Any], object]
 
-_BURST = 64
-"""Messages taken from one socket before the others get their turn."""
+_REBIND_INTERVAL = 0.5
 
 
 def failure_of(error: BaseException) -> Failed:
@@ -40,7 +40,7 @@ def error_of(failure: Failed) -> TailraceError:
 
 
 class Actor(pykka.ThreadingActor):
-    """Tells its parent of any exception, which Pykka alone would let end the actor without a word."""
+    """This actor reports every exception to its parent. A plain Pykka actor would stop silently."""
 
     use_daemon_thread = True
 
@@ -48,18 +48,19 @@ class Actor(pykka.ThreadingActor):
         super().__init__()
         self.parent = parent or self.actor_ref
         self.busy = Stopwatch()
-        """Runs while a message is handled."""
-        self._broken = False
+        """This stopwatch runs while a message is being handled."""
+        self._failed = False
 
     def prepare(self) -> None:
-        """Runs on the actor's thread, before any message."""
+        """Set the actor up. This runs on the actor's thread, before any message."""
 
     def handle(self, message: Any) -> Any:
+        """Process one message on the actor's thread."""
         raise NotImplementedError
 
     def fail(self, error: BaseException) -> None:
-        """Report, and take no more messages."""
-        self._broken = True
+        """Report an error to the parent, and ignore all further messages."""
+        self._failed = True
         self.parent.tell(failure_of(error))
 
     def on_start(self) -> None:
@@ -71,7 +72,7 @@ class Actor(pykka.ThreadingActor):
     def on_receive(self, message: Any) -> Any:
         try:
             with self.busy:
-                return None if self._broken else self._route(message)
+                return None if self._failed else self._route(message)
         except BaseException as error:
             self.fail(error)
             return None
@@ -81,7 +82,7 @@ class Actor(pykka.ThreadingActor):
 
 
 class Received(NamedTuple):
-    """A message from a socket. `peer` is who to answer, on a channel that was bound."""
+    """A message has arrived on a socket. On a bound channel, `peer` identifies the sender."""
 
     message: Message
     channel: Channel
@@ -89,24 +90,28 @@ class Received(NamedTuple):
 
 
 class _Rebind(NamedTuple):
+    """This alarm makes the actor check that a channel's socket file still exists."""
+
     channel: Channel
 
 
 class _Envelope(NamedTuple):
+    """This stands in for Pykka's envelope around a message that needs no reply."""
+
     message: object
     reply_to: None = None
 
 
 class _SocketInbox:
-    """A Pykka inbox that also fills from sockets and alarms, so that one thread can wait on all three."""
+    """This Pykka inbox also fills from sockets and alarms, so that one thread can wait on all three."""
 
     def __init__(self) -> None:
         self._queue: deque[Any] = deque()
-        self._bell, self._button = socket.socketpair()
-        self._button.setblocking(False)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
         self._waiting = False
         self._poller = zmq.Poller()
-        self._poller.register(self._bell.fileno(), zmq.POLLIN)
+        self._poller.register(self._wakeup_reader.fileno(), zmq.POLLIN)
         self._channels: dict[object, Channel] = {}
         self.alarms: dict[object, float] = {}
 
@@ -118,7 +123,7 @@ class _SocketInbox:
         self._queue.append(envelope)
         if self._waiting:
             with suppress(BlockingIOError):
-                self._button.send(b"!")
+                self._wakeup_writer.send(b"!")
 
     def empty(self) -> bool:
         return not self._queue
@@ -130,7 +135,7 @@ class _SocketInbox:
 
     def _wait(self) -> None:
         timeout = int(max(0.0, min(self.alarms.values()) - time.monotonic()) * 1000) + 1 if self.alarms else None
-        # The flag is set before the queue is looked at, and `put` does the two the other way round: no lost wake-up.
+        # Set the flag before checking the queue. `put` does the reverse, so no wake-up is lost.
         self._waiting = True
         ready = self._poller.poll(0 if self._queue else timeout)
         self._waiting = False
@@ -138,17 +143,14 @@ class _SocketInbox:
             if channel := self._channels.get(source):
                 self._drain(channel)
             else:
-                self._bell.recv(4096)
+                self._wakeup_reader.recv(4096)
         now = time.monotonic()
         for message in [message for message, due in self.alarms.items() if due <= now]:
             del self.alarms[message]
             self._queue.append(_Envelope(message))
 
     def _drain(self, channel: Channel) -> None:
-        for _ in range(_BURST):
-            if (found := channel.read()) is None:
-                return
-            peer, frames = found
+        for peer, frames in channel.read_burst():
             try:
                 self._queue.append(_Envelope(Received(decode(frames), channel, peer)))
             except TailraceError as error:
@@ -156,7 +158,7 @@ class _SocketInbox:
 
 
 class SocketActor(Actor):
-    """An actor that owns sockets. What comes over them reaches `handle` as `Received`."""
+    """This actor owns sockets. Their messages reach `handle` as `Received`."""
 
     actor_inbox: _SocketInbox
 
@@ -165,21 +167,23 @@ class SocketActor(Actor):
         return _SocketInbox()
 
     def listen(self, channel: Channel) -> Channel:
+        """Deliver a channel's messages to this actor, and return the channel."""
         self.actor_inbox.listen(channel)
         if channel.socket.type == zmq.ROUTER:
-            self.alarm(REBIND_INTERVAL, _Rebind(channel))
+            self.alarm(_REBIND_INTERVAL, _Rebind(channel))
         return channel
 
     def _route(self, message: Any) -> Any:
         if not isinstance(message, _Rebind):
             return self.handle(message)
-        self.alarm(REBIND_INTERVAL, message)
-        rebind(message.channel)
+        self.alarm(_REBIND_INTERVAL, message)
+        message.channel.rebind()
         return None
 
     def alarm(self, seconds: float, message: object) -> None:
-        """Get `message` after a while. An equal one that is already set keeps its time."""
+        """Deliver `message` to this actor after a delay. An equal alarm that is already set keeps its time."""
         self.actor_inbox.alarms.setdefault(message, time.monotonic() + seconds)
 
     def cancel(self, message: object) -> None:
+        """Cancel an alarm, if it is set."""
         self.actor_inbox.alarms.pop(message, None)

@@ -1,4 +1,4 @@
-"""The state of every actor in the cluster, and the notices that tell of each change."""
+"""The supervisor records the state of every actor here."""
 
 import time
 from collections import deque
@@ -11,54 +11,59 @@ from tailrace.protocol.messages import Notice
 NOTICES_KEPT = 200
 
 
-class Entry(NamedTuple):
+class ActorEntry(NamedTuple):
+    """`status` shows these fields for an actor. `pid` is None on another machine."""
+
     name: str
     role: str
     state: State
     pid: int | None
-    """None on another machine."""
 
 
 class ActorRegistry:
+    """The registry holds each actor's state, publishes a notice for each change, and keeps the latest notices."""
+
     def __init__(self, publish: Callable[[Notice], object]) -> None:
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, ActorEntry] = {}
         self.notices: deque[Notice] = deque(maxlen=NOTICES_KEPT)
         self._publish = publish
         self._ran: set[str] = set()
         self._completed: set[str] = set()
 
     def record(self, name: str, role: str, state: State, pid: int | None) -> None:
+        """Set an actor's state, and publish the transition if the state has changed."""
         before = self.entries[name].state if name in self.entries else State.STOPPED
-        self.entries[name] = Entry(name, role, state, pid)
+        self.entries[name] = ActorEntry(name, role, state, pid)
         if state is not before:
             self._ran.add(name)
             self.notify(name, role, "transition", f"{before} -> {state}")
 
     def complete(self, name: str, role: str, reason: Reason) -> None:
-        """Once a run for each name, though a restarted process may report it again."""
+        """Publish a completion once a run for each name, even if a restarted process reports it again."""
         if name not in self._completed:
             self._completed.add(name)
             self.notify(name, role, "completed", reason)
 
-    def lose(self, pid: int) -> None:
-        """The actors of a process that has ended."""
+    def record_exit(self, pid: int) -> None:
+        """Record that the actors of an ended process have stopped."""
         for entry in list(self.entries.values()):
             if entry.pid == pid:
                 self.record(entry.name, entry.role, State.STOPPED, pid)
 
     def forget(self, worker: str) -> None:
-        """The handlers of a worker that has left for good."""
-        for name in [name for name, entry in self.entries.items() if entry.role == "handler"]:
-            if name.startswith(f"{worker}/"):
-                del self.entries[name]
+        """Remove the handlers of a worker that has left permanently."""
+        for entry in list(self.entries.values()):
+            if entry.role == "handler" and entry.name.startswith(f"{worker}/"):
+                del self.entries[entry.name]
 
     def complete_readers(self, reason: Reason) -> None:
-        """Those whose process ended before they could say so."""
+        """Publish the completions of readers whose process ended before they could report them."""
         for entry in reversed(self.entries.values()):
             if entry.role == "reader" and entry.name in self._ran:
                 self.complete(entry.name, entry.role, reason)
 
     def notify(self, name: str, role: str, event: str, detail: str) -> None:
+        """Publish a notice, and keep it for later watchers."""
         notice = Notice(time.time(), name, role, event, str(detail))
         self.notices.append(notice)
         self._publish(notice)

@@ -1,16 +1,22 @@
-"""A ZeroMQ socket that speaks Tailrace's messages. It belongs to the thread that uses it."""
+"""A channel is a ZeroMQ socket that carries Tailrace's messages."""
 
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Self
 
 import zmq
 
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol.messages import Message, decode, encode
 
+MAX_BURST = 64
 _LINGER_MS = 1000
 
 
 class Channel:
-    """Queues have no high-water mark: the window and the request-reply rhythm bound them, and nothing is dropped."""
+    """One thread owns each channel. Its queues drop nothing: the window and request-reply pairing bound them."""
 
     def __init__(self, kind: int) -> None:
         self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
@@ -20,6 +26,7 @@ class Channel:
 
     @classmethod
     def bind(cls, address: str) -> Self:
+        """Return a channel that listens for any number of peers."""
         channel = cls(zmq.ROUTER)
         channel.socket.router_mandatory = True
         channel.socket.bind(address)
@@ -27,12 +34,12 @@ class Channel:
 
     @classmethod
     def connect(cls, address: str, *, identity: bytes = b"", announce: bool = False) -> Self:
-        """With `announce`, the other side gets a `Hello` on each connection, also after its own restart."""
+        """Return a channel to one peer. With `announce`, the peer gets a `Hello` on each connection or reconnection."""
         channel = cls(zmq.DEALER)
         channel.socket.reconnect_ivl = 5
         channel.socket.reconnect_ivl_max = 200
         channel.socket.probe_router = announce
-        # Only a socket that queues nothing while disconnected makes a new pipe, and so a new probe, each time.
+        # ZeroMQ sends a new probe on reconnection only if the socket queues nothing while it is disconnected.
         channel.socket.immediate = announce
         if identity:
             channel.socket.identity = identity
@@ -40,7 +47,7 @@ class Channel:
         return channel
 
     def send(self, message: Message, peer: bytes = b"") -> bool:
-        """Queue a message. False means that `peer` has gone, or that a channel with `announce` is not connected."""
+        """Queue a message. Return False if `peer` has gone, or if a channel with `announce` is disconnected."""
         frames = [peer, *encode(message)] if self._routed else encode(message)
         try:
             self.socket.send_multipart(frames, zmq.NOBLOCK, copy=False)
@@ -51,18 +58,34 @@ class Channel:
         return True
 
     def read(self) -> tuple[bytes, list[bytes]] | None:
-        """The sender and frames of a message that has already come."""
+        """Return the sender and frames of a waiting message, without blocking."""
         try:
             frames = self.socket.recv_multipart(zmq.NOBLOCK)
         except zmq.Again:
             return None
         return (frames[0], frames[1:]) if self._routed else (b"", frames)
 
+    def read_burst(self) -> Iterator[tuple[bytes, list[bytes]]]:
+        """Read the waiting messages, but at most `MAX_BURST`, so that other sockets get their turn."""
+        return islice(iter(self.read, None), MAX_BURST)
+
     def receive(self, timeout: float) -> Message | None:
-        """For clients that are no actors: wait for one message."""
+        """Wait up to `timeout` seconds for one message. This is for clients that are not actors."""
         if self.socket.poll(max(0, round(timeout * 1000))) and (found := self.read()):
             return decode(found[1])
         return None
 
+    def rebind(self) -> None:
+        """Bind again if the socket's file was deleted. The old listener stays open, to keep its connections."""
+        if self.socket.closed:
+            return
+        address = self.socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        path = address.removeprefix("ipc://")
+        SocketFolder(os.path.dirname(path)).restore()
+        if not os.path.exists(path):
+            with suppress(zmq.ZMQError):  # The folder may be full, or deleted again. The next call retries.
+                self.socket.bind(address)
+
     def close(self, *, flush: bool = False) -> None:
+        """Close the socket. With `flush`, queued messages get a second to leave."""
         self.socket.close(linger=_LINGER_MS if flush else 0)

@@ -1,5 +1,6 @@
-"""The inside of every process that the supervisor starts: `python -m tailrace.actors.runtime.child ROLE`."""
+"""Every process that the supervisor starts runs this module: `python -m tailrace.actors.runtime.child ROLE`."""
 
+import ctypes
 import gc
 import importlib
 import os
@@ -15,18 +16,18 @@ from tailrace.actors.runtime.context import MAIN_ACTORS, REPORT_INTERVAL, Proces
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.runtime.meter import collect_stats
 from tailrace.actors.runtime.signals import STOP_SIGNALS, on_stop
-from tailrace.actors.runtime.tuning import sweep, tune
 from tailrace.protocol.errors import set_state_folder
 from tailrace.protocol.messages import Done, StatusReport, unpack
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _EXIT_SECONDS = 3
 
 
 class SupervisorConnection(SocketActor):
-    """Owns the socket to the supervisor: passes its orders to the stage's actor, and whatever it is told back.
+    """This actor relays messages between the supervisor and the process's main actor.
 
-    It does no other work, so its pulse shows that the process is alive even while the stage waits on a disk or a pipe.
+    It does no other work, so its status reports continue while the main actor waits on a disk or a pipe.
     """
 
     def __init__(
@@ -34,64 +35,70 @@ class SupervisorConnection(SocketActor):
     ) -> None:
         super().__init__(None)
         self._role = role
-        self._pulses = 0
+        self._reports = 0
         self._context = ProcessContext(name, config, sockets, destination, self.actor_ref, {}, restarted)
 
     def prepare(self) -> None:
         self._channel = self.listen(Channel.connect(self._context.sockets.supervisor, identity=b"%d" % os.getpid()))
         module, _, name = MAIN_ACTORS[self._role].rpartition(".")
         actor = getattr(importlib.import_module(module), name)
-        gc.freeze()  # Tailrace's own modules, and nothing of a user's, are spared each sweep and the one at exit
-        self._context.sockets.restore()  # A stage binds its socket as it is created, or on its `Start`.
+        gc.freeze()  # No collection scans Tailrace's own modules again. Users' modules are not loaded yet.
+        self._context.sockets.restore()  # The main actor binds its socket when it is created, or on `Start`.
         self._actor: Ref = actor.start(self._context)
-        self.alarm(REPORT_INTERVAL, "pulse")
+        self.alarm(REPORT_INTERVAL, "report")
 
     def fail(self, error: BaseException) -> None:
         super().fail(error)
-        self._broken = False
+        self._failed = False
 
     def handle(self, message: Any) -> None:
         if isinstance(message, Received):
             self._context.sockets.restore()
             self._actor.tell(message.message)
-        elif message == "pulse":
+        elif message == "report":
             self._channel.send(StatusReport(collect_stats(self._context.gauges)))
-            self._pulses += 1
-            sweep(self._pulses)
-            self.alarm(REPORT_INTERVAL, "pulse")
+            self._reports += 1
+            # The collector's threshold counts objects, not bytes, so a handler's cycles could retain many batches.
+            gc.collect(1 if self._reports % 60 else 2)
+            self.alarm(REPORT_INTERVAL, "report")
         else:
             if isinstance(message, Done):
-                # Or what a drained worker did since its last pulse would be missing from the totals.
+                # The totals must include a drained worker's last second of work.
                 self._channel.send(StatusReport(collect_stats(self._context.gauges)))
             self._channel.send(message)
 
 
-def _leave_signals_to_the_supervisor() -> None:
-    """Ctrl-C and a service's SIGTERM reach every process, but only the supervisor knows the order to stop in."""
+def _configure_process() -> None:
+    # Ctrl-C and a service's SIGTERM reach every process, but only the supervisor knows the order of a shutdown.
     on_stop(lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    # Reference counting frees a batch's many row objects. The default threshold would traverse each of them often.
+    gc.set_threshold(200_000, 5, 5)
     if sys.platform == "linux":
-        import ctypes
-
-        # The closed pipe below ends a child too, but not one whose interpreter a handler has locked up.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        libc = ctypes.CDLL(None)
+        # The closed pipe in `main` also ends a child, but not if a handler has locked up the interpreter.
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        # By default glibc returns each batch's buffers to the kernel, and the next batch takes a page fault per 4 KB.
+        if mallopt := getattr(libc, "mallopt", None):
+            mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+            mallopt(_M_TRIM_THRESHOLD, 16 << 20)
 
 
 def main() -> None:
-    _leave_signals_to_the_supervisor()
-    tune()
+    """Read the config from standard input, start the actors, and exit when the supervisor closes that pipe."""
+    _configure_process()
     log.configure()
-    with open(os.dup(0), "rb") as lifeline, open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-        if not (size := int.from_bytes(lifeline.read(4))):
+    with open(os.dup(0), "rb") as pipe, open(os.devnull, "rb") as devnull:
+        os.dup2(devnull.fileno(), 0)
+        if not (size := int.from_bytes(pipe.read(4))):
             return
-        name, config, sockets, *rest = unpack(lifeline.read(size))
+        name, config, sockets, *rest = unpack(pipe.read(size))
         log.configure(name)
         config = PipelineConfig(*config)
         set_state_folder(config.state)
         # This process ends with its supervisor, so it never outlives the cluster.
         SupervisorConnection.start(sys.argv[1], name, config, SocketFolder(sockets, is_running=lambda: True), *rest)
-        lifeline.read()
+        pipe.read()
     signal.alarm(_EXIT_SECONDS)
 
 

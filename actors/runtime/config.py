@@ -1,4 +1,4 @@
-"""What a cluster is to do. Each process gets it over a pipe, so no password is ever on a command line."""
+"""This module holds the checked settings of a run."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,8 +7,10 @@ MAX_WORKERS = 256
 
 
 class PipelineConfig(NamedTuple):
+    """Each process receives this config over a pipe, so no password is ever on a command line."""
+
     source: Sequence[str]
-    """One URL, or the paths of binlog files."""
+    """This is one URL, or the paths of binlog files."""
     password: str | None = None
     schema: str | None = None
     tables: str = ""
@@ -21,7 +23,7 @@ class PipelineConfig(NamedTuple):
     format: str = "tailrace"
     workers: int = 1
     handler: Sequence[str] = ()
-    """Each is a packed `Spec` (see handlers/spec.py), whose options may hold secrets."""
+    """Each entry is a packed `HandlerSpec`, whose options may hold secrets."""
     handler_timeout: float = 300
     store_size: int = 1 << 30
     state: str = ".tailrace"
@@ -35,19 +37,20 @@ class PipelineConfig(NamedTuple):
     keys: str | None = None
     ray: str | None = None
     cursors: Sequence[str] = ()
-    """The cursor of each entry of `to`, in order."""
+    """These are the cursors of the entries of `to`, in order."""
     client_cursors: Mapping[str, Sequence[str]] = {}
-    """For each destination that serves clients, its cursor and the client cursors that its URL declares."""
+    """This maps the cursor of each destination that serves clients to the client cursors that its URL declares."""
 
     def __repr__(self) -> str:
-        return "Plan(...)"
+        return "PipelineConfig(...)"
 
     @property
     def reads_server(self) -> bool:
+        """The source is a server, not binlog files."""
         return "://" in self.source[0]
 
     def origin(self) -> dict[str, str]:
-        """What decides where a stream begins, and so cannot change later. The reader checks the server itself."""
+        """Return the settings that decide where a stream begins, and so cannot change. The reader checks the server."""
         from tailrace.actors.source.url import SourceUrl
 
         source = "binlog files"

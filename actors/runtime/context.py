@@ -1,4 +1,4 @@
-"""What the main actor of each of the supervisor's processes is given."""
+"""This module names the main actor of each kind of process, and defines its argument."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -16,17 +16,19 @@ MAIN_ACTORS = {
     "store": "tailrace.actors.store.actor.StoreActor",
     "sink": "tailrace.actors.sinks.actor.SinkActor",
 }
-"""Each answers its start with `Ready`, `Start` with `Started`, and `Stop` with `Done`; or any of them with `Failed`."""
+"""Each actor sends `Ready` first, and answers `Start` with `Started` and `Stop` with `Done`, or sends `Failed`."""
 
 
 class ProcessContext(NamedTuple):
+    """A process's main actor is constructed with this context."""
+
     name: str
     config: PipelineConfig
     sockets: SocketFolder
     destination: str
-    """For a sink, its entry in `plan.to`."""
+    """For a sink, this is its entry in `config.to`."""
     supervisor: Ref
     gauges: dict[str, Callable[[], object]]
-    """Read for each pulse, from another thread."""
+    """Another thread calls these for each status report."""
     restarted: bool = False
-    """An earlier process of this run held the same post."""
+    """This process replaces an earlier one of the same run."""

@@ -1,4 +1,4 @@
-"""Heavy libraries are extras, imported only when used."""
+"""Heavy libraries are optional extras, which are imported only when they are used."""
 
 import shlex
 import sys
@@ -7,6 +7,6 @@ from tailrace.protocol.errors import TailraceError
 
 
 def missing(extra: str, need: str) -> TailraceError:
-    """Names this interpreter, since a bare pip would miss the environment that bin/tailrace keeps."""
+    """Return the error for a missing extra. It names this interpreter, since plain `pip` may use another one."""
     command = shlex.join([sys.executable, "-m", "pip", "install", f"tailrace[{extra}]"])
-    return TailraceError(f"{need}. Run: {command}")
+    return TailraceError(f"{need}.", code="install.missing_extra", hint=f"Install it: {command}")

@@ -1,4 +1,4 @@
-"""Log lines, which go to standard error in every process."""
+"""Every process writes its log to standard error, as text or as JSON."""
 
 import json
 import logging
@@ -11,32 +11,36 @@ from tailrace.protocol.errors import TailraceError
 
 FORMATS = ("text", "json")
 FORMAT_VARIABLE = "TAILRACE_LOG_FORMAT"
-"""The command line leaves its choice here, for itself and for every process that it starts."""
+"""The command line stores the log format in this variable, so that child processes inherit it."""
 CLEAR_BELOW = "\x1b[J"
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def is_terminal() -> bool:
-    """Whether standard error can show progress bars."""
+    """Return whether standard error can show progress bars."""
     return os.isatty(2) and os.environ.get("TERM", "dumb") != "dumb" and not is_json()
 
 
 def is_json() -> bool:
+    """Return whether the log format is JSON."""
     return os.environ.get(FORMAT_VARIABLE, "").strip().lower() == "json"
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal. Valid JSON stays valid, and means the same."""
+    """Escape the characters that could control a terminal. Valid JSON stays valid, and keeps its meaning."""
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def json_line(time: float, level: str, logger: str, message: str, **more: object) -> str:
+    """Return one record of the JSON log."""
     stamp = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     fields = {"time": stamp, "level": level, "logger": logger, "message": message} | more
     return printable(json.dumps(fields, ensure_ascii=False))
 
 
 class _Text(logging.Formatter):
+    """This formatter writes a record as text, over any progress bars."""
+
     def format(self, record: logging.LogRecord) -> str:
         level = "warning: " if record.levelno >= logging.WARNING else ""
         line = printable(f"{self.formatTime(record, '%H:%M:%S')} {level}{super().format(record)}")
@@ -44,6 +48,8 @@ class _Text(logging.Formatter):
 
 
 class _Json(logging.Formatter):
+    """This formatter writes a record as one line of JSON."""
+
     def __init__(self, process: str) -> None:
         super().__init__()
         self._process = process
@@ -58,7 +64,7 @@ class _Json(logging.Formatter):
 
 
 def configure(process: str = "main") -> None:
-    """Only our own logger is set up; the root logger is left to users' handlers."""
+    """Set up Tailrace's logger. The root logger is left to users' handlers."""
     logging.raiseExceptions = False
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Json(process) if is_json() else _Text())

@@ -1,4 +1,4 @@
-"""What an actor counts about its own work, and how that gets into its process's pulse."""
+"""Actors count their own work, and each status report carries the counts."""
 
 import os
 import resource
@@ -8,27 +8,29 @@ from contextlib import suppress
 from pathlib import Path
 
 COUNTS = "counts "
-"""Starts the name of each gauge that gives a list of `Counts`."""
+"""A gauge whose name has this prefix returns a list of `Counts`."""
 
 Counts = tuple[str, str, Mapping[str, float]]
-"""A kind, a name, and numbers that only grow while the process lives. The supervisor adds them up over restarts."""
+"""These are a kind, a name, and counters that only grow in one process. The supervisor sums them over restarts."""
 
 Gauges = MutableMapping[str, Callable[[], object]]
 
-_LIFE = os.urandom(8)
+_INSTANCE = os.urandom(8)
 
 
 class Stopwatch:
-    """One thread runs it, and any may read it. Work under way counts, so a hang shows as being busy."""
+    """One thread runs a stopwatch, and any may read it. Unfinished work counts, so a hung actor shows as busy."""
 
     def __init__(self) -> None:
         self._state: tuple[float, float | None] = (0.0, None)
 
     def seconds(self) -> float:
+        """Return the total time that the stopwatch has run."""
         past, since = self._state
         return past if since is None else past + time.monotonic() - since
 
     def run(self, running: bool) -> None:
+        """Start or stop the stopwatch."""
         if running == (self._state[1] is None):
             self._state = (self.seconds(), time.monotonic() if running else None)
 
@@ -40,7 +42,7 @@ class Stopwatch:
 
 
 class Meter:
-    """Counts batches, rows and bytes. `more` names further counts; among them `busy`, in seconds of work."""
+    """A meter counts batches, rows and bytes. `more` adds further counters, such as `busy` (seconds of work)."""
 
     def __init__(self, gauges: Gauges, kind: str, name: str, **more: Callable[[], float]) -> None:
         self._batches = self._rows = self._bytes = 0
@@ -48,7 +50,7 @@ class Meter:
         gauges[COUNTS + name] = lambda: [(kind, name, self._read())]
 
     def count(self, rows: int, size: int) -> None:
-        """One batch."""
+        """Count one batch."""
         self._batches += 1
         self._rows += rows
         self._bytes += size
@@ -59,13 +61,13 @@ class Meter:
 
 
 def memory() -> int | None:
-    """This process's resident bytes."""
+    """Return this process's resident memory in bytes, if the system reports it."""
     with suppress(OSError):
         return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
     return None
 
 
 def collect_stats(gauges: Gauges) -> dict[str, object]:
-    """What a pulse carries. `life` tells this process from an earlier one at the same post."""
-    figures = {name: read() for name, read in tuple(gauges.items())}
-    return figures | {"life": _LIFE, "clock": time.monotonic(), "cpu": time.process_time(), "memory": memory()}
+    """Return the stats for a status report. `instance` tells this process from the one that it replaced."""
+    stats = {name: read() for name, read in tuple(gauges.items())}
+    return stats | {"instance": _INSTANCE, "clock": time.monotonic(), "cpu": time.process_time(), "memory": memory()}

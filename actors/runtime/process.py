@@ -1,129 +1,172 @@
-"""One of the supervisor's processes, seen from outside."""
+"""The supervisor starts and monitors its child processes with these classes."""
 
 import signal
 import subprocess
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tailrace.actors.runtime.actor import Ref
+from tailrace.actors.runtime.actor import Tell
 from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import SocketFolder
-from tailrace.actors.sinks.registry import is_standard_output
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
 
-SILENT_PULSES = 15
+MAX_RESTARTS = 5
+CRASH_HINT = "Look for the cause in a handler's code, or in the system log (out of memory)."
+_MAX_MISSED_REPORTS = 15
+_BUDGET_RESET_SECONDS = 60.0
 
 
 class ProcessSpec(NamedTuple):
-    """A place in the cluster, which one process after another may hold."""
+    """A spec describes one process of the cluster. A restarted process has the same spec as the one before it."""
 
     role: str
     name: str
     destination: str = ""
+    inherits_stdout: bool = False
+    """If false, standard output goes to standard error, so that what a handler prints cannot mix with the data."""
+    inherits_descriptors: bool = False
 
 
 class Exited(NamedTuple):
+    """A child process has exited."""
+
     process: "Process"
 
 
-class Process:
-    """A process never exits by itself: it is dismissed or killed, and any other exit is a death."""
+class RestartBudget:
+    """The budget limits restarts without progress, so that a batch that kills every process cannot loop forever."""
+
+    def __init__(self) -> None:
+        self._spent = 0
+        self._spent_at = 0.0
+
+    def refill(self) -> None:
+        """Reset the count, because the stream has made progress."""
+        self._spent = 0
+
+    def spend(self, now: float, *, hung: bool) -> bool:
+        """Count a restart, and return whether it is allowed."""
+        # Rare crashes are allowed even if nothing can progress, as with a full store. A hang always takes that long.
+        if not hung and now - self._spent_at > _BUDGET_RESET_SECONDS:
+            self.refill()
+        self._spent += 1
+        self._spent_at = now
+        return self._spent <= MAX_RESTARTS
+
+
+class Supervised(ABC):
+    """The supervisor keeps this state for each local process and each remote worker."""
+
+    def __init__(self, spec: ProcessSpec, restarts: int) -> None:
+        self.spec, self.restarts = spec, restarts
+        self.ready = self.start_sent = self.started = False
+        self.ended = False
+        """It was told to exit, was killed or has died, so nothing more is expected of it."""
+        self.draining = False
+        """It is a worker that is leaving, and will not be replaced."""
+        self.stats: Mapping[str, Any] = {}
+        self._last_sent: m.Message | None = None
+
+    @abstractmethod
+    def send(self, message: m.Message) -> None:
+        """Send a message."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """End it at once."""
+
+    def send_once(self, message: m.Message) -> None:
+        """Send a message, unless it repeats the previous one."""
+        if (type(message), message) != (type(self._last_sent), self._last_sent):
+            self._last_sent = message
+            self.send(message)
+
+
+class Process(Supervised):
+    """A child process exits only when it is told to or is killed. Any other exit is a crash."""
 
     def __init__(
         self,
-        post: ProcessSpec,
+        spec: ProcessSpec,
         config: PipelineConfig,
         sockets: SocketFolder,
         channel: Channel,
-        owner: Ref,
-        restarts: int,
+        on_exit: Tell,
+        restarts: int = 0,
     ) -> None:
-        self.post = post
-        self.restarts = restarts
-        self.ready = False
-        self.called = False
-        """It has been told to start."""
-        self.started = False
-        self.ended = False
-        """It was dismissed or killed, or has died; nothing more is expected of it."""
-        self.on_trial = False
-        """A worker that was added to the running cluster, and has not started yet."""
-        self.leaving = False
-        """A worker that is being drained; nobody takes its post after it."""
-        self.figures: Mapping[str, Any] = {}
+        super().__init__(spec, restarts)
+        self.provisional = False
+        """It is a worker that was added to a running cluster and has not started, so its failure halts nothing."""
         self._silence = 0
-        self._stillness = 0
+        self._idle_checks = 0
         self._cpu = b""
         self._channel = channel
-        self._last_order: m.Message | None = None
         try:
             self._popen = subprocess.Popen(
-                [sys.executable, "-Pm", "tailrace.actors.runtime.child", post.role],
+                [sys.executable, "-Pm", "tailrace.actors.runtime.child", spec.role],
                 stdin=subprocess.PIPE,
-                # Whatever a handler prints must not land among the data.
-                stdout=None if is_standard_output(post.destination) else 2,
+                stdout=None if spec.inherits_stdout else 2,
                 bufsize=0,
-                close_fds=not post.destination.removeprefix("file:").startswith(("/dev/fd/", "/proc/self/fd/")),
+                close_fds=not spec.inherits_descriptors,
             )
         except OSError as error:
-            raise TailraceError(f"the {post.name} process cannot be started: {error.strerror}.") from None
+            text = f"the {spec.name} process cannot be started: {error.strerror}."
+            raise TailraceError(text, code="cluster.spawn_failed") from None
         self.pid = self._popen.pid
         self.peer = b"%d" % self.pid
-        orders = m.pack((post.name, config, sockets.path, post.destination, restarts > 0))
-        threading.Thread(target=self._attend, args=(orders, owner), daemon=True).start()
+        arguments = m.pack((spec.name, config, sockets.path, spec.destination, restarts > 0))
+        threading.Thread(target=self._write_and_wait, args=(arguments, on_exit), daemon=True).start()
 
-    def _attend(self, orders: bytes, owner: Ref) -> None:
-        """On a thread of its own, since a pipe that nobody reads would block the supervisor."""
+    def _write_and_wait(self, arguments: bytes, on_exit: Tell) -> None:
+        """This runs on its own thread, since a pipe that the child does not read would block the supervisor."""
         assert self._popen.stdin
-        rest = len(orders).to_bytes(4) + orders
+        rest = len(arguments).to_bytes(4) + arguments
         with suppress(OSError, ValueError):
             while rest:
                 rest = rest[self._popen.stdin.write(rest) :]
         self._popen.wait()
         with suppress(Exception):
-            owner.tell(Exited(self))
-
-    def order(self, message: m.Message) -> None:
-        """Send a message, unless it repeats the one before."""
-        if (type(message), message) != (type(self._last_order), self._last_order):
-            self._last_order = message
-            self.send(message)
+            on_exit(Exited(self))
 
     def send(self, message: m.Message) -> None:
         self._channel.send(message, self.peer)
 
-    def dismiss(self) -> None:
+    def request_exit(self) -> None:
+        """Close the child's standard input, which makes it exit."""
         assert self._popen.stdin
         self.ended = True
         self._popen.stdin.close()
 
     def kill(self) -> None:
         self._popen.kill()
-        self.dismiss()
+        self.request_exit()
 
-    def heard(self, figures: Mapping[str, Any]) -> None:
-        self.figures = figures
-        self._silence = self._stillness = 0
+    def record_stats(self, stats: Mapping[str, Any]) -> None:
+        """Keep the stats of a status report, which also shows that the process is alive."""
+        self.stats = stats
+        self._silence = self._idle_checks = 0
 
-    def hang(self, handler_timeout: float) -> str | None:
-        """Called once a pulse: how the process hangs, if it does. Counting calls spares one that was suspended with us.
+    def check_hang(self, handler_timeout: float) -> str | None:
+        """Describe how the process hangs, if it does. Call this once per report interval.
 
-        Compiled code can keep a process silent while it works, so silence alone is allowed as long as a hook is.
+        It counts calls, not seconds, so that suspending the whole cluster is not taken for a hang. Compiled code can
+        keep a process silent while it works, so one that uses CPU may be silent for as long as a hook may run.
         """
-        for name, hook, seconds in self.figures.get("busy", ()):
+        for name, hook, seconds in self.stats.get("busy", ()):
             if seconds > handler_timeout:
                 return f"hung: {name} spent over {handler_timeout:g} s (--handler-timeout) in {hook}()"
         self._silence += 1
         if self._silence > 2:
             cpu, self._cpu = self._cpu, self._cpu_time()
-            self._stillness = self._stillness + 1 if cpu == self._cpu else 0
-        if self._stillness > SILENT_PULSES or self._silence > max(SILENT_PULSES, handler_timeout):
+            self._idle_checks = self._idle_checks + 1 if cpu == self._cpu else 0
+        if self._idle_checks > _MAX_MISSED_REPORTS or self._silence > max(_MAX_MISSED_REPORTS, handler_timeout):
             return f"hung: it was silent for {self._silence} s"
         return None
 
@@ -134,7 +177,8 @@ class Process:
             return b""
 
     @property
-    def death(self) -> str:
+    def exit_description(self) -> str:
+        """This clause says how the process exited."""
         status = self._popen.returncode
         if status >= 0:
             return f"exited with status {status}"

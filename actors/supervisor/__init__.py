@@ -1,1 +1,1 @@
-"""The supervisor: it starts the cluster's processes, watches them, and ends them in order."""
+"""The supervisor starts the cluster's processes, monitors them, and shuts them down in order."""

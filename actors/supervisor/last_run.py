@@ -1,7 +1,6 @@
-"""How the last run ended, kept in the state folder so that `status` can tell it afterwards."""
+"""The state folder records how the last run ended, so that `status` can report it."""
 
 import json
-import re
 import time
 from contextlib import suppress
 from typing import Any
@@ -13,30 +12,27 @@ from tailrace.protocol.messages import Failed
 
 KILLED = "killed"
 
-_NOT_STORED = (
-    # The key of a message that is too large for Kafka is a row's value.
-    re.compile(r"""(?<= with the key )(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""),
-    # An exception from a user's module, or from a task on Ray, may quote anything.
-    re.compile(r"(?<=cannot be imported: )(?=\w+: ).*|(?<=a worker on Ray failed: ).*", re.S),
-)
-
 
 def last_run(folder: StateFolder) -> dict[str, Any] | None:
-    """The field `last_run` of `status`. It only informs, so a record that cannot be read counts as none."""
+    """Return the field `last_run` of `status`. It is only informative, so an unreadable record counts as none."""
     with suppress(OSError, ValueError, TypeError, KeyError):
         record = json.loads(folder.last_run.read_bytes())
-        return {name: record[name] for name in ("reason", "time", "error", "failed_restart")}
+        # The records of release 0.1.0 have no `code`.
+        restart = record["failed_restart"] and {"code": None} | record["failed_restart"]
+        fields = {name: record[name] for name in ("reason", "time", "error")}
+        return fields | {"code": record.get("code"), "failed_restart": restart}
     return None
 
 
 def record_start(folder: StateFolder) -> None:
-    """Every end but a kill replaces this record."""
-    _save(folder, {"reason": KILLED, "time": None, "error": None, "failed_restart": None})
+    """Record the run as killed. Every other way of ending replaces this record."""
+    _save(folder, {"reason": KILLED, "time": None, "error": None, "code": None, "failed_restart": None})
 
 
 def record_end(folder: StateFolder, reason: Reason, failure: Failed | None, *, has_started: bool) -> None:
-    """A run that ends before it has started does not hide why the one before it halted."""
-    end = {"time": round(time.time(), 3), "error": failure and _storable(folder.aim(str(error_of(failure))))}
+    """Record how the run ended, without any traceback. A failed start does not hide why the previous run halted."""
+    error, code = (str(error_of(failure)), failure.code) if failure else (None, None)
+    end = {"time": round(time.time(), 3), "error": error, "code": code}
     if not has_started and reason is not Reason.FINISHED:
         if not failure or failure.usage:
             return
@@ -46,14 +42,7 @@ def record_end(folder: StateFolder, reason: Reason, failure: Failed | None, *, h
     _save(folder, {"reason": reason, **end, "failed_restart": None})
 
 
-def _storable(text: str) -> str:
-    """The log may hold more than the state folder, which gets no password and no row's value, and so no traceback."""
-    for pattern in _NOT_STORED:
-        text = pattern.sub("(see the run's log)", text)
-    return text.replace("(traceback above)", "(traceback in the run's log)")
-
-
 def _save(folder: StateFolder, record: dict[str, Any]) -> None:
-    """Written in place: on a full disk, the space of the old record is all that there is."""
+    """Overwrite the file in place, since a full disk has no space but that of the old record."""
     with suppress(OSError):
         folder.last_run.write_text(json.dumps(record))

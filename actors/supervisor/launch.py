@@ -1,4 +1,4 @@
-"""Running a cluster from a program's main thread."""
+"""This module runs a cluster from a program's main thread."""
 
 import signal
 from contextlib import ExitStack, closing, suppress
@@ -14,7 +14,7 @@ from tailrace.protocol.messages import Failed
 
 
 def run_cluster(config: PipelineConfig) -> Failed | None:
-    """Returns when every process has ended: with the failure that ended them, if any."""
+    """Run until every process has ended, and return the failure that ended the cluster, if any."""
     outcome: SimpleQueue[Failed | None] = SimpleQueue()
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     sockets = SocketFolder.create()
@@ -26,10 +26,10 @@ def run_cluster(config: PipelineConfig) -> Failed | None:
             stack.enter_context(closing(MetricsServer(config, SocketFolder(sockets.path, is_running=outcome.empty))))
         supervisor = Supervisor.start(config, sockets, outcome.put)
 
-        def pass_on(*_: object) -> None:
+        def forward_signal(*_: object) -> None:
             with suppress(pykka.ActorDeadError):
                 supervisor.tell("signal")
 
-        on_stop(pass_on)
+        on_stop(forward_signal)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         return outcome.get()

@@ -1,4 +1,4 @@
-"""Which process holds each of the cluster's posts."""
+"""The supervisor tracks its child processes here."""
 
 from collections.abc import Callable
 
@@ -11,38 +11,41 @@ ORDERED = ProcessSpec("ordered", "ordered")
 
 
 class ProcessTable:
-    """`launch` makes the process for a post, given how many have held that post before."""
+    """The table holds the child processes. `launch` starts one, given its spec and its number of restarts."""
 
     def __init__(self, launch: Callable[[ProcessSpec, int], Process], registry: ActorRegistry) -> None:
-        self.posts: dict[ProcessSpec, Process] = {}
-        """The latest holder of each post."""
-        self.processes: dict[bytes, Process] = {}
-        """All that have not exited yet, by their address on the supervisor's socket."""
+        self.current: dict[ProcessSpec, Process] = {}
+        """This holds the latest process for each spec."""
+        self.by_peer: dict[bytes, Process] = {}
+        """This holds every process that has not exited, by its identity on the supervisor's socket."""
         self._launch = launch
         self._registry = registry
 
-    def spawn(self, post: ProcessSpec) -> Process:
-        process = self._launch(post, self.posts[post].restarts + 1 if post in self.posts else 0)
-        self.posts[post] = self.processes[process.peer] = process
+    def spawn(self, spec: ProcessSpec) -> Process:
+        """Start a process, which replaces any earlier one with this spec."""
+        process = self._launch(spec, self.current[spec].restarts + 1 if spec in self.current else 0)
+        self.current[spec] = self.by_peer[process.peer] = process
         self.record(process, State.STOPPED)
         return process
 
-    def holders(self, role: str) -> list[Process]:
-        return [process for post, process in self.posts.items() if post.role == role and not process.ended]
+    def with_role(self, role: str) -> list[Process]:
+        """Return the processes with this role that have not ended."""
+        return [process for spec, process in self.current.items() if spec.role == role and not process.ended]
 
     def record(self, process: Process, state: State) -> None:
-        """Readers and handlers report their own transitions."""
-        if process.post.role in ("store", "sink"):
-            self._registry.record(process.post.name, process.post.role, state, process.pid)
+        """Record the state of a store or a sink. Readers and handlers report their own transitions."""
+        if process.spec.role in ("store", "sink"):
+            self._registry.record(process.spec.name, process.spec.role, state, process.pid)
 
-    def bury(self, process: Process) -> None:
-        """A process has exited. One that was leaving takes its post and its actors with it."""
-        del self.processes[process.peer]
-        self._registry.lose(process.pid)
-        if process.leaving and self.posts.get(process.post) is process:
-            del self.posts[process.post]
-            self._registry.forget(process.post.name)
+    def reap(self, process: Process) -> None:
+        """Remove a process that has exited. For a drained worker, also remove its spec and its actors."""
+        del self.by_peer[process.peer]
+        self._registry.record_exit(process.pid)
+        if process.draining and self.current.get(process.spec) is process:
+            del self.current[process.spec]
+            self._registry.forget(process.spec.name)
 
     def kill(self) -> None:
-        for process in self.processes.values():
+        """Kill every process."""
+        for process in self.by_peer.values():
             process.kill()

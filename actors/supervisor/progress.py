@@ -1,4 +1,4 @@
-"""How far the copies are, on standard error: a bar a table on a terminal, and log lines elsewhere."""
+"""Standard error shows the progress of snapshots: a bar for each table on a terminal, and log lines elsewhere."""
 
 import logging
 import os
@@ -13,12 +13,12 @@ from tailrace.protocol.plural import counted
 
 logger = logging.getLogger(__name__)
 
-_BETWEEN_LINES = 10.0
-_BAR = 20
+_LOG_INTERVAL = 10.0
+_BAR_WIDTH = 20
 
 
 def described(table: Mapping[str, Any]) -> str:
-    """The server only estimates how many rows a table has."""
+    """Describe the progress of one table's snapshot. The total is only the server's estimate."""
     rows, estimate, left = table["rows"], table["estimate"], table["seconds_left"]
     count = f"{rows:,} of about {counted(estimate, 'row')}" if estimate and estimate > rows else counted(rows, "row")
     rest = "" if left is None else f", {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
@@ -26,12 +26,13 @@ def described(table: Mapping[str, Any]) -> str:
 
 
 def bar(table: Mapping[str, Any]) -> str:
-    filled = min(_BAR * table["rows"] // (table["estimate"] or sys.maxsize), _BAR - 1)
-    return f"[{'#' * filled:-<{_BAR}}]"
+    """Return the progress bar of one table's snapshot."""
+    filled = min(_BAR_WIDTH * table["rows"] // (table["estimate"] or sys.maxsize), _BAR_WIDTH - 1)
+    return f"[{'#' * filled:-<{_BAR_WIDTH}}]"
 
 
 class ProgressDisplay:
-    """The cursor is left above the bars, so a log line from any process takes their place until the next pulse."""
+    """The terminal's cursor stays above the bars, so any process's log line overwrites them until the next report."""
 
     def __init__(self, *, shares_terminal: bool) -> None:
         self._draws = is_terminal() and not shares_terminal
@@ -39,14 +40,15 @@ class ProgressDisplay:
         self._last_line: float | None = None
 
     def show(self, snapshot: Mapping[str, Any] | None) -> None:
+        """Show the field `snapshot` of a status report. None clears the bars."""
         if self._draws:
             self._draw(snapshot)
         elif not snapshot:
             self._last_line = None
-        elif self._last_line is None or time.monotonic() - self._last_line >= _BETWEEN_LINES:
+        elif self._last_line is None or time.monotonic() - self._last_line >= _LOG_INTERVAL:
             self._last_line = time.monotonic()
             for table in snapshot["tables"]:
-                logger.info("Copying %r: %s.", table["table"], described(table))
+                logger.info("Snapshotting %r: %s.", table["table"], described(table))
 
     def _draw(self, snapshot: Mapping[str, Any] | None) -> None:
         lines = [f"{bar(each)} {each['table']!r} {described(each)}" for each in snapshot["tables"]] if snapshot else []

@@ -1,11 +1,9 @@
-"""The supervisor's side of `--ray`. Ray is imported only in the driver's process, so nothing here waits."""
+"""This is the supervisor's side of `--ray`. Only the driver's process imports Ray, so nothing here blocks."""
 
 import json
-import logging
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import count
@@ -14,42 +12,40 @@ from typing import Any, NamedTuple
 
 from tailrace.actors.handlers.spec import modules_of
 from tailrace.actors.remote.keys import new_pair
-from tailrace.actors.remote.members import Remotes
+from tailrace.actors.remote.pool import RemoteWorkerPool
+from tailrace.actors.runtime.actor import Tell
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
 from tailrace.actors.supervisor.process_table import ProcessTable
-from tailrace.actors.supervisor.scaling import Scaling
-
-logger = logging.getLogger(__name__)
+from tailrace.actors.supervisor.worker_pool import WorkerPool
+from tailrace.protocol.messages import Failed
 
 _PREFIX = "ray:"
-"""No key in a folder can have such a name."""
+"""No key in a key folder can have a name with this prefix."""
 
 
 class RayFailure(NamedTuple):
-    """From the driver: of the task with this key, or with no name, of the driver itself."""
+    """The task with this key has failed. An empty name means that the driver itself has failed."""
 
     name: str
-    text: str
+    failure: Failed
 
 
-class RayWorkerPool(Scaling):
-    """Says which keys are to have a task. Where each runs, and running it again after a loss, is up to Ray."""
+class RayWorkerPool(WorkerPool):
+    """This pool decides which keys have a Ray task. Ray places each task, and runs it again after a loss."""
 
-    def __init__(
-        self, config: PipelineConfig, processes: ProcessTable, remotes: Remotes, tell: Callable[[RayFailure], object]
-    ) -> None:
-        super().__init__(processes, fewest=0 if config.listen else 1)
+    def __init__(self, config: PipelineConfig, processes: ProcessTable, remotes: RemoteWorkerPool, tell: Tell) -> None:
+        super().__init__(processes, minimum=0 if config.listen else 1)
         if find_spec("ray") is None:
             raise missing("ray", "--ray needs the package ray")
-        remotes.listen(config.listen or "tcp://127.0.0.1:*", new_pair().secret)
+        self._gateway = remotes.listen(config.listen or "tcp://127.0.0.1:*", new_pair().secret)
         self._remotes = remotes
         self._numbers = count(1)
         self._wanted: list[str] = []
-        self._leaving: set[str] = set()
-        self._on_trial: set[str] = set()
-        self._orders: SimpleQueue[list[Any]] = SimpleQueue()
-        self._orders.put([config.ray, remotes.address, remotes.public, modules_of(config.handler)])
+        self._draining: set[str] = set()
+        self._provisional: set[str] = set()
+        self._requests: SimpleQueue[list[Any]] = SimpleQueue()
+        self._requests.put([config.ray, self._gateway.address, remotes.public_key, modules_of(config.handler)])
         command = [sys.executable, "-Pm", "tailrace.actors.remote.ray_driver"]
         self._driver = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         threading.Thread(target=self._write, daemon=True).start()
@@ -59,63 +55,62 @@ class RayWorkerPool(Scaling):
         return len(self._wanted)
 
     def _write(self) -> None:
-        """The pipe closes with this process, and that ends the driver."""
+        """The pipe closes when this process exits, which ends the driver."""
         assert self._driver.stdin
         with suppress(OSError):
             while True:
-                self._driver.stdin.write(f"{json.dumps(self._orders.get())}\n".encode())
+                self._driver.stdin.write(f"{json.dumps(self._requests.get())}\n".encode())
 
-    def _read(self, tell: Callable[[RayFailure], object]) -> None:
+    def _read(self, tell: Tell) -> None:
         assert self._driver.stdout
         with suppress(Exception):
             for line in self._driver.stdout:
-                tell(RayFailure(*json.loads(line)))
-            text = f"the link to Ray ended (status {self._driver.wait()})."
-            tell(RayFailure("", f"{text}\nCheck Ray's head node. The same command then resumes with nothing lost."))
+                name, fields = json.loads(line)
+                tell(RayFailure(name, Failed(*fields)))
+            text = f"the connection to Ray ended (status {self._driver.wait()})."
+            hint = "Check Ray's head node, then run the same command again. It resumes with nothing lost."
+            tell(RayFailure("", Failed(text, code="worker.ray_unavailable", hint=hint)))
 
-    def add(self, *, on_trial: bool = False) -> None:
+    def add(self, *, provisional: bool = False) -> None:
         name, pair = f"{_PREFIX}{next(self._numbers)}", new_pair()
-        self._remotes.admit(name, pair.public)
+        self._gateway.authenticator.admit(name, pair.public)
         self._wanted.append(name)
-        if on_trial:
-            self._on_trial.add(name)
-        self._orders.put([name, pair.secret])
+        if provisional:
+            self._provisional.add(name)
+        self._requests.put([name, pair.secret])
 
     def remove(self) -> None:
-        """One that still waits for a place goes first."""
+        """Drain one worker, preferring one that Ray has not placed yet."""
         working = self._working()
         self._retire(min(reversed(self._wanted), key=lambda name: name in working))
 
     def _retire(self, name: str) -> None:
         self._wanted.remove(name)
-        self._on_trial.discard(name)
-        self._leaving.add(name)
+        self._provisional.discard(name)
+        self._draining.add(name)
 
     def _working(self) -> set[str]:
-        return {member.key for member in self._remotes.members if member.started}
+        return {worker.key for worker in self._remotes.workers if worker.started}
 
-    def hear(self, fault: RayFailure) -> str | None:
-        """The failure that halts the cluster, if this is one."""
-        if fault.name in self._on_trial:
-            logger.warning("A new worker cannot start on Ray, so the cluster goes on without it: %s", fault.text)
-            self._error = fault.text
-            self._retire(fault.name)
-        elif not fault.name or fault.name in self._wanted:
-            return fault.text
-        return None
+    def is_fatal(self, event: RayFailure) -> bool:
+        """Return whether a failure must halt the cluster. A provisional worker that fails is only removed."""
+        if event.name in self._provisional:
+            self._error = self._warn("A new worker on Ray", event.failure)
+            self._retire(event.name)
+        return not event.name or event.name in self._wanted
 
     def advance(self, epoch: int) -> None:
-        if self._on_trial:
-            self._on_trial -= self._working()
-        for name in list(self._leaving):
-            if any(member.key == name for member in self._remotes.members):
+        if self._provisional:
+            self._provisional -= self._working()
+        for name in list(self._draining):
+            if any(worker.key == name for worker in self._remotes.workers):
                 self._remotes.drain(name)
             else:
-                self._leaving.remove(name)
-                self._remotes.revoke(name)
-                self._orders.put([name, None])
+                self._draining.remove(name)
+                self._gateway.authenticator.revoke(name)
+                self._requests.put([name, None])
 
-    def figures(self) -> dict[str, Any]:
+    def stats(self) -> dict[str, Any]:
         running = len(self._working().intersection(self._wanted))
-        counts = {"running": running, "starting": len(self) - running, "draining": len(self._leaving)}
-        return super().figures() | counts
+        counts = {"running": running, "starting": len(self) - running, "draining": len(self._draining)}
+        return super().stats() | counts

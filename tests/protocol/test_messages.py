@@ -8,6 +8,7 @@ from tailrace.protocol.batch.format import Summary
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.lifecycle import Reason, State
 from tailrace.protocol.position import Position
+from tests.support.errors import raises
 
 TYPES = [cls for cls in vars(m).values() if isinstance(cls, type) and cls.__module__ == m.__name__]
 FIELDS = {
@@ -16,7 +17,7 @@ FIELDS = {
     "summary": Summary(1, 2, 3, 4, 5, (("shop", "t"),), 6, True),
     "state": State.STOPPING,
     "reason": Reason.FAILED,
-    "notes": {"kept": b"\xff", "gone": None},
+    "reader_state": {"kept": b"\xff", "gone": None},
     "layouts": ((1, b"layout"),),
     "payloads": [b"one", b"", b"three"],
     "text": "a path that is not UTF-8: \udcff",
@@ -44,8 +45,8 @@ def test_an_empty_frame_announces_a_worker():
     assert type(m.decode([b""])) is m.Hello
 
 
-def test_another_version_is_refused_with_the_remedy():
-    with pytest.raises(TailraceError, match="Use the same release"):
+def test_another_version_is_refused_with_a_hint():
+    with raises("control.version_mismatch"):
         m.decode([msgpack.packb([2, "Started"])])
 
 

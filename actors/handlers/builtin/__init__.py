@@ -1,17 +1,17 @@
-"""The handlers that `tailrace.toml` can name. A new one is a file here and a row in `BUILT_IN`."""
+"""`tailrace.toml` can name these handlers. To add one, add a class in this package and an entry in `BUILT_IN`."""
 
 BUILT_IN = {
-    "keep-tables": "tables:KeepTables",
-    "drop-tables": "tables:DropTables",
+    "keep-tables": "filters:KeepTables",
+    "drop-tables": "filters:DropTables",
     "keep-rows": "rows:KeepRows",
     "drop-rows": "rows:DropRows",
-    "keep-columns": "columns:KeepColumns",
-    "drop-columns": "columns:DropColumns",
-    "mask": "mask:Mask",
+    "keep-columns": "redacting:KeepColumns",
+    "drop-columns": "redacting:DropColumns",
+    "mask": "redacting:Mask",
     "hash": "hash:Hash",
-    "rename": "rename:Rename",
+    "rename": "routing:Rename",
     "merge": "merge:Merge",
-    "drop-unchanged": "unchanged:DropUnchanged",
+    "drop-unchanged": "filters:DropUnchanged",
     "outbox": "outbox:Outbox",
 }
-"""Each name, with its module in this package and its class."""
+"""This maps each name to its module in this package and its class."""

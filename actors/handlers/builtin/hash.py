@@ -1,4 +1,4 @@
-"""Puts a keyed hash in place of columns' values."""
+"""This handler replaces the values of columns with a keyed hash."""
 
 import hmac
 import json
@@ -13,11 +13,11 @@ from tailrace.actors.handlers.builtin.redacting import RedactingHandler
 from tailrace.protocol.batch.values import JSON_NULL, Geometry
 from tailrace.protocol.schema.table import Column, Table
 
-_SHORTEST_KEY, _LONGEST_KEY = 16, 4096
+_MIN_KEY_BYTES, _MAX_KEY_BYTES = 16, 4096
 
 
 class Hash(RedactingHandler):
-    """HMAC-SHA256 in hex. NULL stays NULL, and equal values stay equal, so keys and joins still work."""
+    """The hash is HMAC-SHA256 in hex. NULL stays NULL and equal values stay equal, so keys and joins still work."""
 
     name = "hash"
     keeps_key = True
@@ -29,33 +29,34 @@ class Hash(RedactingHandler):
 
     @classmethod
     def resolved(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The key is read once, and travels in the plan, so that workers on every machine have the same."""
+        """Read the key once and put it in the config, so that the workers on every machine use the same one."""
         rest = {name: value for name, value in given.items() if name not in cls.outside_options}
         if len(given) - len(rest) != 1:
             raise ValueError('takes its key from one of key-file = "FILE" and key-env = "VARIABLE"')
         key = _from_file(given["key_file"]) if "key_file" in given else _from_variable(given["key_env"])
-        if not _SHORTEST_KEY <= len(key) <= _LONGEST_KEY:
-            raise ValueError(f"needs a key of {_SHORTEST_KEY} to {_LONGEST_KEY} bytes. Make one: openssl rand -hex 32")
+        if not _MIN_KEY_BYTES <= len(key) <= _MAX_KEY_BYTES:
+            hint = "Generate one with: openssl rand -hex 32"
+            raise ValueError(f"needs a key of {_MIN_KEY_BYTES} to {_MAX_KEY_BYTES} bytes", hint)
         return {**rest, "_key": key.hex()}
 
     def column(self, column: Column) -> Column:
         return Column(column.name, "varchar", length=64, charset="utf8mb4", declared="varchar(64)")
 
-    def shape(self, table: Table) -> Table:
-        shaped = super().shape(table)
-        columns = (each._replace(nullable=False) if each.name in table.key else each for each in shaped.columns)
-        return shaped._replace(columns=tuple(columns))
+    def transform_table(self, table: Table) -> Table:
+        result = super().transform_table(table)
+        columns = (each._replace(nullable=False) if each.name in table.key else each for each in result.columns)
+        return result._replace(columns=tuple(columns))
 
     def hide(self, image: dict[str, object], name: str) -> None:
         if (value := image[name]) is not None:
-            image[name] = hmac.digest(self._key, _spelled(value), "sha256").hex()
+            image[name] = hmac.digest(self._key, _canonical_bytes(value), "sha256").hex()
 
 
 def _from_file(path: object) -> bytes:
-    """No message repeats the option, where somebody may have put the key itself."""
+    """No error quotes the option, because a user may have put the key itself there."""
     try:
         with open(os.path.expanduser(options.text("key-file", path)), "rb") as file:
-            return file.read(_LONGEST_KEY + 3).removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
+            return file.read(_MAX_KEY_BYTES + 3).removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
     except OSError as error:
         raise ValueError(f"cannot read its key-file: {error.strerror}") from None
 
@@ -66,8 +67,8 @@ def _from_variable(name: object) -> bytes:
     return os.fsencode(key).rstrip(b"\r\n")
 
 
-def _spelled(value: object) -> bytes:
-    """Hashes are kept for years, so these spellings can never change."""
+def _canonical_bytes(value: object) -> bytes:
+    """Users keep hashes for years, so these encodings must never change."""
     match value:
         case bytes():
             return value

@@ -1,12 +1,12 @@
-"""Takes the values out of a statement's text."""
+"""This module removes literal values from SQL text."""
 
 import re
 
 _SIZED = (
     "(?:VAR)?(?:CHAR|BINARY)|(?:TINY|SMALL|MEDIUM|BIG)?INT|DECIMAL|NUMERIC|FLOAT|DOUBLE|BIT|(?:DATE)?TIME|TIMESTAMP"
 )
-# Whether a backslash escapes a quote depends on a sql_mode that events do not carry, so all that follows one goes.
-_PIECE = re.compile(
+# Events lack the sql_mode that says whether a backslash escapes a quote, so all text after such a quote is removed.
+_TOKEN = re.compile(
     rf"""(?P<kept>`[^`]*+`|/\*M?!\d{{0,6}}|(?:{_SIZED})\s*+\(\d{{1,5}}(?:,\s*+\d\d?)?\)|(?:[^\W\d]|\$)[\w$]*+)
     |(?P<comment>/\*.*?(?:\*/|\Z)|(?:--(?=[\x00-\x20\x7f])|\#)[^\n]*+)
     |'(?>[^'\\]|\\[^']|'')*+'|"(?>[^"\\]|\\[^"]|"")*+"|['"].*|\.?\d[\w.]*+""",
@@ -15,5 +15,5 @@ _PIECE = re.compile(
 
 
 def without_literals(sql: str) -> str:
-    """Text and numbers become `'?'`, but for the sizes of types. Comments go."""
-    return _PIECE.sub(lambda found: found["kept"] or (" " if found["comment"] else "'?'"), sql)
+    """Replace strings and numbers, except the sizes of types, with `'?'`, and remove comments."""
+    return _TOKEN.sub(lambda found: found["kept"] or (" " if found["comment"] else "'?'"), sql)

@@ -1,11 +1,12 @@
-"""Makes one table of several shards."""
+"""This handler merges several shards into one table."""
 
 import logging
 
 from tailrace.actors.handlers.builtin import options
+from tailrace.actors.handlers.builtin.base import images, label
 from tailrace.actors.handlers.builtin.routing import RoutingHandler
-from tailrace.actors.handlers.builtin.rule import images, label
 from tailrace.protocol.batch.events import Ddl, Row
+from tailrace.protocol.errors import command
 from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
@@ -14,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class Merge(RoutingHandler):
-    """No event can empty a part of a table, so what would empty one shard never goes out under the merged name."""
+    """No event can empty part of a table, so an event that would empty one shard never gets the merged name."""
 
     name = "merge"
 
@@ -26,50 +27,50 @@ class Merge(RoutingHandler):
             raise ValueError('takes "halt" or "accept" for stale')
         self._accepts = choice == "accept"
 
-    def shape(self, table: Table) -> Table:
+    def transform_table(self, table: Table) -> Table:
         columns, key = table.columns, table.key
         if self._column:
             if self._column.lower() in (column.name.lower() for column in columns):
-                raise self.error(
-                    f"adds the column {self._column!r}, which {label(table)} has already", "Set another shard-column."
-                )
+                problem = f"adds the column {self._column!r}, which {label(table)} already has"
+                raise self.error("handler.duplicate_column", problem, "Set shard-column to another name.")
             columns += (Column(self._column, "varchar", False, length=255, charset="utf8mb4", declared="varchar(255)"),)
             key = key and (self._column, *key)
         return Table(*self.name_for(table.db, table.name), columns, key)
 
-    def row(self, row: Row) -> Row:
-        row.definition = shape = self.shape_of(row)
+    def transform_row(self, row: Row) -> Row:
+        row.definition = table = self.definition_of(row)
         if self._column:
             for image in images(row):
                 image[self._column] = f"{row.db}.{row.table}"
-        row.db, row.table = shape.db, shape.name
+        row.db, row.table = table.db, table.name
         return row
 
-    def ddl(self, ddl: Ddl) -> Ddl | None:
+    def transform_ddl(self, ddl: Ddl) -> Ddl | None:
         if not self.covers(ddl):
-            return self.passed_on(ddl)
+            return self.forward_ddl(ddl)
         merged = self.name_for(ddl.db or "", ddl.table or "")
-        if what := _unsettles(ddl):
+        if what := _why_stale(ddl):
             shard, name = f"{ddl.db}.{ddl.table}", ".".join(merged)
             if not self._accepts:
                 raise self.error(
-                    f"cannot take the earlier rows of the shard {shard!r} out of {name!r}, and that shard {what}",
-                    'To go on with those rows left in destinations, add stale = "accept" to the handler. '
-                    "To be rid of them, then delete them there and copy the shard again with `tailrace snapshot`.",
+                    "handler.stale_shard",
+                    f"cannot remove the earlier rows of the shard {shard!r} from {name!r}, and that shard {what}",
+                    'Add stale = "accept" to the handler to continue with those rows left in the destinations. '
+                    f"To get rid of them, then delete them there and run: {command('snapshot TABLE')}",
                 )
             log.warning("The shard %r %s. Destinations keep its earlier rows in %r.", shard, what, name)
             return None
         if not ddl.sql:
             return None
-        # One shard's definition is not the others', so destinations learn of new columns from rows.
+        # The shards' definitions may differ, so destinations learn of new columns from rows.
         (ddl.db, ddl.table), ddl.outcome = merged, None
         return ddl
 
 
-def _unsettles(ddl: Ddl) -> str | None:
+def _why_stale(ddl: Ddl) -> str | None:
     outcome = ddl.outcome or DdlOutcome()
     if ddl.op == "truncate":
-        return "is copied again" if (ddl.tx or "").startswith("snapshot-") else "is truncated"
+        return "is snapshotted again" if (ddl.tx or "").startswith("snapshot-") else "is truncated"
     if not outcome.exists:
         return "is dropped or renamed"
     if DROPS_ROWS in ddl.effects:

@@ -1,4 +1,4 @@
-"""The kinds of value that built-in handlers take. Each raises ValueError, with text that goes on from "the handler"."""
+"""These parse the options of built-in handlers. Each raises a ValueError whose text follows the handler's name."""
 
 import difflib
 from collections.abc import Iterable
@@ -9,19 +9,21 @@ from tailrace.protocol.table_filter import TableFilter
 
 
 def text(option: str, value: object) -> str:
+    """Parse text that is not empty."""
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError(f"takes text that is not empty for {option}")
     return value.strip()
 
 
-def switch(option: str, value: object) -> bool:
-    if (spelled := str(value).strip().lower()) not in ("true", "false"):
+def boolean(option: str, value: object) -> bool:
+    """Parse true or false."""
+    if (word := str(value).strip().lower()) not in ("true", "false"):
         raise ValueError(f"takes true or false for {option}")
-    return spelled == "true"
+    return word == "true"
 
 
 def words(option: str, value: object) -> list[str]:
-    """A list, or text with commas; in lower case."""
+    """Parse a list, or comma-separated text, into lower-case names."""
     items = value if isinstance(value, list | tuple) else [value]
     if all(isinstance(item, str) for item in items) and (
         found := [word.strip().strip("`").lower() for item in items for word in str(item).split(",") if word.strip()]
@@ -31,20 +33,22 @@ def words(option: str, value: object) -> list[str]:
 
 
 def patterns(value: object) -> TableFilter:
+    """Parse the option `tables`."""
     items = value if isinstance(value, list | tuple) and value else [value]
     try:
         return TableFilter(",".join(text("tables", item) for item in items))
     except UsageError as error:
-        raise ValueError(f"cannot take its tables: {str(error).removesuffix('.')}") from None
+        raise error.with_context("a handler's tables are invalid: ") from None
 
 
-def hint(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return a sentence, with a leading space, that suggests a similar known word, or "" if there is none."""
     close = difflib.get_close_matches(word, list(known), 1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
 class Columns:
-    """Names of columns, which match in any case, as the server's do. A table may lack one that ends in `?`."""
+    """These column names match in any case, as the server's do. A name that ends in `?` is optional."""
 
     def __init__(self, option: str, value: object) -> None:
         written = words(option, value)
@@ -55,5 +59,6 @@ class Columns:
         return name.lower() in self.names
 
     def missing_from(self, table: Table) -> list[str]:
+        """Return the required names that a table lacks."""
         present = {column.name.lower() for column in table.columns}
         return [name for name in self._required if name not in present]

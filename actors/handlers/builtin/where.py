@@ -1,4 +1,4 @@
-"""A condition on one column's value, as `where` gives it."""
+"""This module evaluates the option `where` on one column's value."""
 
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -7,18 +7,18 @@ from typing import Any
 from tailrace.actors.handlers.builtin import options
 
 _TESTS = ("in", "not", "min", "max", "null")
-_MOMENTS = ("date", "datetime", "timestamp")
+_TEMPORAL_TYPES = ("date", "datetime", "timestamp")
 
 
 class Condition:
-    """A value, a list of values, or a table of tests that must all hold. NULL passes only `not` and `null = true`."""
+    """A condition is a value, a list, or a table of tests that all hold. NULL passes only `not` and `null = true`."""
 
     def __init__(self, column: str, written: object) -> None:
         self.column = column
         tests = written if isinstance(written, dict) else {"in": written}
         if not tests or not set(tests) <= set(_TESTS):
             raise ValueError(f"takes a value, a list or a table of {', '.join(_TESTS)} for where.{column}")
-        self._null = options.switch(f"where.{column}.null", tests["null"]) if "null" in tests else None
+        self._null = options.boolean(f"where.{column}.null", tests["null"]) if "null" in tests else None
         self._tests = {
             test: list(given) if isinstance(given, list | tuple) and test in ("in", "not") else [given]
             for test, given in tests.items()
@@ -30,13 +30,13 @@ class Condition:
         self._converted: dict[tuple[type, str], dict[str, list[Any]]] = {}
 
     def holds(self, value: Any, declared: str) -> bool:
-        """Raises ValueError if a column of this type cannot be compared with what was written."""
+        """Test a value. Raise ValueError if its column's type cannot be compared with the condition's values."""
         if self._null is not None and self._null != (value is None):
             return False
         if value is None or not self._tests:
             return self._tests.keys() <= {"not"}
-        if declared in _MOMENTS and isinstance(value, str):
-            # A zero date equals only its own spelling, and comes before any other.
+        if declared in _TEMPORAL_TYPES and isinstance(value, str):
+            # A zero date equals only the same text, and sorts before every other date.
             tests = self._tests
             return "min" not in tests and value in tests.get("in", [value]) and value not in tests.get("not", ())
         if declared == "set":
@@ -47,7 +47,7 @@ class Condition:
 
     def _passes(self, value: Any, declared: str, *which: str) -> bool:
         if (tests := self._converted.get(key := (type(value), declared))) is None:
-            tests = {test: [_like(value, each) for each in given] for test, given in self._tests.items()}
+            tests = {test: [_coerce(value, each) for each in given] for test, given in self._tests.items()}
             self._converted[key] = tests
         return all(_passes(test, value, given) for test, given in tests.items() if test in which)
 
@@ -58,8 +58,8 @@ def _passes(test: str, value: Any, given: list[Any]) -> bool:
     return bool(value >= given[0] if test == "min" else value <= given[0])
 
 
-def _like(value: object, given: Any) -> object:
-    """What was written, in the type of the column's values."""
+def _coerce(value: object, given: Any) -> object:
+    """Convert a condition's value to the type of the column's values."""
     if isinstance(value, int | float | Decimal) and not isinstance(given, date):
         try:
             number = Decimal(int(given) if isinstance(given, bool) else str(given))

@@ -3,11 +3,9 @@
 import json
 import os
 import time
-from contextlib import closing
 
 from tailrace import Handler, Kind
-from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.store.database import SqliteStore
+from tailrace.actors.store import admin
 
 
 def ids(events):
@@ -29,8 +27,7 @@ class A(Handler):
 
     def sign(self, hook, events):
         if rows := events.rows():
-            with closing(SqliteStore(StateFolder(".tailrace"), write=False)) as store:
-                position = store.ledger().position
+            position = admin.read_metadata(".tailrace").position
             durable = position is not None and position[:2] > (rows[-1].file, rows[-1].pos)
             self.note(hook, ids=ids(events), trail=rows[0].after["trail"], durable=durable, at=time.monotonic())
             for row in rows:

@@ -7,7 +7,7 @@ import pykka
 import pytest
 
 from tailrace import Begin, Commit, Events, Handler, Row, State
-from tailrace.actors.handlers.actor import HandlerActor, Job, Switch, start_chain
+from tailrace.actors.handlers.actor import ChainCommand, HandlerActor, Job, start_chain
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.protocol.messages import Failed, Transition
 from tailrace.protocol.position import Position
@@ -79,14 +79,14 @@ def test_a_hook_may_return_any_list_of_events(form):
 
 @pytest.mark.parametrize("hook", HOOKS)
 @pytest.mark.parametrize(
-    ("result", "said"),
-    [(None, "None"), (True, "bool"), ("", "str"), ({}, "dict"), (Commit(), "Commit"), ([None], "a NoneType among")],
+    ("result", "named"),
+    [(None, "None"), (True, "bool"), ("", "str"), ({}, "dict"), (Commit(), "Commit"), ([None], "NoneType")],
 )
-def test_returning_none_or_anything_else_but_events_is_an_error_that_names_the_handler(hook, result, said):
+def test_returning_none_or_anything_else_but_events_is_an_error_that_names_the_handler(hook, result, named):
     later = []
     failure = Chain(doing(lambda events: result), doing(later.append)).run(hook).failure
-    assert failure.text.startswith(f"the handler Mine returned {said}")
-    assert f"in {hook}(), on the batch after binlog.000002:568" in failure.text
+    assert failure.code == "handler.invalid_result"
+    assert all(name in failure.text for name in ("Mine", named, f"{hook}()", "binlog.000002:568"))
     assert not later
 
 
@@ -98,7 +98,8 @@ def test_a_hook_that_raises_is_reported_with_only_the_users_frames(hook, error):
         raise error("mine")
 
     failure = Chain(doing(broken)).run(hook).failure
-    assert f"Mine raised {error.__name__} in {hook}(), on the batch after binlog.000002:568" in failure.text
+    assert failure.code == "handler.raised"
+    assert all(name in failure.text for name in ("Mine", error.__name__, f"{hook}()", "binlog.000002:568"))
     assert failure.traceback.count('File "') == 1
     assert 'raise error("mine")' in failure.traceback
     assert failure.seq == (None if hook == "after" else 7)
@@ -129,9 +130,9 @@ def test_a_hosted_handler_is_running_even_if_its_start_does_not_call_the_base():
             pass
 
     chain = Chain(handler := Forgetful())
-    chain.send(Switch.START)
+    chain.send(ChainCommand.START)
     assert handler.running
-    chain.send(Switch.STOP)
+    chain.send(ChainCommand.STOP)
     assert not handler.running
     states = [State.STOPPED, State.RUNNING, State.STOPPING, State.STOPPED]
     assert chain.supervisor.told() == [Transition("worker-1/Forgetful", "handler", state) for state in states]
@@ -140,9 +141,10 @@ def test_a_hosted_handler_is_running_even_if_its_start_does_not_call_the_base():
 @pytest.mark.parametrize("method", ["start", "stop"])
 def test_a_start_or_stop_that_raises_is_reported(method):
     chain = Chain(type("Mine", (Handler,), {method: lambda self: 1 / 0})())
-    chain.first.tell(Switch.START)
-    chain.first.tell(Switch.STOP)
-    while chain.owner.get(timeout=30) is not Switch.STOP:
+    chain.first.tell(ChainCommand.START)
+    chain.first.tell(ChainCommand.STOP)
+    while chain.owner.get(timeout=30) is not ChainCommand.STOP:
         pass
     (failure,) = [each for each in chain.supervisor.told() if isinstance(each, Failed)]
-    assert f"Mine raised ZeroDivisionError in {method}()" in failure.text
+    assert failure.code == "handler.raised"
+    assert all(name in failure.text for name in ("Mine", "ZeroDivisionError", f"{method}()"))

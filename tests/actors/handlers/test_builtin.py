@@ -7,10 +7,11 @@ from decimal import Decimal
 
 import pytest
 
-from tailrace import Events, Handler, TailraceError
+from tailrace import Events, Handler
 from tailrace.actors.readers.snapshots import spool
 from tailrace.protocol.snapshot.records import Chunk
 from tailrace.testing import configured, delete, insert, run, transaction, truncate, update
+from tests.support.errors import raises
 
 KEY = "0123456789abcdef-the-key"
 ROW = {"id": 1, "status": "new", "total": Decimal("9.50"), "day": date(2026, 3, 1), "note": None}
@@ -28,12 +29,12 @@ def hashed(text):
     return hmac.new(KEY.encode(), text.encode(), hashlib.sha256).hexdigest()
 
 
-def replica(tailrace, sql):
+def query(tailrace, sql):
     with closing(sqlite3.connect(tailrace.folder / "copy.db")) as connection:
         return connection.execute(sql).fetchall()
 
 
-def holders(tailrace, *secrets):
+def files_with(tailrace, *secrets):
     files = (path for path in tailrace.folder.rglob("*") if path.is_file())
     return [path.name for path in files if any(secret.encode() in path.read_bytes() for secret in secrets)]
 
@@ -94,18 +95,19 @@ def test_a_users_handler_gets_its_options_with_their_types():
 
 
 @pytest.mark.parametrize(
-    ("handler", "said"),
+    ("handler", "code", "named"),
     [
-        ('use = "mask"; tables = "s.t"', "mask needs columns"),
-        ('use = "mask"; tables = "s.t"; column = "a"', r"Did you mean columns\?"),
-        ('use = "drop-tables"; tables = "s.t"; workers = 2', "must stand above the first"),
-        ('use = "hash"; tables = "s.t"; columns = "a"; key = "s3cret"', "key-file, key-env"),
-        ('use = "rename"; tables = "s.t_*"; to = "s.t"', "use merge"),
-        ('use = "keep-rows"; where = { status = 1 }', "cannot compare"),
+        ('use = "mask"; tables = "s.t"', "handler.invalid_option", "columns"),
+        ('use = "mask"; tables = "s.t"; column = "a"', "handler.invalid_option", "columns"),
+        ('use = "drop-tables"; tables = "s.t"; workers = 2', "handler.invalid_option", "[[handler]]"),
+        ('use = "hash"; tables = "s.t"; columns = "a"; key = "s3cret"', "handler.invalid_option", "key-file, key-env"),
+        ('use = "rename"; tables = "s.t_*"; to = "s.t"', "handler.invalid_option", "merge"),
+        ('use = "keep-rows"; where = { status = 1 }', "handler.type_mismatch", "'status'"),
+        ('use = "drop-tables"; tables = "a.b.c"', "settings.invalid_table_pattern", "a.b.c"),
     ],
 )
-def test_a_wrong_rule_is_refused_with_its_cause(handler, said):
-    with pytest.raises(TailraceError, match=said) as caught:
+def test_a_wrong_option_is_refused_with_its_cause(handler, code, named):
+    with raises(code, named) as caught:
         ops(handler, insert("s.t", ROW))
     assert "s3cret" not in str(caught.value)
 
@@ -126,9 +128,10 @@ def test_hidden_values_reach_nothing_and_mistyped_or_renamed_names_halt(db, tail
     command += ("--to", "file:d.jsonl?format=debezium", "--to", "file:c.jsonl?format=canal")
     command += ("--to", "file:m.jsonl?format=maxwell")
     configure(table="cc")
-    assert "matches no table" in tailrace.error(*command, status=2)
+    assert tailrace.error(*command, status=2).code == "handler.unknown_table"
     configure(ssn='"sn"')
-    assert "Did you mean 'ssn'?" in tailrace.error(*command, status=2)
+    error = tailrace.error(*command, status=2)
+    assert error.code == "handler.unknown_column" and "'ssn'" in error.hint
     configure()
     tailrace(*command)
     db.sql(
@@ -138,19 +141,20 @@ def test_hidden_values_reach_nothing_and_mistyped_or_renamed_names_halt(db, tail
         "UPDATE c SET tax = 'SECRET-u', n = 3 WHERE n = 2",
         "ALTER TABLE c RENAME COLUMN tax TO ssn",
     )
-    assert "which DDL renames to 'tax'" in tailrace.error(*command)
+    error = tailrace.error(*command)
+    assert error.code == "handler.column_renamed" and "'tax'" in error
     configure(ssn='"ssn?", "tax?"')
     tailrace(*command)
-    assert replica(tailrace, "SELECT * FROM c ORDER BY n") == [
+    assert query(tailrace, "SELECT * FROM c ORDER BY n") == [
         (hashed("SECRET-a"), "***", 1),
         (hashed("SECRET-c"), None, 3),
     ]
     assert tailrace.events()[0]["key"] == {"email": hashed("SECRET-a")}
-    assert holders(tailrace, "SECRET", "4111222233334444", KEY, KEY.encode().hex()) == []
+    assert files_with(tailrace, "SECRET", "4111222233334444", KEY, KEY.encode().hex()) == []
 
 
 @pytest.mark.slow
-def test_a_copy_that_is_killed_leaves_no_hidden_key_or_row_and_starts_over(db, tailrace):
+def test_a_snapshot_that_is_killed_leaves_no_hidden_key_or_row_and_starts_over(db, tailrace):
     numbers = "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 900)"
     db.sql("CREATE TABLE a (v VARCHAR(20) PRIMARY KEY)", "CREATE TABLE b (v VARCHAR(20))")
     db.sql(*(f"INSERT INTO {name} {numbers} SELECT CONCAT('SECRET', n) FROM r" for name in "ab"))
@@ -160,10 +164,10 @@ def test_a_copy_that_is_killed_leaves_no_hidden_key_or_row_and_starts_over(db, t
     cluster = tailrace.start(db.url, *to, "--snapshot-rate", 300)
     cluster.wait_for(lambda: any(event["table"] == "a" for event in tailrace.events()))
     cluster.kill()
-    assert holders(tailrace, "SECRET") == []
+    assert files_with(tailrace, "SECRET") == []
     tailrace("run", db.url, *to, "--until-end")
     for name in "ab":
-        assert sorted(replica(tailrace, f"SELECT v FROM {name}")) == sorted(
+        assert sorted(query(tailrace, f"SELECT v FROM {name}")) == sorted(
             (hashed(f"SECRET{n + 1}"),) for n in range(900)
         )
 
@@ -182,14 +186,14 @@ def test_a_filtered_merge_of_shards_stays_right_and_one_shard_never_empties_it(d
     command += tuple(f"--to=file:{name}.jsonl?format={name}" for name in ("debezium", "canal", "maxwell"))
     tailrace(*command)
     db.sql("UPDATE o1 SET paid = NOT paid", "ALTER TABLE o1 ADD v INT", "UPDATE o1 SET v = 5", "TRUNCATE o2")
-    assert "that shard is truncated" in tailrace.error(*command)
+    assert tailrace.error(*command).code == "handler.stale_shard"
     tailrace.write("tailrace.toml", toml(rules[0], rules[1] + '; stale = "accept"', rules[2]))
-    assert "keep its earlier rows" in tailrace(*command).stderr
-    found = replica(tailrace, "SELECT _shard, id, v FROM orders ORDER BY 1")
+    assert f"warning: The shard '{db.name}.o2'" in tailrace(*command).stderr
+    found = query(tailrace, "SELECT _shard, id, v FROM orders ORDER BY 1")
     assert found == [(f"{db.name}.o1", 2, 5), (f"{db.name}.o2", 1, None)]
 
 
-def test_the_file_of_a_copy_with_hidden_columns_is_of_use_only_with_its_secret(tmp_path):
+def test_the_file_of_a_snapshot_with_hidden_columns_is_of_use_only_with_its_secret(tmp_path):
     chunk = Chunk(b"SECRET", 1, None, True, b"")
     spool.keep(spool.write(tmp_path, [chunk], b"a" * 32), 1)
     assert b"SECRET" not in (tmp_path / "copy-1").read_bytes()
@@ -199,7 +203,7 @@ def test_the_file_of_a_copy_with_hidden_columns_is_of_use_only_with_its_secret(t
 
 
 @pytest.mark.slow
-def test_a_copy_misses_no_row_whose_update_is_dropped(db, tailrace):
+def test_a_snapshot_misses_no_row_whose_update_is_dropped(db, tailrace):
     numbers = "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 200)"
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, seen INT)", f"INSERT INTO t {numbers} SELECT n, 0 FROM r")
     tailrace.write("tailrace.toml", toml('use = "drop-unchanged"; ignore = "seen"'))

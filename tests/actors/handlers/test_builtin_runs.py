@@ -1,12 +1,13 @@
-"""Built-in handlers under DDL, and before a PostgreSQL replica."""
+"""Built-in handlers under DDL, and with a PostgreSQL destination."""
 
 import pytest
 
-from tailrace import Ddl, TailraceError
+from tailrace import Ddl
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.testing import configured, insert, run
-from tests.actors.handlers.test_builtin import KEY, hashed, holders, replica, toml
+from tests.actors.handlers.test_builtin import KEY, files_with, hashed, query, toml
 from tests.support import postgres
+from tests.support.errors import raises
 
 MASK = 'use = "mask"; tables = "s.t"; columns = "c"'
 
@@ -45,7 +46,7 @@ def renamed(old, new):
     ],
 )
 def test_no_earlier_handler_keeps_a_tables_rename_from_a_mask(earlier, old):
-    with pytest.raises(TailraceError, match="where its values would show"):
+    with raises("handler.table_renamed", "s.old"):
         run(configured(toml(earlier, MASK)), renamed(old, "old"))
 
 
@@ -62,7 +63,7 @@ def test_a_new_table_may_not_take_a_name_that_a_handler_gives(rule):
 
     handlers = configured(toml(f'use = {rule}; tables = "s.o?"'))
     assert [ddl.table for ddl in run(handlers, created("xp1"))] == ["xp1"]
-    with pytest.raises(TailraceError, match="the name of the new table"):
+    with raises("handler.name_collision", "s.xo1"):
         run(handlers, created("xo1"))
 
 
@@ -97,7 +98,8 @@ def test_kept_columns_and_merged_hashed_shards_reach_postgres_and_renames_halt(d
         "RENAME TABLE c TO d",
         "INSERT INTO d VALUES (2, 'b', 'SECRET', 'SECRET')",
     )
-    assert f"which DDL renames to '{db.name}.d'" in tailrace.error(*command)
+    error = tailrace.error(*command)
+    assert error.code == "handler.table_renamed" and f"'{db.name}.d'" in error
     configure(f'"{db.name}.c, {db.name}.d"')
     tailrace(*command)
     schema = server.sql(copy, "SELECT schemaname FROM pg_tables WHERE tablename = 'orders'")[0][0]
@@ -107,7 +109,7 @@ def test_kept_columns_and_merged_hashed_shards_reach_postgres_and_renames_halt(d
         (f"{db.name}.o1", hashed("2"), "***", 5),
         (f"{db.name}.o2", hashed("1"), "***", None),
     ]
-    assert holders(tailrace, "SECRET", "4111222233334444") == []
+    assert files_with(tailrace, "SECRET", "4111222233334444") == []
     assert "unsaid" not in (tailrace.folder / "out.jsonl").read_text()
 
 
@@ -122,14 +124,14 @@ def test_an_outboxs_messages_are_masked_and_overwrite_no_table(db, tailrace):
     apart = outbox + '; to = "{db}.outbox_{route}"'
     mask = f'use = "mask"; tables = "{db.name}.box"; columns = "who"'
     command = ("run", db.url, "--until-end", "--to", "out.jsonl", "--to", "sqlite:///copy.db")
-    for rules, said in (((apart, mask), "put this handler before it"), ((mask, outbox), "would overwrite its rows")):
+    for rules, code in (((apart, mask), "handler.unknown_table"), ((mask, outbox), "handler.name_collision")):
         tailrace.write("tailrace.toml", toml(*rules))
-        assert said in tailrace.error(*command, status=2)
+        assert tailrace.error(*command, status=2).code == code
     tailrace.write("tailrace.toml", toml(mask, apart))
     tailrace(*command)
     db.sql("BEGIN", "INSERT INTO box VALUES (2, 'orders', 'SECRET')", "DELETE FROM box", "COMMIT", "TRUNCATE box")
     tailrace(*command)
     found = [(event["op"], event["table"], event["key"]) for event in tailrace.events()]
     assert found == [("read", "outbox_orders", {"id": 1}), ("insert", "outbox_orders", {"id": 2})]
-    assert replica(tailrace, "SELECT * FROM outbox_orders") == [(1, "orders", "***"), (2, "orders", "***")]
-    assert holders(tailrace, "SECRET") == []
+    assert query(tailrace, "SELECT * FROM outbox_orders") == [(1, "orders", "***"), (2, "orders", "***")]
+    assert files_with(tailrace, "SECRET") == []

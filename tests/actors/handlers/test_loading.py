@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from tailrace.actors.handlers.loading import handlers_for
-from tailrace.protocol.errors import TailraceError
+from tests.support.errors import raises
 
 MODULE = """
 from tailrace import Handler
@@ -33,17 +33,23 @@ def test_the_prometheus_handler_runs_first_and_the_users_follow_in_the_configure
 
 
 @pytest.mark.parametrize(
-    ("spec", "said"),
+    ("spec", "code", "names"),
     [
-        ("their_nothing:A", "there is no module 'their_nothing' in the current folder"),
-        ("their_handlers:C", r"has no 'C' \(its handlers: A, B, Needy\)"),
-        ("their_handlers:Plain", "Derive the class from tailrace.Handler"),
-        ("their_handlers:Needy", "raised TypeError when it was made, with no arguments"),
-        ("their_typo:A", r"SyntaxError: .*their_typo.py, line 1"),
-        ("their_import:A", r"No module named 'their_missing_library' \(.*their_import.py, line 1\)"),
+        ("their_nothing:A", "settings.module_not_found", ["'their_nothing'"]),
+        ("their_handlers:C", "settings.class_not_found", ["'C'", "A, B, Needy"]),
+        ("their_handlers:Plain", "settings.invalid_class", ["tailrace.Handler"]),
+        ("their_handlers:Needy", "handler.raised", ["TypeError"]),
+        ("their_typo:A", "settings.import_failed", ["SyntaxError", "their_typo.py, line 1"]),
+        ("their_import:A", "settings.import_failed", ["ModuleNotFoundError", "their_import.py, line 1"]),
     ],
 )
-def test_a_handler_that_cannot_be_loaded_is_named_with_the_cause(spec, said):
-    with pytest.raises(TailraceError, match=said) as caught:
+def test_a_handler_that_cannot_be_loaded_is_named_with_the_cause(spec, code, names):
+    with raises(code, spec, *names):
         list(handlers_for([spec]))
-    assert spec in str(caught.value)
+
+
+def test_the_text_of_an_import_error_is_only_in_the_traceback():
+    with raises("settings.import_failed") as caught:
+        list(handlers_for(["their_import:A"]))
+    assert "their_missing_library" in caught.value.traceback
+    assert "their_missing_library" not in str(caught.value)

@@ -14,8 +14,9 @@ import pytest
 
 from tailrace import connect
 from tailrace.actors.runtime.control import notices
+from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.actors.runtime.folders import StateFolder
-from tests.support.cluster import parsed
+from tests.support.cluster import ReportedError, parsed
 
 SMALL_STORE = ("--store-size", "1MB", "--consumer", "slow", "--to", "out.jsonl")
 LARGE = 700_000
@@ -127,7 +128,7 @@ def test_the_position_moves_past_a_batch_that_a_handler_dropped(shop):
 def test_returning_none_halts_the_cluster_naming_the_handler(shop):
     shop.insert()
     message = shop.tailrace.error("run", *shop.arguments("A Forgets", ["--until-end"]))
-    assert message.startswith("the handler Forgets returned None, not a list of events, in before()")
+    assert message.code == "handler.invalid_result" and "Forgets" in message
     assert (shop.seen("A", "before"), shop.seen("A", "after")) == ([1], [])
 
 
@@ -181,7 +182,7 @@ def test_a_completion_is_published_once_and_only_when_the_fate_of_the_last_batch
     cluster = shop.start(handlers, "--until-end", wait=False)
     cluster.wait_for(lambda: shop.seen("HoldsFirst", "before"))
     heard = []
-    sockets = StateFolder(shop.folder / ".tailrace").running()
+    sockets = find_cluster(StateFolder(shop.folder / ".tailrace"))
     watcher = threading.Thread(target=lambda: [heard.append(each) for each in notices(sockets)], daemon=True)
     watcher.start()
     cluster.wait_for(lambda: sum(each.role == "reader" and each.detail.endswith("STOPPED") for each in heard) == 2)
@@ -217,9 +218,9 @@ def test_a_handler_that_raises_halts_with_its_traceback_and_the_position_and_res
     traceback, _, message = done.stderr.rpartition("\nerror: ")
     assert {Path(path).name for path in re.findall(r'File "(.*)", line', traceback)} == {"probes.py"}
     assert "LookupError: the user's own fault" in traceback
-    found = re.match(
-        rf"the handler {handler} raised LookupError in {hook}\(\), on the batch after {file}:(\d+)", message
-    )
+    assert ReportedError(message).code == "handler.raised"
+    assert all(name in message for name in (handler, "LookupError", f"{hook}()"))
+    found = re.search(rf"{file}:(\d+)", message)
     assert int(earliest) <= int(found[1]) < int(latest)
     if hook == "before":
         assert ids(shop.tailrace.events()) == shop.seen("A", "after") == [1]
@@ -274,7 +275,7 @@ def test_after_is_never_called_for_a_batch_that_was_not_stored_and_the_next_run_
     else:
         shop.touch("broken-retry")
         assert cluster.wait().returncode == 1
-        assert "error: the handler Raises raised LookupError in retry()" in cluster.log
+        assert "code: handler.raised" in cluster.log and "retry()" in cluster.log.rpartition("error: ")[2]
     assert shop.seen("A", "after") == [1]
     assert shop.calls("A")[-1]["hook"] == "stop"
     cluster = shop.start("", *SMALL_STORE)

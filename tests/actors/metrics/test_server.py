@@ -15,15 +15,15 @@ from urllib.parse import quote
 import pytest
 
 from tailrace.actors.metrics import server
-from tailrace.actors.metrics.address import MetricsAddress
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol.canal.packets import PacketType as Type
 from tailrace.protocol.canal.protobuf import number
-from tailrace.protocol.errors import TailraceError, UsageError
+from tailrace.protocol.errors import UsageError
 from tests.actors.sinks.canal.test_server import OK, Raw, who
 from tests.support import ports, prometheus
 from tests.support.cluster import wait_for
+from tests.support.errors import raises
 
 ROOT = Path(__file__).parents[3]
 RULES = ROOT / "ops/alerts.yml"
@@ -177,9 +177,9 @@ def test_connections_are_bounded_in_number_and_time(monkeypatch):
     with serving(metrics=f"127.0.0.1:{port}") as made, ExitStack() as stack:
         assert get(port, "/healthz") == (503, "the supervisor does not answer\n")
         wait_for(lambda: not made._deadlines)
-        with pytest.raises(TailraceError, match="already in use"), serving(metrics=f"127.0.0.1:{port}"):
+        with raises("cluster.metrics_listen_failed", str(port)), serving(metrics=f"127.0.0.1:{port}"):
             pass
-        monkeypatch.setattr(server, "MOST_CONNECTIONS", 2)
+        monkeypatch.setattr(server, "MAX_CONNECTIONS", 2)
         monkeypatch.setattr(server, "_CONNECTION_SECONDS", 2)
         silent = [stack.enter_context(socket.create_connection(("127.0.0.1", port), 60)) for _ in range(2)]
         with pytest.raises(ConnectionError):
@@ -201,18 +201,18 @@ def test_a_cluster_is_not_ready_without_its_source_or_a_stage():
 def test_no_port_is_taken_beyond_loopback_without_a_good_token(tmp_path, monkeypatch):
     monkeypatch.setattr(server.MetricsServer, "server_bind", lambda _: pytest.fail("it tried to listen"))
     (tmp_path / "short").write_text("hunter2")
-    for settings, words in (
-        ({"metrics": "0.0.0.0:9464"}, "need a token"),
-        ({"metrics": "[::]:9464"}, "need a token"),
-        ({"metrics": "0.0.0.0:9464", "metrics_token_file": str(tmp_path / "short")}, "16 to 1,024"),
-        ({"metrics": "0.0.0.0:9464", "metrics_token_file": str(tmp_path / "none")}, "cannot be read"),
+    for settings, code in (
+        ({"metrics": "0.0.0.0:9464"}, "settings.missing_value"),
+        ({"metrics": "[::]:9464"}, "settings.missing_value"),
+        ({"metrics": "0.0.0.0:9464", "metrics_token_file": str(tmp_path / "short")}, "settings.invalid_file"),
+        ({"metrics": "0.0.0.0:9464", "metrics_token_file": str(tmp_path / "none")}, "settings.unreadable_file"),
     ):
-        with pytest.raises(UsageError, match=words) as caught, serving(**settings):
+        with raises(code, kind=UsageError) as caught, serving(**settings):
             pass
         assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize("text", ["9464", ":9464", "localhost", "localhost:0", "localhost:65536", "http://localhost:1"])
 def test_an_address_needs_a_host_and_a_port(text):
-    with pytest.raises(UsageError, match="HOST:PORT"):
-        MetricsAddress.parse(text)
+    with raises("settings.invalid_value", "--metrics", kind=UsageError), serving(metrics=text):
+        pass

@@ -4,6 +4,7 @@ from tailrace.actors.remote.keys import KeyFolder, public_of, read_worker_key
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import parsed
+from tests.support.errors import raises
 
 
 @pytest.fixture
@@ -21,10 +22,14 @@ def test_keys_are_private_and_a_later_one_joins_the_same_cluster(folder):
     assert {key.cluster for key in keys.values()} == {public_of(folder.secret())}
 
 
-@pytest.mark.parametrize("names", [["one"], ["cluster"], ["../up"], ["a b"], ["new", "new"]])
-def test_a_name_that_is_taken_or_unfit_writes_nothing(folder, names):
+@pytest.mark.parametrize(
+    ("names", "code"),
+    [(names, "worker.key_exists") for names in (["one"], ["new", "new"])]
+    + [([name], "worker.invalid_key_name") for name in ("cluster", "../up", "a b")],
+)
+def test_a_name_that_is_taken_or_invalid_writes_nothing(folder, names, code):
     before = {path: path.read_bytes() for path in folder.path.iterdir()}
-    with pytest.raises(UsageError):
+    with raises(code, kind=UsageError):
         folder.add(names)
     assert {path: path.read_bytes() for path in folder.path.iterdir()} == before
 
@@ -32,27 +37,27 @@ def test_a_name_that_is_taken_or_unfit_writes_nothing(folder, names):
 def test_a_key_that_is_exposed_damaged_or_the_clusters_is_refused_and_never_shown(folder):
     path = folder.path / "one.key"
     secret = read_worker_key(str(path)).secret
-    with pytest.raises(UsageError, match="is not a worker's key"):
+    with raises("worker.invalid_key_file", "cluster.key", kind=UsageError):
         read_worker_key(str(folder.path / "cluster.key"))
     path.write_text(path.read_text().replace(secret, secret[:-1]))
-    with pytest.raises(UsageError, match="line 2 of") as raised:
+    with raises("worker.invalid_key_file", "line 2", kind=UsageError) as raised:
         read_worker_key(str(path))
     assert secret[:-1] not in str(raised.value)
     path.chmod(0o644)
-    with pytest.raises(UsageError, match="chmod 600"):
+    with raises("worker.key_file_exposed", "chmod 600", kind=UsageError):
         read_worker_key(str(path))
 
 
 @pytest.mark.parametrize(
-    ("settings", "reason"),
+    ("settings", "named"),
     [
-        ({"workers": 0}, "Add --listen"),
-        ({"keys": "folder"}, "Add --listen"),
+        ({"workers": 0}, "--listen"),
+        ({"keys": "folder"}, "--listen"),
         ({"listen": "tcp://host"}, "tcp://HOST:PORT"),
         ({"listen": "ipc://path:1"}, "tcp://HOST:PORT"),
-        ({"listen": "host:65536"}, "from 1 to 65535"),
+        ({"listen": "host:65536"}, "65535"),
     ],
 )
-def test_settings_that_cannot_work_are_refused(settings, reason):
-    with pytest.raises(UsageError, match=reason):
+def test_settings_that_cannot_work_are_refused(settings, named):
+    with pytest.raises(UsageError, match=named):
         config_of(parsed({"source": "binlog.000001", **settings}))

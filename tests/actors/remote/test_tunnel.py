@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tailrace.actors.remote.keys import KeyFolder, read_worker_key
-from tailrace.actors.runtime.restart_budget import RESTARTS
+from tailrace.actors.runtime.process import MAX_RESTARTS
 from tests.actors.readers.folding import writing
 from tests.actors.remote.namespaces import two_machines
-from tests.support.cluster import error_of, wait_for
+from tests.support.cluster import ReportedError, error_of, wait_for
 from tests.support.proxy import Proxy
 
 SIGN = """
@@ -65,7 +65,9 @@ def assert_exact(tailrace, cluster, shop):
 
 
 @pytest.mark.slow
-def test_a_worker_in_another_namespace_joins_is_cut_off_and_returns_and_a_stranger_gets_nothing(tailrace, shop, worker):
+def test_a_worker_in_another_namespace_joins_is_cut_off_and_returns_and_an_unknown_key_gets_nothing(
+    tailrace, shop, worker
+):
     tailrace.write("sign.py", SIGN)
     tailrace("keys", "far", "gone")
     allowed = tailrace.folder / "tailrace-keys/allowed"
@@ -80,8 +82,8 @@ def test_a_worker_in_another_namespace_joins_is_cut_off_and_returns_and_a_strang
                 cluster = tailrace.start(source.url(shop.name), *options, "--listen", address, wait=False)
             with writes(shop):
                 with far.entered():
-                    stranger = worker(address, key="tailrace-keys/gone.key", files=CODE)
-                assert "its key is not among the allowed ones" in error_of(stranger.wait())
+                    unknown = worker(address, key="tailrace-keys/gone.key", files=CODE)
+                assert error_of(unknown.wait()).code == "worker.key_not_allowed"
                 cluster.wait_for(lambda: f"A worker at {far.address} is refused: its key" in cluster.log)
                 assert (remote(cluster), tailrace.events()) == ([], [])
 
@@ -92,7 +94,7 @@ def test_a_worker_in_another_namespace_joins_is_cut_off_and_returns_and_a_strang
 
                 far.plug(connected=False)
                 cluster.wait_for(lambda: remote(cluster) == [("lost", 0)])
-                wait_for(lambda: "the link was silent" in joined.log)
+                wait_for(lambda: "the connection was silent" in joined.log)
                 far.plug(connected=True)
                 cluster.wait_for(lambda: remote(cluster) == [("working", 1)])
                 flows(tailrace, cluster)
@@ -111,38 +113,38 @@ def test_losses_spend_no_budget_and_a_worker_that_leaves_or_is_revoked_loses_not
     address = f"tcp://127.0.0.1:{port}"
     options = ("--to", "out.jsonl", "--handler", "sign:Sign", "--handler", "sign:InOrder", "--workers", 0)
     cluster = tailrace.start(shop.url, "--from", shop.server.position(), *options, "--listen", address, wait=False)
-    with Proxy(SimpleNamespace(port=port)) as link:
-        cut = worker(f"tcp://127.0.0.1:{link.port}", files=CODE)
+    with Proxy(SimpleNamespace(port=port)) as connection:
+        cut = worker(f"tcp://127.0.0.1:{connection.port}", files=CODE)
         cluster.wait_for(lambda: remote(cluster) == [("working", 0)])
         # Paused, nothing becomes durable, so nothing would refill a budget.
         cluster.ask("pause")
-        for number in range(1, RESTARTS + 2):
-            link.cut()
+        for number in range(1, MAX_RESTARTS + 2):
+            connection.cut()
             cluster.wait_for(lambda number=number: remote(cluster) == [("working", number)])
         cluster.ask("resume")
         with writes(shop):
             flows(tailrace, cluster)
             (child,) = Path(f"/proc/{cut.process.pid}/task/{cut.process.pid}/children").read_text().split()
             os.kill(int(child), signal.SIGKILL)
-            cluster.wait_for(lambda: remote(cluster) == [("working", RESTARTS + 2)])
+            cluster.wait_for(lambda: remote(cluster) == [("working", MAX_RESTARTS + 2)])
             flows(tailrace, cluster)
 
             other = worker(address, key="tailrace-keys/other.key", files=CODE)
             cluster.wait_for(lambda: remote(cluster)[1:] == [("working", 0)])
             flows(tailrace, cluster)
-            losses = cluster.log.count("Going on without")
+            losses = cluster.log.count("Continuing without")
             cut.process.terminate()
             assert cut.wait().returncode == 0
             assert "it was drained" in cut.log
             flows(tailrace, cluster)
-            assert cluster.log.count("Going on without") == losses
+            assert cluster.log.count("Continuing without") == losses
     shop.sql("INSERT INTO t VALUES (10000, REPEAT('wide', 500000))")
     assert_exact(tailrace, cluster, shop)
     seen = [int(line) for line in (tailrace.folder / "order").read_text().split()]
     assert list(dict.fromkeys(seen)) == [row[0] for row in shop.sql("SELECT id FROM t ORDER BY id")]
 
     (tailrace.folder / "tailrace-keys/allowed").write_text("")
-    assert "its key is no longer allowed" in error_of(other.wait())
+    assert error_of(other.wait()).code == "worker.key_revoked"
     tailrace("scale", 1)
     shop.sql("INSERT INTO t VALUES (10001, 'with a local worker')")
     assert_exact(tailrace, cluster, shop)
@@ -152,7 +154,7 @@ def test_losses_spend_no_budget_and_a_worker_that_leaves_or_is_revoked_loses_not
     assert "still busy" not in cluster.log
 
 
-def test_unfit_workers_are_refused_on_both_sides_and_a_fit_one_works_until_the_end(tailrace, shop, worker, port):
+def test_bad_workers_are_refused_on_both_sides_and_a_good_one_works_until_the_end(tailrace, shop, worker, port):
     shop.sql("INSERT INTO t VALUES (1, 'one'), (2, 'two')")
     tailrace.write("sign.py", SIGN)
     tailrace.write("tailrace.toml", settings := 'handler = [{use = "sign:Sign", mark = "signed"}]')
@@ -160,17 +162,16 @@ def test_unfit_workers_are_refused_on_both_sides_and_a_fit_one_works_until_the_e
     address = f"tcp://127.0.0.1:{port}"
     options = ("--to", "out.jsonl", "--workers", 0, "--listen", address, "--until-end")
     cluster = tailrace.start(shop.url, *options, wait=False)
-    unfit = {
-        "the module 'sign' differs": {"sign.py": SIGN.replace("+=", "=")},
-        "the module 'sign' is not in the worker's": {},
-        "the option 'mark' of the handler sign:Sign differs": CODE | {"tailrace.toml": settings.replace("ed", "")},
-        "Sign raised AssertionError in start()": CODE | {"unfit": ""},
-    }
-    for reason, files in unfit.items():
+    for code, named, files in (
+        ("worker.code_differs", "'sign' differs", {"sign.py": SIGN.replace("+=", "=")}),
+        ("worker.code_differs", "'sign' is not", {}),
+        ("worker.handlers_differ", "'mark'", CODE | {"tailrace.toml": settings.replace("ed", "")}),
+        ("handler.raised", "start()", CODE | {"unfit": ""}),
+    ):
         done = worker(address, files=files).wait()
-        assert done.returncode == 1
-        assert reason in done.stderr.rpartition("error: ")[2]
-        cluster.wait_for(lambda reason=reason: reason in cluster.log)
+        error = ReportedError(done.stderr.rpartition("error: ")[2])
+        assert (done.returncode, error.code) == (1, code) and named in error and error.hint
+        cluster.wait_for(lambda named=named, hint=error.hint: named in cluster.log and hint in cluster.log)
     assert tailrace.events() == []
     fit = worker(address, files=CODE | {"tailrace.toml": settings})
     assert (cluster.wait().returncode, fit.wait().returncode) == (0, 0)
@@ -180,4 +181,5 @@ def test_unfit_workers_are_refused_on_both_sides_and_a_fit_one_works_until_the_e
     failing = worker(address, files=CODE)
     done = tailrace("run", shop.url, *options, check=False)
     assert (done.returncode, failing.wait().returncode) == (1, 1)
-    assert "error: on remote-1, the handler Sign raised AssertionError in before()" in done.stderr
+    error = ReportedError(done.stderr.rpartition("error: ")[2])
+    assert error.code == "handler.raised" and "remote-1" in error and "before()" in error

@@ -98,5 +98,6 @@ def test_a_batch_that_ends_each_worker_halts_the_cluster_and_names_its_position(
     run = ("run", shop.url, "--from", start, "--until-end")
     done = tailrace(*run, "--handler", "fatal:Fatal", "--handler-timeout", "500ms", check=False)
     message = error_of(done)
+    assert message.code == "cluster.restart_limit"
     assert named in message and start in message
     assert json.loads(tailrace(*run).stdout)["key"] == {"id": 1}

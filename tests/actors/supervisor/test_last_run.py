@@ -8,6 +8,7 @@ from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.supervisor.last_run import last_run, record_end
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.messages import Failed
+from tests.support.cluster import ReportedError
 
 PICKY = """
 import os
@@ -37,19 +38,19 @@ def test_status_tells_how_the_last_run_ended_until_the_next_has_started(tailrace
     run = (shop.url, "--snapshot", "never", "--handler", "picky:Picky", "--to", "out.jsonl")
     cluster, began = tailrace.start(*run), time.time()
     shop.sql("INSERT INTO t VALUES (1, 'confidential')")
-    error = cluster.wait().stderr.rpartition("\nerror: ")[2]
+    error = ReportedError(cluster.wait().stderr.rpartition("\nerror: ")[2])
     halt = last()
-    assert (halt["reason"], halt["error"]) == ("failed", error.rstrip())
-    assert "Picky raised ValueError" in error and began < halt["time"] < time.time()
+    assert (halt["reason"], halt["error"], halt["code"]) == ("failed", error.rstrip(), "handler.raised")
+    assert "Picky" in error and "ValueError" in error and began < halt["time"] < time.time()
     assert "confidential" in cluster.log and b"confidential" not in stored()
 
     tailrace.write("unfit", "")
-    assert "hunter2" in tailrace.error("run", *run)
+    assert "hunter2" in tailrace("run", *run, check=False).stderr
     assert b"hunter2" not in stored()
     shown = tailrace("status").stdout
     assert time.strftime("halted at %Y-%m-%d %H:%M:%S", time.localtime(halt["time"])) in shown
     assert all(line in shown for line in error.splitlines())
-    assert "picky:Picky cannot be imported" in shown.partition("last start")[2]
+    assert "picky:Picky" in shown and last()["failed_restart"]["code"] == "settings.import_failed"
 
     (tailrace.folder / "unfit").rename(tailrace.folder / "fixed")
     cluster = tailrace.start(*run)
@@ -62,11 +63,19 @@ def test_status_tells_how_the_last_run_ended_until_the_next_has_started(tailrace
     assert last() is None
 
 
-@pytest.mark.parametrize("key", ['{"name":"O\'Secret"}', "it's Secret", "Secret' (change 1) \\"])
-def test_the_key_of_a_message_that_is_too_large_for_kafka_is_not_stored(tmp_path, key):
-    text = f"a message of 'shop.t' with the key {key!r} (change 7) needs 2000 bytes"
-    record_end(folder := StateFolder(tmp_path), Reason.FAILED, Failed(text), has_started=True)
-    assert last_run(folder)["error"] == text.replace(repr(key), "(see the run's log)")
+def test_the_message_hint_and_code_are_saved_and_the_traceback_is_not(tmp_path):
+    failure = Failed("it failed.", traceback="Secret", code="handler.raised", hint="Fix it.")
+    record_end(folder := StateFolder(tmp_path), Reason.FAILED, failure, has_started=True)
+    assert (last_run(folder)["error"], last_run(folder)["code"]) == ("it failed.\nhint: Fix it.", "handler.raised")
+    assert "Secret" not in folder.last_run.read_text()
+
+
+def test_a_record_without_codes_is_read(tmp_path):
+    end = {"time": 1.0, "error": "it failed."}
+    (folder := StateFolder(tmp_path)).last_run.write_text(
+        json.dumps({"reason": "failed", **end, "failed_restart": end})
+    )
+    assert last_run(folder) == {"reason": "failed", **end, "code": None, "failed_restart": end | {"code": None}}
 
 
 @pytest.mark.parametrize("contents", [b"", b'{"reason": "fai', b"\xff", b"[]", b"{}"])

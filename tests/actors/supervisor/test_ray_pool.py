@@ -31,15 +31,16 @@ class Mark(tailrace.Handler):
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"),
+    ("flags", "named"),
     [
         (("--ray", "auto"), "HOST:PORT"),
-        (("--ray", "head.invalid:6379"), "Add --listen"),
-        (("--ray", HEAD, "--listen", "tcp://*:7400"), "that they can reach"),
+        (("--ray", "head.invalid:6379"), "--listen"),
+        (("--ray", HEAD, "--listen", "tcp://*:7400"), "--listen"),
     ],
 )
-def test_addresses_that_workers_could_not_use_are_refused(tailrace, flags, cause):
-    assert cause in tailrace.error("run", "mysql://u@127.0.0.1:1/shop", *flags, status=2)
+def test_addresses_that_workers_could_not_use_are_refused(tailrace, flags, named):
+    error = tailrace.error("run", "mysql://u@127.0.0.1:1/shop", *flags, status=2)
+    assert error.code.startswith("settings.") and named in error
 
 
 @pytest.mark.peer
@@ -122,10 +123,12 @@ def run_on_ray(stack, db, tailrace):
     assert sorted((home / "stops").read_text().split()) == ["head", "third"]
 
     tailrace.write("words.py", "raise LookupError")
-    assert "LookupError" in tailrace.error("run", db.url, *flags, env=quiet)
+    failed = tailrace("run", db.url, *flags, env=quiet, check=False)
+    assert failed.returncode == 1 and "LookupError" in failed.stderr
+    assert "\nhint: " in failed.stderr and "\ncode: settings.import_failed" in failed.stderr
 
     tailrace.write("words.py", "WORD = 'shipped'")
     cluster = tailrace.start(db.url, *flags, env=quiet)
     cluster.wait_for(lambda: cluster.status()["workers"]["running"])
     head.kill_all_processes(check_alive=False, allow_graceful=False)
-    assert "Ray" in error_of(cluster.wait(seconds=30))
+    assert error_of(cluster.wait(seconds=30)).code == "worker.ray_unavailable"

@@ -5,10 +5,9 @@ import signal
 
 import pytest
 
-from tailrace.cli import scaling
-from tailrace.protocol.errors import TailraceError
 from tests.actors.handlers.test_worker import SMALL_STORE, Shop, ids
 from tests.support.cluster import is_alive
+from tests.support.errors import raises
 
 
 @pytest.fixture
@@ -63,22 +62,13 @@ def hold_batches_in_a_draining_worker(shop):
 @pytest.mark.slow
 def test_a_worker_drains_once_a_full_store_has_room(shop, tailrace):
     cluster = hold_batches_in_a_draining_worker(shop)
-    assert "The store is full" in tailrace("scale", "1").stderr
+    assert tailrace("scale", "1").returncode == 0
     assert workers(cluster)["draining"] == 1 and not shop.calls("A", "stop")
     assert shop.consume() == shop.all()
     cluster.wait_for(lambda: settled(cluster, 1))
     assert len(shop.calls("A", "stop")) == 1
     finish(shop, cluster)
     assert sorted(shop.seen("A", "after")) == shop.seen("Ordered", "after") == shop.all()
-
-
-def test_a_scale_that_a_stop_overtakes_says_so(monkeypatch):
-    stopping = {"state": "STOPPING", "workers": {"running": 0, "starting": 0, "draining": 0, "error": None}}
-    for name in ("folder_of", "cluster_on"):
-        monkeypatch.setattr(scaling, name, lambda _: None)
-    monkeypatch.setattr(scaling, "ask", lambda sockets, command: stopping)
-    with pytest.raises(TailraceError, match="began to stop"):
-        scaling.scale({"count": "2"})
 
 
 @pytest.mark.slow
@@ -97,20 +87,21 @@ def test_scale_waits_for_its_workers_and_a_refused_one_leaves_the_stream_running
     tailrace("scale", "2")
     assert settled(cluster, 2)
     for count in ("257", "two"):
-        assert "from 0 to 256" in tailrace.error("scale", count, status=2)
+        assert tailrace.error("scale", count, status=2).code == "settings.invalid_value"
     for count in (0, 257, "2", 1.5, True, None):
-        with pytest.raises(TailraceError, match="from 1 to 256"):
+        with raises("control.refused", "256"):
             cluster.ask("scale", workers=count)
     tailrace.write("probes.py", "half an edit")
-    assert "SyntaxError" in tailrace.error("scale", "3")
+    error = tailrace.error("scale", "3")
+    assert error.code == "control.scale_failed" and "SyntaxError" in error and "import probes" in error
     assert workers(cluster)["wanted"] == 2
     shop.insert()
     finish(shop, cluster)
-    assert "no cluster runs" in tailrace.error("scale", "2")
+    assert tailrace.error("scale", "2").code == "cluster.not_running"
 
 
 @pytest.mark.slow
-def test_a_pause_outlasts_the_link_and_the_reader_and_a_stop_ends_it(shop, tailrace):
+def test_a_pause_outlasts_the_connection_and_the_reader_and_a_stop_ends_it(shop, tailrace):
     cluster = shop.start("A", "--to", "out.jsonl")
 
     def is_held():

@@ -1,25 +1,30 @@
 import pytest
 
-from tailrace.actors.supervisor.bottleneck import Load, bottleneck_of
+from tailrace.actors.supervisor.bottleneck import ActorLoad, bottleneck_of
 from tailrace.actors.supervisor.stats import ClusterStats
 
 
-def pulse(life, clock, rows, post="worker-1"):
-    return {"life": life, "clock": clock, "cpu": 0, "counts x": [("handler", f"{post}/Mask", {"rows": rows})]}
+def report(instance, clock, rows, process="worker-1"):
+    return {
+        "instance": instance,
+        "clock": clock,
+        "cpu": 0,
+        "counts x": [("handler", f"{process}/Mask", {"rows": rows})],
+    }
 
 
-def test_totals_sum_over_workers_and_their_lives_while_rates_start_anew():
-    figures = ClusterStats()
-    for each in (pulse(1, 10, 100), pulse(1, 12, 300)):
-        figures.hear("worker-1", each, 0)
-    assert figures.tracks["worker-1"].rates()["handler", "worker-1/Mask"] == {"rows": 100}
-    figures.hear("worker-2", pulse(2, 5, 7, "worker-2"), 0)
-    figures.hear("worker-1", pulse(3, 13, 400), 0)
-    assert figures.totals() == {"handler": {"Mask": {"rows": 707}}}
-    assert figures.tracks["worker-1"].rates() == {}
+def test_totals_sum_over_workers_and_restarts_while_rates_start_again():
+    stats = ClusterStats()
+    for each in (report(1, 10, 100), report(1, 12, 300)):
+        stats.record("worker-1", each, 0)
+    assert stats.histories["worker-1"].rates()["handler", "worker-1/Mask"] == {"rows": 100}
+    stats.record("worker-2", report(2, 5, 7, "worker-2"), 0)
+    stats.record("worker-1", report(3, 13, 400), 0)
+    assert stats.totals() == {"handler": {"Mask": {"rows": 707}}}
+    assert stats.histories["worker-1"].rates() == {}
 
 
-CALM = {
+HEALTHY = {
     "state": "RUNNING",
     "store": {"full": False},
     "cursors": [
@@ -60,5 +65,7 @@ DOWN = [
     ],
 )
 def test_the_bottleneck_is_the_stage_that_the_others_wait_for(changes, busy, blocked, expected):
-    found = bottleneck_of(CALM | changes, [Load(share, stage, stage) for stage, share in busy.items()], blocked, 0)
+    found = bottleneck_of(
+        HEALTHY | changes, [ActorLoad(share, stage, stage) for stage, share in busy.items()], blocked, 0
+    )
     assert (found and found["name"]) == expected

@@ -37,8 +37,8 @@ def fill(shop, first, doublings):
     shop.sql(*(f"INSERT INTO t SELECT id + {1 << n}, v FROM t WHERE id >= {first}" for n in range(doublings)))
 
 
-def once(cluster, tailrace, condition):
-    """What the whole command prints, once it meets the condition."""
+def wait_for_status(cluster, tailrace, condition):
+    """Return the output of `status --json`, once it meets the condition."""
 
     def printed():
         return (
@@ -83,7 +83,9 @@ def test_status_answers_under_full_load_and_with_a_handler_hung(shop, tailrace):
     cluster = tailrace.start(shop.url, "--snapshot", "never", "--handler", "slow:Slow", "--to", "out.jsonl")
     fill(shop, 1, 14)
     name = "worker-1/Slow"
-    status = once(cluster, tailrace, lambda s: slowest(s) == ("workers", name) and actor(s, name)["rows_per_second"])
+    status = wait_for_status(
+        cluster, tailrace, lambda s: slowest(s) == ("workers", name) and actor(s, name)["rows_per_second"]
+    )
     slow = actor(status, name)
     assert slow["seconds_per_batch"] > 0.2 > actor(status, "worker-1/HeartbeatHandler")["seconds_per_batch"]
     assert (slow["restarts"], slow["memory_bytes"] > 5 << 20) == (0, True)
@@ -91,7 +93,7 @@ def test_status_answers_under_full_load_and_with_a_handler_hung(shop, tailrace):
     tailrace.write("hang", "")
     (tailrace.folder / "burn").unlink()
     shop.sql("INSERT INTO t VALUES (0, '')")
-    status = once(
+    status = wait_for_status(
         cluster, tailrace, lambda s: (actor(s, name)["hook_seconds"] or 0) > 1 and not actor(s, name)["rows_per_second"]
     )
     assert slowest(status) == ("workers", name)
@@ -115,7 +117,7 @@ def test_status_and_top_answer_with_the_store_full(shop, tailrace):
     def is_settled(status):
         return status["store"]["full"] and behind(status) == len(tailrace.events(to[1])) > 0
 
-    assert slowest(once(cluster, tailrace, is_settled)) == ("sink", "absent")
+    assert slowest(wait_for_status(cluster, tailrace, is_settled)) == ("sink", "absent")
 
     assert_fits(cluster.status())
     piped = tailrace("top", env={"COLUMNS": "200"}).stdout
@@ -158,12 +160,12 @@ def test_status_and_top_answer_with_the_store_full(shop, tailrace):
                 break
     cluster.wait_for(lambda: not (status := cluster.status())["store"]["full"] and behind(status) == 0)
     cluster.stop()
-    assert "no cluster runs" in tailrace.error("top")
+    assert tailrace.error("top").code == "cluster.not_running"
 
 
 def test_a_destination_that_is_down_is_the_bottleneck_while_nothing_waits_for_it(shop, tailrace, port):
     name = f"redis://127.0.0.1:{port}/0"
     cluster = tailrace.start(shop.url, "--snapshot", "never", "--to", "out.jsonl", "--to", name)
-    status = once(cluster, tailrace, lambda status: slowest(status) == ("sink", name))
+    status = wait_for_status(cluster, tailrace, lambda status: slowest(status) == ("sink", name))
     assert [cursor["batches_behind"] for cursor in status["cursors"]] == [0, 0]
     assert f"bottleneck  {name} is unavailable" in tailrace("top", "--once").stdout

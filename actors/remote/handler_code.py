@@ -1,4 +1,4 @@
-"""A digest of the handlers' code, found without running any of it."""
+"""This module finds and hashes the handlers' code without running any of it."""
 
 import ast
 import hashlib
@@ -15,7 +15,7 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """As a worker will import it, but no package on the way is run."""
+    """Find a module as a worker would import it, without running its parent packages."""
     parent, _, last = name.rpartition(".")
     if parent:
         folders = (package := _find(parent)) and package.submodule_search_locations
@@ -27,7 +27,7 @@ def _find(name: str) -> ModuleSpec | None:
 
 
 def _root(name: str) -> Path | None:
-    """The folder on Python's path that holds this module or its outermost package."""
+    """Return the folder on Python's path that holds this module or its top-level package."""
     spec = _find(name.partition(".")[0])
     if spec and spec.submodule_search_locations:
         return Path(next(iter(spec.submodule_search_locations))).parent
@@ -46,7 +46,7 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
 
 
 def digests(modules: Iterable[str]) -> dict[str, str]:
-    """For each handler's module, and each that it imports from its own package or folder. One not found is left out."""
+    """Hash each of these modules that exists, and each module that it imports from its own package or folder."""
     PathFinder.invalidate_caches()
     found: dict[str, str] = {}
     for module in modules:
@@ -65,14 +65,15 @@ def digests(modules: Iterable[str]) -> dict[str, str]:
                 try:
                     source = spec.loader.get_data(spec.origin)  # type: ignore[union-attr]
                 except OSError as error:
-                    raise TailraceError(f"the handler's file {spec.origin} cannot be read: {error.strerror}.") from None
+                    text = f"the handler's file {spec.origin} cannot be read: {error.strerror}."
+                    raise TailraceError(text, code="handler.unreadable_file") from None
                 found[name] = hashlib.sha256(source).hexdigest()
                 waiting += _imports(source, name if spec.submodule_search_locations else parent)
     return found
 
 
 def files(modules: Iterable[str]) -> dict[Path, Path]:
-    """The files of `digests` that are not installed, by their place on Python's path."""
+    """Return the files behind `digests` that are not installed, keyed by their path relative to Python's path."""
     found = {}
     for name in digests(modules):
         if (root := _root(name)) and root.name not in _INSTALLED and (spec := _find(name)) and spec.origin:
@@ -81,6 +82,7 @@ def files(modules: Iterable[str]) -> dict[Path, Path]:
 
 
 def difference(cluster: Mapping[str, str], worker: Mapping[str, str]) -> str | None:
+    """Describe the first difference between two results of `digests`, if there is any."""
     for name in sorted(cluster.keys() | worker.keys(), key=lambda name: (name not in cluster, name)):
         if name not in worker:
             return f"the module {name!r} is not in the worker's current folder or on its Python path"

@@ -1,4 +1,4 @@
-from tailrace.actors.remote.code import difference, digests
+from tailrace.actors.remote.handler_code import difference, digests
 
 FILES = {
     "shop/__init__.py": "raise SystemExit('never run')",
