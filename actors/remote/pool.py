@@ -16,7 +16,6 @@ from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.runtime.meter import COUNTS, Counts
 from tailrace.actors.runtime.process import ProcessSpec, Supervised
 from tailrace.protocol import messages as m
-from tailrace.protocol.lifecycle import State
 from tailrace.protocol.type_check import conforms
 
 logger = logging.getLogger(__name__)
@@ -175,7 +174,7 @@ class RemoteWorkerPool:
     def _release(self, worker: RemoteWorker) -> None:
         worker.kill()
         self._known = {key: each for key, each in self._known.items() if each is not worker}
-        self._remove_actors(worker)
+        self._registry.forget(worker.spec.name)
         if worker.draining:
             logger.info("The worker %r has left.", worker.spec.name)
             self._registry.notify(worker.spec.name, "worker", "left", worker.address)
@@ -183,14 +182,8 @@ class RemoteWorkerPool:
     def _lose(self, worker: RemoteWorker, why: str, hint: str = "") -> tuple[str, m.Message] | None:
         name = worker.spec.name
         worker.ended, worker.error = True, why
-        self._remove_actors(worker)
+        self._registry.forget(worker.spec.name)
         advice = f"\nhint: {hint}" if hint else ""
         logger.warning("Continuing without the worker %r at %s: %s%s", name, worker.address, why, advice)
         self._registry.notify(name, "worker", "lost", worker.error)
         return (name, m.Bye(why)) if worker.start_sent else None
-
-    def _remove_actors(self, worker: RemoteWorker) -> None:
-        for entry in list(self._registry.entries.values()):
-            if entry.name.startswith(f"{worker.spec.name}/"):
-                self._registry.record(entry.name, entry.role, State.STOPPED, None)
-        self._registry.forget(worker.spec.name)

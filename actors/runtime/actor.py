@@ -89,12 +89,6 @@ class Received(NamedTuple):
     peer: bytes
 
 
-class _Rebind(NamedTuple):
-    """This alarm makes the actor check that a channel's socket file still exists."""
-
-    channel: Channel
-
-
 class _Envelope(NamedTuple):
     """This stands in for Pykka's envelope around a message that needs no reply."""
 
@@ -170,14 +164,15 @@ class SocketActor(Actor):
         """Deliver a channel's messages to this actor, and return the channel."""
         self.actor_inbox.listen(channel)
         if channel.socket.type == zmq.ROUTER:
-            self.alarm(_REBIND_INTERVAL, _Rebind(channel))
+            self.alarm(_REBIND_INTERVAL, channel)
         return channel
 
     def _route(self, message: Any) -> Any:
-        if not isinstance(message, _Rebind):
+        # Each bound channel is also a recurring alarm, which restores its socket file if that was deleted.
+        if not isinstance(message, Channel):
             return self.handle(message)
         self.alarm(_REBIND_INTERVAL, message)
-        message.channel.rebind()
+        message.rebind()
         return None
 
     def alarm(self, seconds: float, message: object) -> None:

@@ -51,9 +51,10 @@ class ActorRegistry:
                 self.record(entry.name, entry.role, State.STOPPED, pid)
 
     def forget(self, worker: str) -> None:
-        """Remove the handlers of a worker that has left permanently."""
+        """Record that the handlers of a worker that has left have stopped, and remove them."""
         for entry in list(self.entries.values()):
             if entry.role == "handler" and entry.name.startswith(f"{worker}/"):
+                self.record(entry.name, entry.role, State.STOPPED, entry.pid)
                 del self.entries[entry.name]
 
     def complete_readers(self, reason: Reason) -> None:

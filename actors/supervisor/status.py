@@ -14,22 +14,19 @@ _MAX_HEARTBEAT_GAP = 3.0
 """An idle source sends a heartbeat more often than this."""
 
 
-def _lag_of(progress: Progress) -> float | None:
-    """Return the lag of the latest durable batch. It grows until a later batch arrives, so that a stall shows."""
-    if progress.time is None or progress.lag is None:
-        return None
-    return round(max(progress.lag, time.time() - progress.time - _MAX_HEARTBEAT_GAP), 3)
-
-
 def status_of(state: State, progress: Progress, actors: Collection[ActorEntry], limit: int | None) -> dict[str, Any]:
     """Return a status without rates, for a store of at most `limit` bytes. `add_throughput` fills the rates in."""
     # `--snapshot only` does not follow the binlog after its snapshot, so it has no lag.
     idle = any(entry[:2] == ("idle", "reader") and entry.state is not State.STOPPED for entry in actors)
+    lag = None
+    if not idle and progress.time is not None and progress.lag is not None:
+        # The latest durable batch's lag grows until a later batch arrives, so that a stall shows.
+        lag = round(max(progress.lag, time.time() - progress.time - _MAX_HEARTBEAT_GAP), 3)
     return {
         "state": str(state),
         "paused": False,
         "position": progress.position and progress.position._asdict(),
-        "lag_seconds": None if idle else _lag_of(progress),
+        "lag_seconds": lag,
         "bottleneck": None,
         "stages": {},
         "processes": [],
