@@ -15,7 +15,6 @@ from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.batch.events import Events
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.formats import format_for
-from tailrace.protocol.position import ReaderCheckpoint
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.verify.reading import rows_of
 from tests.actors.readers.streams import Stream
@@ -118,8 +117,7 @@ class Batches(Stream):
             batch = Decoder().decode(raw.layouts, raw.records)
             assert len(format_for("tailrace", {}).lines(StoredBatch(1, raw.position, batch))) < 5 << 20
             self.found += [(row.table, row.id, checksum(row.after)) for row in Events.from_batch(batch).rows()]
-            notes = {**self.checkpoint.notes, **raw.notes}
-            self.checkpoint = ReaderCheckpoint(raw.position, {k: v for k, v in notes.items() if v is not None})
+            self.commit(raw)
 
     def checksums(self, table):
         return [value for name, _, value in self.found if name == table]
@@ -225,7 +223,7 @@ def test_a_range_that_has_grown_since_it_was_chosen_is_copied_in_parts(server, m
 
 def test_chunks_leave_out_every_key_of_a_recent_xa_transaction_that_spans_batches(server, monkeypatch):
     """A server may report its commit before a chunk can see it."""
-    monkeypatch.setattr("tailrace.actors.readers.snapshots.chunked._XA_GRACE", 3600)
+    monkeypatch.setattr("tailrace.actors.readers.snapshots.chunked._XA_VISIBILITY_DELAY", 3600)
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
         fill(db, "sets", 10_000)

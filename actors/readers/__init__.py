@@ -1,1 +1,1 @@
-"""Readers, and the actors that host them."""
+"""The Reader classes, which produce batches from a source, and the actors that host them."""

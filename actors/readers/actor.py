@@ -1,4 +1,4 @@
-"""The actor that hosts one reader."""
+"""Hosts one reader in an actor."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,18 +10,20 @@ from tailrace.actors.runtime.actor import Ref
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.lifecycle import Reason, State
 from tailrace.protocol.messages import Completed, Transition
-from tailrace.protocol.position import ReaderCheckpoint
+from tailrace.protocol.state.reader_state import ReaderCheckpoint
 
 
 class ReaderRequest(NamedTuple):
-    """Call a method of the reader. With `reply_to`, the outcome is sent there as a `PollResult`."""
+    """Asks for a call to a method of the reader. With `reply_to`, the `ReaderResult` is also sent there."""
 
     method: str
     arguments: tuple[object, ...] = ()
     reply_to: Ref | None = None
 
 
-class PollResult(NamedTuple):
+class ReaderResult(NamedTuple):
+    """What a method of the reader returned or raised."""
+
     method: str
     value: Any = None
     error: Exception | None = None
@@ -39,20 +41,20 @@ class ReaderActor(pykka.ThreadingActor):
         reader.upon_completion(lambda: parent.tell(Completed(reader.name, reader.reason or Reason.STOPPED)))
         parent.tell(Transition(reader.name, "reader", reader.state))
 
-    def on_receive(self, message: ReaderRequest) -> PollResult:
+    def on_receive(self, message: ReaderRequest) -> ReaderResult:
         method: Callable[..., object] = getattr(self._reader, message.method)
         try:
-            result = PollResult(message.method, method(*message.arguments))
+            result = ReaderResult(message.method, method(*message.arguments))
         except Exception as error:
             self._reader._complete(Reason.FAILED)
-            result = PollResult(message.method, error=error)
+            result = ReaderResult(message.method, error=error)
         if message.reply_to:
             message.reply_to.tell(result)
         return result
 
 
 class HostedReader(Reader):
-    """Stands in a chain for a reader that runs in an actor of its own."""
+    """A proxy, for use in a chain, of a reader that runs in its own actor."""
 
     def __init__(self, reader: Reader, parent: Ref) -> None:
         super().__init__(reader.name)
@@ -81,14 +83,14 @@ class HostedReader(Reader):
         return batch
 
     def stop(self) -> None:
-        """Not through the inbox, where it would wait behind a `poll()`."""
+        """Call the reader directly, since a message would wait in the inbox behind a `poll()`."""
         self._reader.stop()
 
     def destroy(self) -> None:
         self._ask("destroy")
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        result: PollResult = self._actor.ask(ReaderRequest(method, arguments), block=False).get()
+        result: ReaderResult = self._actor.ask(ReaderRequest(method, arguments), block=False).get()
         if result.error:
             raise result.error
         return result.value

@@ -1,4 +1,4 @@
-"""The reader of a live server's log."""
+"""The reader of a live server's binlog."""
 
 import tempfile
 from collections import deque
@@ -7,36 +7,44 @@ from pathlib import Path
 
 from tailrace.actors.readers.snapshots.coordinator import SnapshotCoordinator
 from tailrace.actors.readers.snapshots.rate_limiter import RateLimiter
-from tailrace.actors.readers.snapshots.repair import Repair
-from tailrace.actors.readers.stepped import SteppedReader, Work
+from tailrace.actors.readers.snapshots.repair import GapRepair
+from tailrace.actors.readers.stepped import ReadLoop, SteppedReader
 from tailrace.actors.readers.stream.binlog_stream import BinlogStream
-from tailrace.actors.readers.stream.schema_file import read_schema_file
+from tailrace.actors.readers.stream.schema_file import load_schema_file
 from tailrace.actors.source.dump import Replica
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.snapshot.queue import SnapshotQueue
-from tailrace.protocol.snapshot.requests import SnapshotRequest
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
+from tailrace.protocol.state.reader_state import SnapshotRequest
 from tailrace.protocol.table_filter import TableFilter
 
 
 class BinlogReader(SteppedReader):
-    """Hands over each committed change to `tables`, in commit order.
+    """Returns each committed change on a MySQL or MariaDB server, in commit order. `Reader` gives the order of calls.
 
-    `tables` defaults to the URL's database, else to all but the system's. `start` counts only in a new stream.
-    With `until_end` it finishes once it has handed over all that was committed when it started.
-    Transactions too large for memory wait in `folder`, or else in the system's temporary folder.
-    Once started it outwaits any loss of its server; with `waits`, it does so from the first.
+    Once started, it waits out any loss of its server, and resumes from the last batch that it returned.
 
-    It copies the tables that `orders` name, at up to `snapshot_rate` rows a second. With `takes_snapshots` it also
-    copies those that come into the stream with rows, and with `has_replica` those whose rows DDL has changed.
-    In a cluster, `repair` knows the stream's replicas, and has every table copied for them after a seek or a skip.
-    `after` is the reader before it in a chain, whose checks and warnings it does not repeat.
+    - `source`: the server's `mysql://` URL.
+    - `tables`: patterns as for `--tables`. The default is the URL's database, or else all but the system databases.
+    - `start`: where a new stream starts, as for `--from`. It is ignored after `resume_from()`.
+    - `until_end`: finish after everything that was committed when the reader started.
+    - `folder`: where data that is too large for memory is kept. The default is the system's temporary folder.
+    - `replica`: the server id and the timeout of the binlog connection.
+    - `waits`: also wait for a server that is unreachable at the start, instead of raising.
+    - `schema`: a file of SQL, as for `--schema`, that defines the tables which the server cannot describe.
+    - `takes_snapshots`: snapshot each table that enters the stream with existing rows.
+    - `has_replica`: there is a table destination, so snapshot each table whose rows DDL has changed.
+    - `demands`: what the handlers require of snapshots.
+    - `snapshot_rate`: the most rows per second that snapshots read.
+    - `orders`: a deque of snapshot requests, to which any thread may append.
+    - `after`: the previous reader in a chain, whose checks and warnings are not repeated.
+    - `repair`: in a cluster, it snapshots every table for the table destinations after a seek or a skip.
     """
 
-    _ends_with_copies = False
+    _ends_after_snapshots = False
 
     def __init__(
         self,
@@ -56,7 +64,7 @@ class BinlogReader(SteppedReader):
         snapshot_rate: int | None = None,
         orders: deque[SnapshotRequest] | None = None,
         after: "BinlogReader | None" = None,
-        repair: Repair | None = None,
+        repair: GapRepair | None = None,
     ) -> None:
         super().__init__(name, folder)
         self._source = SourceUrl.parse(source) if isinstance(source, str) else source
@@ -68,32 +76,32 @@ class BinlogReader(SteppedReader):
         self._schema = schema
         self._takes_snapshots = takes_snapshots
         self._after = after
-        self._has_replica = has_replica
+        self._has_table_destination = has_replica
         self._repair = repair
-        self._demands = demands
-        self._pace = RateLimiter(snapshot_rate)
-        self._orders = deque() if orders is None else orders
-        self._follower: BinlogStream | None = None
-        self._copier: SnapshotCoordinator | None = None
+        self._requirements = demands
+        self._rate_limiter = RateLimiter(snapshot_rate)
+        self._requests = deque() if orders is None else orders
+        self._stream: BinlogStream | None = None
+        self._coordinator: SnapshotCoordinator | None = None
 
     def progress(self) -> dict[str, object] | None:
-        """Of the copies under way, for `status`; any thread may ask."""
-        return self._copier.progress() if self._copier else None
+        """Return the progress of the snapshots as in `status`, or None if there are none. Any thread may call this."""
+        return self._coordinator.progress() if self._coordinator else None
 
     def condition(self) -> dict[str, object] | None:
-        """For `status`; any thread may ask."""
-        return self._follower.condition() if self._follower else None
+        """Return the state of the connection as in `status`, or None before `start()`. Any thread may call this."""
+        return self._stream.condition() if self._stream else None
 
     def initialize(self) -> None:
         if not self._waits and not self._after:
             with SourceServer.connect(self._source) as server:
                 server.check()
                 if self._schema:
-                    read_schema_file(self._schema, Catalog(server.dialect))
+                    load_schema_file(self._schema, Catalog(server.dialect))
 
-    def _prepare(self) -> Work:
-        continues = bool(self._after and self._after._follower)
-        self._follower = follower = BinlogStream(
+    def _prepare(self) -> ReadLoop:
+        previous = self._after._stream if self._after else None
+        self._stream = stream = BinlogStream(
             self._source,
             self._tables,
             self._start,
@@ -101,32 +109,32 @@ class BinlogReader(SteppedReader):
             self._open_spill,
             until_end=self._until_end,
             replica=self._replica,
-            schema=None if continues else self._schema,
-            continues=continues,
+            schema=None if previous else self._schema,
+            previous=previous,
         )
-        if self._after and self._after._follower:
-            follower.warnings = self._after._follower.warnings
-        if not self._waits and not continues:
-            follower.connect()
-        return self._copy_and_follow(follower)
+        if not self._waits and not previous:
+            stream.connect()
+        return self._run(stream)
 
-    def _copy_and_follow(self, follower: BinlogStream) -> Work:
+    def _run(self, stream: BinlogStream) -> ReadLoop:
         saved, repair = self._checkpoint, self._repair
-        has_replica = self._has_replica or bool(repair and repair.replicas())
         queue = SnapshotQueue(
-            saved.notes, takes_snapshots=self._takes_snapshots, has_replica=has_replica, demands=self._demands
+            saved.reader_state,
+            takes_snapshots=self._takes_snapshots,
+            has_table_destination=self._has_table_destination or bool(repair and repair.table_destinations()),
+            requirements=self._requirements,
+            last_batch=repair.last_batch if repair else None,
         )
-        queue.last_batch = repair.last_batch if repair else None
         with ExitStack() as stack:
-            folder = self._folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-copy-")))
-            self._copier = SnapshotCoordinator(
-                follower,
+            folder = self._folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-snapshot-")))
+            self._coordinator = SnapshotCoordinator(
+                stream,
                 queue,
-                self._orders,
-                self._pace,
+                self._requests,
+                self._rate_limiter,
                 folder,
-                ends=self._ends_with_copies,
+                ends_when_done=self._ends_after_snapshots,
                 saved=saved,
                 repair=repair,
             )
-            yield from self._copier.run()
+            yield from self._coordinator.run()

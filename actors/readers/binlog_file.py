@@ -1,4 +1,4 @@
-"""One binlog file on disk."""
+"""Reads one binlog file from disk."""
 
 import os
 from collections.abc import Iterator
@@ -21,55 +21,56 @@ from tailrace.protocol.errors import MalformedError, TailraceError
 READ_SIZE = 1 << 20
 
 _ENCRYPTED_MAGIC = b"\xfdbin"
-_ENCRYPTED = "is encrypted. Read it through its server, by a mysql:// URL"
 _INNODB_MAGIC = b"\xfe\xfe\x0d\x01"
-_INNODB = (
-    "is in MariaDB's InnoDB-based binlog format, which Tailrace cannot read. "
-    "Run the server without binlog_storage_engine, and give the files that it writes from then on"
-)
-_LARGEST_FORMAT = 1024
+_MAX_FORMAT_EVENT_SIZE = 1024
+_COPY_AGAIN = "Copy it from the server again."
 
 
 class BinlogFile:
-    """Reads and checks the file's head when it is made."""
+    """A binlog file. The constructor reads and checks its first event."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.name
         with self._open() as file:
-            head = file.read(_LARGEST_FORMAT + HEADER.size)
+            head = file.read(_MAX_FORMAT_EVENT_SIZE + HEADER.size)
         if head.startswith(_ENCRYPTED_MAGIC):
-            raise self._refusal(_ENCRYPTED)
+            raise self._encrypted()
         if head.startswith(_INNODB_MAGIC):
-            raise self._refusal(_INNODB)
+            hint = "Run the server without binlog_storage_engine, and give the files that it writes from then on."
+            raise self._invalid("is in MariaDB's InnoDB-based binlog format, which Tailrace cannot read", hint)
         if not head.startswith(MAGIC):
-            raise self._refusal("is not a binlog file. Give the server's own files, uncompressed, and not their index")
+            raise self._invalid(
+                "is not a binlog file", "Give the server's own files, uncompressed, and not their index."
+            )
         head = head[len(MAGIC) :]
         if not whole_events(head) or head[4] != EventType.FORMAT_DESCRIPTION:
-            raise self._refusal("lacks the first event of a binlog file. Copy it from the server again")
+            raise self._invalid("lacks the first event of a binlog file", _COPY_AGAIN)
         event = BinlogEvent.at(head, 0, False)
         try:
             self.format = FormatDescription.of(event)
         except MalformedError as error:
-            raise self._refusal(f"cannot be read: {error}") from None
+            raise self._invalid(
+                f"cannot be read: {error.message.removesuffix('.')}", error.hint, "binlog.damaged"
+            ) from None
         if event.flags & RELAY_LOG_F:
-            raise self._refusal("is a relay log. Give the binlog files of a server instead")
+            raise self._invalid("is a relay log", "Give the binlog files of a server instead.")
         if head[event.size + 4 : event.size + 5] == bytes([EventType.START_ENCRYPTION]):
-            raise self._refusal(_ENCRYPTED)
+            raise self._encrypted()
         self.description = head[: event.size]
         """The FORMAT_DESCRIPTION_EVENT."""
         self.created = event.seconds
         self.in_use = bool(event.flags & BINLOG_IN_USE_F)
-        """The server had not closed it."""
-        self.torn_at: int | None = None
-        """After `read`: where the bytes start that are no whole event, if there are any."""
+        """Whether the server had not closed the file."""
+        self.truncated_at: int | None = None
+        """After `read`, the offset of the trailing bytes that are not a whole event, if there are any."""
 
     def read(self, offset: int) -> Iterator[bytes]:
-        """Whole events, from `offset` to the end that the file has now."""
+        """Yield runs of whole events, from `offset` to the file's current end."""
         with self._open() as file:
             end = os.fstat(file.fileno()).st_size
             if offset > end:
-                raise self._refusal(f"ends at {end}, before the position {offset}. Copy it from the server again")
+                raise self._invalid(f"ends at {end}, before the position {offset}", _COPY_AGAIN, "binlog.truncated")
             while offset < end:
                 data = self._read_at(file, offset, min(READ_SIZE, end - offset))
                 size = whole_events(data)
@@ -85,7 +86,7 @@ class BinlogFile:
                         data = self._read_at(file, offset, stated)
                         size = whole_events(data)
                 if not size:
-                    self.torn_at = offset
+                    self.truncated_at = offset
                     return
                 offset += size
                 yield data[:size]
@@ -93,17 +94,20 @@ class BinlogFile:
     def _open(self) -> BinaryIO:
         try:
             if self.path.exists() and not self.path.is_file():
-                raise self._refusal("is not an ordinary file. Name the binlog files themselves")
+                raise self._invalid("is not a regular file", "Name the binlog files themselves.")
             return self.path.open("rb")
         except OSError as error:
-            raise self._refusal(f"cannot be opened: {error.strerror}") from None
+            raise self._invalid(f"cannot be opened: {error.strerror}", code="binlog.unreadable_file") from None
 
     def _read_at(self, file: BinaryIO, offset: int, size: int) -> bytes:
         try:
             file.seek(offset)
             return file.read(size)
         except OSError as error:
-            raise self._refusal(f"cannot be read: {error.strerror}") from None
+            raise self._invalid(f"cannot be read: {error.strerror}", code="binlog.unreadable_file") from None
 
-    def _refusal(self, words: str) -> TailraceError:
-        return TailraceError(f"{str(self.path)!r} {words}.")
+    def _encrypted(self) -> TailraceError:
+        return self._invalid("is encrypted", "Read it through its server, with a mysql:// URL.", "binlog.encrypted")
+
+    def _invalid(self, problem: str, hint: str = "", code: str = "binlog.invalid_file") -> TailraceError:
+        return TailraceError(f"{str(self.path)!r} {problem}.", code=code, hint=hint)

@@ -1,4 +1,4 @@
-"""Readers that produce nothing, and hold the chain where it is."""
+"""Readers that produce nothing, and only delay the rest of a chain."""
 
 import logging
 import threading
@@ -12,7 +12,10 @@ logger = logging.getLogger(__name__)
 
 
 class BlockingReader(Reader):
-    """Waits until it is stopped."""
+    """Produces nothing until it is stopped. `start()` logs `message`.
+
+    `poll()` returns None: at once when STOPPED, and otherwise after a short pause, when it moves RUNNING to STOPPING.
+    """
 
     def __init__(self, name: str, message: str) -> None:
         super().__init__(name)
@@ -20,13 +23,13 @@ class BlockingReader(Reader):
         self._woken = threading.Event()
 
     def start(self) -> None:
-        if self._move(State.RUNNING):
+        if self._transition(State.RUNNING):
             logger.info("%s", self._message)
 
     def poll(self) -> None:
         if self.state is not State.STOPPED:
             self._woken.wait(self._pause())
-            self._move(State.STOPPING)
+            self._transition(State.STOPPING)
 
     def _pause(self) -> float:
         return PAUSE
@@ -37,7 +40,7 @@ class BlockingReader(Reader):
 
 
 class TimedBlockingReader(BlockingReader):
-    """Waits for `timeout`, counted from `start()`."""
+    """Produces nothing, and finishes in the first `poll()` after `timeout`, which counts from `start()`."""
 
     def __init__(self, name: str, timeout: timedelta) -> None:
         super().__init__(name, f"the reader {name!r} will wait for {timeout // timedelta(milliseconds=1)} ms")

@@ -1,4 +1,4 @@
-"""Which readers a plan takes."""
+"""Builds the chain of readers for a pipeline's config."""
 
 from collections import deque
 from pathlib import Path
@@ -7,26 +7,24 @@ from typing import Any
 from tailrace.actors.readers.reader import Reader
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.protocol.snapshot.requests import SnapshotRequest
+from tailrace.protocol.state.reader_state import SnapshotRequest
 
 
-def readers_for(context: ProcessContext, orders: deque[SnapshotRequest]) -> list[Reader]:
+def readers_for(context: ProcessContext, requests: deque[SnapshotRequest]) -> list[Reader]:
+    """Return the readers in the order in which they run. They take snapshot requests from `requests`."""
     config = context.config
     spill = StateFolder(config.state).spill
+    schema = Path(config.schema) if config.schema else None
     if not config.reads_server:
         from tailrace.actors.readers.file import FileReader
 
-        schema = Path(config.schema) if config.schema else None
-        return [
-            FileReader(
-                config.source, tables=config.tables, start=config.start or "earliest", schema=schema, folder=spill
-            )
-        ]
+        start = config.start or "earliest"
+        return [FileReader(config.source, tables=config.tables, start=start, schema=schema, folder=spill)]
 
     from tailrace.actors.readers.binlog import BinlogReader
     from tailrace.actors.readers.blocking import BlockingReader
     from tailrace.actors.readers.snapshot import SnapshotDelay, SnapshotReader
-    from tailrace.actors.readers.snapshots.repair import Repair
+    from tailrace.actors.readers.snapshots.repair import GapRepair
     from tailrace.actors.source.dump import Replica
     from tailrace.actors.source.url import SourceUrl
 
@@ -35,10 +33,10 @@ def readers_for(context: ProcessContext, orders: deque[SnapshotRequest]) -> list
         "tables": config.tables,
         "folder": spill,
         "replica": Replica(config.server_id, config.source_timeout),
-        "schema": Path(config.schema) if config.schema else None,
-        "repair": Repair(config),
+        "schema": schema,
+        "repair": GapRepair(config),
         "snapshot_rate": config.snapshot_rate,
-        "orders": orders,
+        "orders": requests,
         "waits": context.restarted,
     }
     if config.handler:

@@ -1,11 +1,10 @@
 """The main actor of the reader process."""
 
 from collections import Counter, deque
-from pathlib import Path
 from time import process_time
 from typing import Any
 
-from tailrace.actors.readers.actor import HostedReader, PollResult, ReaderActor, ReaderRequest
+from tailrace.actors.readers.actor import HostedReader, ReaderActor, ReaderRequest, ReaderResult
 from tailrace.actors.readers.chain import readers_for
 from tailrace.actors.readers.chained import ChainedReader
 from tailrace.actors.readers.snapshots import spool
@@ -18,66 +17,66 @@ from tailrace.protocol import messages as m
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.flow import Window
 from tailrace.protocol.lifecycle import Reason
-from tailrace.protocol.position import Position, ReaderCheckpoint
-from tailrace.protocol.snapshot.requests import SnapshotRequest
+from tailrace.protocol.position import Position
+from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState, SnapshotRequest, released_spools
 
 WINDOW_BYTES = 16 << 20
-BATCHES_A_WORKER = 8
-_PATIENCE_WHEN_FULL = 1.0
-"""How long a stop waits for room in the store. What is then still under way is read again by the next run."""
+BATCHES_PER_WORKER = 8
+_STOP_TIMEOUT_WHEN_FULL = 1.0
+"""How long a stop waits for room in the store. Batches that are still in flight are read again by the next run."""
 
 
 class Dispatcher(SocketActor):
-    """Owns the window: polls the chain while there is room, and gives each batch to the least busy worker."""
+    """Polls the chain of readers while the window has room, and gives each batch to the least busy worker."""
 
     def __init__(self, context: ProcessContext) -> None:
         super().__init__(context.supervisor)
         self._context = context
-        self._window = Window(WINDOW_BYTES, BATCHES_A_WORKER)
+        self._window = Window(WINDOW_BYTES, BATCHES_PER_WORKER)
         self._epoch = 0
         self._position: Position | None = None
         self._workers: Counter[bytes] = Counter()
         self._assigned: deque[bytes] = deque()
-        self._held: RawBatch | None = None
-        self._is_following = False
-        """The last batch came from the log, and not from a copy."""
+        self._pending: RawBatch | None = None
+        self._is_streaming = False
+        """Whether the last batch came from the binlog, and not from a snapshot."""
         self._calls = 0
         self._polling = False
         self._paused = False
-        self._order: m.Stop | None = None
+        self._stop_message: m.Stop | None = None
         self._given_up = False
         self._completed: list[m.Completed] = []
         self._awaiting: deque[tuple[int, m.Completed]] = deque()
-        self._orders: deque[SnapshotRequest] = deque()
+        self._snapshot_requests: deque[SnapshotRequest] = deque()
         self._spill = StateFolder(context.config.state).spill
-        self._spent: deque[tuple[int, Path]] = deque()
+        self._released_spools: deque[tuple[int, int]] = deque()
         self._blocked = Stopwatch()
         # A poll also waits for the source, so only CPU time tells how busy a reader is.
         self._meter = Meter(context.gauges, "reader", "reader", busy=process_time, blocked=self._blocked.seconds)
 
     def prepare(self) -> None:
         self._work = self.listen(Channel.bind(self._context.sockets.work))
-        readers = readers_for(self._context, self._orders)
+        readers = readers_for(self._context, self._snapshot_requests)
         self._chain = ChainedReader(HostedReader(reader, self.actor_ref) for reader in readers)
         self._actor = ReaderActor.start(self._chain, self.actor_ref)
         self._call("initialize")
 
     def handle(self, message: Any) -> None:
         match message:
-            case PollResult():
-                self._take(message)
+            case ReaderResult():
+                self._on_result(message)
             case Received(m.Stored(self._epoch, seq)):
                 self._acknowledge(seq)
-            case Received(m.Full(self._epoch)) if self._order:
-                self.alarm(_PATIENCE_WHEN_FULL, "give up")
+            case Received(m.Full(self._epoch)) if self._stop_message:
+                self.alarm(_STOP_TIMEOUT_WHEN_FULL, "give up")
             case Received(m.Hello(), _, worker):
                 self._work.send(m.Invite(), worker)
             case Received(m.Available(available), _, worker):
-                self._enrol(worker, available=available)
-            case Received(m.Resumed(position, notes)):
-                self._position = position
-                spool.sweep(self._spill, notes)
-                self._call("resume_from", ReaderCheckpoint(position, notes))
+                self._set_available(worker, available=available)
+            case Received(m.Resumed(position, stored)):
+                self._position, state = position, ReaderState(stored)
+                spool.remove_unused(self._spill, state)
+                self._call("resume_from", ReaderCheckpoint(position, state))
             case m.Start(epoch, paused):
                 self._epoch, self._paused = epoch, paused
                 self._store = self.listen(Channel.connect(self._context.sockets.store))
@@ -85,10 +84,10 @@ class Dispatcher(SocketActor):
             case m.Pause(paused):
                 self._paused = paused
             case m.Stop():
-                self._order, self._paused = message, False
+                self._stop_message, self._paused = message, False
                 self._chain.stop()
             case m.Command("snapshot", arguments):
-                self._orders.append(SnapshotRequest(**arguments))
+                self._snapshot_requests.append(SnapshotRequest(**arguments))
             case m.Transition():
                 self.parent.tell(message)
             case m.Completed():
@@ -97,29 +96,29 @@ class Dispatcher(SocketActor):
                 self._given_up = True
         if not self._paused:
             self._dispatch()
-        self._blocked.run(not self._paused and (self._held is not None or not self._window.open))
-        if self._order and self._held and not self._workers:
-            self.alarm(_PATIENCE_WHEN_FULL, "give up")
+        self._blocked.run(not self._paused and (self._pending is not None or not self._window.open))
+        if self._stop_message and self._pending and not self._workers:
+            self.alarm(_STOP_TIMEOUT_WHEN_FULL, "give up")
         self._publish_completions()
 
-    def _enrol(self, worker: bytes, *, available: bool) -> None:
+    def _set_available(self, worker: bytes, *, available: bool) -> None:
         if available:
             self._workers[worker] += 0
         else:
             del self._workers[worker]
             self._work.send(m.Released(), worker)
-        self._window.most_batches = BATCHES_A_WORKER * max(1, len(self._workers))
+        self._window.most_batches = BATCHES_PER_WORKER * max(1, len(self._workers))
 
     def _call(self, method: str, *arguments: object) -> None:
         self._calls += 1
         self._actor.tell(ReaderRequest(method, arguments, self.actor_ref))
 
-    def _take(self, result: PollResult) -> None:
+    def _on_result(self, result: ReaderResult) -> None:
         self._calls -= 1
         if result.error:
             self.parent.tell(failure_of(result.error))
         elif result.method == "poll":
-            self._held = result.value
+            self._pending = result.value
         elif result.method == "initialize":
             self.parent.tell(m.Ready())
         elif result.method == "resume_from":
@@ -131,43 +130,41 @@ class Dispatcher(SocketActor):
     def _acknowledge(self, seq: int) -> None:
         self.cancel("give up")
         self._window.acknowledge(seq)
-        while self._spent and self._spent[0][0] <= self._window.durable:
-            self._spent.popleft()[1].unlink(missing_ok=True)
+        while self._released_spools and self._released_spools[0][0] <= self._window.durable:
+            spool.path_of(self._spill, self._released_spools.popleft()[1]).unlink(missing_ok=True)
         while len(self._assigned) > self._window.sent - self._window.durable:
             if (worker := self._assigned.popleft()) in self._workers:
                 self._workers[worker] -= 1
 
     def _dispatch(self) -> None:
-        while self._held and self._workers and self._window.fits(self._held.size):
-            layouts, records, position, notes, time, _ = self._held
+        while self._pending and self._workers and self._window.fits(self._pending.size):
+            layouts, records, position, state, time, _ = self._pending
             worker = min(self._workers, key=self._workers.__getitem__)
-            work = m.Work(self._epoch, self._window.sent + 1, self._position, position, notes, time, layouts, [records])
+            work = m.Work(self._epoch, self._window.sent + 1, self._position, position, state, time, layouts, [records])
             if self._work.send(work, worker):
-                self._window.send(self._held.size)
+                self._window.send(self._pending.size)
                 self._meter.count(0, len(records))
                 self._assigned.append(worker)
-                self._spent.extend((work.seq, path) for path in spool.spent_by(notes, self._spill))
-                # Moved to the end, so that idle workers take turns.
+                self._released_spools.extend((work.seq, number) for number in released_spools(state))
+                # The worker moves to the end of the order, so that idle workers take turns.
                 self._workers[worker] = self._workers.pop(worker) + 1
-                self._is_following = position != self._position
-                self._held, self._position = None, position
+                self._is_streaming = position != self._position
+                self._pending, self._position = None, position
             else:
                 del self._workers[worker]
-        if self._polling and not (self._calls or self._held or self._chain.reason) and self._wants_more():
+        if self._polling and not (self._calls or self._pending or self._chain.reason) and self._wants_more():
             self._call("poll")
 
     def _wants_more(self) -> bool:
-        """Level with the log, each worker gets one small batch at a time. What comes meanwhile shares the next."""
+        """Once caught up, each worker gets one small batch at a time. Changes in the meantime share the next batch."""
         window = self._window
-        at_transaction_boundary = self._is_following and window.trickles
-        return window.open and not (
-            at_transaction_boundary and window.sent - window.durable >= max(1, len(self._workers))
-        )
+        is_caught_up = self._is_streaming and window.trickles
+        return window.open and not (is_caught_up and window.sent - window.durable >= max(1, len(self._workers)))
 
     def _publish_completions(self) -> None:
-        # A reader can complete inside the very poll that returns its last batch, so that poll must be back first.
+        # A reader can complete inside the poll that returns its last batch, so that poll must return first.
         if self._completed and not self._calls:
-            last = self._window.sent + (self._held is not None)
+            last = self._window.sent + (self._pending is not None)
             self._awaiting.extend((last, completed) for completed in self._completed)
             self._completed.clear()
         while self._awaiting and (reason := self._outcome(*self._awaiting[0])):
@@ -178,10 +175,14 @@ class Dispatcher(SocketActor):
                 self.parent.tell(m.Done(reason))
 
     def _outcome(self, last: int, completed: m.Completed) -> Reason | None:
-        """None while the reader's last batch may still become durable. A reader has finished only if it did."""
+        """Return None while the reader's last batch may yet become durable. A reader has finished only if it did."""
         if self._window.durable >= last:
             return completed.reason
-        if self._order and self._order.through is not None and self._window.durable >= self._order.through:
+        if (
+            self._stop_message
+            and self._stop_message.through is not None
+            and self._window.durable >= self._stop_message.through
+        ):
             return Reason.FAILED
         if self._given_up:
             return Reason.FAILED if completed.reason is Reason.FAILED else Reason.STOPPED

@@ -7,18 +7,16 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import msgpack
-
 from tailrace.actors.readers.binlog_file import BinlogFile
-from tailrace.actors.readers.stepped import SteppedReader, Work
-from tailrace.protocol.binlog import errors
+from tailrace.actors.readers.stepped import ReadLoop, SteppedReader
+from tailrace.actors.readers.stream.schema_file import read_schema_file
 from tailrace.protocol.binlog.events.header import file_number
 from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.seek.file_seek import FileSeek
 from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET, StartPosition
-from tailrace.protocol.binlog.transactions.assembler import HORIZON_NOTE, TransactionAssembler
+from tailrace.protocol.binlog.transactions.assembler import TransactionAssembler
 from tailrace.protocol.binlog.transactions.xa_search import XaPrepareSearch
-from tailrace.protocol.errors import TailraceError, UsageError
+from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.table_filter import TableFilter
@@ -29,10 +27,14 @@ AnyPath = str | os.PathLike[str]
 
 
 class FileReader(SteppedReader):
-    """Hands over the committed changes in consecutive files of one server's log, then finishes.
+    """Returns the committed changes in binlog files, then finishes. `Reader` gives the order of calls.
 
-    Tables are known from the files' own metadata, from the DDL in them, or from `schema`: SQL that defines them as they
-    were at `start`.
+    - `paths`: one file, or consecutive files of one server, oldest first.
+    - `tables`: patterns as for `--tables`. The default is all but the system databases.
+    - `start`: where a new stream starts, as for `--from`, but not `now`. It is ignored after `resume_from()`.
+    - `schema`: a file of SQL that defines the tables as they were at `start`. Without it, a table is known only from
+    the files' row metadata or from the DDL in them.
+    - `folder`: where transactions too large for memory are kept. The default is the system's temporary folder.
     """
 
     def __init__(
@@ -51,66 +53,66 @@ class FileReader(SteppedReader):
         self._start = StartPosition.parse(start)
         self._schema = schema
         if not self._paths:
-            raise UsageError("no binlog file is given.")
+            raise UsageError("no binlog file is given.", code="settings.missing_value")
         if self._start.kind == "now":
-            raise UsageError("files have no --from now. Use earliest, FILE:POS, gtid:SET or a time.")
+            hint = "Use earliest, FILE:POS, gtid:SET or a time."
+            raise UsageError("--from now does not apply to binlog files.", code="settings.invalid_start", hint=hint)
 
     def initialize(self) -> None:
         self._files()
-        self._dump()
+        if self._schema:
+            read_schema_file(self._schema)
 
     def _files(self) -> list[BinlogFile]:
         files = [BinlogFile(path) for path in self._paths]
         for before, after in itertools.pairwise(files):
             _check_order(before, after)
         if len({file.name for file in files}) < len(files):
-            raise UsageError("two of the binlog files have the same name. Give each file once.")
+            raise UsageError(
+                "two binlog files have the same name.", code="binlog.file_order", hint="Give each file once."
+            )
         return files
 
-    def _dump(self) -> bytes | None:
-        try:
-            return Path(self._schema).read_bytes() if self._schema else None
-        except OSError as error:
-            raise UsageError(f"--schema {str(self._schema)!r} cannot be read: {error.strerror}.") from None
-
-    def _prepare(self) -> Work:
+    def _prepare(self) -> ReadLoop:
         files = self._files()
-        position, notes = self._checkpoint
+        position, state = self._checkpoint
         dialect = files[0].format.dialect
-        catalog = Catalog(dialect, {key: value for key, value in notes.items() if key.startswith("schema/")})
+        catalog = Catalog(dialect, state)
         names = [file.name for file in files]
         if position and position.file not in names:
             raise TailraceError(
-                f"this stream stopped at {position}, which is not among the files. Give that file too.\n"
-                "For other files, use a state folder of their own with --state, or run `tailrace reset`."
+                f"this stream stopped at {position}, which is not in the given files.",
+                code="binlog.position_not_in_files",
+                hint="Give that file too. For other files, use another state folder with --state, "
+                f"or run `{command('reset')}` to start again.",
             )
         if not position and self._start.kind == "position" and Path(self._start.file).name not in names:
-            raise UsageError(f"--from {str(self._start)!r} names none of the files.")
-        if not position and (dump := self._dump()) is not None:
-            catalog.load_dump(dump)
+            raise UsageError(f"--from {str(self._start)!r} names none of the files.", code="binlog.unknown_file")
+        if not position and self._schema:
+            catalog.load_dump(read_schema_file(self._schema))
         return self._read(files, SchemaHistory(catalog, dialect, self._tables, {}), position)
 
-    def _read(self, files: list[BinlogFile], history: SchemaHistory, resumed: Position | None) -> Work:
+    def _read(self, files: list[BinlogFile], history: SchemaHistory, resumed: Position | None) -> ReadLoop:
         position = resumed or (yield from self._seek(files, history))
         log.info("%s %s.", "Resuming from" if resumed else "Starting at", position)
-        look_up = XaPrepareSearch(_FileLog(files), history, self._open_spill).look_up
+        find_prepared = XaPrepareSearch(_LocalBinlog(files), history, self._open_spill).find
         files = list(itertools.dropwhile(lambda file: file.name != position.file, files))
-        notes = self._checkpoint.notes
-        transactions = TransactionAssembler(
-            history, position, notes, self._open_spill, checksum=False, from_files=True, look_up=look_up
+        state = self._checkpoint.reader_state
+        assembler = TransactionAssembler(
+            history, position, state, self._open_spill, checksum=False, from_files=True, find_prepared=find_prepared
         )
-        with closing(transactions):
+        with closing(assembler):
             if not resumed and self._start.kind == "gtid":
-                transactions.note(HORIZON_NOTE, msgpack.packb((files[-1].name, 1 << 63)))
+                assembler.state.binlog.gtid_dedup_until = files[-1].name, 1 << 63
             if position.offset > FIRST_OFFSET:
-                yield from transactions.feed(files[0].description)
-            for file, following in itertools.zip_longest(files, files[1:]):
+                yield from assembler.feed(files[0].description)
+            for file, next_file in itertools.zip_longest(files, files[1:]):
                 offset = position.offset if file is files[0] else FIRST_OFFSET
-                transactions.enter(file.name, offset)
+                assembler.enter_file(file.name, offset)
                 for data in file.read(offset):
-                    yield from transactions.feed(data)
+                    yield from assembler.feed(data)
                     yield None
-                _check_end(file, following, transactions)
+                _check_end(file, next_file, assembler)
         for pattern in self._tables.unmatched([*history.catalog.names(), *history.seen]):
             log.warning("No table in what was read matches %r.", pattern)
 
@@ -127,12 +129,14 @@ class FileReader(SteppedReader):
                 yield None
             if found := seek.leave(is_last=file is files[-1]):
                 return found
-            if file.torn_at is not None:
-                raise _torn(f"{file.name}:{file.torn_at}")
+            if file.truncated_at is not None:
+                raise _truncated(f"{file.name}:{file.truncated_at}")
         raise AssertionError("leaving the last file gives a position")
 
 
-class _FileLog:
+class _LocalBinlog:
+    """The `BinlogFiles` of the files that the reader was given."""
+
     def __init__(self, files: list[BinlogFile]) -> None:
         self._paths = {file.name: file.path for file in files}
 
@@ -148,36 +152,35 @@ class _FileLog:
 def _check_order(before: BinlogFile, after: BinlogFile) -> None:
     first, second = file_number(before.name), file_number(after.name)
     if before.format.dialect.mariadb != after.format.dialect.mariadb:
-        raise UsageError(f"{before.name!r} and {after.name!r} are not from the same server.")
+        raise UsageError(f"{before.name!r} and {after.name!r} are not from the same server.", code="binlog.file_order")
     if first is None or second is None:
         is_in_order = before.created <= after.created
     else:
         is_in_order = first < second
         if second > first + 1:
-            raise UsageError(
-                f"there is a gap between {before.name!r} and {after.name!r}, whose changes would be lost.\n"
-                "Give every file in between too."
-            )
+            message = f"there is a gap between {before.name!r} and {after.name!r}, whose changes would be lost."
+            raise UsageError(message, code="binlog.file_gap", hint="Give every file in between too.")
     if not is_in_order:
-        raise UsageError(f"{after.name!r} does not come after {before.name!r}. Give each file once, oldest first.")
+        message = f"{after.name!r} does not come after {before.name!r}."
+        raise UsageError(message, code="binlog.file_order", hint="Give each file once, oldest first.")
 
 
-def _check_end(file: BinlogFile, following: BinlogFile | None, transactions: TransactionAssembler) -> None:
-    """A file may end anywhere only if the server was still writing it, or crashed while it was."""
-    where = str(transactions.position)
-    is_cut = file.torn_at is not None or transactions.in_transaction
-    if following is None:
-        if is_cut and not file.in_use:
-            raise _torn(where)
-        if is_cut:
-            log.warning("%r was still being written; what follows %s is unfinished, and was left.", file.name, where)
-    elif not following.format.at_startup and (is_cut or not transactions.is_at_rotation):
-        raise _torn(where)
-    elif is_cut and not file.in_use and not file.format.dialect.mariadb:
-        # After a crash, MySQL cuts the file back to its last whole transaction. MariaDB leaves the rest.
-        raise _torn(where)
+def _check_end(file: BinlogFile, next_file: BinlogFile | None, assembler: TransactionAssembler) -> None:
+    """A file may end at any offset only if the server was still writing it, or crashed while writing it."""
+    where = str(assembler.position)
+    is_truncated = file.truncated_at is not None or assembler.in_transaction
+    if next_file is None:
+        if is_truncated and not file.in_use:
+            raise _truncated(where)
+        if is_truncated:
+            log.warning("%r was still being written. The unfinished part after %s was not read.", file.name, where)
+    elif not next_file.format.at_startup and (is_truncated or not assembler.is_at_rotation):
+        raise _truncated(where)
+    elif is_truncated and not file.in_use and not file.format.dialect.mariadb:
+        # After a crash, MySQL truncates the file to its last whole transaction. MariaDB leaves the rest.
+        raise _truncated(where)
 
 
-def _torn(where: str) -> TailraceError:
+def _truncated(where: str) -> TailraceError:
     hint = "Copy the file from the server again, after the server has closed it, and run again."
-    return TailraceError(errors.at(where, "the file is cut short or damaged", hint))
+    return TailraceError(f"at {where}, the file is truncated or damaged.", code="binlog.truncated", hint=hint)

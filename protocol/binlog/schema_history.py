@@ -1,4 +1,4 @@
-"""Which definition each table map stands for, at the present place in the log."""
+"""Matches each table map in the binlog with the table's definition at that position."""
 
 import itertools
 import logging
@@ -18,15 +18,17 @@ from tailrace.protocol.table_filter import TableFilter, quote
 log = logging.getLogger(__name__)
 
 Recover = Callable[[str, str, Position], Iterator[None]]
-"""Tries to put a table into the catalog as it was at a position. It yields whenever it has to wait."""
+"""Tries to put a table into the catalog as it was at a position. It yields whenever it waits."""
 
 
 class UnknownTableError(TailraceError):
-    """A captured table has rows and no definition. Holds the table and the cause."""
+    """The binlog has rows of a captured table whose definition is not known."""
+
+    code = "schema.unknown_table"
 
 
 class SchemaHistory:
-    """The catalog, and the choice of tables."""
+    """Combines the catalog with the table filter. `logged_warnings` can be shared, so that no warning is repeated."""
 
     def __init__(
         self,
@@ -35,6 +37,7 @@ class SchemaHistory:
         tables: TableFilter,
         collations: Mapping[int, str],
         recover: Recover | None = None,
+        logged_warnings: set[str] | None = None,
     ) -> None:
         self.catalog = catalog
         self.dialect = dialect
@@ -42,14 +45,14 @@ class SchemaHistory:
         self.collations = collations
         self.seen: set[tuple[str, str]] = set()
         """The captured tables that have had rows."""
-        self.strays: set[tuple[str, str]] = set()
-        """Those of them that the catalog lacked: hidden from the account, or made without the log."""
-        self.warnings: set[str] = set()
-        """The warnings that were already logged, so that none is repeated."""
+        self.unlisted: set[tuple[str, str]] = set()
+        """Those of `seen` that the catalog lacked: they are hidden from the account, or were created unlogged."""
+        self._logged_warnings = set() if logged_warnings is None else logged_warnings
         self._recover = recover
         self._numbers = itertools.count()
 
-    def concerns(self, change: Change) -> bool:
+    def captures_change(self, change: Change) -> bool:
+        """Return whether a schema change may affect a captured table."""
         if change.db is None:
             return True
         if change.table is None:
@@ -57,26 +60,27 @@ class SchemaHistory:
         return self.tables.captures(change.db, change.table)
 
     def is_versioned_by_transaction(self, db: str, name: str) -> bool:
+        """Return whether the table is known to be system-versioned by transaction id."""
         definition = self.catalog.definition(db, name)
         return definition is not None and definition.is_versioned_by_transaction
 
-    def warn_of_unlogged(self, names: Iterable[tuple[str, str]]) -> None:
-        """Warns of each captured table among these whose changes the server does not log in full."""
+    def warn_about_unlogged(self, names: Iterable[tuple[str, str]]) -> None:
+        """Warn about each captured table among these whose changes the server does not log in full."""
         for name in names:
             if self.tables.captures(*name) and (definition := self.catalog.definition(*name)):
-                for warning in unlogged(definition, self.dialect):
-                    if warning not in self.warnings:
-                        self.warnings.add(warning)
-                        log.warning("%s", warning)
+                for warning in unlogged_warnings(definition, self.dialect):
+                    if warning.message not in self._logged_warnings:
+                        self._logged_warnings.add(warning.message)
+                        log.warning("%s %s", warning.message, warning.hint)
 
     def resolve(self, body: bytes, position: Position) -> Generator[None, None, MappedTable]:
-        """What the TABLE_MAP_EVENT with this body, at this position, stands for."""
+        """Return the table of the TABLE_MAP_EVENT with this body. Yield while the server is asked for a definition."""
         table_map = TableMap.parse(body, self.dialect)
         db, name = table_map.db, table_map.name
         if not self.tables.captures(db, name):
-            return MappedTable(self._shape(table_map))
+            return MappedTable(self._value_sizes(table_map))
         self.seen.add((db, name))
-        is_stray = not self.catalog.lists(db, name)
+        is_unlisted = not self.catalog.lists(db, name)
         try:
             layout = self._layout(table_map, position)
         except UndescribedError:
@@ -85,24 +89,23 @@ class SchemaHistory:
             try:
                 layout = self._layout(table_map, position)
             except UndescribedError as error:
-                raise UnknownTableError(
-                    f"the definition of {quote(db)}.{quote(name)} is not known ({self.catalog.why_unknown(db, name)}), "
-                    f"and {error}"
-                ) from None
-        if is_stray:
-            self.strays.add((db, name))
+                cause = self.catalog.why_unknown(db, name)
+                prefix = f"the definition of {quote(db)}.{quote(name)} is not known ({cause}), and "
+                raise UnknownTableError(f"{prefix}{error.message.removesuffix('.')}.") from None
+        if is_unlisted:
+            self.unlisted.add((db, name))
             if self.catalog.is_free(db, name):
-                self.catalog.forget(db, name, "it was made where the log does not show it, or is hidden")
-        return MappedTable(layout.shape(), next(self._numbers), layout.pack())
+                self.catalog.forget(db, name, "it was created outside the binlog, or is hidden")
+        return MappedTable(layout.value_sizes(), next(self._numbers), layout.pack())
 
     def _layout(self, table_map: TableMap, position: Position) -> Layout:
         db, name = table_map.db, table_map.name
         try:
             return self._known_layout(table_map)
         except ConflictError as error:
-            # As after DDL under sql_log_bin=0. The log is right about its own rows, so it is the history that goes.
-            log.warning("At %s, %r no longer fits its known definition: %s", position, f"{db}.{name}", error)
-            self.catalog.forget(db, name, f"the log contradicts it: {error}")
+            # DDL under sql_log_bin=0 causes this. The binlog is right about its rows, so the definition is dropped.
+            log.warning("At %s, %r no longer fits its known definition: %s", position, f"{db}.{name}", error.message)
+            self.catalog.forget(db, name, f"the binlog contradicts it: {error.message.removesuffix('.')}")
             return Layout.of(table_map, None, self.collations)
 
     def _known_layout(self, table_map: TableMap) -> Layout:
@@ -110,22 +113,31 @@ class SchemaHistory:
             return Layout.of(table_map, definition.table(), self.collations, definition.indexes)
         return Layout.of(table_map, None, self.collations)
 
-    def _shape(self, table_map: TableMap) -> bytes:
-        """Rows that are not captured are only counted, so whatever gives their widths will do."""
+    def _value_sizes(self, table_map: TableMap) -> bytes:
+        """Rows that are not captured are only counted, so any source of their value sizes will do."""
         try:
-            return table_map.shape() if table_map.shape_is_certain else self._known_layout(table_map).shape()
+            return (
+                table_map.value_sizes()
+                if table_map.value_sizes_are_certain
+                else self._known_layout(table_map).value_sizes()
+            )
         except TailraceError:
-            return table_map.shape()
+            return table_map.value_sizes()
 
 
-def unlogged(table: Definition, dialect: Dialect) -> Iterator[str]:
-    """Yields a warning for each kind of change to this table that the server leaves out of its binlog."""
+def unlogged_warnings(table: Definition, dialect: Dialect) -> Iterator[TailraceError]:
+    """Yield a warning for each kind of change to this table that the server leaves out of its binlog."""
     if table.is_versioned_by_transaction:
-        yield ". ".join(errors.versioned_by_transaction(table.db, table.name))
+        yield errors.transaction_versioned(table.db, table.name)
     if dialect.may_omit_generated_columns and (columns := table.computed_columns()):
-        yield (
-            f"{dialect.label} may log changes to {quote(table.db)}.{quote(table.name)} "
-            f"without its generated columns ({', '.join(map(quote, columns))}), whatever binlog_row_image is: updates, "
-            "deletes, and inserts by REPLACE or ON DUPLICATE KEY UPDATE. A replica then keeps their old values, or "
-            "halts. Remove those columns with a `drop-columns` handler, and compute them in the destination."
+        yield TailraceError(
+            f"{dialect.label} may log changes to {quote(table.db)}.{quote(table.name)} without its generated columns "
+            f"({', '.join(map(quote, columns))}), whatever binlog_row_image is: updates, deletes, and inserts by "
+            "REPLACE or ON DUPLICATE KEY UPDATE. A table destination then keeps their old values, or fails.",
+            code="binlog.generated_columns_not_logged",
+            hint="Remove those columns with a `drop-columns` handler, and compute them in the destination.",
         )
+
+
+def unlogged(table: Definition, dialect: Dialect) -> Iterator[str]:  # TRANSITIONAL
+    return (f"{each.message} {each.hint}" for each in unlogged_warnings(table, dialect))

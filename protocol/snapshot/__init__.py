@@ -1,1 +1,1 @@
-"""Copying the rows that a table already has."""
+"""The parts of a snapshot, which reads the existing rows of a table, that need no I/O."""

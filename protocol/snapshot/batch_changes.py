@@ -1,69 +1,52 @@
-"""What a batch of the log does to which tables, and the records by which a copy speaks of its table."""
-
-from typing import NamedTuple
+"""Tells which tables a binlog batch changes, and how positions compare with a snapshot's watermarks."""
 
 import msgpack
 
-from tailrace.protocol.batch.format import RawBatch, Record
+from tailrace.protocol.batch.format import RawBatch
+from tailrace.protocol.batch.records import DdlRecord, read_records
 from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.binlog.events.header import place
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.context import Name
-from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 
-_OPS = (msgpack.packb("ddl"), msgpack.packb("truncate"))
+_DDL_OPS = (msgpack.packb("ddl"), msgpack.packb("truncate"))
 
 
-class SnapshotOrigin(NamedTuple):
-    """The fields that every record has after its type."""
-
-    tx: str
-    time: int
-    file: str
-    pos: int
-    server_id: int
+def is_at_or_past(position: Position, other: Position) -> bool:
+    """Return whether `position` has reached `other` in the same server's binlog."""
+    return place(position.file, position.offset) >= place(other.file, other.offset)
 
 
-def is_at_or_past(position: Position, mark: Position) -> bool:
-    return place(position.file, position.offset) >= place(mark.file, mark.offset)
-
-
-def is_past(position: Position, mark: Position) -> bool:
-    """A part of the transaction after `mark` is enough."""
-    return (place(position.file, position.offset), position.rows) > (place(mark.file, mark.offset), 0)
+def is_past(position: Position, other: Position) -> bool:
+    """Return whether `position` includes any part of a transaction after `other`."""
+    return (place(position.file, position.offset), position.rows) > (place(other.file, other.offset), 0)
 
 
 def may_end_xa(batch: RawBatch) -> bool:
-    """An XA transaction's COMMIT ends its batch, and has nil for its last field."""
+    """Return whether the batch may end with an XA COMMIT, which always ends its batch and has nil as its last field."""
     return batch.records.endswith(msgpack.packb(None))
 
 
-def written_in(batch: RawBatch) -> set[Name]:
-    """The tables that may have rows here, as the log spells them."""
+def tables_with_rows(batch: RawBatch) -> set[Name]:
+    """Return the tables that may have rows in the batch, spelled as in the binlog."""
     return {table_in(layout)[:2] for _, layout in batch.layouts}
 
 
 @cached
 def table_in(layout: bytes) -> Table:
+    """Return the table that a packed layout describes."""
     return Layout.unpack(layout).table
 
 
 def ddl_in(batch: RawBatch) -> list[tuple[Change, str]]:
-    """Each change to a table, with its statement. Nearly every batch has none, and is not unpacked."""
-    if not any(op in batch.records for op in _OPS):
+    """Return each schema change to a table, with its SQL. Most batches have none, and are not unpacked."""
+    if not any(op in batch.records for op in _DDL_OPS):
         return []
-    unpacker = msgpack.Unpacker(max_buffer_size=len(batch.records), use_list=False, unicode_errors="surrogateescape")
-    unpacker.feed(batch.records)
-    found = []
-    for record in unpacker:
-        if record[0] == Record.DDL and record[9] is not None:
-            op, db, table, sql, effects, *outcome = record[7:]
-            found.append((Change(op, db, table, effects, DdlOutcome.unpack(outcome[0]) if outcome else None), sql))
-    return found
-
-
-def ddl_record(origin: SnapshotOrigin, ordinal: int, change: Change, sql: str) -> bytes:
-    return msgpack.packb((Record.DDL, *origin, ordinal, *change.fields(sql)))
+    return [
+        (Change(record.op, record.db, record.table, record.effects, record.outcome), record.sql)
+        for record in read_records(batch.records)
+        if isinstance(record, DdlRecord) and record.db is not None and record.table is not None
+    ]

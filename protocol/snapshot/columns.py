@@ -1,4 +1,4 @@
-"""How each column is selected for a snapshot, and the form in which the binary protocol then sends it."""
+"""Says how a snapshot selects each column, and in which form the binary protocol then sends it."""
 
 import struct
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ _GEOMETRIES = (
     *("geometry", "point", "linestring", "polygon"),
     *("multipoint", "multilinestring", "multipolygon", "geometrycollection"),
 )
-# The type, and the width of those that have one. All the others are strings.
-_SENT = {
+# The wire type of each column type, and its width if that is fixed. Any other column is sent as a string.
+_WIRE_TYPES = {
     "tinyint": (T.TINY, 1),
     "smallint": (T.SHORT, 2),
     "mediumint": (T.INT24, 4),
@@ -43,8 +43,8 @@ _UNSIGNED_FLAG = 32
 
 
 def field_of(column: Column) -> tuple[T, int, int]:
-    """Its type, width and scale in a result."""
-    kind, width = _SENT.get(column.type, (T.VARCHAR, 0))
+    """Return the column's type, width and scale in a result set."""
+    kind, width = _WIRE_TYPES.get(column.type, (T.VARCHAR, 0))
     scale = column.scale or 0
     if not 0 <= scale <= (38 if kind is T.NEWDECIMAL else 6):
         raise MalformedError("a table's layout gives a column an impossible scale")
@@ -52,13 +52,13 @@ def field_of(column: Column) -> tuple[T, int, int]:
 
 
 def selected(column: Column) -> str:
-    """ENUM and SET come as numbers, as in the log. A cast alone may give a narrower integer."""
+    """Return the SQL that selects a column. ENUM and SET come as numbers, as in the binlog; `| 0` makes them 64-bit."""
     name = quote(column.name)
     return f"CAST({name} AS UNSIGNED) | 0" if column.type in ("enum", "set") else name
 
 
 class Sent(NamedTuple):
-    """What a result says of one of its columns."""
+    """A result set's description of one of its columns."""
 
     collation: int
     type: int
@@ -67,12 +67,13 @@ class Sent(NamedTuple):
 
     @classmethod
     def parse(cls, packet: bytes) -> Self:
-        """Protocol::ColumnDefinition41, whose last twelve bytes are fixed."""
+        """Parse a Protocol::ColumnDefinition41 packet, whose last twelve bytes have a fixed layout."""
         if len(packet) < 13 or packet[-13] != 12:
             raise MalformedError("the server's description of a result's column is damaged")
         return cls(*struct.unpack("<H4xBHB2x", packet[-12:]))
 
     def fits(self, column: Column, collations: Mapping[int, str]) -> bool:
+        """Return whether the server sends this column in the form that its known definition implies."""
         kind, _, scale = field_of(column)
         if kind in (T.ENUM, T.SET):
             return self.type == T.LONGLONG

@@ -1,70 +1,29 @@
-"""Which tables are still to be copied, how far each has come, and what orders and DDL make of that."""
+"""Decides which tables need a snapshot, and keeps the progress of each in the reader state."""
 
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
-import msgpack
-
-from tailrace.protocol.binlog.seek.start_position import SEEK_NOTE
 from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.effects import BRINGS_ROWS
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.coverage import FULL_COPY_NOTE, GAP_NOTE
-from tailrace.protocol.snapshot.requests import ORDER_NOTE, SERVED_NOTE, SnapshotRequest, served_in, waiting_in
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
-from tailrace.protocol.table_filter import TableFilter, quote
+from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderState, SnapshotRequest
+from tailrace.protocol.table_filter import TableFilter
 
 log = logging.getLogger(__name__)
 
-PATTERNS_NOTE = "copy/patterns"
-"""Each `--tables` that the stream has had, the latest last. Present once its first snapshot has begun."""
-SPOOL_NOTE = "copy/spool/"
-"""With a copy's number: its file is still needed."""
-_COUNT_NOTE = "copy/count"
-_COPY_NOTE = "copy/table/"
-_STRAY_NOTE = "copy/stray/"
-_ORDERS_KEPT = 64
-_MOST_AGAIN = 100_000
-_RESTATES = re.compile(r"\b(MODIFY|CHANGE|CONVERT)\b", re.I)
+_MAX_SERVED_REQUESTS = 64
+_MAX_REREAD_KEYS = 100_000
+_REDEFINES_COLUMN = re.compile(r"\b(MODIFY|CHANGE|CONVERT)\b", re.I)
 _DROPS = re.compile(r"\bDROP\b", re.I)
 _KEYS = re.compile(r"\b(PRIMARY|UNIQUE)\b", re.I)
 
 
-class QueuedSnapshot(NamedTuple):
-    """Packed by position, so a new field goes last and has a default."""
-
-    db: str
-    table: str
-    clears: bool = False
-    """Destinations may hold rows of an earlier time, so it starts with a truncate."""
-    is_written: bool = False
-    """The log has had rows for the table since it came on the agenda."""
-    number: int = 0
-    """Unique in the stream; 0 until the copy has begun."""
-    ordinal: int = 0
-    rows: int = 0
-    key: Any = None
-    """The `shape_of_key` that `after` and `again` belong to."""
-    after: bytes | None = None
-    """The last key of the last chunk."""
-    is_through: bool = False
-    """No chunk is left."""
-    again: tuple[bytes, ...] = ()
-    """Keys of rows that destinations may have only in part."""
-    spooled: int | None = None
-    """For a table without a key: how much of the file of its pass is handed over."""
-    is_gone: bool = False
-    """It was dropped in a gap of the log, and all that is left to do is to say so."""
-
-    @property
-    def label(self) -> str:
-        return f"{self.db}.{self.table}"
-
-
-def shape_of_key(table: Table) -> tuple[Any, ...]:
+def key_definition(table: Table) -> tuple[Any, ...]:
+    """Return the properties of the table's key columns on which a saved key depends."""
     columns = {column.name: column for column in table.columns}
     return tuple(
         (c.name, c.type, c.unsigned, c.length, c.scale, c.charset, c.labels)
@@ -72,197 +31,158 @@ def shape_of_key(table: Table) -> tuple[Any, ...]:
     )
 
 
-def has_work(notes: Mapping[str, bytes], patterns: str) -> bool:
-    """Whether a stream that takes snapshots has anything to copy, as far as can be told without its server."""
-    if PATTERNS_NOTE not in notes or msgpack.unpackb(notes[PATTERNS_NOTE])[-1] != patterns:
-        return True
-    return any(key.startswith((_COPY_NOTE, ORDER_NOTE, SEEK_NOTE)) for key in notes)
+def has_work(state: ReaderState, patterns: str) -> bool:
+    """Return whether a stream that takes snapshots may need one, as far as that is known without its server."""
+    snapshot = state.snapshot
+    return snapshot.patterns[-1:] != (patterns,) or bool(snapshot.tables or snapshot.requests or state.binlog.seek)
 
 
 class SnapshotQueue:
-    """Every change is noted, and becomes durable with the batch that takes the notes.
+    """The tables that wait for a snapshot or are in one. The next batch must carry `state.take_changes()`.
 
-    With `takes_snapshots`, tables that come into the stream with rows are copied. With `has_replica`, so are those
-    whose rows DDL has changed.
+    With `takes_snapshots`, it queues each table that enters the stream with rows. With `has_table_destination`, it
+    queues each table whose rows DDL has changed. `last_batch` returns the store's latest batch number.
     """
 
     def __init__(
         self,
-        notes: Mapping[str, bytes],
+        state: ReaderState,
         *,
         takes_snapshots: bool,
-        has_replica: bool,
-        demands: SnapshotRequirements | None = None,
+        has_table_destination: bool,
+        requirements: SnapshotRequirements | None = None,
+        last_batch: Callable[[], int] | None = None,
     ) -> None:
-        self.demands = demands or SnapshotRequirements()
+        self.state = ReaderState(state)
+        self.requirements = requirements or SnapshotRequirements()
+        self._saved = self.state.snapshot
         self._takes_snapshots = takes_snapshots
-        self._has_replica = has_replica
-        self._count = int(notes.get(_COUNT_NOTE, 0))
-        self._patterns: list[str] = msgpack.unpackb(notes[PATTERNS_NOTE]) if PATTERNS_NOTE in notes else []
-        self._served = served_in(notes.get(SERVED_NOTE))
-        self._left = waiting_in(notes)
-        self._notes: dict[str, bytes | None] = {}
-        self.fold: Callable[[str], str] = str
-        """How the server compares names."""
-        self.last_batch: Callable[[], int] | None = None
-        """The number of the store's latest batch, if there is a store."""
-        self.strays: set[Name] = {
-            msgpack.unpackb(note, use_list=False) for key, note in notes.items() if key.startswith(_STRAY_NOTE)
-        }
-        """Tables that a replica has rows of, though they were not copied and the catalog may not list them."""
-        self.copies: dict[Name, QueuedSnapshot] = {}
-        for key in sorted(key for key in notes if key.startswith(_COPY_NOTE)):
-            name = tuple(each.replace("%2F", "/").replace("%25", "%") for each in key.split("/")[2:])
-            self.copies[name[0], name[1]] = QueuedSnapshot(*msgpack.unpackb(notes[key], use_list=False))
-
-    @property
-    def has_notes(self) -> bool:
-        return bool(self._notes)
-
-    def take_notes(self) -> dict[str, bytes | None]:
-        notes, self._notes = self._notes, {}
-        return notes
+        self._has_table_destination = has_table_destination
+        self._last_batch = last_batch
+        self.fold_case: Callable[[str], str] = str
+        """Normalizes a name as the server does when it compares names."""
+        self.snapshots: dict[Name, QueuedSnapshot] = dict(self._saved.tables)
+        """The queued snapshots by `name()`. They can be ahead of the reader state, which holds no redacted key."""
 
     def name(self, db: str, table: str) -> Name:
-        return self.fold(db), self.fold(table)
+        """Return the table's key in `snapshots`."""
+        return self.fold_case(db), self.fold_case(table)
 
     def open(self, tables: TableFilter, existing: Sequence[Name]) -> None:
-        """Once a run, with its first batch. `existing` are the tables that are there, captured or not."""
-        for name, copy in list(self.copies.items()):
-            if not tables.captures(copy.db, copy.table):
+        """Apply this run's filter and the waiting requests, with its first batch. `existing` lists all tables."""
+        for name, snapshot in list(self.snapshots.items()):
+            if not tables.captures(snapshot.db, snapshot.table):
                 self.drop(name)
-        if self._takes_snapshots and self._patterns[-1:] != [tables.text]:
-            ignore_case = self.fold("A") != "A"
-            former = [TableFilter(text, ignore_case=ignore_case) for text in self._patterns]
+        patterns = self._saved.patterns
+        if self._takes_snapshots and patterns[-1:] != (tables.text,):
+            former = [self._filter(text) for text in patterns]
             for db, table in sorted(existing):
                 if tables.captures(db, table) and not (former and former[-1].captures(db, table)):
-                    self.put(QueuedSnapshot(db, table, clears=any(each.captures(db, table) for each in former)))
-            self._patterns = [*(text for text in self._patterns if text != tables.text), tables.text]
-            self._notes[PATTERNS_NOTE] = msgpack.packb(self._patterns)
-        while self._left:
-            order = self._left.pop(0)
-            self.obey(order, tables, existing)
-            self._notes[ORDER_NOTE + order.id] = None
+                    self.put(QueuedSnapshot(db, table, truncates=any(each.captures(db, table) for each in former)))
+            self._saved.patterns = (*(text for text in patterns if text != tables.text), tables.text)
+        for request in list(self._saved.requests.values()):
+            self.serve(request, tables, existing)
+            del self._saved.requests[request.id]
 
-    def obey(self, order: SnapshotRequest, tables: TableFilter, existing: Sequence[Name]) -> list[Name]:
-        """The tables whose copies start over. An order counts once, however often it comes."""
-        if order.id in self._served:
+    def serve(self, request: SnapshotRequest, tables: TableFilter, existing: Sequence[Name]) -> list[Name]:
+        """Queue the requested tables from their start, and return their names. A repeated request does nothing."""
+        served = self._saved.served_requests
+        if request.id in served:
             return []
         captured = sorted(name for name in existing if tables.captures(*name))
-        wanted = TableFilter(order.patterns, ignore_case=self.fold("A") != "A")
+        wanted = self._filter(request.patterns)
         unmatched = wanted.unmatched(captured)
         for pattern in unmatched:
-            log.warning("No captured table matches %r, so there is none to copy.", pattern)
-        self._served = dict([*self._served.items(), (order.id, unmatched)][-_ORDERS_KEPT:])
-        self._notes[SERVED_NOTE] = msgpack.packb(self._served)
+            log.warning("No captured table matches %r, so there is none to snapshot.", pattern)
+        self._saved.served_requests = dict([*served.items(), (request.id, unmatched)][-_MAX_SERVED_REQUESTS:])
         present = {self.name(*name) for name in captured}
-        gone = [name for name in order.former if tables.captures(*name) and self.name(*name) not in present]
-        chosen = [name for name in captured if not order.patterns or wanted.captures(*name)]
-        if self.last_batch and chosen == captured:
-            self._notes[FULL_COPY_NOTE] = b"%d" % self.last_batch()
+        dropped = [name for name in request.former if tables.captures(*name) and self.name(*name) not in present]
+        chosen = [name for name in captured if not request.patterns or wanted.captures(*name)]
+        if self._last_batch and chosen == captured:
+            self._saved.full_snapshot_after = self._last_batch()
         return [
-            *(self.put(QueuedSnapshot(*name, clears=True, is_gone=True)) for name in gone),
-            *(self.put(QueuedSnapshot(*name, clears=True)) for name in chosen),
+            *(self.put(QueuedSnapshot(*name, truncates=True, is_dropped=True)) for name in dropped),
+            *(self.put(QueuedSnapshot(*name, truncates=True)) for name in chosen),
         ]
 
-    def see_gap(self, *, is_in_batch: bool = False) -> None:
-        """The stream leaves out or repeats changes from here on, and no table is copied for that.
+    def on_gap(self, *, is_in_batch: bool = False) -> None:
+        """Record that the stream omits or repeats changes here, and that no snapshot repairs that.
 
         With `is_in_batch`, the gap is inside a batch that is still to be stored, not between two batches.
         """
-        if self.last_batch:
-            self._notes |= {GAP_NOTE: b"%d" % (self.last_batch() + is_in_batch), FULL_COPY_NOTE: None}
+        if self._last_batch:
+            self._saved.gap_after, self._saved.full_snapshot_after = self._last_batch() + is_in_batch, None
 
-    def see_stray(self, db: str, table: str) -> None:
-        """The log has rows of a table that was not known to exist, so it may have earlier ones."""
-        name = self.name(db, table)
-        if self._takes_snapshots and name not in self.copies:
-            self.put(QueuedSnapshot(db, table, clears=True))
-        elif self._has_replica and not self._takes_snapshots and name not in self.strays:
-            self.strays.add(name)
-            self._notes[_key(name, _STRAY_NOTE)] = msgpack.packb(name)
+    def on_unlisted_table(self, db: str, table: str) -> None:
+        """Handle binlog rows of a table that was not known to exist, and so may have earlier rows."""
+        name, unlisted = self.name(db, table), self._saved.unlisted_tables
+        if self._takes_snapshots and name not in self.snapshots:
+            self.put(QueuedSnapshot(db, table, truncates=True))
+        elif self._has_table_destination and not self._takes_snapshots and name not in unlisted:
+            unlisted[name] = name
 
-    def see_rows(self, name: Name) -> None:
-        if (copy := self.copies.get(name)) and not copy.is_written:
-            self.put(copy._replace(is_written=True))
+    def on_rows(self, name: Name) -> None:
+        """Record that the binlog has rows of a queued table."""
+        if (snapshot := self.snapshots.get(name)) and not snapshot.has_changes:
+            self.put(snapshot._replace(has_changes=True))
 
-    def see_moves(self, name: Name, keys: Collection[bytes]) -> bool:
-        """Rows came to these keys with only some of their columns. True if the chunks must start over for that."""
-        copy = self.copies[name]
-        again = tuple(dict.fromkeys((*copy.again, *keys)))
-        is_too_many = len(again) > _MOST_AGAIN
-        self.put(copy._replace(after=None, is_through=False, again=()) if is_too_many else copy._replace(again=again))
+    def on_moved_rows(self, name: Name, keys: Collection[bytes]) -> bool:
+        """Handle rows that moved to these keys with partial images. Return whether the scan must start over."""
+        snapshot = self.snapshots[name]
+        reread = tuple(dict.fromkeys((*snapshot.reread_keys, *keys)))
+        if is_too_many := len(reread) > _MAX_REREAD_KEYS:
+            snapshot, reread = snapshot._replace(last_key=None, is_scanned=False), ()
+        self.put(snapshot._replace(reread_keys=reread))
         return is_too_many
 
-    def see_ddl(self, change: Change, sql: str) -> None:
+    def on_ddl(self, change: Change, sql: str) -> None:
+        """Queue, restart or drop a table's snapshot, as a schema change requires."""
         assert change.table is not None
-        name = self.name(change.db, change.table)
-        copy = self.copies.get(name)
-        changes_rows = bool(change.effects) and not self._is_new(change)
-        if change.outcome and not change.outcome.exists:
+        name, outcome = self.name(change.db, change.table), change.outcome
+        snapshot = self.snapshots.get(name)
+        # After CREATE OR REPLACE, the binlog has every row of the table.
+        is_new = outcome and outcome.definition and outcome.sources is None and BRINGS_ROWS not in change.effects
+        changes_rows = bool(change.effects) and not is_new
+        if outcome and not outcome.exists:
             self.drop(name)
         elif (
-            (self._has_replica and changes_rows)
+            (self._has_table_destination and changes_rows)
             or (self._takes_snapshots and BRINGS_ROWS in change.effects)
-            or (
-                change.outcome
-                and change.outcome.renamed_from
-                and self.name(*change.outcome.renamed_from) in self.copies
-            )
-            or (copy and copy.is_gone)
-            or (copy and copy.number and self._may_reorder(copy, sql))
+            or (outcome and outcome.renamed_from and self.name(*outcome.renamed_from) in self.snapshots)
+            or (snapshot and (snapshot.is_dropped or (snapshot.number and _may_reorder_keys(snapshot, sql))))
         ):
-            self.put(QueuedSnapshot(change.db, change.table, clears=True))
+            self.put(QueuedSnapshot(change.db, change.table, truncates=True))
         elif changes_rows:
-            # A replica that joins later would replay this statement, and lack what it did to the rows.
-            self.see_gap(is_in_batch=True)
-
-    @staticmethod
-    def _is_new(change: Change) -> bool:
-        """After CREATE OR REPLACE, the log has all the rows that there are."""
-        outcome = change.outcome
-        return bool(outcome and outcome.definition and outcome.sources is None and BRINGS_ROWS not in change.effects)
-
-    @staticmethod
-    def _may_reorder(copy: QueuedSnapshot, sql: str) -> bool:
-        """Definitions have neither a column's collation nor an index's direction, and both decide the keys' order."""
-        has_text = any(charset for *_, charset, _ in copy.key or ())
-        return bool((has_text and _RESTATES.search(sql)) or (_DROPS.search(sql) and _KEYS.search(sql)))
-
-    def begin(self, copy: QueuedSnapshot) -> QueuedSnapshot:
-        return copy._replace(number=self.next_number())
+            # A table destination that is added later would replay this statement without its effect on the rows.
+            self.on_gap(is_in_batch=True)
 
     def next_number(self) -> int:
-        self._count += 1
-        self._notes[_COUNT_NOTE] = b"%d" % self._count
-        return self._count
+        """Return a snapshot number that the stream has not used."""
+        self._saved.last_number += 1
+        return self._saved.last_number
 
-    def hold_spool(self, number: int, *, is_needed: bool) -> None:
-        self._notes[f"{SPOOL_NOTE}{number}"] = b"" if is_needed else None
-
-    def put(self, copy: QueuedSnapshot) -> Name:
-        name = self.name(copy.db, copy.table)
-        self.copies[name] = copy
-        if (copy.after or copy.again) and self._hides_key(copy):
-            # Its place is a key's value, which may not be saved. So a later run starts over.
-            copy = QueuedSnapshot(copy.db, copy.table, clears=True)
-        self._notes[_key(name)] = msgpack.packb(copy)
+    def put(self, snapshot: QueuedSnapshot) -> Name:
+        """Queue a snapshot or save its progress, and return its key in `snapshots`."""
+        db, table = snapshot.db, snapshot.table
+        name = self.name(db, table)
+        self.snapshots[name] = snapshot
+        key_columns = (column for column, *_ in snapshot.key_definition or ())
+        if (snapshot.last_key or snapshot.reread_keys) and self.requirements.hides(db, table, key_columns):
+            # The progress is a key's value, which a handler redacts. It is not saved, so a later run starts over.
+            snapshot = QueuedSnapshot(db, table, truncates=True)
+        self._saved.tables[name] = snapshot
         return name
 
-    def _hides_key(self, copy: QueuedSnapshot) -> bool:
-        return self.demands.hides(copy.db, copy.table, (name for name, *_ in copy.key or ()))
-
     def drop(self, name: Name) -> None:
-        if self.copies.pop(name, None):
-            self._notes[_key(name)] = None
-        if name in self.strays:
-            self.strays.remove(name)
-            self._notes[_key(name, _STRAY_NOTE)] = None
+        """Remove a table from the queue."""
+        self.snapshots.pop(name, None)
+        del self._saved.tables[name], self._saved.unlisted_tables[name]
+
+    def _filter(self, patterns: str) -> TableFilter:
+        return TableFilter(patterns, ignore_case=self.fold_case("A") != "A")
 
 
-def _key(name: Name, prefix: str = _COPY_NOTE) -> str:
-    return prefix + "/".join(each.replace("%", "%25").replace("/", "%2F") for each in name)
-
-
-def sql_name(copy: QueuedSnapshot) -> str:
-    return f"{quote(copy.db)}.{quote(copy.table)}"
+def _may_reorder_keys(snapshot: QueuedSnapshot, sql: str) -> bool:
+    """Judge by the SQL, since a definition has neither collations nor index directions, which decide the order."""
+    has_text = any(charset for *_, charset, _ in snapshot.key_definition or ())
+    return bool((has_text and _REDEFINES_COLUMN.search(sql)) or (_DROPS.search(sql) and _KEYS.search(sql)))

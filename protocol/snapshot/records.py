@@ -1,102 +1,101 @@
-"""Chunks of a table's rows, as records of a batch; and the keys by which they are matched with the log's rows."""
+"""Turns chunks of a table's rows into batch records, and extracts the keys that match them with the binlog's rows."""
 
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-import msgpack
-
-from tailrace.protocol.batch.format import RawBatch, Record
+from tailrace.protocol.batch.format import RawBatch
+from tailrace.protocol.batch.records import RawRowsRecord, pack_records, read_records
 from tailrace.protocol.batch.table_cache import cached
-from tailrace.protocol.binlog.rows._rows import Keys, Plan
+from tailrace.protocol.binlog.rows._rows import Keys
 from tailrace.protocol.binlog.rows.decode import plan_of
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.binlog.rows.sizes import row_size
 from tailrace.protocol.schema.table import Table
 
 Key = bytes
-"""A row's key, the same from a chunk as from the log (see binlog/_keys.pxi). Only the server can order keys."""
+"""A row's key, the same from a chunk as from the binlog (see binlog/rows/_keys.pxi). Only the server can order keys."""
 
 _plan = cached(plan_of)
 
 
 class Chunk(NamedTuple):
+    """Rows of one table, as the server's binary protocol sent them."""
+
     body: bytes
     count: int  # type: ignore[assignment]
     last: Key | None
-    """The key of the last row that was read; if it is not `whole`, that through which it has every row."""
+    """The key of the last row that was read. If the chunk is not `whole`, it has every row up to this key."""
     whole: bool
-    """False if it was cut by bytes."""
+    """False if the byte limit ended the chunk before the end of its range."""
     layout: bytes
 
 
 def layout_of(table: Table) -> bytes:
+    """Return the packed layout of this table's chunks."""
     return Layout(table, ()).pack()
 
 
-def most_rows(layout: bytes, size: int) -> int:
-    """How many rows count for `size`, however few bytes they have (see binlog/sizes.py)."""
+def max_rows(layout: bytes, size: int) -> int:
+    """Return how many rows fill `size` bytes when decoded, however small they are (see binlog/rows/sizes.py)."""
     return max(1, size // row_size(layout).least)
 
 
 def growth_of(chunk: Chunk) -> int:
-    """What its rows count for beyond their bytes."""
+    """Return how many bytes the chunk's rows gain when decoded."""
     return max(0, chunk.count * row_size(chunk.layout).least - len(chunk.body))
 
 
 def split(chunk: Chunk, size: int) -> Iterator[Chunk]:
-    """Its rows, in parts of at most `most_rows`. A part's `last` is still that of the whole chunk."""
+    """Yield the chunk in parts of at most `max_rows` rows. Each part keeps the `last` of the whole chunk."""
     body, left = chunk.body, chunk.count
-    most = most_rows(chunk.layout, size) if left > 1 else 1
+    limit = max_rows(chunk.layout, size) if left > 1 else 1
     start = end = 0
-    while left > most:
-        for _ in range(most):
+    while left > limit:
+        for _ in range(limit):
             end += 4 + int.from_bytes(body[end : end + 4], "little")
-        yield chunk._replace(body=body[start:end], count=most, whole=False)
-        start, left = end, left - most
+        yield chunk._replace(body=body[start:end], count=limit, whole=False)
+        start, left = end, left - limit
     yield chunk._replace(body=body[start:], count=left)
 
 
 def record_of(
-    chunk: Chunk, number: int, tx: str, time: int, file: str, pos: int, server_id: int, ordinal: int
+    chunk: Chunk, number: int, tx: str | None, time: int, file: str, pos: int, server_id: int, ordinal: int
 ) -> bytes:
-    """`number` pairs with `chunk.layout` in the batch's layouts."""
-    fields = (Record.RAW_ROWS, tx, time, file, pos, server_id, 0, number, 0, ordinal, chunk.count, chunk.body)
-    return msgpack.packb(fields)
+    """Return the chunk as a packed record. `number` stands for `chunk.layout` in the batch's layouts."""
+    return pack_records(RawRowsRecord(tx, time, file, pos, server_id, 0, number, 0, ordinal, chunk.count, chunk.body))
 
 
 def row_keys(chunk: Chunk) -> list[Key]:
+    """Return the key of each row in the chunk."""
     return Keys(_plan(chunk.layout)).of_result(chunk.body)
 
 
 def last_key(layout: bytes, body: bytes) -> Key | None:
+    """Return the key of the last row in a chunk's body, or None if the table has no key."""
     plan = _plan(layout)
     return Keys(plan).last(body) if plan.table.key else None
 
 
 def without(chunk: Chunk, keys: Container[Key]) -> Chunk:
-    """`last` and `whole` stay, since they say how far the table was read."""
+    """Return the chunk without the rows of these keys. `last` and `whole` stay, since they say how far it read."""
     if not keys:
         return chunk
     body, count = Keys(_plan(chunk.layout)).without(chunk.body, keys)
     return chunk._replace(body=body, count=count)
 
 
-def keys_in(batch: RawBatch, db: str, table: str) -> list[tuple[Key, bool]]:
-    """The key of each image of the table's rows, in the log's order: before, then after.
+def keys_in(
+    batch: RawBatch, db: str, table: str, event_types: Container[int] = range(1, 256)
+) -> list[tuple[Key, bool]]:
+    """Return the key of each row image of the table, in binlog order: the before image, then the after image.
 
-    With each comes whether the image leaves a row of which it lacks some columns; that is never so for `before`.
+    Each key comes with whether it is an after image that lacks some columns. Chunks have event type 0 and are left out.
     """
-    plans: dict[int, Plan] = {}
-    for number, layout in batch.layouts:
-        if (plan := _plan(layout)).table[:2] == (db, table):
-            plans[number] = plan
-    if not plans:
-        return []
-    readers = {number: Keys(plan) for number, plan in plans.items()}
-    records = msgpack.Unpacker(use_list=False, raw=True, max_buffer_size=len(batch.records) + 1)
-    records.feed(batch.records)
+    readers = {
+        number: Keys(plan) for number, layout in batch.layouts if (plan := _plan(layout)).table[:2] == (db, table)
+    }
     keys = []
-    for record in records:
-        if record[0] == Record.RAW_ROWS and record[7] in readers and record[8]:
-            keys += readers[record[7]].of_event(record[11], record[8])
+    for record in read_records(batch.records) if readers else ():
+        if type(record) is RawRowsRecord and record.table_number in readers and record.event_type in event_types:
+            keys += readers[record.table_number].of_event(record.body, record.event_type)
     return keys

@@ -1,15 +1,15 @@
-"""What the handlers that come later ask of a table's copy."""
+"""Lets the handlers place requirements on a table's snapshot."""
 
 from collections.abc import Iterable
 
 
 class SnapshotRequirements:
-    """These ask nothing. Tables have the source's names."""
+    """The base class requires nothing. Tables have their names in the source."""
 
     def hides(self, db: str, table: str, columns: Iterable[str]) -> bool:
-        """Whether the values of any of these columns must stay out of the state folder."""
+        """Return whether the values of any of these columns must stay out of the state folder."""
         return False
 
     def drops_updates(self, db: str, table: str) -> bool:
-        """Whether an update may never arrive, and so cannot stand for the row that it takes out of a chunk."""
+        """Return whether a handler may drop an update, which then cannot replace a row dropped from a chunk."""
         return False

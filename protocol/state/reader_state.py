@@ -156,6 +156,8 @@ class _Keys(Generic[K, T]):
 
 
 class _Entries(MutableMapping[K, T]):
+    """The entries of one `_Keys`. Deleting an absent entry does nothing."""
+
     def __init__(self, section: _Section, keys: _Keys[K, T]) -> None:
         self._section, self._prefix, self._suffix, self._codec = section, keys.prefix, keys.suffix, keys.codec
 
@@ -167,7 +169,8 @@ class _Entries(MutableMapping[K, T]):
         self._section._put(self._prefix + self._suffix.encode(name), self._codec.encode(value))
 
     def __delitem__(self, name: K) -> None:
-        self._section._put(self._prefix + self._suffix.encode(name), None)
+        if (key := self._prefix + self._suffix.encode(name)) in self._section._stored:
+            self._section._put(key, None)
 
     def __iter__(self) -> Iterator[K]:
         return (self._suffix.decode(key.removeprefix(self._prefix)) for key in self._section._keys(self._prefix))

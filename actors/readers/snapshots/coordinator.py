@@ -1,4 +1,4 @@
-"""Weaves copies of tables into the log: the work that SnapshotReader and BinlogReader share."""
+"""Merges table snapshots into the binlog stream. SnapshotReader and BinlogReader both run it."""
 
 import logging
 import time
@@ -11,267 +11,282 @@ from typing import NamedTuple
 
 from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.readers.snapshots.chunked import ChunkedSnapshot
-from tailrace.actors.readers.snapshots.full_scan import FullScanSnapshot, LockDeniedError, unspool
-from tailrace.actors.readers.snapshots.pool import CONNECTIONS, ConnectionPool, Setback
+from tailrace.actors.readers.snapshots.full_scan import FullScanSnapshot, LockDeniedError, emit_spool
+from tailrace.actors.readers.snapshots.pool import POOL_SIZE, ChunkReadError, ConnectionPool
 from tailrace.actors.readers.snapshots.rate_limiter import RateLimiter
-from tailrace.actors.readers.snapshots.repair import Repair
-from tailrace.actors.readers.snapshots.table_snapshot import Outlet, TableSnapshot
+from tailrace.actors.readers.snapshots.repair import GapRepair
+from tailrace.actors.readers.snapshots.table_snapshot import SnapshotEmitter, TableSnapshot
 from tailrace.actors.readers.snapshots.watermarks import Watermark, log_end
-from tailrace.actors.readers.stepped import Work
+from tailrace.actors.readers.stepped import ReadLoop
 from tailrace.actors.readers.stream.binlog_stream import BinlogStream
+from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.source.chunks import TableChangedError
 from tailrace.actors.source.errors import ServerError, SourceConnectionError
 from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.batch.format import RawBatch
+from tailrace.protocol.binlog.schema_history import UnknownTableError
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.position import Position, ReaderCheckpoint
+from tailrace.protocol.position import Position
 from tailrace.protocol.schema.context import Name
-from tailrace.protocol.snapshot.batch_changes import ddl_in, is_at_or_past, written_in
+from tailrace.protocol.snapshot.batch_changes import ddl_in, is_at_or_past, tables_with_rows
 from tailrace.protocol.snapshot.changed_keys import ChangedKeys
-from tailrace.protocol.snapshot.queue import QueuedSnapshot, SnapshotQueue, shape_of_key
-from tailrace.protocol.snapshot.requests import SnapshotRequest
+from tailrace.protocol.snapshot.queue import SnapshotQueue, key_definition
+from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderCheckpoint, SnapshotRequest
 
 log = logging.getLogger(__name__)
 
-_BUSY_PAUSE = 0.005
-_QUIET_AFTER, _QUIET_PAUSE = 2.0, 1.0
-"""A stream with no changes wakes no more often than the server's heartbeat. A stop or an order waits as long."""
-_TRIES = 3
-_LONGEST_WAIT = 10.0
-_PASSING = (1040, 1203, 1205, 1213, 1226, 1317, 1412, 1969, 3024)
-"""Too many connections, a lock that was not granted, a query that was killed or timed out, a table just rebuilt."""
+_BUSY_TIMEOUT = 0.005
+_IDLE_AFTER, _IDLE_TIMEOUT = 2.0, 1.0
+"""An idle stream wakes no more often than the server's heartbeat. A stop or a request can wait that long."""
+_MAX_TRIES = 3
+_TRANSIENT_ERRORS = (1040, 1203, 1205, 1213, 1226, 1317, 1412, 1969, 3024)
+"""Too many connections, a lock that was not granted, a query that was killed or timed out, or a rebuilt table."""
+_HINTS_AT_TABLES = ("snapshot.read_failed", "source.missing_privileges")
+"""The errors whose own hint already offers to leave the table out."""
 
 
-class _Wait(NamedTuple):
-    """Before a table's next try."""
+class _Retry(NamedTuple):
+    """A table's failed read, and the time and position that the next try waits for."""
 
     error: TailraceError
     tries: int
     until: float
     end: Position | None
+    backoff: Backoff
 
 
 class SnapshotCoordinator:
-    """Hands over the follower's batches, and between its transactions those of the copies on the agenda.
+    """Forwards the stream's batches, and emits the batches of the queued snapshots between its transactions.
 
-    With `ends`, its work is over once the agenda is empty. `orders` may grow from any thread.
-    `saved` is the checkpoint that the follower was given.
+    With `ends_when_done`, it ends once the queue is empty. Any thread may append to `requests`.
+    `saved` is the checkpoint that the stream was given.
     """
 
     def __init__(
         self,
-        follower: BinlogStream,
+        stream: BinlogStream,
         queue: SnapshotQueue,
-        orders: deque[SnapshotRequest],
-        pace: RateLimiter,
+        requests: deque[SnapshotRequest],
+        rate_limiter: RateLimiter,
         folder: Path,
         *,
-        ends: bool,
+        ends_when_done: bool,
         saved: ReaderCheckpoint,
-        repair: Repair | None,
+        repair: GapRepair | None,
     ) -> None:
         self._saved = saved
         self._repair = repair
-        self._follower = follower
+        self._stream = stream
         self._queue = queue
-        self._orders = orders
+        self._requests = requests
         self._folder = folder
-        self._ends = ends
-        self._outlet = Outlet(
-            queue, pace, Watermark(saved.position or follower.checkpoint.position or Position("", 0), 0)
+        self._ends_when_done = ends_when_done
+        self._emitter = SnapshotEmitter(
+            queue, rate_limiter, Watermark(saved.position or stream.checkpoint.position or Position("", 0), 0)
         )
         self._is_open = False
-        self._link = 0
+        self._connection_count = 0
         self._pool: ConnectionPool | None = None
-        self._works: dict[Name, TableSnapshot] = {}
-        self._waits: dict[Name, _Wait] = {}
-        follower.is_needed = lambda: self._is_busy
-        follower.cut_at = self._cut_at
+        self._running: dict[Name, TableSnapshot] = {}
+        self._retries: dict[Name, _Retry] = {}
+        stream.is_needed = lambda: self._is_busy
+        stream.batch_boundaries = self._batch_boundaries
 
     def progress(self) -> dict[str, object] | None:
-        """For `status`; any thread may ask."""
-        copies, works = self._queue.copies, self._works.copy()
-        tables = [work.figures(copy) for name, work in works.items() if (copy := copies.get(name))]
-        return {"tables": tables, "waiting": max(len(copies) - len(tables), 0)} if copies else None
+        """Return the progress for `status`, or None if the queue is empty. Any thread may call this."""
+        snapshots, running = self._queue.snapshots, self._running.copy()
+        tables = [each.stats(snapshot) for name, each in running.items() if (snapshot := snapshots.get(name))]
+        return {"tables": tables, "waiting": max(len(snapshots) - len(tables), 0)} if snapshots else None
 
-    def run(self) -> Work:
+    def run(self) -> ReadLoop:
+        """Yield batches, and None after each wait."""
         try:
-            for copy in [copy for copy in self._queue.copies.values() if copy.spooled is not None]:
-                yield from unspool(self._outlet, copy, self._folder)
-            with closing(self._follower.follow()) as steps:
-                yield from self._weave(steps)
+            for snapshot in [each for each in self._queue.snapshots.values() if each.spool_offset is not None]:
+                yield from emit_spool(self._emitter, snapshot, self._folder)
+            with closing(self._stream.follow()) as steps:
+                yield from self._merge(steps)
         finally:
-            self._rest()
+            self._close_all()
 
     @property
     def _is_busy(self) -> bool:
-        return not self._is_open or bool(self._queue.copies or self._queue.has_notes or self._orders)
+        return not self._is_open or bool(self._queue.snapshots or self._queue.state.has_changes or self._requests)
 
-    def _weave(self, steps: Work) -> Work:
-        follower = self._follower
+    def _merge(self, steps: ReadLoop) -> ReadLoop:
+        stream = self._stream
         last_step = last_change = time.monotonic()
         for step in steps:
-            if self._link != follower.link and follower.is_reading:
-                # Marks and counts mean nothing on another connection, which may be to another server.
-                self._rest()
-                self._waits.clear()
-                self._link, self._outlet.server_id = follower.link, follower.server_id
-                self._queue.fold = follower.history.dialect.folded
-            if self._is_busy or (step is not None and step.position != self._outlet.position):
+            if self._connection_count != stream.connection_count and stream.is_reading:
+                # Watermarks do not carry over to another connection, which may be to another server.
+                self._close_all()
+                self._retries.clear()
+                self._connection_count, self._emitter.server_id = stream.connection_count, stream.server_id
+                self._queue.fold_case = stream.history.dialect.folded
+            if self._is_busy or (step is not None and step.position != self._emitter.position):
                 last_change = time.monotonic()
             if step is not None:
-                yield from self._pass_on(step)
-            if follower.at_transaction_boundary:
-                self._outlet.mark = Watermark(self._outlet.position, follower.passed)
+                yield from self._forward(step)
+            if stream.at_transaction_boundary:
+                self._emitter.watermark = Watermark(self._emitter.position, stream.transaction_count)
                 if self._is_busy:
                     yield from self._advance()
-                if self._ends and not self._is_busy:
+                if self._ends_when_done and not self._is_busy:
                     return
-            is_quiet = time.monotonic() - last_change > _QUIET_AFTER
-            follower.pause = _BUSY_PAUSE if self._queue.copies else _QUIET_PAUSE if is_quiet else PAUSE
-            if step is None and (not self._queue.copies or time.monotonic() - last_step >= PAUSE):
+            is_idle = time.monotonic() - last_change > _IDLE_AFTER
+            stream.read_timeout = _BUSY_TIMEOUT if self._queue.snapshots else _IDLE_TIMEOUT if is_idle else PAUSE
+            if step is None and (not self._queue.snapshots or time.monotonic() - last_step >= PAUSE):
                 yield None
                 last_step = time.monotonic()
 
-    def _cut_at(self) -> list[Position]:
-        """Called with events that were just read. A pass that is about to learn its place gets a moment to do so."""
-        passes = [work for work in self._works.values() if isinstance(work, FullScanSnapshot)]
-        while any(each.wants_standstill for each in passes):
+    def _batch_boundaries(self) -> list[Position]:
+        """The stream calls this after it reads events. It waits briefly for a scan to learn its watermarks."""
+        scans = [each for each in self._running.values() if isinstance(each, FullScanSnapshot)]
+        while any(each.pauses_stream for each in scans):
             time.sleep(0.0005)
-        return [place for each in passes if (place := each.cut_at)]
+        return [position for each in scans if (position := each.batch_boundary)]
 
     def _open(self) -> bytes:
-        """The records that must lead this run's first batch. There are some only after a seek."""
+        """Return the records that must start this run's first batch. There are some only after a seek."""
         if self._is_open:
             return b""
         self._is_open = True
-        queue, history = self._queue, self._follower.history
-        first = self._repair.order_copies(self._saved, self._follower, queue) if self._repair else b""
+        queue, history = self._queue, self._stream.history
+        first = self._repair.queue_snapshots(self._saved, self._stream, queue) if self._repair else b""
         queue.open(history.tables, history.catalog.names())
         return first
 
-    def _pass_on(self, batch: RawBatch) -> Work:
+    def _forward(self, batch: RawBatch) -> ReadLoop:
         queue = self._queue
         first = self._open()
-        strays = self._follower.history.strays
-        while strays:
-            queue.see_stray(*strays.pop())
+        unlisted = self._stream.history.unlisted
+        while unlisted:
+            queue.on_unlisted_table(*unlisted.pop())
         changes = ddl_in(batch)
         altered = {queue.name(change.db, change.table or "") for change, _ in changes}
-        written = {queue.name(*name): name for name in written_in(batch)} if queue.copies else {}
-        for name, work in list(self._works.items()):
+        written = {queue.name(*name): name for name in tables_with_rows(batch)} if queue.snapshots else {}
+        for name, table_snapshot in list(self._running.items()):
             if name not in altered:
-                yield from work.before(batch, is_touched=name in written)
-            if name in altered or name not in queue.copies:
-                self._end(name)
-        for name in written.keys() & queue.copies.keys():
-            queue.see_rows(name)
-            touches = ChangedKeys.of(batch, written[name]) if queue.copies[name].key else None
-            if touches and touches.moved and queue.see_moves(name, touches.moved):
-                self._end(name)
-            if name in self._works:
-                self._works[name].see(batch, touches)
+                yield from table_snapshot.before_batch(batch, has_rows=name in written)
+            if name in altered or name not in queue.snapshots:
+                self._close(name)
+        for name in written.keys() & queue.snapshots.keys():
+            queue.on_rows(name)
+            changed_keys = ChangedKeys.of(batch, written[name]) if queue.snapshots[name].key_definition else None
+            if changed_keys and changed_keys.moved and queue.on_moved_rows(name, changed_keys.moved):
+                self._close(name)
+            if name in self._running:
+                self._running[name].on_batch(batch, changed_keys)
         for change, sql in changes:
-            queue.see_ddl(change, sql)
+            queue.on_ddl(change, sql)
         for name in altered:
-            self._waits.pop(name, None)
-        self._outlet.mark = Watermark(batch.position, self._follower.passed)
-        if queue.has_notes:
-            batch = batch._replace(records=first + batch.records, notes={**batch.notes, **queue.take_notes()})
+            self._retries.pop(name, None)
+        self._emitter.watermark = Watermark(batch.position, self._stream.transaction_count)
+        if queue.state.has_changes:
+            changed = {**batch.reader_state, **queue.state.take_changes()}
+            batch = batch._replace(records=first + batch.records, reader_state=changed)
         yield batch
 
-    def _advance(self) -> Work:
-        queue, history = self._queue, self._follower.history
+    def _advance(self) -> ReadLoop:
+        queue, history = self._queue, self._stream.history
         self._open()
-        while self._orders:
-            for name in queue.obey(self._orders.popleft(), history.tables, history.catalog.names()):
-                self._end(name)
-        for name in list(islice(queue.copies, CONNECTIONS)):
+        while self._requests:
+            for name in queue.serve(self._requests.popleft(), history.tables, history.catalog.names()):
+                self._close(name)
+        for name in list(islice(queue.snapshots, POOL_SIZE)):
             try:
-                if name not in self._works:
+                if name not in self._running:
                     yield from self._start(name)
-                if name in self._works:
-                    for batch in self._works[name].advance():
+                if name in self._running:
+                    for batch in self._running[name].advance():
                         yield batch
                         if batch and batch.layouts:
-                            self._waits.pop(name, None)
-            except Setback as setback:
-                self._set_back(name, setback)
-            if name not in queue.copies:
-                self._end(name)
-                self._waits.pop(name, None)
-        if queue.has_notes:
-            yield self._outlet.notes()
-        if not queue.copies:
-            self._rest()
+                            self._retries.pop(name, None)
+            except ChunkReadError as failure:
+                self._schedule_retry(name, failure)
+            if name not in queue.snapshots:
+                self._close(name)
+                self._retries.pop(name, None)
+        if queue.state.has_changes:
+            yield RawBatch((), b"", self._emitter.position, queue.state.take_changes())
+        if not queue.snapshots:
+            self._close_all()
 
-    def _start(self, name: Name) -> Work:
-        follower, outlet, copy = self._follower, self._outlet, self._queue.copies[name]
-        catalog, wait = follower.history.catalog, self._waits.get(name)
-        if wait and (time.monotonic() < wait.until or (wait.end and not is_at_or_past(outlet.position, wait.end))):
+    def _start(self, name: Name) -> ReadLoop:
+        stream, emitter, snapshot = self._stream, self._emitter, self._queue.snapshots[name]
+        catalog, retry = stream.history.catalog, self._retries.get(name)
+        if retry and (time.monotonic() < retry.until or (retry.end and not is_at_or_past(emitter.position, retry.end))):
             return
-        if wait and wait.tries >= _TRIES and not _may_pass(wait.error):
-            # The stream has come to where the read failed, and has met no DDL that would explain it.
-            leave = "" if "--tables" in str(wait.error) else "\nTo go on without the table, leave it out with --tables."
-            raise TailraceError(f"{copy.label!r} cannot be copied: {wait.error}{leave}")
-        if copy.is_gone:
-            copy, records = outlet.begin(copy, None)
-            yield outlet.batch(copy, opening=records, is_last=True)
+        if retry and retry.tries >= _MAX_TRIES and not _is_transient(retry.error):
+            # The stream has reached the position of the failure without any DDL that would explain it.
+            hint = "To continue without the table, leave it out with --tables." * (
+                retry.error.code not in _HINTS_AT_TABLES
+            )
+            raise retry.error.with_context(f"cannot snapshot {snapshot.label!r}: ", hint=hint)
+        if snapshot.is_dropped:
+            snapshot, records = emitter.begin(snapshot, None)
+            yield emitter.batch(snapshot, start_records=records, is_last=True)
             return
-        is_doubted = wait and isinstance(wait.error, TableChangedError) and wait.tries > 1
-        if is_doubted or not (catalog.definition(copy.db, copy.table) or catalog.is_free(copy.db, copy.table)):
-            yield from self._describe(copy)
-        definition = catalog.definition(copy.db, copy.table)
+        is_stale = retry and isinstance(retry.error, TableChangedError) and retry.tries > 1
+        if is_stale or not (
+            catalog.definition(snapshot.db, snapshot.table) or catalog.is_free(snapshot.db, snapshot.table)
+        ):
+            yield from self._recover_definition(snapshot)
+        definition = catalog.definition(snapshot.db, snapshot.table)
         if definition is None:
             self._queue.drop(name)
             return
         table = definition.visible()
-        if copy.number and copy.key != shape_of_key(table):
-            log.info("The copy of %r starts over, since its key has changed.", copy.label)
-            self._queue.put(copy := QueuedSnapshot(copy.db, copy.table, clears=True))
-        self._pool = self._pool or ConnectionPool(follower.source, follower.identity)
+        if snapshot.number and snapshot.key_definition != key_definition(table):
+            log.info("The snapshot of %r starts over, since its key has changed.", snapshot.label)
+            self._queue.put(snapshot := QueuedSnapshot(snapshot.db, snapshot.table, truncates=True))
+        self._pool = self._pool or ConnectionPool(stream.source, stream.identity)
         if table.key:
-            self._works[name] = ChunkedSnapshot(outlet, self._pool, copy, table)
+            self._running[name] = ChunkedSnapshot(emitter, self._pool, snapshot, table)
         else:
-            self._works[name] = FullScanSnapshot(outlet, self._pool, copy, table, self._folder)
+            self._running[name] = FullScanSnapshot(emitter, self._pool, snapshot, table, self._folder)
 
-    def _describe(self, copy: QueuedSnapshot) -> Iterator[None]:
-        """Afterwards the table is known, or is a view."""
-        history = self._follower.history
+    def _recover_definition(self, snapshot: QueuedSnapshot) -> Iterator[None]:
+        """Afterwards the catalog has the table's definition, or knows that it is a view."""
+        history = self._stream.history
         try:
-            yield from self._follower.describe(copy.db, copy.table)
-            if history.catalog.definition(copy.db, copy.table) or history.catalog.is_view(copy.db, copy.table):
+            yield from self._stream.recover_definition(snapshot.db, snapshot.table)
+            if history.catalog.definition(snapshot.db, snapshot.table) or history.catalog.is_view(
+                snapshot.db, snapshot.table
+            ):
                 return
-            with SourceServer.connect(self._follower.source) as server:
+            with SourceServer.connect(self._stream.source) as server:
                 end = log_end(server)
         except TailraceError as error:
-            raise Setback(error) from None
-        why = history.catalog.why_unknown(copy.db, copy.table)
+            raise ChunkReadError(error) from None
+        why = history.catalog.why_unknown(snapshot.db, snapshot.table)
         hint = "Write `USE` with its database, then its CREATE TABLE, into a file, and add --schema FILE."
-        raise Setback(TailraceError(f"its definition is not known ({why}).\n{hint}"), end)
+        raise ChunkReadError(UnknownTableError(f"its definition is not known ({why}).", hint=hint), end)
 
-    def _set_back(self, name: Name, setback: Setback) -> None:
-        self._end(name)
-        error, tries = setback.error, self._waits[name].tries + 1 if name in self._waits else 1
+    def _schedule_retry(self, name: Name, failure: ChunkReadError) -> None:
+        self._close(name)
+        error, last = failure.error, self._retries.get(name)
+        tries, backoff = (last.tries + 1, last.backoff) if last else (1, Backoff(0.1, 10.0))
         if isinstance(error, LockDeniedError):
-            tries = _TRIES
-        elif _may_pass(error) and tries % 10 == _TRIES:
-            cause = str(error).partition("\n")[0].rstrip(".")
-            log.warning("The copy of %r is held up: %s. Trying again.", self._queue.copies[name].label, cause)
-        until = time.monotonic() + min(0.05 * 2 ** min(tries, 10), _LONGEST_WAIT)
-        self._waits[name] = _Wait(error, tries, until, setback.end)
+            tries = _MAX_TRIES
+        elif _is_transient(error) and tries % 10 == _MAX_TRIES:
+            log.warning(
+                "The snapshot of %r is delayed: %s Trying again.", self._queue.snapshots[name].label, error.message
+            )
+        self._retries[name] = _Retry(error, tries, time.monotonic() + backoff.next_delay(), failure.end, backoff)
 
-    def _end(self, name: Name) -> None:
-        if work := self._works.pop(name, None):
-            work.close()
+    def _close(self, name: Name) -> None:
+        if table_snapshot := self._running.pop(name, None):
+            table_snapshot.close()
 
-    def _rest(self) -> None:
-        for name in list(self._works):
-            self._end(name)
+    def _close_all(self) -> None:
+        for name in list(self._running):
+            self._close(name)
         if self._pool:
             self._pool.close()
             self._pool = None
 
 
-def _may_pass(error: TailraceError) -> bool:
-    return isinstance(error, SourceConnectionError) or (isinstance(error, ServerError) and error.errno in _PASSING)
+def _is_transient(error: TailraceError) -> bool:
+    return isinstance(error, SourceConnectionError) or (
+        isinstance(error, ServerError) and error.errno in _TRANSIENT_ERRORS
+    )

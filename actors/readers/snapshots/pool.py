@@ -1,4 +1,4 @@
-"""The connections that copies read on, each with a thread of its own."""
+"""The connections that snapshots read on, each with its own thread."""
 
 import queue
 import threading
@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from tailrace.actors.readers.snapshots.watermarks import log_end
 from tailrace.actors.source.chunks import Chunks
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.actors.source.server import SourceServer
@@ -14,13 +15,13 @@ from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 
-CONNECTIONS = 4
+POOL_SIZE = 4
 
 T = TypeVar("T")
 
 
-class Setback(Exception):
-    """A read failed. DDL before `end`, the log's end just afterwards, may be why."""
+class ChunkReadError(Exception):
+    """A read failed. The cause may be DDL before `end`, the binlog's end just after the failure."""
 
     def __init__(self, error: TailraceError, end: Position | None = None) -> None:
         super().__init__(error)
@@ -29,7 +30,7 @@ class Setback(Exception):
 
 
 class ConnectionPool:
-    """For one server. Tasks come from one thread, and only while there is room, so none waits for another."""
+    """Connections to one server. One thread submits tasks, and only while `has_room`, so that no task waits."""
 
     def __init__(self, source: SourceUrl, identity: str) -> None:
         self.source = source
@@ -39,20 +40,22 @@ class ConnectionPool:
 
     @property
     def has_room(self) -> bool:
-        return len(self._inboxes) < CONNECTIONS or any(future.done() for future in self._inboxes.values())
+        """Whether a task would start at once."""
+        return len(self._inboxes) < POOL_SIZE or any(future.done() for future in self._inboxes.values())
 
     def submit(self, task: Callable[[Chunks], T]) -> Future[T]:
-        """A TailraceError of the task's comes back as a Setback."""
+        """Start a task. The future wraps a TailraceError in a ChunkReadError."""
         inbox = next((inbox for inbox, future in self._inboxes.items() if future.done()), None)
         if inbox is None:
             inbox = queue.SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), name="copying", daemon=True).start()
+            threading.Thread(target=self._serve, args=(inbox,), name="snapshot", daemon=True).start()
         future: Future[T] = Future()
         self._inboxes[inbox] = future
         inbox.put((task, future))
         return future
 
     def close(self) -> None:
+        """Close each connection once its task ends."""
         self.is_closed = True
         for inbox in self._inboxes:
             inbox.put(None)
@@ -68,21 +71,24 @@ class ConnectionPool:
                 future.set_result(result)
                 del result
             except Exception as error:
-                # It may be in a transaction, or in the middle of an answer.
+                # The connection may be inside a transaction or a result set.
                 _close(chunks)
                 chunks = None
-                future.set_exception(Setback(error, self._end(error)) if isinstance(error, TailraceError) else error)
+                future.set_exception(
+                    ChunkReadError(error, self._end(error)) if isinstance(error, TailraceError) else error
+                )
             del task, future
         _close(chunks)
 
     def _check(self, server: SourceServer) -> None:
         if server.identity != self._identity:
-            raise SourceConnectionError(f"another server than that of the log answers at {self.source.hosts[0]}.")
+            message = f"the server at {self.source.hosts[0]} is not the one whose binlog is being read."
+            raise SourceConnectionError(message, code="source.different_server")
 
     def _end(self, error: TailraceError) -> Position | None:
         if not isinstance(error, SourceConnectionError):
             with suppress(TailraceError), SourceServer.connect(self.source) as server:
-                return Position(*server.status()[:2])
+                return log_end(server)
         return None
 
 

@@ -1,32 +1,24 @@
-"""A seek or a skip leaves out or repeats changes. If the stream has a replica, every table is then copied again."""
+"""A seek or a skip omits or repeats changes. If the stream has a table destination, every table needs a snapshot."""
 
 import logging
 import shlex
-import time
 from collections.abc import Sequence
-from contextlib import closing
 from typing import NamedTuple
 
-import msgpack
-
+from tailrace.actors.readers.snapshots.table_snapshot import record_head, truncate_record
 from tailrace.actors.readers.stream.binlog_stream import BinlogStream
-from tailrace.actors.readers.stream.resume_point import ERA_NOTE
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.sql import accepts_stale, cursor_of, replicas_among
+from tailrace.actors.sinks.registry import capabilities_of, table_cursors
 from tailrace.actors.source.errors import ServerError
 from tailrace.actors.source.server import SourceServer
-from tailrace.actors.store.database import SqliteStore
-from tailrace.protocol.binlog.seek.start_position import SEEK_NOTE
-from tailrace.protocol.binlog.transactions.assembler import FILE_NOTE, SKIP_NOTE
-from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.position import Position, ReaderCheckpoint
-from tailrace.protocol.schema.catalog import Catalog, Change
+from tailrace.actors.store import admin
+from tailrace.protocol.batch.records import pack_records
+from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.position import Position
+from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
-from tailrace.protocol.schema.outcome import DdlOutcome
-from tailrace.protocol.snapshot.batch_changes import SnapshotOrigin, ddl_record
 from tailrace.protocol.snapshot.queue import SnapshotQueue
-from tailrace.protocol.snapshot.requests import SnapshotRequest
+from tailrace.protocol.state.reader_state import ReaderCheckpoint, SnapshotRequest
 from tailrace.protocol.state.store_metadata import StoreMetadata
 from tailrace.protocol.table_filter import quote
 
@@ -38,104 +30,96 @@ _DENIED = (1044, 1142, 1143)
 class _Gap(NamedTuple):
     command: str
     left: Position
-    order_id: str | None = None
-    """Set if several runs may see this gap, so that its order counts once."""
+    request_id: str | None = None
+    """It is set if several runs may see this gap, so that its request is served only once."""
     replays: bool = False
-    """The log that follows may have changes which destinations already hold."""
+    """The binlog that follows may have changes which destinations already hold."""
 
 
-class Repair:
-    """A replica belongs to the stream for as long as it has a cursor, whether or not this run has it in `--to`."""
+class GapRepair:
+    """Keeps table destinations exact across a gap. One counts while it has a cursor, even if it is not in `--to`."""
 
     def __init__(self, config: PipelineConfig) -> None:
         self._config = config
-        self._folder = StateFolder(config.state)
 
-    def replicas(self) -> list[str]:
-        return replicas_among(self._metadata().cursors)
+    def table_destinations(self) -> list[str]:
+        """Return the cursors of the stream's table destinations."""
+        return table_cursors(self._metadata().cursors)
 
     def last_batch(self) -> int:
+        """Return the number of the store's latest batch."""
         return self._metadata().end
 
-    def order_copies(self, saved: ReaderCheckpoint, follower: BinlogStream, queue: SnapshotQueue) -> bytes:
-        """Call before the first batch since `saved` is handed over. Returns the records that must lead that batch."""
-        if not (gap := _gap_between(saved, follower.checkpoint)):
+    def queue_snapshots(self, saved: ReaderCheckpoint, stream: BinlogStream, queue: SnapshotQueue) -> bytes:
+        """Call this before the first batch since `saved` is emitted. Return the records that must start that batch."""
+        if not (gap := _gap_between(saved, stream.checkpoint)):
             return b""
-        urls = replicas_among(self._config.to)
-        accepting = [cursor_of(url, self._folder) for url in urls if accepts_stale(url)]
-        replicas = [name for name in self.replicas() if name not in accepting]
-        if not replicas:
-            for name in accepting:
+        destinations = zip(self._config.cursors, self._config.to, strict=True)
+        may_be_stale = [cursor for cursor, url in destinations if capabilities_of(url).accepts_stale]
+        exact = [cursor for cursor in self.table_destinations() if cursor not in may_be_stale]
+        if not exact:
+            for name in may_be_stale:
                 log.warning("%s may differ from the source after this %s, as stale=accept allows.", name, gap.command)
-            queue.see_gap()
+            queue.on_gap()
             return b""
-        history = follower.history
-        known = {*Catalog(history.dialect, saved.notes).names(), *queue.strays}
+        history = stream.history
+        known = {*Catalog(history.dialect, saved.reader_state).names(), *queue.state.snapshot.unlisted_tables}
         former = sorted(name for name in known if history.tables.captures(*name))
-        self._require_select(follower, former, gap, replicas)
-        order = SnapshotRequest.new("", tuple(former))
-        if queue.obey(order._replace(id=gap.order_id or order.id), history.tables, history.catalog.names()):
-            log.warning("Every table is copied again after this %s, to keep %s exact.", gap.command, replicas[0])
-        # Old changes must not meet newer rows: a key that they move may be taken, and a column may have another type.
-        return _truncates(former, follower, queue.next_number()) if gap.replays else b""
-
-    def _require_select(
-        self, follower: BinlogStream, tables: Sequence[Name], gap: _Gap, replicas: Sequence[str]
-    ) -> None:
-        """Besides failing to copy such a table, the stream would take one that it cannot see for dropped."""
-        with SourceServer.connect(follower.source) as server:
-            for db, table in tables:
-                try:
-                    server.query(f"SELECT * FROM {quote(db)}.{quote(table)} LIMIT 0")
-                except ServerError as error:
-                    if error.errno in _DENIED:
-                        raise _unreadable(server, (db, table), gap, replicas) from None
+        _require_select(stream, former, gap, exact)
+        request = SnapshotRequest.new("", tuple(former))
+        if queue.serve(request._replace(id=gap.request_id or request.id), history.tables, history.catalog.names()):
+            log.warning("Every table gets a new snapshot after this %s, to keep %s exact.", gap.command, exact[0])
+        # Old changes must not be applied to newer rows: a moved key may be taken, and a column may have another type.
+        return _truncates(former, stream, queue.next_number()) if gap.replays else b""
 
     def _metadata(self) -> StoreMetadata:
-        with closing(SqliteStore(self._folder, write=False)) as database:
-            metadata = database.metadata()
+        metadata = admin.read_metadata(self._config.state)
         assert metadata
         return metadata
 
 
 def _gap_between(saved: ReaderCheckpoint, now: ReaderCheckpoint) -> _Gap | None:
-    left, notes = saved
+    left, before, after = saved.position, saved.reader_state.binlog, now.reader_state.binlog
     if left is None or now.position is None:
         return None
-    if SEEK_NOTE in notes:
-        went_back = int(now.notes[ERA_NOTE]) != int(notes.get(ERA_NOTE, 0))
-        has_moved = went_back or now.position[:2] != left[:2] or now.notes.get(FILE_NOTE) != notes.get(FILE_NOTE)
-        return _Gap("seek", left, replays=went_back and notes[SEEK_NOTE] != b"now") if has_moved else None
-    if SKIP_NOTE in notes and msgpack.unpackb(notes[SKIP_NOTE]) == [left.file, left.offset]:
-        return _Gap("skip", left, f"skip {int(notes.get(ERA_NOTE, 0))} {left.file}:{left.offset}")
+    if before.seek:
+        went_back = after.id_generation != before.id_generation
+        has_moved = went_back or now.position[:2] != left[:2] or after.file != before.file
+        return _Gap("seek", left, replays=went_back and before.seek != "now") if has_moved else None
+    if before.skip == (left.file, left.offset):
+        return _Gap("skip", left, f"skip {before.id_generation} {left.file}:{left.offset}")
     return None
 
 
-def _truncates(tables: Sequence[Name], follower: BinlogStream, number: int) -> bytes:
-    """Each record has the table's definition at the new position, if that is known."""
-    position = follower.checkpoint.position
+def _truncates(tables: Sequence[Name], stream: BinlogStream, number: int) -> bytes:
+    position = stream.checkpoint.position
     assert position
-    origin = SnapshotOrigin(
-        f"snapshot-{number}", time.time_ns() // 1000, position.file, position.offset, follower.server_id
-    )
-    records = []
-    for ordinal, (db, name) in enumerate(tables):
-        definition = follower.history.catalog.definition(db, name)
-        table = definition.visible() if definition else None
-        outcome = DdlOutcome(table, sources=table and tuple(column.name for column in table.columns))
-        sql = f"TRUNCATE TABLE {quote(db)}.{quote(name)}"
-        records.append(ddl_record(origin, ordinal, Change("truncate", db, name, (), outcome), sql))
-    return b"".join(records)
+    head, records = record_head(number, position, stream.server_id), []
+    for ordinal, name in enumerate(tables):
+        definition = stream.history.catalog.definition(*name)
+        records.append(truncate_record(head, ordinal, *name, definition.visible() if definition else None))
+    return pack_records(*records)
 
 
-def _unreadable(server: SourceServer, name: Name, gap: _Gap, replicas: Sequence[str]) -> TailraceError:
+def _require_select(stream: BinlogStream, tables: Sequence[Name], gap: _Gap, cursors: Sequence[str]) -> None:
+    """Without SELECT a snapshot would fail, and a table that the account cannot see would be reported as dropped."""
+    with SourceServer.connect(stream.source) as server:
+        for db, table in tables:
+            try:
+                server.query(f"SELECT * FROM {quote(db)}.{quote(table)} LIMIT 0")
+            except ServerError as error:
+                if error.errno in _DENIED:
+                    raise _select_denied(server, (db, table), gap, cursors) from None
+
+
+def _select_denied(server: SourceServer, name: Name, gap: _Gap, cursors: Sequence[str]) -> TailraceError:
     user, _, host = server.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
-    lines = [
-        f"after this {gap.command}, every table must be copied again to keep {', '.join(replicas)} exact, but the "
-        f"account may not read {'.'.join(name)!r}. The {gap.command} has not taken effect.",
-        f"Allow it, and run again: GRANT SELECT ON {quote(name[0])}.* TO {quote(user)}@{quote(host)};",
-    ]
+    hints = [f"Allow it, and run again: GRANT SELECT ON {quote(name[0])}.* TO {quote(user)}@{quote(host)};"]
     if gap.command == "seek" and not gap.left.rows:
-        lines.append(f"To stay where the stream stood, run: tailrace seek {shlex.quote(str(gap.left))}")
-    lines.append("To go on with wrong rows, have each replica in --to, with stale=accept in its URL.")
-    return TailraceError("\n".join(lines))
+        hints.append(f"To stay at the stream's position, run: {command('seek ' + shlex.quote(str(gap.left)))}")
+    hints.append("To continue with wrong rows, put each table destination in --to, with stale=accept in its URL.")
+    message = (
+        f"after this {gap.command}, every table needs a new snapshot to keep {', '.join(cursors)} exact, but the "
+        f"account may not read {'.'.join(name)!r}. The {gap.command} has not taken effect."
+    )
+    return TailraceError(message, code="snapshot.select_denied", hint="\n".join(hints))

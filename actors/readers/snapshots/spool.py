@@ -1,10 +1,10 @@
-"""The file that holds the one pass over a table without a key, until all of it is durable in the store."""
+"""A spool file holds the full scan of a table without a key, until all of its rows are durable in the store."""
 
 import os
 import struct
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,41 +13,42 @@ import msgpack
 from tailrace.actors.readers.snapshots.table_snapshot import CHUNK_BYTES
 from tailrace.actors.runtime.folders import sync_folder
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.snapshot.queue import SPOOL_NOTE
 from tailrace.protocol.snapshot.records import Chunk, split
+from tailrace.protocol.state.reader_state import ReaderState
 
-_HEAD = struct.Struct("<QI")
+_HEADER = struct.Struct("<QI")
 _PREFIX = "copy-"
-_SEALED = b"\xc1"
-"""Starts no msgpack. A nonce of 12 bytes follows, then the piece under AES-GCM."""
+_ENCRYPTED = b"\xc1"
+"""No msgpack value starts with this byte. A 12-byte nonce follows, then the block under AES-GCM."""
 
 
 class DamagedSpoolError(TailraceError):
-    """The file is missing, or is not as it was written."""
+    """A spool file is missing, or differs from what was written."""
+
+    code = "snapshot.spool_damaged"
 
 
 @contextmanager
-def _reporting() -> Iterator[None]:
+def _report_disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise TailraceError(
-            f"a table without a key cannot be kept on disk while it is copied ({error.strerror}).\n"
-            "Make room for it in the state folder, and run again."
-        ) from None
+        message = f"a table without a key cannot be kept on disk during its snapshot ({error.strerror})."
+        hint = "Make room in the state folder, and run again."
+        raise TailraceError(message, code="state.spill_failed", hint=hint) from None
 
 
 def write(folder: Path, chunks: Iterable[Chunk], secret: bytes | None = None) -> Path:
-    """A synced draft, encrypted if there is a `secret`. Each piece becomes one batch, and an empty one ends it."""
-    with _reporting():
+    """Write and sync a draft file, encrypted if there is a `secret`. Each block is one batch; an empty one ends it."""
+    with _report_disk_errors():
         folder.mkdir(parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(prefix=f"{_PREFIX}draft-", dir=folder)
         try:
             with open(descriptor, "wb") as file:
                 for chunk in (part for each in chunks for part in split(each, CHUNK_BYTES)):
-                    piece = _sealed(msgpack.packb(chunk), secret) if secret else msgpack.packb(chunk)
-                    file.writelines((_HEAD.pack(len(piece), zlib.crc32(piece)), piece))
-                file.write(_HEAD.pack(0, 0))
+                    block = _encrypt(msgpack.packb(chunk), secret) if secret else msgpack.packb(chunk)
+                    file.writelines((_HEADER.pack(len(block), zlib.crc32(block)), block))
+                file.write(_HEADER.pack(0, 0))
                 file.flush()
                 os.fsync(descriptor)
         except BaseException:
@@ -57,56 +58,55 @@ def write(folder: Path, chunks: Iterable[Chunk], secret: bytes | None = None) ->
 
 
 def keep(draft: Path, number: int) -> None:
-    with _reporting():
-        draft.replace(draft.with_name(f"{_PREFIX}{number}"))
+    """Make a draft the durable spool file of the snapshot with this number."""
+    with _report_disk_errors():
+        draft.replace(path_of(draft.parent, number))
         sync_folder(draft.parent)
 
 
 def read(folder: Path, number: int, offset: int, secret: bytes) -> Iterator[tuple[Chunk, int]]:
-    """Each chunk from `offset` on, with the offset after it."""
+    """Yield each chunk from `offset` on, with the offset after it."""
     try:
-        with (folder / f"{_PREFIX}{number}").open("rb") as file:
+        with path_of(folder, number).open("rb") as file:
             end = os.fstat(file.fileno()).st_size
             file.seek(offset)
             while True:
-                size, crc = _HEAD.unpack(file.read(_HEAD.size))
-                piece = file.read(min(size, end))
-                if len(piece) != size or zlib.crc32(piece) != crc or (not size and file.tell() != end):
-                    raise DamagedSpoolError("it fails its checksum")
+                size, crc = _HEADER.unpack(file.read(_HEADER.size))
+                block = file.read(min(size, end))
+                if len(block) != size or zlib.crc32(block) != crc or (not size and file.tell() != end):
+                    raise DamagedSpoolError("its spool file fails its checksum.")
                 if not size:
                     return
-                if piece.startswith(_SEALED):
-                    piece = _unsealed(piece, secret)
-                yield Chunk(*msgpack.unpackb(piece, use_list=False)), file.tell()
+                if block.startswith(_ENCRYPTED):
+                    block = _decrypt(block, secret)
+                yield Chunk(*msgpack.unpackb(block, use_list=False)), file.tell()
     except (OSError, struct.error):
-        raise DamagedSpoolError("it is missing or cut short") from None
+        raise DamagedSpoolError("its spool file is missing or truncated.") from None
 
 
-def _sealed(piece: bytes, secret: bytes) -> bytes:
+def _encrypt(block: bytes, secret: bytes) -> bytes:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     nonce = os.urandom(12)
-    return _SEALED + nonce + AESGCM(secret).encrypt(nonce, piece, None)
+    return _ENCRYPTED + nonce + AESGCM(secret).encrypt(nonce, block, None)
 
 
-def _unsealed(piece: bytes, secret: bytes) -> bytes:
+def _decrypt(block: bytes, secret: bytes) -> bytes:
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     try:
-        return AESGCM(secret).decrypt(piece[1:13], piece[13:], None)
+        return AESGCM(secret).decrypt(block[1:13], block[13:], None)
     except InvalidTag:
-        raise DamagedSpoolError("it has hidden columns, so only the process that wrote it could read it") from None
+        raise DamagedSpoolError("its spool file has redacted columns, and was encrypted by another process.") from None
 
 
-def spent_by(notes: Mapping[str, bytes | None], folder: Path) -> list[Path]:
-    """The files that can go once these notes are durable."""
-    spent = (key for key, value in notes.items() if value is None and key.startswith(SPOOL_NOTE))
-    return [folder / f"{_PREFIX}{key.removeprefix(SPOOL_NOTE)}" for key in spent]
+def path_of(folder: Path, number: int) -> Path:
+    """Return the spool file of the snapshot with this number."""
+    return folder / f"{_PREFIX}{number}"
 
 
-def sweep(folder: Path, durable: Mapping[str, bytes]) -> None:
-    """Remove what a killed run left."""
-    for path in folder.glob(f"{_PREFIX}*"):
-        if SPOOL_NOTE + path.name.removeprefix(_PREFIX) not in durable:
-            path.unlink(missing_ok=True)
+def remove_unused(folder: Path, durable: ReaderState) -> None:
+    """Remove the spool files that a killed run left behind."""
+    for path in set(folder.glob(f"{_PREFIX}*")) - {path_of(folder, number) for number in durable.snapshot.spools}:
+        path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""What the copy of a table with a key shares with that of one without."""
+"""What the snapshot of a table with a key shares with that of a table without one."""
 
 import logging
 import os
@@ -11,129 +11,138 @@ from tailrace.actors.readers.snapshots.rate_limiter import RateLimiter
 from tailrace.actors.readers.snapshots.watermarks import Watermark
 from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.batch.format import RawBatch
+from tailrace.protocol.batch.records import DdlRecord, RecordHead, SnapshotEnd, SnapshotStart, pack_records
 from tailrace.protocol.plural import counted
 from tailrace.protocol.position import Position
-from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.batch_changes import SnapshotOrigin, ddl_record
 from tailrace.protocol.snapshot.changed_keys import ChangedKeys
-from tailrace.protocol.snapshot.queue import QueuedSnapshot, SnapshotQueue, sql_name
+from tailrace.protocol.snapshot.queue import SnapshotQueue
 from tailrace.protocol.snapshot.records import Chunk, growth_of, record_of
+from tailrace.protocol.state.reader_state import QueuedSnapshot
+from tailrace.protocol.table_filter import quote
 
 log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 20
-"""What a chunk should come to, with its growth on decoding. It is cut off at four times that."""
+"""The target size of a decoded chunk. A read is cut off at four times this size."""
+
+
+def record_head(number: int, position: Position, server_id: int) -> RecordHead:
+    """Return the first fields of a record of the snapshot with this number."""
+    return RecordHead(f"snapshot-{number}", time.time_ns() // 1000, position.file, position.offset, server_id)
+
+
+def truncate_record(head: RecordHead, ordinal: int, db: str, name: str, table: Table | None) -> DdlRecord:
+    """Return a record that empties a table in the destinations. `table` is its definition, if that is known."""
+    outcome = DdlOutcome(table, sources=table and tuple(column.name for column in table.columns))
+    sql = f"TRUNCATE TABLE {quote(db)}.{quote(name)}"
+    return DdlRecord(*head, ordinal, "truncate", db, name, sql, (), outcome.pack())
 
 
 @dataclass
-class Outlet:
-    """Where the stream stands, and the way to put a copy's records there. Other threads only read `mark`."""
+class SnapshotEmitter:
+    """Makes a snapshot's batches at the stream's current position. Other threads only read `watermark`."""
 
     queue: SnapshotQueue
-    pace: RateLimiter
-    mark: Watermark
+    rate_limiter: RateLimiter
+    watermark: Watermark
     server_id: int = 0
     secret: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
-    """Encrypts the files of tables with hidden columns. It is never saved."""
+    """The key for the spool files of tables with redacted columns. It is never saved."""
 
     @property
     def position(self) -> Position:
-        return self.mark.position
+        """The stream's current position."""
+        return self.watermark.position
 
-    def notes(self) -> RawBatch:
-        return RawBatch((), b"", self.position, self.queue.take_notes())
-
-    def begin(self, copy: QueuedSnapshot, table: Table | None) -> tuple[QueuedSnapshot, bytes]:
-        """The copy with its number, and its first records. Without `table`, they say that it is gone."""
-        copy = self.queue.begin(copy)
-        name, origin = (copy.db, copy.table), self._origin(copy)
-        outcome = DdlOutcome(table, sources=table and tuple(column.name for column in table.columns))
-        changes = [(Change("truncate", *name, (), outcome), f"TRUNCATE TABLE {sql_name(copy)}")] * copy.clears
+    def begin(self, snapshot: QueuedSnapshot, table: Table | None) -> tuple[QueuedSnapshot, bytes]:
+        """Return the snapshot with its number, and its first records. Without `table`, they drop the table."""
+        snapshot = snapshot._replace(number=self.queue.next_number())
+        db, name, head = snapshot.db, snapshot.table, self._head(snapshot)
+        records = [truncate_record(head, 0, db, name, table)] if snapshot.truncates else []
         if table:
-            changes.append((Change("ddl", *name, (), outcome), ""))
+            records.append(SnapshotStart.of(head, len(records), db, name, table))
         else:
-            changes.append(
-                (Change("ddl", *name, (DROPS_ROWS,), DdlOutcome(exists=False)), f"DROP TABLE {sql_name(copy)}")
-            )
-        records = b"".join(ddl_record(origin, ordinal, *each) for ordinal, each in enumerate(changes))
-        return copy._replace(ordinal=len(changes)), records
+            sql, outcome = f"DROP TABLE {quote(db)}.{quote(name)}", DdlOutcome(exists=False).pack()
+            records.append(DdlRecord(*head, len(records), "ddl", db, name, sql, (DROPS_ROWS,), outcome))
+        return snapshot._replace(ordinal=len(records)), pack_records(*records)
 
     def batch(
-        self, copy: QueuedSnapshot, chunk: Chunk | None = None, opening: bytes = b"", *, is_last: bool = False
+        self, snapshot: QueuedSnapshot, chunk: Chunk | None = None, start_records: bytes = b"", *, is_last: bool = False
     ) -> RawBatch:
-        """Makes `copy`, with the chunk counted in, the state that goes with this batch."""
-        layouts, records, growth = [], opening, 0
+        """Return a batch with the chunk's rows. It saves `snapshot`, with those rows counted, as the progress."""
+        layouts, records, growth = [], start_records, 0
         if chunk and chunk.count:
             layouts.append((0, chunk.layout))
             growth = growth_of(chunk)
-            records += record_of(chunk, 0, *self._origin(copy), copy.ordinal)
-            copy = copy._replace(ordinal=copy.ordinal + chunk.count, rows=copy.rows + chunk.count)
-        name = self.queue.put(copy)
+            records += record_of(chunk, 0, *self._head(snapshot), snapshot.ordinal)
+            snapshot = snapshot._replace(ordinal=snapshot.ordinal + chunk.count, rows=snapshot.rows + chunk.count)
+        name = self.queue.put(snapshot)
         if is_last:
             self.queue.drop(name)
-            if not copy.is_gone:
-                records += ddl_record(self._origin(copy), copy.ordinal, Change("ddl", copy.db, copy.table), "")
-                log.info("Copied %r: %s.", copy.label, counted(copy.rows, "row"))
-        return RawBatch(layouts, records, self.position, self.queue.take_notes(), growth=growth)
+            if not snapshot.is_dropped:
+                records += pack_records(
+                    SnapshotEnd.of(self._head(snapshot), snapshot.ordinal, snapshot.db, snapshot.table)
+                )
+                log.info("The snapshot of %r is complete: %s.", snapshot.label, counted(snapshot.rows, "row"))
+        return RawBatch(layouts, records, self.position, self.queue.state.take_changes(), growth=growth)
 
-    def _origin(self, copy: QueuedSnapshot) -> SnapshotOrigin:
-        position = self.position
-        return SnapshotOrigin(
-            f"snapshot-{copy.number}", time.time_ns() // 1000, position.file, position.offset, self.server_id
-        )
+    def _head(self, snapshot: QueuedSnapshot) -> RecordHead:
+        return record_head(snapshot.number, self.position, self.server_id)
 
 
 class TableSnapshot:
-    """The work under way on one table. It can be thrown away at any moment, since the agenda has all that lasts."""
+    """The running snapshot of one table. It can be discarded at any time, since the queue holds its progress."""
 
-    def __init__(self, outlet: Outlet, pool: ConnectionPool, copy: QueuedSnapshot, table: Table) -> None:
-        self._outlet = outlet
+    def __init__(self, emitter: SnapshotEmitter, pool: ConnectionPool, snapshot: QueuedSnapshot, table: Table) -> None:
+        self._emitter = emitter
         self._pool = pool
-        self._name = outlet.queue.name(copy.db, copy.table)
+        self._name = emitter.queue.name(snapshot.db, snapshot.table)
         self._table = table
         self._is_closed = False
-        self._began = time.monotonic(), copy.rows
+        self._started = time.monotonic(), snapshot.rows
         self.estimate: int | None = None
 
     @property
-    def copy(self) -> QueuedSnapshot:
-        return self._outlet.queue.copies[self._name]
+    def snapshot(self) -> QueuedSnapshot:
+        """The table's entry in the queue."""
+        return self._emitter.queue.snapshots[self._name]
 
     def advance(self) -> Iterator[RawBatch | None]:
-        """Between transactions: hand over what is ready, and start what there is room for. Raises Setback."""
+        """Between transactions, emit what is ready and start more reads. Raise ChunkReadError if one failed."""
         raise NotImplementedError
 
-    def before(self, batch: RawBatch, *, is_touched: bool) -> Iterator[RawBatch | None]:
-        """Hand over what has to precede this batch of the log."""
+    def before_batch(self, batch: RawBatch, *, has_rows: bool) -> Iterator[RawBatch | None]:
+        """Emit what must precede this binlog batch. `has_rows` says whether the batch has rows of the table."""
         return iter(())
 
-    def see(self, batch: RawBatch, touches: ChangedKeys | None) -> None:
-        """This batch of the log, which has rows of the table, is handed over next."""
+    def on_batch(self, batch: RawBatch, changed_keys: ChangedKeys | None) -> None:
+        """Take note of a binlog batch that has rows of the table, and is emitted next."""
         raise NotImplementedError
 
     def close(self) -> None:
+        """Abandon the reads that are in progress."""
         self._is_closed = True
 
-    def figures(self, copy: QueuedSnapshot) -> dict[str, object]:
-        """For `status`; any thread may ask."""
-        since, first = self._began
-        rows = self._rows_read(copy)
+    def stats(self, snapshot: QueuedSnapshot) -> dict[str, object]:
+        """Return the progress for `status`. Any thread may call this."""
+        since, first = self._started
+        rows = self._rows_read(snapshot)
         rate = (rows - first) / max(time.monotonic() - since, 0.001)
         total = self.estimate if self.estimate is None else max(self.estimate, rows)
         left = round((total - rows) / rate) if total and total > rows and rate > 0 else None
-        return {"table": copy.label, "rows": rows, "estimate": total, "rate": round(rate), "seconds_left": left}
+        return {"table": snapshot.label, "rows": rows, "estimate": total, "rate": round(rate), "seconds_left": left}
 
-    def _rows_read(self, copy: QueuedSnapshot) -> int:
-        return copy.rows
+    def _rows_read(self, snapshot: QueuedSnapshot) -> int:
+        return snapshot.rows
 
     def _is_wanted(self) -> bool:
         return not (self._is_closed or self._pool.is_closed)
 
-    def _look_up(self, server: SourceServer) -> str:
-        """Sets the estimate, and gives the table's engine."""
+    def _read_table_status(self, server: SourceServer) -> str:
+        """Set the estimated row count, and return the table's engine."""
         sql = "SELECT TABLE_NAME, TABLE_ROWS, ENGINE FROM information_schema.TABLES"
         found = server.query(f"{sql} WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s", (self._table.db, self._table.name))
         _, rows, engine = max(found, key=lambda row: row[0] == self._table.name, default=(None, 0, ""))

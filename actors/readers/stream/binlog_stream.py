@@ -1,30 +1,23 @@
-"""Follows a source's log from a checkpoint, over one connection after another: the work of BinlogReader."""
+"""Streams a server's binlog from a checkpoint, across reconnects and failovers. BinlogReader is built on it."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from tailrace.actors.readers.reader import PAUSE
-from tailrace.actors.readers.stepped import Work
+from tailrace.actors.readers.stepped import ReadLoop
 from tailrace.actors.readers.stream.lookahead import LookAhead
-from tailrace.actors.readers.stream.reconnect import Losses, ReconnectBackoff, in_background
-from tailrace.actors.readers.stream.replica_watch import watched
-from tailrace.actors.readers.stream.resume_point import (
-    ERA_NOTE,
-    HOST_NOTE,
-    PARTIAL_NOTE,
-    ResumePoint,
-    awaits_offset,
-    take_bearings,
-)
+from tailrace.actors.readers.stream.reconnect import ReconnectBackoff, StallDetector, in_background
+from tailrace.actors.readers.stream.replica_watch import watch_replication
+from tailrace.actors.readers.stream.resume_point import ResumePoint, find_resume_point, starts_at_offset
 from tailrace.actors.readers.stream.schema_file import apply_schema_file
-from tailrace.actors.readers.stream.server_log import ServerLog
+from tailrace.actors.readers.stream.server_binlog import ServerBinlog
 from tailrace.actors.source import failover
 from tailrace.actors.source.dump import BinlogDump, Replica, random_id
-from tailrace.actors.source.errors import ReplicaBehindError, SourceConnectionError, TruncatedBinlogError
+from tailrace.actors.source.errors import ReplicaBehindError, SourceConnectionError, TruncatedBinlogError, combine
 from tailrace.actors.source.gaps import warn_of_gaps
 from tailrace.actors.source.replication import logs_replicated_changes
 from tailrace.actors.source.resumable import CannotResumeError, ResumableDump
@@ -36,54 +29,55 @@ from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.binlog.transactions._scan import whole_events
 from tailrace.protocol.binlog.transactions.assembler import Steps, TransactionAssembler
-from tailrace.protocol.binlog.transactions.id_generations import in_era
+from tailrace.protocol.binlog.transactions.id_generations import shift_ordinals
 from tailrace.protocol.binlog.transactions.xa_search import XaPrepareSearch
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.position import Position, ReaderCheckpoint
+from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState
 from tailrace.protocol.table_filter import TableFilter
 
 log = logging.getLogger(__name__)
 
-GRACE = 3.0
-"""Seconds for which a host that cannot be reached may come back, before another's refusal halts the stream."""
+FAILOVER_DELAY = 3.0
+"""The seconds for which an unreachable host may come back, before another host's refusal stops the stream."""
 
 
 class _SourceSession(NamedTuple):
-    """All that was asked of a server that the stream can go on from."""
+    """Everything that was asked of a server on which the stream can continue."""
 
     source: SourceUrl
     identity: str
-    bearings: ResumePoint
+    resume_point: ResumePoint
     history: SchemaHistory
-    looking: Iterator[None]
+    check_definitions: Iterator[None]
     end: Position | None
     look_ahead: LookAhead
     server_id: int
     logs_replicated_changes: bool
 
 
-def _connect_again(footing: _SourceSession, dump: ResumableDump) -> BinlogDump:
-    """Raises TailraceError unless the same server answers, in the same version, and still passes the checks."""
-    with SourceServer.connect(footing.source) as server:
-        before = footing.identity, footing.history.dialect, footing.logs_replicated_changes
+def _connect_again(session: _SourceSession, dump: ResumableDump) -> BinlogDump:
+    """Return a new dump. Raise unless the same server answers, in the same version, and passes the checks."""
+    with SourceServer.connect(session.source) as server:
+        before = session.identity, session.history.dialect, session.logs_replicated_changes
         if (server.identity, server.dialect, logs_replicated_changes(server)) != before:
-            raise TailraceError(f"the server at {footing.source.hosts[0]} has changed.")
+            raise TailraceError(f"the server at {session.source.hosts[0]} has changed.", code="source.different_server")
         server.check()
     return dump.connect()
 
 
 class BinlogStream:
-    """Remembers what it has handed over, and goes on from there after a lost link, as a new run would.
+    """Remembers what it has emitted, and continues from there after a disconnect, as a new run would.
 
-    With `until_end` its work ends once it has handed over all that was committed when it first reached a server.
-    With `continues`, another follower of this run has already said where the stream starts, and given its warnings.
+    With `until_end`, it ends once it has emitted everything that was committed when it first reached a server.
+    `previous` is an earlier stream of this run, which has already logged the start position and the warnings.
     """
 
     history: SchemaHistory
-    """That of the latest connection."""
+    """The schema history of the latest connection."""
     source: SourceUrl
-    """With only the host of the latest connection."""
+    """The source's URL, with only the host of the latest connection."""
     identity: str
     server_id: int
 
@@ -98,219 +92,230 @@ class BinlogStream:
         until_end: bool = False,
         replica: Replica | None = None,
         schema: Path | None = None,
-        continues: bool = False,
+        previous: "BinlogStream | None" = None,
     ) -> None:
-        self.source = self._whole_source = source
+        self.source = self._all_hosts = source
         self._tables = tables
         self._start = start
         self._open_spill = open_spill
         self._until_end = until_end
         self._schema = schema
-        self._continues = continues
+        self._continues = previous is not None
+        self._logged_warnings: set[str] = previous._logged_warnings if previous else set()
         self._replica = replica or Replica()
-        # With one id for all its connections, each makes the server drop what is left of the one before.
-        self._drawn_id = random_id()
+        # All connections use one server id, so that the server ends the previous dump when a new one starts.
+        self._default_server_id = random_id()
         self._position = checkpoint.position
-        self._notes = dict(checkpoint.notes)
-        self._unsent: dict[str, bytes | None] = {}
+        self._state = ReaderState(checkpoint.reader_state)
         self._needs_definitions = False
-        self._footing: _SourceSession | None = None
+        self._session: _SourceSession | None = None
         self._outage: ReconnectBackoff | None = None
-        self._losses = Losses()
-        self._torn_after: Position | None = None
-        self._transactions: TransactionAssembler | None = None
+        self._stalls = StallDetector()
+        self._truncated_after: Position | None = None
+        self._assembler: TransactionAssembler | None = None
         self._is_feeding = False
-        self.link = 0
-        """Counts the connections to the log."""
-        self.pause = PAUSE
-        """The longest wait for the log's next event."""
+        self.connection_count = 0
+        """The number of binlog connections so far."""
+        self.read_timeout = PAUSE
+        """The longest wait for the next binlog event."""
         self.is_needed: Callable[[], bool] = lambda: False
-        """While this holds, it goes on past its end."""
-        self.cut_at: Callable[[], Sequence[Position]] = list
-        """Places ahead at which a batch should end."""
-        self.warnings: set[str] = set()
-        """The warnings about tables that this run has logged. A new connection does not repeat them."""
+        """While this returns True, the stream continues past its end."""
+        self.batch_boundaries: Callable[[], Sequence[Position]] = list
+        """Returns the positions ahead at which a batch should end."""
 
     @property
     def checkpoint(self) -> ReaderCheckpoint:
-        return ReaderCheckpoint(self._position, dict(self._notes))
+        """The position and a copy of the reader state, after everything that was emitted."""
+        return ReaderCheckpoint(self._position, ReaderState(self._state))
 
     @property
     def is_reading(self) -> bool:
-        return self._transactions is not None
+        """Whether a binlog connection is open."""
+        return self._assembler is not None
 
     @property
     def at_transaction_boundary(self) -> bool:
-        """Whether what is handed over ends between two transactions, at the very place that `history` describes."""
-        transactions, position = self._transactions, self._position
-        if not transactions or not position or position.rows or self._unsent or self._needs_definitions:
+        """Whether the emitted batches end between two transactions, at the position that `history` describes."""
+        assembler, position = self._assembler, self._position
+        if not assembler or not position or position.rows or self._state.has_changes or self._needs_definitions:
             return False
-        return not self._is_feeding and transactions.stands_at(position)
+        return not self._is_feeding and assembler.is_at(position)
 
     @property
-    def passed(self) -> int:
-        """The transactions read on this connection."""
-        return self._transactions.passed if self._transactions else 0
+    def transaction_count(self) -> int:
+        """The number of transactions that were read on this connection."""
+        return self._assembler.transaction_count if self._assembler else 0
 
-    def describe(self, db: str, name: str) -> Iterator[None]:
-        """While level: ask the server for a table's definition, which counts if no DDL on it lies ahead."""
-        assert self._footing and self._position
-        return self._footing.look_ahead.recover(db, name, self._position)
+    def recover_definition(self, db: str, name: str) -> Iterator[None]:
+        """At a transaction boundary, read a table's definition from the server. Keep it if no DDL on it follows."""
+        assert self._session and self._position
+        return self._session.look_ahead.recover(db, name, self._position)
 
     def condition(self) -> dict[str, object]:
-        """For `status`; any thread may ask."""
+        """Return the state of the connection for `status`. Any thread may call this."""
         outage = self._outage
         return {
-            "connected": bool(self._footing) and not outage,
-            "host": str(self.source.hosts[0]) if self._footing else None,
+            "connected": bool(self._session) and not outage,
+            "host": str(self.source.hosts[0]) if self._session else None,
             "error": outage.cause if outage else None,
         }
 
     def connect(self) -> None:
-        """Find the stream's place now, or raise. Left out, `follow` waits for a server for as long as it takes."""
-        self._stand_on(self._choose(check=len(self._whole_source.hosts) > 1, is_patient=False))
+        """Find the resume point now, or raise. Without this call, `follow` waits for a server indefinitely."""
+        self._use_session(self._choose_host(check=len(self._all_hosts.hosts) > 1, waits_for_lost_hosts=False))
 
-    def follow(self) -> Work:
-        """Batches, and None after each wait."""
-        footing = self._footing
+    def follow(self) -> ReadLoop:
+        """Yield batches, and None after each wait."""
+        session = self._session
         while True:
             try:
-                if footing is None:
-                    is_patient = not self._outage or self._outage.seconds < GRACE
-                    footing = yield from in_background(partial(self._choose, check=True, is_patient=is_patient))
-                    self._stand_on(footing)
-                yield from watched(footing.source, self._read(footing))
+                if session is None:
+                    waits_for_lost_hosts = not self._outage or self._outage.seconds < FAILOVER_DELAY
+                    session = yield from in_background(
+                        partial(self._choose_host, check=True, waits_for_lost_hosts=waits_for_lost_hosts)
+                    )
+                    self._use_session(session)
+                yield from watch_replication(session.source, self._read(session))
                 return
             except (SourceConnectionError, TruncatedBinlogError) as error:
                 if isinstance(error, TruncatedBinlogError):
-                    if self._torn_after == self._position:
+                    if self._truncated_after == self._position:
                         raise
-                    self._torn_after = self._position
-                footing, self._outage = None, self._outage or ReconnectBackoff()
+                    self._truncated_after = self._position
+                session, self._outage = None, self._outage or ReconnectBackoff()
                 waiting = self._outage.back_off(error)
             yield from waiting
 
-    def _choose(self, *, check: bool, is_patient: bool) -> _SourceSession:
-        """The first host that the stream can go on from, beginning with the one that it read last."""
-        last = self._notes.get(HOST_NOTE, b"").decode()
-        hosts = sorted(self._whole_source.hosts, key=lambda host: str(host) != last)
+    def _choose_host(self, *, check: bool, waits_for_lost_hosts: bool) -> _SourceSession:
+        """Return a session on the first host where the stream can continue. The host it read last is tried first."""
+        last = self._state.binlog.host
+        hosts = sorted(self._all_hosts.hosts, key=lambda host: str(host) != last)
         failures: list[TailraceError] = []
         for host in hosts:
             try:
-                with SourceServer.connect(self._whole_source._replace(hosts=(host,))) as server:
+                with SourceServer.connect(self._all_hosts._replace(hosts=(host,))) as server:
                     if check:
                         server.check()
-                    return self._survey(server)
+                    return self._new_session(server)
             except TailraceError as error:
-                if len(hosts) > 1 and awaits_offset(self.checkpoint, self._start):
-                    hint = "If they are another server's, give that one alone for this run."
-                    error.args = (f"{error}\nA file and offset to start from count only on {host}. {hint}",)
-                    raise
+                if len(hosts) > 1 and starts_at_offset(self.checkpoint, self._start):
+                    hint = f"A file and offset to start from apply only to {host}. "
+                    hint += "If they belong to another server, give that server alone for this run."
+                    raise error.with_context(hint=hint) from None
                 failures.append(error)
         behind = [each for each in failures if isinstance(each, ReplicaBehindError)]
         lost = [each for each in failures if isinstance(each, SourceConnectionError)]
         refused = [each for each in failures if each not in lost]
         if behind:
             raise behind[0]
-        if refused and not (lost and is_patient):
+        if refused and not (lost and waits_for_lost_hosts):
             raise refused[0]
-        raise SourceConnectionError("\n".join(map(str, lost)))
+        raise combine(lost)
 
-    def _survey(self, server: SourceServer) -> _SourceSession:
-        """Changes nothing in this follower, since it may run on another thread, or be given up."""
+    def _new_session(self, server: SourceServer) -> _SourceSession:
+        """This must not change the stream, since it may run on another thread or be abandoned."""
         if self._replica.server_id:
             server.check_replica_id(self._replica.server_id)
-        bearings = take_bearings(server, self.checkpoint, self._start, is_torn=self._torn_after == self._position)
-        end = self._footing.end if self._footing else None
-        if end and self._footing and self._footing.identity != server.identity:
+        resume_point = find_resume_point(
+            server, self.checkpoint, self._start, is_truncated=self._truncated_after == self._position
+        )
+        end = self._session.end if self._session else None
+        if end and self._session and self._session.identity != server.identity:
             failover.require_end(server, end)
             end = None
-        kept = {key: value for key, value in self._notes.items() if key not in bearings.notes}
-        catalog = Catalog(server.dialect, kept)
+        catalog = Catalog(server.dialect, resume_point.state)
         look_ahead = LookAhead(server, catalog)
-        chosen = TableFilter(self._tables, ignore_case=bool(server.dialect.lower_case_table_names))
-        history = SchemaHistory(catalog, server.dialect, chosen, server.collations, look_ahead.recover)
-        looking: Iterator[None] = iter(())
-        if self._needs_definitions or bearings.needs_definitions:
-            looking = look_ahead.load_all(server, bearings.position)
-        if self._footing.identity != server.identity if self._footing else not self._continues:
-            warn_of_gaps(server, chosen)
+        tables = TableFilter(self._tables, ignore_case=bool(server.dialect.lower_case_table_names))
+        history = SchemaHistory(
+            catalog, server.dialect, tables, server.collations, look_ahead.recover, self._logged_warnings
+        )
+        check_definitions: Iterator[None] = iter(())
+        if self._needs_definitions or resume_point.needs_definitions:
+            check_definitions = look_ahead.load_all(server, resume_point.position)
+        if self._session.identity != server.identity if self._session else not self._continues:
+            warn_of_gaps(server, tables)
         if self._until_end and end is None:
             end = server.end()
+        logs_all = logs_replicated_changes(server)
         return _SourceSession(
             server.source,
             server.identity,
-            bearings,
+            resume_point,
             history,
-            looking,
+            check_definitions,
             end,
             look_ahead,
             server.server_id,
-            logs_replicated_changes(server),
+            logs_all,
         )
 
-    def _stand_on(self, footing: _SourceSession) -> None:
-        position, notes, needs_definitions = footing.bearings
-        if self._footing is None and not self._continues:
+    def _use_session(self, session: _SourceSession) -> None:
+        position, state, needs_definitions = session.resume_point
+        if self._session is None and not self._continues:
             log.info("Starting at %s." if self._position is None else "Resuming from %s.", position)
-            for pattern in footing.history.tables.unmatched(footing.history.catalog.names()):
+            for pattern in session.history.tables.unmatched(session.history.catalog.names()):
                 log.warning("No table matches %r yet.", pattern)
-        self._footing, self.history, self.source, self._position = footing, footing.history, footing.source, position
-        self.identity, self.server_id = footing.identity, footing.server_id
-        self.history.warnings = self.warnings
+        self._session, self.history, self.source, self._position = session, session.history, session.source, position
+        self.identity, self.server_id = session.identity, session.server_id
         self._needs_definitions |= needs_definitions
-        self._unsent.update(notes)
-        self._remember(notes)
+        self._state.apply(state.changes_since(self._state))
 
-    def _read(self, footing: _SourceSession) -> Work:
-        start = footing.bearings.position
-        yield from footing.looking
+    def _read(self, session: _SourceSession) -> ReadLoop:
+        start = session.resume_point.position
+        yield from session.check_definitions
         if self._schema:
-            self._unsent.update(apply_schema_file(self._schema, footing.history.catalog, self._notes, start))
-        replica = self._replica._replace(server_id=self._replica.server_id or self._drawn_id)
-        opening = partial(ResumableDump, footing.source, start, follow=True, replica=replica)
+            apply_schema_file(self._schema, session.history.catalog, self._state.binlog, start)
+        replica = self._replica._replace(server_id=self._replica.server_id or self._default_server_id)
+        opening = partial(ResumableDump, session.source, start, follow=True, replica=replica)
         with (yield from in_background(opening, ResumableDump.close)) as dump:
-            look_up = XaPrepareSearch(ServerLog(footing.source), footing.history, self._open_spill).look_up
-            transactions = TransactionAssembler(
-                footing.history, start, self._notes, self._open_spill, checksum=dump.checksum, look_up=look_up
+            find_prepared = XaPrepareSearch(ServerBinlog(session.source), session.history, self._open_spill).find
+            assembler = TransactionAssembler(
+                session.history,
+                start,
+                self._state,
+                self._open_spill,
+                checksum=dump.checksum,
+                find_prepared=find_prepared,
             )
-            self._transactions, self.link = transactions, self.link + 1
+            self._assembler, self.connection_count = assembler, self.connection_count + 1
             try:
-                while not (footing.end and transactions.has_reached(footing.end)) or self.is_needed():
+                while not (session.end and assembler.has_reached(session.end)) or self.is_needed():
                     try:
-                        data = dump.read(self.pause)
+                        data = dump.read(self.read_timeout)
                     except SourceConnectionError as error:
-                        if not transactions.in_transaction:
+                        if not assembler.in_transaction:
                             raise
-                        yield from self._reconnect(footing, dump, self._losses.count(error, transactions.read_up_to))
+                        yield from self._reconnect(
+                            session, dump, self._stalls.on_disconnect(error, assembler.read_up_to)
+                        )
                         continue
                     is_idle = True
-                    for step in self._feed(transactions, data):
+                    for step in self._feed(assembler, data):
                         is_idle, self._is_feeding = False, step is None
-                        yield step and self._hand_over(step, transactions)
+                        yield step and self._emit(step, assembler)
                     self._is_feeding = False
-                    if self._losses.are_behind(transactions.read_up_to):
+                    if self._stalls.has_advanced(assembler.read_up_to):
                         self._end_outage()
                     if is_idle:
                         yield None
             finally:
-                self._transactions, self._is_feeding = None, False
-                transactions.close()
+                self._assembler, self._is_feeding = None, False
+                assembler.close()
 
-    def _reconnect(self, footing: _SourceSession, dump: ResumableDump, error: SourceConnectionError) -> Iterator[None]:
-        """Continues the open transaction on the same server, so that a link that keeps breaking still gets it all.
+    def _reconnect(self, session: _SourceSession, dump: ResumableDump, error: SourceConnectionError) -> Iterator[None]:
+        """Continue the open transaction on the same server, so that it arrives even if connections keep breaking.
 
-        Raises SourceConnectionError if the transaction must be read again from its start, here or on another host.
+        Raise SourceConnectionError if the transaction must be read again from its start, here or on another host.
         """
         if isinstance(error, CannotResumeError) or not dump.can_resume:
             raise error
         outage = self._outage = self._outage or ReconnectBackoff()
-        # The grace period starts at this disconnect. The outage may be older: it ends only when the stream advances.
-        deadline = time.monotonic() + GRACE
-        while len(self._whole_source.hosts) == 1 or time.monotonic() < deadline:
+        # The failover delay starts at this disconnect. The outage may be older: it ends only when the stream advances.
+        deadline = time.monotonic() + FAILOVER_DELAY
+        while len(self._all_hosts.hosts) == 1 or time.monotonic() < deadline:
             yield from outage.back_off(error)
             try:
-                dump.resume((yield from in_background(partial(_connect_again, footing, dump), BinlogDump.close)))
+                dump.resume((yield from in_background(partial(_connect_again, session, dump), BinlogDump.close)))
                 return
             except SourceConnectionError as again:
                 error = again
@@ -321,32 +326,28 @@ class BinlogStream:
     def _end_outage(self) -> None:
         if self._outage:
             log.info("The source is back after %.0f s, at %s.", self._outage.seconds, self.source.hosts[0])
-        self._outage, self._losses = None, Losses()
+        self._outage, self._stalls = None, StallDetector()
 
-    def _feed(self, transactions: TransactionAssembler, data: bytes) -> Steps:
+    def _feed(self, assembler: TransactionAssembler, data: bytes) -> Steps:
         at = 0
-        for mark in sorted(self.cut_at() if data else (), key=lambda mark: place(mark.file, mark.offset)):
-            file, offset = transactions.read_up_to
-            if file == mark.file and offset < mark.offset:
-                start, at = at, at + whole_events(data[at : at + mark.offset - offset])
-                yield from transactions.feed(data[start:at])
-        yield from transactions.feed(data[at:])
+        for boundary in sorted(
+            self.batch_boundaries() if data else (), key=lambda boundary: place(boundary.file, boundary.offset)
+        ):
+            file, offset = assembler.read_up_to
+            if file == boundary.file and offset < boundary.offset:
+                start, at = at, at + whole_events(data[at : at + boundary.offset - offset])
+                yield from assembler.feed(data[start:at])
+        yield from assembler.feed(data[at:])
 
-    def _hand_over(self, batch: RawBatch, transactions: TransactionAssembler) -> RawBatch:
+    def _emit(self, batch: RawBatch, assembler: TransactionAssembler) -> RawBatch:
         if self._outage:
             self._end_outage()
-        notes, self._unsent = {**self._unsent, **batch.notes}, {}
-        if batch.position.rows and (name := transactions.open_name):
-            notes[PARTIAL_NOTE] = name.encode()
-        elif not batch.position.rows and PARTIAL_NOTE in self._notes:
-            notes[PARTIAL_NOTE] = None
-        self._remember(notes)
+        binlog = self._state.binlog
+        self._state.apply(batch.reader_state)
+        if batch.position.rows and (name := assembler.open_transaction):
+            binlog.open_transaction = name
+        elif not batch.position.rows and binlog.open_transaction is not None:
+            binlog.open_transaction = None
         self._position, self._needs_definitions = batch.position, False
-        return batch._replace(records=in_era(batch.records, int(self._notes.get(ERA_NOTE, 0))), notes=notes)
-
-    def _remember(self, notes: Mapping[str, bytes | None]) -> None:
-        for key, value in notes.items():
-            if value is None:
-                self._notes.pop(key, None)
-            else:
-                self._notes[key] = value
+        records = shift_ordinals(batch.records, binlog.id_generation)
+        return batch._replace(records=records, reader_state=self._state.take_changes())

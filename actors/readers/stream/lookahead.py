@@ -1,4 +1,4 @@
-"""Today's definitions serve an earlier place in the log only if no DDL lies between."""
+"""Checks that the server's current table definitions apply at an earlier position, which needs no DDL in between."""
 
 from collections.abc import Iterator
 
@@ -16,10 +16,10 @@ from tailrace.protocol.schema.catalog import Catalog
 
 
 class LookAhead:
-    """Skims the log ahead of the reader, each part once, and knows the latest DDL on each table and database.
+    """Skims the binlog ahead of the reader, each part once, and remembers the latest DDL on each table and database.
 
-    The log's end is taken after the definitions are read. DDL is logged before its result can be seen, so all that
-    those definitions reflect lies before that end.
+    It asks for the binlog's end after it has read the definitions. The server logs DDL before its result is visible,
+    so all DDL that those definitions reflect lies before that end.
     """
 
     def __init__(self, server: SourceServer, catalog: Catalog) -> None:
@@ -30,15 +30,15 @@ class LookAhead:
         self._reached = Position("", 0)
         self._tables: dict[tuple[str, str], Position] = {}
         self._databases: dict[str, Position] = {}
-        self._unreadable: Position | None = None
+        self._unparsed_ddl: Position | None = None
 
     def load_all(self, server: SourceServer, start: Position) -> Iterator[None]:
-        """Read every definition at once. The steps that this returns then forget those that do not hold at `start`."""
+        """Read every definition now. Return the steps that then forget those which do not apply at `start`."""
         definitions.load_all(self._catalog, server.query)
         return self._forget_changed(start, Position(*server.status()[:2]))
 
     def recover(self, db: str, name: str, here: Position) -> Iterator[None]:
-        """Read one table from the server, and keep it if it is as it was at `here`."""
+        """Read one table's definition from the server, and keep it unless DDL has changed it since `here`."""
         catalog, cause = self._catalog, self._catalog.why_unknown(db, name)
         is_kept = False
         try:
@@ -46,8 +46,8 @@ class LookAhead:
                 definitions.load_table(catalog, server.query, db, name)
                 end = Position(*server.status()[:2])
             yield from self._skim(here, end)
-            for ddl in self._tables.get(self._key(db, name)), self._unreadable:
-                if ddl and _place(ddl) > _place(here):
+            for ddl in self._tables.get(self._key(db, name)), self._unparsed_ddl:
+                if ddl and _sort_key(ddl) > _sort_key(here):
                     cause = _changed_by(ddl)
                     return
             is_kept = True
@@ -61,19 +61,19 @@ class LookAhead:
             self._catalog.forget_database(db, _changed_by(ddl))
         for (db, name), ddl in self._tables.items():
             self._catalog.forget(db, name, _changed_by(ddl))
-        if self._unreadable:
+        if self._unparsed_ddl:
             for db, name in list(self._catalog.names()):
-                self._catalog.forget(db, name, _changed_by(self._unreadable))
+                self._catalog.forget(db, name, _changed_by(self._unparsed_ddl))
 
     def _skim(self, start: Position, end: Position) -> Iterator[None]:
-        start = max(start, self._reached, key=_place)
-        if _place(start) >= _place(end):
+        start = max(start, self._reached, key=_sort_key)
+        if _sort_key(start) >= _sort_key(end):
             return
         if start.offset >> 32:
             start = Position(start.file, 4)
         with ResumableDump(self._source, start, follow=True) as dump:
             skimmer = Skimmer(start.file, start.offset, dump.checksum)
-            while place(skimmer.file, skimmer.offset) < _place(end):
+            while place(skimmer.file, skimmer.offset) < _sort_key(end):
                 for event in skim(skimmer, dump.read_or_reconnect(PAUSE)):
                     if event.type in STATEMENTS:
                         self._record(Query.of(event), Position(skimmer.file, skimmer.start))
@@ -85,7 +85,7 @@ class LookAhead:
         if all(isinstance(action, Truncate) for action in statement.actions):
             return
         if statement.tables is None:
-            self._unreadable = where
+            self._unparsed_ddl = where
         self._tables.update((self._key(db, name), where) for db, name in statement.tables or ())
         self._databases.update((db, where) for db in statement.databases)
 
@@ -93,7 +93,7 @@ class LookAhead:
         return self._dialect.folded(db), self._dialect.folded(name)
 
 
-def _place(position: Position) -> tuple[int, int]:
+def _sort_key(position: Position) -> tuple[int, int]:
     return place(position.file, position.offset)
 
 

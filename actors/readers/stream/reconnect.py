@@ -1,7 +1,6 @@
-"""Waiting for a server in short steps, so that a reader can be stopped meanwhile."""
+"""Waits for a server in short steps, so that the reader can be stopped in the meantime."""
 
 import logging
-import random
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -9,19 +8,20 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from tailrace.actors.readers.reader import PAUSE
+from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.source.errors import SourceConnectionError
+from tailrace.protocol.errors import TailraceError
 
 log = logging.getLogger(__name__)
 
-FIRST_WAIT, LONGEST_WAIT = 0.1, 10.0
-_BETWEEN_WARNINGS = 60.0
-_SUSPICIOUS_LOSSES = 3
+_WARNING_INTERVAL = 60.0
+_STALL_THRESHOLD = 3
 
 T = TypeVar("T")
 
 
 def in_background(call: Callable[[], T], discard: Callable[[T], object] = lambda _: None) -> Generator[None, None, T]:
-    """Yields until `call` has returned. If the generator is closed first, the result goes to `discard`."""
+    """Run `call` on a thread, and yield until it returns. If the generator is closed first, `discard` the result."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -43,60 +43,60 @@ def in_background(call: Callable[[], T], discard: Callable[[T], object] = lambda
 class StalledError(SourceConnectionError):
     """One connection after another is lost before the same event has arrived."""
 
+    code = "source.stalled"
 
-class Losses:
-    """Counts the connections that were lost in a row at one place inside a transaction."""
+
+class StallDetector:
+    """Counts the connections that were lost in a row at one position inside a transaction."""
 
     def __init__(self) -> None:
-        self._place: tuple[str, int] | None = None
+        self._position: tuple[str, int] | None = None
         self._count = 0
 
-    def count(self, error: SourceConnectionError, place: tuple[str, int]) -> SourceConnectionError:
-        """Returns the error to report, which names the likely cause once the losses repeat."""
-        self._place, self._count = place, self._count + 1 if place == self._place else 1
-        if self._count < _SUSPICIOUS_LOSSES or type(error) is not SourceConnectionError:
+    def on_disconnect(self, error: SourceConnectionError, position: tuple[str, int]) -> SourceConnectionError:
+        """Return the error to report, which names the likely cause once the disconnects repeat."""
+        self._position, self._count = position, self._count + 1 if position == self._position else 1
+        if self._count < _STALL_THRESHOLD or type(error) is not SourceConnectionError:
             return error
         return StalledError(
-            f"{_first_line(error)}. {self._count} connections in a row ended before the event at {place[0]}:{place[1]} "
-            "had arrived, and a server sends an event only from its start. "
-            "Check whether a proxy, VPN or firewall limits how long a connection lasts or how much it carries"
+            f"{error.message} {self._count} connections in a row ended before the event at {position[0]}:{position[1]} "
+            "had arrived, and a server sends an event only from its start.",
+            hint="Check whether a proxy, VPN or firewall limits how long a connection lasts or how much it carries.",
         )
 
-    def are_behind(self, place: tuple[str, int]) -> bool:
-        """Whether the log has been read past the place of the losses."""
-        return self._place is not None and place[0] == self._place[0] and place[1] > self._place[1]
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0].rstrip(".")
+    def has_advanced(self, position: tuple[str, int]) -> bool:
+        """Return whether the binlog has been read past the position of the disconnects."""
+        return self._position is not None and position[0] == self._position[0] and position[1] > self._position[1]
 
 
 class ReconnectBackoff:
-    """From the loss of a link until the log flows again. It warns at once, and then once a minute."""
+    """Covers one outage, from the disconnect until the binlog advances. It warns at once, then once a minute."""
 
     def __init__(self) -> None:
         self.cause = ""
-        self._began = time.monotonic()
-        self._next_warning = self._began
-        self._wait = FIRST_WAIT
+        self._started_at = time.monotonic()
+        self._next_warning = self._started_at
+        # The jitter keeps many streams from reaching a restarted server all at once.
+        self._backoff = Backoff(0.1, 10.0, jitter=True)
         self._is_stalled = False
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._began
+        """How long the outage has lasted."""
+        return time.monotonic() - self._started_at
 
-    def back_off(self, error: Exception) -> Iterator[None]:
-        self.cause = _first_line(error)
+    def back_off(self, error: TailraceError) -> Iterator[None]:
+        """Wait before the next attempt, and yield after each short sleep."""
+        # Only a stalled connection needs the user to act.
+        self.cause = f"{error.message} {error.hint}" if isinstance(error, StalledError) else error.message
         now = time.monotonic()
         if isinstance(error, StalledError) and not self._is_stalled:
             self._is_stalled, self._next_warning = True, now
         if now >= self._next_warning:
-            self._next_warning = now + _BETWEEN_WARNINGS
-            since = f" for {self.seconds:.0f} s" if self.seconds >= _BETWEEN_WARNINGS else ""
-            log.warning("The source is disconnected%s: %s. Trying again until it is back.", since, self.cause)
-        # The jitter keeps many streams from reaching a restarted server all at once.
-        deadline = now + self._wait * random.uniform(0.5, 1)
-        self._wait = min(2 * self._wait, LONGEST_WAIT)
+            self._next_warning = now + _WARNING_INTERVAL
+            since = f" for {self.seconds:.0f} s" if self.seconds >= _WARNING_INTERVAL else ""
+            log.warning("The source is disconnected%s: %s Trying again until it is back.", since, self.cause)
+        deadline = now + self._backoff.next_delay()
         while (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, PAUSE))
             yield None

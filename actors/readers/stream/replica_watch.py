@@ -1,40 +1,39 @@
-"""Notices a server that becomes a replica under a running stream, and does not log the changes that it then applies."""
+"""Detects a server that becomes a replica under a running stream, and does not log the changes that it applies."""
 
 import threading
 from contextlib import closing, suppress
 
-from tailrace.actors.readers.stepped import Work
+from tailrace.actors.readers.stepped import ReadLoop
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.actors.source.replication import Replication, logs_replicated_changes
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.errors import TailraceError
 
-PERIOD = 10.0
-"""Seconds between two checks. Each takes a short connection."""
+CHECK_INTERVAL = 10.0
+"""The seconds between two checks. Each check opens a short connection."""
 
 
-def watched(source: SourceUrl, work: Work) -> Work:
-    """Ends the work with a SourceConnectionError, so that the next connection checks this host again."""
+def watch_replication(source: SourceUrl, steps: ReadLoop) -> ReadLoop:
+    """Pass `steps` on. If the server becomes such a replica, raise SourceConnectionError to have it checked again."""
     stopped, is_replica = threading.Event(), threading.Event()
 
     def watch() -> None:
-        while not stopped.wait(PERIOD):
-            # The log's own connection tells whether the server is reachable.
+        while not stopped.wait(CHECK_INTERVAL):
+            # An unreachable server is noticed by the binlog's own connection.
             with suppress(TailraceError), SourceServer.connect(source) as server:
                 if logs_replicated_changes(server):
                     return
-                if any(Replication(server).faults()):
+                if any(Replication(server).errors()):
                     is_replica.set()
 
-    threading.Thread(target=watch, name="watching", daemon=True).start()
+    threading.Thread(target=watch, name="replica-watch", daemon=True).start()
     try:
-        with closing(work):
-            for step in work:
+        with closing(steps):
+            for step in steps:
                 yield step
                 if is_replica.is_set():
-                    raise SourceConnectionError(
-                        f"the server at {source.hosts[0]} has become a replica, with log_slave_updates OFF."
-                    )
+                    message = f"the server at {source.hosts[0]} has become a replica, with log_slave_updates OFF."
+                    raise SourceConnectionError(message, code="source.replica_updates_not_logged")
     finally:
         stopped.set()

@@ -1,45 +1,44 @@
-"""`--schema` for a server: the user's word on tables that neither the history nor the server can describe."""
+"""Reads `--schema`, which defines tables that neither the schema history nor the server can describe."""
 
 import hashlib
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.state.reader_state import BinlogState
 
 log = logging.getLogger(__name__)
 
-_NOTE = "log/schema-file/"
 
-
-def read_schema_file(path: Path, catalog: Catalog) -> bytes:
-    """Puts the file's tables into an empty catalog, and gives its bytes."""
+def read_schema_file(path: Path) -> bytes:
+    """Return the SQL in a `--schema` file."""
     try:
-        sql = path.read_bytes()
+        return Path(path).read_bytes()
     except OSError as error:
-        raise UsageError(f"--schema {str(path)!r} cannot be read: {error.strerror}.") from None
-    catalog.load_dump(sql)
+        message = f"--schema {str(path)!r} cannot be read: {error.strerror}."
+        raise UsageError(message, code="schema.invalid_file") from None
+
+
+def load_schema_file(path: Path, catalog: Catalog) -> str:
+    """Put the file's tables into an empty catalog, and return the file's SHA-256."""
+    catalog.load_dump(sql := read_schema_file(path))
     if not catalog.names():
-        raise UsageError(f"--schema {str(path)!r} has no CREATE TABLE.")
-    return sql
+        raise UsageError(f"--schema {str(path)!r} has no CREATE TABLE.", code="schema.invalid_file")
+    return hashlib.sha256(sql).hexdigest()
 
 
-def apply_schema_file(path: Path, catalog: Catalog, notes: Mapping[str, bytes], here: Position) -> dict[str, bytes]:
-    """Defines the tables that are unknown `here`, and gives the notes to save with them.
+def apply_schema_file(path: Path, catalog: Catalog, state: BinlogState, here: Position) -> None:
+    """Define the tables that are unknown at `here` from the file.
 
-    A file counts once: left on the command line, it would later describe a table as it no longer is.
+    A file is applied only once. If it stays on the command line, it may later describe a table that has changed.
     """
     given = Catalog(catalog.dialect)
-    note = _NOTE + hashlib.sha256(read_schema_file(path, given)).hexdigest()
-    if note in notes:
-        log.info(
-            "--schema %r was applied at %s. To apply it here too, change it; a comment will do.",
-            str(path),
-            notes[note].decode(),
-        )
-        return {}
+    digest = load_schema_file(path, given)
+    if applied := state.schema_files.get(digest):
+        log.info("--schema %r was applied at %s. To apply it again, change it; a comment will do.", str(path), applied)
+        return
     used = False
     for db, name in given.names():
         if catalog.definition(db, name):
@@ -52,4 +51,4 @@ def apply_schema_file(path: Path, catalog: Catalog, notes: Mapping[str, bytes], 
             log.warning("--schema does not define %r: %s.", f"{db}.{name}", given.why_unknown(db, name))
     if not used:
         log.warning("--schema %r defines no table that is unknown at %s.", str(path), here)
-    return {note: str(here).encode()}
+    state.schema_files[digest] = str(here)

@@ -1,12 +1,11 @@
-"""Events in, batches out. The scanner takes ordinary transactions; each event that it leaves is dealt with here."""
+"""Turns binlog events into batches. The compiled scanner handles ordinary transactions, and leaves the rest to this."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import IO
 
-import msgpack
-
-from tailrace.protocol.batch.format import XID_NOTE, RawBatch, Record
+from tailrace.protocol.batch.format import RawBatch, Record
+from tailrace.protocol.batch.records import CommitRecord, HeartbeatRecord, pack_records, read_records
 from tailrace.protocol.binlog import errors
 from tailrace.protocol.binlog.events.gtid_event import OPENINGS, ExecutedGtids, GtidEvent
 from tailrace.protocol.binlog.events.header import (
@@ -25,66 +24,75 @@ from tailrace.protocol.binlog.rows.sizes import BATCH_SIZE, measured, row_size
 from tailrace.protocol.binlog.schema_history import SchemaHistory, UnknownTableError
 from tailrace.protocol.binlog.transactions._scan import Scanner
 from tailrace.protocol.binlog.transactions.buffer import Piece, TransactionBuffer
-from tailrace.protocol.binlog.transactions.control_statements import control_of, savepoint_name
+from tailrace.protocol.binlog.transactions.control_statements import parse_control, savepoint_name
 from tailrace.protocol.binlog.transactions.savepoints import Savepoints
-from tailrace.protocol.binlog.transactions.statements import Statements
-from tailrace.protocol.binlog.transactions.xa import LookUp, PreparedXa, PreparedXaStore, xid_in, xid_of
-from tailrace.protocol.errors import MalformedError, TailraceError
+from tailrace.protocol.binlog.transactions.statements import StatementProcessor
+from tailrace.protocol.binlog.transactions.xa import (
+    FindPrepared,
+    PreparedXa,
+    PreparedXaStore,
+    xid_of_prepare,
+    xid_of_statement,
+)
+from tailrace.protocol.errors import MalformedError, TailraceError, command
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.reader_state import ReaderState
 
 log = logging.getLogger(__name__)
 
-FILE_NOTE = "log/file"
-"""The name, creation time and server id of the latest file, which tell it from another of the same name."""
-HORIZON_NOTE = "log/horizon"
-"""The place up to which the position's GTID set may be ahead of its offset."""
-SKIP_NOTE = "log/skip"
-"""The file and offset at which the user has ordered one transaction to be passed over."""
-
 Steps = Iterator[RawBatch | None]
-"""Batches, and None wherever there was a wait."""
+"""Yields batches, and None after each wait."""
 
 _ROWS = (*range(23, 26), *range(30, 33), 39, *range(T.WRITE_ROWS_COMPRESSED_V1, T.DELETE_ROWS_COMPRESSED_V1 + 1))
 _IN_PAYLOAD = {T.QUERY, T.TABLE_MAP, T.XID, T.XA_PREPARE, T.INTVAR, T.RAND, T.USER_VAR}
 
-# These change no row by themselves: where one serves a statement, the statement is judged.
-_INERT = {
+# These events change no rows. If one belongs to a statement, that statement is checked instead.
+_IGNORED = {
     *(T.STOP, T.INTVAR, T.RAND, T.USER_VAR, T.APPEND_BLOCK, T.DELETE_FILE, T.BEGIN_LOAD_QUERY, T.IGNORABLE),
     *(T.ROWS_QUERY, T.ANNOTATE_ROWS, T.TRANSACTION_CONTEXT, T.VIEW_CHANGE, T.BINLOG_CHECKPOINT, T.START_ENCRYPTION),
 }
 
+_DEFINE_ON_SERVER = (
+    "Write `USE` with its database, then the table's CREATE TABLE as it was at that position, into a file. Then run "
+    "the same command with --schema FILE added. Or leave the table out with --tables."
+)
+_DEFINE_IN_FILES = (
+    "Start a new stream, and give the definitions as they were at its start with --schema dump.sql "
+    "(from mysqldump --no-data --databases). Or leave the table out with --tables."
+)
 
-def _pieces(held: TransactionBuffer, delivered: int) -> Iterator[Piece]:
-    for piece in held.pieces():
-        if piece.growth is None:  # It was saved in a note, so it has the rows that are delivered too.
+
+def _undelivered(buffer: TransactionBuffer, delivered: int) -> Iterator[Piece]:
+    for piece in buffer.pieces():
+        if piece.growth is None:  # It comes from the reader state, so it includes the rows that were delivered.
             yield from (part for part in measured(piece) if part.rows > delivered)
         else:
             yield piece
 
 
-def _has_cut(held: TransactionBuffer, rows: int) -> bool:
-    """Whether `_pieces` can leave out exactly this many rows."""
-    return any(part.rows == rows for piece in held.pieces() if piece.growth is None for part in measured(piece))
+def _can_split_at(buffer: TransactionBuffer, rows: int) -> bool:
+    """Return whether `_undelivered` can leave out exactly this many rows."""
+    return any(part.rows == rows for piece in buffer.pieces() if piece.growth is None for part in measured(piece))
 
 
 class TransactionAssembler:
-    """Follows one log from `position`. After an error it is of no more use.
+    """Reads one binlog from `position`, and emits its committed transactions. It cannot be used after an error.
 
-    `checksum` says whether events have one until the first FORMAT_DESCRIPTION_EVENT. With `from_files`, the caller
-    names each file by `enter()`, and rotations are not followed. `look_up` finds the rows of XA transactions that were
-    not kept.
+    `checksum` says whether events have a checksum until the first FORMAT_DESCRIPTION_EVENT. With `from_files`, the
+    caller names each file with `enter_file()`, and rotations are not followed. `find_prepared` finds the rows of XA
+    transactions that were not saved.
     """
 
     def __init__(
         self,
         history: SchemaHistory,
         position: Position,
-        notes: Mapping[str, bytes],
+        state: ReaderState,
         open_spill: Callable[[], IO[bytes]],
         *,
         checksum: bool,
         from_files: bool = False,
-        look_up: LookUp | None = None,
+        find_prepared: FindPrepared | None = None,
     ) -> None:
         self._history = history
         self._from_files = from_files
@@ -92,129 +100,127 @@ class TransactionAssembler:
         self._scanner.delivered = position.rows
         self._executed = ExecutedGtids(position.gtids, history.dialect.mariadb)
         self._open_spill = open_spill
-        self._held = TransactionBuffer(open_spill)
+        self._buffer = TransactionBuffer(open_spill)
         self._payloads = Payloads(open_spill)
         self._fragments = Fragments()
-        self._look_up = look_up
+        self._find_prepared = find_prepared
         self._savepoints = Savepoints(open_spill)
-        self._notes = {key: value for key, value in notes.items() if key.startswith("log/")}
-        self._new_notes: dict[str, bytes | None] = {}
-        self._statements = Statements(history, self._scanner, self._notes, self.note)
-        self._undecided = PreparedXaStore(self._notes, self.note, open_spill, history.tables.text)
-        self._scanner.leaves_openings = SKIP_NOTE in self._notes
-        self._is_given_up = False
-        self._handed_over = position
-        self._described = False
+        self.state = ReaderState(state)
+        """The assembler's own copy of the reader state. Its changes go out with the next batch."""
+        self._statements = StatementProcessor(history, self._scanner, self.state.binlog)
+        self._prepared_xa = PreparedXaStore(self.state.binlog, open_spill, history.tables.text)
+        self._scanner.leaves_openings = self.state.binlog.skip is not None
+        self._is_skip_requested = False
+        self._emitted_position = position
+        self._has_format = False
         self._rotation: tuple[str, int] | None = None
 
     @property
     def position(self) -> Position:
-        """Where the stream stands once all that is ready has been cut."""
+        """The stream's position once everything that is ready has been taken."""
         self._executed.add_run(self._scanner.take_run())
         scanner = self._scanner
         return Position(scanner.file, scanner.boundary, self._executed.text(), scanner.delivered)
 
     @property
-    def passed(self) -> int:
-        """How many transactions have ended since this was made, whether or not they touched a captured table."""
+    def transaction_count(self) -> int:
+        """The number of transactions that have ended here, whether or not they touched a captured table."""
         return self._scanner.passed
 
     @property
     def in_transaction(self) -> bool:
+        """Whether the events so far end inside a transaction."""
         return self._scanner.is_open
 
     @property
-    def open_name(self) -> str | None:
-        """The GTID of the open transaction, or else where it starts."""
-        return msgpack.unpackb(self._scanner.begin_record())[1] if self._scanner.is_open else None
+    def open_transaction(self) -> str | None:
+        """The open transaction's GTID, or else its start position."""
+        return read_records(self._scanner.begin_record())[0].tx if self._scanner.is_open else None
 
     @property
     def is_at_rotation(self) -> bool:
-        """With `from_files`: the file has had its last event."""
+        """With `from_files`, whether the file's last event has been read."""
         return self._rotation == (self._scanner.file, self._scanner.offset)
 
     @property
     def read_up_to(self) -> tuple[str, int]:
+        """The file and offset at which the latest event ends."""
         return self._scanner.file, self._scanner.offset
 
-    def stands_at(self, position: Position) -> bool:
-        """Whether the catalog is that of this place, and nothing later is ready."""
-        return self._described and not self._statements.has_open_ddl and self.position == position
+    def is_at(self, position: Position) -> bool:
+        """Return whether the catalog describes this position, and nothing later is ready."""
+        return self._has_format and not self._statements.has_open_ddl and self.position == position
 
     def has_reached(self, end: Position) -> bool:
-        return self._described and place(self._scanner.file, self._scanner.boundary) >= place(end.file, end.offset)
-
-    def note(self, key: str, value: bytes | None) -> None:
-        """Remember something with the next batch."""
-        self._new_notes[key] = value
-        if value is None:
-            self._notes.pop(key, None)
-        else:
-            self._notes[key] = value
+        """Return whether every transaction before `end` has been read."""
+        return self._has_format and place(self._scanner.file, self._scanner.boundary) >= place(end.file, end.offset)
 
     def feed(self, data: bytes) -> Steps:
-        """Take whole events, and give all that they complete. An error comes after all that preceded it."""
+        """Take whole events, and yield the batches that they complete. An error follows all batches before it."""
         try:
             yield from self._scan(data)
         except TailraceError as error:
             yield from self._flush()
-            raise self._explained(error) from None
+            raise self._with_position(error) from None
         yield from self._flush()
 
-    def cut(self) -> RawBatch:
-        """All that is ready, even if that is nothing."""
-        self._new_notes.update(self._statements.take_notes())
+    def take_batch(self) -> RawBatch:
+        """Return everything that is ready, even if that is nothing."""
+        self.state.apply(self._statements.take_schema_changes())
         layouts, records, growth = self._scanner.take_out()
-        notes, self._new_notes = self._new_notes, {}
-        self._handed_over = self.position
+        self._emitted_position = self.position
         time, self._scanner.latest_time = self._scanner.latest_time, 0
-        return RawBatch(list(layouts.items()), records, self._handed_over, notes, time, growth)
+        return RawBatch(list(layouts.items()), records, self._emitted_position, self.state.take_changes(), time, growth)
 
-    def enter(self, file: str, offset: int) -> None:
+    def enter_file(self, file: str, offset: int) -> None:
+        """Continue at this offset of a file, and discard the open transaction."""
         self._abandon()
         self._scanner.file, self._scanner.offset = file, offset
         self._scanner.settle()
 
     def close(self) -> None:
-        self._held.clear()
+        """Release the spill files."""
+        self._buffer.clear()
         self._payloads.clear()
         self._savepoints.clear()
-        self._undecided.close()
+        self._prepared_xa.close()
 
     def _scan(self, data: bytes, inner: bool = False) -> Steps:
         scanner = self._scanner
         at = 0
         while at < len(data):
-            at, is_ours = scanner.scan(data, at, inner)
-            if is_ours:
+            at, needs_python = scanner.scan(data, at, inner)
+            if needs_python:
                 event = BinlogEvent.at(data, at, scanner.checksum and not inner)
                 if inner and event.type not in _IN_PAYLOAD:
-                    self._unknown(event)
+                    self._reject(event)
                 at += event.size
-                yield from self._take(event)
+                yield from self._handle(event)
             if scanner.held_size >= BATCH_SIZE:
-                self._seal()
+                self._buffer_rows()
             if scanner.out_size >= BATCH_SIZE:
-                yield self.cut()
+                yield self.take_batch()
 
     def _flush(self) -> Steps:
         # Until the file is known to be the right one, nothing may become durable.
-        if self._described and (self._scanner.out_size or self._new_notes or self.position != self._handed_over):
-            yield self.cut()
+        if self._has_format and (
+            self._scanner.out_size or self.state.has_changes or self.position != self._emitted_position
+        ):
+            yield self.take_batch()
 
-    def _explained(self, error: TailraceError) -> TailraceError:
+    def _with_position(self, error: TailraceError) -> TailraceError:
         where = f"{self._scanner.file}:{self._scanner.start}"
-        skip, seek = errors.skip(self.position), errors.seek(from_files=self._from_files)
         if isinstance(error, MalformedError):
-            return MalformedError(errors.at(where, str(error), errors.DAMAGED, seek))
+            return errors.damaged(where, error, from_files=self._from_files)
         if isinstance(error, UnknownTableError):
-            hint = errors.GIVE_SCHEMA if self._from_files else errors.DESCRIBE
-            return TailraceError(errors.at(where, str(error), hint, skip, seek))
+            define = _DEFINE_IN_FILES if self._from_files else _DEFINE_ON_SERVER
+            hints = define, errors.skip_hint(self.position), errors.seek_hint(from_files=self._from_files)
+            return error.with_context(f"at {where}, ", hint="\n".join(hints))
         if isinstance(error, errors.BinlogError):
-            return TailraceError(errors.at(where, error.message, error.hint, skip if error.can_skip else ""))
-        return type(error)(f"{error}\nThe log was read up to {where}.")
+            return error.with_context(f"at {where}, ", hint=errors.skip_hint(self.position) if error.can_skip else "")
+        return error.with_context(hint=f"The binlog was read up to {where}.")
 
-    def _take(self, event: BinlogEvent) -> Steps:
+    def _handle(self, event: BinlogEvent) -> Steps:
         scanner, kind = self._scanner, event.type
         if kind in (T.QUERY, T.XID, T.XA_PREPARE):
             self._fragments.check_complete()
@@ -223,22 +229,22 @@ class TransactionAssembler:
         elif kind in (T.QUERY, T.QUERY_COMPRESSED, T.EXECUTE_LOAD_QUERY):
             yield from self._query(event)
         elif kind == T.FORMAT_DESCRIPTION:
-            yield from self._format(event)
+            yield from self._format_description(event)
         elif kind in (T.HEARTBEAT, T.HEARTBEAT_V2):
             self._heartbeat(event)
         elif kind == T.ROTATE:
             self._rotate(event)
         elif kind in (T.PREVIOUS_GTIDS, T.GTID_LIST):
             self._executed.adopt(event)
-            self._settle()
-        elif kind in _INERT or (event.flags & IGNORABLE_F and kind != T.INCIDENT):
-            self._settle()
+            self._advance_boundary()
+        elif kind in _IGNORED or (event.flags & IGNORABLE_F and kind != T.INCIDENT):
+            self._advance_boundary()
         elif kind in (T.TRANSACTION_PAYLOAD, T.SLICE) and scanner.is_open:
             yield from self._payload(event)
         elif not scanner.is_group and kind in (T.TABLE_MAP, T.XID, T.XA_PREPARE, T.PARTIAL_ROW_DATA, *_ROWS):
             raise MalformedError(f"an event of type {kind} lies outside a transaction")
         elif kind == T.TABLE_MAP:
-            yield from self._map(event, Position(scanner.file, scanner.start))
+            yield from self._table_map(event, Position(scanner.file, scanner.start))
         elif kind == T.XID:
             yield from self._commit(event, event.fields("<Q")[0])
         elif kind == T.XA_PREPARE:
@@ -246,26 +252,26 @@ class TransactionAssembler:
         elif T.WRITE_ROWS_COMPRESSED_V1 <= kind <= T.DELETE_ROWS_COMPRESSED_V1:
             yield from self._scan(inflate_rows(event), inner=True)
         elif kind == T.PARTIAL_ROW_DATA:
-            scanner.is_watched = True  # The transaction's end must come here, in case a fragment is missing.
+            scanner.is_watched = True  # Python must see the transaction's end, to check for a missing fragment.
             if rows := self._fragments.take(event):
                 yield from self._scan(rows, inner=True)
         else:
             if not scanner.is_open:
                 scanner.open(event.header, 0, numbered=False)
-                self._obey_skip()
+                self._apply_skip()
             if not scanner.is_skipped:
-                self._unknown(event)
+                self._reject(event)
             if not scanner.is_group:
                 yield from self._commit(event, None)
 
-    def _unknown(self, event: BinlogEvent) -> None:
+    def _reject(self, event: BinlogEvent) -> None:
         if event.type == T.INCIDENT:
-            cause = "the server reports an incident: some changes are missing from its log"
-            raise errors.BinlogError(cause, errors.INCIDENT, can_skip=True)
-        cause = f"an event is of the unknown type {event.type}, and may hold changes"
-        raise errors.BinlogError(cause, errors.UPGRADE, can_skip=True)
+            message = "the server reports an incident: some changes are missing from its binlog."
+            hint = f"The captured tables may differ from what was delivered. {errors.resnapshot_hint()}"
+            raise errors.BinlogError(message, code="binlog.incident", hint=hint, can_skip=True)
+        raise errors.unsupported(f"an event has the unknown type {event.type}, and may contain changes.")
 
-    def _map(self, event: BinlogEvent, here: Position) -> Steps:
+    def _table_map(self, event: BinlogEvent, here: Position) -> Steps:
         table = yield from self._history.resolve(event.body, here)
         if table.layout:
             table.count_as(*row_size(table.layout))
@@ -284,40 +290,50 @@ class TransactionAssembler:
             if scanner.is_open:
                 raise MalformedError("a compressed transaction has no end")
 
-    def _obey_skip(self) -> None:
-        """The order holds only for the first transaction of the run, and is spent when that one ends."""
+    def _apply_skip(self) -> None:
+        """A skip applies only to the first transaction of the run, and is cleared when that one ends."""
         scanner = self._scanner
-        if SKIP_NOTE in self._notes and msgpack.unpackb(self._notes[SKIP_NOTE]) == [scanner.file, scanner.boundary]:
+        if self.state.binlog.skip == (scanner.file, scanner.boundary):
             log.warning(
-                "Skipping the transaction at %s:%d, as ordered; its changes are lost.", scanner.file, scanner.start
+                "Skipping the transaction at %s:%d on request. Its changes are lost.", scanner.file, scanner.start
             )
-            scanner.is_skipped = scanner.is_watched = self._is_given_up = True
+            scanner.is_skipped = scanner.is_watched = self._is_skip_requested = True
         elif scanner.leaves_openings:
-            self._spend_skip()
+            self._clear_skip()
 
-    def _spend_skip(self) -> None:
-        self._scanner.leaves_openings = self._is_given_up = False
-        self.note(SKIP_NOTE, None)
+    def _clear_skip(self) -> None:
+        self._scanner.leaves_openings = self._is_skip_requested = False
+        self.state.binlog.skip = None
 
-    def _settle(self) -> None:
+    def _advance_boundary(self) -> None:
         if not self._scanner.is_open:
             self._scanner.settle()
 
-    def _format(self, event: BinlogEvent) -> Steps:
+    def _format_description(self, event: BinlogEvent) -> Steps:
         scanner = self._scanner
         scanner.checksum = FormatDescription.of(event).checksum
-        mark = [scanner.file, event.seconds, event.server_id]
-        known = msgpack.unpackb(self._notes[FILE_NOTE]) if FILE_NOTE in self._notes else None
-        if known != mark:
+        file, known = (scanner.file, event.seconds, event.server_id), self.state.binlog.file
+        if known != file:
             if known and known[0] == scanner.file:
-                hint = errors.RESET if self._from_files else errors.RESET_SERVER
-                raise errors.BinlogError(f"{scanner.file} is not the file of that name that this stream has read", hint)
-            self.note(FILE_NOTE, msgpack.packb(mark))
-        self._described = True
+                raise self._file_replaced()
+            self.state.binlog.file = file
+        self._has_format = True
         if known is None:
-            # A new stream's first batch has only its start and its notes.
-            yield self.cut()
-        self._settle()
+            # A new stream's first batch has only its start position and its reader state.
+            yield self.take_batch()
+        self._advance_boundary()
+
+    def _file_replaced(self) -> errors.BinlogError:
+        if self._from_files:
+            hint = f"Give this source its own state folder with --state. To start again, run `{command('reset')}`."
+        else:
+            hint = (
+                f"Give the right server.\n{errors.resnapshot_hint()}\n"
+                f"To lose the changes in between and read all of this binlog, run: {command('seek earliest')}"
+            )
+        message = f"{self._scanner.file} is not the file of that name that this stream has read."
+        message += " The binlog was reset, or is another server's."
+        return errors.BinlogError(message, code="binlog.file_replaced", hint=hint)
 
     def _rotate(self, event: BinlogEvent) -> None:
         if self._from_files:
@@ -325,19 +341,18 @@ class TransactionAssembler:
             self._rotation = self._scanner.file, self._scanner.offset
             return
         if self._scanner.delivered and event.body[8:].decode("utf-8", "replace") != self._scanner.file:
-            raise errors.BinlogError(
-                "the log has lost a transaction that was delivered in part", errors.seek(from_files=False)
-            )
-        # No transaction spans two files: one that is open was cut short by a crash, and never committed.
+            message = "the binlog has lost a transaction that was partly delivered."
+            raise errors.BinlogError(message, code="binlog.transaction_lost", hint=errors.seek_hint(from_files=False))
+        # No transaction spans two files, so an open one was truncated by a crash and never committed.
         self._abandon()
         follow_rotation(self._scanner, event)
-        self._settle()
+        self._advance_boundary()
 
     def _heartbeat(self, event: BinlogEvent) -> None:
         scanner = self._scanner
         if not scanner.is_open and not scanner.delivered:
-            record = (Record.HEARTBEAT, None, 0, scanner.file, scanner.boundary, event.server_id, True)
-            scanner.emit({}, msgpack.packb(record))
+            record = HeartbeatRecord(None, 0, scanner.file, scanner.boundary, event.server_id, from_server=True)
+            scanner.emit({}, pack_records(record))
 
     def _open(self, event: BinlogEvent) -> None:
         scanner, executed = self._scanner, self._executed
@@ -346,25 +361,25 @@ class TransactionAssembler:
         opening = GtidEvent.of(event, mariadb=self._history.dialect.mariadb)
         executed.add_run(scanner.take_run())
         # MySQL never logs a GTID twice. MariaDB's set has only each domain's latest, and numbers may go back.
-        may_repeat = not self._history.dialect.mariadb or self._is_before_horizon()
+        may_repeat = not self._history.dialect.mariadb or self._is_deduplicating()
         is_known = may_repeat and bool(opening.prefix) and executed.has(opening.gtid)
         limit = executed.start_run(opening, may_repeat=may_repeat)
         scanner.start_run(opening.key, opening.prefix, opening.number, limit)
         scanner.open(event.header, opening.time, numbered=bool(opening.prefix) and not is_known)
         scanner.is_group, scanner.is_skipped = opening.is_group, is_known
-        self._obey_skip()
+        self._apply_skip()
 
-    def _is_before_horizon(self) -> bool:
-        horizon = self._notes.get(HORIZON_NOTE)
-        return horizon is not None and place(self._scanner.file, self._scanner.start) < place(*msgpack.unpackb(horizon))
+    def _is_deduplicating(self) -> bool:
+        until = self.state.binlog.gtid_dedup_until
+        return until is not None and place(self._scanner.file, self._scanner.start) < place(*until)
 
     def _query(self, event: BinlogEvent) -> Steps:
         scanner = self._scanner
         query = Query.of(event)
         if not scanner.is_open:
             scanner.open(event.header, 0, numbered=False)
-            self._obey_skip()
-        verb, argument = control_of(query.sql)
+            self._apply_skip()
+        verb, argument = parse_control(query.sql)
         if verb in (b"BEGIN", b"XA START"):
             scanner.is_group, scanner.thread_id = True, query.thread_id
             return
@@ -373,89 +388,93 @@ class TransactionAssembler:
             return
         if verb == b"ROLLBACK":
             # In row format, changes to tables that cannot roll back are logged apart, and end in COMMIT.
-            self._statements.undo()
+            self._statements.roll_back()
             self._close()
             return
         if verb == b"SAVEPOINT":
-            self._seal()
-            self._savepoints.add(savepoint_name(argument, self._history.dialect), self._held.size, scanner.ordinal)
+            self._buffer_rows()
+            self._savepoints.add(savepoint_name(argument, self._history.dialect), self._buffer.size, scanner.ordinal)
         elif verb == b"ROLLBACK TO" and not scanner.is_skipped:
             self._roll_back_to(savepoint_name(argument, self._history.dialect))
         elif verb in (b"XA COMMIT", b"XA ROLLBACK"):
-            yield from self._decide(event, xid_in(argument), commits=verb == b"XA COMMIT")
+            yield from self._finish_xa(event, xid_of_statement(argument), commits=verb == b"XA COMMIT")
             return
         elif verb is None and not query.is_tentative:
-            self._statements.take(event, query)
+            self._statements.process(event, query)
         if not scanner.is_group:
             scanner.emit(*scanner.take_held())
             self._close()
 
-    def _seal(self) -> None:
-        """Move what the scanner holds into a piece."""
+    def _buffer_rows(self) -> None:
+        """Move the scanner's records of the open transaction into the buffer."""
         scanner = self._scanner
         scanner.is_watched = True
         if scanner.held_size:
             layouts, records, growth = scanner.take_held()
-            self._held.add(Piece(layouts, records, scanner.ordinal, growth))
+            self._buffer.add(Piece(layouts, records, scanner.ordinal, growth))
 
     def _roll_back_to(self, name: str) -> None:
         size, self._scanner.ordinal = self._savepoints.roll_back_to(name)
         self._scanner.take_held()
-        self._held.truncate(size)
+        self._buffer.truncate(size)
 
     def _prepare(self, event: BinlogEvent) -> Steps:
         scanner = self._scanner
         if event.fields("<B")[0]:  # XA COMMIT ... ONE PHASE
             yield from self._commit(event, None)
             return
-        if self._is_given_up or not scanner.is_skipped:
-            self._seal()
-            held, self._held = self._held, TransactionBuffer(self._open_spill)
-            self._keep(xid_of(event), PreparedXa(scanner.begin_record(), held))
+        if self._is_skip_requested or not scanner.is_skipped:
+            self._buffer_rows()
+            buffer, self._buffer = self._buffer, TransactionBuffer(self._open_spill)
+            self._save_prepared(xid_of_prepare(event), PreparedXa(scanner.begin_record(), buffer))
         self._close()
 
-    def _keep(self, xid: str, prepared: PreparedXa) -> None:
-        self._undecided.keep(xid, prepared)
+    def _save_prepared(self, xid: str, prepared: PreparedXa) -> None:
+        self._prepared_xa.add(xid, prepared)
 
-    def _decide(self, event: BinlogEvent, xid: str, *, commits: bool) -> Steps:
+    def _finish_xa(self, event: BinlogEvent, xid: str, *, commits: bool) -> Steps:
         scanner = self._scanner
         if commits and not scanner.is_skipped:
-            prepared = self._undecided.find(xid)
-            # After a restart in the middle, what was kept is of use only if it can be cut where the stream stands.
-            if prepared is None or (scanner.delivered and not _has_cut(prepared.held, scanner.delivered)):
-                if self._look_up is None:
-                    raise errors.BinlogError("an XA transaction commits that was prepared earlier", "", can_skip=True)
-                prepared = yield from self._look_up(xid, Position(scanner.file, scanner.start, rows=scanner.delivered))
-            begin, self._held = prepared
-            is_silent = not self._held.size and not scanner.delivered
-            # An earlier run may have numbered its tables, so their records share a batch with no others.
-            if scanner.out_size and not is_silent:
-                yield self.cut()
-            yield from self._release(begin)
-            if not is_silent:
-                _, _, *rest = msgpack.unpackb(scanner.head(Record.COMMIT, 0, event.header))
-                scanner.emit({}, msgpack.packb((Record.COMMIT, msgpack.unpackb(begin)[1], *rest, None)))
-            self._undecided.drop(xid)
+            prepared = self._prepared_xa.find(xid)
+            # After a restart inside the transaction, the saved records serve only if they can be split at the position.
+            if prepared is None or (scanner.delivered and not _can_split_at(prepared.buffer, scanner.delivered)):
+                if self._find_prepared is None:
+                    message = "an XA transaction commits that was prepared before the start of the stream."
+                    raise errors.BinlogError(message, code="binlog.xa_not_found", can_skip=True)
+                prepared = yield from self._find_prepared(
+                    xid, Position(scanner.file, scanner.start, rows=scanner.delivered)
+                )
+            begin, self._buffer = prepared
+            is_empty = not self._buffer.size and not scanner.delivered
+            # An earlier run may have numbered its tables, so its records get batches of their own.
+            if scanner.out_size and not is_empty:
+                yield self.take_batch()
+            yield from self._emit_buffered(begin)
+            if not is_empty:
+                (head,) = read_records(scanner.head(Record.BEGIN, 0, event.header))
+                commit = CommitRecord(read_records(begin)[0].tx, head.time, head.file, head.pos, head.server_id, None)
+                scanner.emit({}, pack_records(commit))
+            self._prepared_xa.drop(xid)
             self._close()
-            if not is_silent:
-                yield self.cut()
+            if not is_empty:
+                yield self.take_batch()
         else:
-            self._undecided.drop(xid)
+            self._prepared_xa.drop(xid)
             yield from self._commit(event, None)
 
     def _commit(self, event: BinlogEvent, xid: int | None) -> Steps:
-        yield from self._release(self._scanner.begin_record(), xid)
+        yield from self._emit_buffered(self._scanner.begin_record(), xid)
         self._scanner.finish(event.header, xid)
         self._end_transaction()
 
-    def _release(self, begin: bytes, xid: int | None = None) -> Steps:
-        """The last piece is left uncut, so that a transaction's last rows share a batch with its COMMIT."""
+    def _emit_buffered(self, begin: bytes, xid: int | None = None) -> Steps:
+        """Leave the last records in the scanner, so that a transaction's last rows share a batch with its COMMIT."""
         scanner = self._scanner
-        for layouts, records, rows, growth in _pieces(self._held, scanner.delivered):
+        for layouts, records, rows, growth in _undelivered(self._buffer, scanner.delivered):
             if scanner.out_size and scanner.out_size + len(records) + (growth or 0) > BATCH_SIZE:
                 if scanner.delivered and xid is not None:
-                    self.note(XID_NOTE, b"%d" % xid)
-                yield self.cut()
+                    self.state.binlog.xid = xid
+                yield self.take_batch()
             if not scanner.delivered:
                 scanner.emit({}, begin)
             scanner.emit(layouts, records, growth or 0)
@@ -466,20 +485,20 @@ class TransactionAssembler:
         self._end_transaction()
 
     def _end_transaction(self) -> None:
-        if self._is_given_up:
-            self._spend_skip()
+        if self._is_skip_requested:
+            self._clear_skip()
         self._forget_transaction()
 
     def _abandon(self) -> None:
-        self._statements.undo()
+        self._statements.roll_back()
         self._scanner.abandon()
         self._forget_transaction()
 
     def _forget_transaction(self) -> None:
-        if XID_NOTE in self._notes and not self._scanner.delivered:
-            self.note(XID_NOTE, None)
-        self._is_given_up = False
-        self._held.clear()
+        if self.state.binlog.xid is not None and not self._scanner.delivered:
+            self.state.binlog.xid = None
+        self._is_skip_requested = False
+        self._buffer.clear()
         self._payloads.clear()
         self._fragments.clear()
         self._savepoints.clear()

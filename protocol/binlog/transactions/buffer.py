@@ -1,4 +1,4 @@
-"""The records of a large transaction, kept until its outcome is known."""
+"""Buffers the records of a large transaction until it commits or rolls back."""
 
 import io
 import struct
@@ -8,24 +8,26 @@ from typing import IO, NamedTuple
 
 import msgpack
 
-from tailrace.protocol.binlog.errors import no_room
+from tailrace.protocol.binlog.errors import spill_failed
 
-MOST_IN_MEMORY = 4 << 20
+MAX_BYTES_IN_MEMORY = 4 << 20
 
-_PIECE = struct.Struct("<QQQq")
+_HEADER = struct.Struct("<QQQq")
 
 
 class Piece(NamedTuple):
+    """A run of a transaction's records, with the table layouts that they use."""
+
     layouts: dict[int, bytes]
     records: bytes
     rows: int
-    """The source rows of the transaction up to this piece's end."""
+    """The number of source rows of the transaction up to the end of this run."""
     growth: int | None = None
-    """What its rows count for beyond their bytes (see sizes.py). A piece that was saved in a note has lost this."""
+    """How many bytes its rows gain when decoded (see sizes.py). It is None if restored from the reader state."""
 
 
 class TransactionBuffer:
-    """Pieces in order: in memory at first, then in a file from `open_spill` that vanishes when it is closed."""
+    """Holds records in memory at first, then in a file from `open_spill` that vanishes when it is closed."""
 
     def __init__(self, open_spill: Callable[[], IO[bytes]]) -> None:
         self._open_spill = open_spill
@@ -34,14 +36,16 @@ class TransactionBuffer:
         self.size = 0
 
     def add(self, piece: Piece) -> None:
-        if self.size + len(piece.records) > MOST_IN_MEMORY:
+        """Append records, and move to disk if they would exceed the memory limit."""
+        if self.size + len(piece.records) > MAX_BYTES_IN_MEMORY:
             self.spill()
         try:
             self._write(piece)
         except OSError as error:
-            raise no_room(error) from None
+            raise spill_failed(error) from None
 
     def spill(self) -> None:
+        """Move the buffer to disk."""
         if self._spilled:
             return
         try:
@@ -50,28 +54,29 @@ class TransactionBuffer:
             self._file.write(memory.read(self.size))
             self._file.flush()
         except OSError as error:
-            raise no_room(error) from None
+            raise spill_failed(error) from None
 
     def _write(self, piece: Piece) -> None:
         layouts = msgpack.packb(list(piece.layouts.items()))
         growth = -1 if piece.growth is None else piece.growth
-        for part in _PIECE.pack(len(layouts), len(piece.records), piece.rows, growth), layouts, piece.records:
+        for part in _HEADER.pack(len(layouts), len(piece.records), piece.rows, growth), layouts, piece.records:
             self.size += self._file.write(part)
         self._file.flush()
 
     def truncate(self, size: int) -> None:
-        """Go back to an earlier `size`."""
+        """Discard everything that was added since the buffer had this `size`."""
         self.size = self._file.seek(size)
 
     def pieces(self, start: int = 0) -> Iterator[Piece]:
-        """From an earlier `size` on."""
+        """Yield everything that was added since the buffer's `size` was `start`."""
         self._file.seek(start)
         while self._file.tell() < self.size:
-            layouts, records, rows, growth = _PIECE.unpack(self._file.read(_PIECE.size))
+            layouts, records, rows, growth = _HEADER.unpack(self._file.read(_HEADER.size))
             tables = dict(msgpack.unpackb(self._file.read(layouts)))
             yield Piece(tables, self._file.read(records), rows, None if growth < 0 else growth)
 
     def clear(self) -> None:
+        """Empty the buffer and release its file."""
         file, self._file, self._spilled, self.size = self._file, io.BytesIO(), False, 0
-        with suppress(OSError):  # what a full disk did not take is no longer wanted
+        with suppress(OSError):  # A failed flush does not matter, since the data is discarded.
             file.close()

@@ -1,26 +1,31 @@
-"""Keeps event ids unique in a stream that was moved to a log whose transactions' names it may have used already.
+"""Keeps event ids unique after a seek to a binlog whose transaction names the stream may have used already.
 
-An id is a transaction's name and an ordinal. Each such move begins an era, whose ordinals lie above all before it.
+An id is a transaction's name and an ordinal. Each such seek starts a generation, with ordinals above all earlier ones.
 """
 
 import msgpack
 
 from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.records import DdlRecord, RawRowsRecord
 
 ORDINALS_AN_ERA = 10**12
-_ORDINAL_AT = {Record.RAW_ROWS: 9, Record.DDL: 6}
+# Every batch passes through here, and editing the unpacked arrays is faster than replacing named records.
+_ORDINAL_AT = {
+    kind: 1 + record._fields.index("ordinal")
+    for kind, record in ((Record.RAW_ROWS, RawRowsRecord), (Record.DDL, DdlRecord))
+}
 
 
-def in_era(records: bytes, era: int) -> bytes:
-    """A raw batch's records, with the ordinals of that era."""
-    if not era:
+def shift_ordinals(records: bytes, generation: int) -> bytes:
+    """Return a raw batch's records with the ordinals of this id generation."""
+    if not generation:
         return records
     unpacker = msgpack.Unpacker(max_buffer_size=max(len(records), 1), unicode_errors="surrogateescape")
     unpacker.feed(records)
     packer = msgpack.Packer(autoreset=False, unicode_errors="surrogateescape")
     for record in unpacker:
         if at := _ORDINAL_AT.get(record[0]):
-            record[at] += era * ORDINALS_AN_ERA
+            record[at] += generation * ORDINALS_AN_ERA
         packer.pack(record)
     packed: bytes = packer.bytes()
     return packed

@@ -1,92 +1,87 @@
-"""XA transactions between their prepare, where the log has their rows, and their commit or rollback."""
+"""Holds XA transactions between their prepare, where the binlog has their rows, and their commit or rollback."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from typing import IO, NamedTuple
-
-import msgpack
 
 from tailrace.protocol.binlog.events.header import BinlogEvent
 from tailrace.protocol.binlog.transactions.buffer import Piece, TransactionBuffer
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.reader_state import BinlogState, SavedXa
 
-XA_NOTE = "log/xa/"
-"""One for each prepared transaction whose records are few enough to keep in the store."""
-MOST_IN_NOTE = 256 << 10
-MOST_ON_DISK = 64
-"""Each takes a file descriptor. Any more are read from the log again when they commit."""
+MAX_SAVED_BYTES = 256 << 10
+MAX_SPILLED = 64
+"""Each spilled transaction takes a file descriptor. Any more are read from the binlog again when they commit."""
 
 
 class PreparedXa(NamedTuple):
+    """The records of a prepared XA transaction."""
+
     begin: bytes
-    """Its BEGIN record. The part that was prepared names the transaction, so ids do not depend on how it was found."""
-    held: TransactionBuffer
+    """The BEGIN record. The prepare names the transaction, so event ids do not depend on how it was found."""
+    buffer: TransactionBuffer
 
 
-LookUp = Callable[[str, Position], Generator[None, None, PreparedXa]]
-"""Reads again what was prepared under an xid before a position, less that position's rows; or raises a Halt."""
+FindPrepared = Callable[[str, Position], Generator[None, None, PreparedXa]]
+"""Rereads what was prepared under an xid before a position, without that position's rows, or raises BinlogError."""
 
 
-def xid_of(prepare: BinlogEvent) -> str:
-    """Spelled as in the statements that the server logs."""
+def xid_of_prepare(prepare: BinlogEvent) -> str:
+    """Return an XA_PREPARE event's xid, spelled as in the statements that the server logs."""
     format_id, gtrid_size, bqual_size = prepare.fields("<xIII")
     gtrid, bqual = prepare.body[13:][:gtrid_size], prepare.body[13 + gtrid_size :][:bqual_size]
     return f"x'{gtrid.hex()}',x'{bqual.hex()}',{format_id}"
 
 
-def xid_in(argument: bytes) -> str:
+def xid_of_statement(argument: bytes) -> str:
+    """Return the xid that is the argument of an XA statement."""
     return argument.decode("ascii", "replace").lower()
 
 
 class PreparedXaStore:
-    """Small transactions outlast the run, in notes; large ones wait on disk while it lasts.
+    """Saves small prepared transactions in the reader state, and keeps large ones on disk until the run ends.
 
-    `tables` is the filter that their records have passed. Those kept under another filter are of no use.
+    `tables` is the filter that their records have passed. A transaction that was saved under another filter is ignored.
     """
 
-    def __init__(
-        self,
-        notes: Mapping[str, bytes],
-        note: Callable[[str, bytes | None], None],
-        open_spill: Callable[[], IO[bytes]],
-        tables: str,
-    ) -> None:
-        self._notes = notes
-        self._note = note
+    def __init__(self, state: BinlogState, open_spill: Callable[[], IO[bytes]], tables: str) -> None:
+        self._small = state.prepared_xa
         self._open_spill = open_spill
         self._tables = tables
         self._large: dict[str, PreparedXa] = {}
 
-    def keep(self, xid: str, prepared: PreparedXa) -> None:
+    def add(self, xid: str, prepared: PreparedXa) -> None:
+        """Keep a transaction if there is room. The store takes ownership of its buffer."""
         self.drop(xid)
-        if prepared.held.size <= MOST_IN_NOTE:
-            pieces = list(prepared.held.pieces())
+        if prepared.buffer.size <= MAX_SAVED_BYTES:
+            pieces = list(prepared.buffer.pieces())
             layouts = [layout for piece in pieces for layout in piece.layouts.items()]
             records, rows = b"".join(piece.records for piece in pieces), pieces[-1].rows if pieces else 0
-            self._note(XA_NOTE + xid, msgpack.packb((self._tables, prepared.begin, layouts, records, rows)))
-            prepared.held.clear()
-        elif len(self._large) < MOST_ON_DISK:
-            prepared.held.spill()
+            self._small[xid] = SavedXa(self._tables, prepared.begin, layouts, records, rows)
+            prepared.buffer.clear()
+        elif len(self._large) < MAX_SPILLED:
+            prepared.buffer.spill()
             self._large[xid] = prepared
         else:
-            prepared.held.clear()
+            prepared.buffer.clear()
 
     def find(self, xid: str) -> PreparedXa | None:
-        if not (note := self._notes.get(XA_NOTE + xid)):
+        """Return a transaction, or None if it must be read from the binlog again."""
+        if not (saved := self._small.get(xid)):
             return self._large.get(xid)
-        tables, begin, layouts, records, rows = msgpack.unpackb(note)
-        if tables != self._tables:
+        if saved.tables != self._tables:
             return None
-        held = TransactionBuffer(self._open_spill)
-        if records:
-            held.add(Piece(dict(layouts), records, rows))
-        return PreparedXa(begin, held)
+        buffer = TransactionBuffer(self._open_spill)
+        if saved.records:
+            buffer.add(Piece(dict(saved.layouts), saved.records, saved.rows))
+        return PreparedXa(saved.begin, buffer)
 
     def drop(self, xid: str) -> None:
-        if XA_NOTE + xid in self._notes:
-            self._note(XA_NOTE + xid, None)
+        """Forget a transaction that has committed or rolled back."""
+        del self._small[xid]
         if prepared := self._large.pop(xid, None):
-            prepared.held.clear()
+            prepared.buffer.clear()
 
     def close(self) -> None:
+        """Release the files of the large transactions."""
         while self._large:
-            self._large.popitem()[1].held.clear()
+            self._large.popitem()[1].buffer.clear()

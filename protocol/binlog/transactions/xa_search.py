@@ -1,4 +1,4 @@
-"""Finds the rows of an XA transaction that commits, where the stream has not kept them since its prepare."""
+"""Finds the rows of a committing XA transaction that the stream did not save at its prepare."""
 
 import logging
 from collections.abc import Callable, Generator, Iterator
@@ -16,29 +16,32 @@ from tailrace.protocol.binlog.seek.skim import STATEMENTS, skim
 from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
 from tailrace.protocol.binlog.transactions._scan import Skimmer
 from tailrace.protocol.binlog.transactions.assembler import Steps, TransactionAssembler
-from tailrace.protocol.binlog.transactions.control_statements import control_of
-from tailrace.protocol.binlog.transactions.xa import PreparedXa, xid_in
+from tailrace.protocol.binlog.transactions.control_statements import parse_control
+from tailrace.protocol.binlog.transactions.xa import PreparedXa, xid_of_statement
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.statement import StatementKind
+from tailrace.protocol.state.reader_state import ReaderState
 
 log = logging.getLogger(__name__)
 
 
-class Log(Protocol):
+class BinlogFiles(Protocol):
+    """Random access to a binlog, on a server or on disk."""
+
     def files(self) -> list[str]:
-        """Oldest first."""
+        """Return the names of the files, oldest first."""
 
     def read(self, file: str, offset: int) -> AbstractContextManager[tuple[bool, Iterator[bytes]]]:
-        """Whether the first event has a checksum; and runs of whole events, empty after a wait.
+        """Give whether the first event has a checksum, and runs of whole events. A run is empty after a wait.
 
-        The file's FORMAT_DESCRIPTION_EVENT comes before those from `offset`. They may go on into later files.
+        The file's FORMAT_DESCRIPTION_EVENT precedes the events from `offset`. They may continue into later files.
         """
 
 
 @dataclass
-class _Mention:
-    """What one file last says of an xid, and the tables of the DDL after that."""
+class _FileResult:
+    """What one file last says about an xid, and the tables that DDL altered after that."""
 
     is_found: bool = False
     prepared_at: int | None = None
@@ -46,47 +49,51 @@ class _Mention:
 
 
 class XaPrepareSearch:
-    def __init__(self, log: Log, history: SchemaHistory, open_spill: Callable[[], IO[bytes]]) -> None:
-        self._log = log
+    """Searches the binlog backwards, one file at a time, for the prepare of an XA transaction."""
+
+    def __init__(self, binlog: BinlogFiles, history: SchemaHistory, open_spill: Callable[[], IO[bytes]]) -> None:
+        self._binlog = binlog
         self._history = history
         self._open_spill = open_spill
 
-    def look_up(self, xid: str, commit: Position) -> Generator[None, None, PreparedXa]:
+    def find(self, xid: str, commit: Position) -> Generator[None, None, PreparedXa]:
+        """Return the transaction that commits at `commit`, and yield while searching. See `FindPrepared`."""
         log.info("Looking for the rows of the XA transaction that commits at %s.", commit)
-        files, altered = self._log.files(), set()
+        files, altered = self._binlog.files(), set()
         for file in reversed(files[: files.index(commit.file) + 1] if commit.file in files else []):
-            mention = yield from self._search(xid, file, commit.offset if file == commit.file else None)
-            altered |= mention.altered
-            if mention.prepared_at is not None:
-                return (yield from self._read(Position(file, mention.prepared_at, rows=commit.rows), commit, altered))
-            if mention.is_found:
+            result = yield from self._search(xid, file, commit.offset if file == commit.file else None)
+            altered |= result.altered
+            if result.prepared_at is not None:
+                return (yield from self._read(Position(file, result.prepared_at, rows=commit.rows), commit, altered))
+            if result.is_found:
                 break
-        cause = "an XA transaction commits whose rows are in no log that is left: it was prepared before the oldest"
-        raise errors.BinlogError(cause, "If it changed captured tables, copy those again.", can_skip=True)
+        message = "an XA transaction commits that was prepared before the oldest binlog file, so its rows are unknown."
+        hint = "If it changed captured tables, snapshot those again."
+        raise errors.BinlogError(message, code="binlog.xa_not_found", hint=hint, can_skip=True)
 
-    def _search(self, xid: str, file: str, end: int | None) -> Generator[None, None, _Mention]:
-        mention, opened_at = _Mention(), FIRST_OFFSET
+    def _search(self, xid: str, file: str, end: int | None) -> Generator[None, None, _FileResult]:
+        result, opened_at = _FileResult(), FIRST_OFFSET
         payloads = Payloads(self._open_spill)
         try:
-            with self._log.read(file, FIRST_OFFSET) as (checksum, runs):
+            with self._binlog.read(file, FIRST_OFFSET) as (checksum, runs):
                 skimmer = Skimmer(file, FIRST_OFFSET, checksum)
                 skimmer.stops_at_transactions = skimmer.stops_at_payloads = True
                 for data in runs:
                     for event in skim(skimmer, data):
                         if skimmer.file != file or (end is not None and skimmer.start >= end):
-                            return mention
+                            return result
                         if event.type in OPENINGS:
                             opened_at = skimmer.start
                         elif query := (yield from _statement_in(event, payloads, skimmer.checksum)):
-                            verb, argument = control_of(query.sql)
+                            verb, argument = parse_control(query.sql)
                             if verb is None:
-                                mention.altered.update(self._altered_by(query))
-                            elif verb.startswith(b"XA") and xid_in(argument) == xid:
-                                mention = _Mention(True, opened_at if verb in (b"XA START", b"XA END") else None)
+                                result.altered.update(self._altered_by(query))
+                            elif verb.startswith(b"XA") and xid_of_statement(argument) == xid:
+                                result = _FileResult(True, opened_at if verb in (b"XA START", b"XA END") else None)
                     yield None
         finally:
             payloads.clear()
-        return mention
+        return result
 
     def _altered_by(self, query: Query) -> Iterator[tuple[str, str]]:
         statement = query.statement(self._history.dialect, self._history.collations)
@@ -97,8 +104,8 @@ class XaPrepareSearch:
         self, start: Position, commit: Position, altered: set[tuple[str, str]]
     ) -> Generator[None, None, PreparedXa]:
         with (
-            self._log.read(start.file, start.offset) as (checksum, runs),
-            closing(_Prepare(self._history, start, commit, altered, self._open_spill, checksum)) as prepare,
+            self._binlog.read(start.file, start.offset) as (checksum, runs),
+            closing(_PrepareReader(self._history, start, commit, altered, self._open_spill, checksum)) as prepare,
         ):
             for data in runs:
                 if found := (yield from prepare.take(data)):
@@ -112,7 +119,7 @@ def _folded(table: tuple[str, str]) -> tuple[str, str]:
 
 
 def _statement_in(event: BinlogEvent, payloads: Payloads, checksum: bool) -> Generator[None, None, Query | None]:
-    """Of a compressed transaction, the first: BEGIN or XA START."""
+    """Return the event's statement. For a compressed transaction it is the first one, BEGIN or XA START."""
     if event.type in (EventType.TRANSACTION_PAYLOAD, EventType.SLICE):
         for data in payloads.take(event, checksum) or ():
             if data:
@@ -123,14 +130,14 @@ def _statement_in(event: BinlogEvent, payloads: Payloads, checksum: bool) -> Gen
 
 
 class _Found(Exception):
-    """Ends the scan, which would go on to the next transaction."""
+    """Ends the scan, which would otherwise continue with the next transaction."""
 
     def __init__(self, prepared: PreparedXa) -> None:
         self.prepared = prepared
 
 
-class _Prepare(TransactionAssembler):
-    """Reads one prepared transaction, by the definitions that hold at its commit, and hands over nothing."""
+class _PrepareReader(TransactionAssembler):
+    """Reads one prepared transaction with the table definitions at its commit, and emits nothing."""
 
     def __init__(
         self,
@@ -141,7 +148,7 @@ class _Prepare(TransactionAssembler):
         open_spill: Callable[[], IO[bytes]],
         checksum: bool,
     ) -> None:
-        super().__init__(history, start, {}, open_spill, checksum=checksum)
+        super().__init__(history, start, ReaderState(), open_spill, checksum=checksum)
         self._commit_at = commit._replace(rows=0)
         self._altered = altered
         self._scanner.leaves_openings = True
@@ -156,31 +163,33 @@ class _Prepare(TransactionAssembler):
         return None
 
     def _check_open(self) -> None:
-        if self.passed:
-            raise errors.BinlogError("an XA transaction commits whose prepare is not in the log", "", can_skip=True)
+        if self.transaction_count:
+            message = "an XA transaction commits whose prepare is not in the binlog."
+            raise errors.BinlogError(message, code="binlog.xa_not_found", can_skip=True)
 
-    def _obey_skip(self) -> None:
+    def _apply_skip(self) -> None:
         self._check_open()
 
-    def _format(self, event: BinlogEvent) -> Steps:
+    def _format_description(self, event: BinlogEvent) -> Steps:
         self._scanner.checksum = FormatDescription.of(event).checksum
         return iter(())
 
-    def _map(self, event: BinlogEvent, here: Position) -> Steps:
-        # A prepared transaction keeps DDL off its tables, but MySQL 5.7 lets go of them when its session ends.
+    def _table_map(self, event: BinlogEvent, here: Position) -> Steps:
+        # A prepared transaction blocks DDL on its tables, but MySQL 5.7 releases those locks when its session ends.
         db_size = event.fields("<B", 8)[0]
         name_size = event.fields("<B", 10 + db_size)[0]
         db, name = (
             event.body[at:][:size].decode("utf-8", "replace") for at, size in ((9, db_size), (11 + db_size, name_size))
         )
         if _folded((db, name)) in self._altered and self._history.tables.captures(db, name):
-            cause = "an XA transaction commits whose table has had DDL since the prepare"
-            raise errors.BinlogError(cause, "Copy its tables again.", can_skip=True)
-        return super()._map(event, self._commit_at)
+            message = f"an XA transaction commits whose table {db}.{name} has had DDL since the prepare."
+            hint = "Snapshot its tables again."
+            raise errors.BinlogError(message, code="binlog.xa_table_altered", hint=hint, can_skip=True)
+        return super()._table_map(event, self._commit_at)
 
     def _commit(self, event: BinlogEvent, xid: int | None) -> Steps:
         self._close()
         return iter(())
 
-    def _keep(self, xid: str, prepared: PreparedXa) -> None:
+    def _save_prepared(self, xid: str, prepared: PreparedXa) -> None:
         raise _Found(prepared)

@@ -1,4 +1,4 @@
-"""Stands in for the cluster around a reader of a log: decodes its batches and adds up its checkpoint."""
+"""Runs a reader without a cluster: decodes its batches, and keeps its checkpoint as the store would."""
 
 import itertools
 import time
@@ -6,17 +6,16 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tailrace.protocol.batch.events import Ddl, Events, Row
-from tailrace.protocol.binlog.rows.decode import Decoder
+from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.lifecycle import State
-from tailrace.protocol.position import ReaderCheckpoint
+from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState
 from tests.support import servers
 
 
 class Stream:
     def __init__(self):
         self.events = []
-        self.checkpoint = ReaderCheckpoint(None, {})
+        self.checkpoint = ReaderCheckpoint(None, ReaderState())
 
     @contextmanager
     def running(self, reader):
@@ -33,9 +32,13 @@ class Stream:
         while reader.state is not State.STOPPED and not until():
             assert time.monotonic() < deadline
             if (batch := reader.poll()) is not None:
-                self.events += Events.from_batch(Decoder().decode(batch.layouts, batch.records))
-                notes = {**self.checkpoint.notes, **batch.notes}
-                self.checkpoint = ReaderCheckpoint(batch.position, {k: v for k, v in notes.items() if v is not None})
+                self.events += reader.decode(batch)
+                self.commit(batch)
+
+    def commit(self, batch):
+        state = ReaderState(self.checkpoint.reader_state)
+        state.apply(batch.reader_state)
+        self.checkpoint = ReaderCheckpoint(batch.position, state)
 
     def read(self, reader, until=lambda: False):
         with self.running(reader):

@@ -5,7 +5,6 @@ from contextlib import closing
 import pytest
 
 from tailrace.actors.readers.binlog import BinlogReader
-from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.lifecycle import Reason, State
 from tests.actors.readers.streams import (
     Stream,
@@ -18,6 +17,7 @@ from tests.actors.readers.streams import (
 )
 from tests.actors.source.steps import account, purge, rotate, until, url
 from tests.support import servers
+from tests.support.errors import raises
 
 
 def reader(db, **options):
@@ -112,7 +112,7 @@ def test_from_earliest_reads_what_is_left_and_a_purged_position_halts(flavour):
         insert(db, 3)
         least = url(server, account(server), f"/{db.name}")
         assert Stream().read(BinlogReader(least, start="earliest", until_end=True)).ids == [3]
-        with pytest.raises(TailraceError, match="no longer has"):
+        with raises("source.binlog_purged"):
             first.read(reader(db))
 
 
@@ -193,7 +193,7 @@ def test_a_start_before_ddl_never_uses_the_later_definition(shop):
         assert stream.read(reader(shop, start=start)).afters == [{"id": 1, "v": "a"}]
         return
     for _ in range(2):
-        with pytest.raises(TailraceError, match=r"(?s)^at \S+:\d+, .*`t` is not known.*after the DDL.*--tables"):
+        with raises("schema.unknown_table", "`t`", "DDL", "--tables"):
             stream.read(reader(shop, start=start))
         assert (stream.rows, stream.place) == ([], start)
 
@@ -224,7 +224,7 @@ def test_a_statement_halts_only_if_it_may_change_a_captured_table(server, target
         insert(db, 1, table="other")
         before = server.position()
         insert(db, 2, table=target)
-        with pytest.raises(TailraceError, match=r"(?s)logged as a statement.*binlog_format=ROW"):
+        with raises("binlog.statement_format", "binlog_format=ROW"):
             stream.read(reader(db, tables=f"{db.name}.t"))
         assert stream.place == before
 
@@ -239,7 +239,7 @@ def test_labels_pass_through_the_connections_character_set(any_db):
 @pytest.mark.other_version
 def test_a_checkpoint_of_another_server_is_refused(db):
     stream = begun(db)
-    with closing(servers.shared("mysql80").database()) as other, pytest.raises(TailraceError, match="another server"):
+    with closing(servers.shared("mysql80").database()) as other, raises("source.no_gtids"):
         stream.read(reader(other))
 
 

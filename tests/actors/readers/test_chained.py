@@ -5,11 +5,12 @@ import pytest
 from tailrace import BlockingReader, ChainedReader, Reader, State, TimedBlockingReader
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.lifecycle import Reason
-from tailrace.protocol.position import Position, ReaderCheckpoint
+from tailrace.protocol.position import Position
+from tailrace.protocol.state.reader_state import ReaderCheckpoint
 
 
-def batch(offset, **notes):
-    return RawBatch((), b"", Position("binlog.000001", offset), notes)
+def batch(offset, **changes):
+    return RawBatch((), b"", Position("binlog.000001", offset), changes)
 
 
 class Scripted(Reader):
@@ -55,7 +56,7 @@ def test_each_reader_starts_when_the_one_before_has_completed():
     assert chain.reason is Reason.FINISHED
 
 
-def test_each_reader_is_handed_the_position_and_notes_that_those_before_it_left():
+def test_each_reader_is_handed_the_position_and_state_that_those_before_it_left():
     first = Scripted("a", [], batch(5, gone=None, new=b"1"), batch(9, new=b"2"))
     second = Scripted("b", [], batch(10))
     chain = ChainedReader([TimedBlockingReader("delay", timedelta(0)), first, second])

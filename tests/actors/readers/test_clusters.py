@@ -28,7 +28,7 @@ def test_a_group_member_that_still_applies_is_awaited_and_one_that_left_the_grou
             insert(db, 1)
             delivered(tailrace, cluster, db)
             proxy.refuse()
-            cluster.wait_for(lambda: "lacks transactions" in source_is(cluster, connected=False)["error"])
+            cluster.wait_for(lambda: str(second.port) in source_is(cluster, connected=False)["error"])
         insert(db, 2)
         delivered(tailrace, cluster, db)
         cluster.wait_for(lambda: source_is(cluster, connected=True)["host"] == f"127.0.0.1:{second.port}")
@@ -39,7 +39,7 @@ def test_a_group_member_that_still_applies_is_awaited_and_one_that_left_the_grou
         insert(db, 3)
         tailrace("run", url.replace(f",127.0.0.1:{second.port}", ""), *TO_FILE, "--until-end")
         proxy.refuse()
-        assert "lacks transactions that were already delivered" in tailrace.error("run", url, *TO_FILE)
+        assert tailrace.error("run", url, *TO_FILE).code == "source.missing_transactions"
 
 
 def test_the_stream_goes_on_from_a_galera_node_with_the_same_server_id_once_that_has_caught_up(tailrace):
@@ -51,7 +51,7 @@ def test_the_stream_goes_on_from_a_galera_node_with_the_same_server_id_once_that
             insert(db, 1)
             delivered(tailrace, cluster, db)
             proxy.refuse()
-            cluster.wait_for(lambda: "lacks transactions" in source_is(cluster, connected=False)["error"])
+            cluster.wait_for(lambda: str(second.port) in source_is(cluster, connected=False)["error"])
         insert(db, 2)
         delivered(tailrace, cluster, db)
         cluster.wait_for(lambda: source_is(cluster, connected=True)["host"] == f"127.0.0.1:{second.port}")

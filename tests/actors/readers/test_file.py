@@ -20,6 +20,7 @@ from tests.actors.readers.streams import (
 )
 from tests.actors.source.steps import rotate
 from tests.support import servers
+from tests.support.errors import raises
 
 
 def copied(server, name, folder):
@@ -86,7 +87,7 @@ def test_a_table_made_before_the_files_is_known_from_metadata_or_a_dump_and_else
     if has_metadata(shop.server):
         assert read(file).afters == expected
     else:
-        with pytest.raises(TailraceError, match=rf"(?s)^at {file.name}:\d+, .*`t` is not known.*--schema"):
+        with raises("schema.unknown_table", f"{file.name}:", "`t`", "--schema"):
             read(file)
 
 
@@ -126,7 +127,7 @@ def test_a_file_still_being_written_is_read_to_its_last_whole_transaction(own, t
     file.write_bytes(whole[:-10])
     stream = read(file)
     assert stream.ids == [1]
-    assert "still being written" in caplog.text
+    assert any(record.levelname == "WARNING" and file.name in record.message for record in caplog.records)
     file.write_bytes(whole)
     assert stream.read(FileReader(file)).ids == [1, 2]
 
@@ -155,34 +156,34 @@ def test_a_damaged_byte_halts_or_changes_nothing(three):
 
 
 def test_files_out_of_order_or_with_a_gap_are_refused(three):
-    with pytest.raises(UsageError, match="gap"):
+    with raises("binlog.file_gap", kind=UsageError):
         read([three[0], three[2]])
-    with pytest.raises(UsageError, match="oldest first"):
+    with raises("binlog.file_order", kind=UsageError):
         read([three[1], three[0]])
-    with pytest.raises(TailraceError, match="not among the files"):
+    with raises("binlog.position_not_in_files"):
         read(three[0]).read(FileReader(three[1:]))
 
 
 def test_a_start_that_the_files_lack_is_refused(three):
     inside = read(three).rows[0]
-    for start, words in [
-        ("now", "no --from now"),
-        ("other.000001:4", "names none"),
-        (f"{three[0].name}:999999", "past the end"),
-        (f"{inside.file}:{inside.pos}", "inside a transaction"),
-        ("gtid:3e11fa47-71ca-11e1-9e33-c80aa9429562:1", "lack them"),
+    for start, code in [
+        ("now", "settings.invalid_start"),
+        ("other.000001:4", "binlog.unknown_file"),
+        (f"{three[0].name}:999999", "binlog.past_end"),
+        (f"{inside.file}:{inside.pos}", "binlog.inside_transaction"),
+        ("gtid:3e11fa47-71ca-11e1-9e33-c80aa9429562:1", "binlog.no_gtids"),
     ]:
-        with pytest.raises(UsageError, match=words):
+        with raises(code, kind=UsageError):
             read(three, start=start)
 
 
 def test_what_is_no_binlog_or_no_schema_is_refused(three, tmp_path):
     (text := tmp_path / "text").write_text("CREATE TABLE t (id INT);")
-    for path, words in (text, "not a binlog"), (tmp_path, "not an ordinary file"), (tmp_path / "no", "be opened"):
-        with pytest.raises(TailraceError, match=words):
+    for path, code in (text, "invalid_file"), (tmp_path, "invalid_file"), (tmp_path / "no", "unreadable_file"):
+        with raises(f"binlog.{code}", str(path)):
             read(path)
-    for path, words in (text, "line 1"), (tmp_path / "no", "cannot be read"):
-        with pytest.raises(TailraceError, match=words):
+    for path, name in (text, "line 1"), (tmp_path / "no", str(tmp_path / "no")):
+        with raises("schema.invalid_file", name):
             read(three, schema=path)
 
 

@@ -7,7 +7,6 @@ from tailrace import BinlogReader, SnapshotReader, State
 from tailrace.actors.readers.snapshots import full_scan
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.formats.tailrace import _tailrace
-from tailrace.protocol.position import ReaderCheckpoint
 from tests.actors.readers.folding import assert_exact, fill, reads, writing
 from tests.support import servers
 from tests.support.cluster import parsed
@@ -40,11 +39,11 @@ def churn(n):
     ("flavour", "engine", "pause"),
     [("mysql84", "InnoDB", 0.02), ("mariadb", "InnoDB", 0.0005), ("mysql84", "MyISAM", 0.05)],
 )
-def test_a_table_without_a_key_is_copied_exactly_under_writes_and_without_a_lock(tailrace, flavour, engine, pause):
+def test_a_table_without_a_key_has_an_exact_snapshot_under_writes_and_without_a_lock(tailrace, flavour, engine, pause):
     with closing(servers.shared(flavour).database()) as db, account(db) as (url, _):
         db.sql(f"CREATE TABLE t (a INT, b CHAR(1)) ENGINE={engine}")
         fill(db, "t", ((n % 50, "x") for n in range(1000)))
-        # MySQL's copy needs one pass without a write, however slow the passes are.
+        # On MySQL, the snapshot needs one scan without a write, however slow the scans are.
         with writing(db, lambda n: churn(n) if n % 20 or flavour == "mariadb" else "DO SLEEP(0.4)", pause=pause):
             tailrace("run", url, *OUT, "--until-end")
         tailrace("run", url, *OUT, "--until-end")
@@ -53,37 +52,35 @@ def test_a_table_without_a_key_is_copied_exactly_under_writes_and_without_a_lock
 
 
 @pytest.mark.slow
-def test_a_table_that_is_never_quiet_names_the_grant_that_then_settles_it(db, tailrace):
+def test_a_table_that_is_never_quiet_names_the_grant_that_lets_it_be_locked(db, tailrace):
     db.sql("CREATE TABLE t (a INT, b CHAR(1)) ENGINE=MyISAM", "INSERT INTO t VALUES (1, 'x')")
-    # Each pass waits for this table's lock between its marks, and its holder writes before letting go.
+    # Each scan waits for this table's lock between its watermarks, and the holder writes before it unlocks.
     script = ["LOCK TABLES t WRITE", "DO SLEEP(0.06)", "INSERT INTO t VALUES (2, 'x')"]
     with account(db) as (url, _), writing(db, lambda n: script[(n - 1) % 3], pause=0):
         message = tailrace.error("run", url, *OUT, "--until-end")
-        assert "has no key" in message
+        assert message.code == "snapshot.lock_denied" and f"{db.name}.t" in message
         db.sql(re.search("GRANT LOCK TABLES .*;", message)[0])
         tailrace("run", url, *OUT, "--until-end")
     tailrace("run", db.url, *OUT, "--until-end")
     assert_exact(db, tailrace.events())
 
 
-def test_a_pass_under_a_lock_takes_its_exact_place_among_constant_writes(db, monkeypatch, tmp_path):
-    monkeypatch.setattr(full_scan, "TRIES", 0)
+def test_a_scan_under_a_lock_is_emitted_at_its_exact_position_among_constant_writes(db, monkeypatch, tmp_path):
+    monkeypatch.setattr(full_scan, "MAX_UNLOCKED_SCANS", 0)
     db.sql("CREATE TABLE t (a INT, b CHAR(1))")
     fill(db, "t", ((n % 50, "x") for n in range(1000)))
-    events, notes, position = [], {}, None
+    events, state, position = [], {}, None
 
     def run(reader):
         nonlocal position
-        reader.resume_from(
-            ReaderCheckpoint(position, {key: value for key, value in notes.items() if value is not None})
-        )
+        reader.resume_from((position, {key: value for key, value in state.items() if value is not None}))
         reader.start()
         while reader.state is not State.STOPPED:
             if batch := reader.poll():
                 payload = Decoder().decode(batch.layouts, batch.records).payload
                 events.extend(parsed(_tailrace.lines(payload).decode()))
                 position = batch.position
-                notes.update(batch.notes)
+                state.update(batch.reader_state)
         reader.destroy()
 
     with writing(db, churn, pause=0):
@@ -93,7 +90,7 @@ def test_a_pass_under_a_lock_takes_its_exact_place_among_constant_writes(db, mon
 
 
 @pytest.mark.parametrize("is_lost", [False, True])
-def test_a_pass_that_was_handed_over_in_part_goes_on_from_its_file_or_else_starts_over(db, tailrace, is_lost):
+def test_a_partly_emitted_scan_continues_from_its_spool_file_or_else_starts_over(db, tailrace, is_lost):
     db.sql("CREATE TABLE t (a INT, b MEDIUMTEXT)")
     fill(db, "t", ((n, "x" * 200_000) for n in range(40)))
     cluster = tailrace.start(db.url, *OUT, "--consumer", "idle", "--store-size", "2MB")

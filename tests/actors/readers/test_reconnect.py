@@ -10,11 +10,12 @@ import pytest
 
 from tailrace.actors.readers.binlog import BinlogReader
 from tailrace.actors.readers.stream import reconnect
-from tailrace.actors.source.errors import SourceConnectionError, TruncatedBinlogError
+from tailrace.actors.source.errors import SourceConnectionError
 from tests.actors.readers.streams import Stream, insert, insert_many
 from tests.actors.source.steps import rotate, until
 from tests.support import servers
 from tests.support.cluster import COMMAND, error_of, wait_for
+from tests.support.errors import raises
 from tests.support.proxy import Proxy
 
 TO_FILE = ("--snapshot", "never", "--to", "out.jsonl")
@@ -86,7 +87,7 @@ def test_a_file_that_breaks_off_is_left_only_if_no_commit_is_lost_with_its_end(h
         os.truncate(server.datadir / file, int(offset) + 15_000)
         server.start()
         insert(db, 2)
-        with nullcontext() if has_crashed else pytest.raises(TruncatedBinlogError, match="tailrace seek now"):
+        with nullcontext() if has_crashed else raises("binlog.truncated", "tailrace seek now"):
             stream.read(BinlogReader(db.url, until_end=True))
         assert stream.ids == ([1, 2] if has_crashed else [1])
 
@@ -98,7 +99,7 @@ def test_a_link_cut_inside_a_large_transaction_shows_in_the_status_until_it_is_m
         proxy.refuse_after(1_500_000)
         insert_many(shop, "t", 0, 3000)
         assert f"127.0.0.1:{proxy.port}" in source_is(cluster, connected=False)["error"]
-        assert "disconnected: the connection" in tailrace("status").stdout
+        assert source_is(cluster, connected=False)["error"][:14] in tailrace("status").stdout
         attempts = proxy.attempts
         cluster.wait_for(lambda: proxy.attempts > attempts)
         proxy.mend()
@@ -114,7 +115,7 @@ def test_a_half_open_link_is_left_once_heartbeats_are_missed(tailrace, shop):
         proxy.mute()
         insert(shop, 1, 2)
         delivered(tailrace, cluster, shop)
-        assert "not even a heartbeat, for 2 s" in cluster.log
+        assert "for 2 s" in cluster.log
 
 
 @pytest.mark.slow
@@ -144,7 +145,7 @@ def test_a_restarted_reader_waits_for_its_server_and_a_stop_does_not(tailrace, s
         assert "said nothing" not in cluster.log
 
         proxy.refuse()
-        assert "was lost" in tailrace.error("run", proxy.url(shop.name), *TO_FILE)
+        assert tailrace.error("run", proxy.url(shop.name), *TO_FILE).code == "source.connection_lost"
 
 
 @pytest.mark.slow
@@ -177,14 +178,14 @@ def test_of_two_runs_with_one_server_id_the_first_names_the_clash_and_stops(tail
         first = tailrace.start(db.url, "--snapshot", "never", "--server-id", "77", state="first")
         second = tailrace.start(db.url, *TO_FILE, "--server-id", "77")
         message = error_of(first.wait())
-        assert "same server_id, 77" in message and "--server-id" in message
+        assert message.code == "source.server_id_in_use" and "77" in message and "--server-id" in message
         insert(db, 1)
         delivered(tailrace, second, db)
 
 
 def test_the_servers_own_id_is_refused(tailrace, shop):
     message = tailrace.error("run", shop.url, *TO_FILE, "--server-id", shop.server.port)
-    assert f"server_id {shop.server.port} is that of the server" in message
+    assert message.code == "source.server_id_in_use" and str(shop.server.port) in message
 
 
 def test_waits_grow_to_a_limit_and_warnings_come_once_a_minute(monkeypatch, caplog):
@@ -193,7 +194,7 @@ def test_waits_grow_to_a_limit_and_warnings_come_once_a_minute(monkeypatch, capl
     waiting, waits = reconnect.ReconnectBackoff(), []
     while clock[0] < 130:
         before = clock[0]
-        for _ in waiting.back_off(SourceConnectionError("gone.\nA remedy.")):
+        for _ in waiting.back_off(SourceConnectionError("gone.", hint="A remedy.")):
             clock[0] += max(clock.pop(), 1e-6)
         waits.append(clock[0] - before)
     assert waits[0] <= 0.11 and all(5 <= each <= 10.01 for each in waits[7:])

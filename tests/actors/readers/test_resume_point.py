@@ -72,9 +72,9 @@ def pair(request, two_servers):
         yield Pair(*two_servers(request.param), stack)
 
 
-def obey(tailrace, message, cause=""):
-    """Runs the `seek` that a halt's message names."""
-    assert cause in message
+def run_seek(tailrace, message, code):
+    """Check an error's code, and run the `seek` that its hint names."""
+    assert message.code == code
     tailrace(*shlex.split(re.search(r"run: tailrace (seek .*)", message)[1]))
 
 
@@ -111,7 +111,7 @@ def test_the_stream_goes_on_from_a_promoted_replica_with_the_same_ids_and_defini
 
 @pytest.mark.slow
 @pytest.mark.parametrize("pair", ["mariadb"], indirect=True)
-def test_a_copy_goes_on_from_a_promoted_replica_after_its_last_chunk(tailrace, pair):
+def test_a_snapshot_continues_from_a_promoted_replica_after_its_last_chunk(tailrace, pair):
     db = pair.db
     fill(db, "t", ((n, "old") for n in range(1200)))
     pair.catch_up()
@@ -120,9 +120,9 @@ def test_a_copy_goes_on_from_a_promoted_replica_after_its_last_chunk(tailrace, p
     pair.proxy.refuse()
     pair.promote()
     db.sql("UPDATE t SET v = 'new' WHERE id % 100 = 0")
-    cluster.wait_for(lambda: "Copied" in cluster.log)
+    cluster.wait_for(lambda: "is complete" in cluster.log)
     cluster.stop()
-    assert cluster.log.index("another server") < cluster.log.index("Copied")
+    assert cluster.log.index("another server") < cluster.log.index("is complete")
     tailrace("run", pair.url, "--to", "out.jsonl", "--until-end")
     assert_exact(db, tailrace.events())
     keys = [event["key"]["id"] for event in reads(tailrace.events())]
@@ -167,8 +167,7 @@ def test_rows_of_a_half_delivered_transaction_are_never_counted_off_another(tail
     pair.promote()
     insert(pair.db, 7000)
     message = tailrace.error("run", pair.url, *TO_FILE, "--until-end")
-    assert "lacks transactions that were already delivered" in message
-    obey(tailrace, message)
+    run_seek(tailrace, message, "source.missing_transactions")
     tailrace("run", pair.url, *TO_FILE, "--until-end")
     ids = [event["after"]["id"] for event in tailrace.events()]
     assert ids == [*range(len(ids) - 1), 7000]
@@ -186,9 +185,7 @@ def test_nor_are_they_when_the_server_itself_lost_that_transaction_in_a_crash(ta
     os.truncate(pair.primary.datadir / file, inside)
     pair.primary.start()
     insert(pair.db, 7000)
-    assert "lost a transaction that was delivered in part" in tailrace.error(
-        "run", pair.db.url, *TO_FILE, "--until-end"
-    )
+    assert tailrace.error("run", pair.db.url, *TO_FILE, "--until-end").code == "binlog.transaction_lost"
 
 
 @pytest.mark.slow
@@ -200,7 +197,7 @@ def test_a_replica_that_is_behind_is_awaited_and_halts_the_stream_once_it_is_pro
         insert(db, 1)
         delivered(tailrace, cluster, db)
         pair.proxy.refuse()
-        cluster.wait_for(lambda: "lacks transactions" in source_is(cluster, connected=False)["error"])
+        cluster.wait_for(lambda: str(pair.replica.port) in source_is(cluster, connected=False)["error"])
     source_is(cluster, connected=True)
     cluster.stop()
 
@@ -216,9 +213,9 @@ def test_a_replica_that_is_behind_is_awaited_and_halts_the_stream_once_it_is_pro
     insert(db, 3, 4)
     pair.proxy.refuse()
     message = error_of(cluster.wait())
-    assert "lacks transactions that were already delivered" in message and gtids(pair.primary) in message
+    assert gtids(pair.primary) in message
     assert len(tailrace.events()) == 2
-    obey(tailrace, message)
+    run_seek(tailrace, message, "source.missing_transactions")
     tailrace("run", pair.url, *TO_FILE, "--until-end")
     assert [event["after"]["id"] for event in tailrace.events()] == [1, 2, 3, 4]
 
@@ -244,7 +241,7 @@ def test_until_end_across_a_failover_ends_well_only_with_all_that_was_committed(
     if is_whole:
         assert [event["after"]["id"] for event in tailrace.events()] == list(range(3001))
     else:
-        assert "lacks transactions that were committed when this run began" in error_of(done)
+        assert error_of(done).code == "source.missing_transactions"
 
 
 @pytest.mark.slow
@@ -254,17 +251,17 @@ def test_a_file_and_offset_count_only_on_the_first_host_or_the_one_last_read(tai
     insert(pair.db, 1)
     pair.catch_up()
     run = ("run", pair.url, *TO_FILE, "--until-end")
-    assert "has no log file" in tailrace.error(*run, "--from", on_replica)
-    assert "a run would fail" in tailrace.error("doctor", pair.url, "--from", on_replica)
+    assert tailrace.error(*run, "--from", on_replica).code == "binlog.unknown_file"
+    assert "FAIL" in tailrace("doctor", pair.url, "--from", on_replica, check=False).stdout
     assert "FAIL" not in tailrace("doctor", pair.url, "--from", on_primary).stdout
     pair.proxy.refuse()
-    assert f"only on 127.0.0.1:{pair.proxy.port}" in tailrace.error(*run, "--from", "binlog.000001:4")
+    assert f"127.0.0.1:{pair.proxy.port}" in tailrace.error(*run, "--from", "binlog.000001:4").hint
     assert not tailrace.events()
 
     tailrace(*run)
     pair.proxy.mend()
     tailrace("seek", on_primary)
-    assert f"only on 127.0.0.1:{pair.replica.port}" in tailrace.error(*run)
+    assert f"127.0.0.1:{pair.replica.port}" in tailrace.error(*run).hint
     tailrace("seek", on_replica)
     tailrace(*run)
     assert [event["key"] for event in tailrace.events()] == [{"id": 1}]
@@ -281,14 +278,15 @@ def test_what_a_replica_wrote_by_itself_before_ddl_is_not_read_with_the_later_de
     pair.catch_up()
     pair.promote()
     pair.proxy.refuse()
-    assert "`t` is not known" in error_of(cluster.wait())
+    error = error_of(cluster.wait())
+    assert error.code == "schema.unknown_table" and "`t`" in error
     assert [event["after"] for event in tailrace.events() if event["after"]] == [{"id": 2, "w": "b"}]
 
 
 @pytest.mark.slow
 def test_a_replicas_server_id_is_refused_and_the_replica_left_alone(tailrace, pair):
     message = tailrace.error("run", pair.db.url, *TO_FILE, "--server-id", pair.replica.port)
-    assert f"server_id {pair.replica.port} is that of a replica" in message
+    assert message.code == "source.server_id_in_use" and str(pair.replica.port) in message
     insert(pair.db, 1)
     pair.catch_up()
 
@@ -302,11 +300,10 @@ def test_without_gtids_another_host_halts_the_stream_until_it_is_moved_there(tai
         cluster = tailrace.start(url, *TO_FILE)
         insert(db, 1)
         delivered(tailrace, cluster, db)
-        assert "in use by another run" in tailrace.error("seek", "now")
+        assert tailrace.error("seek", "now").code == "state.locked"
         proxy.refuse()
         message = error_of(cluster.wait())
-        assert "another server" in message and "without GTIDs" in message
-        obey(tailrace, message)
+        run_seek(tailrace, message, "source.no_gtids")
         insert(other, 2)
         tailrace("run", url, *TO_FILE, "--until-end")
         insert(other, 3)
@@ -326,20 +323,20 @@ def test_a_purged_or_reset_log_halts_and_the_printed_command_goes_on_with_fresh_
         db.sql("ALTER TABLE t CHANGE v w TEXT", "INSERT INTO t VALUES (2, 'lost')")
         purge(server)
         insert(db, 3)
-        obey(tailrace, tailrace.error(*run), "purged")
+        run_seek(tailrace, tailrace.error(*run), "source.binlog_purged")
         tailrace(*run)
         assert [event["id"] for event in tailrace.events()] == [f"{event['tx']}:0" for event in tailrace.events()]
 
         reset(server)
         insert(db, 4)
-        obey(tailrace, tailrace.error(*run), "reset")
+        run_seek(tailrace, tailrace.error(*run), "source.binlog_mismatch")
         tailrace(*run)
 
-        # The same names, sizes and GTIDs again: only the file's time of birth differs.
+        # The same names, sizes and GTIDs again: only the file's creation time differs.
         server.sql("DO SLEEP(1)")
         reset(server)
         insert(db, 5)
-        obey(tailrace, tailrace.error(*run), "reset")
+        run_seek(tailrace, tailrace.error(*run), "binlog.file_replaced")
         tailrace(*run)
     events = tailrace.events()
     assert [event["after"] for event in events] == [{"id": 1, "v": None}, *({"id": n, "w": None} for n in (3, 4, 5))]
@@ -349,12 +346,13 @@ def test_a_purged_or_reset_log_halts_and_the_printed_command_goes_on_with_fresh_
 
 @pytest.mark.slow
 def test_a_seek_back_gives_changes_again_under_new_ids_and_a_bad_one_can_be_replaced(tailrace, shop):
-    assert "no state folder" in tailrace.error("seek", "now")
+    assert tailrace.error("seek", "now").code == "state.not_found"
     start = shop.server.position()
     shop.sql("INSERT INTO t VALUES (1, 'é')", "CREATE TABLE u (id INT)")
     run = ("run", shop.url, "--from", start, "--to", "out.jsonl", "--until-end")
     tailrace(*run)
-    assert "tailrace seek 'soon' is not understood" in tailrace.error("seek", "soon", status=2)
+    error = tailrace.error("seek", "soon", status=2)
+    assert error.code == "settings.invalid_start" and "tailrace seek 'soon'" in error
     file, offset = start.split(":")
     tailrace("seek", f"{file}:{int(offset) + 1}")
     assert f"tailrace seek {start}" in tailrace.error(*run)

@@ -63,7 +63,8 @@ def test_an_unknown_table_halts_until_a_schema_file_defines_it_and_the_file_coun
     hide_a_swap("INSERT INTO t VALUES (1, 2, 3)")
     rows, definition = oracle.rows(db, "t"), db.sql("SHOW CREATE TABLE t")[0][1]
     db.sql("ALTER TABLE t CHANGE a b INT, CHANGE b a INT", "DELETE FROM t")
-    assert "same command with --schema FILE added" in tailrace.error(*command)
+    error = tailrace.error(*command)
+    assert error.code == "schema.unknown_table" and "--schema FILE" in error.hint
 
     tailrace.write("t.sql", f"USE {db.name};\n{definition}")
     tailrace(*command, "--schema", "t.sql")
@@ -73,7 +74,7 @@ def test_an_unknown_table_halts_until_a_schema_file_defines_it_and_the_file_coun
 
     hide_a_swap("INSERT INTO t VALUES (4, 5, 6)", "DROP TABLE t")
     for _ in range(2):
-        assert "is not known" in tailrace.error(*command, "--schema", "t.sql")
+        assert tailrace.error(*command, "--schema", "t.sql").code == "schema.unknown_table"
 
 
 @pytest.mark.parametrize(("rule", "changes_rows"), [("ON DELETE CASCADE", True), ("ON DELETE RESTRICT", False)])
@@ -87,7 +88,7 @@ def test_a_cascade_is_warned_of_exactly_when_the_log_lacks_its_rows(any_db, capl
             stream = Stream().read(BinlogReader(db.url.replace("root", db.name, 1), until_end=True))
     finally:
         db.sql(f"DROP USER {account}")
-    warned = f"cascade into '{db.name}.c'" in caplog.text
+    warned = f"'{db.name}.c'" in caplog.text
     db.sql(f"DELETE FROM p WHERE id = {1 if changes_rows else 2}")
     stream.read(BinlogReader(db.url, until_end=True))
     assert warned == (changes_rows and all(row.table != "c" for row in stream.rows))

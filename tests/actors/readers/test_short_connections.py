@@ -68,7 +68,7 @@ def test_a_single_event_that_is_larger_is_named_in_the_log_and_comes_once_the_li
         db.sql(("INSERT INTO t VALUES (1, UNHEX(%s))", [os.urandom(4_000_000).hex()]))
         events = db.sql(f"SHOW BINLOG EVENTS IN '{file}' FROM {offset}")
         start = next(start for _, start, _, _, end, _ in events if end - start > MOST_PER_LINK)
-        cluster.wait_for(lambda: f"ended before the event at {file}:{start} had arrived" in cluster.log)
+        cluster.wait_for(lambda: f"{file}:{start} " in cluster.log)
         cluster.wait_for(lambda: "proxy" in source_is(cluster, connected=False)["error"])
         proxy.most_per_link = None
         insert(db, 2)
@@ -115,7 +115,8 @@ def test_a_server_that_was_restarted_meanwhile_is_checked_before_a_transaction_c
         lose_link_inside_a_transaction(cluster, db, proxy)
         restart(server, f"--binlog-ignore-db={db.name}")
         proxy.mend()
-        assert "out of its binary log, by binlog_ignore_db" in error_of(cluster.wait())
+        error = error_of(cluster.wait())
+        assert error.code == "source.database_not_logged" and "binlog_ignore_db" in error
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ def test_rows_that_the_log_has_only_in_part_are_read_again(db, tailrace, image):
     with writing(db, statement, f"SET binlog_row_image = {image}"):
         cluster = tailrace.start(db.url, *OUT, "--snapshot-rate", 2000)
         copying(cluster, 1500)
-    cluster.wait_for(lambda: "Copied" in cluster.log)
+    cluster.wait_for(lambda: "is complete" in cluster.log)
     cluster.stop()
     assert_exact(db, finish(tailrace, db)[1], "v")
 
@@ -138,7 +138,7 @@ def test_a_commit_that_is_logged_but_not_visible_is_not_undone_by_a_chunk(tailra
         try:
             cluster.wait_for(tailrace.events)
             tailrace("snapshot", "t")
-            # A pulse later than the order shows that the copy has had its time.
+            # A status report after the request shows that the snapshot has had time to run.
             cluster.wait_for(lambda: cluster.status()["snapshot"] or reads(tailrace.events()))
             assert db.sql("SELECT v FROM t WHERE id = 4") == [(0,)]
             assert not reads(tailrace.events())
@@ -164,7 +164,7 @@ def test_a_copy_outlasts_the_loss_of_every_connection(db, tailrace):
             for (number,) in db.sql((listed, [user, commands])):
                 with suppress(pymysql.Error):
                     db.sql(f"KILL {number}")
-        cluster.wait_for(lambda: "Copied" in cluster.log and "disconnected" in cluster.log)
+        cluster.wait_for(lambda: "is complete" in cluster.log and "disconnected" in cluster.log)
     cluster.stop()
     db.sql(f"DROP USER {user}")
     assert_exact(db, finish(tailrace, db)[1], "v")
@@ -192,7 +192,7 @@ def test_a_table_that_the_account_cannot_see_halts_at_its_first_change_and_is_co
     run = ("run", f"mysql://{db.name}@127.0.0.1:{db.server.port}/{db.name}", *OUT, "--until-end")
     tailrace(*run)
     db.sql("UPDATE t SET v = 2 WHERE id = 1")
-    assert "lacks SELECT" in tailrace.error(*run)
+    assert tailrace.error(*run).code == "source.missing_privileges"
     db.sql(f"GRANT SELECT ON t TO {db.name}")
     tailrace(*run)
     assert_exact(db, tailrace.events())

@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 
 from tailrace.actors.readers.binlog import BinlogReader
-from tailrace.protocol.errors import TailraceError
 from tests.actors.readers.streams import Stream, insert
 from tests.support import replicas, servers
+from tests.support.errors import raises
 
 BY_TRANSACTION = (
     "(id INT PRIMARY KEY, s BIGINT UNSIGNED AS ROW START, e BIGINT UNSIGNED AS ROW END, PERIOD FOR SYSTEM_TIME (s, e))"
@@ -53,7 +53,7 @@ def test_a_replica_follows_mysql_57s_implicit_delete_and_a_clients_delete_still_
         tailrace(*run)
         assert replica.sql("SELECT id FROM t") == [(2,)]
         server.sql("SET binlog_format=STATEMENT", f"DELETE FROM `{db.name}`.`t`")
-        assert "logged as a statement" in tailrace.error(*run)
+        assert tailrace.error(*run).code == "binlog.statement_format"
 
 
 @pytest.fixture(scope="module", name="server")
@@ -68,12 +68,12 @@ def test_a_table_versioned_by_transaction_is_warned_of_and_halts_with_a_way_on(s
         db.sql(f"CREATE TABLE older {BY_TRANSACTION}", "CREATE TABLE t (id INT PRIMARY KEY)")
         db.sql("CREATE TRIGGER copy AFTER INSERT ON older FOR EACH ROW INSERT INTO t VALUES (NEW.id)")
         stream = Stream().read(reader(db))
-        assert "`older` is system-versioned by transaction id" in caplog.text
+        assert "`older`" in caplog.text
         db.sql(f"CREATE TABLE newer {BY_TRANSACTION}")
         insert(db, 1, 2, table="older")
-        with pytest.raises(TailraceError, match="`older` is system-versioned by transaction id") as halt:
+        with raises("binlog.versioned_table", "`older`") as halt:
             stream.read(reader(db))
-        assert "`newer` is system-versioned by transaction id" in caplog.text
+        assert "`newer`" in caplog.text
         (pattern,) = shlex.split(re.search(r"add (\S+) to --tables", str(halt.value))[1])
         assert stream.read(reader(db, f"{db.name}.*,{pattern}")).ids == [1, 2]
         assert "Set binlog_format" not in caplog.text + str(halt.value)
@@ -86,6 +86,6 @@ def test_a_join_with_a_table_versioned_by_transaction_halts_with_that_cause(serv
         insert(db, 1, table="v")
         stream = Stream().read(reader(db, f"{db.name}.t"))
         db.sql("UPDATE t SET n = (SELECT MAX(id) FROM v)", "UPDATE v JOIN t USING (id) SET n = 2")
-        with pytest.raises(TailraceError, match="joins a table that is system-versioned by transaction id"):
+        with raises("binlog.versioned_join", "`t`"):
             stream.read(reader(db, f"{db.name}.t"))
         assert stream.afters == [{"id": 1, "n": 1}]

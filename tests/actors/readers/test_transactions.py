@@ -6,7 +6,6 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-import msgpack
 import pytest
 
 from tailrace.actors.readers.binlog import BinlogReader
@@ -14,11 +13,10 @@ from tailrace.actors.readers.file import FileReader
 from tailrace.protocol.batch.events import Ddl
 from tailrace.protocol.binlog.seek import large_offset
 from tailrace.protocol.binlog.transactions import savepoints
-from tailrace.protocol.binlog.transactions.assembler import SKIP_NOTE
-from tailrace.protocol.errors import TailraceError
 from tests.actors.readers.streams import Stream, insert, insert_many
 from tests.actors.source.steps import rotate
 from tests.support import servers
+from tests.support.errors import raises
 
 NOISE = "CONCAT(" + ",".join(["TO_BASE64(RANDOM_BYTES(1000))"] * 4) + ")"
 
@@ -46,16 +44,17 @@ def log_file(server, place):
     return Path(server.sql("SELECT @@log_bin_basename")[0][0]).with_name(place.partition(":")[0])
 
 
-def halt_of(stream, make_reader, cause):
-    with pytest.raises(TailraceError, match=f"(?s)^at \\S+:\\d+, .*{cause}") as caught:
+def error_of(stream, make_reader, code, *names):
+    with raises(code, *names) as caught:
         stream.read(make_reader())
+    assert re.search(r"\.\d+:\d+", caught.value.message)
     return str(caught.value)
 
 
-def obey_skip(stream, message):
+def run_skip(stream, message):
     file, offset = re.search(r"`tailrace skip (\S+):(\d+)`", message).groups()
     assert stream.place == f"{file}:{offset}"
-    stream.checkpoint.notes[SKIP_NOTE] = msgpack.packb((file, int(offset)))
+    stream.checkpoint.reader_state.binlog.skip = file, int(offset)
 
 
 @pytest.mark.parametrize("count", [2, 1500])
@@ -77,7 +76,7 @@ def test_xa_rows_have_the_same_ids_whether_kept_resumed_or_looked_up(any_db, cou
         assert [row.id for row in stream.rows] == [row.id for row in live.rows]
         assert [kind for kind in stream.kinds if kind != "row"] == ["begin", "commit"] * 2
         assert len({event.tx for event in stream.events if event.tx}) == 2
-        assert not [name for name in stream.checkpoint.notes if name.startswith("log/xa/")]
+        assert not stream.checkpoint.reader_state.binlog.prepared_xa
 
 
 def test_xa_rows_follow_the_tables_that_are_chosen_at_the_commit(db):
@@ -105,9 +104,9 @@ def test_a_purged_prepare_halts_only_a_stream_that_never_saw_it(flavour):
         commit(db)
         insert(db, 7)
         assert early.read(reader(db)).ids == [0, 1, 7]
-        obey_skip(late, halt_of(late, lambda: reader(db), "XA transaction commits whose rows are in no log"))
+        run_skip(late, error_of(late, lambda: reader(db), "binlog.xa_not_found"))
         assert late.read(reader(db)).ids == [7]
-        assert SKIP_NOTE not in late.checkpoint.notes
+        assert late.checkpoint.reader_state.binlog.skip is None
 
 
 def test_a_compressed_xa_prepare_is_found_in_files(db):
@@ -128,7 +127,7 @@ def test_a_compressed_xa_prepare_is_found_in_files(db):
     expected = [{"id": id, "v": v} for id, v in db.sql("SELECT * FROM x ORDER BY id")]
     assert Stream().read(FileReader(files, start=second)).afters == expected
     assert Stream().read(reader(db, start=second)).afters == expected
-    halt_of(Stream(), lambda: FileReader(files[1]), "rows are in no log")
+    error_of(Stream(), lambda: FileReader(files[1]), "binlog.xa_not_found")
 
 
 @pytest.mark.slow
@@ -150,7 +149,7 @@ def test_a_large_compressed_transaction_resumes_anywhere_and_its_checksum_counts
     data[end - 100] ^= 1
     (tmp_path / name).write_bytes(data)
     damaged = Stream()
-    halt_of(damaged, lambda: FileReader(tmp_path / name), "fails its checksum.*--from")
+    error_of(damaged, lambda: FileReader(tmp_path / name), "binlog.damaged", f"{name}:{at}", "--from")
     assert damaged.rows == []
 
 
@@ -198,9 +197,9 @@ def test_a_start_that_a_request_cannot_name_is_reached_from_the_start_of_its_fil
     assert stream.place == any_db.server.position()
 
 
-@pytest.mark.parametrize(("kind", "cause"), [(99, "unknown type 99"), (26, "incident")])
+@pytest.mark.parametrize(("kind", "code"), [(99, "binlog.unsupported"), (26, "binlog.incident")])
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
-def test_an_event_that_cannot_be_read_halts_until_its_transaction_is_skipped(flavour, kind, cause, tmp_path):
+def test_an_event_that_cannot_be_read_halts_until_its_transaction_is_skipped(flavour, kind, code, tmp_path):
     with closing(servers.shared(flavour).database()) as db:
         rotate(db.server)
         db.sql("CREATE TABLE t (id INT)")
@@ -214,7 +213,7 @@ def test_an_event_that_cannot_be_read_halts_until_its_transaction_is_skipped(fla
     data[end - 4 : end] = zlib.crc32(data[at : end - 4]).to_bytes(4, "little")
     (tmp_path / file.name).write_bytes(data)
     stream = Stream()
-    obey_skip(stream, halt_of(stream, lambda: FileReader(tmp_path / file.name), cause))
+    run_skip(stream, error_of(stream, lambda: FileReader(tmp_path / file.name), code))
     assert stream.ids == [1]
     assert stream.read(FileReader(tmp_path / file.name)).ids == [1, 3]
 
@@ -244,19 +243,21 @@ def test_a_statement_that_reaches_a_captured_table_by_a_trigger_is_never_passed_
         other.sql(f"CREATE TRIGGER w AFTER INSERT ON wired FOR EACH ROW INSERT INTO {db.name}.t (id) VALUES (NEW.id)")
         other.sql(f"INSERT INTO plain SELECT COUNT(*) FROM {db.name}.t", "INSERT INTO plain VALUES (1)")
         stream.read(reader(db))
-        assert caplog.text.count("through a trigger") == 1
+        assert caplog.text.count("binlog_format=ROW") == 1
         caplog.clear()
         insert(other, 1, table="wired")
         insert(db, 2)
         if flavour != "mariadb":
-            obey_skip(stream, halt_of(stream, lambda: reader(db), "through a trigger.*binlog_format"))
+            run_skip(
+                stream, error_of(stream, lambda: reader(db), "binlog.statement_format", f"`{db.name}`", "binlog_format")
+            )
         assert stream.read(reader(db)).ids == [2]
-        assert ("through a trigger" in caplog.text) == (flavour == "mariadb")
+        assert ("binlog_format=ROW" in caplog.text) == (flavour == "mariadb")
 
 
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
 def test_a_rollback_finds_its_savepoint_under_many_later_ones(flavour, monkeypatch):
-    monkeypatch.setattr(savepoints, "MOST_AT_HAND", 2)
+    monkeypatch.setattr(savepoints, "PAGE_SIZE", 2)
     with closing(servers.shared(flavour).database()) as db:
         stream = begun(db)
         # A change that cannot be undone makes the server log each rollback, and the rows before it.
@@ -280,7 +281,7 @@ def test_a_temporary_table_is_not_taken_for_the_table_that_it_hides(any_db):
     db.sql("TRUNCATE t")
     db.close()
     db.sql("INSERT INTO c VALUES (1, 'a')", "TRUNCATE t")
-    obey_skip(stream, halt_of(stream, lambda: reader(db), "or a temporary table of that name"))
+    run_skip(stream, error_of(stream, lambda: reader(db), "binlog.ambiguous_truncate", "`t`"))
     assert stream.ddl == [("ddl", "c")]
     assert stream.read(reader(db)).afters == [{"other": 1, "w": "a"}]
     assert stream.ddl == [("ddl", "c"), ("truncate", "t")]

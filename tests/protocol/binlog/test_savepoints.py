@@ -2,15 +2,13 @@ import tempfile
 import tracemalloc
 from contextlib import closing
 
-import pytest
-
-from tailrace.protocol.binlog.errors import BinlogError
 from tailrace.protocol.binlog.transactions import buffer, savepoints
+from tests.support.errors import raises
 
 
 def test_savepoints_of_distinct_names_take_no_more_memory_and_are_all_found(monkeypatch):
-    monkeypatch.setattr(buffer, "MOST_IN_MEMORY", 1000)
-    monkeypatch.setattr(savepoints, "MOST_AT_HAND", 100)
+    monkeypatch.setattr(buffer, "MAX_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(savepoints, "PAGE_SIZE", 100)
     with closing(tempfile.TemporaryFile()) as file:
         stack = savepoints.Savepoints(lambda: file)
         tracemalloc.start()
@@ -26,5 +24,5 @@ def test_savepoints_of_distinct_names_take_no_more_memory_and_are_all_found(monk
             assert stack.roll_back_to(f"S{n}") == (2 * n, n)
             for later in range(250):
                 stack.add(f"T{later}", 0, 0)
-        with pytest.raises(BinlogError, match="savepoint that the log lacks"):
+        with raises("binlog.missing_savepoint"):
             stack.roll_back_to("S1")

@@ -1,4 +1,4 @@
-"""A server's log, for reading older parts again beside the stream."""
+"""Reads older parts of a server's binlog again, on a connection apart from the stream's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,9 @@ from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.position import Position
 
 
-class ServerLog:
+class ServerBinlog:
+    """The `BinlogFiles` of a live server."""
+
     def __init__(self, source: SourceUrl) -> None:
         self._source = source
 
