@@ -35,24 +35,18 @@ class Cascade(NamedTuple):
         )
 
 
-class Cascades(NamedTuple):
-    """The cascades that were found, and the tables whose foreign key rules the server did not show."""
-
-    found: list[Cascade]
-    unchecked: list[tuple[str, str]]
-
-
 def logs_own_cascades(server: SourceServer) -> bool:
     """Return whether the server logs cascaded rows. MySQL 9.6 does, unless a deprecated variable turns that off."""
     is_supported = not server.dialect.mariadb and server.dialect.version >= (9, 6, 0)
     return is_supported and server.variables.get("innodb_native_foreign_keys") != "ON"
 
 
-def cascades_into(server: SourceServer, tables: TableFilter) -> Cascades:
-    """Find the cascades that the binlog may lack. A replica leaves a cascade to its engine if its primary did."""
-    cascades = Cascades([], [])
+def cascades_into(server: SourceServer, tables: TableFilter) -> tuple[list[Cascade], list[tuple[str, str]]]:
+    """Return the cascades that the binlog may lack, and the tables whose foreign keys the server did not show."""
+    # A replica leaves a cascade to its engine if its primary did.
     if logs_own_cascades(server) and not Replication(server).is_replica:
-        return cascades
+        return [], []
+    found, unchecked = [], []
     # MariaDB hides REFERENTIAL_CONSTRAINTS, which has the rules, from an account with SELECT alone.
     children = server.query(
         "SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE "
@@ -63,12 +57,12 @@ def cascades_into(server: SourceServer, tables: TableFilter) -> Cascades:
             created = server.query(f"SHOW CREATE TABLE {quote(db)}.{quote(table)}")[0][1]
         except ServerError as error:
             if error.errno not in NO_SUCH:
-                cascades.unchecked.append((db, table))
+                unchecked.append((db, table))
             continue
         for name, columns, rules in _CONSTRAINT.findall(created):
             if _CASCADING_RULE.search(rules):
-                cascades.found.append(Cascade(db, table, name.replace("``", "`"), columns, rules))
-    return cascades
+                found.append(Cascade(db, table, name.replace("``", "`"), columns, rules))
+    return found, unchecked
 
 
 def cascade_warnings(server: SourceServer, tables: TableFilter) -> Iterator[TailraceError]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tailrace.actors.source import privileges
 from tailrace.actors.source.dump import SERVER_ID_HINT
-from tailrace.actors.source.errors import NO_ACCESS, NO_SUCH, ServerError, combine, printable
+from tailrace.actors.source.errors import NO_ACCESS, NO_SUCH, ServerError, printable
 from tailrace.actors.source.hints import account_of, set_variable
 from tailrace.actors.source.replication import Replication
 from tailrace.protocol.errors import TailraceError
@@ -13,13 +13,6 @@ from tailrace.protocol.table_filter import SYSTEM_DATABASES, quote
 
 if TYPE_CHECKING:
     from tailrace.actors.source.server import SourceServer
-
-
-def check(server: "SourceServer") -> None:
-    """Run the checks, and raise one error that lists all that failed."""
-    errors = list(version_errors(server)) or [*binlog_errors(server), *grant_errors(server), *database_errors(server)]
-    if errors or (errors := list(filter_errors(server, server.source.database))):
-        raise combine(errors)
 
 
 def version_errors(server: "SourceServer") -> Iterator[TailraceError]:

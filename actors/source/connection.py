@@ -182,11 +182,12 @@ def _open_socket(host: HostPort) -> socket.socket:
     try:
         sock = socket.create_connection(host, CONNECT_TIMEOUT)
     except socket.gaierror:
-        raise _unreachable(f"the host name {host.host} is not known.", "Check its spelling in the URL.") from None
+        message, hint = f"the host name {host.host} is not known.", "Check its spelling in the URL."
+        raise SourceConnectionError(message, code="source.unreachable", hint=hint) from None
     except OSError as error:
-        why = error.strerror or f"no answer in {CONNECT_TIMEOUT:g} s"
+        message = f"cannot reach a server at {host} ({error.strerror or f'no answer in {CONNECT_TIMEOUT:g} s'})."
         hint = "Check the host and the port, that the server is running, its bind_address, and any firewall between."
-        raise _unreachable(f"cannot reach a server at {host} ({why}).", hint) from None
+        raise SourceConnectionError(message, code="source.unreachable", hint=hint) from None
     with suppress(OSError):  # A connection that is already broken fails at the first read.
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -207,10 +208,6 @@ def _await_greeting(sock: socket.socket, host: HostPort) -> None:
         raise connection_lost(host, "it was closed before the handshake")
     if len(start) == 5 and start[2:] not in (b"\0\0\x0a", b"\0\0\xff"):
         raise _not_mysql(host)
-
-
-def _unreachable(message: str, hint: str) -> SourceConnectionError:
-    return SourceConnectionError(message, code="source.unreachable", hint=hint)
 
 
 def _not_mysql(host: HostPort) -> TailraceError:

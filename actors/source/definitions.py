@@ -1,12 +1,12 @@
 """This module loads table definitions from a live server's information_schema."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from tailrace.actors.source.errors import ServerError
+from tailrace.actors.source.privileges import scopes_of
 from tailrace.protocol.schema import encodings, information_schema
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
@@ -21,7 +21,6 @@ Query = Callable[..., list[tuple[Any, ...]]]
 # Almost nothing in these databases is ever logged, and their many views are slow to describe.
 _SKIPPED_DATABASES = ("information_schema", "performance_schema", "sys")
 _MAX_IDLE_CHECKS = 50
-_GRANT = re.compile(r"GRANT ([A-Z_, ]+) ON (\*|`(?:[^`]|``)+`)\.\* TO ")
 _HIDDEN = "the server does not show it to this account: it was dropped, or the account lacks SELECT on it"
 
 
@@ -72,8 +71,7 @@ def _readable_databases(query: Query) -> set[str] | None:
     grants = [row[0] for row in query("SHOW GRANTS")]
     if any(grant.startswith("REVOKE") for grant in grants):
         return set()
-    found = filter(None, map(_GRANT.match, grants))
-    scopes = {each[2] for each in found if {"SELECT", "ALL PRIVILEGES"} & set(each[1].split(", "))}
+    scopes = scopes_of("SELECT", grants)
     return None if "*" in scopes else {scope[1:-1].replace("``", "`").replace("\\_", "_") for scope in scopes}
 
 
@@ -140,9 +138,7 @@ def _with_exact_labels(dialect: Dialect, query: Query, table: Definition, column
                     label = encodings.decode(bytes.fromhex(digits or ""), column.charset or "binary")
                     if encodings.convert(label, "utf8mb3") == printed:
                         return label
-        raise UnsupportedDdlError(
-            f"a label of its column {column.name!r} has a '?', which the server also prints for any 4-byte character"
-        )
+        raise UnsupportedDdlError(encodings.MISPRINTED.format(column.name))
 
     if not column.labels:
         return column

@@ -4,7 +4,7 @@ It tries each privilege instead of parsing SHOW GRANTS, so that roles, wildcards
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 NONEXISTENT = "tailrace_absent"  # No file, database or table has this name.
 _ER_NO_BINARY_LOGGING = 1381
-_GLOBAL_GRANT = re.compile(r"GRANT ([A-Z_, ]+) ON \*\.\* TO ")
+_GRANT = re.compile(r"GRANT ([A-Z_, ]+) ON (\*|`(?:[^`]|``)+`)\.\* TO ")
 _MAX_ROLES_TRIED = 50
 
 
@@ -78,14 +78,16 @@ def sufficient_roles(server: "SourceServer", may_dump: bool) -> list[str]:
     with type(server).connect(server.source) as session, suppress(ServerError):
         for roles in _role_choices(session):
             session.query(f"SET ROLE {', '.join(roles)}")
-            if not missing_grants(session, may_dump or _shows_dump_grant(session)):
+            grants = (row[0] for row in session.query("SHOW GRANTS"))
+            if not missing_grants(session, may_dump or "*" in scopes_of("REPLICATION SLAVE", grants)):
                 return roles
     return []
 
 
-def _shows_dump_grant(server: "SourceServer") -> bool:
-    found = filter(None, (_GLOBAL_GRANT.match(row[0]) for row in server.query("SHOW GRANTS")))
-    return any({"REPLICATION SLAVE", "ALL PRIVILEGES"} & set(each[1].split(", ")) for each in found)
+def scopes_of(privilege: str, grants: Iterable[str]) -> set[str]:
+    """Return the quoted databases, or `*`, on which the lines of SHOW GRANTS give a privilege."""
+    found = filter(None, map(_GRANT.match, grants))
+    return {each[2] for each in found if {privilege, "ALL PRIVILEGES"} & set(each[1].split(", "))}
 
 
 def _role_choices(server: "SourceServer") -> Iterator[list[str]]:

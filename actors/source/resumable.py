@@ -5,14 +5,8 @@ from tailrace.actors.source.dump import BinlogDump, Replica
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog._packets import find_events
-from tailrace.protocol.binlog.events.header import (
-    ARTIFICIAL_F,
-    HEADER,
-    BinlogEvent,
-    EventType,
-    FormatDescription,
-    follow_rotation,
-)
+from tailrace.protocol.binlog.events import header
+from tailrace.protocol.binlog.events.header import ARTIFICIAL_F, HEADER, BinlogEvent, EventType
 from tailrace.protocol.binlog.transactions._scan import Skimmer
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position
@@ -110,10 +104,10 @@ class ResumableDump(Closeable):
                 event = BinlogEvent.at(events, at, skimmer.checksum)
                 at += event.size
                 if event.type == EventType.FORMAT_DESCRIPTION:
-                    skimmer.checksum = FormatDescription.of(event).checksum
+                    skimmer.checksum = header.FormatDescription.of(event).checksum
                     self._file_identity = event.seconds, event.server_id
                 elif event.type == EventType.ROTATE:
-                    follow_rotation(skimmer, event)
+                    header.follow_rotation(skimmer, event)
                     self._file_identity = None
         except MalformedError:  # The caller finds the same damage, and reports it after the earlier events.
             self._is_damaged = True

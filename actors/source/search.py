@@ -66,9 +66,8 @@ class PositionSearch:
             # Follow the binlog, because the server holds back its last bytes until they are synced.
             with ResumableDump(self._server.source, Position(file, offset), follow=True) as dump:
                 while boundaries.offset < limit and not boundaries.left_file:
-                    yield from (
-                        (file, each) for each in boundaries.feed(dump.read_or_reconnect(1.0)) if each.offset < limit
-                    )
+                    found = boundaries.feed(dump.read_or_reconnect(1.0))
+                    yield from ((file, each) for each in found if each.offset < limit)
 
     def _from(self, file: str) -> Iterator[tuple[str, Boundary]]:
         return self.walk(Position(file, FIRST_OFFSET), self._end)

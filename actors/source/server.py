@@ -8,7 +8,7 @@ from typing import Any, Self
 from tailrace.actors.source import checks, services
 from tailrace.actors.source.clusters import galera_node
 from tailrace.actors.source.connection import Closeable, MysqlConnection
-from tailrace.actors.source.errors import log_warning, purged, seek_hint
+from tailrace.actors.source.errors import combine, log_warning, purged, seek_hint
 from tailrace.actors.source.search import PositionSearch
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.gtid import GtidSet, parse_gtids
@@ -49,7 +49,10 @@ class SourceServer(Closeable):
 
     def check(self) -> None:
         """Raise one error that lists everything that prevents this account from streaming this server's changes."""
-        checks.check(self)
+        errors = list(checks.version_errors(self))
+        errors = errors or [*checks.binlog_errors(self), *checks.grant_errors(self), *checks.database_errors(self)]
+        if errors or (errors := list(checks.filter_errors(self, self.source.database))):
+            raise combine(errors)
 
     @cached_property
     def variables(self) -> dict[str, str]:
@@ -86,10 +89,8 @@ class SourceServer(Closeable):
     def logs(self) -> list[tuple[str, int]]:
         """Return the name and size of each binlog file, oldest first."""
         # An encrypted file has a header of 512 bytes, which its size counts and its offsets do not.
-        return [
-            (file, size - 512 if rest == ["Yes"] and size else size)
-            for file, size, *rest in self.query("SHOW BINARY LOGS")
-        ]
+        files = self.query("SHOW BINARY LOGS")
+        return [(file, size - 512 if rest == ["Yes"] and size else size) for file, size, *rest in files]
 
     def status(self) -> tuple[Any, ...]:
         """Return the binlog's file, offset, binlog_do_db, binlog_ignore_db and, in MySQL, the executed GTID set."""

@@ -126,11 +126,9 @@ def _read_clause(tokens: Tokens, change: Alteration) -> None:
         while tokens.word in ("CHARACTER", "CHAR", "CHARSET", "COLLATE") and change.conversion.accept(tokens):
             pass
     elif tokens.accept("ORDER", "BY"):
-        while True:
+        for _ in tokens.comma_separated():
             read_column_name(tokens)
             tokens.accept_any("ASC", "DESC")
-            if not tokens.accept(","):
-                break
     elif tokens.at("SEQUENCE"):
         raise UnsupportedDdlError("it makes a sequence of a table, or a table of a sequence")
     elif not change.options.accept(tokens) and not any(tokens.accept(*words) for words in _KEYWORD_CLAUSES):
@@ -227,13 +225,11 @@ def read_rename(tokens: Tokens) -> list[Action]:
     """Parse what follows RENAME TABLE."""
     if_exists = tokens.accept("IF", "EXISTS")
     actions: list[Action] = []
-    while True:
+    for _ in tokens.comma_separated():
         old = tokens.table()
         skip_wait(tokens)
         tokens.expect("TO")
         actions.append(AlterTable(old, tokens.table(), Alteration(tokens.context.dialect), if_exists))
-        if not tokens.accept(","):
-            break
     if not tokens.at(";"):
         raise tokens.unexpected()
     return actions

@@ -125,9 +125,7 @@ class Alteration:
         _check_key(old, new)
         wide = [each.labels for each in new.columns if each.labels and each.charset in types.NOT_ASCII]
         if self.dialect.version < (8,) and len(set(wide)) < len(wide):
-            raise UnsupportedDdlError(
-                "two columns have the same labels in a wide character set, which MySQL 5.7 can garble"
-            )
+            raise UnsupportedDdlError("two columns share labels in a wide character set, which MySQL 5.7 can garble")
         pairs = list(zip(slots, new.columns, strict=True))
         fills = any(
             not column.nullable or column.default is not None or column.generated or column.auto_increment
@@ -234,9 +232,8 @@ class Alteration:
         names = {lower(index.name) for index in old.indexes}
         needed = {name for name, may_lack in self.dropped_indexes.items() if not may_lack}
         # A non-unique index may have another name than the inferred one. That matters only if it may be a unique one.
-        if needed - names and (
-            "primary" in needed - names or any(i.unique and i.name != "PRIMARY" for i in old.indexes)
-        ):
+        has_unique = any(index.unique and index.name != "PRIMARY" for index in old.indexes)
+        if needed - names and ("primary" in needed - names or has_unique):
             raise UnsupportedDdlError("it drops an index that the known definition lacks")
         before = {column.name: column for column in old.columns}
 

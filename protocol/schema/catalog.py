@@ -264,9 +264,8 @@ class Catalog:
         if not (definition := self.definition(*name)):
             return DdlOutcome()
         table = definition.visible()
-        return DdlOutcome(
-            table, sources=tuple(c.name if sources is None else sources.get(c.name) for c in table.columns)
-        )
+        old_names = tuple(column.name if sources is None else sources.get(column.name) for column in table.columns)
+        return DdlOutcome(table, sources=old_names)
 
     def _change_database(self, action: actions.DatabaseAction) -> list[Change]:
         database = self._database(action.db)

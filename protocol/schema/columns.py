@@ -37,14 +37,8 @@ _ATTRIBUTES: dict[tuple[str, ...], dict[str, object]] = {
 }
 _STARTS = {words[0] for words in _ATTRIBUTES}
 _WITH_A_VALUE = (
-    "COMMENT",
-    "COLUMN_FORMAT",
-    "STORAGE",
-    "SRID",
-    "ENGINE_ATTRIBUTE",
-    "SECONDARY_ENGINE_ATTRIBUTE",
-    "EXTERNAL_FORMAT",
-    "CHECK",
+    *("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID", "CHECK"),
+    *("ENGINE_ATTRIBUTE", "SECONDARY_ENGINE_ATTRIBUTE", "EXTERNAL_FORMAT"),
 )
 
 

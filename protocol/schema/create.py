@@ -82,10 +82,7 @@ class TableBody:
         columns = [clause.column(charset, mariadb=self.dialect.mariadb) for clause in self.columns]
         for column in columns:
             if self.printed and any(encodings.is_misprinted(label, column.charset) for label in column.labels):
-                raise UnsupportedDdlError(
-                    f"a label of its column {column.name!r} has a '?', which the server also prints for any "
-                    "4-byte character"
-                )
+                raise UnsupportedDdlError(encodings.MISPRINTED.format(column.name))
         versioned = self.options.versioned or any(clause.versioned for clause in self.columns)
         if versioned and not any(clause.row_end for clause in self.columns):
             columns += [ROW_START, ROW_END]
@@ -131,12 +128,10 @@ def read_body(tokens: Tokens, name: Name) -> TableBody:
     """Parse the column list and the options."""
     body = TableBody(name, tokens.context.dialect, printed=bool(PRINTED.match(tokens.sql)))
     tokens.expect("(")
-    while True:
+    for _ in tokens.comma_separated():
         _read_element(tokens, body)
         if len(body.columns) > MAX_COLUMNS or len(body.indexes) > MAX_INDEXES:
             raise UnsupportedDdlError(f"it has more than {MAX_COLUMNS:,} columns or {MAX_INDEXES:,} indexes")
-        if not tokens.accept(","):
-            break
     tokens.expect(")")
     body.options.read(tokens)
     return body

@@ -7,6 +7,7 @@ from tailrace.protocol import charsets
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.context import UnsupportedDdlError
 
+MISPRINTED = "a label of its column {!r} has a '?', which the server also prints for any 4-byte character"
 WIDTHS = {name: charset.max_bytes for name, charset in charsets.CHARSETS.items()}
 
 

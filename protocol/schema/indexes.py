@@ -66,7 +66,7 @@ def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bo
     tokens.expect("(")
     parts = []
     period = None
-    while True:
+    for _ in tokens.comma_separated():
         if tokens.at("("):
             tokens.skip()
             parts.append(IndexPart(None))
@@ -80,8 +80,6 @@ def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bo
             else:
                 parts.append(IndexPart(column, prefix))
         tokens.accept_any("ASC", "DESC")
-        if not tokens.accept(","):
-            break
     tokens.expect(")")
     while tokens.word not in (",", ")", ";"):
         if tokens.word in ("USING", "TYPE"):
@@ -184,7 +182,7 @@ def _is_covered(at: int, clauses: Sequence[IndexClause]) -> bool:
     )
 
 
-def _bytes(part: IndexPart, column: Column) -> int:
+def _key_bytes(part: IndexPart, column: Column) -> int:
     return (part.prefix or column.length or 0) * encodings.WIDTHS[column.charset or "binary"]
 
 
@@ -193,7 +191,7 @@ def is_long(parts: Sequence[IndexPart], by_name: dict[str, Column], engine: str 
     pairs = [(part, by_name[lower(part.column)]) for part in parts if part.column]
     if any(part.prefix is None and column.type in TEXTS + BLOBS for part, column in pairs):
         return True
-    size = sum(_bytes(part, column) if _is_string(column) else _fixed_bytes(column) for part, column in pairs)
+    size = sum(_key_bytes(part, column) if _is_string(column) else _fixed_bytes(column) for part, column in pairs)
     return size > _MAX_KEY_BYTES.get(engine or "", _INNODB_MAX_KEY_BYTES)
 
 

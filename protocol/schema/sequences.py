@@ -46,5 +46,4 @@ def read_alter_sequence(tokens: Tokens) -> Action:
 
 
 def _fields(kind: Type) -> dict[str, Any]:
-    """Return the fields of a `Column` that its integer type decides."""
     return {"type": kind.name, "unsigned": kind.unsigned, "declared": kind.name + " unsigned" * kind.unsigned}

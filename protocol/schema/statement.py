@@ -254,9 +254,7 @@ def _read_drop(tokens: Tokens) -> tuple[StatementKind, list[Action]]:
         return StatementKind.DDL, alter.read_drop_index(tokens, if_exists=if_exists)
     if what in ("DATABASE", "SCHEMA"):
         return StatementKind.DDL, [actions.DropDatabase(tokens.database())]
-    names = [tokens.table()]
-    while tokens.accept(","):
-        names.append(tokens.table())
+    names = [tokens.table() for _ in tokens.comma_separated()]
     if what == "VIEW":
         return StatementKind.OTHER, [actions.DropView(name) for name in names]
     return StatementKind.DDL, [actions.DropTable(name) for name in names]

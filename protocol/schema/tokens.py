@@ -165,6 +165,12 @@ class Tokens:
         if not self.accept(*words):
             raise self.unexpected()
 
+    def comma_separated(self) -> Iterator[None]:
+        """Yield once for each item of a list, which the caller consumes, and consume the commas."""
+        yield
+        while self.accept(","):
+            yield
+
     def unexpected(self) -> UnsupportedDdlError:
         """Return the error for the next token."""
         token = self.peek()

@@ -108,9 +108,7 @@ class Type:
         declared = name + (f"({','.join(map(str, numbers))})" if numbers else "")
         declared += " unsigned" * unsigned + " zerofill" * (unsigned and self.zerofill)
         if mariadb and charset == "utf8mb3" and any(map(_needs_four_bytes, self.labels)):
-            raise UnsupportedDdlError(
-                "a label has a 4-byte character, and the binlog does not say whether utf8 meant utf8mb4"
-            )
+            raise UnsupportedDdlError("a label has a 4-byte character, and the binlog omits whether utf8 meant utf8mb4")
         labels = tuple(_label(label, charset) for label in self.labels) if charset else ()
         return Column(column_name, name, True, unsigned, length, scale, charset, labels, declared=declared)
 
@@ -206,7 +204,7 @@ def _implied_schema(tokens: Tokens) -> str:
 
 
 def _read_arguments(tokens: Tokens, found: Type) -> None:
-    while True:
+    for _ in tokens.comma_separated():
         if found.name in ("enum", "set"):
             found.labels.append(label := _read_label(tokens))
             has_nul = "\0" in label if isinstance(label, str) else 0 in label
@@ -216,8 +214,7 @@ def _read_arguments(tokens: Tokens, found: Type) -> None:
             found.numbers += (number,)
         else:
             raise tokens.unexpected()
-        if not tokens.accept(","):
-            return tokens.expect(")")
+    tokens.expect(")")
 
 
 def _read_label(tokens: Tokens) -> str | bytes:

@@ -1,6 +1,7 @@
-"""Plays SQL cases on a real server, and holds what `tailrace run` reports against what the server held.
+"""This module runs SQL cases on a real server, and compares what `tailrace run` reports with the server's rows.
 
-CONTRIBUTING.md describes a case's lines. Cases advance in step, a database each, so one run of the cluster serves all.
+CONTRIBUTING.md describes a case's lines.
+Cases advance together, each in its own database, so one run serves all of them.
 """
 
 import json
@@ -17,6 +18,7 @@ from typing import NamedTuple
 import pymysql
 
 from tests.support import oracle, servers
+from tests.support.cluster import ReportedError
 
 FOLDER = Path(__file__).parent.parent / "cases"
 MODES = ("default", "full")
@@ -29,11 +31,13 @@ class MismatchError(Exception):
 
 
 class RunError(Exception):
-    """A run of the cluster went wrong, which cannot be laid to one of the cases that shared it."""
+    """A run of the cluster failed, and the failure cannot be attributed to one of the cases that shared it."""
 
 
 @dataclass(frozen=True)
 class Case:
+    """One file of tests/cases/."""
+
     name: str
     lines: tuple
 
@@ -56,29 +60,31 @@ class Case:
     def alone(self):
         return "-- alone" in self.lines or bool(self.setting("refuse"))
 
-    def acts(self):
-        """The lines to play before each run. The first run starts the stream."""
-        acts = [[]] if "-- start" in self.lines else [[], []]
+    def phases(self):
+        """Return the lines to execute before each run. The first run starts the stream."""
+        phases = [[]] if "-- start" in self.lines else [[], []]
         for line in self.lines:
             if line in ("-- start", "-- run"):
-                acts.append([])
+                phases.append([])
             else:
-                acts[-1].append(line)
-        return acts
+                phases[-1].append(line)
+        return phases
 
 
 class Commit(NamedTuple):
+    """A statement that changed rows, with all rows before and after it."""
+
     statement: str
     earlier: Counter
     later: Counter
     tables: dict
 
 
-class Player:
+class CaseRunner:
     """One case in its database, and the states through which the server has taken it."""
 
-    def __init__(self, case, db, watcher):
-        self.case, self.db, self.watcher = case, db, watcher
+    def __init__(self, case, db, observer):
+        self.case, self.db, self.observer = case, db, observer
         self.rows = Counter()
         self.commits = []
         self.truncates = 0
@@ -89,7 +95,7 @@ class Player:
                 self.db.close()
             elif line and not line.startswith("--"):
                 self._execute(line.replace("{db}", self.db.name))
-                tables = oracle.tables(self.watcher, self.db.name)
+                tables = oracle.tables(self.observer, self.db.name)
                 earlier = self.rows
                 self.rows = Counter(comparable(name, row, tables) for name in tables for row in tables[name].rows)
                 self.truncates += streamed and line.startswith("TRUNCATE")
@@ -97,8 +103,8 @@ class Player:
                     self.commits.append(Commit(line, earlier, self.rows, tables))
 
     def check_snapshot(self, events):
-        """A copy of the tables as they end up has each of their rows once, with the values that the stream gave."""
-        tables = oracle.tables(self.watcher, self.db.name)
+        """Check that a snapshot of the final tables has each row once, with the values that the stream gave."""
+        tables = oracle.tables(self.observer, self.db.name)
         for event in events:
             if event["op"] != "read":
                 raise MismatchError(f"a snapshot of quiet tables holds: {brief(event)}")
@@ -106,7 +112,7 @@ class Player:
         wanted = Counter(comparable(name, row, tables) for name in tables for row in tables[name].rows)
         got = Counter(comparable(event["table"], event["after"], tables) for event in events)
         if got != wanted:
-            missing, extra = (brief(next(iter(odd), "nothing")) for odd in (wanted - got, got - wanted))
+            missing, extra = (brief(next(iter(difference), "nothing")) for difference in (wanted - got, got - wanted))
             raise MismatchError(f"the snapshot differs\n  server:   {missing}\n  reported: {extra}")
 
     def _execute(self, line):
@@ -120,7 +126,7 @@ class Player:
                 raise MismatchError(f"the server took: {line}")
 
     def check(self, events, *, whole=True):
-        """The events are this case's commits; or, unless `whole`, the first few of them."""
+        """Check that the events are this case's commits or, unless `whole`, the first few of them."""
         changes = (event for event in events if event["op"] not in ("ddl", "truncate"))
         transactions = [list(group) for _, group in groupby(changes, lambda event: event["tx"])]
         for commit, transaction in zip_longest(self.commits, transactions):
@@ -137,7 +143,7 @@ def brief(value):
 
 
 def comparable(table, row, tables):
-    """One string for a row. 5 and 5.0 are the same only in a floating-point column."""
+    """Return one string for a row. 5 and 5.0 are the same only in a floating-point column."""
 
     def value(item, kind):
         if kind == "vector" and isinstance(item, list):
@@ -159,7 +165,7 @@ def check_envelope(event, tables):
 
 
 def check_commit(commit, events):
-    """Applies a reported transaction, event by event, to the rows as they were before it."""
+    """Apply a reported transaction, event by event, to the earlier rows, and compare the result with the server's."""
 
     def key(table, row):
         return json.dumps([table, *(row.get(name) for name in commit.tables[table].key)])
@@ -181,8 +187,17 @@ def check_commit(commit, events):
             rows[comparable(table, after, commit.tables)] += 1
             keys.add(key(table, after))
     if +rows != commit.later:
-        missing, extra = (brief(next(iter(odd), "nothing")) for odd in (commit.later - rows, rows - commit.later))
+        missing, extra = (
+            brief(next(iter(difference), "nothing")) for difference in (commit.later - rows, rows - commit.later)
+        )
         raise MismatchError(f"rows differ after: {where}\n  server:   {missing}\n  reported: {extra}")
+
+
+def is_refusal(done, code, *names):
+    """Return whether a run failed with this error code, and its message or hint mentions each of the names."""
+    _, failed, printed = f"\n{done.stderr}".rpartition("\nerror: ")
+    error = ReportedError(printed)
+    return done.returncode == 1 and bool(failed) and error.code == code and all(name in error for name in names)
 
 
 class Stream:
@@ -201,15 +216,13 @@ class Stream:
         ]
 
     def run(self, refusal=""):
-        """Every event so far, by database."""
+        """Run once, and return every event so far by database. `refusal` is an error's code, then names it mentions."""
         try:
             done = subprocess.run(self.command, cwd=self.folder, capture_output=True, text=True, timeout=60)
         except subprocess.TimeoutExpired as error:
             raise RunError(f"the run did not end: {error.stderr}") from None
-        _, failed, message = done.stderr.rpartition("error:")
-        refused = done.returncode == 1 and failed and re.search(refusal, message, re.I)
-        if "Traceback" in done.stderr or (not refused if refusal else done.returncode):
-            wanted = f"1 and /{refusal}/" if refusal else "0"
+        if "Traceback" in done.stderr or (not is_refusal(done, *refusal.split()) if refusal else done.returncode):
+            wanted = f"1 and {refusal}" if refusal else "0"
             raise RunError(f"exit {done.returncode}, wanted {wanted}:\n{done.stderr[-3000:]}")
         return self._events()
 
@@ -224,42 +237,42 @@ class Stream:
             raise RunError(f"a line is not JSON: {error}") from None
         if len({event["id"] for event in events if isinstance(event["id"], str)}) < len(events):
             raise RunError("the events' ids are not distinct strings")
-        if strays := [event for event in events if event["db"] not in self.databases]:
-            raise RunError(f"an event of a database that is not captured: {brief(strays[0])}")
+        if uncaptured := [event for event in events if event["db"] not in self.databases]:
+            raise RunError(f"an event of a database that is not captured: {brief(uncaptured[0])}")
         return {name: [event for event in events if event["db"] == name] for name in self.databases}
 
 
 def replay(cases, flavour, mode):
-    """Plays the cases together on a new server. Returns what was wrong with each, or None; raises RunError."""
-    faults = dict.fromkeys(cases)
+    """Run the cases together on a new server. Return what was wrong with each, or None. It may raise RunError."""
+    failures = dict.fromkeys(cases)
 
-    def attempt(player, step, *arguments, **options):
+    def attempt(runner, step, *arguments, **options):
         try:
-            if not faults[player.case]:
+            if not failures[runner.case]:
                 step(*arguments, **options)
         except MismatchError as error:
-            faults[player.case] = str(error)
+            failures[runner.case] = str(error)
 
     with (
         servers.own(flavour, full=mode == "full") as server,
-        oracle.connect(server) as watcher,
+        oracle.connect(server) as observer,
         tempfile.TemporaryDirectory() as folder,
     ):
-        players = [Player(case, server.database(), watcher) for case in cases]
-        stream = Stream(server, [player.db.name for player in players], Path(folder))
-        rounds = list(zip_longest(*(case.acts() for case in cases), fillvalue=()))
-        for number, acts in enumerate(rounds, 1):
-            for player, lines in zip(players, acts, strict=True):
-                attempt(player, player.play, lines, streamed=number > 1)
+        runners = [CaseRunner(case, server.database(), observer) for case in cases]
+        stream = Stream(server, [runner.db.name for runner in runners], Path(folder))
+        rounds = list(zip_longest(*(case.phases() for case in cases), fillvalue=()))
+        for number, phases in enumerate(rounds, 1):
+            for runner, lines in zip(runners, phases, strict=True):
+                attempt(runner, runner.play, lines, streamed=number > 1)
             refusal = cases[0].setting("refuse") if number == len(rounds) else ""
             events = stream.run(refusal)
-            for player in players:
-                attempt(player, player.check, events[player.db.name], whole=not refusal)
-        for player in players:
-            player.db.close()
+            for runner in runners:
+                attempt(runner, runner.check, events[runner.db.name], whole=not refusal)
+        for runner in runners:
+            runner.db.close()
         if not cases[0].setting("refuse"):
-            (copy := Path(folder, "copy")).mkdir()
-            events = Stream(server, stream.databases, copy, "only").run()
-            for player in players:
-                attempt(player, player.check_snapshot, events[player.db.name])
-    return faults
+            (snapshot_folder := Path(folder, "snapshot")).mkdir()
+            events = Stream(server, stream.databases, snapshot_folder, "only").run()
+            for runner in runners:
+                attempt(runner, runner.check_snapshot, events[runner.db.name])
+    return failures

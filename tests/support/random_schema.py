@@ -1,8 +1,8 @@
-"""Plays random DDL and DML, and holds what the reader makes of the log against what the server had at each step.
+"""This module runs random DDL and DML, and compares the reader's output with the server's tables at each step.
 
 python -m tests.support.random_schema FLAVOUR STATEMENTS SEED [full] [keys]
 
-The reader runs long after the statements, so only its history can know the tables. It is restarted from its
+The reader runs long after the statements, so only its catalog can know the tables. It is restarted from its
 checkpoint at random. One of the two databases is not captured.
 """
 
@@ -33,7 +33,7 @@ ROUND = 500
 LABELS = {"a", "b", "it's", "c\\d", "c\\\\d", "(x)", "z"}
 
 
-class Held(NamedTuple):
+class ServerTable(NamedTuple):
     """A table as the server has it."""
 
     definition: object
@@ -48,7 +48,7 @@ class Step(NamedTuple):
     later: dict
 
 
-def essence(table):
+def comparable_definition(table):
     fields = ("name", "type", "nullable", "unsigned", "length", "scale", "charset", "labels", "generated")
     return [[getattr(column, name) for name in fields] for column in table.columns], table.key
 
@@ -59,25 +59,27 @@ def is_garbled(table):
     return any(label not in LABELS for column in wide for label in column.labels)
 
 
-def counted(name, held, without=()):
-    rows = ({column: value for column, value in row.items() if column not in without} for row in held.content.rows)
-    return Counter(cases.comparable(name, row, {name: held.content}) for row in rows)
+def counted(name, table_state, without=()):
+    rows = (
+        {column: value for column, value in row.items() if column not in without} for row in table_state.content.rows
+    )
+    return Counter(cases.comparable(name, row, {name: table_state.content}) for row in rows)
 
 
-class Game:
-    def __init__(self, server, seed, author):
+class RandomRun:
+    def __init__(self, server, seed, generator):
         self.server, self.random = server, random.Random(seed)
-        self.stops = random.Random(seed)  # Its own: how often the reader starts depends on timing.
+        self.stops = random.Random(seed)  # This is separate, since the number of restarts depends on timing.
         self.db, self.other = server.database(), server.database()
         self.watcher = oracle.connect(server)
         self.dialect = Dialect.of(*self.query("SELECT @@version, @@lower_case_table_names")[0])
         self.tables, self.steps, self.stream, self.tally = {}, [], Stream(), Counter()
-        self.sql = author(
+        self.sql = generator(
             self.random,
             (self.db.name, self.other.name),
             self.dialect,
-            lambda *name: held.content.types if (held := self.held(name)) else {},
-            lambda *name: held.indexes if (held := self.held(name)) else [],
+            lambda *name: table_state.content.types if (table_state := self.table_state(name)) else {},
+            lambda *name: table_state.indexes if (table_state := self.table_state(name)) else [],
         )
         self.log = self.last_log()
 
@@ -85,7 +87,7 @@ class Game:
         return Path(self.query("SELECT @@log_bin_basename")[0][0]).with_name(self.server.position().partition(":")[0])
 
     def revive(self, sql):
-        """Some statements crash the server itself. The game goes on with whatever it recovers."""
+        """Some statements crash the server itself. The run continues with whatever the server recovers."""
         print(f"the server died of: {sql}", file=sys.stderr)
         self.tally["crashes"] += 1
         self.db.close()
@@ -103,7 +105,7 @@ class Game:
     def query(self, sql, arguments=None):
         return execute(self.watcher, [(sql, arguments)])
 
-    def held(self, name):
+    def table_state(self, name):
         return self.tables.get((name[0], self.dialect.stored(name[1])))
 
     def look(self, name):
@@ -123,26 +125,30 @@ class Game:
         key = tuple(part[4] for part in parts if has_key and part[2] == parts[0][2])
         table = build(TableRow(*name, "", None, None), columns, (), self.dialect).table()._replace(key=key)
         content = oracle.Table({column.name: column.type for column in table.columns}, key, [])
-        self.tables[name] = Held(table, content, sorted({part[2] for part in parts}))
+        self.tables[name] = ServerTable(table, content, sorted({part[2] for part in parts}))
         self.look_at_rows(name)
 
     def look_at_rows(self, name):
-        held = self.tables[name]
-        rows = oracle.select(self.watcher, qualified(name), held.content.types)
-        self.tables[name] = held._replace(content=held.content._replace(rows=rows))
+        table_state = self.tables[name]
+        rows = oracle.select(self.watcher, qualified(name), table_state.content.types)
+        self.tables[name] = table_state._replace(content=table_state.content._replace(rows=rows))
 
     def garbles_labels(self, sql):
-        """CONVERT TO keeps the bytes of labels. The history does not follow that, and leaves the table unknown."""
-        tables = [held.definition for name, text in self.sql.mentioned if text in sql and (held := self.held(name))]
+        """CONVERT TO keeps the bytes of labels. The catalog does not follow that, and leaves the table unknown."""
+        tables = [
+            table_state.definition
+            for name, text in self.sql.mentioned
+            if text in sql and (table_state := self.table_state(name))
+        ]
         charsets = {column.charset for table in tables for column in table.columns if column.labels}
         return "CONVERT TO" in sql and charsets and ("SET DEFAULT" in sql or charsets & {"ucs2", "utf16"})
 
     def play(self):
         """Whether the server took the statement."""
         name = self.sql.table(True)
-        is_dml = self.held(name) and self.random.random() < self.sql.DML
+        is_dml = self.table_state(name) and self.random.random() < self.sql.DML
         self.sql.mentioned.clear()
-        if garbled := [name for name, held in self.tables.items() if is_garbled(held.definition)]:
+        if garbled := [name for name, table_state in self.tables.items() if is_garbled(table_state.definition)]:
             is_dml, sql = False, f"DROP TABLE {self.sql.spelled(garbled[0])}"
         else:
             sql = self.sql.dml(name) if is_dml else self.sql.ddl()
@@ -187,13 +193,18 @@ class Game:
             try:
                 self.check_step(step, events)
             except (AssertionError, cases.MismatchError) as error:
-                before = [held.definition for name, held in step.earlier.items() if step.later.get(name) != held]
+                before = [
+                    table_state.definition
+                    for name, table_state in step.earlier.items()
+                    if step.later.get(name) != table_state
+                ]
                 raise cases.MismatchError(f"{error}\n  statement: {step.sql}\n  before: {before}") from None
         self.steps, self.stream.events = [], []
 
     def check_step(self, step, events):
         earlier, later = (
-            {name: held for (db, name), held in tables.items() if db == self.db.name} for tables in step[2:]
+            {name: table_state for (db, name), table_state in tables.items() if db == self.db.name}
+            for tables in step[2:]
         )
         if not step.sql.startswith(("INSERT", "UPDATE", "DELETE")):
             self.check_ddl(step, events, earlier, later)
@@ -215,7 +226,7 @@ class Game:
 
     def check_ddl(self, step, events, earlier, later):
         """Following the outcomes gives the server's definitions, and its rows too unless the event is marked."""
-        followed = {name: held.definition for name, held in earlier.items()}
+        followed = {name: table_state.definition for name, table_state in earlier.items()}
         for event in Events.from_batch(Events(events).to_batch()):
             if event.table is None:
                 continue
@@ -236,27 +247,27 @@ class Game:
                 assert table is None, f"{name} is taken as known, though the server garbled its labels"
                 continue
             assert table is not None, f"{name} is not known"
-            ours, theirs = essence(table), essence(later[name].definition)
+            ours, theirs = comparable_definition(table), comparable_definition(later[name].definition)
             assert ours == theirs, f"{name} differs\n  server:   {theirs}\n  reported: {ours}"
 
 
-def run(server, statements, seed, author=RandomSql):
-    """Raises MismatchError. Returns how much of each kind was done."""
-    with closing(Game(server, seed, author)) as game:
+def run(server, statements, seed, generator=RandomSql):
+    """Run the statements, and return how many of each kind were checked. A difference raises MismatchError."""
+    with closing(RandomRun(server, seed, generator)) as random_run:
         for done in range(-30, statements):
             if done == 0:  # The stream starts with tables that only the server can describe.
-                game.steps.clear()
-                game.tally.clear()
-                game.read()
-            while not game.play():
+                random_run.steps.clear()
+                random_run.tally.clear()
+                random_run.read()
+            while not random_run.play():
                 pass
             if done >= 0 and (done % ROUND == ROUND - 1 or done == statements - 1):
                 try:
-                    game.read()
+                    random_run.read()
                 finally:  # A wrong definition explains a halt that follows it.
-                    game.check()
-                assert game.stream.place == server.position()
-        return game.tally
+                    random_run.check()
+                assert random_run.stream.place == server.position()
+        return random_run.tally
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Random tables, DDL and DML. Much of it is invalid; the server is the judge of that too."""
+"""This module generates random tables, DDL and DML. Much of it is invalid, and the server decides which."""
 
 from tests.support.servers import quoted
 
@@ -24,7 +24,7 @@ class RandomSql:
     """`columns(db, table)` gives a table's columns and types, or nothing; `indexes(db, table)` its indexes' names."""
 
     DML = 0.7
-    """Its share of the statements that are tried."""
+    """This is its share of the generated statements."""
 
     def __init__(self, random, databases, dialect, columns, indexes):
         self.random, self.databases, self.mariadb = random, databases, dialect.mariadb
@@ -193,7 +193,7 @@ class RandomSql:
 
 
 class RandomKeys(RandomSql):
-    """Few types and many unique indexes, so that the key changes hands often."""
+    """Few types and many unique indexes, so that the key often moves to another index."""
 
     DML = 0.05
 

@@ -34,22 +34,9 @@ _PLAIN_TYPES = {
     T.INT24: "mediumint",
     T.LONG: "int",
     T.LONGLONG: "bigint",
-    T.YEAR: "year",
-    T.BIT: "bit",
+    **{kind: kind.name.lower() for kind in (T.YEAR, T.BIT, T.FLOAT, T.DOUBLE, T.DATE, T.ENUM, T.SET, T.JSON, T.VECTOR)},
+    **{kind: kind.name.lower().removesuffix("2") for kind in (*field_types.OLD_TEMPORALS, *field_types.NEW_TEMPORALS)},
     T.NEWDECIMAL: "decimal",
-    T.FLOAT: "float",
-    T.DOUBLE: "double",
-    T.DATE: "date",
-    T.DATETIME: "datetime",
-    T.DATETIME2: "datetime",
-    T.TIMESTAMP: "timestamp",
-    T.TIMESTAMP2: "timestamp",
-    T.TIME: "time",
-    T.TIME2: "time",
-    T.ENUM: "enum",
-    T.SET: "set",
-    T.JSON: "json",
-    T.VECTOR: "vector",
 }
 _BLOB_SIZES = {1: "tiny", 2: "", 3: "medium", 4: "long"}
 _LOGGED_AS_BINARY = {16: ("uuid", "inet6"), 4: ("inet4",)}
@@ -266,6 +253,5 @@ def _check_count(table_map: TableMap, known: Table, indexes: Sequence[Index]) ->
         has_room = len(extra) <= _max_hashes(own, indexes)
         extra = tuple(each for each in extra if not (_may_be_hash(each) and (each.name or has_room)))
     if extra or len(own) < len(known.columns):
-        raise ConflictError(
-            f"the binlog has {len(table_map.fields)} columns and the known definition has {len(known.columns)}"
-        )
+        counts = f"{len(table_map.fields)} columns and the known definition has {len(known.columns)}"
+        raise ConflictError(f"the binlog has {counts}")

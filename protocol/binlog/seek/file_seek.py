@@ -50,7 +50,7 @@ class FileSeek:
             elif event.type in STATEMENTS:
                 self._apply(Query.of(event))
             elif event.type == EventType.ROTATE:
-                if self._is_named(self._skimmer.start):
+                if (self._start.file, self._start.offset) == (self._skimmer.file, self._skimmer.start):
                     return self._position(self._skimmer.start)
             else:
                 self._passed.update(decode_gtids(event.body, mariadb=self._dialect.mariadb))
@@ -86,9 +86,6 @@ class FileSeek:
         else:
             is_reached = not self._given.contains(gtid_event.gtid)
         return self._position(offset) if is_reached else None
-
-    def _is_named(self, offset: int) -> bool:
-        return (self._start.file, self._start.offset) == (self._skimmer.file, offset)
 
     def _at_offset(self, boundary: int) -> Position:
         """Check the requested offset against `boundary`, the first one at or after it, or else the file's end."""

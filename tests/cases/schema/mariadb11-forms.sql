@@ -13,7 +13,7 @@ ALTER TABLE p CONVERT TABLE u TO PARTITION p1 VALUES LESS THAN (20) WITHOUT VALI
 ALTER ONLINE TABLE p ADD n INT UNSIGNED, ALGORITHM=COPY, LOCK=NONE;
 UPDATE p SET n = 4000000000;
 DROP TABLE h, p;
--- Without UTF8_IS_UTF8MB3, which the log does not show, `utf8` means utf8mb4.
+-- Without UTF8_IS_UTF8MB3, which the binlog does not show, `utf8` means utf8mb4.
 SET old_mode = '';
 CREATE TABLE labels (id INT PRIMARY KEY, e ENUM('😀', 'a') CHARSET utf8, t TEXT CHARSET utf8);
 INSERT INTO labels VALUES (1, '😀', '😀');

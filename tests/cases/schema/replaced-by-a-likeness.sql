@@ -1,4 +1,4 @@
--- MariaDB marks CREATE OR REPLACE as if it had used a temporary table. The later DDL leaves only the history to ask.
+-- MariaDB marks CREATE OR REPLACE as if it had used a temporary table. The later DDL leaves only the catalog to ask.
 -- on: mariadb
 CREATE TABLE model (id INT PRIMARY KEY, a INT UNSIGNED);
 CREATE TABLE t (x INT);

@@ -22,7 +22,7 @@ OPTIMIZE TABLE u;
 UPDATE u SET n = 4;
 ALTER TABLE u ADD UNIQUE (at, n) USING HASH, ADD SYSTEM VERSIONING;
 UPDATE u SET n = 5;
--- A clause whose condition is not met still makes it an ordinary key if it names a place, or is a CHANGE.
+-- A clause whose condition is not met still makes it an ordinary key if it has FIRST or AFTER, or is a CHANGE.
 CREATE TABLE h (a INT NOT NULL, b INT, UNIQUE (a) USING HASH);
 CREATE TABLE placed LIKE h;
 CREATE TABLE changed LIKE h;
@@ -39,5 +39,5 @@ INSERT INTO m VALUES (1, 2);
 ALTER TABLE m ADD c INT;
 ALTER TABLE m ENGINE=InnoDB;
 UPDATE m SET c = 3;
--- With the tables gone, the server cannot describe them in place of the history.
+-- With the tables gone, the server cannot describe them in place of the catalog.
 DROP TABLE copy, u, h, placed, changed, m;

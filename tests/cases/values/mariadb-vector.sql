@@ -1,4 +1,4 @@
--- MariaDB's VECTOR, which its log and its results show as VARBINARY. One table is older than the stream.
+-- MariaDB's VECTOR, which its binlog and its results show as VARBINARY. One table is older than the stream.
 -- on: mariadb118
 CREATE TABLE older (id INT PRIMARY KEY, v VECTOR(2) NOT NULL, VECTOR INDEX (v));
 -- start

@@ -1,4 +1,4 @@
-"""Every character of a character set, and how a server reads it.
+"""This module lists every character of a character set, and asks a server how it reads them.
 
 Run with the port of a MySQL server on loopback, this prints protocol/charsets/differences.py.
 """
@@ -11,10 +11,10 @@ import pymysql
 
 from tailrace.protocol.charsets import CHARSETS
 
-HEAD = '''"""Where the server's character sets differ from Python's nearest codecs.
+HEAD = '''"""This table lists where the server's character sets differ from Python's nearest codecs.
 
 An entry is a character's bytes, or a range of them, then `=` and the first one's code point, or `?` if it has none.
-Printed by tests/protocol/binlog/characters.py from a server's own conversions.
+tests/protocol/binlog/characters.py generates it from a server's own conversions.
 """
 
 DIFFERENCES = {'''

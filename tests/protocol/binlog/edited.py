@@ -1,4 +1,4 @@
-"""A real server's log with some events rewritten, to stand for the log of a server that the tests cannot run."""
+"""This module rewrites events of a real binlog, to simulate a server that the tests cannot run."""
 
 import struct
 import zlib
@@ -8,7 +8,7 @@ from tailrace.protocol.binlog.events.header import HEADER, MAGIC, BinlogEvent, E
 
 
 def edited(log, folder, edit):
-    """A reader of the log's last file, in which `edit(event)` gives the events that take the place of each."""
+    """Return a reader of the last binlog file, in which each event is replaced by the events of `edit(event)`."""
     name = log.server.position().partition(":")[0]
     data = (log.server.datadir / name).read_bytes()
     at = len(MAGIC) + BinlogEvent.at(data, len(MAGIC), True).size
@@ -25,7 +25,7 @@ def edited(log, folder, edit):
 
 
 def replacing(texts):
-    """An edit of the statements' text."""
+    """Return an edit that replaces text in statements."""
 
     def edit(event):
         if event.type == EventType.QUERY:
@@ -37,7 +37,7 @@ def replacing(texts):
 
 
 def with_status_variable(word, variable, *, before=b""):
-    """An edit of the statements that hold `word`. The variable goes before the given bytes, or else last."""
+    """Return an edit that adds a variable to the statements with `word`, before the given bytes or else last."""
 
     def edit(event):
         if event.type != EventType.QUERY or word.encode() not in event.body:

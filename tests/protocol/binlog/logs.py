@@ -1,4 +1,4 @@
-"""What a real server logged, decoded with no cluster."""
+"""These helpers decode what a real server logged, without a cluster."""
 
 import json
 from contextlib import closing, contextmanager
@@ -15,7 +15,7 @@ WITH_METADATA = servers.FLAVOURS[1:]
 
 
 class Log:
-    """A new database on a shared server, and the log from before it was made."""
+    """A new database on a shared server, and the binlog from before it was created."""
 
     def __init__(self, server):
         self.server = server
@@ -24,7 +24,7 @@ class Log:
         self.sql = self.db.sql
 
     def restart(self):
-        """Forget all that was logged so far, so that only the log's own metadata describes the tables."""
+        """Forget all that was logged so far, so that only the binlog's own metadata describes the tables."""
         self.server.sql("FLUSH BINARY LOGS")
         self._first = self.server.position().partition(":")[0]
 
@@ -52,7 +52,7 @@ class Log:
         return [line for line in (json.loads(each, **parsing) for each in text.splitlines()) if line["op"] != "ddl"]
 
     def check(self, table="t"):
-        """The changes, applied in turn, give the rows that the server holds."""
+        """Check that applying the changes in order gives the rows that the server holds."""
         rows = []
         for line in self.lines():
             if line["before"] is not None:
@@ -71,7 +71,7 @@ class Log:
 
 @contextmanager
 def log_of(flavour, **settings):
-    """The global `settings` are put back afterwards."""
+    """Yield a `Log` under these global settings, and restore them afterwards."""
     server = servers.shared(flavour)
     earlier = {name: server.sql(f"SELECT @@GLOBAL.{name}")[0][0] for name in settings}
     try:

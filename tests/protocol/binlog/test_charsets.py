@@ -3,10 +3,10 @@ import random
 import pytest
 
 from tailrace.protocol import charsets
-from tailrace.protocol.errors import TailraceError
 from tests.protocol.binlog.characters import converted, every_character
 from tests.protocol.binlog.logs import WITH_METADATA, log_of
 from tests.support import servers
+from tests.support.errors import raises
 
 every_server = pytest.mark.parametrize("flavour", servers.FLAVOURS)
 
@@ -106,7 +106,7 @@ def test_a_long_text_is_read_like_a_short_one():
 
 
 def test_an_unknown_set_or_collation_is_refused_by_name():
-    with pytest.raises(TailraceError, match="'klingon'"):
+    with raises("schema.unknown_charset", "'klingon'"):
         charsets.decode(b"a", "klingon")
-    with pytest.raises(TailraceError, match="collation 9999"):
+    with raises("schema.unknown_charset", "9999"):
         charsets.charset_of(9999, {})

@@ -9,7 +9,7 @@ from tailrace.protocol.binlog._packets import Packets
 from tailrace.protocol.binlog.events.header import HEADER, BinlogEvent, EventType
 from tailrace.protocol.binlog.events.transaction_payload import SLICE_SIZE, Payloads
 from tailrace.protocol.binlog.transactions._scan import whole_events
-from tailrace.protocol.errors import TailraceError
+from tests.support.errors import raises
 
 
 def event(kind, body):
@@ -45,18 +45,18 @@ def test_a_payload_of_several_packets_is_never_whole_in_memory(read_size):
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"),
+    ("data", "code"),
     [
-        (payload(event(30, b"row"), size=5), "false length"),
-        (payload(event(30, b"row"), size=500), "stated length"),
-        (payload(event(30, b"row")[:-1]), "stated length"),
-        (payload(bytes(100)), "false length"),
-        (payload(event(30, b"row"), compression=7), "unknown way 7"),
-        (event(EventType.TRANSACTION_PAYLOAD, bytes([2, 1, 0, 0]) + b"not zstd at all"), "cannot be unpacked"),
-        (event(EventType.TRANSACTION_PAYLOAD, bytes([2, 1]) + bytes(4)), "bad header"),
+        (payload(event(30, b"row"), size=5), "data.malformed"),
+        (payload(event(30, b"row"), size=500), "data.malformed"),
+        (payload(event(30, b"row")[:-1]), "data.malformed"),
+        (payload(bytes(100)), "data.malformed"),
+        (payload(event(30, b"row"), compression=7), "binlog.unsupported"),
+        (event(EventType.TRANSACTION_PAYLOAD, bytes([2, 1, 0, 0]) + b"not zstd at all"), "data.malformed"),
+        (event(EventType.TRANSACTION_PAYLOAD, bytes([2, 1]) + bytes(4)), "data.malformed"),
     ],
     ids=range(7),
 )
-def test_a_payload_that_is_not_what_it_says_is_refused(data, cause):
-    with pytest.raises(TailraceError, match=cause):
+def test_a_payload_that_is_not_what_it_says_is_refused(data, code):
+    with raises(code):
         unpacked(data)

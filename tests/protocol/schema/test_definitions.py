@@ -1,4 +1,4 @@
-"""Statements whose outcome turns on a habit of the server. The random game's own comparison judges them."""
+"""The outcome of these statements depends on a quirk of the server. `random_schema` compares them with the server."""
 
 from contextlib import closing
 
@@ -46,15 +46,15 @@ def play(server, statements):
             return script.pop(0).format(**{name: self.spelled((self.databases[0], name)) for name in "tu"})
 
     script = list(statements)
-    with closing(random_schema.Game(server, 1, Script)) as game:
-        game.read()
+    with closing(random_schema.RandomRun(server, 1, Script)) as random_run:
+        random_run.read()
         while script:
             statement = script[0]
-            assert game.play(), f"the server refused: {statement}"
-        game.read()
-        game.check()
-        assert game.stream.place == server.position()
-        return game.tally
+            assert random_run.play(), f"the server refused: {statement}"
+        random_run.read()
+        random_run.check()
+        assert random_run.stream.place == server.position()
+        return random_run.tally
 
 
 @pytest.mark.parametrize("flavour", [*servers.FLAVOURS, servers.NEWER_MARIADB])

@@ -1,4 +1,4 @@
-"""A short game of tests/support/random_schema.py on each server."""
+"""These tests make a short run of tests/support/random_schema.py on each server."""
 
 import pytest
 
@@ -16,7 +16,7 @@ def test_random_ddl_and_dml_are_read_as_the_server_had_them_without_metadata(fla
 @pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql57", "mariadb"])
 def test_the_key_changes_hands_as_on_the_server(flavour):
-    assert random_schema.run(servers.shared(flavour), 200, seed=1, author=RandomKeys)["ddl"] > 100
+    assert random_schema.run(servers.shared(flavour), 200, seed=1, generator=RandomKeys)["ddl"] > 100
 
 
 @pytest.mark.slow
