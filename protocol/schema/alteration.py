@@ -125,7 +125,9 @@ class Alteration:
         _check_key(old, new)
         wide = [each.labels for each in new.columns if each.labels and each.charset in types.NOT_ASCII]
         if self.dialect.version < (8,) and len(set(wide)) < len(wide):
-            raise UnsupportedDdlError("two columns share labels in a wide character set, which MySQL 5.7 can garble")
+            raise UnsupportedDdlError(
+                "two columns have the same labels in a wide character set, which MySQL 5.7 can garble"
+            )
         pairs = list(zip(slots, new.columns, strict=True))
         fills = any(
             not column.nullable or column.default is not None or column.generated or column.auto_increment

@@ -252,7 +252,7 @@ class Catalog:
         elif old != new:
             self.forget(*new, f"it was renamed from {'.'.join(old)!r}, which is not known")
         elif before is _NotTable.ABSENT:
-            self.forget(*new, "it was made where the binlog does not show it")
+            self.forget(*new, "it was made where the log does not show it")
         outcome = self._outcome(new, sources)
         if old == new:
             return [Change("ddl", *new, effects, outcome)]

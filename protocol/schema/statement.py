@@ -193,7 +193,8 @@ def _read_table_source(tokens: Tokens, name: Name) -> tuple[StatementKind, Table
             while again.taken_to < tokens.taken_to:
                 again.take()
             if create.takes_rows_from_a_query(again):
-                return StatementKind.WRITE, unsupported_source("its columns come from a query logged as a statement")
+                why = "its columns come from a query that was logged as a statement"
+                return StatementKind.WRITE, unsupported_source(why)
         return StatementKind.DDL, create.read_body(tokens, name).build
     except UnsupportedDdlError as error:
         return StatementKind.DDL, unsupported_source(str(error))

@@ -108,7 +108,9 @@ class Type:
         declared = name + (f"({','.join(map(str, numbers))})" if numbers else "")
         declared += " unsigned" * unsigned + " zerofill" * (unsigned and self.zerofill)
         if mariadb and charset == "utf8mb3" and any(map(_needs_four_bytes, self.labels)):
-            raise UnsupportedDdlError("a label has a 4-byte character, and the binlog omits whether utf8 meant utf8mb4")
+            raise UnsupportedDdlError(
+                "a label has a 4-byte character, and the log does not say whether utf8 meant utf8mb4"
+            )
         labels = tuple(_label(label, charset) for label in self.labels) if charset else ()
         return Column(column_name, name, True, unsigned, length, scale, charset, labels, declared=declared)
 
