@@ -2,22 +2,16 @@
 
 import fcntl
 import os
-import re
-import shlex
 import shutil
 import socket
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from tailrace.protocol.errors import TailraceError
-
-if TYPE_CHECKING:  # TRANSITIONAL
-    from tailrace.actors.runtime.state_lock import StateLock
 
 FORMAT = 1
 _FORMAT_PREFIX = "tailrace state "
@@ -207,36 +201,3 @@ class StateFolder:
         """Return the error to report when an operation on the folder has failed."""
         message = f"the state folder {self.name} cannot be used: {error.strerror}."
         return TailraceError(message, code="state.unusable", hint="Fix that, or choose another folder with --state.")
-
-    # TRANSITIONAL: everything below.
-
-    @property
-    def flag(self) -> str:
-        return "" if self.name == ".tailrace" else f" --state {shlex.quote(self.name)}"
-
-    def aim(self, text: str) -> str:
-        return re.sub(r"\btailrace (?:reset|seek|skip|snapshot)\b(?! --state)", lambda at: at[0] + self.flag, text)
-
-    @cached_property
-    def _lock(self) -> "StateLock":
-        from tailrace.actors.runtime.state_lock import StateLock
-
-        return StateLock(self)
-
-    def lock(self) -> None:
-        self._lock.acquire()
-
-    def unlock(self) -> None:
-        self._lock.release()
-
-    @property
-    def holds_lock(self) -> bool:
-        return self._lock.is_held
-
-    def announce(self, sockets: SocketFolder) -> None:
-        self._lock.announce(sockets)
-
-    def running(self) -> SocketFolder | None:
-        from tailrace.actors.runtime.discovery import find_cluster
-
-        return find_cluster(self)

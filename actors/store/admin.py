@@ -49,9 +49,6 @@ def read_stream(state: str) -> tuple[StoreMetadata, ReaderCheckpoint] | None:
         return metadata, ReaderCheckpoint(metadata.position, ReaderState(store.read_entries()))
 
 
-read_entries = read_reader_state  # TRANSITIONAL
-
-
 def seek(state: str, start: str) -> StoreMetadata:
     """Make the next run start at `start`, which that run looks up on the server. Return the stream's metadata."""
     with _edit_stream(state) as (metadata, reader_state):

@@ -39,9 +39,6 @@ def metadata_for(config: PipelineConfig, saved: StoreMetadata | None) -> StoreMe
     return metadata
 
 
-ledger_for = metadata_for  # TRANSITIONAL
-
-
 def require_cursor(config: PipelineConfig, metadata: StoreMetadata, name: str) -> None:
     """Add a missing cursor, but only while the store still has the stream's first event.
 

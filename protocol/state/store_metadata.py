@@ -12,15 +12,6 @@ from tailrace.protocol.position import Position
 
 STANDARD_OUTPUT = "-"
 MAX_CLIENTS = 32
-MOST_CLIENTS, SERVED = MAX_CLIENTS, "canal:"  # TRANSITIONAL
-
-
-def client_cursor(destination: str, client: int) -> str:  # TRANSITIONAL
-    return f"{destination}/{client}"
-
-
-def owner_of(cursor: str) -> str:  # TRANSITIONAL
-    return cursor.partition("/")[0] if cursor.startswith(SERVED) else cursor
 
 
 def check_consumer_name(name: str) -> str:

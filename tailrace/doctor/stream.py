@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
-from tailrace.actors.readers.stream.resume_point import awaits_offset, take_bearings
+from tailrace.actors.readers.stream.resume_point import find_resume_point, starts_at_offset
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.control import ask
 from tailrace.actors.runtime.discovery import find_cluster
@@ -54,7 +54,7 @@ class SavedStream(NamedTuple):
 
     def only_host(self, source: SourceUrl, config: PipelineConfig) -> HostPort | None:
         """Return the one host that a run can use if it starts at a FILE:POS: the one it read last, or the first."""
-        if not awaits_offset(self.checkpoint, StartPosition.parse(config.start or "now")):  # type: ignore
+        if not starts_at_offset(self.checkpoint, StartPosition.parse(config.start or "now")):
             return None
         last = self.checkpoint.reader_state.binlog.host
         return next((host for host in source.hosts if str(host) == last), source.hosts[0])
@@ -89,4 +89,4 @@ class SavedStream(NamedTuple):
             ok = "the binlog has " + (
                 f"the position of the pending seek to {seek}" if seek else "the stream's position"
             )
-            yield from run_check("position", lambda: take_bearings(server, self.checkpoint, now), ok)  # type: ignore
+            yield from run_check("position", lambda: find_resume_point(server, self.checkpoint, now), ok)

@@ -11,8 +11,7 @@ from tailrace.actors.source.errors import NO_SUCH, ServerError
 from tailrace.actors.source.hints import account_of, configure_variable
 from tailrace.actors.source.server import SourceServer
 from tailrace.doctor.finding import Finding, findings
-from tailrace.protocol.binlog.schema_history import unlogged
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.binlog.schema_history import unlogged_warnings
 from tailrace.protocol.plural import counted
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
@@ -51,7 +50,7 @@ def examine(server: SourceServer, captured: TableFilter, config: PipelineConfig)
     if not (denied or unknown or unmatched):
         yield Finding("ok", "tables", f"{counted(len(names), 'table')} captured")
     for definition in filter(None, (catalog.definition(*name) for name in names)):
-        yield from findings("warn", "binlog", map(TailraceError, unlogged(definition, server.dialect)))
+        yield from findings("warn", "binlog", unlogged_warnings(definition, server.dialect))
     keyless = [table for table in readable.values() if table and not table.key]
     yield from list(_keys(server, keyless)) or [Finding("ok", "keys", "every captured table has a key")]
     yield from list(_cascades(server, captured)) or [

@@ -4,8 +4,6 @@ import logging
 from collections import Counter
 from contextlib import closing
 
-from tailrace.actors.sinks.sql import open_target
-from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.source.chunks import Chunks
 from tailrace.actors.source.url import SourceUrl
 from tailrace.cli.commands import Arguments
@@ -16,7 +14,7 @@ from tailrace.protocol.table_filter import TableFilter
 from tailrace.settings import values
 from tailrace.settings.pipeline import password_of
 from tailrace.settings.sources import parse_value
-from tailrace.verify.comparison import Comparison, Difference
+from tailrace.verify.comparison import Comparison, Difference, readable_writer
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +22,7 @@ log = logging.getLogger(__name__)
 def verify(arguments: Arguments) -> None:
     """Print each difference, and fail if there is any."""
     flags, settings = arguments
-    source, url = SourceUrl.parse(flags["url"], password_of(settings)), flags["destination"]
-    SqlUrl.parse(url)
+    source, destination = SourceUrl.parse(flags["url"], password_of(settings)), readable_writer(flags["destination"])
     patterns = TableFilter(settings.get("tables") or source.default_tables).text
     timeout = parse_value(values.duration, flags["wait"] or "30s", "--wait")
     logging.getLogger("tailrace.actors.readers").setLevel(logging.WARNING)
@@ -40,7 +37,8 @@ def verify(arguments: Arguments) -> None:
         except BrokenPipeError:
             raise TailraceError("the destination differs from the source.", code="verify.differs") from None
 
-    with Chunks(source) as chunks, closing(open_target(url)) as destination:
+    with Chunks(source) as chunks, closing(destination):
+        destination.open(write=False)
         comparison, rows = Comparison(chunks, destination, timeout, report), 0
         if not (names := comparison.names(patterns)):
             hint = "Give the same --tables as for tailrace run."
