@@ -15,9 +15,12 @@ _MIN_PACKED_ROWS = 32
 
 
 class _ValueDecoder:
+    """Decodes `Ext` values, and notes whether any was absent."""
+
     partial = False
 
     def decode(self, code: int, data: bytes) -> object:
+        """Return the value of one `Ext`."""
         if code == _JSON:
             return Json(data, "utf-8")
         if code:

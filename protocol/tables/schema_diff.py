@@ -73,7 +73,7 @@ def apply_as_text(table: Table, patterns: Sequence[str]) -> Table:
             return Column(column.name, "longtext", charset="utf8mb4", declared=_AS_TEXT)
         return column
 
-    return table._replace(columns=tuple(map(convert, table.columns)))
+    return table._replace(columns=tuple(map(convert, table.columns))) if patterns else table
 
 
 def turns_to_text(old: Column, new: Column) -> bool:

@@ -71,7 +71,7 @@ _NONE = type(None)
 
 
 class UnstorableValueError(Exception):
-    """A destination cannot store a value exactly. `what` describes it unquoted, and `setting` would let it pass."""
+    """A destination cannot store a value exactly. `what` must not quote it. `setting` is an option that helps."""
 
     def __init__(self, what: str, setting: str = "", as_text_helps: bool = True) -> None:
         self.what, self.setting, self.as_text_helps = what, setting, as_text_helps
@@ -99,10 +99,9 @@ def check_values(column: Column, values: Values) -> Values:
     kind = kind_of(column)
     if not set(map(type, values)) <= {_TYPES.get(kind, str), _NONE}:
         values = map_values(lambda value: _convert(kind, value), values)
-    if kind in _PATTERNS and (
-        "" in values or not _pattern(kind, column.scale).fullmatch(join_texts(values, ";") + ";")
-    ):
-        raise UnstorableValueError(f"a value that is no {column.type} of the column's precision")
+    pattern = kind in _PATTERNS and _pattern(kind, column.scale)
+    if pattern and ("" in values or not pattern.fullmatch(join_texts(values, ";") + ";")):
+        raise UnstorableValueError(f"a value that is not a {column.type} of the column's precision")
     return values
 
 

@@ -100,9 +100,8 @@ class Comparison:
                     code="verify.temporary_file_failed",
                     hint="Set TMPDIR to a folder with more room.",
                 ) from None
-        raise TailraceError(
-            f"cannot compare {label!r} in {_MAX_ATTEMPTS} attempts: {why}", code="verify.too_many_attempts"
-        )
+        message = f"cannot compare {label!r} in {_MAX_ATTEMPTS} attempts: {why}"
+        raise TailraceError(message, code="verify.too_many_attempts")
 
     def _attempt(self, name: TableName, label: str) -> int:
         low = self._progress.await_source(self._chunks.server)

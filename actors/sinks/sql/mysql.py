@@ -67,7 +67,7 @@ def _literals(column: Column, values: Values) -> Iterable[object]:
 
 
 def _format_rows(rows: RowSet, template: str, max_rows: int | None = None) -> Iterator[list[str]]:
-    """Yield the template fill_template with each row, as many rows at a time as one statement should have."""
+    """Yield the template filled with each row, as many rows at a time as one statement should have."""
     part: list[str] = []
     size = 0
     for text in map(template.__mod__, zip(*map(_literals, rows.columns, rows.values), strict=True)):

@@ -73,6 +73,7 @@ class _TimedConnection(psycopg.Connection[Any]):
     timeout: float | None = None
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run one exchange with the server. psycopg calls this for every operation."""
         return super().wait(self._timed(gen, self.timeout) if self.timeout else gen, *args, **kwargs)
 
     def _timed(self, gen: Any, timeout: float) -> Generator[Any, Any, Any]:
@@ -251,7 +252,7 @@ class PostgresDialect(SqlDialect):
             if "0000-" in (text := join_texts(values)) or _POSSIBLY_INVALID_DATE.search(text):
                 days = map_values(_valid_date_or_none, values)
                 if days.count(None) > values.count(None) and self.url.zero_dates == "halt":
-                    raise UnstorableValueError("a zero or impossible date", "zero-dates=null to store NULL replacement")
+                    raise UnstorableValueError("a zero or impossible date", "zero-dates=null to store NULL instead")
                 return days
         elif kind in ("text", "json") and ("\0" if kind == "text" else "\\u0000") in join_texts(values):
             if kind == "text" and self.url.nul == "drop" and column.name in table.schema.key:
