@@ -6,13 +6,11 @@ from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
-from tailrace.actors.sinks.registry import table_cursors
 from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.sinks.url import path_near
 
 if TYPE_CHECKING:
     from tailrace.actors.sinks.sql.dialect import SqlDialect
-    from tailrace.actors.sinks.sql.writer import SqlWriter
 
 CAPABILITIES = Capabilities(keeps_tables=True)
 
@@ -52,18 +50,3 @@ def dialect_for(url: str) -> "SqlDialect":
     except ImportError:
         raise missing("postgresql", "a postgresql:// destination needs psycopg") from None
     return PostgresDialect(parsed)
-
-
-replicas_among = table_cursors  # TRANSITIONAL
-
-
-def accepts_stale(url: str) -> bool:  # TRANSITIONAL
-    return capabilities_for(url).accepts_stale
-
-
-def open_target(url: str) -> "SqlWriter":  # TRANSITIONAL
-    from tailrace.actors.sinks.sql.writer import SqlWriter
-
-    writer = SqlWriter(dialect_for(url))
-    writer.open(write=False)
-    return writer

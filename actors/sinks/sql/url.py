@@ -41,8 +41,6 @@ class SqlUrl(NamedTuple):
         """Check and split a URL that has one of this package's schemes."""
         scheme = text.partition("://")[0].lower()
         kind = _KINDS.get(scheme, scheme)
-        if kind not in _DRIVER_OPTIONS:  # TRANSITIONAL: until the verify command uses readable_writer
-            raise invalid_option("URL", "must be sqlite:///, postgresql:// or mysql://")
         form = _SQLITE_FORM if kind == "sqlite" else f"{kind}://USER:PASSWORD@HOST:PORT/DATABASE"
         url = DestinationUrl.parse(text, form, raw_password=kind != "sqlite")
         options, database = _read_options(kind, url), unquote(url.path[1:])
