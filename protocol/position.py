@@ -1,6 +1,5 @@
 """A position says how far a stream has read in its source's binlog."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -16,12 +15,3 @@ class Position(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.offset}" + (f" (+{self.rows} row{'s' * (self.rows > 1)})" if self.rows else "")
-
-
-class ReaderCheckpoint(NamedTuple):
-    """TRANSITIONAL: use protocol/state/reader_state.py."""
-
-    position: Position | None
-    """None in a new stream."""
-    notes: Mapping[str, bytes]
-    """The sum of the notes of every durable batch."""

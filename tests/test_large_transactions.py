@@ -11,7 +11,7 @@ ROWS, WIDTH = 16_000, 16_000
 
 @pytest.fixture(scope="module")
 def server():
-    """Its log would slow every test that looks through a shared one."""
+    """Its binlog would slow every test that searches the binlog of a shared server."""
     with servers.own("mysql84") as server:
         yield server
 

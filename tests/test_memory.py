@@ -1,4 +1,4 @@
-"""Rows that are small in the log and large when decoded, and one row that is large in both."""
+"""Rows that are small in the binlog and large when decoded, and one row that is large in both."""
 
 import json
 import re
@@ -127,7 +127,7 @@ class Batches(Stream):
 
 
 def checksum(row):
-    """Of a row's values, with a SET as the server prints it."""
+    """Return the checksum of a row's values, with a SET as the server prints it."""
     values = row.values() if isinstance(row, dict) else row
     return crc(repr([",".join(value) if isinstance(value, list | tuple) else value for value in values]))
 
@@ -137,7 +137,7 @@ def on_server(db, table):
 
 
 @pytest.mark.slow
-def test_batches_are_small_when_decoded_from_the_log_a_file_and_a_snapshot(server):
+def test_batches_are_small_when_decoded_from_the_binlog_a_file_and_a_snapshot(server):
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
         db.sql(f"CREATE TABLE keyless (id INT, v SET({labels(64, 200)}))")
@@ -163,7 +163,7 @@ def test_batches_are_small_when_decoded_from_the_log_a_file_and_a_snapshot(serve
 
 @pytest.mark.parametrize("is_xa", [False, True])
 def test_a_stream_resumes_inside_one_rows_event_with_the_same_ids(server, is_xa):
-    """The log of a prepared XA transaction is purged, so its rows can only come from what the stream saved."""
+    """The binlog of a prepared XA transaction is purged, so its rows can only come from what the stream saved."""
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
         stream = Batches().read(BinlogReader(db.url, until_end=True))
@@ -188,7 +188,7 @@ def test_debeziums_row_counts_on_through_the_batches_of_one_event(server, is_com
         stream = Stream().read(BinlogReader(db.url, until_end=True))
         db.sql(f"SET binlog_transaction_compression = {is_compressed:d}", "BEGIN")
         fill(db, "sets", 1000)
-        if is_compressed:  # Its events all have the place of the one that holds them.
+        if is_compressed:  # Its events all have the position of the one that holds them.
             fill(db, "sets", 1000, values="n + 1000")
         db.sql("COMMIT")
         places, batches, debezium = [], 0, format_for("debezium", {})
@@ -213,7 +213,7 @@ def test_verify_decodes_few_such_rows_at_a_time(server):
         assert [value for part in parts for value in part] == on_server(db, "sets")
 
 
-def test_a_range_that_has_grown_since_it_was_chosen_is_copied_in_parts(server, monkeypatch):
+def test_a_range_that_has_grown_since_it_was_chosen_is_snapshotted_in_parts(server, monkeypatch):
     monkeypatch.setattr(Chunks, "bound", lambda *_: None)  # as if the table had been empty then
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")

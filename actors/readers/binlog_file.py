@@ -40,9 +40,8 @@ class BinlogFile:
             hint = "Run the server without binlog_storage_engine, and give the files that it writes from then on."
             raise self._invalid("is in MariaDB's InnoDB-based binlog format, which Tailrace cannot read", hint)
         if not head.startswith(MAGIC):
-            raise self._invalid(
-                "is not a binlog file", "Give the server's own files, uncompressed, and not their index."
-            )
+            hint = "Give the server's own files, uncompressed, and not their index."
+            raise self._invalid("is not a binlog file", hint)
         head = head[len(MAGIC) :]
         if not whole_events(head) or head[4] != EventType.FORMAT_DESCRIPTION:
             raise self._invalid("lacks the first event of a binlog file", _COPY_AGAIN)
@@ -50,9 +49,8 @@ class BinlogFile:
         try:
             self.format = FormatDescription.of(event)
         except MalformedError as error:
-            raise self._invalid(
-                f"cannot be read: {error.message.removesuffix('.')}", error.hint, "binlog.damaged"
-            ) from None
+            problem = f"cannot be read: {error.message.removesuffix('.')}"
+            raise self._invalid(problem, error.hint, "binlog.damaged") from None
         if event.flags & RELAY_LOG_F:
             raise self._invalid("is a relay log", "Give the binlog files of a server instead.")
         if head[event.size + 4 : event.size + 5] == bytes([EventType.START_ENCRYPTION]):

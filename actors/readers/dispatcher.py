@@ -43,7 +43,7 @@ class Dispatcher(SocketActor):
         self._calls = 0
         self._polling = False
         self._paused = False
-        self._stop_message: m.Stop | None = None
+        self._stopping: m.Stop | None = None
         self._given_up = False
         self._completed: list[m.Completed] = []
         self._awaiting: deque[tuple[int, m.Completed]] = deque()
@@ -67,7 +67,7 @@ class Dispatcher(SocketActor):
                 self._on_result(message)
             case Received(m.Stored(self._epoch, seq)):
                 self._acknowledge(seq)
-            case Received(m.Full(self._epoch)) if self._stop_message:
+            case Received(m.Full(self._epoch)) if self._stopping:
                 self.alarm(_STOP_TIMEOUT_WHEN_FULL, "give up")
             case Received(m.Hello(), _, worker):
                 self._work.send(m.Invite(), worker)
@@ -84,7 +84,7 @@ class Dispatcher(SocketActor):
             case m.Pause(paused):
                 self._paused = paused
             case m.Stop():
-                self._stop_message, self._paused = message, False
+                self._stopping, self._paused = message, False
                 self._chain.stop()
             case m.Command("snapshot", arguments):
                 self._snapshot_requests.append(SnapshotRequest(**arguments))
@@ -97,7 +97,7 @@ class Dispatcher(SocketActor):
         if not self._paused:
             self._dispatch()
         self._blocked.run(not self._paused and (self._pending is not None or not self._window.open))
-        if self._stop_message and self._pending and not self._workers:
+        if self._stopping and self._pending and not self._workers:
             self.alarm(_STOP_TIMEOUT_WHEN_FULL, "give up")
         self._publish_completions()
 
@@ -178,11 +178,7 @@ class Dispatcher(SocketActor):
         """Return None while the reader's last batch may yet become durable. A reader has finished only if it did."""
         if self._window.durable >= last:
             return completed.reason
-        if (
-            self._stop_message
-            and self._stop_message.through is not None
-            and self._window.durable >= self._stop_message.through
-        ):
+        if self._stopping and self._stopping.through is not None and self._window.durable >= self._stopping.through:
             return Reason.FAILED
         if self._given_up:
             return Reason.FAILED if completed.reason is Reason.FAILED else Reason.STOPPED

@@ -15,7 +15,7 @@ from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.seek.file_seek import FileSeek
 from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET, StartPosition
 from tailrace.protocol.binlog.transactions.assembler import TransactionAssembler
-from tailrace.protocol.binlog.transactions.xa_search import XaPrepareSearch
+from tailrace.protocol.binlog.transactions.xa_search import BinlogFiles, XaPrepareSearch
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
@@ -68,9 +68,7 @@ class FileReader(SteppedReader):
         for before, after in itertools.pairwise(files):
             _check_order(before, after)
         if len({file.name for file in files}) < len(files):
-            raise UsageError(
-                "two binlog files have the same name.", code="binlog.file_order", hint="Give each file once."
-            )
+            raise UsageError("two files have the same name.", code="binlog.file_order", hint="Give each file once.")
         return files
 
     def _prepare(self) -> ReadLoop:
@@ -134,7 +132,7 @@ class FileReader(SteppedReader):
         raise AssertionError("leaving the last file gives a position")
 
 
-class _LocalBinlog:
+class _LocalBinlog(BinlogFiles):
     """The `BinlogFiles` of the files that the reader was given."""
 
     def __init__(self, files: list[BinlogFile]) -> None:

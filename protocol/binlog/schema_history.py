@@ -116,11 +116,7 @@ class SchemaHistory:
     def _value_sizes(self, table_map: TableMap) -> bytes:
         """Rows that are not captured are only counted, so any source of their value sizes will do."""
         try:
-            return (
-                table_map.value_sizes()
-                if table_map.value_sizes_are_certain
-                else self._known_layout(table_map).value_sizes()
-            )
+            return (table_map if table_map.value_sizes_are_certain else self._known_layout(table_map)).value_sizes()
         except TailraceError:
             return table_map.value_sizes()
 
@@ -137,7 +133,3 @@ def unlogged_warnings(table: Definition, dialect: Dialect) -> Iterator[TailraceE
             code="binlog.generated_columns_not_logged",
             hint="Remove those columns with a `drop-columns` handler, and compute them in the destination.",
         )
-
-
-def unlogged(table: Definition, dialect: Dialect) -> Iterator[str]:  # TRANSITIONAL
-    return (f"{each.message} {each.hint}" for each in unlogged_warnings(table, dialect))

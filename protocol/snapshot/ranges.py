@@ -57,9 +57,7 @@ def among(parts: Sequence[KeyPart], keys: Iterable[Key]) -> str:
     column = parts[0].column
     if len(parts) == 1 and column.type.endswith("int"):
         return f"{quote(column.name)} IN ({', '.join(_literal(column, value) for (value,) in rows)})"
-    parts = [
-        KeyPart(part.column) for part in parts
-    ]  # Equality can use any index, since equal values have equal prefixes.
+    parts = [KeyPart(part.column) for part in parts]  # Equal values have equal prefixes, so any index will do.
     return " OR ".join(" AND ".join(map(_equal, parts, values)) for values in rows)
 
 

@@ -82,6 +82,8 @@ class SavedXa(NamedTuple):
 
 
 class _Codec(NamedTuple):
+    """Converts a value to its stored form and back."""
+
     encode: Callable[[Any], Any]
     decode: Callable[[Any], Any]
 
@@ -140,6 +142,7 @@ class _Key(Generic[T]):
         section._put(self._key, None if value is None else self._codec.encode(value))
 
     def within(self, entries: StateChanges) -> T:
+        """Return the value that these stored entries or changes give to the key."""
         packed = entries.get(self._key)
         value: T = self._default if packed is None else self._codec.decode(packed)
         return value

@@ -24,7 +24,7 @@ from tailrace.protocol.state.reader_state import QueuedSnapshot, xid_of_batch
 log = logging.getLogger(__name__)
 
 _INITIAL_ROWS, _MAX_ROWS = 1000, 20_000
-_MAX_PENDING_REREADS = 5000
+_MAX_REREADS = 5000
 """With more keys than this to read again, no range is emitted until they have been read."""
 _ROUNDS_BEFORE_WARNING = 500
 _XA_VISIBILITY_DELAY = 5.0
@@ -77,19 +77,14 @@ class ChunkedSnapshot(TableSnapshot):
     def advance(self) -> Iterator[RawBatch | None]:
         emitter = self._emitter
         if not self.snapshot.number:
-            snapshot, start_records = emitter.begin(
-                self.snapshot._replace(key_definition=key_definition(self._table)), self._table
-            )
+            snapshot = self.snapshot._replace(key_definition=key_definition(self._table))
+            snapshot, start_records = emitter.begin(snapshot, self._table)
             yield emitter.batch(snapshot, start_records=start_records)
         if self._reread and (chunk := self._take(self._reread)):
             job, self._reread = self._reread, None
             yield self._emit_keys(job, chunk)
         self._schedule()
-        while (
-            self._jobs
-            and len(self.snapshot.reread_keys) <= _MAX_PENDING_REREADS
-            and (chunk := self._take(self._jobs[0]))
-        ):
+        while self._jobs and len(self.snapshot.reread_keys) <= _MAX_REREADS and (chunk := self._take(self._jobs[0])):
             yield self._emit_range(self._jobs.popleft(), chunk)
             self._schedule()
         if self.snapshot.is_scanned and not self.snapshot.reread_keys:

@@ -39,7 +39,7 @@ _BUSY_TIMEOUT = 0.005
 _IDLE_AFTER, _IDLE_TIMEOUT = 2.0, 1.0
 """An idle stream wakes no more often than the server's heartbeat. A stop or a request can wait that long."""
 _MAX_TRIES = 3
-_TRANSIENT_ERRORS = (1040, 1203, 1205, 1213, 1226, 1317, 1412, 1969, 3024)
+_TRANSIENT = (1040, 1203, 1205, 1213, 1226, 1317, 1412, 1969, 3024)
 """Too many connections, a lock that was not granted, a query that was killed or timed out, or a rebuilt table."""
 _HINTS_AT_TABLES = ("snapshot.read_failed", "source.missing_privileges")
 """The errors whose own hint already offers to leave the table out."""
@@ -81,9 +81,8 @@ class SnapshotCoordinator:
         self._requests = requests
         self._folder = folder
         self._ends_when_done = ends_when_done
-        self._emitter = SnapshotEmitter(
-            queue, rate_limiter, Watermark(saved.position or stream.checkpoint.position or Position("", 0), 0)
-        )
+        position = saved.position or stream.checkpoint.position or Position("", 0)
+        self._emitter = SnapshotEmitter(queue, rate_limiter, Watermark(position, 0))
         self._is_open = False
         self._connection_count = 0
         self._pool: ConnectionPool | None = None
@@ -164,9 +163,9 @@ class SnapshotCoordinator:
         changes = ddl_in(batch)
         altered = {queue.name(change.db, change.table or "") for change, _ in changes}
         written = {queue.name(*name): name for name in tables_with_rows(batch)} if queue.snapshots else {}
-        for name, table_snapshot in list(self._running.items()):
+        for name, running in list(self._running.items()):
             if name not in altered:
-                yield from table_snapshot.before_batch(batch, has_rows=name in written)
+                yield from running.before_batch(batch, has_rows=name in written)
             if name in altered or name not in queue.snapshots:
                 self._close(name)
         for name in written.keys() & queue.snapshots.keys():
@@ -218,47 +217,43 @@ class SnapshotCoordinator:
             return
         if retry and retry.tries >= _MAX_TRIES and not _is_transient(retry.error):
             # The stream has reached the position of the failure without any DDL that would explain it.
-            hint = "To continue without the table, leave it out with --tables." * (
-                retry.error.code not in _HINTS_AT_TABLES
-            )
+            is_offered = retry.error.code in _HINTS_AT_TABLES
+            hint = "" if is_offered else "To continue without this table, leave it out with --tables."
             raise retry.error.with_context(f"cannot snapshot {snapshot.label!r}: ", hint=hint)
         if snapshot.is_dropped:
             snapshot, records = emitter.begin(snapshot, None)
             yield emitter.batch(snapshot, start_records=records, is_last=True)
             return
+        source_name = snapshot.db, snapshot.table
         is_stale = retry and isinstance(retry.error, TableChangedError) and retry.tries > 1
-        if is_stale or not (
-            catalog.definition(snapshot.db, snapshot.table) or catalog.is_free(snapshot.db, snapshot.table)
-        ):
-            yield from self._recover_definition(snapshot)
-        definition = catalog.definition(snapshot.db, snapshot.table)
+        if is_stale or not (catalog.definition(*source_name) or catalog.is_free(*source_name)):
+            yield from self._recover_definition(*source_name)
+        definition = catalog.definition(*source_name)
         if definition is None:
             self._queue.drop(name)
             return
         table = definition.visible()
         if snapshot.number and snapshot.key_definition != key_definition(table):
             log.info("The snapshot of %r starts over, since its key has changed.", snapshot.label)
-            self._queue.put(snapshot := QueuedSnapshot(snapshot.db, snapshot.table, truncates=True))
+            self._queue.put(snapshot := QueuedSnapshot(*source_name, truncates=True))
         self._pool = self._pool or ConnectionPool(stream.source, stream.identity)
         if table.key:
             self._running[name] = ChunkedSnapshot(emitter, self._pool, snapshot, table)
         else:
             self._running[name] = FullScanSnapshot(emitter, self._pool, snapshot, table, self._folder)
 
-    def _recover_definition(self, snapshot: QueuedSnapshot) -> Iterator[None]:
+    def _recover_definition(self, db: str, table: str) -> Iterator[None]:
         """Afterwards the catalog has the table's definition, or knows that it is a view."""
-        history = self._stream.history
+        catalog = self._stream.history.catalog
         try:
-            yield from self._stream.recover_definition(snapshot.db, snapshot.table)
-            if history.catalog.definition(snapshot.db, snapshot.table) or history.catalog.is_view(
-                snapshot.db, snapshot.table
-            ):
+            yield from self._stream.recover_definition(db, table)
+            if catalog.definition(db, table) or catalog.is_view(db, table):
                 return
             with SourceServer.connect(self._stream.source) as server:
                 end = log_end(server)
         except TailraceError as error:
             raise ChunkReadError(error) from None
-        why = history.catalog.why_unknown(snapshot.db, snapshot.table)
+        why = catalog.why_unknown(db, table)
         hint = "Write `USE` with its database, then its CREATE TABLE, into a file, and add --schema FILE."
         raise ChunkReadError(UnknownTableError(f"its definition is not known ({why}).", hint=hint), end)
 
@@ -269,14 +264,13 @@ class SnapshotCoordinator:
         if isinstance(error, LockDeniedError):
             tries = _MAX_TRIES
         elif _is_transient(error) and tries % 10 == _MAX_TRIES:
-            log.warning(
-                "The snapshot of %r is delayed: %s Trying again.", self._queue.snapshots[name].label, error.message
-            )
+            label = self._queue.snapshots[name].label
+            log.warning("The snapshot of %r is delayed: %s Trying again.", label, error.message)
         self._retries[name] = _Retry(error, tries, time.monotonic() + backoff.next_delay(), failure.end, backoff)
 
     def _close(self, name: Name) -> None:
-        if table_snapshot := self._running.pop(name, None):
-            table_snapshot.close()
+        if running := self._running.pop(name, None):
+            running.close()
 
     def _close_all(self) -> None:
         for name in list(self._running):
@@ -287,6 +281,4 @@ class SnapshotCoordinator:
 
 
 def _is_transient(error: TailraceError) -> bool:
-    return isinstance(error, SourceConnectionError) or (
-        isinstance(error, ServerError) and error.errno in _TRANSIENT_ERRORS
-    )
+    return isinstance(error, SourceConnectionError) or (isinstance(error, ServerError) and error.errno in _TRANSIENT)

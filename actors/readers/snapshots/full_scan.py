@@ -46,6 +46,8 @@ class LockDeniedError(TailraceError):
 
 @dataclass
 class _Scan:
+    """One attempt to read the whole table."""
+
     locks: bool
     pause_until: float = 0
     """Until this time the stream waits for `watermarks`, so that it does not run past them."""

@@ -74,9 +74,7 @@ class ConnectionPool:
                 # The connection may be inside a transaction or a result set.
                 _close(chunks)
                 chunks = None
-                future.set_exception(
-                    ChunkReadError(error, self._end(error)) if isinstance(error, TailraceError) else error
-                )
+                future.set_exception(self._with_end(error) if isinstance(error, TailraceError) else error)
             del task, future
         _close(chunks)
 
@@ -85,11 +83,11 @@ class ConnectionPool:
             message = f"the server at {self.source.hosts[0]} is not the one whose binlog is being read."
             raise SourceConnectionError(message, code="source.different_server")
 
-    def _end(self, error: TailraceError) -> Position | None:
+    def _with_end(self, error: TailraceError) -> ChunkReadError:
         if not isinstance(error, SourceConnectionError):
             with suppress(TailraceError), SourceServer.connect(self.source) as server:
-                return log_end(server)
-        return None
+                return ChunkReadError(error, log_end(server))
+        return ChunkReadError(error)
 
 
 def _close(chunks: Chunks | None) -> None:

@@ -28,6 +28,8 @@ _DENIED = (1044, 1142, 1143)
 
 
 class _Gap(NamedTuple):
+    """A seek or a skip, and the position that the stream left."""
+
     command: str
     left: Position
     request_id: str | None = None

@@ -83,9 +83,8 @@ class SnapshotEmitter:
         if is_last:
             self.queue.drop(name)
             if not snapshot.is_dropped:
-                records += pack_records(
-                    SnapshotEnd.of(self._head(snapshot), snapshot.ordinal, snapshot.db, snapshot.table)
-                )
+                end = SnapshotEnd.of(self._head(snapshot), snapshot.ordinal, snapshot.db, snapshot.table)
+                records += pack_records(end)
                 log.info("The snapshot of %r is complete: %s.", snapshot.label, counted(snapshot.rows, "row"))
         return RawBatch(layouts, records, self.position, self.queue.state.take_changes(), growth=growth)
 
@@ -119,7 +118,7 @@ class TableSnapshot:
         return iter(())
 
     def on_batch(self, batch: RawBatch, changed_keys: ChangedKeys | None) -> None:
-        """Take note of a binlog batch that has rows of the table, and is emitted next."""
+        """Handle a binlog batch that has rows of the table, just before it is emitted."""
         raise NotImplementedError
 
     def close(self) -> None:

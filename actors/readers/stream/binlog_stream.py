@@ -48,13 +48,13 @@ class _SourceSession(NamedTuple):
 
     source: SourceUrl
     identity: str
+    server_id: int
+    logs_replicated_changes: bool
     resume_point: ResumePoint
     history: SchemaHistory
     check_definitions: Iterator[None]
     end: Position | None
     look_ahead: LookAhead
-    server_id: int
-    logs_replicated_changes: bool
 
 
 def _connect_again(session: _SourceSession, dump: ResumableDump) -> BinlogDump:
@@ -162,7 +162,7 @@ class BinlogStream:
 
     def connect(self) -> None:
         """Find the resume point now, or raise. Without this call, `follow` waits for a server indefinitely."""
-        self._use_session(self._choose_host(check=len(self._all_hosts.hosts) > 1, waits_for_lost_hosts=False))
+        self._use_session(self._choose_host(check=len(self._all_hosts.hosts) > 1, awaits_lost=False))
 
     def follow(self) -> ReadLoop:
         """Yield batches, and None after each wait."""
@@ -170,10 +170,8 @@ class BinlogStream:
         while True:
             try:
                 if session is None:
-                    waits_for_lost_hosts = not self._outage or self._outage.seconds < FAILOVER_DELAY
-                    session = yield from in_background(
-                        partial(self._choose_host, check=True, waits_for_lost_hosts=waits_for_lost_hosts)
-                    )
+                    awaits_lost = not self._outage or self._outage.seconds < FAILOVER_DELAY
+                    session = yield from in_background(partial(self._choose_host, check=True, awaits_lost=awaits_lost))
                     self._use_session(session)
                 yield from watch_replication(session.source, self._read(session))
                 return
@@ -186,8 +184,11 @@ class BinlogStream:
                 waiting = self._outage.back_off(error)
             yield from waiting
 
-    def _choose_host(self, *, check: bool, waits_for_lost_hosts: bool) -> _SourceSession:
-        """Return a session on the first host where the stream can continue. The host it read last is tried first."""
+    def _choose_host(self, *, check: bool, awaits_lost: bool) -> _SourceSession:
+        """Return a session on the first host where the stream can continue. The host it read last is tried first.
+
+        With `awaits_lost`, a host that is unreachable is waited for, even if another host refuses.
+        """
         last = self._state.binlog.host
         hosts = sorted(self._all_hosts.hosts, key=lambda host: str(host) != last)
         failures: list[TailraceError] = []
@@ -208,7 +209,7 @@ class BinlogStream:
         refused = [each for each in failures if each not in lost]
         if behind:
             raise behind[0]
-        if refused and not (lost and waits_for_lost_hosts):
+        if refused and not (lost and awaits_lost):
             raise refused[0]
         raise combine(lost)
 
@@ -216,37 +217,25 @@ class BinlogStream:
         """This must not change the stream, since it may run on another thread or be abandoned."""
         if self._replica.server_id:
             server.check_replica_id(self._replica.server_id)
-        resume_point = find_resume_point(
-            server, self.checkpoint, self._start, is_truncated=self._truncated_after == self._position
-        )
+        is_truncated = self._truncated_after == self._position
+        point = find_resume_point(server, self.checkpoint, self._start, is_truncated=is_truncated)
         end = self._session.end if self._session else None
         if end and self._session and self._session.identity != server.identity:
             failover.require_end(server, end)
             end = None
-        catalog = Catalog(server.dialect, resume_point.state)
+        dialect, catalog = server.dialect, Catalog(server.dialect, point.state)
         look_ahead = LookAhead(server, catalog)
-        tables = TableFilter(self._tables, ignore_case=bool(server.dialect.lower_case_table_names))
-        history = SchemaHistory(
-            catalog, server.dialect, tables, server.collations, look_ahead.recover, self._logged_warnings
-        )
-        check_definitions: Iterator[None] = iter(())
-        if self._needs_definitions or resume_point.needs_definitions:
-            check_definitions = look_ahead.load_all(server, resume_point.position)
+        tables = TableFilter(self._tables, ignore_case=bool(dialect.lower_case_table_names))
+        history = SchemaHistory(catalog, dialect, tables, server.collations, look_ahead.recover, self._logged_warnings)
+        needs_definitions = self._needs_definitions or point.needs_definitions
+        checks = look_ahead.load_all(server, point.position) if needs_definitions else iter(())
         if self._session.identity != server.identity if self._session else not self._continues:
             warn_of_gaps(server, tables)
         if self._until_end and end is None:
             end = server.end()
         logs_all = logs_replicated_changes(server)
         return _SourceSession(
-            server.source,
-            server.identity,
-            resume_point,
-            history,
-            check_definitions,
-            end,
-            look_ahead,
-            server.server_id,
-            logs_all,
+            server.source, server.identity, server.server_id, logs_all, point, history, checks, end, look_ahead
         )
 
     def _use_session(self, session: _SourceSession) -> None:
@@ -268,14 +257,9 @@ class BinlogStream:
         replica = self._replica._replace(server_id=self._replica.server_id or self._default_server_id)
         opening = partial(ResumableDump, session.source, start, follow=True, replica=replica)
         with (yield from in_background(opening, ResumableDump.close)) as dump:
-            find_prepared = XaPrepareSearch(ServerBinlog(session.source), session.history, self._open_spill).find
+            find = XaPrepareSearch(ServerBinlog(session.source), session.history, self._open_spill).find
             assembler = TransactionAssembler(
-                session.history,
-                start,
-                self._state,
-                self._open_spill,
-                checksum=dump.checksum,
-                find_prepared=find_prepared,
+                session.history, start, self._state, self._open_spill, checksum=dump.checksum, find_prepared=find
             )
             self._assembler, self.connection_count = assembler, self.connection_count + 1
             try:
@@ -285,9 +269,8 @@ class BinlogStream:
                     except SourceConnectionError as error:
                         if not assembler.in_transaction:
                             raise
-                        yield from self._reconnect(
-                            session, dump, self._stalls.on_disconnect(error, assembler.read_up_to)
-                        )
+                        failure = self._stalls.on_disconnect(error, assembler.read_up_to)
+                        yield from self._reconnect(session, dump, failure)
                         continue
                     is_idle = True
                     for step in self._feed(assembler, data):
@@ -330,9 +313,7 @@ class BinlogStream:
 
     def _feed(self, assembler: TransactionAssembler, data: bytes) -> Steps:
         at = 0
-        for boundary in sorted(
-            self.batch_boundaries() if data else (), key=lambda boundary: place(boundary.file, boundary.offset)
-        ):
+        for boundary in sorted(self.batch_boundaries() if data else (), key=lambda each: place(*each[:2])):
             file, offset = assembler.read_up_to
             if file == boundary.file and offset < boundary.offset:
                 start, at = at, at + whole_events(data[at : at + boundary.offset - offset])

@@ -11,7 +11,6 @@ from tailrace.protocol.binlog.gtid import parse_gtids
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import command
 from tailrace.protocol.position import Position
-from tailrace.protocol.position import ReaderCheckpoint as _Old
 from tailrace.protocol.snapshot.batch_changes import is_at_or_past
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState
 
@@ -78,14 +77,3 @@ def _is_later(server: SourceServer, found: Position, left: Position) -> bool:
     """Return whether no transaction after `found` can have the name of one before `left`."""
     before, after = (parse_gtids(each.gtids or "", mariadb=server.dialect.mariadb) for each in (left, found))
     return not left.rows and is_at_or_past(found, left) and before <= after
-
-
-# TRANSITIONAL
-
-
-def take_bearings(server: SourceServer, checkpoint: _Old, start: StartPosition) -> ResumePoint:
-    return find_resume_point(server, ReaderCheckpoint(checkpoint[0], ReaderState(checkpoint[1])), start)
-
-
-def awaits_offset(checkpoint: _Old, start: StartPosition) -> bool:
-    return starts_at_offset(ReaderCheckpoint(checkpoint[0], ReaderState(checkpoint[1])), start)

@@ -7,10 +7,11 @@ from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.source.resumable import ResumableDump
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
+from tailrace.protocol.binlog.transactions.xa_search import BinlogFiles
 from tailrace.protocol.position import Position
 
 
-class ServerBinlog:
+class ServerBinlog(BinlogFiles):
     """The `BinlogFiles` of a live server."""
 
     def __init__(self, source: SourceUrl) -> None:

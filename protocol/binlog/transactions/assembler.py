@@ -111,7 +111,7 @@ class TransactionAssembler:
         self._prepared_xa = PreparedXaStore(self.state.binlog, open_spill, history.tables.text)
         self._scanner.leaves_openings = self.state.binlog.skip is not None
         self._is_skip_requested = False
-        self._emitted_position = position
+        self._emitted = position
         self._has_format = False
         self._rotation: tuple[str, int] | None = None
 
@@ -168,9 +168,9 @@ class TransactionAssembler:
         """Return everything that is ready, even if that is nothing."""
         self.state.apply(self._statements.take_schema_changes())
         layouts, records, growth = self._scanner.take_out()
-        self._emitted_position = self.position
+        self._emitted = self.position
         time, self._scanner.latest_time = self._scanner.latest_time, 0
-        return RawBatch(list(layouts.items()), records, self._emitted_position, self.state.take_changes(), time, growth)
+        return RawBatch(list(layouts.items()), records, self._emitted, self.state.take_changes(), time, growth)
 
     def enter_file(self, file: str, offset: int) -> None:
         """Continue at this offset of a file, and discard the open transaction."""
@@ -203,9 +203,7 @@ class TransactionAssembler:
 
     def _flush(self) -> Steps:
         # Until the file is known to be the right one, nothing may become durable.
-        if self._has_format and (
-            self._scanner.out_size or self.state.has_changes or self.position != self._emitted_position
-        ):
+        if self._has_format and (self._scanner.out_size or self.state.has_changes or self.position != self._emitted):
             yield self.take_batch()
 
     def _with_position(self, error: TailraceError) -> TailraceError:
@@ -294,9 +292,7 @@ class TransactionAssembler:
         """A skip applies only to the first transaction of the run, and is cleared when that one ends."""
         scanner = self._scanner
         if self.state.binlog.skip == (scanner.file, scanner.boundary):
-            log.warning(
-                "Skipping the transaction at %s:%d on request. Its changes are lost.", scanner.file, scanner.start
-            )
+            log.warning("Skipping the transaction at %s:%d, whose changes are lost.", scanner.file, scanner.start)
             scanner.is_skipped = scanner.is_watched = self._is_skip_requested = True
         elif scanner.leaves_openings:
             self._clear_skip()
@@ -441,9 +437,8 @@ class TransactionAssembler:
                 if self._find_prepared is None:
                     message = "an XA transaction commits that was prepared before the start of the stream."
                     raise errors.BinlogError(message, code="binlog.xa_not_found", can_skip=True)
-                prepared = yield from self._find_prepared(
-                    xid, Position(scanner.file, scanner.start, rows=scanner.delivered)
-                )
+                here = Position(scanner.file, scanner.start, rows=scanner.delivered)
+                prepared = yield from self._find_prepared(xid, here)
             begin, self._buffer = prepared
             is_empty = not self._buffer.size and not scanner.delivered
             # An earlier run may have numbered its tables, so its records get batches of their own.

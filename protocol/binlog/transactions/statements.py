@@ -116,10 +116,8 @@ class StatementProcessor:
         if table := self._captured_in(statement, query):
             cause, code, hint = "with no rows", "binlog.statement_format", _USE_ROW_FORMAT
             if versioned:
-                cause, code = (
-                    "since it joins a table that is system-versioned by transaction id",
-                    "binlog.versioned_join",
-                )
+                cause = "since it joins a table that is system-versioned by transaction id"
+                code = "binlog.versioned_join"
                 hint = (
                     "MariaDB does that even in row format, so read the versioned table in a subquery instead of a "
                     f"join. After a skip, snapshot the captured table again with `{command('snapshot')}`."

@@ -154,6 +154,7 @@ class _PrepareReader(TransactionAssembler):
         self._scanner.leaves_openings = True
 
     def take(self, data: bytes) -> Generator[None, None, PreparedXa | None]:
+        """Scan more events, and return the transaction once its prepare has been read."""
         try:
             for _ in self._scan(data):
                 yield None

@@ -1,4 +1,4 @@
-"""What a destination makes of a stream with copies in it, held against the server's own rows."""
+"""Applies a stream with snapshots as a destination would, and compares the result with the server's own rows."""
 
 import json
 import threading
@@ -51,7 +51,7 @@ def assert_exact(db, events, version=None):
 
 
 def fill(db, table, rows):
-    """From an iterable of tuples."""
+    """Insert rows from an iterable of tuples."""
     rows = list(rows)
     db.sql("DO 0")
     with db.connection.cursor() as cursor:
@@ -60,7 +60,7 @@ def fill(db, table, rows):
 
 @contextmanager
 def writing(db, statement, *setup, pause=0.002):
-    """Runs `statement(1)`, `statement(2)` and so on until the block ends. A duplicate key is passed over."""
+    """Runs `statement(1)`, `statement(2)` and so on until the block ends. A duplicate key is ignored."""
     stop, failures = threading.Event(), []
 
     def write():

@@ -101,7 +101,7 @@ def test_every_form_of_from_starts_where_it_says_and_gives_the_same_ids(shop):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flavour", servers.FLAVOURS)
-def test_from_earliest_reads_what_is_left_and_a_purged_position_halts(flavour):
+def test_from_earliest_reads_what_is_left_and_a_purged_position_fails(flavour):
     with servers.own(flavour) as server, closing(server.database()) as db:
         db.sql("CREATE TABLE t (id INT)")
         insert(db, 1)
@@ -210,13 +210,13 @@ def test_a_rollback_to_a_savepoint_drops_its_rows_and_keeps_those_that_cannot_be
 
 @pytest.fixture(scope="module", name="server")
 def server_for_statements():
-    """Its log keeps them, which would halt other tests' readers."""
+    """Its binlog keeps those statements, which would fail other tests' readers."""
     with servers.own("mariadb") as server:
         yield server
 
 
 @pytest.mark.parametrize("target", ["t", "through"])
-def test_a_statement_halts_only_if_it_may_change_a_captured_table(server, target):
+def test_a_statement_fails_only_if_it_may_change_a_captured_table(server, target):
     with closing(server.database()) as db:
         db.sql("CREATE TABLE t (id INT)", "CREATE TABLE other (id INT)")
         stream = begun(db, tables=f"{db.name}.t")

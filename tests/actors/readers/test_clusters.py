@@ -19,7 +19,7 @@ def url_of(db, proxy, second):
     return f"mysql://{db.name}@127.0.0.1:{proxy.port},127.0.0.1:{second.port}/{db.name}"
 
 
-def test_a_group_member_that_still_applies_is_awaited_and_one_that_left_the_group_halts_the_stream(tailrace):
+def test_a_group_member_that_still_applies_is_awaited_and_one_that_left_the_group_fails_the_stream(tailrace):
     with clusters.group() as (first, second), table_on(first) as db, Proxy(first) as proxy:
         url = url_of(db, proxy, second)
         cluster = tailrace.start(url, *TO_FILE)
@@ -42,7 +42,7 @@ def test_a_group_member_that_still_applies_is_awaited_and_one_that_left_the_grou
         assert tailrace.error("run", url, *TO_FILE).code == "source.missing_transactions"
 
 
-def test_the_stream_goes_on_from_a_galera_node_with_the_same_server_id_once_that_has_caught_up(tailrace):
+def test_the_stream_continues_from_a_galera_node_with_the_same_server_id_once_that_has_caught_up(tailrace):
     with clusters.galera("--wsrep-gtid-mode=ON") as (first, second), table_on(first) as db, Proxy(first) as proxy:
         cluster = tailrace.start(url_of(db, proxy, second), *TO_FILE)
         second.sql("SET GLOBAL wsrep_provider_options = 'repl.causal_read_timeout=PT1S'")

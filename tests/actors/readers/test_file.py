@@ -76,7 +76,7 @@ def test_files_give_the_same_events_as_their_server(own, tmp_path):
     assert (stream.checkpoint.position.gtids or "") == gtids(own.server)
 
 
-def test_a_table_made_before_the_files_is_known_from_metadata_or_a_dump_and_else_halts(shop, tmp_path):
+def test_a_table_made_before_the_files_is_known_from_metadata_or_a_dump_and_else_fails(shop, tmp_path):
     rotate(shop.server)
     shop.sql("INSERT INTO t VALUES (4294967295, 'é')")
     file, dump = closed(shop.server, tmp_path), tmp_path / "dump.sql"
@@ -92,7 +92,7 @@ def test_a_table_made_before_the_files_is_known_from_metadata_or_a_dump_and_else
 
 
 @pytest.mark.slow
-def test_every_form_of_from_finds_its_place_and_keeps_the_ddl_before_it(own, tmp_path):
+def test_every_form_of_from_finds_its_position_and_keeps_the_ddl_before_it(own, tmp_path):
     insert(own, 1)
     starts = [own.server.position(), next_second(own.server)]
     starts += [f"gtid:{done}"] if (done := gtids(own.server)) else []
@@ -109,7 +109,7 @@ def test_every_form_of_from_finds_its_place_and_keeps_the_ddl_before_it(own, tmp
 
 
 @pytest.mark.slow
-def test_a_stream_of_files_resumes_after_any_batch_and_goes_on_with_later_files(own, tmp_path):
+def test_a_stream_of_files_resumes_after_any_batch_and_continues_with_later_files(own, tmp_path):
     insert_many(own, "t", 0, 1600)
     files = [closed(own.server, tmp_path)]
     stream = Stream()
@@ -132,7 +132,7 @@ def test_a_file_still_being_written_is_read_to_its_last_whole_transaction(own, t
     assert stream.read(FileReader(file)).ids == [1, 2]
 
 
-def test_a_file_cut_anywhere_halts_rather_than_skip_to_the_next(three):
+def test_a_file_cut_anywhere_fails_rather_than_skip_to_the_next(three):
     whole = three[1].read_bytes()
     for size in range(0, len(whole), 3):
         three[1].write_bytes(whole[:size])
@@ -142,7 +142,7 @@ def test_a_file_cut_anywhere_halts_rather_than_skip_to_the_next(three):
         assert stream.ids in ([], [1, 2], [1, 2, 3])
 
 
-def test_a_damaged_byte_halts_or_changes_nothing(three):
+def test_a_damaged_byte_fails_or_changes_nothing(three):
     whole, expected = three[1].read_bytes(), read(three).events
     for at in range(len(whole)):
         three[1].write_bytes(whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :])

@@ -1,4 +1,4 @@
-"""A real cluster outwaits each way of losing its server, and loses and repeats nothing."""
+"""A real cluster survives each way of losing its server, and loses and repeats nothing."""
 
 import os
 import signal
@@ -55,7 +55,7 @@ def dumps(server):
 
 @pytest.mark.slow
 @families
-def test_the_stream_goes_on_after_its_server_is_killed_and_after_it_is_shut_down(tailrace, flavour):
+def test_the_stream_continues_after_its_server_is_killed_and_after_it_is_shut_down(tailrace, flavour):
     with servers.own(flavour) as server, table_on(server) as db:
         cluster = tailrace.start(db.url, *TO_FILE)
         pids = cluster.pids()
@@ -93,7 +93,7 @@ def test_a_file_that_breaks_off_is_left_only_if_no_commit_is_lost_with_its_end(h
 
 
 @pytest.mark.slow
-def test_a_link_cut_inside_a_large_transaction_shows_in_the_status_until_it_is_mended(tailrace, shop):
+def test_a_connection_cut_inside_a_large_transaction_shows_in_the_status_until_it_is_restored(tailrace, shop):
     with Proxy(shop.server) as proxy:
         cluster = tailrace.start(proxy.url(shop.name), *TO_FILE)
         proxy.refuse_after(1_500_000)
@@ -109,7 +109,7 @@ def test_a_link_cut_inside_a_large_transaction_shows_in_the_status_until_it_is_m
 
 
 @pytest.mark.slow
-def test_a_half_open_link_is_left_once_heartbeats_are_missed(tailrace, shop):
+def test_a_half_open_connection_is_left_once_heartbeats_are_missed(tailrace, shop):
     with Proxy(shop.server) as proxy:
         cluster = tailrace.start(proxy.url(shop.name), *TO_FILE, "--source-timeout", "2s")
         proxy.mute()
@@ -150,7 +150,7 @@ def test_a_restarted_reader_waits_for_its_server_and_a_stop_does_not(tailrace, s
 
 @pytest.mark.slow
 @families
-def test_a_link_that_the_server_drops_while_the_store_is_full_is_made_anew(tailrace, flavour):
+def test_a_connection_that_the_server_drops_while_the_store_is_full_is_reopened(tailrace, flavour):
     def impatient(data):
         return data.replace(b"net_write_timeout = 86400", b"net_write_timeout =     1")
 
@@ -160,7 +160,7 @@ def test_a_link_that_the_server_drops_while_the_store_is_full_is_made_anew(tailr
         url = f"{proxy.url(db.name)}?ssl-mode=DISABLED"
         cluster = tailrace.start(url, *TO_FILE, "--consumer", "absent", "--store-size", "1MB")
         (dump,) = set(dumps(server)) - others
-        # The window takes 16 MB, and Linux may grow the buffers of each of the two links to 36 MB.
+        # The window takes 16 MB, and Linux may grow the buffers of each of the two connections to 36 MB.
         for first in range(0, 150_000, 1000):
             if dump in dumps(server):
                 insert_many(db, "t", first, 1000)

@@ -9,7 +9,7 @@ from tests.support.cluster import wait_for
 from tests.support.errors import raises
 
 
-def test_a_stream_halts_when_its_server_becomes_a_replica_that_does_not_log_what_it_applies(monkeypatch):
+def test_a_stream_fails_when_its_server_becomes_a_replica_that_does_not_log_what_it_applies(monkeypatch):
     monkeypatch.setattr(replica_watch, "CHECK_INTERVAL", 0.1)
     with servers.own("mariadb") as server, closing(server.database()) as db:
         reader = BinlogReader(url(server, account(server), f"/{db.name}"))

@@ -1,4 +1,4 @@
-"""A real cluster goes on from a promoted replica, halts on a log that is not its own, and is moved by `seek`."""
+"""A real cluster fails over to a promoted replica, refuses a binlog that is not its own, and is moved by `seek`."""
 
 import functools
 import json
@@ -78,7 +78,7 @@ def run_seek(tailrace, message, code):
     tailrace(*shlex.split(re.search(r"run: tailrace (seek .*)", message)[1]))
 
 
-def test_the_stream_goes_on_from_a_promoted_replica_with_the_same_ids_and_definitions(tailrace, pair):
+def test_the_stream_continues_from_a_promoted_replica_with_the_same_ids_and_definitions(tailrace, pair):
     db = pair.db
     cluster = tailrace.start(pair.url, *TO_FILE)
     insert(db, 1)
@@ -189,7 +189,7 @@ def test_nor_are_they_when_the_server_itself_lost_that_transaction_in_a_crash(ta
 
 
 @pytest.mark.slow
-def test_a_replica_that_is_behind_is_awaited_and_halts_the_stream_once_it_is_promoted_so(tailrace, pair):
+def test_a_replica_that_is_behind_is_awaited_and_fails_the_stream_once_it_is_promoted_so(tailrace, pair):
     db = pair.db
     cluster = tailrace.start(pair.url, *TO_FILE)
     with pair.replica.connect() as blocker:
@@ -232,7 +232,7 @@ def test_until_end_across_a_failover_ends_well_only_with_all_that_was_committed(
     if is_whole:
         pair.catch_up()
     pair.promote()
-    # Searches read the log first, each as far as buffers take it. Only the stream asks for it under this id.
+    # Searches read the binlog first, each as far as buffers take it. Only the stream asks for it under this id.
     server_id = 0x12345678
     pair.proxy.refuse_after(1_500_000, since=server_id.to_bytes(4, "little") + b"binlog.")
     options = ("--from", start, "--to", "out.jsonl", "--until-end", "--server-id", server_id)
@@ -292,7 +292,7 @@ def test_a_replicas_server_id_is_refused_and_the_replica_left_alone(tailrace, pa
 
 
 @pytest.mark.other_version
-def test_without_gtids_another_host_halts_the_stream_until_it_is_moved_there(tailrace):
+def test_without_gtids_another_host_fails_the_stream_until_it_is_moved_there(tailrace):
     first, second = servers.shared("mysql84"), servers.shared("mysql80")
     with table_on(first) as db, closing(second.database(db.name)) as other, Proxy(first) as proxy:
         other.sql("CREATE TABLE t (id INT PRIMARY KEY, w TEXT)")
@@ -312,7 +312,7 @@ def test_without_gtids_another_host_halts_the_stream_until_it_is_moved_there(tai
 
 
 @pytest.mark.slow
-def test_a_purged_or_reset_log_halts_and_the_printed_command_goes_on_with_fresh_ids(tailrace, two_servers):
+def test_a_purged_or_reset_binlog_fails_and_the_printed_command_continues_with_fresh_ids(tailrace, two_servers):
     server = two_servers("mariadb")[0]
     with table_on(server) as db:
         run = ("run", db.url, *TO_FILE, "--until-end")

@@ -52,7 +52,7 @@ def test_a_key_that_takes_over_is_the_one_that_the_server_chose(any_db):
 
 
 @pytest.mark.slow
-def test_an_unknown_table_halts_until_a_schema_file_defines_it_and_the_file_counts_once(db, tailrace):
+def test_an_unknown_table_fails_until_a_schema_file_defines_it_and_the_file_counts_once(db, tailrace):
     def hide_a_swap(*statements):
         """Leaves rows that neither the history nor today's server can describe."""
         db.sql("SET sql_log_bin=0", "CREATE TABLE x (id INT PRIMARY KEY, a INT, b INT)", "SET sql_log_bin=1")
@@ -78,7 +78,7 @@ def test_an_unknown_table_halts_until_a_schema_file_defines_it_and_the_file_coun
 
 
 @pytest.mark.parametrize(("rule", "changes_rows"), [("ON DELETE CASCADE", True), ("ON DELETE RESTRICT", False)])
-def test_a_cascade_is_warned_of_exactly_when_the_log_lacks_its_rows(any_db, caplog, rule, changes_rows):
+def test_a_cascade_is_warned_of_exactly_when_the_binlog_lacks_its_rows(any_db, caplog, rule, changes_rows):
     db, account = any_db, f"'{any_db.name}'@'127.0.0.1'"
     db.sql("CREATE TABLE p (id INT PRIMARY KEY)", f"CREATE TABLE c (p INT, FOREIGN KEY (p) REFERENCES p (id) {rule})")
     db.sql("INSERT INTO p VALUES (1), (2)", "INSERT INTO c VALUES (1)", f"CREATE USER {account}")

@@ -1,4 +1,4 @@
-"""A link that is cut after every few megabytes still carries transactions and searches that are larger."""
+"""A connection that is cut after every few megabytes still carries transactions and searches that are larger."""
 
 import os
 from contextlib import closing
@@ -17,7 +17,7 @@ ATTEMPTS_PAST_THE_GRACE = 7
 
 
 @pytest.mark.parametrize("flavour", [*servers.FLAVOURS, servers.NEWER_MARIADB])
-def test_a_transaction_that_is_larger_than_any_link_lasts_is_delivered_once(tailrace, flavour):
+def test_a_transaction_that_is_larger_than_any_connection_lasts_is_delivered_once(tailrace, flavour):
     with table_on(servers.shared(flavour)) as db, Proxy(db.server) as proxy:
         proxy.most_per_link = MOST_PER_LINK
         cluster = tailrace.start(proxy.url(db.name), *TO_FILE)
@@ -35,7 +35,7 @@ def test_a_transaction_that_is_larger_than_any_link_lasts_is_delivered_once(tail
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb", servers.NEWER_MARIADB])
-def test_a_start_in_the_past_is_found_and_an_earlier_xa_prepare_is_read_over_such_links(tailrace, flavour):
+def test_a_start_in_the_past_is_found_and_an_earlier_xa_prepare_is_read_over_such_connections(tailrace, flavour):
     with servers.own(flavour) as server, table_on(server) as db, Proxy(server) as proxy:
         proxy.most_per_link = MOST_PER_LINK
         db.sql("XA START 'x'")
@@ -49,7 +49,7 @@ def test_a_start_in_the_past_is_found_and_an_earlier_xa_prepare_is_read_over_suc
 
 
 @pytest.mark.slow
-def test_a_table_that_is_larger_than_any_link_lasts_is_copied(tailrace, shop):
+def test_a_table_that_is_larger_than_any_connection_lasts_is_snapshotted(tailrace, shop):
     insert_many(shop, "t", 0, 20_000)
     with Proxy(shop.server) as proxy:
         proxy.most_per_link = MOST_PER_LINK
@@ -59,7 +59,7 @@ def test_a_table_that_is_larger_than_any_link_lasts_is_copied(tailrace, shop):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("compression", ["OFF", "ON"])
-def test_a_single_event_that_is_larger_is_named_in_the_log_and_comes_once_the_link_is_mended(tailrace, compression):
+def test_a_single_event_that_is_larger_is_named_in_the_log_and_comes_once_the_link_is_restored(tailrace, compression):
     with closing(servers.shared("mysql84").database()) as db, Proxy(db.server) as proxy:
         db.sql("CREATE TABLE t (id INT PRIMARY KEY, v LONGBLOB)", f"SET binlog_transaction_compression = {compression}")
         proxy.most_per_link = MOST_PER_LINK
@@ -76,7 +76,7 @@ def test_a_single_event_that_is_larger_is_named_in_the_log_and_comes_once_the_li
 
 
 @pytest.mark.slow
-def test_a_transaction_that_a_crash_took_from_the_log_is_not_continued(tailrace):
+def test_a_transaction_that_a_crash_took_from_the_binlog_is_not_continued(tailrace):
     with servers.own("mariadb") as server, table_on(server) as db, Proxy(server) as proxy:
         cluster = tailrace.start(proxy.url(db.name), *TO_FILE)
         file, offset = server.position().split(":")
@@ -93,8 +93,8 @@ def test_a_transaction_that_a_crash_took_from_the_log_is_not_continued(tailrace)
         assert [event["after"]["id"] for event in tailrace.events()] == [7000]
 
 
-def lose_link_inside_a_transaction(cluster, db, proxy):
-    """The proxy then refuses every link until it is mended."""
+def disconnect_inside_a_transaction(cluster, db, proxy):
+    """The proxy then refuses every connection until `mend()`."""
     proxy.refuse_after(1_500_000)
     insert_many(db, "t", 0, 3000)
     source_is(cluster, connected=False)
@@ -112,7 +112,7 @@ def restart(server, *options):
 def test_a_server_that_was_restarted_meanwhile_is_checked_before_a_transaction_continues(tailrace):
     with servers.own("mariadb") as server, table_on(server) as db, Proxy(server) as proxy:
         cluster = tailrace.start(proxy.url(db.name), *TO_FILE)
-        lose_link_inside_a_transaction(cluster, db, proxy)
+        disconnect_inside_a_transaction(cluster, db, proxy)
         restart(server, f"--binlog-ignore-db={db.name}")
         proxy.mend()
         error = error_of(cluster.wait())
@@ -124,7 +124,7 @@ def test_a_server_that_was_restarted_meanwhile_is_checked_before_a_transaction_c
 def test_after_an_upgrade_inside_a_transaction_ddl_is_read_as_the_new_version_reads_it(tailrace):
     with servers.own("mariadb") as server, table_on(server) as db, Proxy(server) as proxy:
         cluster = tailrace.start(proxy.url(db.name), *TO_FILE)
-        lose_link_inside_a_transaction(cluster, db, proxy)
+        disconnect_inside_a_transaction(cluster, db, proxy)
         server.program = servers.program(servers.NEWER_MARIADB)
         restart(server)
         db.sql("ALTER TABLE t ADD n INT /*M!110000 UNSIGNED */", "INSERT INTO t (id, n) VALUES (7000, 4000000000)")
@@ -133,7 +133,7 @@ def test_after_an_upgrade_inside_a_transaction_ddl_is_read_as_the_new_version_re
 
 
 @pytest.mark.slow
-def test_a_transaction_that_is_larger_than_any_link_lasts_comes_after_a_long_outage_of_two_hosts(tailrace):
+def test_a_transaction_that_is_larger_than_any_connection_lasts_comes_after_a_long_outage_of_two_hosts(tailrace):
     with table_on(servers.shared()) as db, Proxy(db.server) as first, Proxy(db.server) as second:
         first.most_per_link = MOST_PER_LINK
         second.refuse()

@@ -39,7 +39,7 @@ def table(db, rows):
 
 
 @pytest.mark.parametrize("any_db", ["mysql57", "mysql84", "mariadb"], indirect=True)
-def test_a_copy_under_writes_and_key_moves_is_exact_and_no_key_goes_back_in_time(any_db, tailrace):
+def test_a_snapshot_under_writes_and_key_moves_is_exact_and_no_key_goes_back_in_time(any_db, tailrace):
     table(any_db, 3000)
     any_db.sql("CREATE TABLE quiet (a INT)", "INSERT INTO quiet VALUES (1), (1)", "CREATE TABLE e (a INT KEY)")
     with writing(any_db, churn(3000)):
@@ -63,7 +63,7 @@ def finish(tailrace, db, *arguments):
 
 
 @pytest.mark.slow
-def test_a_killed_copy_goes_on_and_repeats_nothing_with_only_three_grants(db, tailrace):
+def test_a_killed_copy_continues_and_repeats_nothing_with_only_three_grants(db, tailrace):
     table(db, 3000)
     user = f"copier_{db.name}"
     db.sql(f"CREATE USER {user}", f"GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}")
@@ -91,7 +91,7 @@ def test_a_killed_copy_goes_on_and_repeats_nothing_with_only_three_grants(db, ta
 
 @pytest.mark.slow
 @pytest.mark.parametrize("image", ["MINIMAL", "NOBLOB"])
-def test_rows_that_the_log_has_only_in_part_are_read_again(db, tailrace, image):
+def test_rows_that_the_binlog_has_only_in_part_are_read_again(db, tailrace, image):
     table(db, 2000)
     chance = random.Random(2)
 
@@ -107,7 +107,7 @@ def test_rows_that_the_log_has_only_in_part_are_read_again(db, tailrace, image):
     assert_exact(db, finish(tailrace, db)[1], "v")
 
 
-def test_ddl_during_a_copy_leaves_it_exact(db, tailrace):
+def test_ddl_during_a_snapshot_leaves_it_exact(db, tailrace):
     db.sql("CREATE TABLE t (k VARCHAR(9) COLLATE utf8mb4_bin PRIMARY KEY, v INT)", "CREATE TABLE w (id INT KEY)")
     fill(db, "t", ((f"{'aB'[n % 2]}{n}", n) for n in range(1500)))
     fill(db, "w", ((n,) for n in range(1500)))
@@ -152,7 +152,7 @@ def test_a_commit_that_is_logged_but_not_visible_is_not_undone_by_a_chunk(tailra
 
 
 @pytest.mark.slow
-def test_a_copy_outlasts_the_loss_of_every_connection(db, tailrace):
+def test_a_snapshot_outlasts_the_loss_of_every_connection(db, tailrace):
     table(db, 2000)
     user = f"cut_{db.name}"
     db.sql(f"CREATE USER {user}", f"GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}")
@@ -184,7 +184,7 @@ def test_the_readers_work_in_a_chain_without_a_cluster(shop):
 
 
 @pytest.mark.slow
-def test_a_table_that_the_account_cannot_see_halts_at_its_first_change_and_is_copied_once_granted(tailrace):
+def test_a_table_that_the_account_cannot_see_fails_at_its_first_change_and_is_snapshotted_once_granted(tailrace):
     db = servers.shared(full=True).database()
     db.sql("CREATE TABLE shown (id INT KEY)", "CREATE TABLE t (id INT KEY, v INT)", "INSERT INTO t VALUES (1,1), (2,1)")
     db.sql(f"CREATE USER {db.name}", f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {db.name}")
@@ -200,7 +200,7 @@ def test_a_table_that_the_account_cannot_see_halts_at_its_first_change_and_is_co
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("flavour", "key"), [("mysql84", "KEY"), ("mysql57", "KEY"), ("mariadb", "")])
-def test_a_table_of_which_only_some_columns_are_granted_is_not_copied_in_part(tailrace, flavour, key):
+def test_a_table_of_which_only_some_columns_are_granted_is_not_snapshotted_in_part(tailrace, flavour, key):
     db = servers.shared(flavour).database()
     db.sql(f"CREATE TABLE t (id INT {key}, v INT)", "INSERT INTO t VALUES (1, 1)")
     user = f"{db.name}@'127.0.0.1'"

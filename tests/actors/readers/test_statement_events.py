@@ -40,7 +40,7 @@ def test_a_memory_table_that_a_restart_emptied_is_truncated(flavour):
 
 
 @pytest.mark.other_version
-def test_a_replica_follows_mysql_57s_implicit_delete_and_a_clients_delete_still_halts(tailrace):
+def test_a_replica_follows_mysql_57s_implicit_delete_and_a_clients_delete_still_fails(tailrace):
     with servers.own("mysql57") as server, closing(server.database()) as db:
         db.sql("CREATE TABLE t (id INT PRIMARY KEY) ENGINE=MEMORY", "INSERT INTO t VALUES (1)")
         replica = replicas.Sqlite(tailrace.folder)
@@ -58,12 +58,12 @@ def test_a_replica_follows_mysql_57s_implicit_delete_and_a_clients_delete_still_
 
 @pytest.fixture(scope="module", name="server")
 def server_for_statements():
-    """Its log keeps them, which would halt other tests' readers."""
+    """Its binlog keeps those statements, which would fail other tests' readers."""
     with servers.own("mariadb") as server:
         yield server
 
 
-def test_a_table_versioned_by_transaction_is_warned_of_and_halts_with_a_way_on(server, caplog):
+def test_a_table_versioned_by_transaction_is_warned_of_and_fails_with_a_way_on(server, caplog):
     with closing(server.database()) as db:
         db.sql(f"CREATE TABLE older {BY_TRANSACTION}", "CREATE TABLE t (id INT PRIMARY KEY)")
         db.sql("CREATE TRIGGER copy AFTER INSERT ON older FOR EACH ROW INSERT INTO t VALUES (NEW.id)")
@@ -79,7 +79,7 @@ def test_a_table_versioned_by_transaction_is_warned_of_and_halts_with_a_way_on(s
         assert "Set binlog_format" not in caplog.text + str(halt.value)
 
 
-def test_a_join_with_a_table_versioned_by_transaction_halts_with_that_cause(server):
+def test_a_join_with_a_table_versioned_by_transaction_fails_with_that_cause(server):
     with closing(server.database()) as db:
         db.sql(f"CREATE TABLE v {BY_TRANSACTION}", "CREATE TABLE t (id INT PRIMARY KEY, n INT)")
         insert(db, 1)

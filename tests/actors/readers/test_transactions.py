@@ -89,7 +89,7 @@ def test_xa_rows_follow_the_tables_that_are_chosen_at_the_commit(db):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
-def test_a_purged_prepare_halts_only_a_stream_that_never_saw_it(flavour):
+def test_a_purged_prepare_fails_only_a_stream_that_never_saw_it(flavour):
     with servers.own(flavour) as server, closing(server.database()) as db:
         early = begun(db)
         prepare(db, 2)
@@ -168,7 +168,7 @@ def test_mariadbs_compressed_events_are_read():
             assert [(row.before, row.after) for row in each.read(reader(db)).rows] == [(None, a), (a, b), (b, None)]
 
 
-def test_a_column_that_the_log_lacks_is_absent_and_never_null(any_db):
+def test_a_column_that_the_binlog_lacks_is_absent_and_never_null(any_db):
     any_db.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT, v TEXT)", "INSERT INTO t VALUES (1, 1, 'a'), (2, 2, 'b')")
     stream = begun(any_db)
     any_db.sql("SET binlog_row_image = MINIMAL", "UPDATE t SET n = NULL WHERE id = 1", "DELETE FROM t WHERE id = 1")
@@ -199,7 +199,7 @@ def test_a_start_that_a_request_cannot_name_is_reached_from_the_start_of_its_fil
 
 @pytest.mark.parametrize(("kind", "code"), [(99, "binlog.unsupported"), (26, "binlog.incident")])
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
-def test_an_event_that_cannot_be_read_halts_until_its_transaction_is_skipped(flavour, kind, code, tmp_path):
+def test_an_event_that_cannot_be_read_fails_until_its_transaction_is_skipped(flavour, kind, code, tmp_path):
     with closing(servers.shared(flavour).database()) as db:
         rotate(db.server)
         db.sql("CREATE TABLE t (id INT)")
