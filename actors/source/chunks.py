@@ -18,8 +18,6 @@ from tailrace.protocol.snapshot import columns, ranges
 from tailrace.protocol.snapshot.records import Chunk, Key, last_key, layout_of, row_keys, without
 from tailrace.protocol.table_filter import quote
 
-__all__ = ["Chunk", "Chunks", "Key", "TableChangedError"]  # TRANSITIONAL
-
 _KEYS_PER_QUERY = 500
 _MAX_DRAINED_BYTES = 1 << 22
 """This much of an unwanted result is read and dropped. Beyond that, a new connection is cheaper."""

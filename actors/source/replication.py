@@ -86,8 +86,6 @@ class Replication:
                 hint=f"As an administrator, run:\n  GRANT SLAVE MONITOR ON *.* TO {account};",
             )
 
-    faults = errors  # TRANSITIONAL
-
     def _is_running(self) -> bool:
         if self._channels is None:
             return self._server.is_nonzero("Slaves_running")

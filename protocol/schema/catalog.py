@@ -92,8 +92,6 @@ class Catalog:
         changes, self._changes = self._changes, {}
         return changes
 
-    take_notes = take_changes  # TRANSITIONAL
-
     def table(self, db: str, name: str) -> Table | None:
         """Return the table's columns and key, or None if it is not known."""
         definition = self.definition(db, name)

@@ -99,8 +99,6 @@ class TableMap:
         """Return the size of each column's values, in the form that `open_rows` in _walk.pxi takes."""
         return b"".join(field_types.value_size(field.type, field.size, field.scale) for field in self.fields)
 
-    shape, shape_is_certain = value_sizes, property(lambda self: self.value_sizes_are_certain)  # TRANSITIONAL
-
 
 class _ByteReader:
     """Reads fields from bytes in order. It is true while any bytes are left."""

@@ -77,7 +77,7 @@ INSERT INTO h (id, j) SELECT 4, JSON_ARRAY(d, w) FROM z LIMIT 1"""
 
 @pytest.mark.slow
 @every_server
-def test_every_value_and_key_has_the_bytes_that_the_log_gives_it(flavour):
+def test_every_value_and_key_has_the_bytes_that_the_binlog_gives_it(flavour):
     cases = [each for each in Case.all() if each.name.startswith("values/") and each.applies(flavour, "default")]
     compared = 0
     for case in [*cases, Case("corners", tuple(EDGE_CASES.splitlines()))]:
@@ -228,7 +228,7 @@ def test_a_chunk_is_cut_by_bytes_and_the_rest_of_a_huge_result_is_not_fetched(sh
         assert column(chunks.read(table, chunk.last, None, 1), "id") == [2]
 
 
-def test_keys_that_the_log_touches_are_taken_out_of_a_chunk_and_partial_images_are_told():
+def test_keys_that_the_binlog_touches_are_taken_out_of_a_chunk_and_partial_images_are_told():
     with log_of("mysql84") as log, chunks_of(log.db) as chunks:
         fill(log.db, "k CHAR(3) CHARACTER SET latin1, v INT", "k", [(f"'{k}'", 0) for k in "aébcd"])
         table = table_of(chunks, log.db)

@@ -56,10 +56,7 @@ def test_a_wrong_password_names_the_user_and_is_not_worth_retrying(scratch):
 
 @pytest.mark.parametrize(("suffix", "sql"), [("ACCOUNT LOCK", "ACCOUNT UNLOCK"), ("PASSWORD EXPIRE", "IDENTIFIED BY")])
 def test_a_locked_or_expired_account_gets_the_statement_that_fixes_it(scratch, suffix, sql):
-    with pytest.raises(ServerError) as caught:  # MariaDB accepts an expired login, and refuses the first query.
-        connect(url(scratch, account(scratch, suffix=suffix)))
-    assert sql in caught.value.hint
-    assert "s3cret" not in str(caught.value)
+    assert sql in refusal(url(scratch, account(scratch, suffix=suffix)), "source.login_refused").hint
 
 
 @pytest.mark.parametrize("flavour", WITH_TLS)

@@ -10,7 +10,7 @@ from tailrace.actors.source.dump import BinlogDump
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.schema.catalog import Catalog
 from tests.actors.source.steps import account, connect, here, refusal, url
-from tests.actors.source.test_chunks import PLENTY, column, table_of
+from tests.actors.source.test_chunks import NO_LIMIT, column, table_of
 from tests.support import servers
 
 every_server = pytest.mark.parametrize("flavour", [*servers.FLAVOURS, servers.NEWER_MARIADB])
@@ -107,7 +107,7 @@ def test_hostile_variables_change_no_definition_and_no_row(own_db, way):
     source = SourceUrl.parse(url(server, account(server), f"/{db.name}"))
     with Chunks(source) as chunks:
         table = table_of(chunks, db)
-        expected = chunks.read(table, None, None, PLENTY)
+        expected = chunks.read(table, None, None, NO_LIMIT)
     left_open = (
         "SET timestamp = 1",
         "START TRANSACTION WITH CONSISTENT SNAPSHOT",
@@ -116,18 +116,18 @@ def test_hostile_variables_change_no_definition_and_no_row(own_db, way):
     with configured(server, way, HOSTILE, *left_open), Chunks(source) as chunks:
         chunks.server.check()
         assert table_of(chunks, db) == table
-        assert chunks.read(table, None, None, PLENTY) == expected
+        assert chunks.read(table, None, None, NO_LIMIT) == expected
         assert chunks.query("SELECT YEAR(UTC_TIMESTAMP())") == db.sql("SELECT YEAR(UTC_TIMESTAMP())")
 
         # A snapshot of a table without a key reads it this way.
         chunks.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
         db.sql("UPDATE t SET n = n + 10")
-        assert [column(chunk) for chunk in chunks.scan(table, PLENTY)] == [[1, 2]]
+        assert [column(chunk) for chunk in chunks.scan(table, NO_LIMIT)] == [[1, 2]]
         chunks.query("COMMIT")
         for _ in range(2):
             now = [n for (n,) in db.sql("UPDATE t SET n = n + 10", "SELECT n FROM t ORDER BY k")]
             db.sql("BEGIN", "DELETE FROM t")
-            assert column(chunks.read(table, None, None, PLENTY)) == now
+            assert column(chunks.read(table, None, None, NO_LIMIT)) == now
             db.sql("ROLLBACK")
         db.sql("SET lock_wait_timeout = 5", "DROP TABLE t")
 
@@ -151,7 +151,7 @@ def test_time_limits_end_no_query_and_no_idle_transaction(own_db):
 
 
 @every_server
-def test_init_connect_cannot_make_the_server_send_less_of_its_log(scratch_of, flavour):
+def test_init_connect_cannot_make_the_server_send_less_of_its_binlog(scratch_of, flavour):
     server = scratch_of(flavour)
     address, start = url(server, account(server)), here(server)
     skipping = ["SET skip_replication = 1"] * (server.flavour == "mariadb")
@@ -173,4 +173,4 @@ def test_an_init_connect_that_fails_is_named(scratch_of, flavour):
     server = scratch_of(flavour)
     address = url(server, account(server))
     with configured(server, "SESSION", {}, "INSERT INTO shop.t VALUES ('audit')"):
-        assert "init_connect" in refusal(address)
+        refusal(address, "source.login_refused", "init_connect")

@@ -63,7 +63,7 @@ def samples(name, chance):
 
 
 @every_server
-def test_text_in_every_set_comes_through_the_log_as_the_server_holds_it(flavour):
+def test_text_in_every_set_comes_through_the_binlog_as_the_server_holds_it(flavour):
     chance = random.Random(1)
     with log_of(flavour) as log:
         names = offered(log.server)

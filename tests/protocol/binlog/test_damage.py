@@ -1,4 +1,4 @@
-"""Real rows and table maps, cut short or garbled, are read or refused with our own error. Nothing else happens."""
+"""Real rows and table maps that are truncated or garbled are either read or refused with a TailraceError."""
 
 import random
 
@@ -18,6 +18,7 @@ from tailrace.protocol.formats.tailrace import _tailrace
 from tailrace.protocol.schema.dialect import Dialect
 from tests.protocol.binlog.logs import log_of
 from tests.protocol.binlog.test_layout import COLUMNS
+from tests.support.errors import raises
 
 DOCUMENT = (
     "JSON_OBJECT('secret',JSON_ARRAY(1,70000,1.50,2e0,NULL,DATE '2030-01-02',X'FF'),'o',JSON_OBJECT('k','secret'))"
@@ -67,12 +68,12 @@ def test_a_row_that_is_cut_short_or_too_long_is_refused_with_its_table_and_posit
     assert len(records) >= 2
     for *head, body in records:
         for damaged in [body + b"\0", *(body[:size] for size in range(len(body)))]:
-            with pytest.raises(MalformedError, match=rf"\.t' at {head[3]}:{head[4]}: .* --tables"):
+            with raises("data.malformed", ".t'", f"{head[3]}:{head[4]}", "--tables", kind=MalformedError):
                 decoder.decode(layouts, msgpack.packb([*head, damaged]))
 
 
 def test_a_garbled_row_is_refused_at_once_or_else_can_be_delivered(logged):
-    """What the decoder lets through is stored, so a later stage that refused it would do so for ever."""
+    """What the decoder accepts is stored, so a later stage that refused it would fail on every run."""
     layouts, records, *_ = logged
     decoder, lines = Decoder(), _tailrace.lines
     refusals = []
@@ -117,7 +118,7 @@ def test_a_garbled_table_map_is_read_or_refused(logged):
 
 def test_a_time_that_no_format_can_write_is_refused_before_it_is_stored(logged):
     layouts, ((kind, tx, _, *rest), *_), *_ = logged
-    with pytest.raises(MalformedError, match="after the year 9999"):
+    with raises("data.malformed", "9999", kind=MalformedError):
         Decoder().decode(layouts, msgpack.packb([kind, tx, 2**62, *rest]))
 
 
@@ -126,7 +127,7 @@ def test_two_columns_of_one_name_are_refused_before_they_are_stored(logged):
     layout = Layout.unpack(packed)
     first, second, *rest = layout.table.columns
     table = layout.table._replace(columns=(first, second._replace(name=first.name), *rest))
-    with pytest.raises(MalformedError, match="two columns of one name"):
+    with raises("schema.duplicate_column", "--tables", kind=MalformedError):
         Decoder().decode([(number, layout._replace(table=table).pack())], b"")
 
 
@@ -134,5 +135,5 @@ def test_two_columns_of_one_name_are_refused_before_they_are_stored(logged):
 def test_a_gtid_event_of_the_other_kind_of_server_is_refused(kind, mariadb):
     event = BinlogEvent.at(HEADER.pack(0, kind, 1, HEADER.size + 42, 0, 0) + b"\1" * 42, 0, False)
     assert GtidEvent.of(event, mariadb=not mariadb).number
-    with pytest.raises(MalformedError, match="another kind of server"):
+    with raises("data.malformed", "GTID", kind=MalformedError):
         GtidEvent.of(event, mariadb=mariadb)

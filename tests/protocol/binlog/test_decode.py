@@ -222,7 +222,7 @@ def test_each_partial_update_gives_the_whole_new_document(flavour):
         assert sum(len(batch.records) for batch in log.raw()) < 150 * 2 * 2000  # so they were logged as differences
 
 
-def test_a_partial_update_without_its_document_halts_and_names_the_setting():
+def test_a_partial_update_without_its_document_fails_and_names_the_setting():
     with log_of("mysql84") as log:
         create(log, ["JSON"])
         log.insert([["JSON_ARRAY(1,REPEAT('secret',50))"]])
@@ -233,7 +233,7 @@ def test_a_partial_update_without_its_document_halts_and_names_the_setting():
 
 
 @every_server
-def test_a_column_that_the_log_lacks_is_left_out_and_not_null(flavour):
+def test_a_column_that_the_binlog_lacks_is_left_out_and_not_null(flavour):
     with log_of(flavour) as log:
         create(log, ["INT"] * 9 + ["BLOB"])
         log.insert([[*range(9), "'b'"]])

@@ -9,6 +9,7 @@ from tailrace.protocol.errors import MalformedError
 from tests.actors.readers.streams import Stream
 from tests.protocol.binlog.edited import edited
 from tests.protocol.binlog.logs import log_of
+from tests.support.errors import raises
 from tests.support.servers import NEWER_MARIADB
 
 pytestmark = pytest.mark.other_version
@@ -39,7 +40,7 @@ def test_fragments_give_the_rows_of_the_whole_events(tmp_path, compressed):
 
 
 @pytest.mark.parametrize("lost", [0, 1, -1], ids=["first", "second", "last"])
-def test_a_missing_fragment_halts(tmp_path, lost):
+def test_a_missing_fragment_fails(tmp_path, lost):
     def lose_one(event):
         fragments = split(event)
         if len(fragments) > 1:
@@ -49,6 +50,6 @@ def test_a_missing_fragment_halts(tmp_path, lost):
     with log_of(NEWER_MARIADB) as log:
         write(log)
         stream = Stream()
-        with pytest.raises(MalformedError, match="fragment"):
+        with raises("binlog.damaged", "fragment", kind=MalformedError):
             stream.read(edited(log, tmp_path, lose_one))
     assert stream.rows == []

@@ -1,16 +1,16 @@
-"""MariaDB 11.8 leaves generated columns out of many rows. The warning's remedy gives an exact replica."""
+"""MariaDB 11.8 omits generated columns from many rows. Following the warning's hint gives an exact destination."""
 
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from tests.actors.source.steps import examined
+from tests.actors.source.steps import diagnosed
 from tests.support import servers
 
 pytestmark = pytest.mark.other_version
 
-WARNING = "without its generated columns (`v`, `s`)"
+COLUMNS = "`v`, `s`"
 RUN = ("--to", "sqlite:///replica.db", "--until-end")
 TAKE_OVER = ("--to", "sqlite:///replica.db?takeover=true", "--state", "new", "--until-end")
 HANDLER = '[[handler]]\nuse = "drop-columns"\ntables = "*.*"\ncolumns = ["v", "s"]\n'
@@ -30,15 +30,15 @@ def change(db, new_id):
     db.sql(f"DELETE FROM t WHERE id = {new_id - 1}")
 
 
-def replicated(tailrace):
-    with closing(sqlite3.connect(tailrace.folder / "replica.db")) as replica:
-        return replica.execute("SELECT * FROM t ORDER BY id").fetchall()
+def destination_rows(tailrace):
+    with closing(sqlite3.connect(tailrace.folder / "replica.db")) as destination:
+        return destination.execute("SELECT * FROM t ORDER BY id").fetchall()
 
 
-def test_doctor_and_a_run_warn_once_and_the_remedy_mends_a_halted_replica(tailrace, generated):
+def test_doctor_and_a_run_warn_once_and_the_hint_repairs_a_failed_destination(tailrace, generated):
     db = generated
-    assert WARNING in examined(db.url, "warn")
-    assert tailrace("run", db.url, *RUN).stderr.count(WARNING) == 1
+    assert COLUMNS in diagnosed(db.url, "warn")["binlog.generated_columns_not_logged"]
+    assert tailrace("run", db.url, *RUN).stderr.count(COLUMNS) == 1
     change(db, 3)
     assert "takeover=true" in tailrace.error("run", db.url, *RUN)
 
@@ -46,4 +46,4 @@ def test_doctor_and_a_run_warn_once_and_the_remedy_mends_a_halted_replica(tailra
     tailrace("run", db.url, *TAKE_OVER)
     change(db, 4)
     tailrace("run", db.url, *TAKE_OVER)
-    assert replicated(tailrace) == db.sql("SELECT id, a FROM t ORDER BY id")
+    assert destination_rows(tailrace) == db.sql("SELECT id, a FROM t ORDER BY id")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tailrace.protocol.errors import TailraceError
 from tests.protocol.binlog.logs import MYSQL, WITH_METADATA, log_of
 from tests.support import servers
+from tests.support.errors import raises
 
 COLUMNS = {
     "y YEAR": 2030,
@@ -64,33 +64,41 @@ def test_a_known_definition_agrees_with_any_amount_of_metadata(flavour, metadata
 
 
 @pytest.mark.parametrize("flavour", servers.FLAVOURS)
-def test_a_table_that_nothing_describes_halts(flavour):
+def test_a_table_that_nothing_describes_fails(flavour, caplog):
     with log_of(flavour) as log:
         log.sql("CREATE TABLE t (id INT, v INT)")
         log.restart()
         log.insert([[1]])
-        with pytest.raises(TailraceError, match="binlog_row_metadata is not FULL"):
+        with raises("schema.unknown_table", "`t`", "binlog_row_metadata"):
             log.rows()
+    assert not caplog.messages
 
 
-UNSEEN = ["ADD n INT", "DROP v", "MODIFY id BIGINT", "MODIFY v VARCHAR(9)", "MODIFY v VARCHAR(8) CHARACTER SET latin1"]
+UNLOGGED = [
+    "ADD n INT",
+    "DROP v",
+    "MODIFY id BIGINT",
+    "MODIFY v VARCHAR(9)",
+    "MODIFY v VARCHAR(8) CHARACTER SET latin1",
+]
 
 
 @pytest.mark.parametrize("flavour", ["mysql57", "mariadb"])
-@pytest.mark.parametrize("change", UNSEEN)
-def test_a_change_that_was_not_logged_halts_where_the_log_lacks_metadata(flavour, change):
+@pytest.mark.parametrize("change", UNLOGGED)
+def test_a_change_that_was_not_logged_fails_where_the_binlog_lacks_metadata(flavour, change, caplog):
     with log_of(flavour) as log:
         log.sql("CREATE TABLE t (id INT, v VARCHAR(8))", "SET sql_log_bin=0", f"ALTER TABLE t {change}")
         log.sql("SET sql_log_bin=1", "INSERT INTO t (id) VALUES (1)")
-        with pytest.raises(TailraceError, match="the log contradicts it"):
+        with raises("schema.unknown_table", "`t`"):
             log.rows()
+        assert f"{log.db.name}.t" in caplog.text  # The mismatch with the known definition is logged.
 
 
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
 @pytest.mark.parametrize(
     "change",
     [
-        *UNSEEN,
+        *UNLOGGED,
         "RENAME COLUMN v TO w",
         "MODIFY id INT UNSIGNED",
         "MODIFY e ENUM('b','a')",
@@ -127,13 +135,14 @@ def test_mariadbs_hashes_of_long_unique_keys_are_not_reported(metadata):
         log.check()
 
 
-def test_a_column_that_was_added_unseen_is_not_taken_for_a_hash():
+def test_a_column_that_was_added_without_logging_is_not_taken_for_a_hash(caplog):
     with log_of("mariadb") as log:
         log.sql("CREATE TABLE t (id INT PRIMARY KEY, a TEXT)")
         log.sql("SET sql_log_bin=0", "ALTER TABLE t ADD n BIGINT", "SET sql_log_bin=1")
         log.insert([["'a'", 7]])
-        with pytest.raises(TailraceError, match="the log has 3 columns and the known definition has 2"):
+        with raises("schema.unknown_table", "`t`"):
             log.rows()
+        assert f"{log.db.name}.t" in caplog.text
 
 
 every_period = pytest.mark.parametrize(
@@ -159,12 +168,12 @@ def test_a_system_versioned_table_reports_changes_to_its_current_rows_only(metad
 
 
 @every_period
-def test_a_versioned_table_that_only_the_log_describes_halts(period):
+def test_a_versioned_table_that_only_the_binlog_describes_fails(period):
     with log_of("mariadb", binlog_row_metadata="FULL") as log:
         log.sql(f"CREATE TABLE t (id INT PRIMARY KEY, v INT{period}) WITH SYSTEM VERSIONING")
         log.restart()
         log.insert([[1]])
-        with pytest.raises(TailraceError, match=r"one of the server's hidden columns|system-versioned"):
+        with raises("schema.unknown_table", "system-versioned" if period else "'row_end'"):
             log.rows()
 
 
@@ -174,5 +183,5 @@ def test_metadata_that_fits_two_of_mariadbs_types_is_not_guessed_at(kind):
         log.sql(f"CREATE TABLE t (id INT, v {kind})")
         log.restart()
         log.insert([["NULL"]])
-        with pytest.raises(TailraceError, match="of column 'v', the log does not say whether it is BINARY or"):
+        with raises("schema.unknown_table", "'v'", "BINARY", "INET"):
             log.rows()

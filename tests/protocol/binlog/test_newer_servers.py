@@ -1,15 +1,15 @@
-"""The logs of MariaDB 11 and 12, and of MySQL after 9.6."""
+"""These tests read the binlogs of MariaDB 11 and 12, and of MySQL after 9.6."""
 
 import pytest
 
 from tailrace.actors.readers.file import FileReader
 from tailrace.protocol.batch.events import Ddl
 from tailrace.protocol.binlog.events.header import IGNORABLE_F, EventType
-from tailrace.protocol.errors import TailraceError
 from tests.actors.readers.streams import Stream
 from tests.protocol.binlog.edited import edited, replacing, with_status_variable
 from tests.protocol.binlog.logs import log_of
 from tests.support import oracle
+from tests.support.errors import raises
 from tests.support.servers import NEWER_MARIADB
 
 pytestmark = pytest.mark.other_version
@@ -22,15 +22,15 @@ def definitions(stream):
     return [event.outcome.definition for event in stream.events if isinstance(event, Ddl) and event.table]
 
 
-def test_an_unknown_status_variable_that_hides_the_character_set_halts_until_it_is_skipped(tailrace):
+def test_an_unknown_status_variable_that_hides_the_character_set_fails_until_it_is_skipped(tailrace):
     with log_of(NEWER_MARIADB, binlog_row_metadata="FULL") as log:
         log.sql("CREATE TABLE t (id INT)", "TRUNCATE t", "INSERT INTO t VALUES (1)")
         edited(log, tailrace.folder, with_status_variable("TRUNCATE", UNKNOWN, before=Q_CATALOG_NZ))
         run = ("run", log.server.position().partition(":")[0], "--to", "out.jsonl")
-    message = tailrace.error(*run)
-    assert "the unknown status variable 200" in message
-    assert "damaged" not in message
-    tailrace("skip", message.partition("`tailrace skip ")[2].partition("`")[0])
+    error = tailrace.error(*run)
+    assert error.code == "binlog.unsupported"
+    assert " 200" in error
+    tailrace("skip", error.hint.partition("`tailrace skip ")[2].partition("`")[0])
     tailrace(*run)
     assert tailrace.events()[-1]["after"] == {"id": 1}
 
@@ -40,7 +40,7 @@ def test_an_unknown_status_variable_that_may_hide_a_rollback_leaves_the_altered_
         log.sql("CREATE TABLE t (id INT)", "INSERT INTO t VALUES (1)")
         log.sql("ALTER TABLE t CHANGE id other INT", "INSERT INTO t VALUES (2)")
         stream = Stream()
-        with pytest.raises(TailraceError, match="status variable 200 hides whether DDL on it was committed"):
+        with raises("schema.unknown_table", "`t`", " 200 "):
             stream.read(edited(log, tmp_path, with_status_variable(" TABLE ", UNKNOWN)))
         assert stream.afters == [{"id": 1}]
 
@@ -63,14 +63,15 @@ def test_a_sequence_has_the_type_that_it_is_given():
         assert [row.after for row in log.rows()] == held + oracle.rows(log.db, "s")
 
 
-def test_generated_columns_that_the_log_omits_are_warned_of_and_left_out(caplog):
+def test_generated_columns_that_the_binlog_omits_are_warned_of_and_left_out(caplog):
     with log_of(NEWER_MARIADB) as log:
         log.sql("CREATE TABLE t (id INT, v INT AS (id + 1), s INT AS (id + 2) STORED)")
         log.sql("CREATE TABLE plain (id INT) WITH SYSTEM VERSIONING")
         log.sql("INSERT INTO t (id) VALUES (1)", "UPDATE t SET id = 5", "ALTER TABLE t COMMENT 'again'")
         assert [row.after for row in log.rows()] == [{"id": 1, "v": 2, "s": 3}, {"id": 5}]
-    assert caplog.text.count("generated columns") == 1
-    assert "`t` without its generated columns (`v`, `s`)" in caplog.text
+    (warning,) = caplog.messages
+    assert "`t`" in warning
+    assert "`v`, `s`" in warning
 
 
 def test_metadata_that_fits_both_vector_and_varbinary_is_not_guessed_at():
@@ -80,7 +81,7 @@ def test_metadata_that_fits_both_vector_and_varbinary_is_not_guessed_at():
         log.insert([["'b'", "'s'"]])
         log.check()
         log.insert([["NULL"]], "u")
-        with pytest.raises(TailraceError, match="of column 'v', the log does not say whether it is VARBINARY or VEC"):
+        with raises("schema.unknown_table", "'v'", "VARBINARY", "VECTOR"):
             log.rows()
 
 
@@ -137,5 +138,5 @@ def test_mysqls_large_transaction_header_is_passed_over(tmp_path):
 def test_a_file_of_the_innodb_based_format_is_refused_as_such(tmp_path):
     path = tmp_path / "binlog-000000.ibb"
     path.write_bytes(b"".join(n.to_bytes(4, "little") for n in (0x010DFEFE, 14, 1, 0)).ljust(1 << 14, b"\0"))
-    with pytest.raises(TailraceError, match=r"InnoDB-based binlog format.*without binlog_storage_engine"):
+    with raises("binlog.invalid_file", "InnoDB", "binlog_storage_engine"):
         FileReader(path).initialize()

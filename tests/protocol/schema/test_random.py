@@ -21,7 +21,7 @@ def test_the_key_changes_hands_as_on_the_server(flavour):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
-def test_the_history_agrees_with_full_metadata(flavour):
+def test_the_catalog_agrees_with_full_metadata(flavour):
     assert random_schema.run(servers.shared(flavour, full=True), 150, seed=2)["rows"] > 20
 
 
