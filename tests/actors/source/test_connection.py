@@ -56,7 +56,9 @@ def test_a_wrong_password_names_the_user_and_is_not_worth_retrying(scratch):
 
 @pytest.mark.parametrize(("suffix", "sql"), [("ACCOUNT LOCK", "ACCOUNT UNLOCK"), ("PASSWORD EXPIRE", "IDENTIFIED BY")])
 def test_a_locked_or_expired_account_gets_the_statement_that_fixes_it(scratch, suffix, sql):
-    assert sql in refusal(url(scratch, account(scratch, suffix=suffix)), "source.login_refused").hint
+    # MariaDB accepts an expired password at login, and refuses the first query.
+    code = "source.refused" if (scratch.flavour, suffix) == ("mariadb", "PASSWORD EXPIRE") else "source.login_refused"
+    assert sql in refusal(url(scratch, account(scratch, suffix=suffix)), code).hint
 
 
 @pytest.mark.parametrize("flavour", WITH_TLS)
