@@ -87,7 +87,7 @@ def test_bin_tailrace_installs_itself_once_and_again_when_a_compiled_source_chan
     assert "Installing" not in second.stderr
     assert story((elsewhere / "out.jsonl").read_text()) == STORY
 
-    with (clone / "protocol/_core/bytes.pxi").open("a") as source:
+    with (clone / "protocol/_core/buffers.pxd").open("a") as source:
         source.write("\nthis is not Cython!\n")
     third = run(tailrace, "--help", cwd=elsewhere)
     assert (third.returncode, third.stdout) == (1, "")

@@ -1,1 +1,1 @@
-"""A batch is the unit that moves between processes. This package has its format and the events in it."""
+"""A batch is the unit that moves between processes. This package has its format, its records and its events."""

@@ -1,12 +1,15 @@
-"""The loops over every row of a batch: a payload into events, and events into a payload.
+"""The loops over every row of a batch: they turn a payload into events, and events into a payload.
 
-The event classes are Python, and are passed in. A Row keeps its own bytes in an `Origin`, so that what nobody read is
-never decoded and what nobody changed is written back as it came.
+The event classes are written in Python, and are passed in. A Row keeps its own bytes in a `PackedRow`, so an image that
+nobody reads is never decoded, and a value that nobody changes is written back unchanged.
 """
 
-include "../_core/bytes.pxi"
-include "../_core/records.pxi"
-include "../_core/json_text.pxi"
+cimport cython
+
+from tailrace.protocol._core.json_text cimport *
+from tailrace.protocol._core.records cimport *
+from tailrace.protocol._core.value_text cimport *
+
 include "_to_python.pxi"
 include "_from_python.pxi"
 
@@ -15,51 +18,51 @@ from sys import intern
 import msgpack
 
 from tailrace.protocol.batch.format import Summary
-from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.batch.table_cache import cached
+from tailrace.protocol.schema.table import Table
 
 cdef tuple OPS = ("insert", "update", "delete", "read")
 
 
 @cython.final
-cdef class Shape:
-    """A table of a payload, made ready for its rows."""
+cdef class RowDecoder:
+    """Decodes the images of one table's rows."""
 
     cdef bytes packed
     cdef object table
     cdef object db
     cdef object name
     cdef tuple names
-    cdef dict blank         # copying it is quicker than growing a new dict
+    cdef dict template      # copying it is faster than growing a new dict
 
     def __init__(self, bytes packed not None):
         self.packed = packed
         self.table = unpack_table(packed)
         self.db, self.name = self.table.db, self.table.name
         self.names = tuple([intern(column.name) for column in self.table.columns])
-        self.blank = dict.fromkeys(self.names)
-        if len(self.blank) != len(self.names):
+        self.template = dict.fromkeys(self.names)
+        if len(self.template) != len(self.names):
             malformed("a table has two columns of one name")
 
     def __reduce__(self):
-        return shape_of, (self.packed,)
+        return decoder_of, (self.packed,)
 
-    cdef dict decode(self, Span source, list fixed):
-        """Each value that cannot change in place is also added to `fixed`; `...` stands there for any other."""
+    cdef dict decode(self, Span source, list immutable):
+        """Decode an image. Append each immutable value to `immutable`, and `...` in place of any other."""
         if not open_image(&source, len(self.names)):
             return None
-        cdef dict image = self.blank.copy()
+        cdef dict image = self.template.copy()
         for name in self.names:
             value = take_value(&source)
-            fixed.append(... if type(value) is dict or type(value) is list else value)
+            immutable.append(... if type(value) is dict or type(value) is list else value)
             if value is ...:
                 del image[name]
             else:
                 image[name] = value
         return image
 
-    cdef int names_all_of(self, image) except -1:
-        """Whether an image is missing, unread, or has just this table's columns in their order."""
+    cdef int has_same_columns(self, image) except -1:
+        """Return whether an image is missing, unread, or has exactly this table's columns in their order."""
         cdef Py_ssize_t index = 0
         if image is None or image is ...:
             return 1
@@ -72,25 +75,25 @@ cdef class Shape:
         return 1
 
 
-cdef object cached_shape = cached(Shape)
+cdef object cached_decoder = cached(RowDecoder)
 
 
-def shape_of(packed):
-    return cached_shape(packed)
+def decoder_of(packed):
+    return cached_decoder(packed)
 
 
 @cython.final
 @cython.no_gc
-cdef class Origin:
-    """A row as its payload had it. It holds no part of the batch, so keeping a row keeps only that row."""
+cdef class PackedRow:
+    """A row's bytes as they were in the payload. They are a copy, so a kept row does not keep its batch alive."""
 
-    cdef Shape shape
+    cdef RowDecoder decoder
     cdef bytes images
     cdef Py_ssize_t middle  # where `after` starts
     cdef object tx
     cdef uint64_t ordinal
     cdef uint64_t time, second, row
-    cdef list fixed_before, fixed_after     # a column that still holds this very object needs no encoding
+    cdef list old_before, old_after    # a column that still holds the same object needs no encoding
     cdef object name        # the id, if it is not made of `tx` and `ordinal`
 
     cdef inline Span image(self, bint after):
@@ -102,35 +105,35 @@ cdef class Origin:
         return both
 
     cdef object before(self):
-        self.fixed_before = []
-        return self.shape.decode(self.image(False), self.fixed_before)
+        self.old_before = []
+        return self.decoder.decode(self.image(False), self.old_before)
 
     cdef object after(self):
-        self.fixed_after = []
-        return self.shape.decode(self.image(True), self.fixed_after)
+        self.old_after = []
+        return self.decoder.decode(self.image(True), self.old_after)
 
     cdef object id(self):
         return f"{self.tx}:{self.ordinal}" if self.name is None else self.name
 
     cdef tuple logged(self, vector[Span]& found):
-        """The columns that have a value in either image."""
+        """Return the names of the columns that have a value in either image."""
         cdef Span source = span_of(self.images)
         cdef size_t index
         cdef list names = []
         for _ in range(2):
-            if split_image(&source, len(self.shape.names), found):
+            if split_image(&source, len(self.decoder.names), found):
                 for index in range(found.size()):
                     if is_absent(found[index]):
                         break
                 else:
-                    return self.shape.names
-                names += [self.shape.names[index] for index in range(found.size()) if not is_absent(found[index])]
+                    return self.decoder.names
+                names += [self.decoder.names[index] for index in range(found.size()) if not is_absent(found[index])]
         return tuple(names)
 
 
 @cython.final
-cdef class Lazy:
-    """Stands before Row's `_before`, `_after` or `_id`, and fills it from the row's origin when it is first read."""
+cdef class LazyField:
+    """A descriptor for a Row's `before`, `after` or `id`, which decodes the value when it is first read."""
 
     cdef str slot
     cdef int which
@@ -145,7 +148,7 @@ cdef class Lazy:
         value = getattr(row, self.slot)
         if value is not ...:
             return value
-        cdef Origin origin = row._origin
+        cdef PackedRow origin = row._origin
         if origin is None:
             return None
         if self.which == 2:
@@ -161,20 +164,21 @@ cdef class Lazy:
 include "_writer.pxi"
 
 
-cdef int read_rows(Span* source, const Head* head, dict shapes, type row_type, list events) except -1:
-    cdef RowsHead rows
-    cdef Origin origin
+cdef int read_rows(RecordCursor records, type row_type, list events) except -1:
+    cdef Span* source = &records.source
+    cdef const Head* head = &records.head
+    cdef const RowsHead* rows = &records.rows
+    cdef RowDecoder decoder = records.table
+    cdef PackedRow origin
     cdef const uint8_t* start
     cdef uint64_t index
-    read_rows_head(source, head, &rows)
-    cdef Shape shape = table_numbered(shapes, rows.table)
     cdef object time = head.time, pos = head.pos, server_id = head.server_id, thread_id = rows.thread_id
     tx, file, op = text_of(&head.tx), text_of(&head.file), OPS[rows.op]
     name = text_of(&rows.ordinal) if rows.ordinal.type == ITEM_STR else None
     new = row_type.__new__
     for index in range(rows.count):
-        origin = Origin.__new__(Origin)
-        origin.shape, origin.tx, origin.name, origin.ordinal = shape, tx, name, rows.ordinal.number + index
+        origin = PackedRow.__new__(PackedRow)
+        origin.decoder, origin.tx, origin.name, origin.ordinal = decoder, tx, name, rows.ordinal.number + index
         origin.time, origin.second, origin.row = head.time, rows.second, rows.row
         start = source.at
         skip(source, 1)
@@ -183,30 +187,20 @@ cdef int read_rows(Span* source, const Head* head, dict shapes, type row_type, l
         origin.images = PyBytes_FromStringAndSize(<const char*>start, source.at - start)
         row = new(row_type)
         row.tx, row.time, row.file, row.pos, row.server_id, row.thread_id = tx, time, file, pos, server_id, thread_id
-        row.op, row.db, row.table, row.definition, row._origin = op, shape.db, shape.name, shape.table, origin
+        row.op, row.db, row.table, row.definition, row._origin = op, decoder.db, decoder.name, decoder.table, origin
         row._before = row._after = row._id = ...
         events.append(row)
     return 0
 
 
 def read(bytes payload not None, type row_type, event_of):
-    cdef Span source = span_of(payload)
-    cdef dict shapes = read_tables(&source, cached_shape)
+    cdef RecordCursor records = open_payload(payload, cached_decoder)
     cdef list events = []
-    cdef const uint8_t* start
-    cdef Head head
-    while left(&source):
-        start = source.at
-        read_head(&source, &head)
-        if head.type == RECORD_ROWS:
-            read_rows(&source, &head, shapes, row_type, events)
-            continue
-        skip(&source, head.rest)
-        try:
-            record = msgpack.unpackb(PyBytes_FromStringAndSize(<const char*>start, source.at - start), use_list=False)
-        except (ValueError, TypeError):
-            raise MalformedError("a batch holds a record that cannot be read") from None
-        events.append(event_of(record))
+    while records.next():
+        if records.head.type == RECORD_ROWS:
+            read_rows(records, row_type, events)
+        else:
+            events.append(event_of(records.unpacked()))
     return events
 
 
@@ -224,9 +218,8 @@ def select(list events, type row_type, wanted):
     return rows
 
 
-def in_source_order(list events, type row_type, type ddl_type):
-    """Whether all ids are plainly the source's and unique: rising within each transaction, which comes in one piece."""
-    cdef Origin origin
+def has_source_ids(list events, type row_type, type ddl_type):
+    cdef PackedRow origin
     cdef set ended = set()
     cdef uint64_t ordinal = 0
     tx = None

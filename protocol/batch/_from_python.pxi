@@ -1,5 +1,5 @@
-# Python objects as a payload's values: by their own type, with their column's precision where nothing is lost.
-# Needs _to_python.pxi.
+# Packs Python objects as a payload's values. Each is packed by its own type, and takes its column's precision
+# if that loses nothing.
 
 from cpython.datetime cimport (
     PyDate_Check, PyDateTime_Check, PyDelta_Check, date_day, date_month, date_year, datetime_hour, datetime_microsecond,
@@ -9,7 +9,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport INFINITY, nextafterf
 from libc.string cimport memchr, memmove
 
-from tailrace.protocol.batch.definitions import UnsupportedValueError, simplified
+from tailrace.protocol.batch.definitions import UnsupportedValueError, simplify
 
 cdef extern from "Python.h":
     const char* PyUnicode_AsUTF8AndSize(object text, Py_ssize_t* size) except NULL
@@ -19,7 +19,7 @@ cdef enum:
     MAX_EXPONENT = 1000     # of a Decimal that is written out in full
 
 
-# What a column's type changes about the encoding.
+# The column types that affect how a value is packed.
 cdef enum Family:
     FAMILY_OTHER
     FAMILY_FLOAT
@@ -39,27 +39,27 @@ cdef dict FAMILIES = {
 }
 
 
-cdef struct Declared:
+cdef struct DeclaredType:
     Family family
     int scale               # -1 if there is none
 
 
-cdef Declared UNDECLARED = Declared(FAMILY_OTHER, -1)
+cdef DeclaredType UNDECLARED = DeclaredType(FAMILY_OTHER, -1)
 
 
-cdef Declared declared(column) except *:
-    scale = column.scale
-    return Declared(FAMILIES.get(column.type, FAMILY_OTHER), scale if scale is not None and 0 <= scale <= 65 else -1)
+cdef DeclaredType declared_type(column) except *:
+    scale = column.scale if column.scale is not None and 0 <= column.scale <= 65 else -1
+    return DeclaredType(FAMILIES.get(column.type, FAMILY_OTHER), scale)
 
 
 cdef Span utf8(text) except *:
-    """Valid for as long as the str lives."""
+    """The span is valid for as long as the str lives."""
     cdef Py_ssize_t size
     cdef const char* data
     try:
         data = PyUnicode_AsUTF8AndSize(text, &size)
     except UnicodeEncodeError:
-        raise UnsupportedValueError("holds a lone surrogate, which UTF-8 has no form for") from None
+        raise UnsupportedValueError("holds a lone surrogate, which UTF-8 cannot encode") from None
     return span(data, size)
 
 
@@ -101,7 +101,7 @@ cdef inline double finite(double number) except? -1:
 
 
 cdef int narrow(double number, float* narrowed) except -1:
-    """Whether a 32-bit float stands for this number."""
+    """Convert to a 32-bit float, and return whether that represents the same number."""
     cdef float near = <float>number
     narrowed[0] = near
     if near == number or widen(near) == number:
@@ -111,7 +111,7 @@ cdef int narrow(double number, float* narrowed) except -1:
     return widen(narrowed[0]) == number
 
 
-cdef int pack_float(Buffer* out, double number, Declared column) except -1:
+cdef int pack_float(Buffer* out, double number, DeclaredType column) except -1:
     cdef float narrowed
     cdef uint32_t short_bits
     cdef uint64_t bits
@@ -126,7 +126,8 @@ cdef int pack_float(Buffer* out, double number, Declared column) except -1:
 cdef int put_decimal(Buffer* out, value, int scale) except -1:
     text = str(value) if type(value) is Decimal else Decimal.__str__(value)
     cdef Span digits = utf8(text)
-    if not is_plain_decimal(digits):
+    cdef Digits parsed
+    if not parse_decimal(digits, &parsed):
         if not value.is_finite():
             raise UnsupportedValueError("is or holds NaN or infinity")
         if abs(value.adjusted()) > MAX_EXPONENT:
@@ -146,14 +147,14 @@ cdef int put_decimal(Buffer* out, value, int scale) except -1:
     return 0
 
 
-cdef inline int digits_for(uint32_t micros, Declared column) noexcept:
+cdef inline int digits_for(uint32_t micros, DeclaredType column) noexcept:
     cdef int digits = max(column.scale, 0)
     if not FAMILY_DATETIME <= column.family <= FAMILY_TIME or digits > 6:
         return 6
     return 6 if micros % POWERS_OF_TEN[6 - digits] else digits
 
 
-cdef int put_temporal(Buffer* out, value, Declared column) except -1:
+cdef int put_temporal(Buffer* out, value, DeclaredType column) except -1:
     """Write a date, datetime or timedelta, and return its Ext."""
     cdef int64_t seconds
     cdef uint32_t micros
@@ -260,7 +261,7 @@ cdef int put_json(Buffer* out, value, int depth) except -1:
         put_byte(out, c'"')
         put_temporal(out, value, UNDECLARED)
         return put_byte(out, c'"')
-    return put_json(out, simplified(value), depth)
+    return put_json(out, simplify(value), depth)
 
 
 cdef int pack_document(Buffer* out, value) except -1:
@@ -276,7 +277,7 @@ cdef int put_little_endian(Buffer* out, uint32_t number) except -1:
     return 0
 
 
-cdef int pack_list(Buffer* out, list members, Declared column) except -1:
+cdef int pack_list(Buffer* out, list members, DeclaredType column) except -1:
     cdef size_t start
     cdef float narrowed
     cdef uint32_t bits
@@ -298,19 +299,19 @@ cdef int pack_list(Buffer* out, list members, Declared column) except -1:
     return pack_document(out, members)
 
 
-cdef int pack_string(Buffer* out, value, Declared column) except -1:
-    """A day that the calendar lacks is a str in Python, and goes back as what it was."""
+cdef int pack_string(Buffer* out, value, DeclaredType column) except -1:
+    """An invalid date, such as the zero date, is a str in Python. It is packed as a date again."""
     cdef Span text = utf8(value)
     cdef int fields[7]
     cdef uint8_t code
     if FAMILY_DATE <= column.family <= FAMILY_TIMESTAMP:
         code = EXT_DATE + (column.family - FAMILY_DATE)
-        if parse_moment(text, code, fields) and moment_of(code, fields) is None:
+        if parse_datetime(text, code, fields) and datetime_of(code, fields) is None:
             return pack_ext(out, code, text.at, left(&text))
     return pack_str(out, text.at, left(&text))
 
 
-cdef int pack_value(Buffer* out, value, Declared column) except -1:
+cdef int pack_value(Buffer* out, value, DeclaredType column) except -1:
     cdef int overflow
     cdef int64_t number
     cdef size_t start
@@ -348,5 +349,5 @@ cdef int pack_value(Buffer* out, value, Declared column) except -1:
         code = EXT_GEOMETRY
     else:
         out.size = start - 3
-        return pack_value(out, simplified(value), column)
+        return pack_value(out, simplify(value), column)
     return close_ext(out, start, code)

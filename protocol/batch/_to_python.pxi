@@ -1,4 +1,4 @@
-# A payload's values as Python objects. Needs _bytes.pxi, _records.pxi and _text.pxi.
+# Converts a payload's values to Python objects.
 
 from cpython.conversion cimport PyOS_string_to_double
 from cpython.datetime cimport date_new, datetime_new, import_datetime, timedelta_new
@@ -10,8 +10,6 @@ from json import JSONDecoder
 
 from tailrace.protocol.batch import values
 
-include "../_core/value_text.pxi"
-
 import_datetime()
 
 cdef object Decimal = _Decimal
@@ -22,7 +20,7 @@ cdef object JSON_NULL = values.JSON_NULL
 
 
 cdef double widen(float number) except? -1:
-    """The double with the shortest digits of this float: 0.1, not 0.10000000149011612."""
+    """Return the double that has this float's shortest digits: 0.1, not 0.10000000149011612."""
     cdef char text[33]
     if not isfinite(number):
         return number
@@ -33,11 +31,11 @@ cdef double widen(float number) except? -1:
 def _json_number(str text):
     cdef Buffer out = Buffer(NULL, 0, 0)
     cdef double number = float(text)
-    cdef bytes spelled = text.encode()
+    cdef bytes encoded = text.encode()
     try:
         if isfinite(number):
             put_double(&out, number)
-            if out.size == <size_t>len(spelled) and memcmp(out.data, <const char*>spelled, out.size) == 0:
+            if out.size == <size_t>len(encoded) and memcmp(out.data, <const char*>encoded, out.size) == 0:
                 return number
     finally:
         release(&out)
@@ -57,8 +55,8 @@ cdef object document_of(str text):
     return JSON_NULL if document is None else document
 
 
-cdef object moment_of(uint8_t code, const int* at):
-    """None where the calendar has no such day."""
+cdef object datetime_of(uint8_t code, const int* at):
+    """Return a date or a datetime, or None if the calendar has no such day."""
     try:
         if code == EXT_DATE:
             return date_new(at[0], at[1], at[2])
@@ -68,45 +66,46 @@ cdef object moment_of(uint8_t code, const int* at):
 
 
 cdef object duration_of(Span text):
-    cdef int sign = -1 if took(&text, c'-') else 1
+    cdef int sign = -1 if accept(&text, c'-') else 1
     cdef int64_t hours = 0
     cdef int fields[3]
     while at_digit(&text) and hours < 2400000000:
         hours = hours * 10 + (take(&text, 1)[0] - c'0')
-    cdef bint shaped = follows(&text, b":99:99", fields)
+    cdef bint is_valid = match_digits(&text, b":99:99", fields)
     cdef int micros = take_micros(&text)
-    if not shaped or left(&text) or hours // 24 >= 999999999:
+    if not is_valid or left(&text) or hours // 24 >= 999999999:
         malformed("a time cannot be parsed")
     return timedelta_new(sign * (hours // 24), sign * (hours % 24 * 3600 + fields[1] * 60 + fields[2]), sign * micros)
 
 
 cdef object ext_value(const Item* item):
     cdef Span data = span(item.data, item.number)
+    cdef Digits digits
     cdef int fields[7]
     if item.code == EXT_DECIMAL:
         # Given a well-formed str, the constructor is exact and consults no context.
-        if not is_plain_decimal(data):
+        if not parse_decimal(data, &digits):
             malformed("a decimal cannot be parsed")
         return Decimal(text_of(item))
     if EXT_DATE <= item.code <= EXT_TIMESTAMP:
-        if not parse_moment(data, item.code, fields):
+        if not parse_datetime(data, item.code, fields):
             malformed("a date cannot be parsed")
-        moment = moment_of(item.code, fields)
-        return text_of(item) if moment is None else moment
+        parsed = datetime_of(item.code, fields)
+        return text_of(item) if parsed is None else parsed
     if item.code == EXT_JSON:
         return document_of(text_of(item))
     if item.code == EXT_TIME:
         return duration_of(data)
     if item.code == EXT_GEOMETRY:
         srid = take_le(&data, 4)
-        return Geometry(srid, PyBytes_FromStringAndSize(<const char*>data.at, left(&data)))
+        return Geometry(srid, bytes_of(data))
     if item.code == EXT_VECTOR:
         return [widen(float_of(take_le(&data, 4))) for _ in range((item.number + 3) // 4)]
     malformed("a value is of an unknown type")
 
 
 cdef object take_value(Span* source):
-    """The next value; `...` for an absent one."""
+    """Read the next value. An absent one gives `...`."""
     cdef Item item
     unpack(source, &item)
     if item.type == ITEM_UINT:
@@ -122,7 +121,7 @@ cdef object take_value(Span* source):
     if item.type == ITEM_FLOAT32:
         return widen(float_of(item.number))
     if item.type == ITEM_BIN:
-        return PyBytes_FromStringAndSize(<const char*>item.data, item.number)
+        return data_of(&item)
     if item.type != ITEM_ARRAY:
         malformed("a value is of an unknown type")
     cdef list labels = []

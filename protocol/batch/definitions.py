@@ -1,4 +1,4 @@
-"""How values and table definitions follow what handlers do to rows."""
+"""Adapts values and table definitions to the edits that handlers make to rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Set
 from datetime import date, datetime, time, timedelta
@@ -11,12 +11,18 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 
 
+class InvalidEventError(TailraceError):
+    """A handler left an event that a batch cannot hold."""
+
+    code = "handler.invalid_event"
+
+
 class UnsupportedValueError(Exception):
-    """A value has no form in a payload. The text goes on from "the value", and does not quote it."""
+    """A payload cannot hold a value. The text completes a sentence that starts "the value", and never quotes it."""
 
 
-def simplified(value: Any) -> object:
-    """A value of a type that the encoder does not know, as one of a type that it does."""
+def simplify(value: Any) -> object:
+    """Convert a value of a type that the encoder does not know to a type that it does."""
     if isinstance(value, Geometry):
         return value._asdict()
     if isinstance(value, Mapping):
@@ -36,10 +42,10 @@ def simplified(value: Any) -> object:
         return value.isoformat()
     if any(base.__module__ in ("uuid", "ipaddress") for base in type(value).__mro__):
         return str(value)
-    raise UnsupportedValueError(f"is or holds an object of type {type(value).__name__}, which has no form in an event")
+    raise UnsupportedValueError(f"is or holds an object of type {type(value).__name__}, which an event cannot hold")
 
 
-# The first that matches gives the type of a column that a handler added. All else is JSON.
+# The first match gives the type of a column that a handler added.
 _TYPES: tuple[tuple[type, Column], ...] = (
     (bool, Column("", "json")),
     (int, Column("", "bigint")),
@@ -58,7 +64,7 @@ _TYPES: tuple[tuple[type, Column], ...] = (
 
 
 def column_for(name: str, sample: object) -> Column:
-    """A new column, from its first value that is not None; text if it has none."""
+    """Infer a new column from its first value that is not None. If it has none, the column is text."""
     if sample is None:
         sample = ""
     for kind, column in _TYPES:
@@ -68,21 +74,21 @@ def column_for(name: str, sample: object) -> Column:
             if column.type == "bigint" and isinstance(sample, int) and not -(2**63) <= sample < 2**63:
                 return column._replace(name=name, type="decimal", scale=0)
             return column._replace(name=name)
-    return column_for(name, simplified(sample))
+    return column_for(name, simplify(sample))
 
 
-def reshaped(
+def apply_column_edits(
     definition: Table, db: str, table: str, logged: Collection[str], present: Iterable[str]
 ) -> tuple[Table, tuple[str, ...]]:
-    """A row's table without the columns that handlers removed, and the names of those that they added.
+    """Return a row's table without the columns that handlers removed, and the names of those that they added.
 
-    `logged` are the columns that the row came with, and `present` those in its images now. One that is in neither was
-    left out of the log, and stays in the table.
+    `logged` are the columns that the row came with, and `present` are those in its images now. A column that is in
+    neither was left out of the binlog, and stays in the table.
     """
     names = dict.fromkeys(present)
     for name in names:
         if not isinstance(name, str):
-            raise TailraceError(f"a row of {db}.{table} has a column whose name is a {type(name).__name__}, not a str.")
+            raise InvalidEventError(f"a row of {db}.{table} has a column name of type {type(name).__name__}, not str.")
     columns = tuple(column for column in definition.columns if column.name in names or column.name not in logged)
     kept = {column.name for column in columns}
     key = tuple(name for name in definition.key if name in kept or name in names)

@@ -1,27 +1,27 @@
-"""Ids, and a place in the stream, for the events that handlers make or duplicate."""
+"""Gives an id and a binlog position to the events that handlers create or duplicate."""
 
 import copy
 import os
 from collections import Counter
 from collections.abc import Sequence
 
+from tailrace.protocol.batch.definitions import InvalidEventError
 from tailrace.protocol.batch.event_types import Begin, Commit, Ddl, Event, Row
-from tailrace.protocol.errors import TailraceError
 
 
-def identified(events: Sequence[Event]) -> list[Event]:
-    """The events, with a copy in place of each one whose id is missing or already used.
+def assign_ids(events: Sequence[Event]) -> list[Event]:
+    """Return the events, with a copy in place of each one whose id is missing or already used.
 
     A new id extends that of an event in the same batch, which no other batch has, so it is unique in the stream.
     """
     given = [event.id for event in events if isinstance(event, Row | Ddl) and event.id is not None]
     if not all(isinstance(name, str) for name in given):
-        raise TailraceError("an event's id must be a str or None.")
+        raise InvalidEventError("an event's id must be a str or None.")
     taken = set(given)
     used: set[str] = set()
     counts: Counter[str] = Counter()
     prefix = f"{given[0]}-" if given else f"{os.urandom(16).hex()}+"
-    neighbour = next((event for event in events if _is_placed(event)), None)
+    neighbour = next((event for event in events if _has_position(event)), None)
     result = []
     for event in events:
         if isinstance(event, Row | Ddl):
@@ -37,18 +37,18 @@ def identified(events: Sequence[Event]) -> list[Event]:
                 event.id = name
             used.add(name)
             if event.tx is None and neighbour is not None:
-                event = _placed(event, neighbour)
-        if _is_placed(event):
+                event = _with_position_of(event, neighbour)
+        if _has_position(event):
             neighbour = event
         result.append(event)
     return result
 
 
-def _is_placed(event: Event) -> bool:
+def _has_position(event: Event) -> bool:
     return isinstance(event, Begin | Row | Commit | Ddl) and event.tx is not None
 
 
-def _placed(event: Event, neighbour: Event) -> Event:
+def _with_position_of(event: Event, neighbour: Event) -> Event:
     event = copy.copy(event)
     for name in ("tx", "time", "file", "pos", "server_id"):
         setattr(event, name, getattr(event, name) or getattr(neighbour, name))

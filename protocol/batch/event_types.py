@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from enum import Enum
 from typing import Any, ClassVar, Self
 
-from tailrace.protocol.batch._events import Lazy, Origin
+from tailrace.protocol.batch._events import LazyField, PackedRow
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 
@@ -17,6 +17,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Kind(Enum):
+    """The kind of an event, as its `kind` attribute gives it."""
+
     BEGIN = "begin"
     ROW = "row"
     COMMIT = "commit"
@@ -26,10 +28,12 @@ class Kind(Enum):
 
 @dataclass(slots=True, kw_only=True)
 class Event:
+    """The base class of all events. It has their transaction, their time and their binlog position."""
+
     kind: ClassVar[Kind | None] = None
 
     tx: str | None = None
-    """The transaction's GTID, or else where it starts."""
+    """The transaction's GTID, or else the binlog position at which it starts."""
     time: int = 0
     """When the source executed it, in microseconds since 1970; 0 if unknown."""
     file: str = ""
@@ -38,17 +42,21 @@ class Event:
 
     @property
     def ts(self) -> datetime | None:
-        """`time` as a moment in UTC."""
+        """The event's `time` as a datetime in UTC, or None if it is unknown."""
         return _EPOCH + timedelta(microseconds=self.time) if self.time else None
 
 
 @dataclass(slots=True, kw_only=True)
 class Begin(Event):
+    """The start of a transaction."""
+
     kind: ClassVar[Kind] = Kind.BEGIN
 
 
 @dataclass(slots=True, kw_only=True)
 class Commit(Event):
+    """The end of a transaction."""
+
     kind: ClassVar[Kind] = Kind.COMMIT
 
     xid: int | None = None
@@ -56,14 +64,18 @@ class Commit(Event):
 
 @dataclass(slots=True, kw_only=True)
 class Heartbeat(Event):
+    """A sign that the stream is alive. It changes no data."""
+
     kind: ClassVar[Kind] = Kind.HEARTBEAT
 
     from_server: bool = True
-    """The server sent it, which says that it has nothing newer."""
+    """The server sent it, which means that the server has nothing newer."""
 
 
 @dataclass(slots=True, kw_only=True)
 class Ddl(Event):
+    """What a DDL statement did to one table or database."""
+
     kind: ClassVar[Kind] = Kind.DDL
 
     op: str = "ddl"
@@ -72,17 +84,17 @@ class Ddl(Event):
     table: str | None = None
     sql: str = ""
     effects: tuple[str, ...] = ()
+    """The ways in which the statement changed rows without row events."""
     outcome: DdlOutcome | None = None
     """What became of the table; None for a database."""
-    """The ways in which the statement changed rows without row events."""
     id: str | None = None
 
 
 class _Decoded(Event):
-    """Keeps a row's own bytes out of the dataclass's fields."""
+    """Holds a row's original bytes, which must not be a field of the dataclass."""
 
     __slots__ = ("_origin",)
-    _origin: Origin | None
+    _origin: PackedRow | None
 
 
 @dataclass(slots=True, kw_only=True, init=False)
@@ -98,10 +110,10 @@ class Row(_Decoded):
     before: Image | None
     after: Image | None
     id: str | None
-    """None in a row that a user built, unless they gave one; the stream then gives it one."""
+    """A row that a handler builds without an id has None, and gets an id when it is stored."""
     thread_id: int = field(repr=False)
     definition: Table = field(repr=False, compare=False)
-    """The table as the row came. Later stages get one that follows the edits to this row."""
+    """The table's definition when the row arrived. Later stages get one that follows the edits to this row."""
 
     def __init__(
         self,
@@ -153,15 +165,15 @@ class Row(_Decoded):
             self.after = {**(self.after or {}), **key}
 
     def __copy__(self) -> Self:
-        """A copy has images of its own, whether or not they were read yet."""
-        twin = object.__new__(type(self))
+        """A copy has its own images, whether or not they have been read."""
+        clone = object.__new__(type(self))
         for name in _SHARED_BY_COPIES:
-            setattr(twin, name, getattr(self, name))
+            setattr(clone, name, getattr(self, name))
         for name in ("_before", "_after"):
-            setattr(twin, name, copy.deepcopy(getattr(self, name)))
+            setattr(clone, name, copy.deepcopy(getattr(self, name)))
         if hasattr(self, "__dict__"):
-            vars(twin).update(vars(self))
-        return twin
+            vars(clone).update(vars(self))
+        return clone
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self.__copy__()
@@ -169,7 +181,7 @@ class Row(_Decoded):
 
 _SHARED_BY_COPIES = (*Event.__slots__, "op", "db", "table", "thread_id", "definition", "_id", "_origin")
 
-# Each of these slots moves to `_name` and holds `...` until it is first read through `Lazy`.
+# Each of these slots moves to `_name` and holds `...` until it is first read through `LazyField`.
 for _name in ("before", "after", "id"):
     setattr(Row, f"_{_name}", getattr(Row, _name))
-    setattr(Row, _name, Lazy(_name))
+    setattr(Row, _name, LazyField(_name))

@@ -1,14 +1,15 @@
-"""A batch as handlers and consumers see it: a list of events that is made only when somebody looks."""
+"""A batch as handlers and consumers see it: a list of events that is decoded only when it is first used."""
 
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from functools import lru_cache
 from typing import Any, Self, overload
 
 from tailrace.protocol.batch import _events
-from tailrace.protocol.batch.event_ids import identified
+from tailrace.protocol.batch.definitions import InvalidEventError
+from tailrace.protocol.batch.event_ids import assign_ids
 from tailrace.protocol.batch.event_types import Begin, Commit, Ddl, Event, Heartbeat, Kind, Row
 from tailrace.protocol.batch.format import Batch, Record, Summary
-from tailrace.protocol.errors import MalformedError, TailraceError
+from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.table_filter import TableFilter
 
@@ -16,36 +17,39 @@ __all__ = ["Begin", "Commit", "Ddl", "Event", "Events", "Heartbeat", "Kind", "Ro
 
 
 class Events(MutableSequence[Event]):
+    """A mutable list of events. Its length and its `summary` are known without decoding them."""
+
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self._batch: Batch | None = None
         self._list = list(events)
 
     @classmethod
     def from_batch(cls, batch: Batch) -> Self:
+        """Wrap a batch without decoding it."""
         events = cls()
         events._batch = batch
         return events
 
     def to_batch(self) -> Batch:
-        """The events as they are now. If nobody looked at them, this is the batch that they came from."""
+        """Encode the events as they are now. If they were never decoded, return the batch that they came from."""
         if self._batch is not None:
             return self._batch
-        events = self._list if _events.in_source_order(self._list, Row, Ddl) else identified(self._list)
+        events = self._list if _events.has_source_ids(self._list, Row, Ddl) else assign_ids(self._list)
         return Batch(_events.write(events, Row, _record), self.summary)
 
     @property
     def summary(self) -> Summary:
-        """Counts by kind, tables and the latest time. Whatever has no kind is left out."""
+        """The counts by kind, the tables and the latest time. An object without a kind is left out."""
         return _events.summarize(self._list, Kind) if self._batch is None else self._batch.summary
 
     def rows(self, pattern: str = "") -> list[Row]:
-        """The rows of the tables that match patterns such as `shop.*,!shop.tmp_*`, or of all tables."""
+        """Return the rows of the tables that match patterns such as `shop.*,!shop.tmp_*`, or of all tables."""
         wanted = _matcher(pattern)
         if self._batch is not None and not any(wanted(*table) for table in self._batch.summary.tables):
             return []
-        return _events.select(self._open(), Row, wanted)
+        return _events.select(self._decoded(), Row, wanted)
 
-    def _open(self) -> list[Event]:
+    def _decoded(self) -> list[Event]:
         if self._batch is not None:
             self._list = _events.read(self._batch.payload, Row, _event)
             self._batch = None
@@ -55,35 +59,37 @@ class Events(MutableSequence[Event]):
         return len(self._list) if self._batch is None else self._batch.summary.events
 
     def __iter__(self) -> Iterator[Event]:
-        return iter(self._open())
+        return iter(self._decoded())
 
     @overload
     def __getitem__(self, index: int) -> Event: ...
     @overload
     def __getitem__(self, index: slice) -> "Events": ...
     def __getitem__(self, index: int | slice) -> "Event | Events":
-        return Events(self._open()[index]) if isinstance(index, slice) else self._open()[index]
+        return Events(self._decoded()[index]) if isinstance(index, slice) else self._decoded()[index]
 
     @overload
     def __setitem__(self, index: int, value: Event) -> None: ...
     @overload
     def __setitem__(self, index: slice, value: Iterable[Event]) -> None: ...
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._open()[index] = value
+        self._decoded()[index] = value
 
     def __delitem__(self, index: int | slice) -> None:
-        del self._open()[index]
+        del self._decoded()[index]
 
     def insert(self, index: int, value: Event) -> None:
-        self._open().insert(index, value)
+        self._decoded().insert(index, value)
 
     def clear(self) -> None:
         self._batch, self._list = None, []
 
     def sort(self, *, key: Callable[[Any], Any], reverse: bool = False) -> None:
-        self._open().sort(key=key, reverse=reverse)
+        """Sort in place, as `list.sort` does."""
+        self._decoded().sort(key=key, reverse=reverse)
 
     def copy(self) -> "Events":
+        """Return a new list of the same event objects."""
         return Events(self)
 
     __copy__ = copy
@@ -95,10 +101,10 @@ class Events(MutableSequence[Event]):
         return Events([*other, *self])
 
     def __eq__(self, other: object) -> bool:
-        return self._open() == list(other) if isinstance(other, Events | list) else NotImplemented
+        return self._decoded() == list(other) if isinstance(other, Events | list) else NotImplemented
 
     def __repr__(self) -> str:
-        return f"Events({self._open()!r})"
+        return f"Events({self._decoded()!r})"
 
 
 @lru_cache(maxsize=256)
@@ -109,7 +115,7 @@ def _matcher(pattern: str) -> Callable[[str, str], bool]:
 
 
 def _event(record: tuple[Any, ...]) -> Event:
-    """The event of any record but ROWS."""
+    """Validate any record but ROWS, and return its event."""
     kind, tx, time, file, pos, server_id, *rest = record
     head = {"tx": tx, "time": time, "file": file, "pos": pos, "server_id": server_id}
     match kind, rest:
@@ -127,28 +133,28 @@ def _event(record: tuple[Any, ...]) -> Event:
 
 
 def _record(event: object) -> tuple[int, tuple[object, ...]]:
-    """The type of the record for any event but a Row, and what follows the record's head."""
+    """Validate any event but a Row, and return its record's type and the fields after the record's head."""
     if isinstance(event, Begin):
         return Record.BEGIN, ()
     if isinstance(event, Commit):
         if event.xid is not None and not (isinstance(event.xid, int) and 0 <= event.xid < 2**64):
-            raise TailraceError("a Commit's xid must be None or an unsigned int of 64 bits.")
+            raise InvalidEventError("a Commit's xid must be None or an unsigned int of 64 bits.")
         return Record.COMMIT, (event.xid,)
     if isinstance(event, Heartbeat):
         return Record.HEARTBEAT, (bool(event.from_server),)
     if isinstance(event, Ddl):
         if event.op not in ("ddl", "truncate"):
-            raise TailraceError("a Ddl's op must be 'ddl' or 'truncate'.")
+            raise InvalidEventError("a Ddl's op must be 'ddl' or 'truncate'.")
         names = [name for name in (event.db, event.table) if name is not None]
         if not isinstance(event.effects, tuple | list) or not all(
             isinstance(text, str) for text in (*names, event.sql, *event.effects)
         ):
-            raise TailraceError("a Ddl's db, table and sql must each be a str, and its effects a tuple of str.")
+            raise InvalidEventError("a Ddl's db, table and sql must each be a str, and its effects a tuple of str.")
         ordinal = _events.ordinal_of(event.id, event.tx)
         if not isinstance(event.outcome, DdlOutcome | None):
-            raise TailraceError("a Ddl's outcome must be None, or that of a Ddl.")
+            raise InvalidEventError("a Ddl's outcome must be None, or that of a Ddl.")
         packed = [event.outcome.pack()] if event.outcome else []
         return Record.DDL, (ordinal, event.op, event.db, event.table, event.sql, event.effects, *packed)
-    raise TailraceError(
+    raise InvalidEventError(
         f"a batch holds an object of type {type(event).__name__}, which is not a Begin, Row, Commit, Ddl or Heartbeat."
     )

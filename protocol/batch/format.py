@@ -1,30 +1,34 @@
-"""Batches, the only thing that crosses an actor or a socket, and the records inside them.
+"""The format of a batch, which is the only form in which events cross an actor or a socket.
 
 A record is a msgpack array that starts `[type, tx, time, file, pos, server_id]`. `tx` names the transaction, `time` is
-in microseconds since 1970 (0 if unknown), and `file` and `pos` say where the log's event starts. The rest is:
+in microseconds since 1970 (0 if unknown), and `file` and `pos` are the position of the binlog event. Then follow:
 
     BEGIN
-    ROWS       thread_id, table, op, ordinal, images
+    ROWS       thread, table_number, op, ordinal, images
     COMMIT     xid or nil
-    DDL        ordinal, "ddl" or "truncate", db or nil, table or nil, sql, effects[, packed Outcome]
+    DDL        ordinal, "ddl" or "truncate", db or nil, table or nil, sql, effects[, packed DdlOutcome]
     HEARTBEAT  from_server                     (tx is nil)
-    RAW_ROWS   thread_id, table, event_type, ordinal, count, body
+    RAW_ROWS   thread, table_number, event_type, ordinal, row_count, body
 
-`table` is a number that the batch defines. `ordinal` is the first row's place in its transaction, from 0, before any
-filter; a DDL record takes a place too. An event's id is `{tx}:{ordinal}`. `effects` lists the ways in which a statement
-changed rows without row events. `body` is a rows event from its column count to its last row, uncompressed;
-with `event_type` 0 it is a chunk of a snapshot (see binlog/_results.pxi).
-`thread_id` is the pair `[thread_id, second]` where the event's header has another second than `time`: that in which its
-statement began. It is `[thread_id, second, row]` where the record starts after the event's first `row` rows.
-`images` is a flat array, before and after for each row, with nil for an image that `op` lacks. An image is an array
-with one value for each of the table's columns, and a value says what it is:
+- `table_number` refers to a table that the batch defines.
+- `ordinal` is the first row's index in its transaction, before any filter. A DDL record takes an index too. An event's
+  id is `{tx}:{ordinal}`. If a handler gave the event another id, `ordinal` is that whole id, as a str.
+- `sql` is empty at the start of a table's snapshot, which has an outcome, and at its end, which has none.
+- `effects` lists the ways in which a statement changed rows without row events.
+- `body` is a rows event from its column count to its last row, uncompressed. If `event_type` is 0, it is a chunk of a
+  snapshot (see binlog/rows/_results.pxi).
+- `thread` is the thread id. It is `[thread_id, second]` if the event's header, which says when the statement began, has
+  another second than `time`. It is `[thread_id, second, row]` if the record starts after the event's first `row` rows.
+- `images` is a flat array of each row's before and after image, with nil for an image that `op` lacks. An image is an
+  array with one value for each of the table's columns. A value's msgpack type says what it is:
 
     nil, int, str, bin     SQL's NULL; integers, YEAR and BIT; text and ENUM; bytes
     float 32, float 64     FLOAT, DOUBLE
     array of str           SET
     ext                    see `Ext`
 
-A reader hands over `RawBatch`es, whose rows are RAW_ROWS. A worker decodes them into `Batch`es, whose rows are ROWS.
+A reader produces `RawBatch`es, whose rows are RAW_ROWS. A worker decodes them into `Batch`es, whose rows are ROWS.
+Python reads records with records.py, and Cython with _core/records.pxd.
 """
 
 from collections.abc import Mapping, Sequence
@@ -38,6 +42,8 @@ XID_NOTE = "log/xid"
 
 
 class Record(IntEnum):
+    """The type of a record, which is its first field."""
+
     BEGIN = 0
     ROWS = 1
     COMMIT = 2
@@ -47,6 +53,8 @@ class Record(IntEnum):
 
 
 class Op(IntEnum):
+    """What a ROWS record does to its rows. READ is a row of a snapshot."""
+
     INSERT = 0
     UPDATE = 1
     DELETE = 2
@@ -54,10 +62,10 @@ class Op(IntEnum):
 
 
 class Ext(IntEnum):
-    """Values that msgpack has no type for. From DECIMAL to JSON they hold the text of the `tailrace` format, bare."""
+    """The values that msgpack has no type for. DECIMAL to JSON hold the text of the `tailrace` format, unquoted."""
 
     ABSENT = 0
-    """A column that the log lacks; one zero byte."""
+    """A column that the binlog lacks. The data is one zero byte."""
     DECIMAL = 1
     DATE = 2
     DATETIME = 3
@@ -78,16 +86,17 @@ class _RawBatch(NamedTuple):
     """Each table number that the records use, with its packed `Layout`."""
     records: bytes
     position: Position
-    """Where the stream stands after this batch."""
+    """The binlog position after this batch."""
     reader_state: Mapping[str, bytes | None]
-    """Changes to what the reader remembers (None deletes); they become durable together with the batch."""
+    """The changes to the reader state, in which None deletes a key. They become durable together with the batch."""
     time: int = 0
-    """When the last transaction that it passes was written, captured or not, in microseconds; 0 if there is none."""
+    """The time in microseconds of the last transaction that was read, captured or not; 0 if there is none."""
     growth: int = 0
-    """What its rows count for beyond their bytes, since they grow when they are decoded (see binlog/sizes.py)."""
+    """An allowance in bytes for how much the rows grow when they are decoded (see binlog/rows/sizes.py)."""
 
     @property
     def size(self) -> int:
+        """The batch's weight in the flow control window."""
         return len(self.records) + self.growth
 
     @property
@@ -104,7 +113,7 @@ class RawBatch(_RawBatch):  # TRANSITIONAL: only for `_replace(notes=...)`
 
 
 class Summary(NamedTuple):
-    """What can be known of a batch without looking at its rows."""
+    """What is known about a batch without reading its records. It is stored by field order."""
 
     begins: int = 0
     rows: int = 0
@@ -114,12 +123,13 @@ class Summary(NamedTuple):
     tables: Sequence[Sequence[str]] = ()
     """The database and name of each table that has rows here."""
     time: int = 0
-    """That of the last BEGIN, ROWS or COMMIT whose time is above zero, or 0."""
+    """The time of the last BEGIN, ROWS or COMMIT whose time is above zero, or 0."""
     idle: bool = False
     """A heartbeat from the server comes after every record with a time."""
 
     @property
     def events(self) -> int:
+        """The number of events of all kinds."""
         return self.begins + self.rows + self.commits + self.ddl + self.heartbeats
 
 

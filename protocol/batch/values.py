@@ -12,6 +12,8 @@ class Geometry(NamedTuple):
 
 
 class JsonNull(Enum):
+    """The type of `JSON_NULL`."""
+
     JSON_NULL = "null"
 
     def __bool__(self) -> bool:
@@ -28,9 +30,9 @@ JSON_NULL: Final = JsonNull.JSON_NULL
 
 
 class JsonNumber(float):
-    """A number in a JSON document that a float would spell otherwise, such as `1.50` or a decimal of 30 digits.
+    """A number in a JSON document that a float would print differently, such as `1.50` or a decimal of 30 digits.
 
-    It is written back as it was spelled, and `Decimal(str(number))` is its exact value.
+    It is written back with its original text, and `Decimal(str(number))` is its exact value.
     """
 
     __slots__ = ("_text",)

@@ -3,10 +3,10 @@ class Packets:
 
     @property
     def closing(self) -> bytes | None:
-        """What ended the stream: an EOF or error packet's payload, or b"" for a packet that breaks the protocol."""
+        """The payload of the EOF or error packet that ended the stream, or b"" if a packet broke the protocol."""
 
     def feed(self, data: bytes | bytearray | memoryview) -> bytes:
-        """The events that `data` completes, back to back. Bytes may be cut anywhere."""
+        """Return the events that `data` completes, one after the other. The input may be split anywhere."""
 
 def find_events(events: bytes, types: bytes) -> list[int]:
-    """Where each event of one of these types starts, and the last event of any type."""
+    """Return the offset of each event of one of these types, and of the last event, whatever its type."""

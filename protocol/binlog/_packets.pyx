@@ -1,9 +1,10 @@
 # cython: language_level=3
-"""The server's answer to a request for its log: network packets in, whole binlog events out."""
+"""Turns the network packets of a binlog dump into whole binlog events. See _packets.pyi for the contract."""
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.string cimport memmove
 
-include "../_core/bytes.pxi"
+from tailrace.protocol._core.buffers cimport *
 
 cdef enum:
     PACKET_HEADER = 4
@@ -13,10 +14,10 @@ cdef enum:
     EVENT_SIZE_AT = 9
     EVENT_END_AT = 13
     TRANSACTION_PAYLOAD_EVENT = 40
-    SLICE_EVENT = 250           # see payload.py
+    SLICE_EVENT = 250           # see events/transaction_payload.py
     SLICE_SIZE = 1048576
     ARTIFICIAL_F = 0x20
-    KEPT_CAPACITY = 4194304
+    MAX_IDLE_CAPACITY = 4194304
 
 
 cdef inline void set_word(uint8_t* at, uint64_t word) noexcept:
@@ -32,7 +33,7 @@ cdef class Packets:
     cdef size_t header_size
     cdef size_t sliced          # how much of that message has gone out as slices
     cdef uint8_t sliced_header[EVENT_HEADER]
-    cdef size_t missing         # of the current packet's payload
+    cdef size_t missing         # bytes of the current packet's payload
     cdef bint continued
     cdef int marker             # the message's first byte; -1 before it came
     cdef uint8_t sequence
@@ -47,12 +48,16 @@ cdef class Packets:
     def __dealloc__(self):
         release(&self.out)
 
-    def feed(self, const uint8_t[::1] data):
-        cdef Span source
+    def feed(self, data):
+        cdef Py_buffer view     # A typed memoryview would make the module much slower to build.
+        PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+        try:
+            return self.read(span(view.buf, view.len))
+        finally:
+            PyBuffer_Release(&view)
+
+    cdef bytes read(self, Span source):
         cdef size_t size
-        if data.shape[0] == 0:
-            return b""
-        source = span(&data[0], data.shape[0])
         while left(&source) and self.closing is None:
             if self.header_size < PACKET_HEADER:
                 size = min(PACKET_HEADER - self.header_size, left(&source))
@@ -78,7 +83,7 @@ cdef class Packets:
         return self.take_whole()
 
     cdef int wrap_slice(self, bint is_last) except -1:
-        """Make an event of what has come of a compressed transaction, which may be a gigabyte long."""
+        """Wrap what has arrived of a compressed transaction in a slice event. The whole may be a gigabyte long."""
         cdef size_t size = self.out.size - self.whole
         if not self.sliced:
             memcpy(self.sliced_header, self.out.data + self.whole, EVENT_HEADER)
@@ -102,7 +107,7 @@ cdef class Packets:
         cdef const uint8_t* message = self.out.data + self.whole
         cdef size_t stated
         self.header_size = 0
-        # The sequence number is not checked here, since a server that shuts down restarts it for its last words.
+        # The sequence number is not checked here, since a server that shuts down restarts it for its last packet.
         if not self.continued and (self.marker == 0xFF or (self.marker == 0xFE and size < 8)):
             self.closing = bytes([self.marker]) + PyBytes_FromStringAndSize(<const char*>message, size)
             return 0
@@ -128,7 +133,7 @@ cdef class Packets:
         if self.whole == 0:
             return b""
         cdef bytes events
-        if self.out.capacity > KEPT_CAPACITY:
+        if self.out.capacity > MAX_IDLE_CAPACITY:
             put(&smaller, self.out.data + self.whole, rest)
             self.out.size = self.whole
             events = take_contents(&self.out)

@@ -1,1 +1,1 @@
-"""Canal's client protocol, as CanalProtocol.proto and EntryProtocol.proto lay it out."""
+"""Canal's client protocol, as CanalProtocol.proto and EntryProtocol.proto define it."""

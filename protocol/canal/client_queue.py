@@ -1,4 +1,4 @@
-"""One client's accounts: what is ready for it, what it was sent, and how far it has acknowledged."""
+"""Tracks one Canal client's entries: those that are ready, those that were sent, and those that it acknowledged."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -10,18 +10,18 @@ from tailrace.protocol.canal.packets import NO_BATCH, Refusal
 from tailrace.protocol.formats.canal.format import TextRecord
 
 REPLY_BYTES = 4 << 20
-MOST_UNACKNOWLEDGED = 100_000
+MAX_UNACKNOWLEDGED = 100_000
 
 
 class Point(NamedTuple):
-    """After the store's batch `seq`, and this many records of the next. A filter does not change the count."""
+    """A point after the store's batch `seq` and `records` records of the next. The count ignores any filter."""
 
     seq: int
     records: int = 0
 
 
 class ClientQueue:
-    """A client's batch is cut by its own size, so it may end anywhere in one of the store's."""
+    """One client's entries. The client chooses the size of its batches, so one may end inside a batch of the store."""
 
     def __init__(self, start: Point, ids: Iterator[int]) -> None:
         self._ids = ids
@@ -34,12 +34,12 @@ class ClientQueue:
 
     @property
     def after(self) -> int:
-        """`add` takes the store's batch after this one."""
+        """The number of the store's last batch that was added. `add` takes the next one."""
         return self._read.seq
 
     @property
     def done(self) -> Point:
-        """All before this is acknowledged, or not wanted."""
+        """Everything before this point is acknowledged or filtered out."""
         return self._sent[0][1] if self._sent else self._unsent
 
     @property
@@ -47,10 +47,11 @@ class ClientQueue:
         return self._ready[0][1] if self._ready else self._read
 
     def has(self, size: int) -> bool:
-        """Whether a reply of up to `size` entries would be full."""
+        """Return whether a reply of up to `size` entries would be full."""
         return len(self._ready) >= size or self._ready_bytes >= REPLY_BYTES
 
     def add(self, records: Sequence[TextRecord], wants: Callable[[TextRecord], bool]) -> None:
+        """Queue the wanted records of the store's next batch. A transaction that is left empty is dropped."""
         seq, first = self._read
         wanted: list[int] = []
         for at in range(first, len(records)):
@@ -68,11 +69,11 @@ class ClientQueue:
         self._read = Point(seq + 1)
 
     def take(self, size: int) -> tuple[int, list[bytes]]:
-        """A new batch's id and entries."""
+        """Return the id and the entries of a new batch of up to `size` entries."""
         if not self._ready:
             return NO_BATCH, []
-        if len(self._sent) >= MOST_UNACKNOWLEDGED:
-            raise Refusal(f"{MOST_UNACKNOWLEDGED} batches are not acknowledged. Acknowledge them, or roll back.")
+        if len(self._sent) >= MAX_UNACKNOWLEDGED:
+            raise Refusal(f"{MAX_UNACKNOWLEDGED} batches are not acknowledged. Acknowledge them, or roll back.")
         self._sent.append((next(self._ids), self._unsent))
         entries: list[bytes] = []
         taken = 0
@@ -83,6 +84,7 @@ class ClientQueue:
         return self._sent[-1][0], entries
 
     def acknowledge(self, batch: int) -> None:
+        """Acknowledge a batch, which must be the oldest one that is waiting."""
         if not self.awaits(batch):
             raise Refusal(f"batch {batch} is not waiting for an ack: it was acknowledged, rolled back or never sent.")
         if batch != self._sent[0][0]:
@@ -90,6 +92,7 @@ class ClientQueue:
         self._sent.popleft()
 
     def awaits(self, batch: int) -> bool:
+        """Return whether this batch was sent and is not yet acknowledged."""
         return any(batch == sent for sent, _ in self._sent)
 
     def roll_back(self) -> None:

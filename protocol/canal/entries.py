@@ -1,4 +1,4 @@
-"""A record as the Entry that Canal's LogEventConvert makes of the same event."""
+"""Encodes a record as the Entry that Canal's LogEventConvert makes for the same event."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ from typing import NamedTuple
 from tailrace.protocol.batch.format import Record
 from tailrace.protocol.canal.protobuf import blob, number, text, varint
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.formats.canal.format import ColumnType, TextImage, TextRecord, column_types
+from tailrace.protocol.formats.canal.column_types import ColumnType, column_types
+from tailrace.protocol.formats.canal.format import TextImage, TextRecord
 from tailrace.protocol.schema.table import Table
 
 _ENTRY_TYPES = {Record.BEGIN: 1, Record.ROWS: 2, Record.DDL: 2, Record.COMMIT: 3}
@@ -25,12 +26,12 @@ _EVENT_TYPES = {
     "CINDEX": 10,
     "DINDEX": 11,
 }
-_EVERY_HEADER = number(1, 1) + text(5, "UTF-8") + number(7, 2)
+_COMMON_HEADER = number(1, 1) + text(5, "UTF-8") + number(7, 2)
 """The version, the encoding, and MYSQL as the source's type."""
 _GTID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}:.+|\d+-\d+-\d+")
 _BEFORE, _AFTER = b"\x0a", b"\x12"
 _UPDATED = number(5, True)
-_LARGEST = 2**31 - (64 << 20)
+_MAX_ENTRY_BYTES = 2**31 - (64 << 20)
 """A frame's length is a Java int, and other entries may share the frame."""
 
 
@@ -44,8 +45,9 @@ class _Column(NamedTuple):
 
 
 def entry(record: TextRecord) -> bytes:
+    """Return the record as a serialized Entry."""
     header = [
-        _EVERY_HEADER,
+        _COMMON_HEADER,
         text(2, record.file or ""),
         number(3, record.pos),
         number(4, record.server_id),
@@ -67,11 +69,10 @@ def entry(record: TextRecord) -> bytes:
             header.append(blob(12, text(1, "rowsCount") + text(2, str(len(record.rows)))))
             columns = _columns(record.definition)
             value += b"".join([blob(12, _row(columns, before, after)) for before, after in record.rows])
-    if len(value) > _LARGEST:
-        raise TailraceError(
-            f"the change to {record.db}.{record.table} at {record.file}:{record.pos} is larger than a Canal client can "
-            "take.\nLeave the table out of the client's filter."
-        )
+    if len(value) > _MAX_ENTRY_BYTES:
+        what = f"the change to {record.db}.{record.table} at {record.file}:{record.pos}"
+        hint = "Leave the table out of the client's filter."
+        raise TailraceError(f"{what} is too large for a Canal client.", code="canal.entry_too_large", hint=hint)
     return blob(1, b"".join(header)) + number(2, _ENTRY_TYPES[record.kind]) + blob(3, value)
 
 

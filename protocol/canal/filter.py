@@ -10,20 +10,20 @@ from tailrace.protocol.batch.format import Batch, Record
 from tailrace.protocol.canal.packets import Refusal
 from tailrace.protocol.formats.canal.format import TextRecord
 
-LONGEST_FILTER = 32 << 10
-_MEMORY = 2 << 20
+MAX_FILTER_BYTES = 32 << 10
+_MAX_MEMORY = 2 << 20
 
 
 class Filter:
-    """The patterns come over the network, so RE2 runs them: in linear time, and in bounded memory."""
+    """A compiled filter. The patterns come from the network, so RE2 runs them, in linear time and bounded memory."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        if len(text.encode()) > LONGEST_FILTER:
-            raise Refusal(f"the filter is longer than {LONGEST_FILTER} bytes.")
+        if len(text.encode()) > MAX_FILTER_BYTES:
+            raise Refusal(f"the filter is longer than {MAX_FILTER_BYTES} bytes.")
         options = re2.Options()
         options.case_sensitive, options.dot_nl, options.never_capture = False, True, True
-        options.log_errors, options.max_mem = False, _MEMORY
+        options.log_errors, options.max_mem = False, _MAX_MEMORY
         patterns = [f"(?:{pattern.strip()})" for pattern in text.split(",") if pattern.strip()]
         try:
             compiled = re2.compile("|".join(patterns) or ".*", options)
@@ -38,11 +38,11 @@ class Filter:
         self._matches = lru_cache(4096)(lambda name: compiled.fullmatch(name) is not None)
 
     def wants(self, record: TextRecord) -> bool:
-        """What names no table goes to every client."""
+        """Return whether the client gets this record. A record without a table goes to every client."""
         return not record.table or self._matches(f"{record.db}.{record.table}")
 
     def within(self, batch: Batch) -> Callable[[TextRecord], bool]:
-        """`wants`, for this batch's records. A statement's one entry is wanted if any of its tables is, by any name."""
+        """Return `wants` for this batch. A statement's one entry is wanted if any old or new name of its tables is."""
         statements = set()
         for event in Events.from_batch(batch) if batch.summary.ddl else ():
             if isinstance(event, Ddl) and event.table:

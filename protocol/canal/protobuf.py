@@ -1,4 +1,4 @@
-"""The little of protobuf's wire format that Canal uses: whole numbers, and strings of bytes."""
+"""The part of protobuf's wire format that Canal uses: varints and length-delimited bytes."""
 
 from tailrace.protocol.errors import MalformedError
 
@@ -8,10 +8,13 @@ _SMALL = [bytes([value]) for value in range(0x80)]
 
 
 class BadPacketError(MalformedError):
-    """The client's fault, after which its connection cannot go on."""
+    """A client sent a malformed packet, and its connection must be closed."""
+
+    code = "canal.bad_packet"
 
 
 def varint(value: int) -> bytes:
+    """Encode an integer as a varint. A negative one takes 64 bits."""
     if 0 <= value < 0x80:
         return _SMALL[value]
     value &= 2**64 - 1
@@ -24,20 +27,22 @@ def varint(value: int) -> bytes:
 
 
 def number(field: int, value: int) -> bytes:
+    """Encode an integer field."""
     return varint(field << 3 | _VARINT) + varint(value)
 
 
 def blob(field: int, value: bytes) -> bytes:
+    """Encode a bytes field."""
     return b"".join((varint(field << 3 | _BYTES), varint(len(value)), value))
 
 
 def text(field: int, value: str) -> bytes:
-    """An empty one is left out. Clients refuse what is not UTF-8, as a file's name may be."""
+    """Encode a string field, or nothing if it is empty. Invalid UTF-8, as in a file's name, is replaced for clients."""
     return blob(field, value.encode(errors="replace")) if value else b""
 
 
 class Fields:
-    """A message that was received. The last value of a field counts, and unknown fields are passed over."""
+    """A received message. The last value of a field counts, and unknown fields are skipped."""
 
     def __init__(self, data: bytes) -> None:
         self._numbers: dict[int, int] = {}
@@ -61,12 +66,15 @@ class Fields:
             raise _malformed()
 
     def number(self, field: int, default: int = 0) -> int:
+        """Return an integer field."""
         return self._numbers.get(field, default)
 
     def blob(self, field: int) -> bytes:
+        """Return a bytes field, which is empty if it is missing."""
         return self._blobs.get(field, b"")
 
     def text(self, field: int) -> str:
+        """Return a string field, which is empty if it is missing."""
         try:
             return self.blob(field).decode()
         except UnicodeDecodeError:

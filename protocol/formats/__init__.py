@@ -1,17 +1,26 @@
-"""Output formats: a stored batch in, lines or messages out."""
+"""Output formats, which turn a stored batch into lines or messages.
 
-import importlib
+A format is a package here, and a name in `_FORMATS`. Its `__init__.py` declares `OPTIONS`, and imports nothing, since
+it is read at start-up. `OPTIONS` maps each option to what it affects: "lines" (all output), "messages" (only keys and
+tombstones) or "partitions". Its `format.py` has a function `format_for(options)`, which checks their values.
+"""
+
 from collections.abc import Mapping
+from importlib import import_module
 from typing import NamedTuple, Protocol, cast
-from urllib.parse import unquote
 
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.protocol.urls import parse_options
+
+_FORMATS = ("tailrace", "debezium", "canal", "maxwell")
 
 
 class Message(NamedTuple):
+    """One keyed message, for a destination such as Kafka or Redis."""
+
     id: str
-    """Unique in the stream, and the same when the message is made again."""
+    """It is unique in the stream, and the same each time that the message is made."""
     db: str
     table: str | None
     key: bytes | None
@@ -25,74 +34,42 @@ class Message(NamedTuple):
 
 
 class Format(Protocol):
-    """The same stored batch always gives the same bytes, so a format's processing time is `StoredBatch.time`."""
+    """An output format. A stored batch always gives the same bytes, so the processing time is `StoredBatch.time`."""
 
     name: str
-    """Its key in `FORMAT_OPTIONS`."""
+    """The name that `--format` takes."""
     topic: str
-    """The usual topic, as a template over {name}, {db} and {table}."""
+    """The default topic, as a template over {name}, {db} and {table}."""
 
     def lines(self, stored: StoredBatch) -> bytes:
-        """Whole lines of JSON in UTF-8, perhaps none."""
+        """Return the batch as whole lines of JSON in UTF-8. There may be none."""
 
-    def messages(self, stored: StoredBatch) -> list[Message]: ...
+    def messages(self, stored: StoredBatch) -> list[Message]:
+        """Return the batch as messages, in order."""
 
 
-FORMAT_OPTIONS: dict[str, tuple[str, ...]] = {
-    "tailrace": (),
-    "debezium": (
-        "schemas",
-        "topic.prefix",
-        "decimal.handling.mode",
-        "bigint.unsigned.handling.mode",
-        "tombstones.on.delete",
-        "skipped.operations",
-    ),
-    "canal": ("filter.query.ddl", "partition_by", "partition_hash", "timezone"),
-    "maxwell": (
-        "exclude_columns",
-        "kafka_key_format",
-        "output_binlog_position",
-        "output_commit_info",
-        "output_ddl",
-        "output_gtid_position",
-        "output_null_zerodates",
-        "output_nulls",
-        "output_primary_key_columns",
-        "output_primary_keys",
-        "output_push_timestamp",
-        "output_server_id",
-        "output_thread_id",
-        "output_xoffset",
-        "partition_hash",
-        "producer_partition_by",
-    ),
-}
-"""Each format's options. Its module has its name, and a function `format_for(options)` that checks their values."""
+_OPTIONS: dict[str, dict[str, str]] = {name: import_module(f"{__name__}.{name}").OPTIONS for name in _FORMATS}
 
-PARTITION_OPTIONS = ("partition_by", "partition_hash", "producer_partition_by")
-"""Those that matter only where there are partitions."""
-MESSAGE_OPTIONS = ("tombstones.on.delete", "kafka_key_format", *PARTITION_OPTIONS)
-"""Those that change nothing in a format's lines."""
+FORMAT_OPTIONS = {name: tuple(options) for name, options in _OPTIONS.items()}
+"""The names of each format's options."""
+PARTITION_OPTIONS = {key for options in _OPTIONS.values() for key in options if options[key] == "partitions"}
+"""The options that matter only to a destination with partitions."""
+MESSAGE_OPTIONS = {key for options in _OPTIONS.values() for key in options if options[key] != "lines"}
+"""The options that change nothing in a format's lines."""
 
 
 def format_for(name: str, options: Mapping[str, str]) -> Format:
+    """Load a format, and check its options."""
     if name not in FORMAT_OPTIONS:
-        raise UsageError(f"{name!r} is not a format. The formats are {', '.join(FORMAT_OPTIONS)}.")
+        raise UsageError(f"{name!r} is not a format.", code="format.unknown", hint=f"Use one of {', '.join(_FORMATS)}.")
     for key in options:
         if key not in FORMAT_OPTIONS[name]:
-            known = ", ".join(FORMAT_OPTIONS[name]) or "none"
-            raise UsageError(f"the {name} format has no option {key!r}. It takes {known}.")
-    return cast(Format, importlib.import_module(f"{__name__}.{name}.format").format_for(options))
+            hint = f"It takes {', '.join(FORMAT_OPTIONS[name]) or 'no options'}."
+            raise UsageError(f"the {name} format has no option {key!r}.", code="format.unknown_option", hint=hint)
+    return cast(Format, import_module(f"{__name__}.{name}.format").format_for(options))
 
 
 def split_format(text: str) -> tuple[str, dict[str, str]]:
-    """The name and the options in a text such as `debezium?schemas=true`."""
+    """Return the name and the options in a text such as `debezium?schemas=true`."""
     name, _, query = text.partition("?")
-    options: dict[str, str] = {}
-    for pair in filter(None, query.split("&")):
-        key, has_value, value = map(unquote, pair.partition("="))
-        if not has_value or key in options:
-            raise UsageError(f"the format's option {key!r} must be given once, as NAME=VALUE.")
-        options[key] = value
-    return name.strip().lower(), options
+    return name.strip().lower(), parse_options(query, "--format", "format.invalid_option")

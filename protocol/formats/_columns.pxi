@@ -1,8 +1,8 @@
-# A column's value in the JSON form of the `tailrace` format. Needs _bytes.pxi, _records.pxi and _text.pxi.
+# Writes a column's value in the JSON form of the `tailrace` format.
 
 
 cdef int put_text(Buffer* out, const Item* item) except -1:
-    """A str or nil."""
+    """Write a str or nil."""
     if item.type == ITEM_NIL:
         return put_literal(out, b"null")
     return put_string(out, item.data, item.number)
@@ -21,7 +21,7 @@ cdef int put_labels(Buffer* out, Span* source, uint64_t count) except -1:
 
 
 cdef int put_document(Buffer* out, const uint8_t* text, size_t size) except -1:
-    """Its grammar is trusted, but it can neither break the line nor spoil its encoding."""
+    """Copy a JSON document. Its syntax is trusted, but it must not break the line or the line's encoding."""
     cdef size_t at = 0
     if size == 0:
         malformed("a JSON document is empty")
@@ -50,7 +50,7 @@ cdef int put_vector(Buffer* out, Span stored) except -1:
 
 
 cdef int put_column(Buffer* out, Span* source) except -1:
-    """Write the next value, which is not an absent one."""
+    """Write the next value, which must not be absent."""
     cdef Item item
     unpack(source, &item)
     if item.type == ITEM_UINT:

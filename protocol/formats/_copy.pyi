@@ -1,11 +1,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-def additions(payload: bytes, least: int) -> tuple[dict[int, bytes], list[tuple[Any, ...]]] | None:
-    """The tables and records of a batch that only adds rows, about `least` or more to a record.
+def additions(payload: bytes, min_rows: int) -> tuple[dict[int, bytes], list[tuple[Any, ...]]] | None:
+    """Return the tables and records of a batch that only adds rows, about `min_rows` or more a record; else None.
 
-    A record has only its type and tx, and for rows its table, op and images, which stay packed, one after the other.
+    The records are plain tuples, for `name_records`. A record's images stay packed, one after the other.
     """
 
 def lines(images: bytes, columns: Iterable[tuple[str, int | None, bool]]) -> bytes | None:
-    """Given each column's kind, scale and whether it is in the key. None if any value needs a closer look."""
+    """Return COPY text, or None if a value needs conversion. Each column is (kind, scale, is in the key)."""

@@ -1,11 +1,15 @@
-"""Rows in the text format of PostgreSQL's COPY, made with no Python object for a value.
+"""Writes rows in the text format of PostgreSQL's COPY, without making a Python object for any value.
 
-Only values that a replica takes just as they are get written. What becomes of any other is not decided here.
+It writes only values that the destination takes unchanged. The caller decides what becomes of any other.
 """
 
-include "../_core/bytes.pxi"
-include "../_core/records.pxi"
-include "../_core/json_text.pxi"
+from libc.string cimport memcmp
+
+from tailrace.protocol._core.json_text cimport *
+from tailrace.protocol._core.records cimport *
+from tailrace.protocol._core.value_text cimport *
+
+from tailrace.protocol.errors import MalformedError
 
 cdef enum Kind:
     INTEGER, DECIMAL, DATE, DATETIME, TIMESTAMP, TIME, JSON, FLOAT, TEXT, BYTES
@@ -20,90 +24,55 @@ cdef struct Field:
     bint in_key
 
 
-def additions(bytes payload not None, size_t least):
-    cdef Span source = span_of(payload)
-    cdef Head head
-    cdef RowsHead rows
-    cdef const uint8_t* start
+def additions(bytes payload not None, size_t min_rows):
+    cdef RecordCursor records = open_payload(payload, bytes)
+    cdef const RowsHead* rows = &records.rows
     cdef size_t count = 0, runs = 0
-    cdef list records = []
-    tables = read_tables(&source, bytes)
-    while left(&source):
-        read_head(&source, &head)
-        if head.type == RECORD_DDL:
+    cdef list found = []
+    while records.next():
+        if records.head.type == RECORD_DDL:
             return None
-        if head.type != RECORD_ROWS:
-            skip(&source, head.rest)
-            records.append((head.type, text_of(&head.tx)))
+        if records.head.type != RECORD_ROWS:
+            found.append(records.unpacked())
             continue
-        read_rows_head(&source, &head, &rows)
         count, runs = count + rows.count, runs + 1
-        if rows.op not in (OP_INSERT, OP_READ) or count < least * (runs - 1):
+        if rows.op not in (OP_INSERT, OP_READ) or count < min_rows * (runs - 1):
             return None
-        start = source.at
-        skip(&source, 2 * rows.count)
-        images = PyBytes_FromStringAndSize(<const char*>start, source.at - start)
-        records.append((head.type, text_of(&head.tx), None, None, None, None, None, rows.table, rows.op, None, images))
-    return (tables, records) if count >= least else None
-
-
-cdef bint passes(Span* text, const char* pattern) noexcept:
-    """Moves past the pattern, in which 9 is any digit, if the text starts with all of it."""
-    cdef const uint8_t* at = text.at
-    while pattern[0]:
-        if at == text.end or not (c'0' <= at[0] <= c'9' if pattern[0] == c'9' else at[0] == pattern[0]):
-            return False
-        at += 1
-        pattern += 1
-    text.at = at
-    return True
-
-
-cdef size_t pass_digits(Span* text) noexcept:
-    cdef const uint8_t* start = text.at
-    while left(text) and c'0' <= text.at[0] <= c'9':
-        text.at += 1
-    return text.at - start
-
-
-cdef inline int two_digits(const uint8_t* at) noexcept:
-    return (at[0] - c'0') * 10 + at[1] - c'0'
-
-
-cdef bint passes_day(Span* text) noexcept:
-    cdef const uint8_t* at = text.at
-    if not passes(text, b"9999-99-99"):
-        return False
-    cdef int year = two_digits(at) * 100 + two_digits(at + 2), month = two_digits(at + 5), day = two_digits(at + 8)
-    cdef bint leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
-    cdef int last = 28 + leap if month == 2 else 30 if month in (4, 6, 9, 11) else 31
-    return year > 0 and 1 <= month <= 12 and 1 <= day <= last
+        skip(&records.source, 2 * rows.count)
+        images = bytes_of(Span(records.images, records.source.at))
+        ordinal = rows.ordinal.number if rows.ordinal.type == ITEM_UINT else text_of(&rows.ordinal)
+        found.append((RECORD_ROWS, *head_fields(&records.head), rows.thread_id, rows.table, rows.op, ordinal, images))
+    return (records.tables, found) if count >= min_rows else None
 
 
 cdef bint is_plain(Span text, const Field* field) noexcept:
-    """Whether a decimal or a time exists, and has no more digits after the point than its column."""
-    if field.kind == DATE:
-        return passes_day(&text) and not left(&text)
-    if field.kind == DECIMAL:
-        passes(&text, b"-")
-        if not pass_digits(&text):
+    """Return whether a decimal or a time is valid, and has no more fractional digits than its column."""
+    cdef int parts[6]
+    cdef Span digits
+    if field.kind == DECIMAL or field.kind == TIME:
+        accept(&text, c'-')
+        digits = take_digits(&text)
+        if left(&digits) < (2 if field.kind == TIME else 1):
             return False
-    elif field.kind == TIME:
-        passes(&text, b"-")
-        if pass_digits(&text) < 2 or not passes(&text, b":99:99"):
+        if field.kind == TIME and not match_digits(&text, b":99:99", parts):
             return False
-    elif not (passes_day(&text) and passes(&text, b"T99:99:99")):
+    elif not match_digits(&text, b"9999-99-99", parts) or not is_valid_date(parts[0], parts[1], parts[2]):
         return False
-    if passes(&text, b".") and not 1 <= pass_digits(&text) <= field.scale:
+    elif field.kind == DATE:
+        return not left(&text)
+    elif not match_digits(&text, b"T99:99:99", parts):
         return False
-    return (field.kind != TIMESTAMP or passes(&text, b"Z")) and not left(&text)
+    if accept(&text, c'.'):
+        digits = take_digits(&text)
+        if not 1 <= left(&digits) <= field.scale:
+            return False
+    return (field.kind != TIMESTAMP or accept(&text, c'Z')) and not left(&text)
 
 
 cdef int put_field_text(Buffer* out, Span text, bint is_json) except -1:
-    """0 if it has a NUL."""
+    """Return 0 if the text contains a NUL."""
     cdef uint8_t* to = reserve(out, 2 * left(&text))
     cdef uint8_t byte
-    cdef Span ahead
     while left(&text):
         byte = text.at[0]
         if byte >= 0x80:
@@ -113,8 +82,7 @@ cdef int put_field_text(Buffer* out, Span text, bint is_json) except -1:
                 text.at += 1
             continue
         if byte < 14 or byte == c'\\':
-            ahead = text
-            if byte == 0 or (is_json and passes(&ahead, b"\\u0000")):
+            if byte == 0 or (is_json and left(&text) >= 6 and not memcmp(text.at, b"\\u0000", 6)):
                 return 0
             if byte in (c'\\', c'\t', c'\n', c'\r'):
                 to[0] = c'\\'
@@ -128,8 +96,7 @@ cdef int put_field_text(Buffer* out, Span text, bint is_json) except -1:
 
 
 cdef int put_field(Buffer* out, const Item* item, const Field* field) except -1:
-    """0 if the value is not plainly one of its column."""
-    cdef const char* digits = b"0123456789abcdef"
+    """Return 0 if the value does not clearly fit its column."""
     cdef int kind = field.kind
     cdef size_t index
     if item.type == ITEM_NIL and not field.in_key:
@@ -147,8 +114,8 @@ cdef int put_field(Buffer* out, const Item* item, const Field* field) except -1:
     elif kind == BYTES and (item.type == ITEM_BIN or (item.type == ITEM_EXT and item.code > EXT_JSON)):
         put_literal(out, b"\\\\x")
         for index in range(item.number):
-            put_byte(out, digits[item.data[index] >> 4])
-            put_byte(out, digits[item.data[index] & 15])
+            put_byte(out, HEX_DIGITS[item.data[index] >> 4])
+            put_byte(out, HEX_DIGITS[item.data[index] & 15])
     elif DECIMAL <= kind <= TIME and item.type == ITEM_EXT and item.code == kind:
         put(out, item.data, item.number)
         return is_plain(span(item.data, item.number), field)

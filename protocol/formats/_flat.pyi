@@ -6,14 +6,16 @@ from tailrace.protocol.formats.maxwell.options import MaxwellOptions
 from tailrace.protocol.formats.statements import DdlStatement
 from tailrace.protocol.state.store_metadata import StoredBatch
 
-class Output:
-    """Writes one batch, once."""
+class FlatWriter:
+    """Writes one batch. Call one of its methods, once."""
 
-    def lines(self) -> bytes: ...
-    def messages(self) -> list[Message]: ...
+    def lines(self) -> bytes:
+        """Return the batch as lines of JSON."""
+    def messages(self) -> list[Message]:
+        """Return the batch as messages."""
 
-class Canal(Output):
-    """`localize` takes a TIMESTAMP's text in UTC, to the second. `ddl` gives a statement's message, if it has one."""
+class CanalWriter(FlatWriter):
+    """`localize` converts a TIMESTAMP's UTC text, in whole seconds. `ddl` returns a statement's message, if any."""
 
     def __init__(
         self,
@@ -23,13 +25,15 @@ class Canal(Output):
         ddl: Callable[[DdlStatement], Message | None],
     ) -> None: ...
 
-class Maxwell(Output):
+class MaxwellWriter(FlatWriter):
+    """`ddl` returns a statement's message, if it has one."""
+
     def __init__(
         self, stored: StoredBatch, options: MaxwellOptions, ddl: Callable[[DdlStatement], Message | None]
     ) -> None: ...
 
 def canal_records(payload: bytes, localize: Callable[[bytes], bytes] | None) -> list[DdlStatement | tuple[Any, ...]]:
-    """A Statement for DDL. BEGIN, ROWS and COMMIT each give the fields of a TextRecord."""
+    """Return a `DdlStatement` for each DDL record, and the fields of a `TextRecord` for BEGIN, ROWS and COMMIT."""
 
 def jackson_text(text: bytes) -> bytes:
-    """Our own JSON, with the escapes that Jackson would write."""
+    """Return Tailrace's JSON with the escapes that Jackson would write."""

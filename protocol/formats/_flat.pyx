@@ -1,8 +1,10 @@
-"""Canal's flat messages and Maxwell's rows. See _flat.pyi for the contract."""
+"""Writes Canal's flat messages and Maxwell's rows. See _flat.pyi for the contract."""
 
-include "../_core/bytes.pxi"
-include "../_core/records.pxi"
-include "../_core/json_text.pxi"
+cimport cython
+
+from tailrace.protocol._core.json_text cimport *
+from tailrace.protocol._core.records cimport *
+
 include "_columns.pxi"
 include "_messages.pxi"
 include "_flat_output.pxi"

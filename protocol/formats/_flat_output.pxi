@@ -1,11 +1,11 @@
-# What Canal's and Maxwell's writers share: a table's columns, the walk over a batch, and lines or messages.
+# What the Canal and Maxwell writers share: a table's columns, the loop over a batch, and the output.
 
 from libc.string cimport memcmp
 
 from functools import lru_cache, partial
 
-from tailrace.protocol.formats.statements import DdlStatement, partition_of
 from tailrace.protocol.batch.table_cache import cached
+from tailrace.protocol.formats.statements import DdlStatement, partition_key_of
 
 cdef enum Kind:
     KIND_PLAIN
@@ -16,11 +16,13 @@ cdef enum Kind:
 cdef dict KINDS = {"binary": KIND_BINARY, "enum": KIND_ENUM, "year": KIND_YEAR}
 
 
-cdef class Shape:
+cdef class FlatTable:
+    """What is computed once for each table."""
+
     cdef object table
     cdef size_t count
     cdef list names         # each as `"name":`
-    cdef list labels        # for each column, the place of each label
+    cdef list labels        # for each column, the index of each label
     cdef vector[Kind] kinds
     cdef vector[size_t] key
 
@@ -34,21 +36,15 @@ cdef class Shape:
             self.kinds.push_back(KINDS.get(column.type, KIND_PLAIN))
             if not isinstance(column.labels, tuple) or not all([isinstance(label, str) for label in column.labels]):
                 malformed("a batch holds a table definition that cannot be read")
-            places = reversed(list(enumerate(column.labels)))
-            self.labels.append({label.encode(): place for place, label in places})
+            indexes = reversed(list(enumerate(column.labels)))
+            self.labels.append({label.encode(): index for index, label in indexes})
 
-    cdef object place_of(self, size_t column, const Item* label):
-        return (<dict>self.labels[column]).get(PyBytes_FromStringAndSize(<const char*>label.data, label.number))
-
-    cdef int blame(self, size_t column, const Head* head, error) except -1:
-        raise MalformedError(
-            f"cannot write column {self.table.columns[column].name} of {self.table.db}.{self.table.name} "
-            f"at {text_of(&head.file)}:{head.pos}: {error}"
-        ) from None
+    cdef object label_index(self, size_t column, const Item* label):
+        return (<dict>self.labels[column]).get(data_of(label))
 
 
 cdef inline size_t logged_size(const Item* item, Kind kind) noexcept:
-    """Both tools give a BINARY as the log has it, without the zeros that pad it."""
+    """Both tools give a BINARY value as the binlog has it, without its zero padding."""
     cdef size_t size = item.number
     while kind == KIND_BINARY and size and not item.data[size - 1]:
         size -= 1
@@ -56,16 +52,16 @@ cdef inline size_t logged_size(const Item* item, Kind kind) noexcept:
 
 
 cdef inline bint is_blank_geometry(const Item* item) noexcept:
-    """What a NOT NULL column holds when it was given nothing: no bytes in the log, and only an SRID in a batch."""
+    """A NOT NULL geometry that was given no value has no bytes in the binlog, and only an SRID in a batch."""
     return item.type == ITEM_EXT and item.code == EXT_GEOMETRY and item.number == 4
 
 
-cdef inline bint holds(vector[Span]& image, size_t column) noexcept:
+cdef inline bint has_value(vector[Span]& image, size_t column) noexcept:
     return not image.empty() and not is_absent(image[column])
 
 
 cdef int is_same(Span one, Span other) except -1:
-    """Of two values. A handler's may be packed in another width than the log's."""
+    """Compare two values. A handler's value may be packed in another width than the binlog's."""
     cdef Item first, second
     unpack(&one, &first)
     unpack(&other, &second)
@@ -79,53 +75,34 @@ cdef int is_same(Span one, Span other) except -1:
 
 
 cdef inline int put_separator(Buffer* out) except -1:
-    """Before a member or an element, unless it is the first."""
+    """Write the comma before a member or an element, unless it is the first."""
     cdef uint8_t last = out.data[out.size - 1]
     return 0 if last == c'{' or last == c'[' else put_byte(out, c',')
 
 
-cdef object read_statement(Span* source, const Head* head):
-    cdef DdlBody ddl
-    cdef Item outcome
-    read_ddl(source, head, &ddl)
-    cdef Span rest = span(ddl.effects.end, source.at - ddl.effects.end)
-    packed = None
-    if left(&rest):
-        expect(&rest, &outcome, ITEM_BIN)
-        packed = PyBytes_FromStringAndSize(<const char*>outcome.data, outcome.number)
+cdef object statement_of(const Head* head, const DdlBody* ddl):
     return DdlStatement(
         id_of(head, &ddl.ordinal, 0),
-        *place_of(head),
+        *head_fields(head),
         text_of(&ddl.op),
         text_of(&ddl.db) or "",
         text_of(&ddl.table),
         text_of(&ddl.sql),
-        packed,
+        data_of(&ddl.outcome),
+        ddl.is_snapshot_boundary,
         ddl.ordinal.type == ITEM_UINT,
     )
 
 
-cdef tuple place_of(const Head* head):
-    return text_of(&head.tx), head.time, text_of(&head.file), head.pos, head.server_id
-
-
-cdef object read_xid(Span* source, const Head* head):
-    cdef Item xid
-    if head.rest != 1:
-        malformed("a COMMIT record has the wrong number of fields")
-    expect_either(source, &xid, ITEM_UINT, ITEM_NIL)
-    return xid.number if xid.type == ITEM_UINT else None
-
-
-cdef class Output:
+cdef class FlatWriter:
     cdef Buffer out
     cdef Buffer scratch
     cdef vector[Span] before
     cdef vector[Span] after
     cdef object stored
-    cdef object shapes      # gives the Shape of a packed Table
+    cdef object prepare      # gives the FlatTable for a packed Table
     cdef object ddl
-    cdef list made          # the messages, unless lines are wanted
+    cdef list collected          # the messages, or None if lines are wanted
 
     def __dealloc__(self):
         release(&self.out)
@@ -137,49 +114,42 @@ cdef class Output:
         return take_contents(&self.out)
 
     def messages(self):
-        self.made = []
+        self.collected = []
         self.write()
-        return self.made
+        return self.collected
 
     cdef int write(self) except -1:
-        cdef bytes payload = self.stored.batch.payload
-        cdef Span source = span_of(payload)
-        cdef dict tables = read_tables(&source, self.shapes)
-        cdef Head head
-        cdef RowsHead rows
-        self.look_ahead(source)
-        while left(&source):
-            read_head(&source, &head)
+        cdef RecordCursor records = open_payload(self.stored.batch.payload, self.prepare)
+        cdef const Head* head = &records.head
+        self.look_ahead(records)
+        records.rewind()
+        while records.next():
             if head.type == RECORD_ROWS:
-                read_rows_head(&source, &head, &rows)
-                self.rows(&source, &head, &rows, table_numbered(tables, rows.table))
-            elif head.type != RECORD_DDL:
-                skip(&source, head.rest)
-            elif (message := self.ddl(read_statement(&source, &head))) is None:
+                self.rows(&records.source, head, &records.rows, records.table)
+            elif head.type != RECORD_DDL or (message := self.ddl(statement_of(head, &records.ddl))) is None:
                 continue
-            elif self.made is None:
+            elif self.collected is None:
                 put_bytes(&self.out, message.value + b"\n")
             else:
-                self.made.append(message)
+                self.collected.append(message)
         return 0
 
-    cdef int look_ahead(self, Span source) except -1:
+    cdef int look_ahead(self, RecordCursor records) except -1:
         return 0
 
-    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, Shape shape) except -1:
+    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FlatTable flat) except -1:
         raise NotImplementedError
 
-    cdef inline int next_row(self, Span* source, Shape shape) except -1:
-        split_image(source, shape.count, self.before)
-        return split_image(source, shape.count, self.after)
+    cdef inline int next_row(self, Span* source, FlatTable flat) except -1:
+        split_image(source, flat.count, self.before)
+        return split_image(source, flat.count, self.after)
 
     cdef Span* key_value(self, size_t column) noexcept:
-        """That of the row as it is now, or was when it was deleted. NULL if the log lacks it."""
-        if holds(self.after, column):
+        """Return the row's current value, or its last if it was deleted. Return NULL if the binlog lacks it."""
+        if has_value(self.after, column):
             return &self.after[column]
-        return &self.before[column] if holds(self.before, column) else NULL
+        return &self.before[column] if has_value(self.before, column) else NULL
 
-    cdef int move(self, str id, Shape shape, key, partition_key) except -1:
-        self.made.append(message_of(id, shape.table, key, take_contents(&self.out), (), partition_key))
-        self.out.size = 0
+    cdef int emit(self, str id, FlatTable flat, key, partition_key) except -1:
+        self.collected.append(message_of(id, flat.table, key, take_contents(&self.out), (), partition_key))
         return 0

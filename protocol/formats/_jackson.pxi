@@ -1,11 +1,11 @@
-# Kafka keys as Jackson, the JSON library of Debezium and Maxwell, spells them. A key's bytes choose its partition,
-# and compaction compares them. Needs _bytes.pxi and _text.pxi.
+# Writes Kafka keys exactly as Jackson does, the JSON library of Debezium and Maxwell. A key's bytes choose its
+# partition, and log compaction compares them.
 
 cdef const char* UPPER_HEX_DIGITS = b"0123456789ABCDEF"
 
 
 cdef int put_jackson(Buffer* out, Span text) except -1:
-    """Copy our own JSON. An escape's hex digits become upper case, and a character beyond U+FFFF two escapes."""
+    """Copy Tailrace's JSON. Hex digits in escapes become upper case, and a character above U+FFFF two escapes."""
     cdef const uint8_t* start = text.at
     cdef const uint8_t* at
     cdef uint32_t code
@@ -34,7 +34,7 @@ cdef int put_jackson(Buffer* out, Span text) except -1:
 
 
 cdef inline bint is_plain_word(const uint8_t* at) noexcept:
-    """Whether these eight bytes are ASCII, and none is a backslash."""
+    """Return whether these eight bytes are ASCII, and none is a backslash."""
     cdef uint64_t word, ones = 0x0101010101010101
     memcpy(&word, at, 8)
     # A backslash becomes 0, and then borrows its top bit.

@@ -1,4 +1,4 @@
-# Numbers and times as Debezium, Canal and Maxwell spell them.
+# Writes numbers and times as Debezium, Canal and Maxwell do.
 
 from libc.math cimport fabs
 
@@ -17,7 +17,7 @@ cdef inline int put_java_float(Buffer* out, const Item* item) except -1:
 
 
 cdef int put_java_number(Buffer* out, double number, bint single) except -1:
-    """As toString in Java 19 and later: plain from 0.001 up to ten million, and else like `1.0E7`."""
+    """Mirror toString of Java 19 and later: plain from 0.001 up to ten million, and otherwise like `1.0E7`."""
     cdef char text[32]
     if not isfinite(number):
         malformed("JSON has no form for NaN or infinity")
@@ -39,7 +39,7 @@ cdef int put_java_number(Buffer* out, double number, bint single) except -1:
 
 
 cdef int put_sql_time(Buffer* out, const Item* item) except -1:
-    """A DATETIME or TIMESTAMP as the server prints it, with a space and no zone. Escapes nothing."""
+    """Write a DATETIME or TIMESTAMP as the server prints it, with a space and no zone. Nothing is escaped."""
     cdef size_t start = out.size
     if item.number < 19 or item.data[10] != c'T':
         malformed("a time is not of the form that a batch holds")

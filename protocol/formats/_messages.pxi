@@ -1,12 +1,13 @@
-# What every compiled format needs for names and messages. Needs _bytes.pxi, _records.pxi and _text.pxi.
+# The functions for names, ids and messages that every compiled format needs.
 
+from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.formats import Message
 
 cdef object new_tuple = tuple.__new__
 
 
 cdef inline object message_of(str id, table, key, value, tuple headers, partition_key):
-    """Made for every row, so it goes round the Python function that a NamedTuple has for a constructor."""
+    """This runs for every row, so it bypasses the NamedTuple's constructor, which is written in Python."""
     return new_tuple(Message, (id, table.db, table.name, key, value, headers, partition_key, None))
 
 
@@ -21,7 +22,7 @@ cdef bytes quoted(str name):
 
 
 cdef vector[size_t] key_of(table) except *:
-    """Where each column of the key is."""
+    """Return the index of each column of the primary key."""
     cdef vector[size_t] key
     names = [column.name for column in table.columns]
     for name in table.key:
@@ -41,3 +42,9 @@ cdef str id_of(const Head* head, const Item* ordinal, uint64_t index):
 
 cdef inline bytes part_of(const Buffer* out, size_t start, size_t end):
     return PyBytes_FromStringAndSize(<const char*>out.data + start, end - start)
+
+
+cdef int raise_column_error(table, size_t column, const Head* head, error) except -1:
+    """Raise `error` again, with the column and the binlog position at which it happened."""
+    where = f"{table.columns[column].name} of {table.db}.{table.name} at {text_of(&head.file)}:{head.pos}"
+    raise error.with_context(f"cannot write column {where}: ") from None

@@ -1,11 +1,10 @@
 # cython: language_level=3
-"""The hashes by which Java programs choose a Kafka partition."""
+"""The hashes by which Java programs choose a Kafka partition. See _murmur.pyi for the contract."""
 
 from libc.stdint cimport int32_t, uint32_t
 
 
 def partition_of(bytes key not None, uint32_t partitions):
-    """MurmurHash2 with Kafka's seed, as in `Utils.murmur2` and `BuiltInPartitioner.partitionForKey`."""
     cdef const unsigned char* at = key
     cdef size_t left = len(key)
     cdef uint32_t factor = 0x5BD1E995U
@@ -26,7 +25,6 @@ def partition_of(bytes key not None, uint32_t partitions):
 
 
 def java_hash(str text not None):
-    """`String.hashCode`, which goes over UTF-16."""
     cdef bytes units = text.encode("utf-16-le")
     cdef const unsigned char* at = units
     cdef uint32_t mixed = 0

@@ -1,4 +1,4 @@
-# A geometry as well-known text, spaced as JTS does it for Maxwell.
+# Writes a geometry as well-known text (WKT), with the spacing of JTS, the library that Maxwell uses.
 
 cdef extern from *:
     """
@@ -14,7 +14,7 @@ cdef enum:
     WKB_LINESTRING = 2
     WKB_POLYGON = 3
     WKB_COLLECTION = 7
-    WKB_DEEPEST = 200
+    MAX_WKB_DEPTH = 200
 
 cdef tuple WKB_NAMES = (
     *(None, b"POINT ", b"LINESTRING ", b"POLYGON "),
@@ -59,7 +59,7 @@ cdef int put_wkt(Buffer* out, Span* wkb, bint named, int depth) except -1:
     cdef uint64_t type = take_wkb(wkb, 4, little)
     if not WKB_POINT <= type <= WKB_COLLECTION:
         malformed("a geometry is of a type that MySQL does not have")
-    if depth > WKB_DEEPEST:
+    if depth > MAX_WKB_DEPTH:
         malformed("a geometry is nested more than 200 deep")
     if named:
         put_bytes(out, WKB_NAMES[type])

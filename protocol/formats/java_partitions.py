@@ -9,7 +9,7 @@ from tailrace.protocol.formats._murmur import java_hash
 
 
 def as_canal(message: Message, by: str) -> Message:
-    """Canal has no hash of the database alone: without `partitionHash` it writes to partition 0, as it does DDL."""
+    """Set Canal's hash. Canal has none for the database alone, and then writes to partition 0, as it does for DDL."""
     flat = json.loads(message.value or b"")
     if flat["isDdl"] or by == "database":
         texts = []
@@ -21,6 +21,7 @@ def as_canal(message: Message, by: str) -> Message:
 
 
 def as_maxwell(message: Message, by: str) -> Message:
+    """Set Maxwell's hash."""
     if by == "primary_key":
         text = _joined_key(message)
     else:
@@ -29,7 +30,7 @@ def as_maxwell(message: Message, by: str) -> Message:
 
 
 def _joined_key(message: Message) -> str:
-    """The key's values as Java prints them, one after the other."""
+    """Concatenate the key's values as Java prints them."""
     key = json.loads(message.key or b"", parse_int=str, parse_float=str)
     if isinstance(key, list):
         values = [value for column in key[2] for value in column.values()]

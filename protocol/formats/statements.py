@@ -1,16 +1,14 @@
-"""DDL records, as far as Canal's and Maxwell's formats tell them apart, and what else the two share."""
+"""What the Canal and Maxwell formats share in Python: DDL statements, partition keys and compact JSON."""
 
 import json
 import re
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from tailrace.protocol.errors import UsageError
 from tailrace.protocol.schema.outcome import DdlOutcome
 
 PARTITIONS = ("primary_key", "table", "database")
 
-# A versioned comment's content counts, so only its two ends are passed over.
+# A versioned comment's content counts, so only its two ends are skipped.
 _GAP = r"(?>\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:--|\#)[^\n]*)*+"
 _MODIFIERS = "OR|REPLACE|TEMPORARY|UNIQUE|FULLTEXT|SPATIAL|VECTOR|ONLINE|OFFLINE|IGNORE"
 _OPENING = re.compile(rf"{_GAP}(\w+){_GAP}(?>(?:{_MODIFIERS})\b{_GAP})*+(\w*)", re.I | re.S)
@@ -18,7 +16,7 @@ _SYNONYMS = {"TABLES": "TABLE", "SCHEMA": "DATABASE"}
 
 
 class DdlStatement(NamedTuple):
-    """One DDL record. A statement has one for each table that it touches."""
+    """One DDL record. A statement has one for each table that it changes."""
 
     id: str
     tx: str | None
@@ -30,23 +28,26 @@ class DdlStatement(NamedTuple):
     db: str
     table: str | None
     sql: str
-    """Empty at the start of a table's copy, which has an outcome, and at its end, which has none."""
     packed_outcome: bytes | None
+    is_snapshot_boundary: bool
+    """The record is a `SnapshotStart`, which has an outcome, or a `SnapshotEnd`, which has none."""
     is_logged: bool
-    """False if a handler made it."""
+    """It comes from the binlog, not from a handler."""
 
     @property
     def outcome(self) -> DdlOutcome:
+        """What became of the table."""
         return DdlOutcome.unpack(self.packed_outcome) if self.packed_outcome else DdlOutcome()
 
     @property
     def verb(self) -> str:
-        """Such as `CREATE INDEX` or `DROP DATABASE`."""
+        """The statement's kind, such as `CREATE INDEX` or `DROP DATABASE`."""
         if not (found := _OPENING.match(self.sql)):
             return ""
         return f"{found[1].upper()} {_SYNONYMS.get(found[2].upper(), found[2].upper())}"
 
     def continues(self, earlier: "DdlStatement | None") -> bool:
+        """Return whether this record belongs to the same statement as the one before it."""
         return (
             earlier is not None
             and self.is_logged
@@ -54,22 +55,11 @@ class DdlStatement(NamedTuple):
         )
 
 
-def partition_of(by: str, db: str, table: str | None) -> bytes:
-    """What picks the partition of a message that does not go by a row's key."""
+def partition_key_of(by: str, db: str, table: str | None) -> bytes:
+    """Return the partition key of a message that is not partitioned by a row's key."""
     return (db if by == "database" or table is None else f"{db}.{table}").encode()
 
 
 def compact(value: object) -> bytes:
+    """Return the value as JSON without spaces."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
-
-
-def chosen(options: Mapping[str, str], name: str, choices: tuple[str, ...]) -> str:
-    """The first choice is the default."""
-    value = options.get(name, choices[0]).lower()
-    if value not in choices:
-        raise UsageError(f"the format's option {name} takes {' or '.join(choices)}, not {options[name]!r}.")
-    return value
-
-
-def switched(options: Mapping[str, str], name: str, default: bool) -> bool:
-    return chosen(options, name, ("true", "false") if default else ("false", "true")) == "true"

@@ -1,4 +1,4 @@
-"""Payloads built with msgpack alone, as batch.py specifies them."""
+"""Payloads built with msgpack alone, as batch/format.py specifies them."""
 
 import json
 import struct

@@ -8,7 +8,7 @@ import pytest
 
 from tailrace.protocol.batch.events import Begin, Commit, Ddl, Event, Events, Heartbeat, Kind, Row
 from tailrace.protocol.batch.format import Batch, Ext, Op, Record, Summary
-from tailrace.protocol.errors import MalformedError, TailraceError, UsageError
+from tailrace.protocol.errors import MalformedError, UsageError
 from tests.protocol.payloads import (
     ABSENT,
     ORDERS,
@@ -24,6 +24,7 @@ from tests.protocol.payloads import (
     text,
     unpacked,
 )
+from tests.support.errors import raises
 
 TABLES = [ORDERS, ORDERS._replace(db="mysql", name="notes", key=())]
 RECORDS = [
@@ -224,28 +225,28 @@ def test_a_handler_can_replace_a_value_that_has_no_json_form():
 
 
 @pytest.mark.parametrize(
-    ("field", "value", "message"),
+    ("field", "value", "names"),
     [
-        ("op", "upsert", "op other than"),
-        ("op", "delete", "no `before` image"),
-        ("after", None, "no `after` image"),
-        ("after", [1], "not a dict"),
-        ("after", {1: 1}, "whose name is a int"),
-        ("table", None, "must each be a str"),
-        ("table", "\ud800", "surrogate"),
-        ("time", -1, "must each be an int"),
-        ("time", 2**62, "microseconds"),
-        ("tx", 5, "must each be a str"),
-        ("id", 5, "id must be a str"),
+        ("op", "upsert", ["shop.orders", "insert"]),
+        ("op", "delete", ["shop.orders", "`before`"]),
+        ("after", None, ["shop.orders", "`after`"]),
+        ("after", [1], ["shop.orders", "`after`", "list"]),
+        ("after", {1: 1}, ["shop.orders", "int"]),
+        ("table", None, ["table"]),
+        ("table", "\ud800", ["UTF-8"]),
+        ("time", -1, ["time", "2**63"]),
+        ("time", 2**62, ["time", "9999"]),
+        ("tx", 5, ["tx"]),
+        ("id", 5, [" id "]),
     ],
 )
-def test_a_row_that_makes_no_sense_is_a_clear_error(events, field, value, message):
+def test_a_row_that_makes_no_sense_is_a_clear_error(events, field, value, names):
     setattr(events[1], field, value)
-    with pytest.raises(TailraceError, match=message):
+    with raises("handler.invalid_event", *names):
         events.to_batch()
 
 
 @pytest.mark.parametrize("thing", [None, {"op": "insert"}, Event(), Ddl(op="drop"), Ddl(sql=None), Commit(xid=-1)])
-def test_what_is_not_a_sound_event_cannot_be_stored(thing):
-    with pytest.raises(TailraceError):
+def test_what_is_not_a_valid_event_cannot_be_stored(thing):
+    with raises("handler.invalid_event"):
         Events([thing]).to_batch()

@@ -35,6 +35,7 @@ from tests.protocol.payloads import (
     rows,
     text,
 )
+from tests.support.errors import raises
 
 every_value = pytest.mark.parametrize(("kind", "stored", "value", "written"), VALUES, ids=VALUE_NAMES)
 
@@ -195,10 +196,10 @@ def circle():
     ],
 )
 @pytest.mark.parametrize("name", ["c", "added"])
-def test_a_value_without_a_form_is_an_error_that_names_its_place_and_type_but_not_the_value(value, name):
+def test_a_value_without_a_form_is_an_error_that_names_its_column_and_type_but_not_the_value(value, name):
     row = row_with(column("text"), "x")
     row.after[name] = value
-    with pytest.raises(TailraceError, match=rf"column {name} of d\.t: .* type {type(value).__name__}") as caught:
+    with raises("handler.unsupported_value", f" {name} ", "d.t", type(value).__name__) as caught:
         Events([row]).to_batch()
     assert "secret" not in str(caught.value)
 

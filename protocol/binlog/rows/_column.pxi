@@ -1,4 +1,4 @@
-# What every family of types shares: a column's plan, and writing digits.
+# What the decoders of all column types share: a column's plan, and writing digits.
 
 from cpython.object cimport PyObject
 
@@ -15,14 +15,14 @@ cdef struct Value:
     Span data
 
 
-cdef struct Col
+cdef struct ColumnPlan
 
 
 # Packs one value that is not NULL. A type of fixed width gets exactly that many bytes; `scratch` is free to use.
-ctypedef int (*PackValue)(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1
+ctypedef int (*PackValue)(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1
 
 
-cdef struct Col:
+cdef struct ColumnPlan:
     PackValue pack
     PackValue pack_key  # see _keys.pxi
     int size            # in a result: the width, or 0 where each value gives its own
@@ -31,11 +31,8 @@ cdef struct Col:
     PyObject* detail    # what the type's function needs: labels, or a conversion. The plan keeps it alive.
 
 
-cdef uint32_t[10] POWERS_OF_TEN = [1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000, 1000000000]
-
-
 cdef inline char* write_digits(char* at, uint32_t number, int count) noexcept:
-    """The last `count` digits, with leading zeros."""
+    """Write the last `count` digits, with leading zeros."""
     cdef int index
     for index in range(count - 1, -1, -1):
         at[index] = <char>(48 + number % 10)
@@ -46,7 +43,3 @@ cdef inline char* write_digits(char* at, uint32_t number, int count) noexcept:
 cdef inline char* write_char(char* at, char character) noexcept:
     at[0] = character
     return at + 1
-
-
-cdef inline bytes bytes_of(Span value):
-    return PyBytes_FromStringAndSize(<const char*>value.at, left(&value))

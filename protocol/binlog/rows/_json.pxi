@@ -1,6 +1,4 @@
-# MySQL's binary JSON (json_binary.h) as compact text, with each value as the server prints it.
-
-from libc.math cimport isfinite
+# Converts MySQL's binary JSON (json_binary.h) to compact text, with each value as the server prints it.
 
 cdef extern from *:
     """
@@ -8,13 +6,9 @@ cdef extern from *:
     template <typename Number> static inline char* write_integer(char* at, Number number) {
         return std::to_chars(at, at + 24, number).ptr;
     }
-    static inline char* write_scientific(char* at, double number) {
-        return std::to_chars(at, at + 31, number, std::chars_format::scientific).ptr;
-    }
     """
     char* write_signed "write_integer"(char* at, int64_t number) noexcept
     char* write_unsigned "write_integer"(char* at, uint64_t number) noexcept
-    char* write_scientific(char* at, double number) noexcept
 
 cdef enum:
     JSON_SMALL_OBJECT = 0
@@ -40,37 +34,33 @@ cdef enum:
     MYSQL_TYPE_NEWDECIMAL = 246
 
 cdef enum:
-    JSON_DEEPEST = 200      # the server's own limit is 100
+    MAX_JSON_DEPTH = 200      # the server's own limit is 100
     BASE64_LINE = 57        # bytes that make one of the server's lines of 76 characters
-
-cdef const char* HEX = b"0123456789abcdef"
-cdef const char* BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
-cdef const char* SHORT_ESCAPES = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
 
 
 cdef struct JsonWriter:
     Buffer* out
-    # No two parts of a sound document overlap, so their sizes add up to no more than its own.
-    # That bounds the work on one whose offsets alias.
-    size_t unspent
+    # No two parts of a valid document overlap, so their sizes add up to no more than its own.
+    # That limits the work on a damaged document whose offsets point to the same bytes.
+    size_t budget
     int scale       # digits after the point of a whole double
 
 
 cdef inline int spend(JsonWriter* writer, uint64_t size) except -1:
-    if size > writer.unspent:
+    if size > writer.budget:
         malformed("the parts of a JSON document overlap")
-    writer.unspent -= size
+    writer.budget -= size
     return 0
 
 
 cdef inline int end_at(Buffer* out, const char* at) noexcept:
-    """Keep what was written into reserved room."""
+    """Keep what was written into the reserved room, up to `at`."""
     out.size = <const uint8_t*>at - out.data
     return 0
 
 
 cdef inline int take_counted(JsonWriter* writer, Span* source, Span* data) except -1:
-    """Bytes after their length, which has seven bits a byte."""
+    """Read bytes that follow their length, which is a varint."""
     cdef uint64_t size = 0
     cdef uint8_t byte
     cdef int index
@@ -84,35 +74,28 @@ cdef inline int take_counted(JsonWriter* writer, Span* source, Span* data) excep
 
 
 cdef int write_json_string(Buffer* out, Span text) except -1:
+    """Unlike `put_string`, this accepts invalid UTF-8, which `json_text` repairs afterwards."""
     cdef const uint8_t* plain = text.at
-    cdef uint8_t byte
-    cdef char* at
     put_byte(out, b'"')
     while text.at < text.end:
-        byte = text.at[0]
-        if byte < 0x20 or byte == b'"' or byte == b"\\":
+        if ESCAPES[text.at[0]] > 1:
             put(out, plain, text.at - plain)
+            put_escape(out, text.at[0])
             plain = text.at + 1
-            at = write_char(<char*>reserve(out, 6), b"\\")
-            at = write_char(at, SHORT_ESCAPES[byte] if byte < 0x20 else <char>byte)
-            if at[-1] == b"u":
-                at = write_char(write_char(write_digits(at, 0, 2), HEX[byte >> 4]), HEX[byte & 15])
-            end_at(out, at)
         text.at += 1
     put(out, plain, text.end - plain)
     return put_byte(out, b'"')
 
 
 cdef int write_json_double(Buffer* out, uint64_t bits, int scale) except -1:
-    """Mirrors my_gcvt: the shortest digits, with an exponent only far from 1."""
-    cdef double number
+    """Mirror my_gcvt: write the shortest digits, with an exponent only far from 1."""
+    cdef double number = double_of(bits)
     cdef char[32] shortest
     cdef char[20] digits
     cdef int count = 0, exponent = 0, index
-    memcpy(&number, &bits, 8)
     if not isfinite(number):
         malformed("a JSON document has a number that is not finite")
-    cdef char* end = write_scientific(shortest, number)
+    cdef char* end = shortest + scientific_double(shortest, number)
     cdef char* read = shortest
     cdef char* at = <char*>reserve(out, 48)
     while read[0] != b"e":
@@ -136,19 +119,19 @@ cdef int write_json_double(Buffer* out, uint64_t bits, int scale) except -1:
     return end_at(out, write_signed(write_char(at, b"e"), exponent) if scientific else at)
 
 
-cdef int write_json_moment(Buffer* out, uint8_t field_type, Span data) except -1:
+cdef int write_json_temporal(Buffer* out, uint8_t field_type, Span data) except -1:
     cdef int64_t number = <int64_t>take_le(&data, 8)
     cdef uint64_t bits = -<uint64_t>number if number < 0 else <uint64_t>number
-    cdef char* at = write_char(<char*>reserve(out, MOMENT_TEXT), b'"')
-    cdef Moment moment
+    cdef char* at = write_char(<char*>reserve(out, TIME_TEXT), b'"')
+    cdef MysqlTime time
     if field_type == MYSQL_TYPE_TIME:
-        moment = packed_time(bits >> 24, bits & 0xFFFFFF, number < 0)
-        at = write_time(at, &moment, 6)
+        time = packed_time(bits >> 24, bits & 0xFFFFFF, number < 0)
+        at = write_time(at, &time, 6)
     else:
-        moment = packed_datetime(bits >> 24, bits & 0xFFFFFF)
-        at = write_date(at, &moment)
+        time = packed_datetime(bits >> 24, bits & 0xFFFFFF)
+        at = write_date(at, &time)
         if field_type != MYSQL_TYPE_DATE:
-            at = write_time(write_char(at, b" "), &moment, 6)
+            at = write_time(write_char(at, b" "), &time, 6)
     return end_at(out, write_char(at, b'"'))
 
 
@@ -164,13 +147,13 @@ cdef int write_json_base64(Buffer* out, uint8_t field_type, Span data) except -1
         size = min(left(&data), <size_t>3)
         group = take_be(&data, size) << 8 * (3 - size)
         for index in range(4):
-            at = write_char(at, BASE64[group >> (18 - 6 * index) & 63] if index <= size else <char>61)
+            at = write_char(at, BASE64_DIGITS[group >> (18 - 6 * index) & 63] if index <= size else <char>61)
         done += size
     return end_at(out, write_char(at, b'"'))
 
 
 cdef int write_json_opaque(JsonWriter* writer, Span source) except -1:
-    """A value of a column type that JSON lacks."""
+    """Write a value of a column type that JSON lacks."""
     cdef uint8_t field_type = take(&source, 1)[0]
     cdef const uint8_t* digits
     cdef char* at
@@ -181,18 +164,18 @@ cdef int write_json_opaque(JsonWriter* writer, Span source) except -1:
         at = <char*>reserve(writer.out, DECIMAL_TEXT)
         return end_at(writer.out, at + decimal_text(at, data, digits[0], digits[1]))
     if field_type in (MYSQL_TYPE_DATE, MYSQL_TYPE_TIME, MYSQL_TYPE_DATETIME, MYSQL_TYPE_TIMESTAMP):
-        return write_json_moment(writer.out, field_type, data)
+        return write_json_temporal(writer.out, field_type, data)
     return write_json_base64(writer.out, field_type, data)
 
 
 cdef int write_json_container(JsonWriter* writer, uint8_t kind, Span source, int depth) except -1:
-    """A count, a size, an entry for each key and then for each value; offsets are from the count."""
+    """A container is a count, a size, an entry for each key, then one for each value. Offsets start at the count."""
     cdef bint is_object = kind <= JSON_LARGE_OBJECT
     cdef int width = 4 if kind & 1 else 2
     cdef Span entries = source, keys, part
     cdef uint64_t count = take_le(&entries, width), size = take_le(&entries, width), index
     cdef uint8_t value_kind
-    if depth >= JSON_DEEPEST:
+    if depth >= MAX_JSON_DEPTH:
         malformed("a JSON document is nested more than 200 deep")
     source = span(take(&source, size), size)
     keys = entries
@@ -252,28 +235,28 @@ cdef int write_json_value(JsonWriter* writer, uint8_t kind, Span source, int dep
 cdef int json_text(Buffer* text, Span document, int scale) except -1:
     """Replace what `text` holds with the document, in valid UTF-8."""
     cdef JsonWriter writer = JsonWriter(text, left(&document), scale)
-    cdef bytes mended
+    cdef bytes repaired
     cdef uint8_t kind
     text.size = 0
     if not left(&document):
-        # What a NOT NULL column holds when it was given nothing; the server reads it as null.
+        # A NOT NULL column that was given no value is empty. The server reads it as null.
         return put(text, b"null", 4)
     kind = take(&document, 1)[0]
     write_json_value(&writer, kind, document, 0)
     if not is_utf8(span(text.data, text.size)):
-        mended = charsets.decode(contents(text), "utf8mb4").encode()
+        repaired = charsets.decode(contents(text), "utf8mb4").encode()
         text.size = 0
-        put(text, <const char*>mended, len(mended))
+        put_bytes(text, repaired)
     return 0
 
 
-cdef int pack_json(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_json(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     json_text(scratch, value, column.scale)
     return pack_ext(out, EXT_JSON, scratch.data, scratch.size)
 
 
-cdef int pack_changed_json(Buffer* out, Span before, Span diffs, const Col* column, Buffer* scratch) except -1:
-    """Mirrors Json_diff_vector::read_binary."""
+cdef int pack_changed_json(Buffer* out, Span before, Span diffs, const ColumnPlan* column, Buffer* scratch) except -1:
+    """Apply a partial update. This mirrors Json_diff_vector::read_binary."""
     cdef list changes = []
     cdef uint8_t operation
     cdef uint64_t size

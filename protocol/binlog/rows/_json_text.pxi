@@ -1,5 +1,5 @@
-# A document as the server prints it, made into the text that _json.pxi gives. Formats copy that text unread, so it is
-# checked here.
+# Converts a JSON document as the server prints it to the text that _json.pxi gives. Formats copy that text without
+# parsing it, so it is validated here.
 
 from libc.string cimport memcmp, strchr
 
@@ -30,10 +30,9 @@ cdef inline int copy_digits(Buffer* out, Span* text) except -1:
 
 
 cdef int copy_json_string(Buffer* out, Span* text) except -1:
-    """The server escapes only with a letter or as a control character, and leaves some of those bare."""
+    """The server uses only one-letter escapes and those of control characters, and leaves some of those unescaped."""
     cdef const uint8_t* start
     cdef uint8_t byte
-    cdef char* at
     cdef bint is_code
     if not copy_if(out, text, b'"'):
         not_json()
@@ -45,16 +44,13 @@ cdef int copy_json_string(Buffer* out, Span* text) except -1:
         byte = take(text, 1)[0]
         if byte == b'"':
             return put_byte(out, byte)
-        put_byte(out, b"\\")
         if byte < 0x20:
-            at = write_char(<char*>reserve(out, 5), SHORT_ESCAPES[byte])
-            if at[-1] == b"u":
-                at = write_char(write_char(write_digits(at, 0, 2), HEX[byte >> 4]), HEX[byte & 15])
-            end_at(out, at)
+            put_escape(out, byte)
         else:
+            put_byte(out, b"\\")
             is_code = copy_word(out, text, b"u000", 4) or copy_word(out, text, b"u001", 4)
             byte = take(text, 1)[0]
-            if not byte or strchr(HEX if is_code else <const char*>b'"\\bfnrt', byte) == NULL:
+            if not byte or strchr(HEX_DIGITS if is_code else <const char*>b'"\\bfnrt', byte) == NULL:
                 not_json()
             put_byte(out, byte)
 
@@ -67,7 +63,7 @@ cdef int copy_json_value(Buffer* out, Span* text, int depth) except -1:
         return copy_json_string(out, text)
     is_object = copy_if(out, text, b"{")
     if is_object or copy_if(out, text, b"["):
-        if depth >= JSON_DEEPEST:
+        if depth >= MAX_JSON_DEPTH:
             malformed("a JSON document is nested more than 200 deep")
         if copy_if(out, text, b"}" if is_object else b"]"):
             return 0
@@ -94,13 +90,13 @@ cdef int copy_json_value(Buffer* out, Span* text, int depth) except -1:
     return 0
 
 
-cdef int pack_sent_json(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
-    cdef bytes mended
+cdef int pack_result_json(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
+    cdef bytes repaired
     scratch.size = 0
     copy_json_value(scratch, &value, 0)
     if left(&value):
         not_json()
     if is_utf8(span(scratch.data, scratch.size)):
         return pack_ext(out, EXT_JSON, scratch.data, scratch.size)
-    mended = charsets.decode(contents(scratch), "utf8mb4").encode()
-    return pack_ext(out, EXT_JSON, <const char*>mended, len(mended))
+    repaired = charsets.decode(contents(scratch), "utf8mb4").encode()
+    return pack_ext(out, EXT_JSON, <const char*>repaired, len(repaired))

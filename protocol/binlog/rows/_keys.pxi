@@ -1,5 +1,5 @@
-# Rows' keys, the same bytes from the log as from a result: a msgpack array of the key's values, with text as its
-# stored bytes and ENUM and SET as their numbers, so that nothing is lost to a conversion.
+# Extracts rows' keys, which have the same bytes from the binlog as from a result set. A key is a msgpack array of its
+# values. Text keeps its stored bytes, and ENUM and SET their numbers, so that no conversion loses anything.
 
 cdef class Keys:
     cdef Plan plan
@@ -14,10 +14,10 @@ cdef class Keys:
         release(&self.values)
 
     cdef bytes key(self, const Value* values, const Value* before):
-        """What an update's second image lacks has not changed."""
+        """A column that an update's after image lacks has not changed."""
         cdef size_t index
         cdef const Value* value
-        cdef const Col* column
+        cdef const ColumnPlan* column
         self.out.size = 0
         pack_array(&self.out, len(self.plan.key))
         for index in self.plan.key:
@@ -31,10 +31,10 @@ cdef class Keys:
         return contents(&self.out)
 
     cdef bytes next_key(self, Span* body):
-        if not self.plan.sent:
-            malformed("the rows of a result have the layout of the log's")
+        if not self.plan.is_result:
+            malformed("the rows of a result have the layout of binlog rows")
         cdef Value* values = <Value*>reserve(&self.values, self.plan.count * sizeof(Value))
-        take_sent_row(body, self.plan.columns, self.plan.count, values)
+        take_result_row(body, self.plan.columns, self.plan.count, values)
         return self.key(values, NULL)
 
     def of_result(self, bytes body not None):
@@ -68,20 +68,20 @@ cdef class Keys:
 
     def of_event(self, bytes body not None, uint8_t event_type):
         cdef Span rows = span_of(body)
-        cdef RowShape shape
+        cdef RowsFormat format
         cdef list keys = []
         cdef size_t index
         cdef bint partial
-        open_rows(&rows, &shape, self.plan.shape, event_type)
-        cdef Value* first = <Value*>reserve(&self.values, 2 * shape.count * sizeof(Value))
-        cdef Value* after = first + (shape.images - 1) * shape.count
+        open_rows(&rows, &format, self.plan.value_sizes, event_type)
+        cdef Value* first = <Value*>reserve(&self.values, 2 * format.count * sizeof(Value))
+        cdef Value* after = first + (format.images - 1) * format.count
         while left(&rows):
-            take_image(&rows, &shape, 0, first)
-            if shape.op != OP_INSERT:
+            take_image(&rows, &format, 0, first)
+            if format.op != OP_INSERT:
                 keys.append((self.key(first, NULL), False))
-            if shape.op == OP_UPDATE:
-                take_image(&rows, &shape, 1, after)
-            if shape.op != OP_DELETE:
+            if format.op == OP_UPDATE:
+                take_image(&rows, &format, 1, after)
+            if format.op != OP_DELETE:
                 partial = False
                 for index in range(self.plan.count):
                     partial |= after[index].state == VALUE_ABSENT

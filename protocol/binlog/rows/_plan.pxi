@@ -1,4 +1,4 @@
-# Which function packs each column of a table.
+# Chooses the function that packs each column of a table.
 
 from libc.stdlib cimport calloc
 
@@ -21,19 +21,19 @@ PACK_BY_TYPE[FieldType.JSON] = pack_json
 PACK_BY_TYPE[FieldType.GEOMETRY] = pack_geometry
 PACK_BY_TYPE[FieldType.VECTOR] = pack_vector
 
-cdef PackValue[256] PACK_SENT_BY_TYPE
-PACK_SENT_BY_TYPE[FieldType.YEAR] = pack_unsigned
-PACK_SENT_BY_TYPE[FieldType.BIT] = pack_sent_bit
-PACK_SENT_BY_TYPE[FieldType.NEWDECIMAL] = pack_sent_decimal
-PACK_SENT_BY_TYPE[FieldType.DATE] = pack_sent_date
-PACK_SENT_BY_TYPE[FieldType.DATETIME] = pack_sent_datetime
-PACK_SENT_BY_TYPE[FieldType.TIMESTAMP] = pack_sent_timestamp
-PACK_SENT_BY_TYPE[FieldType.TIME] = pack_sent_time
-PACK_SENT_BY_TYPE[FieldType.JSON] = pack_sent_json
+cdef PackValue[256] PACK_RESULT_BY_TYPE
+PACK_RESULT_BY_TYPE[FieldType.YEAR] = pack_unsigned
+PACK_RESULT_BY_TYPE[FieldType.BIT] = pack_result_bit
+PACK_RESULT_BY_TYPE[FieldType.NEWDECIMAL] = pack_result_decimal
+PACK_RESULT_BY_TYPE[FieldType.DATE] = pack_result_date
+PACK_RESULT_BY_TYPE[FieldType.DATETIME] = pack_result_datetime
+PACK_RESULT_BY_TYPE[FieldType.TIMESTAMP] = pack_result_timestamp
+PACK_RESULT_BY_TYPE[FieldType.TIME] = pack_result_time
+PACK_RESULT_BY_TYPE[FieldType.JSON] = pack_result_json
 
 
-cdef object choose(Col* planned, kind, column):
-    """Set the column's function, and give its `detail`."""
+cdef object choose_packer(ColumnPlan* planned, kind, column):
+    """Set the column's function, and return its `detail`."""
     if PACK_BY_TYPE[<uint8_t>kind] != NULL:
         planned.pack = PACK_BY_TYPE[<uint8_t>kind]
         return tuple([msgpack.packb(label) for label in column.labels])
@@ -60,46 +60,44 @@ cdef PackValue key_packer(PackValue pack, kind, column) except NULL:
 
 
 cdef class Plan:
-    """A layout, made ready for reading rows."""
-
     cdef readonly object table
     cdef readonly bytes packed_table
-    cdef bytes shape
-    cdef Col* columns
-    cdef size_t count       # of the columns that users see; the log's hidden ones follow
+    cdef bytes value_sizes
+    cdef ColumnPlan* columns
+    cdef size_t count       # of the columns that users see; the binlog's hidden ones follow
     cdef bint versioned
     cdef size_t row_end
     cdef list details
-    cdef bint sent          # the rows are a result's, not the log's
-    cdef tuple key          # the places of the key's columns
+    cdef bint is_result     # the rows come from a result set, not from the binlog
+    cdef tuple key          # the indexes of the key's columns
 
     def __cinit__(self, layout):
-        cdef Col* planned
+        cdef ColumnPlan* planned
         self.table = layout.table
         self.packed_table = layout.table.pack()
-        self.shape = layout.shape()
+        self.value_sizes = layout.value_sizes()
         self.count = len(layout.table.columns)
         self.versioned = layout.row_end is not None
         self.row_end = layout.row_end or 0
         self.details = []
-        self.sent = not layout.fields
-        fields = layout.fields or [sent_columns.field_of(column) for column in layout.table.columns]
+        self.is_result = not layout.fields
+        fields = layout.fields or [result_field(column) for column in layout.table.columns]
         names = [column.name for column in layout.table.columns]
         self.key = tuple([names.index(name) for name in layout.table.key])
         if self.count > <size_t>len(fields) or self.row_end >= <size_t>len(fields):
             malformed("a table's layout has fewer fields than columns")
-        self.columns = <Col*>calloc(self.count + 1, sizeof(Col))
+        self.columns = <ColumnPlan*>calloc(self.count + 1, sizeof(ColumnPlan))
         if self.columns == NULL:
             raise MemoryError()
         planned = self.columns
         for column, (kind, size, scale) in zip(layout.table.columns, fields):
             planned.size, planned.scale = <uint16_t>size, <uint8_t>scale
             planned.compressed = kind in (FieldType.VARCHAR_COMPRESSED, FieldType.BLOB_COMPRESSED)
-            detail = choose(planned, kind, column)
-            if self.sent and column.type in mariadb_types.AS_TEXT:
-                planned.pack = pack_sent_address
-            elif self.sent and PACK_SENT_BY_TYPE[<uint8_t>kind] != NULL:
-                planned.pack = PACK_SENT_BY_TYPE[<uint8_t>kind]
+            detail = choose_packer(planned, kind, column)
+            if self.is_result and column.type in mariadb_types.AS_TEXT:
+                planned.pack = pack_result_address
+            elif self.is_result and PACK_RESULT_BY_TYPE[<uint8_t>kind] != NULL:
+                planned.pack = PACK_RESULT_BY_TYPE[<uint8_t>kind]
             planned.pack_key = key_packer(planned.pack, kind, column)
             self.details.append(detail)
             planned.detail = <PyObject*>detail

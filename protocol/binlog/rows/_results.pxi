@@ -1,10 +1,10 @@
-# Rows of a result in the binary protocol, packed to the same bytes as the log's rows.
+# Packs the rows of a result set in the binary protocol to the same bytes as the binlog's rows.
 #
-# A body is a run of rows, each after its length in four bytes. A row is a zero byte, a bit for each NULL (from the
-# third bit on), and the other values.
+# A body is a sequence of rows, each after its length in four bytes. A row is a zero byte, a bit for each NULL (from
+# the third bit on), and the other values.
 
-cdef int pack_sent_decimal(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
-    """Text, with the leading zeros of ZEROFILL."""
+cdef int pack_result_decimal(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
+    """The server sends text, which has leading zeros under ZEROFILL."""
     cdef bint negative = left(&value) and value.at[0] == b"-"
     cdef bint any_digit = False
     cdef size_t index, point
@@ -25,64 +25,64 @@ cdef int pack_sent_decimal(Buffer* out, Span value, const Col* column, Buffer* s
     return pack_ext(out, EXT_DECIMAL, scratch.data, scratch.size)
 
 
-cdef inline int take_clock(Span* value, Moment* moment) except -1:
+cdef inline int take_clock(Span* value, MysqlTime* time) except -1:
     """The server leaves out trailing parts that are zero."""
     cdef const uint8_t* clock
     if left(value):
         clock = take(value, 3)
-        moment.hour, moment.minute, moment.second = moment.hour + clock[0], clock[1], clock[2]
+        time.hour, time.minute, time.second = time.hour + clock[0], clock[1], clock[2]
     if left(value):
-        moment.micros = take_le(value, 4)
+        time.micros = take_le(value, 4)
     return 0
 
 
-cdef inline int pack_sent_moment(Buffer* out, uint8_t code, Span value, int scale) except -1:
-    cdef Moment moment = Moment(False, 0, 0, 0, 0, 0, 0, 0)
+cdef inline int pack_result_temporal(Buffer* out, uint8_t code, Span value, int scale) except -1:
+    cdef MysqlTime time = MysqlTime(False, 0, 0, 0, 0, 0, 0, 0)
     if left(&value):
-        moment.year = take_le(&value, 2)
-        moment.month = take_le(&value, 1)
-        moment.day = take_le(&value, 1)
-    take_clock(&value, &moment)
-    return pack_moment(out, code, &moment, scale)
+        time.year = take_le(&value, 2)
+        time.month = take_le(&value, 1)
+        time.day = take_le(&value, 1)
+    take_clock(&value, &time)
+    return pack_temporal(out, code, &time, scale)
 
 
-cdef int pack_sent_date(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
-    return pack_sent_moment(out, EXT_DATE, value, 0)
+cdef int pack_result_date(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
+    return pack_result_temporal(out, EXT_DATE, value, 0)
 
 
-cdef int pack_sent_datetime(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
-    return pack_sent_moment(out, EXT_DATETIME, value, column.scale)
+cdef int pack_result_datetime(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
+    return pack_result_temporal(out, EXT_DATETIME, value, column.scale)
 
 
-cdef int pack_sent_timestamp(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_result_timestamp(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     """The session's time zone is UTC."""
-    return pack_sent_moment(out, EXT_TIMESTAMP, value, column.scale)
+    return pack_result_temporal(out, EXT_TIMESTAMP, value, column.scale)
 
 
-cdef int pack_sent_time(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
-    cdef Moment moment = Moment(False, 0, 0, 0, 0, 0, 0, 0)
+cdef int pack_result_time(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
+    cdef MysqlTime time = MysqlTime(False, 0, 0, 0, 0, 0, 0, 0)
     if left(&value):
-        moment.negative = take_le(&value, 1) != 0
-        moment.hour = 24 * min(take_le(&value, 4), <uint64_t>1000)
-    take_clock(&value, &moment)
-    return pack_moment(out, EXT_TIME, &moment, column.scale)
+        time.negative = take_le(&value, 1) != 0
+        time.hour = 24 * min(take_le(&value, 4), <uint64_t>1000)
+    take_clock(&value, &time)
+    return pack_temporal(out, EXT_TIME, &time, column.scale)
 
 
-cdef int pack_sent_bit(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_result_bit(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     if left(&value) > 8:
         malformed("a BIT value has more than 64 bits")
     return pack_bit(out, value, column, scratch)
 
 
-cdef int pack_sent_address(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
-    """MariaDB's UUID, INET4 and INET6."""
+cdef int pack_result_address(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
+    """Pack MariaDB's UUID, INET4 or INET6."""
     if past_ascii(value.at, value.end) != value.end:
         malformed("a UUID or an address is not ASCII")
     return pack_str(out, value.at, left(&value))
 
 
-cdef inline int take_sent_row(Span* body, const Col* columns, size_t count, Value* values) except -1:
-    """Find where each column's value lies."""
+cdef inline int take_result_row(Span* body, const ColumnPlan* columns, size_t count, Value* values) except -1:
+    """Find each column's value in the next row."""
     cdef uint64_t size = take_le(body, 4)
     cdef Span row = span(take(body, size), size)
     cdef const uint8_t* nulls = take(&row, 1 + (count + 9) // 8) + 1
@@ -108,7 +108,7 @@ cdef class ResultRows:
     cdef size_t whole           # where that one starts
     cdef uint8_t header[PACKET_HEADER]
     cdef size_t header_size
-    cdef size_t missing         # of the current packet's payload
+    cdef size_t missing         # bytes of the current packet's payload
     cdef bint continued
     cdef uint8_t sequence
     cdef bint in_order
@@ -153,7 +153,7 @@ cdef class ResultRows:
         cdef uint8_t* start = self.out.data + self.whole
         cdef size_t size = self.out.size - self.whole - 4
         cdef int byte
-        # A server that shuts down restarts the sequence for its last words.
+        # A server that shuts down restarts the sequence for its last packet.
         if size and (start[4] == 0xFF or (start[4] == 0xFE and size < 9 and self.in_order)):
             self.closing = bytes_of(span(start + 4, size))
         elif not size or start[4] or not self.in_order or size > 0xFFFFFFFFU:
@@ -164,11 +164,11 @@ cdef class ResultRows:
             self.whole = self.out.size
         return 0
 
-    def take(self, size_t most_bytes):
+    def take(self, size_t max_bytes):
         cdef size_t size = 0, count = 0, after
         while size < self.whole:
             after = size + 4 + little_endian(self.out.data + size, 4)
-            if count and after > most_bytes:
+            if count and after > max_bytes:
                 break
             size, count = after, count + 1
         if not count:

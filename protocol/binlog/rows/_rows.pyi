@@ -5,35 +5,46 @@ from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.schema.table import Table
 
 class Plan:
+    """A `Layout` that is prepared for decoding rows."""
+
     def __init__(self, layout: Layout) -> None: ...
     @property
-    def table(self) -> Table: ...
+    def table(self) -> Table:
+        """The table's definition, without hidden columns."""
     @property
-    def packed_table(self) -> bytes: ...
+    def packed_table(self) -> bytes:
+        """The same definition, packed."""
 
-def decode_records(plans: dict[int, Plan], records: bytes) -> Batch: ...
+def decode_records(plans: dict[int, Plan], records: bytes) -> Batch:
+    """Decode a `RawBatch`'s records. `plans` must have each table number that they use."""
 
 class ResultRows:
-    """Gathers the rows of a result in the binary protocol from the packets after its columns."""
+    """Collects the rows of a result set in the binary protocol, from the packets that follow its columns."""
 
     def __init__(self, sequence: int) -> None: ...
     @property
     def closing(self) -> bytes | None:
-        """What ended the result: an EOF or error packet's payload, or b"" for a packet that breaks the protocol."""
+        """The payload of the EOF or error packet that ended the result, or b"" if a packet broke the protocol."""
 
     @property
     def size(self) -> int:
         """The bytes of the whole rows that are not yet taken."""
 
     def feed(self, data: bytes) -> None:
-        """Bytes may be cut anywhere."""
+        """Add bytes from the connection, which may be split anywhere."""
 
-    def take(self, most_bytes: int) -> tuple[bytes, int]:
-        """A body and its count of rows. A row that is larger than `most_bytes` comes alone."""
+    def take(self, max_bytes: int) -> tuple[bytes, int]:
+        """Remove rows, and return their body and their count. A row that is larger than `max_bytes` comes alone."""
 
 class Keys:
+    """Extracts primary keys. A row gives the same bytes from the binlog as from a result set (see _keys.pxi)."""
+
     def __init__(self, plan: Plan) -> None: ...
-    def of_result(self, body: bytes) -> list[bytes]: ...
-    def last(self, body: bytes) -> bytes | None: ...
-    def without(self, body: bytes, keys: Container[bytes]) -> tuple[bytes, int]: ...
-    def of_event(self, body: bytes, event_type: int) -> list[tuple[bytes, bool]]: ...
+    def of_result(self, body: bytes) -> list[bytes]:
+        """Return the key of each row of a result's body."""
+    def last(self, body: bytes) -> bytes | None:
+        """Return the key of the last row of a result's body, or None if it is empty."""
+    def without(self, body: bytes, keys: Container[bytes]) -> tuple[bytes, int]:
+        """Return a result's body without the rows that have these keys, and the count of the rest."""
+    def of_event(self, body: bytes, event_type: int) -> list[tuple[bytes, bool]]:
+        """Return the key of each image of a rows event, and whether that is an after image that lacks columns."""

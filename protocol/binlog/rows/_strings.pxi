@@ -1,4 +1,4 @@
-# Text, bytes, ENUM, SET, geometry and VECTOR.
+# Decodes text, bytes, ENUM, SET, geometry and VECTOR.
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from libc.string cimport memset
@@ -17,7 +17,7 @@ cdef inline const uint8_t* past_ascii(const uint8_t* at, const uint8_t* end) noe
 
 
 cdef bint is_utf8(Span text) noexcept:
-    """Strictly: no surrogates, no overlong forms, nothing past U+10FFFF."""
+    """The check is strict: no surrogates, no overlong forms, and nothing above U+10FFFF."""
     cdef const uint8_t* at = past_ascii(text.at, text.end)
     cdef uint8_t lead, lowest, highest
     cdef int size, index
@@ -37,30 +37,30 @@ cdef bint is_utf8(Span text) noexcept:
     return True
 
 
-cdef int pack_converted(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_converted(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     """`detail` turns bytes into a str."""
     cdef bytes text = (<str?>(<object>column.detail)(bytes_of(value))).encode("utf-8")
     return pack_str(out, <const char*>text, len(text))
 
 
-cdef int pack_utf8(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_utf8(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     if is_utf8(value):
         return pack_str(out, value.at, left(&value))
     return pack_converted(out, value, column, scratch)
 
 
-cdef int pack_extended_ascii(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_extended_ascii(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     if past_ascii(value.at, value.end) == value.end:
         return pack_str(out, value.at, left(&value))
     return pack_converted(out, value, column, scratch)
 
 
-cdef int pack_bytes(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_bytes(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     return pack_bin(out, value.at, left(&value))
 
 
-cdef int pack_padded_bytes(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
-    """The log drops BINARY's trailing zero bytes."""
+cdef int pack_padded_bytes(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
+    """The binlog drops BINARY's trailing zero bytes."""
     if left(&value) > <size_t>column.size:
         malformed("a BINARY value is longer than its column")
     cdef size_t padding = column.size - left(&value)
@@ -71,7 +71,7 @@ cdef int pack_padded_bytes(Buffer* out, Span value, const Col* column, Buffer* s
     return 0
 
 
-cdef inline int put_label(Buffer* out, const Col* column, uint64_t index) except -1:
+cdef inline int put_label(Buffer* out, const ColumnPlan* column, uint64_t index) except -1:
     """`detail` is a tuple of the labels, each packed already."""
     if index >= <uint64_t>len(<tuple>column.detail):
         malformed("an ENUM or SET holds a member that its definition lacks")
@@ -79,12 +79,12 @@ cdef inline int put_label(Buffer* out, const Col* column, uint64_t index) except
     return put(out, PyBytes_AS_STRING(label), PyBytes_GET_SIZE(label))
 
 
-cdef int pack_enum(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_enum(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     cdef uint64_t number = little_endian(value.at, left(&value))
     return put_label(out, column, number - 1) if number else pack_str(out, NULL, 0)
 
 
-cdef int pack_set(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_set(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     cdef size_t index, bits = 8 * left(&value)
     cdef uint32_t count = 0
     for index in range(bits):
@@ -96,17 +96,17 @@ cdef int pack_set(Buffer* out, Span value, const Col* column, Buffer* scratch) e
     return 0
 
 
-cdef int pack_geometry(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_geometry(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     cdef uint32_t no_srid = 0
     if not left(&value):
-        # What a NOT NULL column holds when it was given nothing.
+        # A NOT NULL column that was given no value is empty.
         return pack_ext(out, EXT_GEOMETRY, &no_srid, 4)
     if left(&value) < 4:
         malformed("a geometry is shorter than its SRID")
     return pack_ext(out, EXT_GEOMETRY, value.at, left(&value))
 
 
-cdef int pack_vector(Buffer* out, Span value, const Col* column, Buffer* scratch) except -1:
+cdef int pack_vector(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
     cdef Span numbers = value
     while left(&numbers):
         take_finite(&numbers, 4)

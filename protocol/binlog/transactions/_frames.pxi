@@ -1,8 +1,8 @@
-# Splitting a log into events, their checksums and their offsets. Include _bytes.pxi first.
+# Splits a binlog into events, verifies their checksums and tracks their offsets.
 
 from libc.string cimport memcmp
 
-# These mirror EventType in event.py.
+# These mirror EventType in events/header.py.
 cdef enum:
     QUERY_EVENT = 2
     ROTATE_EVENT = 4
@@ -30,7 +30,7 @@ cdef enum:
     LOG_EVENT_ARTIFICIAL_F = 0x20
 
 
-# CRC-32 as zlib has it, sliced by 16. Most events are short, and a call into a library would cost more than the sum.
+# CRC-32 as zlib has it, sliced by 16. Most events are short, and a call into a library would cost more than the CRC.
 cdef uint32_t CRC_TABLES[16][256]
 
 
@@ -95,7 +95,7 @@ cdef inline int take_frame(Span source, bint checksum, Frame* frame) except -1:
 
 
 cdef inline bint is_query(Span body, const char* text, size_t size) noexcept:
-    """Whether a QUERY_EVENT's statement is exactly this."""
+    """Return whether a QUERY_EVENT's statement is exactly this text."""
     if left(&body) < 13:
         return False
     return (
@@ -105,7 +105,6 @@ cdef inline bint is_query(Span body, const char* text, size_t size) noexcept:
 
 
 def whole_events(bytes data):
-    """How many of these bytes are whole events."""
     cdef Span source = span_of(data)
     cdef size_t size
     while left(&source) >= HEADER_SIZE:
@@ -117,7 +116,6 @@ def whole_events(bytes data):
 
 
 cdef class Frames:
-    """A place in a log."""
 
     cdef public str file
     cdef public uint64_t start
@@ -141,7 +139,7 @@ cdef class Frames:
         """Set `start` and `offset` to the event's two ends.
 
         The header has only the low 32 bits of the end, or none (in MariaDB's transactions from 11.4), and a server
-        may leave events out. What it makes up for a replica takes no room in the log.
+        may leave events out. Events that it generates for a replica take no room in the binlog.
         """
         cdef uint32_t end = word_at(frame.header + 13)
         cdef uint32_t size = word_at(frame.header + 5) if frame.type == SLICE_EVENT else <uint32_t>frame.size
@@ -163,7 +161,6 @@ cdef class Frames:
 
 
 cdef class Skimmer(Frames):
-    """Passes over all but statements and the events that say which file this is."""
 
     cdef public bint stops_at_transactions, stops_at_payloads
 
@@ -174,7 +171,7 @@ cdef class Skimmer(Frames):
         while left(&source) and self.offset < offset:
             take_frame(source, self.checksum, &frame)
             if frame.type == ROTATE_EVENT and frame.header[17] & LOG_EVENT_ARTIFICIAL_F:
-                malformed("the file ends before the place that was asked for")
+                malformed("the file ends before the position that was asked for")
             self.enter(&frame)
             source.at += frame.size
         return len(data) - left(&source)

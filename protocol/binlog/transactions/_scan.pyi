@@ -1,8 +1,8 @@
 def whole_events(data: bytes) -> int:
-    """How many of these bytes are whole events."""
+    """Return how many of these bytes are whole events."""
 
 class Frames:
-    """A place in a log."""
+    """Tracks the position in a binlog while its events are read."""
 
     file: str
     start: int
@@ -13,30 +13,31 @@ class Frames:
     def __init__(self, file: str, offset: int, checksum: bool) -> None: ...
 
 class Skimmer(Frames):
-    """Passes over all but statements and the events that say which file this is."""
+    """Skips all events except statements and the events that identify a binlog file."""
 
     stops_at_transactions: bool
     stops_at_payloads: bool
     def pass_to(self, data: bytes, at: int, offset: int) -> int:
-        """The index of the first event that starts at or after `offset` in this file; else the length of `data`."""
+        """Return the index of the first event that starts at or after `offset` in this file, or `len(data)`."""
 
     def skim(self, data: bytes, at: int) -> int:
-        """The index of the next such event, now the latest; else the length of `data`."""
+        """Return the index of the next event that is not skipped, which becomes the latest; or `len(data)`."""
 
 class MappedTable:
-    """What a table map stands for. A table that is not captured has no number and no layout."""
+    """The table that a table map refers to. One that is not captured has no number and no layout."""
 
-    def __init__(self, shape: bytes, number: int | None = None, layout: bytes | None = None) -> None: ...
+    def __init__(self, value_sizes: bytes, number: int | None = None, layout: bytes | None = None) -> None: ...
     @property
-    def layout(self) -> bytes | None: ...
-    def count_as(self, least_size: int, compressed: tuple[int, ...]) -> None:
-        """Have its rows counted by these fields of a `RowSize`, and not only by their bytes."""
+    def layout(self) -> bytes | None:
+        """The table's packed `Layout`."""
+    def count_as(self, min_size: int, compressed: tuple[int, ...]) -> None:
+        """Size its rows by these fields of a `RowSize`, and not only by their bytes."""
 
 class Scanner(Frames):
-    """Turns events into records. The open transaction's are *held*; at its commit they move to *out*."""
+    """Turns events into records. Those of the open transaction are *held*, and move to *out* at its commit."""
 
     delivered: int
-    """Rows to cut off the front of the next transaction that ends."""
+    """How many leading rows of the next transaction were already delivered, and are dropped."""
     latest_time: int
     """When the latest transaction that has ended was written, in microseconds."""
     leaves_openings: bool
@@ -44,9 +45,9 @@ class Scanner(Frames):
     is_group: bool
     """The open transaction lasts until a commit or rollback, rather than for one statement."""
     is_watched: bool
-    """Its end is left to the caller."""
+    """The event that ends the open transaction is left to the caller."""
     is_skipped: bool
-    """Its rows are not looked at."""
+    """The open transaction's rows are not read."""
     ordinal: int
     thread_id: int
     def __init__(self, file: str, offset: int, checksum: bool, batch_size: int) -> None: ...
@@ -59,35 +60,37 @@ class Scanner(Frames):
         """How many transactions have ended."""
 
     @property
-    def is_open(self) -> bool: ...
+    def is_open(self) -> bool:
+        """Whether a transaction is open."""
     @property
     def held_size(self) -> int:
-        """Its bytes and their growth, which is what its rows count for beyond them (see sizes.py)."""
+        """The bytes of the held records plus their growth on decoding (see rows/sizes.py)."""
 
     @property
-    def out_size(self) -> int: ...
+    def out_size(self) -> int:
+        """The bytes of the committed records plus their growth."""
     def scan(self, data: bytes, at: int, inner: bool = False) -> tuple[int, bool]:
-        """Go on until the data ends, a buffer holds a batch, or an event needs the caller.
+        """Read events until the data ends, a buffer holds a batch, or an event needs the caller.
 
-        Returns the index reached, and whether the event there is the caller's: checked, now the latest, else untouched.
-        An event with more rows than a batch is taken in parts: the index stays at it until its last part.
-        `inner` events are unpacked from the latest one: they have no checksum and no place of their own.
+        Return the index reached, and whether the caller must handle the event there. Such an event is verified and is
+        the latest, but is otherwise untouched. An event with more rows than a batch is read in parts, and the index
+        stays at it until the last part. `inner` events come from the latest event, and have no checksum or position.
         """
 
     def start_run(self, key: bytes, prefix: str, number: int, limit: int) -> None:
-        """Take GTIDs of this origin without asking, while they count up from `number` and stay below `limit`."""
+        """Accept GTIDs with this key without the caller, while they count up from `number` and stay below `limit`."""
 
     def take_run(self) -> range:
-        """The run's numbers that have finished since the last call."""
+        """Return the GTID numbers of the run that have finished since the last call."""
 
     def open(self, event: bytes, time: int, *, numbered: bool) -> None:
-        """Open a transaction, named by the run's next GTID or by its place. A time of 0 means each event's own."""
+        """Open a transaction, named by the run's next GTID or by its position. With time 0, events keep their own."""
 
     def finish(self, event: bytes, xid: int | None) -> None:
-        """Commit: what is held goes out between a BEGIN and a COMMIT. Then `close()`."""
+        """Commit: move the held records to the output, between a BEGIN and a COMMIT. Then call `close()`."""
 
     def close(self) -> int:
-        """The transaction is over: drop what is held, and move the boundary and the run past it."""
+        """End the transaction: drop the held records, and move the boundary and the GTID run past it."""
 
     def abandon(self) -> int:
         """Drop the open transaction as if it had never begun."""
@@ -96,16 +99,21 @@ class Scanner(Frames):
         """Move the boundary to the end of the latest event."""
 
     def learn(self, body: bytes, table: MappedTable) -> None:
-        """Take a table map, and from now on every one like it."""
+        """Register a table map, and from now on accept every identical one without the caller."""
 
-    def forget_maps(self) -> None: ...
+    def forget_maps(self) -> None:
+        """Forget the registered table maps, so that the caller sees each one again."""
     def head(self, record: int, more: int, event: bytes) -> bytes:
-        """The common start of a record of the open transaction, which has `more` fields to come."""
+        """Return the packed head of a record of the open transaction, which `more` fields will follow."""
 
-    def begin_record(self) -> bytes: ...
-    def hold(self, record: bytes) -> None: ...
+    def begin_record(self) -> bytes:
+        """Return the open transaction's packed BEGIN record."""
+    def hold(self, record: bytes) -> None:
+        """Add a packed record to the open transaction."""
     def take_held(self) -> tuple[dict[int, bytes], bytes, int]:
-        """The layouts, the records and their growth."""
+        """Remove the held records, and return their layouts, their bytes and their growth."""
 
-    def emit(self, layouts: dict[int, bytes], records: bytes, growth: int = 0) -> None: ...
-    def take_out(self) -> tuple[dict[int, bytes], bytes, int]: ...
+    def emit(self, layouts: dict[int, bytes], records: bytes, growth: int = 0) -> None:
+        """Add packed records straight to the output."""
+    def take_out(self) -> tuple[dict[int, bytes], bytes, int]:
+        """Remove the output, and return its layouts, its bytes and its growth."""

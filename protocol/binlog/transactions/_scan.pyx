@@ -1,48 +1,42 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
-"""The reader's hot path: ordinary transactions become records here. See _scan.pyi for the contract."""
+"""The reader's hot path, which turns ordinary transactions into records. See _scan.pyi for the contract."""
 
 cimport cython
 
-include "../../_core/bytes.pxi"
+from tailrace.protocol._core.buffers cimport *
+from tailrace.protocol._core.json_text cimport put_bytes, put_uint
+
+from tailrace.protocol.errors import MalformedError
+
 include "../rows/_walk.pxi"
 include "_frames.pxi"
 
 cdef enum:
     FL_STANDALONE = 1
-    MOST_MAPS = 65536
+    MAX_TABLE_MAPS = 65536
 
 
 @cython.final
 cdef class MappedTable:
-    cdef bytes shape
+    cdef bytes value_sizes
     cdef object number
     cdef readonly bytes layout
-    cdef size_t least_size
+    cdef size_t min_size
 
-    def __init__(self, bytes shape not None, number=None, bytes layout=None):
-        self.shape = shape
+    def __init__(self, bytes value_sizes not None, number=None, bytes layout=None):
+        self.value_sizes = value_sizes
         self.number = number
         self.layout = layout
 
-    def count_as(self, size_t least_size, compressed):
-        shape = bytearray(self.shape)
+    def count_as(self, size_t min_size, compressed):
+        sizes = bytearray(self.value_sizes)
         for index in compressed:
-            shape[2 * index] |= SHAPE_COMPRESSED
-        self.shape, self.least_size = bytes(shape), least_size
-
-
-cdef inline int put_decimal(Buffer* out, uint64_t number) except -1:
-    cdef uint8_t digits[20]
-    cdef int first = 20
-    while number or first == 20:
-        first -= 1
-        digits[first] = 48 + number % 10
-        number //= 10
-    return put(out, digits + first, 20 - first)
+            sizes[2 * index] |= SIZE_COMPRESSED
+        self.value_sizes, self.min_size = bytes(sizes), min_size
 
 
 cdef inline uint64_t commit_time(Span body) except? 0xFFFFFFFFFFFFFFFF:
-    """From MySQL 8's Gtid_event: the original commit's time, which is the same on every replica; else 0."""
+    """Return the original commit time of MySQL 8's Gtid_event, which is the same on every replica; or 0."""
     cdef uint64_t immediate, flag = <uint64_t>1 << 55
     if left(&body) < 49:
         return 0
@@ -61,7 +55,8 @@ cdef class Scanner(Frames):
     cdef readonly uint64_t passed
     cdef public bint leaves_openings
 
-    # The run of GTIDs: those from `run_first` up to `run_next` are finished, and none below `run_limit` was seen before.
+    # The current run of consecutive GTIDs. From `run_first` up to `run_next` they are finished. Those from
+    # there up to `run_limit` have not been seen before.
     cdef bytes run_key, run_prefix
     cdef uint64_t run_first, run_next, run_limit
 
@@ -79,7 +74,7 @@ cdef class Scanner(Frames):
     cdef size_t resume_at
 
     cdef Buffer out
-    cdef size_t held_growth, out_growth     # what their rows count for beyond their bytes
+    cdef size_t held_growth, out_growth     # their rows' growth (see rows/sizes.py)
     cdef dict out_layouts, maps
     cdef str packed_for
     cdef bytes file_name
@@ -127,7 +122,7 @@ cdef class Scanner(Frames):
         return len(data), False
 
     cdef int handle(self, const Frame* frame) except -1:
-        """1 if the event is dealt with, 0 if nothing was done."""
+        """Return 1 if the event was handled here, and 0 if it is left untouched for the caller."""
         cdef uint8_t type = frame.type
         cdef Span body = frame.body
         if not self.is_open:
@@ -183,17 +178,16 @@ cdef class Scanner(Frames):
 
     cdef int open_numbered(self, const uint8_t* header, uint64_t time) except -1:
         self.name.size = 0
-        put(&self.name, <const char*>self.run_prefix, len(self.run_prefix))
-        put_decimal(&self.name, self.run_next)
+        put_bytes(&self.name, self.run_prefix)
+        put_uint(&self.name, self.run_next)
         self.is_numbered = True
         return self.open_named(header, time)
 
     cdef int open_unnumbered(self, const uint8_t* header, uint64_t time) except -1:
-        cdef bytes file = self.encoded_file()
         self.name.size = 0
-        put(&self.name, <const char*>file, len(file))
-        put_byte(&self.name, 58)
-        put_decimal(&self.name, self.start)
+        put_bytes(&self.name, self.encoded_file())
+        put_byte(&self.name, c':')
+        put_uint(&self.name, self.start)
         self.is_numbered = False
         return self.open_named(header, time)
 
@@ -223,9 +217,9 @@ cdef class Scanner(Frames):
         return pack_uint(out, word_at(header + 5))
 
     cdef int on_table_map(self, Span body) except -1:
-        # The key leaves out the table's id, which changes whenever the server opens the table anew.
+        # The key leaves out the table's id, which changes whenever the server opens the table again.
         cdef uint64_t table_id = little_endian(take(&body, 8), 6)
-        table = self.maps.get(PyBytes_FromStringAndSize(<const char*>body.at, left(&body)))
+        table = self.maps.get(bytes_of(body))
         if table is None:
             return 0
         self.tables_by_id[table_id] = table
@@ -233,7 +227,7 @@ cdef class Scanner(Frames):
 
     cdef int on_rows(self, const Frame* frame) except -1:
         cdef Span body = frame.body
-        cdef RowShape shape
+        cdef RowsFormat format
         cdef uint64_t first, count = 0, extra, second
         cdef uint64_t table_id = little_endian(take(&body, 8), 6)
         if frame.type >= 30:
@@ -248,18 +242,18 @@ cdef class Scanner(Frames):
                 return 1
             malformed("a rows event comes without its table map")
         cdef const uint8_t* columns = body.at
-        open_rows(&body, &shape, table.shape, frame.type)
+        open_rows(&body, &format, table.value_sizes, frame.type)
         cdef size_t columns_size = body.at - columns
         if self.resume_at:
             body = frame.body
             take(&body, self.resume_at)
         while left(&body) and self.ordinal < self.delivered:
-            skip_row(&body, &shape)
+            skip_row(&body, &format)
             self.ordinal += 1
         cdef Span rows = body
-        cdef size_t size = 0, least = shape.images * table.least_size
+        cdef size_t size = 0, minimum = format.images * table.min_size
         while left(&body) and (size < self.batch_size or table.layout is None):
-            size += max(<size_t>skip_row(&body, &shape), least)
+            size += max(<size_t>skip_row(&body, &format), minimum)
             count += 1
         rows.end = body.at
         self.resume_at = body.at - frame.body.at if left(&body) else 0
@@ -282,7 +276,7 @@ cdef class Scanner(Frames):
         return 1
 
     cdef int commit(self, const uint8_t* header, bint has_xid, uint64_t xid) except -1:
-        # Where some rows were handed over before, so was the BEGIN.
+        # If some rows were delivered before, so was the BEGIN.
         if self.held.size or self.delivered:
             if not self.delivered:
                 put(&self.out, self.begin.data, self.begin.size)
@@ -338,7 +332,7 @@ cdef class Scanner(Frames):
             self.open_unnumbered(take(&source, HEADER_SIZE), time)
 
     def learn(self, bytes body not None, MappedTable table not None):
-        if len(self.maps) >= MOST_MAPS:
+        if len(self.maps) >= MAX_TABLE_MAPS:
             self.maps.clear()
         self.maps[body[8:]] = table
         self.on_table_map(span_of(body))
@@ -357,7 +351,7 @@ cdef class Scanner(Frames):
         return contents(&self.begin)
 
     def hold(self, bytes record not None):
-        put(&self.held, <const char*>record, len(record))
+        put_bytes(&self.held, record)
 
     def take_held(self):
         layouts, self.held_layouts = self.held_layouts, {}
@@ -367,7 +361,7 @@ cdef class Scanner(Frames):
     def emit(self, dict layouts not None, bytes records not None, size_t growth=0):
         self.out_growth += growth
         self.out_layouts.update(layouts)
-        put(&self.out, <const char*>records, len(records))
+        put_bytes(&self.out, records)
 
     def take_out(self):
         layouts, self.out_layouts = self.out_layouts, {}

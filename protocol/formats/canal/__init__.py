@@ -1,1 +1,8 @@
-"""This package writes the `canal` output format."""
+"""The `canal` output format."""
+
+OPTIONS = {
+    "filter.query.ddl": "lines",
+    "partition_by": "partitions",
+    "partition_hash": "partitions",
+    "timezone": "lines",
+}

@@ -1,4 +1,4 @@
-# A value as Canal's text, in UTF-8 and unescaped (LogEventConvert.parseOneRow).
+# Writes a value as Canal's text, in UTF-8 and unescaped (LogEventConvert.parseOneRow).
 
 from tailrace.protocol.batch.format import Record
 
@@ -21,7 +21,7 @@ cdef int put_latin1(Buffer* out, const uint8_t* data, size_t size) except -1:
 
 
 cdef int put_spaced(Buffer* out, const uint8_t* text, size_t size) except -1:
-    """A JSON document with a space after each comma and colon, as the server prints it."""
+    """Write a JSON document with a space after each comma and colon, as the server prints it."""
     cdef size_t start = 0, at = 0
     cdef bint in_string = False
     while at < size:
@@ -37,19 +37,19 @@ cdef int put_spaced(Buffer* out, const uint8_t* text, size_t size) except -1:
     return put(out, text + start, size - start)
 
 
-cdef int put_set_bits(Buffer* out, Span* labels, uint64_t count, Shape shape, size_t column) except -1:
-    """If a handler gave a label that the column lacks, the labels themselves, joined by commas."""
+cdef int put_set_bits(Buffer* out, Span* labels, uint64_t count, FlatTable flat, size_t column) except -1:
+    """Write a SET as its bits. If a handler gave a label that the column lacks, join the labels by commas instead."""
     cdef Item label
     cdef uint64_t index, bits = 0
     cdef size_t start = out.size
     cdef bint known = True
     for index in range(count):
         expect(labels, &label, ITEM_STR)
-        place = shape.place_of(column, &label)
-        if place is None or place > 63:
+        number = flat.label_index(column, &label)
+        if number is None or number > 63:
             known = False
         else:
-            bits |= <uint64_t>1 << <int>place
+            bits |= <uint64_t>1 << <int>number
         if index:
             put_byte(out, c',')
         put(out, label.data, label.number)
@@ -69,18 +69,18 @@ cdef int put_local_time(Buffer* out, const Item* item, localize) except -1:
     return 0
 
 
-cdef int put_canal_text(Buffer* out, Span value, Shape shape, size_t column, localize) except -1:
-    """Of a value that is neither NULL nor absent."""
+cdef int put_canal_text(Buffer* out, Span value, FlatTable flat, size_t column, localize) except -1:
+    """The value must be neither NULL nor absent."""
     cdef Item item
-    cdef Kind kind = shape.kinds[column]
+    cdef Kind kind = flat.kinds[column]
     unpack(&value, &item)
     if item.type == ITEM_UINT:
         return put_literal(out, b"0000") if kind == KIND_YEAR and not item.number else put_uint(out, item.number)
     if item.type == ITEM_STR:
         if kind == KIND_ENUM:
-            place = shape.place_of(column, &item)
-            if place is not None or not item.number:
-                return put_uint(out, 0 if place is None else place + 1)
+            number = flat.label_index(column, &item)
+            if number is not None or not item.number:
+                return put_uint(out, 0 if number is None else number + 1)
         return put(out, item.data, item.number)
     if item.type == ITEM_NEGATIVE:
         return put_int(out, <int64_t>item.number)
@@ -89,7 +89,7 @@ cdef int put_canal_text(Buffer* out, Span value, Shape shape, size_t column, loc
     if item.type == ITEM_BIN:
         return put_latin1(out, item.data, logged_size(&item, kind))
     if item.type == ITEM_ARRAY:
-        return put_set_bits(out, &value, item.number, shape, column)
+        return put_set_bits(out, &value, item.number, flat, column)
     if item.type == ITEM_EXT:
         if item.code == EXT_DATETIME or item.code == EXT_TIMESTAMP:
             return put_local_time(out, &item, localize)
@@ -104,15 +104,15 @@ cdef int put_canal_text(Buffer* out, Span value, Shape shape, size_t column, loc
     return malformed("a value is of an unknown type")
 
 
-cdef list canal_image(Buffer* scratch, Span* source, Shape shape, const Head* head, localize):
+cdef list canal_image(Buffer* scratch, Span* source, FlatTable flat, const Head* head, localize):
     cdef list texts = []
     cdef Span value
     cdef Item text
     cdef size_t column = 0
-    if not open_image(source, shape.count):
+    if not open_image(source, flat.count):
         return None
     try:
-        for column in range(shape.count):
+        for column in range(flat.count):
             value.at = source.at
             skip(source, 1)
             value.end = source.at
@@ -122,43 +122,36 @@ cdef list canal_image(Buffer* scratch, Span* source, Shape shape, const Head* he
                 texts.append(...)
             else:
                 scratch.size = 0
-                put_canal_text(scratch, value, shape, column, localize)
+                put_canal_text(scratch, value, flat, column, localize)
                 text.type, text.data, text.number = ITEM_STR, scratch.data, scratch.size
                 texts.append(text_of(&text))
     except MalformedError as error:
-        shape.blame(column, head, error)
+        raise_column_error(flat.table, column, head, error)
     return texts
 
 
 def canal_records(bytes payload not None, localize):
-    cdef Span source = span_of(payload)
-    cdef dict tables = read_tables(&source, canal_shapes)
+    cdef RecordCursor records = open_payload(payload, canal_tables)
+    cdef const Head* head = &records.head
     cdef Buffer scratch = Buffer(NULL, 0, 0)
-    cdef Head head
-    cdef RowsHead rows
-    cdef Shape shape
-    cdef list records = [], pairs
+    cdef FlatTable flat
+    cdef list found = [], pairs
     try:
-        while left(&source):
-            read_head(&source, &head)
-            common = (RECORDS[head.type], *place_of(&head))
+        while records.next():
+            common = (RECORDS[head.type], *head_fields(head))
             if head.type == RECORD_ROWS:
-                read_rows_head(&source, &head, &rows)
-                shape = table_numbered(tables, rows.table)
-                pairs = []
-                for _ in range(rows.count):
-                    before = canal_image(&scratch, &source, shape, &head, localize)
-                    pairs.append((before, canal_image(&scratch, &source, shape, &head, localize)))
-                table = shape.table
-                records.append((*common, CANAL_OPS[rows.op], table.db, table.name, table, pairs, rows.thread_id))
+                flat, op, pairs = records.table, CANAL_OPS[records.rows.op], []
+                for _ in range(records.rows.count):
+                    before = canal_image(&scratch, &records.source, flat, head, localize)
+                    pairs.append((before, canal_image(&scratch, &records.source, flat, head, localize)))
+                table = flat.table
+                found.append((*common, op, table.db, table.name, table, pairs, records.rows.thread_id))
             elif head.type == RECORD_DDL:
-                records.append(read_statement(&source, &head))
+                found.append(statement_of(head, &records.ddl))
             elif head.type == RECORD_COMMIT:
-                records.append((*common, "", "", "", None, (), 0, read_xid(&source, &head)))
-            else:
-                skip(&source, head.rest)
-                if head.type == RECORD_BEGIN:
-                    records.append(common)
-        return records
+                found.append((*common, "", "", "", None, (), 0, records.xid()))
+            elif head.type == RECORD_BEGIN:
+                found.append(common)
+        return found
     finally:
         release(&scratch)

@@ -1,4 +1,4 @@
-"""How Canal names a column's type: as the server does, and by a code of java.sql.Types."""
+"""Canal's two names for a column's type: the server's own, and a code from java.sql.Types."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -30,7 +30,7 @@ _CODES = {
     **dict.fromkeys(TEXTS, _CLOB),
     **dict.fromkeys(("binary", "varbinary", *BLOBS, *GEOMETRIES), _BLOB),
 }
-"""All else is VARCHAR, YEAR and JSON too."""
+"""Every other type, including YEAR and JSON, is VARCHAR."""
 _NULL_CODES = {"set": _BLOB, "json": _OTHER}
 _WIDER = {
     "tinyint": (_SMALLINT, 2**7),
@@ -41,6 +41,8 @@ _WIDER = {
 
 
 class ColumnType(NamedTuple):
+    """A column's `mysqlType`, and the JDBC codes that its `sqlType` can have."""
+
     sql_type: int
     """The JDBC code of an ordinary value."""
     mysql_type: str
@@ -50,7 +52,7 @@ class ColumnType(NamedTuple):
     wide_from: int | None
 
     def sql_type_of(self, text: str | None) -> int:
-        """Canal's code depends on the value."""
+        """Return the JDBC code for this value. In Canal the code depends on the value."""
         if text is None:
             return self.null_sql_type
         is_wide = self.wide_from is not None and len(text) <= 20 and text.isdecimal() and int(text) >= self.wide_from
@@ -59,7 +61,7 @@ class ColumnType(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def column_types(table: Table) -> tuple[ColumnType, ...]:
-    """Each column's JDBC `sqlType` and its `mysqlType`."""
+    """Return the type of each of the table's columns."""
     return tuple(map(_column_type, table.columns))
 
 
@@ -80,6 +82,6 @@ def _mysql_type(column: Column) -> str:
     size = column.length if column.length is not None else column.scale or None
     numbers = "" if size is None else f"({size})"
     if column.type == "decimal":
-        # One that a handler added has no size, and a bare `decimal` would mean ten digits and no fraction.
+        # A column that a handler added has no size, and a bare `decimal` would mean ten digits and no fraction.
         numbers = f"({column.length or 65},{30 if column.scale is None else column.scale})"
     return column.type + numbers + " unsigned" * bool(column.unsigned)

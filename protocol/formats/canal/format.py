@@ -1,4 +1,4 @@
-"""Canal's flat messages, and the types and texts that its protobuf entries share with them."""
+"""The `canal` format, and the text records that Canal's flat messages share with its protobuf entries."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -9,15 +9,12 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from tailrace.protocol.batch.format import Record
-from tailrace.protocol.errors import UsageError
-from tailrace.protocol.formats import Message, _flat
-from tailrace.protocol.formats.canal.column_types import ColumnType, column_types
+from tailrace.protocol.formats import Format, Message, _flat
 from tailrace.protocol.formats.java_partitions import as_canal
-from tailrace.protocol.formats.statements import PARTITIONS, DdlStatement, chosen, compact, partition_of, switched
+from tailrace.protocol.formats.options import choice, flag, invalid_value
+from tailrace.protocol.formats.statements import PARTITIONS, DdlStatement, compact, partition_key_of
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.store_metadata import StoredBatch
-
-__all__ = ["ColumnType", "TextImage", "TextRecord", "column_types", "format_for", "text_records", "zone_named"]
 
 _DDL_TYPES = {
     "CREATE TABLE": "CREATE",
@@ -29,11 +26,11 @@ _DDL_TYPES = {
 }
 
 TextImage = Sequence[str | EllipsisType | None]
-"""One entry for each of the table's columns: Canal's text, None for NULL, or `...` for a column that the log lacks."""
+"""One entry for each of the table's columns: Canal's text, None for NULL, or `...` for a column that is absent."""
 
 
 class TextRecord(NamedTuple):
-    """A BEGIN, ROWS, COMMIT or DDL record. The first six fields are those of batch.py."""
+    """A BEGIN, ROWS, COMMIT or DDL record with Canal's texts. A field that its kind lacks keeps its default."""
 
     kind: Record
     tx: str | None
@@ -42,37 +39,34 @@ class TextRecord(NamedTuple):
     pos: int
     server_id: int
     type: str = ""
-    """Of ROWS and DDL: the name of Canal's EventType, such as INSERT, ALTER or ERASE. A snapshot's rows are INSERT."""
+    """For ROWS and DDL, Canal's EventType, such as INSERT, ALTER or ERASE. A snapshot's rows are INSERT."""
     db: str = ""
     table: str = ""
     definition: Table | None = None
-    """Of ROWS."""
     rows: Sequence[tuple[TextImage | None, TextImage | None]] = ()
-    """Before and after."""
+    """Each row's before and after image."""
     thread_id: int = 0
     xid: int | None = None
-    """Of COMMIT."""
     sql: str = ""
-    """Of DDL."""
 
 
 def text_records(stored: StoredBatch, zone: tzinfo = UTC) -> list[TextRecord]:
-    """The batch's records, with each value as Canal's text. Those for which Canal has no entry are left out."""
-    entry_of = _Entries()
+    """Return the batch's records with each value as Canal's text, omitting those for which Canal has no entry."""
+    entry_of = _DdlConverter()
     found = _flat.canal_records(stored.batch.payload, _localizer(zone))
     records = (entry_of(each) if isinstance(each, DdlStatement) else TextRecord(*each) for each in found)
     return [record for record in records if record]
 
 
-class _Entries:
-    """Canal has one entry for a statement, which names its first table."""
+class _DdlConverter:
+    """Converts one batch's DDL records. Canal has one entry for a statement, which names its first table."""
 
     def __init__(self) -> None:
         self._last: DdlStatement | None = None
 
     def __call__(self, statement: DdlStatement) -> TextRecord | None:
         last, self._last = self._last, statement
-        if not statement.sql or statement.continues(last):
+        if statement.is_snapshot_boundary or statement.continues(last):
             return None
         verb = statement.verb
         kind = "TRUNCATE" if statement.op == "truncate" else _DDL_TYPES.get(verb, "QUERY")
@@ -82,14 +76,16 @@ class _Entries:
         return TextRecord(Record.DDL, *statement[1:6], kind, statement.db, table, sql=statement.sql)
 
 
-class CanalFormat:
+class CanalFormat(Format):
+    """Writes Canal's flat messages."""
+
     name = "canal"
     topic = "example"
 
     def __init__(self, options: Mapping[str, str]) -> None:
-        self._partition_by = chosen(options, "partition_by", PARTITIONS)
-        self._hashes_as_canal = chosen(options, "partition_hash", ("murmur2", "canal")) == "canal"
-        self._drops_ddl = switched(options, "filter.query.ddl", False)
+        self._partition_by = choice(options, "partition_by", *PARTITIONS)
+        self._hashes_as_canal = choice(options, "partition_hash", "murmur2", "canal") == "canal"
+        self._drops_ddl = flag(options, "filter.query.ddl", False)
         self._localize = _localizer(zone_named(options.get("timezone", "UTC")))
 
     def lines(self, stored: StoredBatch) -> bytes:
@@ -99,17 +95,17 @@ class CanalFormat:
         messages = self._output(stored).messages()
         return [as_canal(each, self._partition_by) for each in messages] if self._hashes_as_canal else messages
 
-    def _output(self, stored: StoredBatch) -> _flat.Output:
-        entry_of = _Entries()
+    def _output(self, stored: StoredBatch) -> _flat.FlatWriter:
+        entry_of = _DdlConverter()
 
         def ddl(statement: DdlStatement) -> Message | None:
             if self._drops_ddl or not (entry := entry_of(statement)):
                 return None
             table = entry.table or None
-            partition = partition_of(self._partition_by, entry.db, table)
+            partition = partition_key_of(self._partition_by, entry.db, table)
             return Message(statement.id, entry.db, table, None, _flat_ddl(entry, stored), partition_key=partition)
 
-        return _flat.Canal(stored, self._partition_by, self._localize, ddl)
+        return _flat.CanalWriter(stored, self._partition_by, self._localize, ddl)
 
 
 def _flat_ddl(entry: TextRecord, stored: StoredBatch) -> bytes:
@@ -129,7 +125,7 @@ def _flat_ddl(entry: TextRecord, stored: StoredBatch) -> bytes:
 
 
 def zone_named(name: str) -> tzinfo:
-    """Canal gives a TIMESTAMP in the zone of its own machine. This takes a name, or an offset such as `+08:00`."""
+    """Parse a zone's name, or an offset such as `+08:00`. Canal gives a TIMESTAMP in the zone of its own machine."""
     if name.upper() == "UTC":
         return UTC
     if offset := re.fullmatch(r"([+-])(0\d|1[0-4]):([0-5]\d)", name):
@@ -137,7 +133,7 @@ def zone_named(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise UsageError(f"{name!r} is not a time zone. Give one such as Asia/Shanghai or +08:00.") from None
+        raise invalid_value("timezone", name, "Use a time zone such as Asia/Shanghai or +08:00.") from None
 
 
 @lru_cache(maxsize=16)
@@ -153,4 +149,5 @@ def _localizer(zone: tzinfo) -> Callable[[bytes], bytes] | None:
 
 
 def format_for(options: Mapping[str, str]) -> CanalFormat:
+    """Check the options, and return the format."""
     return CanalFormat(options)

@@ -1,1 +1,10 @@
-"""This package writes the `debezium` output format."""
+"""The `debezium` output format. Its options have Debezium's names."""
+
+OPTIONS = {
+    "schemas": "lines",
+    "topic.prefix": "lines",
+    "decimal.handling.mode": "lines",
+    "bigint.unsigned.handling.mode": "lines",
+    "tombstones.on.delete": "messages",
+    "skipped.operations": "lines",
+}

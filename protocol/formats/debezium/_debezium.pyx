@@ -1,9 +1,11 @@
-"""The `debezium` format: an envelope for each row, with keys, tombstones and headers where messages are asked for."""
+"""Writes the `debezium` format: an envelope for each row and, for messages, also keys, tombstones and headers."""
 
-include "../../_core/bytes.pxi"
-include "../../_core/records.pxi"
-include "../../_core/json_text.pxi"
-include "../../_core/value_text.pxi"
+cimport cython
+
+from tailrace.protocol._core.json_text cimport *
+from tailrace.protocol._core.records cimport *
+from tailrace.protocol._core.value_text cimport *
+
 include "../_columns.pxi"
 include "../_messages.pxi"
 include "../_java.pxi"
@@ -13,61 +15,62 @@ include "_images.pxi"
 
 from functools import partial
 
-from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.batch.table_cache import cached
+from tailrace.protocol.schema.outcome import DdlOutcome
+from tailrace.protocol.schema.table import Table
 
 cdef const char* LETTERS = b"cudr"
-cdef Image NO_IMAGE = Image()
+cdef JsonImage NO_IMAGE = JsonImage()
 
 
 @cython.final
-cdef class Encoder:
+cdef class DebeziumEncoder:
     cdef object settings
     cdef object mapped
 
     def __init__(self, settings):
         self.settings = settings
-        self.mapped = cached(partial(Mapped, settings))
+        self.mapped = cached(partial(DebeziumTable, settings))
 
     def lines(self, bytes payload not None, uint64_t time):
-        return Envelopes(self, time, None).write(payload)
+        return EnvelopeWriter(self, time, None).write(payload)
 
     def messages(self, bytes payload not None, uint64_t time):
         cdef list messages = []
-        Envelopes(self, time, messages).write(payload)
+        EnvelopeWriter(self, time, messages).write(payload)
         return messages
 
 
 @cython.final
-cdef class Envelopes:
-    """Of one batch."""
+cdef class EnvelopeWriter:
+    """Writes one batch."""
 
-    cdef Encoder encoder
+    cdef DebeziumEncoder encoder
     cdef list messages      # if set, each envelope is moved there
     cdef bint schemas, tombstones, skips_truncates
     cdef bint skips[4]
-    cdef bytes source_opening, ending
-    cdef Image before, after
+    cdef bytes source_prefix, suffix
+    cdef JsonImage before, after
     cdef Buffer out, key
-    cdef Buffer source      # of the record in hand, up to its row
+    cdef Buffer source      # the current record's `source`, up to its `row`
     cdef Buffer thread      # from there to the op
-    cdef Mapped mapped
-    cdef bytes usual_opening
-    cdef Head latest        # of the latest record of rows
+    cdef DebeziumTable mapped
+    cdef bytes usual_prefix
+    cdef Head latest        # the head of the latest record of rows
     cdef uint64_t row
 
-    def __init__(self, Encoder encoder, uint64_t time, list messages):
+    def __init__(self, DebeziumEncoder encoder, uint64_t time, list messages):
         settings = encoder.settings
-        self.encoder, self.messages, self.before, self.after = encoder, messages, Image(), Image()
+        self.encoder, self.messages, self.before, self.after = encoder, messages, JsonImage(), JsonImage()
         self.schemas, self.tombstones = settings.schemas, settings.tombstones
         self.skips = [letter in settings.skipped for letter in "cudr"]
         self.skips_truncates = "t" in settings.skipped
-        self.source_opening = (
+        self.source_prefix = (
             b',"source":{"version":"3.6.3.Tailrace","connector":"mysql","name":%s,"ts_ms":' % quoted(settings.prefix)
         )
         micros = <object>time
-        self.ending = b'","ts_ms":%d,"ts_us":%d,"ts_ns":%d}' % (micros // 1000, micros, micros * 1000)
-        self.ending += b"}" * self.schemas + b"\n" * (messages is None)
+        self.suffix = b'","ts_ms":%d,"ts_us":%d,"ts_ns":%d}' % (micros // 1000, micros, micros * 1000)
+        self.suffix += b"}" * self.schemas + b"\n" * (messages is None)
 
     def __dealloc__(self):
         release(&self.out)
@@ -76,44 +79,37 @@ cdef class Envelopes:
         release(&self.thread)
 
     cdef bytes write(self, bytes payload):
-        cdef Span source = span_of(payload)
-        cdef dict tables = read_tables(&source, self.encoder.mapped)
-        cdef Head head
+        cdef RecordCursor records = open_payload(payload, self.encoder.mapped)
         if self.messages is None:
-            reserve(&self.out, 4 * left(&source))
-        while left(&source):
-            read_head(&source, &head)
-            if head.type == RECORD_ROWS:
-                self.rows(&source, &head, tables)
-            elif head.type == RECORD_DDL:
-                self.ddl(&source, &head)
-            else:
-                skip(&source, head.rest)
+            reserve(&self.out, 4 * left(&records.source))
+        while records.next():
+            if records.head.type == RECORD_ROWS:
+                self.rows(&records.source, &records.head, &records.rows, records.table)
+            elif records.head.type == RECORD_DDL:
+                self.ddl(&records.head, &records.ddl)
         return take_contents(&self.out)
 
-    cdef int rows(self, Span* source, const Head* head, dict tables) except -1:
-        cdef RowsHead rows
+    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, DebeziumTable mapped) except -1:
         cdef uint64_t index
         cdef str id = None
-        read_rows_head(source, head, &rows)
         cdef bint is_read = rows.op == OP_READ
         # Debezium takes the commit's time only from a GTID's event.
         cdef uint64_t time = head.time if has_gtid(head) else rows.second * 1000000
-        self.enter(table_numbered(tables, rows.table), head, time, is_read)
+        self.set_source(mapped, head, time, is_read)
         self.set_thread(rows.thread_id)
-        # One event may be cut into several records or batches, and no two rows may share a place.
+        # One event may be cut into several records or batches, and no two rows may share a `pos` and a `row`.
         if is_read or head.pos != self.latest.pos or not is_same(&head.file, &self.latest.file):
             self.row = rows.row
         self.latest = head[0]
         if self.skips[rows.op]:
-            return skip(source, 2 * rows.count)
+            return 0
         for index in range(rows.count):
             self.before.read(source, self.mapped, head, is_read)
             self.after.read(source, self.mapped, head, is_read)
             if self.messages is not None:
                 id = id_of(head, &rows.ordinal, index)
-            # Were the new row not whole, a delete and a create would lose the columns that it lacks.
-            if changes_key(self.mapped, self.before, self.after) and self.after.is_whole():
+            # If the new row were partial, a delete and a create would lose the columns that it lacks.
+            if changes_key(self.mapped, self.before, self.after) and self.after.is_complete():
                 self.key_change(id)
             else:
                 self.change(id, rows.op, self.before, self.after, ())
@@ -131,7 +127,7 @@ cdef class Envelopes:
             self.change(id, OP_INSERT, NO_IMAGE, self.after, since)
         return 0
 
-    cdef inline int change(self, str id, int op, Image before, Image after, tuple headers) except -1:
+    cdef inline int change(self, str id, int op, JsonImage before, JsonImage after, tuple headers) except -1:
         self.envelope(LETTERS[op], before, after)
         if self.messages is None:
             return 0
@@ -143,18 +139,19 @@ cdef class Envelopes:
 
     cdef int add(self, str id, bytes key, bytes value, tuple headers) except -1:
         # Without a key, all of a table's changes must share a partition to stay in order.
-        together = self.mapped.db + self.mapped.name if key is None else None
-        self.messages.append(message_of(id, self.mapped.table, key, value, headers, together))
+        partition_key = self.mapped.db + self.mapped.name if key is None else None
+        self.messages.append(message_of(id, self.mapped.table, key, value, headers, partition_key))
         self.out.size = 0
         return 0
 
-    cdef int envelope(self, uint8_t op, Image before, Image after) except -1:
+    cdef int envelope(self, uint8_t op, JsonImage before, JsonImage after) except -1:
         cdef Buffer* out = &self.out
-        if self.schemas and (before.is_odd or after.is_odd):
+        if self.schemas and (before.has_fallback or after.has_fallback):
             forms = (before if before.present else after).forms_or(self.mapped.declared)
-            put_bytes(out, self.mapped.opening(forms, after.forms_or(self.mapped.declared) if after.present else forms))
+            after_forms = after.forms_or(self.mapped.declared) if after.present else forms
+            put_bytes(out, self.mapped.schema_prefix(forms, after_forms))
         elif self.schemas:
-            put_bytes(out, self.usual_opening)
+            put_bytes(out, self.usual_prefix)
         put_literal(out, b'{"before":')
         put_image(out, before)
         put_literal(out, b',"after":')
@@ -163,16 +160,16 @@ cdef class Envelopes:
         put_uint(out, self.row)
         put(out, self.thread.data, self.thread.size)
         put_byte(out, op)
-        return put_bytes(out, self.ending)
+        return put_bytes(out, self.suffix)
 
     @cython.cdivision(True)
-    cdef int enter(self, Mapped mapped, const Head* head, uint64_t time, bint is_read) except -1:
+    cdef int set_source(self, DebeziumTable mapped, const Head* head, uint64_t time, bint is_read) except -1:
         cdef Buffer* out = &self.source
         if self.schemas and mapped is not self.mapped:
-            self.usual_opening = mapped.opening(mapped.declared, mapped.declared)
+            self.usual_prefix = mapped.schema_prefix(mapped.declared, mapped.declared)
         self.mapped = mapped
         out.size = 0
-        put_bytes(out, self.source_opening)
+        put_bytes(out, self.source_prefix)
         put_uint(out, time // 1000)
         put_literal(out, b',"snapshot":"')
         put_literal(out, <const char*>b"true" if is_read else <const char*>b"false")
@@ -207,21 +204,15 @@ cdef class Envelopes:
             put_literal(&self.thread, b"null")
         return put_literal(&self.thread, b',"query":null},"transaction":null,"op":"')
 
-    cdef int ddl(self, Span* source, const Head* head) except -1:
-        cdef DdlBody ddl
-        cdef Item item
-        read_ddl(source, head, &ddl)
+    cdef int ddl(self, const Head* head, const DdlBody* ddl) except -1:
         if self.skips_truncates or text_of(&ddl.op) != "truncate" or ddl.table.type == ITEM_NIL:
             return 0
-        cdef Span rest = Span(ddl.effects.end, source.at)
         table = Table("", "", ())
-        if left(&rest):
-            expect_either(&rest, &item, ITEM_BIN, ITEM_NIL)
-            if item.type == ITEM_BIN:
-                table = DdlOutcome.unpack(item.data[:item.number]).definition or table
+        if ddl.outcome.type != ITEM_NIL:
+            table = DdlOutcome.unpack(data_of(&ddl.outcome)).definition or table
         cdef uint64_t unit = 1000 if has_gtid(head) else 1000000
         table = table._replace(db=text_of(&ddl.db) or "", name=text_of(&ddl.table))
-        self.enter(self.encoder.mapped(table.pack()), head, head.time // unit * unit, False)
+        self.set_source(self.encoder.mapped(table.pack()), head, head.time // unit * unit, False)
         self.set_thread(0)
         self.row = 0
         self.envelope(c't', NO_IMAGE, NO_IMAGE)
@@ -237,7 +228,7 @@ cdef inline bint is_same(const Item* one, const Item* other) noexcept:
 
 
 cdef bint has_gtid(const Head* head) noexcept:
-    """A transaction without one is named by its file and offset, and a table's copy by its number."""
+    """A transaction without a GTID is named by its file and offset, and a snapshot by its number."""
     cdef size_t size = head.file.number
     if head.tx.type != ITEM_STR or starts_with(&head.tx, b"snapshot-", 9):
         return False

@@ -1,41 +1,19 @@
-# Decimals as Kafka Connect has them: the unscaled integer in two's complement, big-endian, in the fewest bytes.
+# Writes decimals as Kafka Connect does: the unscaled integer in two's complement, big-endian, in the fewest bytes.
 
 from cpython.conversion cimport PyOS_string_to_double
 
 cdef enum:
     LIMBS = 16
-    MOST_DIGITS = 150       # which leave the sign bit of the last limb free
-
-
-cdef struct Digits:
-    bint negative
-    Span whole
-    Span fraction
-
-
-cdef inline Span take_digits(Span* text) noexcept:
-    cdef Span digits = text[0]
-    while at_digit(text):
-        text.at += 1
-    digits.end = text.at
-    return digits
-
-
-cdef bint parse_decimal(Span text, Digits* digits) noexcept:
-    digits.negative = took(&text, c'-')
-    digits.whole = take_digits(&text)
-    took(&text, c'.')
-    digits.fraction = take_digits(&text)
-    return left(&digits.whole) and not left(&text)
+    MAX_DIGITS = 150       # which leave the sign bit of the last limb free
 
 
 cdef inline bint has_scale(const Digits* digits, size_t scale) noexcept:
-    """Whether `put_unscaled` can write it, with no digit lost."""
+    """Return whether `put_unscaled` can write the number without losing a digit."""
     cdef size_t index
     for index in range(scale, left(&digits.fraction)):
         if digits.fraction.at[index] != c'0':
             return False
-    return left(&digits.whole) + scale <= MOST_DIGITS
+    return left(&digits.whole) + scale <= MAX_DIGITS
 
 
 cdef int put_unscaled(Buffer* out, const Digits* digits, size_t scale) except -1:
@@ -71,16 +49,16 @@ cdef int put_unscaled(Buffer* out, const Digits* digits, size_t scale) except -1
 
 
 cdef int put_number(Buffer* out, const Field* field, const Item* item) except -1:
-    """An integer or a decimal in one of the forms of a decimal. 0 if it is neither, or does not fit."""
-    cdef char spelled[MOST_DIGITS + 3]
+    """Write an integer or a decimal in one of the decimal forms. Return 0 if it is neither, or does not fit."""
+    cdef char literal[MAX_DIGITS + 3]
     cdef Span text
     cdef Digits digits
     cdef uint64_t magnitude
     cdef size_t negative = item.type == ITEM_NEGATIVE
     if negative or item.type == ITEM_UINT:
-        spelled[0] = c'-'
+        literal[0] = c'-'
         magnitude = 0 - item.number if negative else item.number
-        text = span(spelled, negative + decimal_digits(spelled + negative, magnitude))
+        text = span(literal, negative + decimal_digits(literal + negative, magnitude))
     elif item.type == ITEM_EXT and item.code == EXT_DECIMAL:
         text = span(item.data, item.number)
     else:
@@ -96,9 +74,9 @@ cdef int put_number(Buffer* out, const Field* field, const Item* item) except -1
     if field.form == FORM_DECIMAL:
         put_unscaled(out, &digits, scale)
     elif field.form == FORM_DECIMAL_DOUBLE:
-        memmove(spelled, text.at, left(&text))
-        spelled[left(&text)] = 0
-        put_double(out, PyOS_string_to_double(spelled, NULL, NULL))
+        memmove(literal, text.at, left(&text))
+        literal[left(&text)] = 0
+        put_double(out, PyOS_string_to_double(literal, NULL, NULL))
     else:
         put_literal(out, b'{"scale":')
         put_uint(out, scale)

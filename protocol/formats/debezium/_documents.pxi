@@ -1,4 +1,5 @@
-# A JSON document inside a JSON string. Debezium has the server's text in a snapshot, and its own from the log.
+# Writes a JSON document inside a JSON string. Debezium uses the server's text in a snapshot, and its own text
+# for the binlog.
 
 from decimal import Decimal
 
@@ -35,7 +36,7 @@ cdef int put_quoted_document(Buffer* out, Span text, bint is_read) except -1:
                 byte = c' '
             elif byte == c'e' and not is_read and text.at - 1 > start and c'0' <= text.at[-2] <= c'9':
                 out.size = at - out.data
-                spell_out(out, &text, start)
+                expand_exponent(out, &text, start)
                 start = text.at
                 at = reserve(out, 2 * left(&text))
                 continue
@@ -46,19 +47,19 @@ cdef int put_quoted_document(Buffer* out, Span text, bint is_read) except -1:
     return put_byte(out, c'"')
 
 
-cdef int spell_out(Buffer* out, Span* text, const uint8_t* start) except -1:
-    """Write a double with all its digits, as Debezium does. `text` is past its `e`, and `out` has what came before."""
+cdef int expand_exponent(Buffer* out, Span* text, const uint8_t* start) except -1:
+    """Write a double with all its digits, as Debezium does. `text` is past its `e`, and `out` has what precedes it."""
     cdef const uint8_t* first = text.at - 1
     while first > start and (c'0' <= first[-1] <= c'9' or first[-1] == c'.'):
         first -= 1
     out.size -= text.at - 1 - first
-    if not took(text, c'-'):
-        took(text, c'+')
+    if not accept(text, c'-'):
+        accept(text, c'+')
     take_digits(text)
-    spelled = first[:text.at - first].decode()
+    literal = first[:text.at - first].decode()
     try:
-        if Decimal(repr(float(spelled))) == Decimal(spelled):
-            spelled = f"{Decimal(float(spelled)):f}"
+        if Decimal(repr(float(literal))) == Decimal(literal):
+            literal = f"{Decimal(float(literal)):f}"
     except (ValueError, ArithmeticError):
         malformed("a JSON document has a number that cannot be read")
-    return put_bytes(out, spelled.encode())
+    return put_bytes(out, literal.encode())

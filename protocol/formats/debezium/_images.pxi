@@ -1,19 +1,19 @@
-# What is worked out once for a table, and a row's images as text.
+# What is computed once for each table, and a row's images as JSON text.
 
 import json
 import re
 
 from tailrace.protocol.formats.debezium.defaults import packed_default
-from tailrace.protocol.formats.debezium.schemas import field_of, key_opening, members_of, value_opening
+from tailrace.protocol.formats.debezium.schemas import field_of, key_prefix, field_schemas, value_prefix
 
 cdef enum:
-    MOST_OPENINGS = 64
+    MAX_PREFIXES = 64
 
 cdef object FLOAT_DEFAULT = re.compile(rb'(?<="default":)-?[0-9]+[.e][-+e0-9]+')
 
 
 @cython.final
-cdef class Mapped:
+cdef class DebeziumTable:
     cdef object table
     cdef object settings
     cdef vector[Field] fields
@@ -23,11 +23,11 @@ cdef class Mapped:
     cdef bytes name
     cdef bytes declared     # the forms of an image in which every value fits
     cdef list schemas
-    cdef dict openings
+    cdef dict prefixes
 
     def __init__(self, settings, bytes packed):
         self.table = table = unpack_table(packed)
-        self.settings, self.key, self.schemas, self.openings = settings, key_of(table), [], {}
+        self.settings, self.key, self.schemas, self.prefixes = settings, key_of(table), [], {}
         self.names = [quoted(column.name) + b":" for column in table.columns]
         self.db, self.name = quoted(table.db), quoted(table.name)
         self.declared = bytes([FORM_DECLARED]) * len(table.columns)
@@ -40,20 +40,20 @@ cdef class Mapped:
         except (TypeError, AttributeError):
             malformed("a batch holds a table definition that cannot be read")
 
-    cdef bytes opening(self, bytes before, bytes after):
-        """Of a value whose images have these forms; without `before`, of a key with the forms `after`."""
-        found = self.openings.get((before, after))
+    cdef bytes schema_prefix(self, bytes before, bytes after):
+        """Return the schema prefix for a value whose images have these forms or, if `before` is None, for a key."""
+        found = self.prefixes.get((before, after))
         if found is None:
-            if len(self.openings) >= MOST_OPENINGS:
-                self.openings.clear()
+            if len(self.prefixes) >= MAX_PREFIXES:
+                self.prefixes.clear()
             if before is None:
-                members = members_of(self.table, self.schemas, zip(self.key, after))
-                found = jackson_text(key_opening(self.settings.prefix, self.table, members))
+                members = field_schemas(self.table, self.schemas, zip(self.key, after))
+                found = jackson_text(key_prefix(self.settings.prefix, self.table, members))
                 found = FLOAT_DEFAULT.sub(java_default, found)
             else:
-                both = [members_of(self.table, self.schemas, enumerate(each)) for each in (before, after)]
-                found = value_opening(self.settings.prefix, self.table, *both)
-            self.openings[before, after] = found
+                both = [field_schemas(self.table, self.schemas, enumerate(each)) for each in (before, after)]
+                found = value_prefix(self.settings.prefix, self.table, *both)
+            self.prefixes[before, after] = found
         return found
 
 
@@ -86,9 +86,9 @@ cdef struct Member:
 
 
 @cython.final
-cdef class Image:
+cdef class JsonImage:
     cdef bint present
-    cdef bint is_odd            # some value is not in its column's form
+    cdef bint has_fallback            # some value is not in its column's form
     cdef Buffer text
     cdef vector[uint8_t] forms
     cdef vector[Member] members
@@ -96,12 +96,12 @@ cdef class Image:
     def __dealloc__(self):
         release(&self.text)
 
-    cdef int read(self, Span* source, Mapped mapped, const Head* head, bint is_read) except -1:
+    cdef int read(self, Span* source, DebeziumTable mapped, const Head* head, bint is_read) except -1:
         cdef Buffer* out = &self.text
         cdef size_t index = 0, start, count = mapped.fields.size()
         cdef int form
         out.size = 0
-        self.is_odd = False
+        self.has_fallback = False
         self.present = open_image(source, count)
         if not self.present:
             return 0
@@ -114,17 +114,14 @@ cdef class Image:
                 put_bytes(out, <bytes>mapped.names[index])
                 form = put_value(out, &mapped.fields[index], source, is_read)
                 self.forms[index] = form
-                self.is_odd |= form != FORM_DECLARED
+                self.has_fallback |= form != FORM_DECLARED
                 self.members[index] = Member(start, out.size)
                 if form == FORM_ABSENT:
                     out.size = start
                 else:
                     put_byte(out, c',')
         except MalformedError as error:
-            raise MalformedError(
-                f"cannot write column {mapped.table.columns[index].name} of {mapped.table.db}.{mapped.table.name} "
-                f"at {text_of(&head.file)}:{head.pos}: {error}"
-            ) from None
+            raise_column_error(mapped.table, index, head, error)
         out.size -= out.size > 1
         return put_byte(out, c'}')
 
@@ -134,7 +131,7 @@ cdef class Image:
     cdef inline Span member(self, size_t index) noexcept:
         return span(self.text.data + self.members[index].start, self.members[index].end - self.members[index].start)
 
-    cdef bint is_whole(self) noexcept:
+    cdef bint is_complete(self) noexcept:
         cdef size_t index
         for index in range(self.forms.size()):
             if not self.has(index):
@@ -142,14 +139,14 @@ cdef class Image:
         return True
 
     cdef bytes forms_or(self, bytes declared):
-        return self.forms.data()[:self.forms.size()] if self.is_odd else declared
+        return self.forms.data()[:self.forms.size()] if self.has_fallback else declared
 
 
-cdef inline int put_image(Buffer* out, Image image) except -1:
+cdef inline int put_image(Buffer* out, JsonImage image) except -1:
     return put(out, image.text.data, image.text.size) if image.present else put_literal(out, b"null")
 
 
-cdef bint changes_key(Mapped mapped, Image before, Image after) noexcept:
+cdef bint changes_key(DebeziumTable mapped, JsonImage before, JsonImage after) noexcept:
     cdef size_t index
     cdef Span old, new
     for index in mapped.key:
@@ -160,10 +157,10 @@ cdef bint changes_key(Mapped mapped, Image before, Image after) noexcept:
     return False
 
 
-cdef bytes key_text(Buffer* out, Mapped mapped, Image first, Image second, bint with_schema):
-    """The key's columns come from `first`, or else from `second`. None if there is no key."""
+cdef bytes key_text(Buffer* out, DebeziumTable mapped, JsonImage first, JsonImage second, bint with_schema):
+    """Return the key, or None if there is none. Each column comes from `first`, or else from `second`."""
     cdef size_t index
-    cdef Image image
+    cdef JsonImage image
     cdef vector[uint8_t] forms
     out.size = 0
     for index in mapped.key:
@@ -176,10 +173,10 @@ cdef bytes key_text(Buffer* out, Mapped mapped, Image first, Image second, bint 
     if not out.size:
         return None
     put(out, b"}}", 1 + with_schema)
-    return mapped.opening(None, forms.data()[:forms.size()]) + contents(out) if with_schema else contents(out)
+    return mapped.schema_prefix(None, forms.data()[:forms.size()]) + contents(out) if with_schema else contents(out)
 
 
-cdef inline int put_key_member(Buffer* out, Mapped mapped, Image image, size_t index) except -1:
+cdef inline int put_key_member(Buffer* out, DebeziumTable mapped, JsonImage image, size_t index) except -1:
     cdef Span member = image.member(index)
     cdef uint8_t form = mapped.fields[index].form if image.forms[index] >= FORM_DECLARED else image.forms[index]
     cdef char* end

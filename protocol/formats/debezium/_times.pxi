@@ -1,14 +1,4 @@
-# Dates and times as Debezium counts them. Where a value does not fit, nothing is written, and the result is 0.
-
-cdef uint8_t MONTH_DAYS[13]
-MONTH_DAYS[:] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
-
-
-@cython.cdivision(True)
-cdef inline bint is_day(int year, int month, int day) noexcept:
-    if not year or month > 12 or not day:
-        return False
-    return day <= MONTH_DAYS[month] + (month == 2 and year % 4 == 0 and (year % 100 != 0 or year % 400 == 0))
+# Writes dates and times as Debezium does. If a value does not fit, a function writes nothing and returns 0.
 
 
 @cython.cdivision(True)
@@ -25,9 +15,9 @@ cdef int put_instant(Buffer* out, const Field* field, const Item* item, bint is_
     cdef Span text = span(item.data, item.number)
     cdef int at[7]
     cdef int64_t count
-    if item.code != code or not parse_moment(text, code, at):
+    if item.code != code or not parse_datetime(text, code, at):
         return 0
-    if not is_day(at[0], at[1], at[2]):
+    if not is_valid_date(at[0], at[1], at[2]):
         if field.optional:
             put_literal(out, b"null")
         else:
@@ -53,12 +43,12 @@ cdef int put_instant(Buffer* out, const Field* field, const Item* item, bint is_
 
 
 cdef int put_duration(Buffer* out, Span text) except -1:
-    cdef int sign = -1 if took(&text, c'-') else 1
+    cdef int sign = -1 if accept(&text, c'-') else 1
     cdef int64_t hours = 0
     cdef int at[3]
     while at_digit(&text) and hours < 100000000:
         hours = hours * 10 + (take(&text, 1)[0] - c'0')
-    if not follows(&text, b":99:99", at):
+    if not match_digits(&text, b":99:99", at):
         return 0
     cdef int micros = take_micros(&text)
     if left(&text):

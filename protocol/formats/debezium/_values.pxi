@@ -1,8 +1,8 @@
-# One value in the form of its column or, where a handler has made it something else, in a form of its own.
+# Writes one value in its column's form or, if a handler has changed its type, in a fallback form.
 
 from libc.string cimport memcmp, memmove
 
-# Mirrors Form in debezium_schemas.py.
+# These mirror Form in schemas.py.
 cdef enum:
     FORM_INTEGER, FORM_WRAPPED, FORM_BOOLEAN, FORM_BITS, FORM_FLOAT, FORM_DOUBLE
     FORM_DECIMAL, FORM_DECIMAL_DOUBLE, FORM_DECIMAL_STRING, FORM_VARIABLE_DECIMAL
@@ -24,9 +24,9 @@ include "_documents.pxi"
 
 
 cdef inline int put_value(Buffer* out, const Field* field, Span* source, bint is_read) except -1:
-    """Write the next value, and return its form. Of an absent one, nothing is written."""
+    """Write the next value, and return its form. An absent value writes nothing."""
     cdef Item item
-    cdef Field own
+    cdef Field fallback
     unpack(source, &item)
     if item.type == ITEM_NIL:
         put_literal(out, b"null")
@@ -35,17 +35,17 @@ cdef inline int put_value(Buffer* out, const Field* field, Span* source, bint is
         return FORM_DECLARED
     if item.type == ITEM_EXT and item.code == EXT_ABSENT:
         return FORM_ABSENT
-    own = Field(own_form(&item), 64, True)
-    if put_as(out, &own, &item, source, is_read):
-        return own.form
+    fallback = Field(fallback_form(&item), 64, True)
+    if put_as(out, &fallback, &item, source, is_read):
+        return fallback.form
     if item.type != ITEM_EXT or not EXT_DECIMAL <= item.code <= EXT_TIME:
         malformed("a value is of an unknown type")
     put_string(out, item.data, item.number)
     return FORM_STRING
 
 
-cdef uint8_t own_form(const Item* item) noexcept:
-    """One that can be read without a schema: never a bare count of days, or digits without their scale."""
+cdef uint8_t fallback_form(const Item* item) noexcept:
+    """Choose a form that is readable without a schema: never a bare count of days, or digits without their scale."""
     if item.type == ITEM_UINT or item.type == ITEM_NEGATIVE:
         return FORM_INTEGER if fits(item, 64) else FORM_VARIABLE_DECIMAL
     if item.type == ITEM_FLOAT32 or item.type == ITEM_FLOAT64:
@@ -55,20 +55,20 @@ cdef uint8_t own_form(const Item* item) noexcept:
     if item.type != ITEM_EXT:
         return FORM_STRING
     if item.code == EXT_JSON:
-        return FORM_BOOLEAN if is_truth(item) else FORM_JSON
+        return FORM_BOOLEAN if is_boolean(item) else FORM_JSON
     if item.code == EXT_GEOMETRY or item.code == EXT_VECTOR:
         return FORM_GEOMETRY if item.code == EXT_GEOMETRY else FORM_VECTOR
     return FORM_VARIABLE_DECIMAL if item.code == EXT_DECIMAL else FORM_STRING
 
 
 cdef inline bint fits(const Item* item, int bits) noexcept:
-    """Whether it is a signed integer of this size."""
+    """Return whether the item is a signed integer of this many bits."""
     if item.type == ITEM_UINT:
         return not item.number >> (bits - 1)
     return item.type == ITEM_NEGATIVE and not ~item.number >> (bits - 1)
 
 
-cdef inline bint is_truth(const Item* item) noexcept:
+cdef inline bint is_boolean(const Item* item) noexcept:
     if item.type != ITEM_EXT or item.code != EXT_JSON:
         return False
     if item.number == 4:
@@ -77,7 +77,7 @@ cdef inline bint is_truth(const Item* item) noexcept:
 
 
 cdef int put_as(Buffer* out, const Field* field, const Item* item, Span* source, bint is_read) except -1:
-    """0 if the value does not fit the field; nothing is then written, and `source` has not moved."""
+    """Return 0 if the value does not fit the field. Then nothing is written, and `source` has not moved."""
     cdef uint8_t form = field.form
     if form == FORM_STRING and item.type == ITEM_STR:
         put_string(out, item.data, item.number)
@@ -116,12 +116,12 @@ cdef inline int put_ext(Buffer* out, const Field* field, const Item* item, bint 
     if FORM_DATE <= form <= FORM_ZONED:
         return put_instant(out, field, item, is_read)
     if (form == FORM_GEOMETRY or form == FORM_POINT) and item.code == EXT_GEOMETRY:
-        return put_shape(out, data, form == FORM_POINT)
+        return put_connect_geometry(out, data, form == FORM_POINT)
     if form == FORM_JSON and item.code == EXT_JSON:
         put_quoted_document(out, data, is_read)
     elif form == FORM_VECTOR and item.code == EXT_VECTOR:
         put_vector(out, data)
-    elif form == FORM_BOOLEAN and is_truth(item):
+    elif form == FORM_BOOLEAN and is_boolean(item):
         put(out, item.data, item.number)
     else:
         return 0
@@ -148,7 +148,7 @@ cdef int put_bits(Buffer* out, uint64_t bits, size_t size) except -1:
     return put_base64(out, data, size)
 
 
-cdef int put_shape(Buffer* out, Span stored, bint is_point) except -1:
+cdef int put_connect_geometry(Buffer* out, Span stored, bint is_point) except -1:
     cdef uint32_t srid = take_le(&stored, 4)
     cdef double x, y
     if is_point:

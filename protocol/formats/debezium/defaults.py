@@ -1,4 +1,4 @@
-"""A column's default, as a payload would hold it. Debezium's schemas name it."""
+"""Converts a column's default to a payload's value, for the `default` in Debezium's schemas."""
 
 import re
 import struct
@@ -17,12 +17,12 @@ from tailrace.protocol.schema.types import BLOBS, NUMBERS
 _SQL = DdlContext(Dialect(False, (8, 4, 0)), None, 0, "utf8mb4", "")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.I | re.A)
 _NOW = re.compile(r"(CURRENT_TIMESTAMP|NOW|LOCALTIME|LOCALTIMESTAMP)\s*(\(\d?\))?", re.I)
-_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d:\d\d(?:\.\d{1,6})?))?", re.A)
+_DATETIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d:\d\d(?:\.\d{1,6})?))?", re.A)
 _DIGITS = Context(prec=100, rounding=ROUND_HALF_UP)
 
 
 def packed_default(column: Column) -> bytes | None:
-    """None where there is none, or where only the server could work it out."""
+    """Return the packed default. Return None if there is none, or if only the server could evaluate it."""
     with suppress(UnsupportedDdlError, ValueError, ArithmeticError):
         if column.default is not None and (value := _value(column, _literal(column))) is not None:
             return msgpack.packb(value, use_single_float=column.type == "float")
@@ -58,7 +58,7 @@ def _value(column: Column, literal: str | bytes) -> object:
     if kind == "time":
         return msgpack.ExtType(int(Ext.TIME), text.encode())
     if kind in ("date", "datetime", "timestamp"):
-        return _moment(kind, text)
+        return _datetime(kind, text)
     if kind == "set":
         return text.split(",")
     return text
@@ -73,8 +73,8 @@ def _number(column: Column, number: Decimal) -> object:
     return None if column.type == "year" and 0 < rounded < 100 else int(rounded)
 
 
-def _moment(kind: str, text: str) -> object:
-    found = _MOMENT.fullmatch("0000-00-00" if text == "0" else text)
+def _datetime(kind: str, text: str) -> object:
+    found = _DATETIME.fullmatch("0000-00-00" if text == "0" else text)
     # A TIMESTAMP's default is in the time zone of the session that declared it.
     if not found or (kind == "timestamp" and found[1] != "0000-00-00"):
         return None

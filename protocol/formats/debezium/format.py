@@ -3,27 +3,21 @@
 import re
 from collections.abc import Mapping
 
-from tailrace.protocol.errors import UsageError
-from tailrace.protocol.formats import Message
-from tailrace.protocol.formats.debezium._debezium import Encoder
+from tailrace.protocol.formats import Format, Message
+from tailrace.protocol.formats.debezium._debezium import DebeziumEncoder
 from tailrace.protocol.formats.debezium.schemas import DebeziumSettings
+from tailrace.protocol.formats.options import choice, flag, invalid_value
 from tailrace.protocol.state.store_metadata import StoredBatch
 
-# The first of each is the default.
-_CHOICES = {
-    "schemas": ("false", "true"),
-    "decimal.handling.mode": ("precise", "double", "string"),
-    "bigint.unsigned.handling.mode": ("long", "precise"),
-    "tombstones.on.delete": ("true", "false"),
-}
 
+class DebeziumFormat(Format):
+    """Writes an envelope for each row, and a tombstone after each delete unless that is turned off."""
 
-class DebeziumFormat:
     name = "debezium"
 
     def __init__(self, settings: DebeziumSettings, topic: str) -> None:
         self.topic = topic
-        self._encoder = Encoder(settings)
+        self._encoder = DebeziumEncoder(settings)
 
     def lines(self, stored: StoredBatch) -> bytes:
         return self._encoder.lines(stored.batch.payload, stored.time)
@@ -33,27 +27,20 @@ class DebeziumFormat:
 
 
 def format_for(options: Mapping[str, str]) -> DebeziumFormat:
+    """Check the options, and return the format."""
     prefix = options.get("topic.prefix")
     if prefix is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", prefix):
-        raise UsageError(
-            f"topic.prefix cannot be {prefix!r}. Use up to 200 letters, digits, dots, dashes or underscores."
-        )
+        raise invalid_value("topic.prefix", prefix, "Use up to 200 letters, digits, dots, dashes or underscores.")
     skipped = {each.strip() for each in options.get("skipped.operations", "t").lower().split(",")}
     if skipped != {"none"} and not skipped <= set("cudt"):
-        raise UsageError("skipped.operations must be none, or some of c, u, d and t with commas between them.")
+        hint = "Use none, or some of c, u, d and t with commas between them."
+        raise invalid_value("skipped.operations", options["skipped.operations"], hint)
     settings = DebeziumSettings(
         prefix=prefix or "tailrace",
-        schemas=_choice(options, "schemas") == "true",
-        decimals=_choice(options, "decimal.handling.mode"),
-        unsigned_bigints=_choice(options, "bigint.unsigned.handling.mode"),
-        tombstones=_choice(options, "tombstones.on.delete") == "true",
+        schemas=flag(options, "schemas", False),
+        decimals=choice(options, "decimal.handling.mode", "precise", "double", "string"),
+        unsigned_bigints=choice(options, "bigint.unsigned.handling.mode", "long", "precise"),
+        tombstones=flag(options, "tombstones.on.delete", True),
         skipped=frozenset(skipped - {"none"}),
     )
     return DebeziumFormat(settings, (prefix or "{name}") + ".{db}.{table}")
-
-
-def _choice(options: Mapping[str, str], name: str) -> str:
-    choices = _CHOICES[name]
-    if (value := options.get(name, choices[0]).lower()) not in choices:
-        raise UsageError(f"{name} cannot be {value!r}. It takes {', '.join(choices)}.")
-    return value

@@ -1,4 +1,4 @@
-"""Debezium's type for each column, and the schemas of Kafka Connect that name those types."""
+"""Maps each column to Debezium's type, and builds the Kafka Connect schemas that describe those types."""
 
 import json
 import re
@@ -13,6 +13,8 @@ Schema = dict[str, Any]
 
 
 class DebeziumSettings(NamedTuple):
+    """The checked values of the format's options."""
+
     prefix: str
     schemas: bool
     decimals: str
@@ -22,7 +24,7 @@ class DebeziumSettings(NamedTuple):
 
 
 class Form(IntEnum):
-    """How a value is written. _debezium_values.pxi mirrors this."""
+    """How a value is written. _values.pxi mirrors this."""
 
     INTEGER = 0
     WRAPPED = auto()
@@ -47,14 +49,16 @@ class Form(IntEnum):
     POINT = auto()
     VECTOR = auto()
     DECLARED = auto()
-    """This and those below are no forms. They say of a value that it has its column's,"""
+    """The value has its column's form. This member and those below describe a value, and are not forms."""
     OPTIONAL = auto()
-    """that it is null in a column that is NOT NULL,"""
+    """The value is null in a column that is NOT NULL."""
     ABSENT = auto()
-    """or that the image lacks it."""
+    """The image lacks the value."""
 
 
 class ConnectField(NamedTuple):
+    """How one column is written, and its schema."""
+
     form: Form
     size: int
     """The bits of an INTEGER or of BITS; the scale of a DECIMAL."""
@@ -69,7 +73,7 @@ def _typed(kind: str, name: str = "", **parameters: object) -> Schema:
 
 
 def _members(text: str) -> list[Schema]:
-    """From pairs such as `id:string`, where a question mark ends those that are optional."""
+    """Parse pairs such as `id:string`. A question mark after the type makes a field optional."""
     pairs = (pair.split(":") for pair in text.split())
     return [{"type": kind.rstrip("?"), "optional": kind.endswith("?"), "field": name} for name, kind in pairs]
 
@@ -120,19 +124,20 @@ _FORMS = {
     "timestamp": Form.ZONED,
     "vector": Form.VECTOR,
 }
-# Signed, and unsigned.
+# The width in bits of each signed type, and of its unsigned variant.
 _BITS = {"tinyint": (16, 16), "smallint": (16, 32), "mediumint": (32, 32), "int": (32, 64), "bigint": (64, 64)}
 
 
 def field_of(column: Column, settings: DebeziumSettings) -> ConnectField:
-    form, size, schema = _mapped(column, settings)
+    """Return the form and the schema of a column."""
+    form, size, schema = _map_column(column, settings)
     return ConnectField(form, size, schema | {"optional": bool(column.nullable)})
 
 
-def _mapped(column: Column, settings: DebeziumSettings) -> ConnectField:
+def _map_column(column: Column, settings: DebeziumSettings) -> ConnectField:
     kind = column.type
     if (kind, column.length, column.scale) == ("decimal", None, 0):
-        # A handler's column of integers, which must not change its form with the size of a batch's first.
+        # A handler added this column of integers. Its form must not depend on the size of a batch's first value.
         kind = "bigint"
     if kind == "bigint" and column.unsigned:
         return _decimal(20, 0) if settings.unsigned_bigints == "precise" else _plain(Form.WRAPPED)
@@ -170,15 +175,15 @@ def _decimal(precision: int | None, scale: int) -> ConnectField:
     return ConnectField(Form.DECIMAL, scale, _typed("bytes", "org.apache.kafka.connect.data.Decimal", **parameters))
 
 
-def members_of(table: Table, schemas: list[Schema], forms: Iterable[tuple[int, int]]) -> list[Schema]:
-    """`forms` pairs a column's place with the form that its value took in one image."""
+def field_schemas(table: Table, schemas: list[Schema], forms: Iterable[tuple[int, int]]) -> list[Schema]:
+    """Return the schemas of one image's fields. `forms` pairs each column's index with the form that its value took."""
     members = []
-    for place, form in forms:
-        name = {"field": table.columns[place].name}
+    for index, form in forms:
+        name = {"field": table.columns[index].name}
         if form == Form.DECLARED:
-            members.append(schemas[place] | name)
+            members.append(schemas[index] | name)
         elif form == Form.OPTIONAL:
-            members.append({key: value for key, value in schemas[place].items() if key != "default"} | name)
+            members.append({key: value for key, value in schemas[index].items() if key != "default"} | name)
             members[-1]["optional"] = True
         elif form != Form.ABSENT:
             members.append(PLAIN[Form(form)] | name)
@@ -195,8 +200,8 @@ _SOURCE = [
 _TRANSACTION = _members("id:string total_order:int64 data_collection_order:int64")
 
 
-def value_opening(prefix: str, table: Table, before: list[Schema], after: list[Schema]) -> bytes:
-    """A value with its schema, up to where the payload starts."""
+def value_prefix(prefix: str, table: Table, before: list[Schema], after: list[Schema]) -> bytes:
+    """Return the text of a value with its schema, up to where the payload starts."""
     name = _name_of(prefix, table)
     fields = [
         _struct(before, f"{name}.Value", optional=True, field="before"),
@@ -205,16 +210,17 @@ def value_opening(prefix: str, table: Table, before: list[Schema], after: list[S
         _struct(_TRANSACTION, "event.block", optional=True, version=1, field="transaction"),
         *_members("op:string ts_ms:int64? ts_us:int64? ts_ns:int64?"),
     ]
-    return _opening(_struct(fields, f"{name}.Envelope", optional=False, version=2))
+    return _prefix(_struct(fields, f"{name}.Envelope", optional=False, version=2))
 
 
-def key_opening(prefix: str, table: Table, members: list[Schema]) -> bytes:
-    return _opening(_struct(members, f"{_name_of(prefix, table)}.Key", optional=False))
+def key_prefix(prefix: str, table: Table, members: list[Schema]) -> bytes:
+    """Return the text of a key with its schema, up to where the payload starts."""
+    return _prefix(_struct(members, f"{_name_of(prefix, table)}.Key", optional=False))
 
 
 def _name_of(prefix: str, table: Table) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", f"{prefix}.{table.db}.{table.name}")
 
 
-def _opening(schema: Schema) -> bytes:
+def _prefix(schema: Schema) -> bytes:
     return b'{"schema":%s,"payload":' % json.dumps(schema, ensure_ascii=False, separators=(",", ":")).encode()

@@ -1,42 +1,42 @@
-# Maxwell's rows (RowMap.toJSON) and their keys (RowIdentity).
+# Writes Maxwell's rows (RowMap.toJSON) and their keys (RowIdentity).
 
 from decimal import Decimal
 
-from tailrace.protocol.formats.maxwell.options import first_offset, gtid_of, uuid_of
+from tailrace.protocol.formats.maxwell.options import first_xoffset, gtid_of, uuid_of
 
 cdef tuple MAXWELL_TYPES = (b'insert","ts":', b'update","ts":', b'delete","ts":', b'bootstrap-insert","ts":')
 
 
 @cython.final
-cdef class MaxwellShape(Shape):
-    cdef bytes origin, key_columns, key_opening
+cdef class MaxwellTable(FlatTable):
+    cdef bytes table_fields, key_columns, key_prefix
     cdef list key_names     # what comes before each value of a message's key
     cdef vector[bint] shown
     cdef vector[bint] identifies
 
     def __init__(self, options, bytes packed):
-        Shape.__init__(self, packed)
+        FlatTable.__init__(self, packed)
         table = self.table
         db, name = quoted(table.db), quoted(table.name)
-        self.origin = b'{"database":%b,"table":%b' % (db, name)
+        self.table_fields = b'{"database":%b,"table":%b' % (db, name)
         self.key_columns = b',"primary_key_columns":[%b]' % b",".join([quoted(each) for each in table.key])
         if options.kafka_key_format == "array":
-            self.key_opening = b"[%b,%b,[" % (db, name)
+            self.key_prefix = b"[%b,%b,[" % (db, name)
             self.key_names = [b"{%b:" % quoted(each.lower()) for each in table.key]
         else:
-            self.key_opening = self.origin
+            self.key_prefix = self.table_fields
             self.key_names = [quoted(f"pk.{each.lower()}") + b":" for each in table.key]
         for column in table.columns:
             self.shown.push_back(not options.excludes(column.name))
             self.identifies.push_back(any([column.name in table.key, not table.key]))
 
 
-cdef object maxwell_shapes = lru_cache(8)(lambda options: cached(partial(MaxwellShape, options)))
+cdef object maxwell_tables = lru_cache(8)(lambda options: cached(partial(MaxwellTable, options)))
 
 
 @cython.final
-cdef class Transaction:
-    """What one batch shows of it."""
+cdef class TransactionState:
+    """What one batch shows of a transaction."""
 
     cdef object xid
     cdef bint is_counted, is_committed
@@ -45,7 +45,7 @@ cdef class Transaction:
 
 
 @cython.final
-cdef class Maxwell(Output):
+cdef class MaxwellWriter(FlatWriter):
     cdef object options
     cdef dict transactions
     cdef bint commit_info, xoffset, nulls, null_zerodates, primary_keys, primary_key_columns, array_keys
@@ -54,7 +54,7 @@ cdef class Maxwell(Output):
 
     def __init__(self, stored, options, ddl):
         self.stored, self.options, self.ddl = stored, options, ddl
-        self.shapes = maxwell_shapes(options)
+        self.prepare = maxwell_tables(options)
         self.transactions = {}
         self.commit_info, self.xoffset = options.output_commit_info, options.output_xoffset
         self.nulls, self.null_zerodates = options.output_nulls, options.output_null_zerodates
@@ -64,34 +64,27 @@ cdef class Maxwell(Output):
         self.array_keys = options.kafka_key_format == "array"
         self.pushed = b',"push_ts":%d.%06d' % divmod(stored.time, 1000000) if options.output_push_timestamp else b""
 
-    cdef Transaction transaction(self, const Head* head):
+    cdef TransactionState transaction(self, const Head* head):
         name = text_of(&head.tx)
         found = self.transactions.get(name)
         if found is None:
-            found = self.transactions[name] = Transaction.__new__(Transaction)
+            found = self.transactions[name] = TransactionState.__new__(TransactionState)
         return found
 
-    cdef int look_ahead(self, Span source) except -1:
-        """Finds each xid and last row. The reader keeps a transaction's last rows in one batch with its COMMIT."""
-        cdef Head head
-        cdef RowsHead rows
-        cdef Transaction latest = None
+    cdef int look_ahead(self, RecordCursor records) except -1:
+        """Find each xid and last row. The reader keeps a transaction's last rows in one batch with its COMMIT."""
+        cdef const Head* head = &records.head
+        cdef TransactionState latest = None
         cdef uint64_t latest_pos = 0
-        while left(&source):
-            read_head(&source, &head)
-            if head.type == RECORD_ROWS:
-                read_rows_head(&source, &head, &rows)
-                if rows.count and rows.op != OP_READ:
-                    latest, latest_pos = self.transaction(&head), head.pos
-                    latest.last = source.at
-                skip(&source, 2 * rows.count)
+        while records.next():
+            if head.type == RECORD_ROWS and records.rows.count and records.rows.op != OP_READ:
+                latest, latest_pos = self.transaction(head), head.pos
+                latest.last = records.source.at
             elif head.type == RECORD_COMMIT:
-                self.transaction(&head).is_committed = True
-                self.transaction(&head).xid = read_xid(&source, &head)
-            else:
-                if head.type == RECORD_BEGIN:
-                    self.transaction(&head).is_counted = True
-                skip(&source, head.rest)
+                self.transaction(head).is_committed = True
+                self.transaction(head).xid = records.xid()
+            elif head.type == RECORD_BEGIN:
+                self.transaction(head).is_counted = True
         position, xid = self.stored.position, self.stored.xid
         # Handlers may have dropped the commits, and the rows of the open transaction too.
         if position.rows and latest is not None and not latest.is_committed:
@@ -100,33 +93,33 @@ cdef class Maxwell(Output):
                 latest.xid = xid
         return 0
 
-    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, Shape plain) except -1:
-        cdef MaxwellShape shape = <MaxwellShape>plain
+    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FlatTable table) except -1:
+        cdef MaxwellTable flat = <MaxwellTable>table
         cdef Buffer* out = &self.out
-        cdef Transaction transaction = None if rows.op == OP_READ else self.transaction(head)
+        cdef TransactionState transaction = None if rows.op == OP_READ else self.transaction(head)
         cdef bint ends = transaction is not None and transaction.last == source.at
         cdef uint64_t index
-        cdef bytes place = self.pushed if transaction is None else self.place(head, rows)
+        cdef bytes source_fields = self.pushed if transaction is None else self.source_fields(head, rows)
         if transaction is not None and not transaction.is_counted:
             transaction.is_counted = True
-            transaction.offset = first_offset(text_of(&head.tx), id_of(head, &rows.ordinal, 0))
+            transaction.offset = first_xoffset(text_of(&head.tx), id_of(head, &rows.ordinal, 0))
         for index in range(rows.count):
-            self.next_row(source, shape)
-            put_bytes(out, shape.origin)
+            self.next_row(source, flat)
+            put_bytes(out, flat.table_fields)
             put_literal(out, b',"type":"')
             put_bytes(out, <bytes>MAXWELL_TYPES[rows.op])
             put_uint(out, head.time // 1000000)
             if transaction is not None and self.commit_info:
                 self.count(transaction, ends and index == rows.count - 1)
-            put_bytes(out, place)
-            self.images(shape, head, rows.op)
-            if self.made is None:
+            put_bytes(out, source_fields)
+            self.images(flat, head, rows.op)
+            if self.collected is None:
                 put_byte(out, c'\n')
             else:
-                self.send(shape, head, id_of(head, &rows.ordinal, index))
+                self.send(flat, head, id_of(head, &rows.ordinal, index))
         return 0
 
-    cdef int count(self, Transaction transaction, bint is_last) except -1:
+    cdef int count(self, TransactionState transaction, bint is_last) except -1:
         if transaction.xid is not None:
             put_literal(&self.out, b',"xid":')
             put_uint(&self.out, transaction.xid)
@@ -138,7 +131,7 @@ cdef class Maxwell(Output):
         transaction.offset += 1
         return 0
 
-    cdef bytes place(self, const Head* head, const RowsHead* rows):
+    cdef bytes source_fields(self, const Head* head, const RowsHead* rows):
         cdef bytes text = b""
         if self.position and head.file.type == ITEM_STR:
             text += b',"position":' + quoted(f"{text_of(&head.file)}:{head.pos}")
@@ -151,82 +144,82 @@ cdef class Maxwell(Output):
             text += b',"thread_id":%d' % rows.thread_id
         return text + self.pushed
 
-    cdef int images(self, MaxwellShape shape, const Head* head, uint64_t op) except -1:
+    cdef int images(self, MaxwellTable flat, const Head* head, uint64_t op) except -1:
         cdef Buffer* out = &self.out
         cdef size_t column
         cdef bint has_old = False
         if self.primary_keys:
             put_literal(out, b',"primary_key":[')
-            for column in shape.key:
+            for column in flat.key:
                 put_separator(out)
-                self.value(shape, head, column, self.key_value(column))
+                self.value(flat, head, column, self.key_value(column))
             put_byte(out, c']')
         if self.primary_key_columns:
-            put_bytes(out, shape.key_columns)
+            put_bytes(out, flat.key_columns)
         put_literal(out, b',"data":{')
-        for column in range(shape.count):
-            if holds(self.after, column):
-                self.member(shape, head, column, &self.after[column])
+        for column in range(flat.count):
+            if has_value(self.after, column):
+                self.member(flat, head, column, &self.after[column])
             # A minimal image has what identifies the row only in `before`. Any other column may be out of date there.
-            elif holds(self.before, column) and (op == OP_DELETE or shape.identifies[column]):
-                self.member(shape, head, column, &self.before[column])
-        for column in range(shape.count if op == OP_UPDATE else 0):
-            if not shape.shown[column] or not holds(self.before, column) or not holds(self.after, column):
+            elif has_value(self.before, column) and (op == OP_DELETE or flat.identifies[column]):
+                self.member(flat, head, column, &self.before[column])
+        for column in range(flat.count if op == OP_UPDATE else 0):
+            if not flat.shown[column] or not has_value(self.before, column) or not has_value(self.after, column):
                 continue
             if not is_same(self.before[column], self.after[column]):
                 if not has_old:
                     put_literal(out, b'},"old":{')
                 has_old = True
-                self.member(shape, head, column, &self.before[column])
+                self.member(flat, head, column, &self.before[column])
         return put_literal(out, b"}}")
 
-    cdef inline int member(self, MaxwellShape shape, const Head* head, size_t column, Span* value) except -1:
+    cdef inline int member(self, MaxwellTable flat, const Head* head, size_t column, Span* value) except -1:
         cdef size_t start = self.out.size
-        if shape.shown[column]:
+        if flat.shown[column]:
             put_separator(&self.out)
-            put_bytes(&self.out, <bytes>shape.names[column])
-            if not self.value(shape, head, column, value) and not self.nulls:
+            put_bytes(&self.out, <bytes>flat.names[column])
+            if not self.value(flat, head, column, value) and not self.nulls:
                 self.out.size = start
         return 0
 
-    cdef inline int value(self, Shape shape, const Head* head, size_t column, Span* value) except -1:
+    cdef inline int value(self, FlatTable flat, const Head* head, size_t column, Span* value) except -1:
         if value == NULL:
             return put_literal(&self.out, b"null")
         try:
-            return put_maxwell_value(&self.out, &self.scratch, value[0], shape, column, self.null_zerodates)
+            return put_maxwell_value(&self.out, &self.scratch, value[0], flat, column, self.null_zerodates)
         except MalformedError as error:
-            return shape.blame(column, head, error)
+            return raise_column_error(flat.table, column, head, error)
 
-    cdef int send(self, MaxwellShape shape, const Head* head, str id) except -1:
-        """The key is written after the value, and cut off again."""
+    cdef int send(self, MaxwellTable flat, const Head* head, str id) except -1:
+        """Emit the message. Its key is written after the value in the same buffer, and then cut off."""
         cdef Buffer* out = &self.out
         cdef size_t index, end = out.size
-        put_bytes(out, shape.key_opening)
-        for index in range(shape.key.size()):
+        put_bytes(out, flat.key_prefix)
+        for index in range(flat.key.size()):
             put_separator(out)
-            put_bytes(out, <bytes>shape.key_names[index])
-            self.key_member(shape, head, shape.key[index])
+            put_bytes(out, <bytes>flat.key_names[index])
+            self.key_member(flat, head, flat.key[index])
             if self.array_keys:
                 put_byte(out, c'}')
-        if shape.key.empty() and not self.array_keys:
+        if flat.key.empty() and not self.array_keys:
             put_bytes(out, b',"_uuid":' + quoted(uuid_of(id)))
         put_literal(out, b"]]" if self.array_keys else b"}")
         self.scratch.size = 0
         put_jackson(&self.scratch, span(out.data + end, out.size - end))
         key, out.size = contents(&self.scratch), end
         by = self.options.producer_partition_by
-        if by == "primary_key" and not shape.key.empty():
-            return self.move(id, shape, key, None)
-        return self.move(id, shape, key, partition_of(by, shape.table.db, shape.table.name))
+        if by == "primary_key" and not flat.key.empty():
+            return self.emit(id, flat, key, None)
+        return self.emit(id, flat, key, partition_key_of(by, flat.table.db, flat.table.name))
 
-    cdef inline int key_member(self, MaxwellShape shape, const Head* head, size_t column) except -1:
-        """Java's BigDecimal takes an exponent below 0.000001, as Python's Decimal does: `0E-10`, `1.2E-7`."""
+    cdef inline int key_member(self, MaxwellTable flat, const Head* head, size_t column) except -1:
+        """Java's BigDecimal uses an exponent below 0.000001, as Python's Decimal does: `0E-10`, `1.2E-7`."""
         cdef Buffer* out = &self.out
         cdef size_t start = out.size
-        self.value(shape, head, column, self.key_value(column))
+        self.value(flat, head, column, self.key_value(column))
         cdef size_t digits = start + (out.data[start] == c'-')
         if out.size - digits > 8 and not memcmp(out.data + digits, b"0.000000", 8):
-            spelled = str(Decimal(part_of(out, start, out.size).decode()))
+            encoded = str(Decimal(part_of(out, start, out.size).decode()))
             out.size = start
-            put_bytes(out, spelled.encode())
+            put_bytes(out, encoded.encode())
         return 0

@@ -1,8 +1,8 @@
-# A value as Maxwell's JSON (the asJSON of each ColumnDef).
+# Writes a value as Maxwell's JSON (the asJSON method of each ColumnDef).
 
 
 cdef int put_decimal_number(Buffer* out, const Item* item) except -1:
-    """The text goes out bare, so it must be a number of JSON."""
+    """The text is written without quotes, so it must be a valid JSON number."""
     cdef const uint8_t* text = item.data
     cdef size_t at, first = item.number and text[0] == c'-', point = 0
     for at in range(first, item.number):
@@ -15,8 +15,8 @@ cdef int put_decimal_number(Buffer* out, const Item* item) except -1:
     return put(out, text, item.number)
 
 
-cdef int put_shape(Buffer* out, Span stored) except -1:
-    """Bytes that are no geometry go out as base64: they are stored already, so a halt would never end."""
+cdef int put_maxwell_geometry(Buffer* out, Span stored) except -1:
+    """Write WKT. An invalid geometry is written as base64: it is stored already, so an error would repeat forever."""
     cdef size_t start = out.size
     take(&stored, 4)    # the SRID
     cdef Span wkb = stored
@@ -30,28 +30,28 @@ cdef int put_shape(Buffer* out, Span stored) except -1:
 
 
 cdef inline bint is_zero_date(const Item* item) noexcept:
-    """Maxwell takes a date with any part zero for the zero date."""
+    """Maxwell treats a date with a zero year, month or day as the zero date."""
     if item.type != ITEM_EXT or not EXT_DATE <= item.code <= EXT_TIMESTAMP or item.number < 10:
         return False
     return not (memcmp(item.data, b"0000", 4) and memcmp(item.data + 5, b"00", 2) and memcmp(item.data + 8, b"00", 2))
 
 
 cdef int put_maxwell_value(
-    Buffer* out, Buffer* scratch, Span value, Shape shape, size_t column, bint null_zerodates
+    Buffer* out, Buffer* scratch, Span value, FlatTable flat, size_t column, bint null_zerodates
 ) except -1:
-    """Whether it is other than null."""
+    """Write the value, and return whether it is other than null."""
     cdef Span rest = value
     cdef Item item
     unpack(&rest, &item)
     cdef bint is_null = item.type == ITEM_NIL or is_blank_geometry(&item) or (null_zerodates and is_zero_date(&item))
-    if item.type == ITEM_STR and not item.number and shape.kinds[column] == KIND_ENUM:
-        is_null = shape.place_of(column, &item) is None
+    if item.type == ITEM_STR and not item.number and flat.kinds[column] == KIND_ENUM:
+        is_null = flat.label_index(column, &item) is None
     if is_null:
         put_literal(out, b"null")
     elif item.type == ITEM_FLOAT32 or item.type == ITEM_FLOAT64:
         put_java_float(out, &item)
     elif item.type == ITEM_BIN:
-        put_base64(out, item.data, logged_size(&item, shape.kinds[column]))
+        put_base64(out, item.data, logged_size(&item, flat.kinds[column]))
     elif item.type != ITEM_EXT:
         put_column(out, &value)
     elif item.code == EXT_DECIMAL:
@@ -61,7 +61,7 @@ cdef int put_maxwell_value(
         put_sql_time(scratch, &item)
         put_string(out, scratch.data, scratch.size)
     elif item.code == EXT_GEOMETRY:
-        put_shape(out, span(item.data, item.number))
+        put_maxwell_geometry(out, span(item.data, item.number))
     else:
         put_column(out, &value)
     return not is_null

@@ -1,12 +1,12 @@
-"""The `maxwell` format. Rows are written by _maxwell.pxi; the ends of a bootstrap, and DDL, here."""
+"""The `maxwell` format. _maxwell.pxi writes the rows. This module writes DDL, and a bootstrap's start and end."""
 
 from collections.abc import Mapping
 
 from tailrace.protocol.errors import MalformedError
-from tailrace.protocol.formats import Message, _flat
+from tailrace.protocol.formats import Format, Message, _flat
 from tailrace.protocol.formats.java_partitions import as_maxwell
 from tailrace.protocol.formats.maxwell.options import MaxwellOptions, gtid_of, uuid_of
-from tailrace.protocol.formats.statements import DdlStatement, compact, partition_of
+from tailrace.protocol.formats.statements import DdlStatement, compact, partition_key_of
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.schema.types import BLOBS
 from tailrace.protocol.state.store_metadata import StoredBatch
@@ -24,7 +24,9 @@ _DDL_TYPES = {
 }
 
 
-class MaxwellFormat:
+class MaxwellFormat(Format):
+    """Writes Maxwell's JSON. A snapshot appears as a bootstrap."""
+
     name = "maxwell"
     topic = "maxwell"
 
@@ -32,16 +34,16 @@ class MaxwellFormat:
         self._options = options
 
     def lines(self, stored: StoredBatch) -> bytes:
-        return _flat.Maxwell(stored, self._options, _Statements(self._options)).lines()
+        return _flat.MaxwellWriter(stored, self._options, _DdlMessages(self._options)).lines()
 
     def messages(self, stored: StoredBatch) -> list[Message]:
-        messages = _flat.Maxwell(stored, self._options, _Statements(self._options)).messages()
+        messages = _flat.MaxwellWriter(stored, self._options, _DdlMessages(self._options)).messages()
         if self._options.partition_hash == "maxwell":
             return [as_maxwell(each, self._options.producer_partition_by) for each in messages]
         return messages
 
 
-class _Statements:
+class _DdlMessages:
     """Makes the messages of one batch's DDL records."""
 
     def __init__(self, options: MaxwellOptions) -> None:
@@ -51,12 +53,12 @@ class _Statements:
     def __call__(self, statement: DdlStatement) -> Message | None:
         last, self._last = self._last, statement
         try:
-            return self._for(statement, last)
+            return self._convert(statement, last)
         except (TypeError, ValueError, AttributeError):
             raise MalformedError("a batch holds an outcome of DDL that cannot be read") from None
 
-    def _for(self, statement: DdlStatement, last: DdlStatement | None) -> Message | None:
-        if not statement.sql:
+    def _convert(self, statement: DdlStatement, last: DdlStatement | None) -> Message | None:
+        if statement.is_snapshot_boundary:
             definition = statement.outcome.definition
             key = definition.key if definition else ()
             return self._message(statement, self._bootstrap(statement, key), key)
@@ -98,9 +100,9 @@ class _Statements:
         if self._options.kafka_key_format == "hash":
             columns = dict.fromkeys(f"pk.{name.lower()}" for name in key) or {"_uuid": uuid_of(statement.id)}
             identity = {"database": db, "table": table, **columns}
-        partition = partition_of(self._options.producer_partition_by, db, table)
-        spelled = _flat.jackson_text(compact(identity))
-        return Message(statement.id, db, table, spelled, compact(fields), partition_key=partition)
+        partition = partition_key_of(self._options.producer_partition_by, db, table)
+        encoded = _flat.jackson_text(compact(identity))
+        return Message(statement.id, db, table, encoded, compact(fields), partition_key=partition)
 
 
 def _definition(table: Table) -> Fields:
@@ -121,4 +123,5 @@ def _details(column: Column) -> Fields:
 
 
 def format_for(options: Mapping[str, str]) -> MaxwellFormat:
+    """Check the options, and return the format."""
     return MaxwellFormat(MaxwellOptions.of(options))

@@ -1,1 +1,3 @@
-"""This package writes the `tailrace` output format."""
+"""The `tailrace` output format."""
+
+OPTIONS: dict[str, str] = {}

@@ -1,13 +1,15 @@
-"""The `tailrace` format. A message's value is a line, and its key is that line's `key`."""
+"""The `tailrace` format, which has one line of JSON for each row and each DDL statement."""
 
 from collections.abc import Mapping
 
-from tailrace.protocol.formats import Message
+from tailrace.protocol.formats import Format, Message
 from tailrace.protocol.formats.tailrace import _tailrace
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 
-class TailraceFormat:
+class TailraceFormat(Format):
+    """A message's value is a line, and its key is that line's `key`."""
+
     name = "tailrace"
     topic = "{name}.{db}.{table}"
 
@@ -19,4 +21,5 @@ class TailraceFormat:
 
 
 def format_for(options: Mapping[str, str]) -> TailraceFormat:
+    """Return the format, which has no options."""
     return TailraceFormat()

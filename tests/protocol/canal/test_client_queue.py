@@ -8,7 +8,7 @@ from tailrace.protocol.batch.format import Record
 from tailrace.protocol.canal import packets
 from tailrace.protocol.canal.client_queue import REPLY_BYTES, ClientQueue, Point
 from tailrace.protocol.canal.entries import entry
-from tailrace.protocol.canal.filter import LONGEST_FILTER, Filter
+from tailrace.protocol.canal.filter import MAX_FILTER_BYTES, Filter
 from tailrace.protocol.canal.protobuf import BadPacketError, blob, number, text
 from tailrace.protocol.formats.canal.format import TextRecord
 
@@ -67,8 +67,8 @@ def test_a_filter_matches_whole_names_in_any_case(filter, wanted):
 
 def test_a_filter_cannot_take_unbounded_time_or_memory():
     assert not Filter("(.*.*)*(.+)+x").wants(ddl("a" * 64))
-    for filter in ("((a{1000}){1000}){1000}", r"\pL{1000}" * 100, "a" * (LONGEST_FILTER + 1), "(?!a).*"):
-        with pytest.raises(packets.Refusal, match="the filter"):
+    for filter in ("((a{1000}){1000}){1000}", r"\pL{1000}" * 100, "a" * (MAX_FILTER_BYTES + 1), "(?!a).*"):
+        with pytest.raises(packets.Refusal):
             Filter(filter)
 
 

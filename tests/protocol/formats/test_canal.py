@@ -8,12 +8,14 @@ from decimal import Decimal
 import pytest
 
 from tailrace.protocol.batch.format import Ext, Op, Record
-from tailrace.protocol.errors import MalformedError, UsageError
-from tailrace.protocol.formats.canal.format import column_types, text_records
+from tailrace.protocol.errors import UsageError
+from tailrace.protocol.formats.canal.column_types import column_types
+from tailrace.protocol.formats.canal.format import text_records
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
 from tests.protocol.formats.flat import edited, lines, messages, stored, with_value
 from tests.protocol.payloads import ABSENT, ORDERS, TX, Single, column, events_of, ext, order, record, rows
+from tests.support.errors import raises
 
 LABELLED = Column("c", "set", labels=tuple(f"l{number}" for number in range(64)))
 
@@ -119,10 +121,10 @@ def test_a_statements_type_is_found_behind_comments_and_modifiers(sql, kind):
 
 @pytest.mark.parametrize("option", ["timezone=Mars/Olympus", "timezone=", "partition_by=row", "filter.query.ddl=1"])
 def test_a_bad_option_is_refused(option):
-    with pytest.raises(UsageError):
+    with raises("format.invalid_option", option.partition("=")[0], kind=UsageError):
         lines(f"canal?{option}", stored([]))
 
 
-def test_a_value_that_cannot_be_written_names_its_column_and_place():
-    with pytest.raises(MalformedError, match=r"column c of d\.t at binlog\.000002:568"):
+def test_a_value_that_cannot_be_written_names_its_column_and_position():
+    with raises("data.malformed", " c ", "d.t", "binlog.000002:568"):
         lines("canal", with_value(column("datetime"), ext(Ext.DATETIME, "soon")))

@@ -18,6 +18,7 @@ from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tests.protocol.payloads import ABSENT, ORDERS, TIME, TX, events_of, ext, one_value, order, payload, rows
 from tests.support.cluster import parsed
+from tests.support.errors import raises
 
 
 def stored(source):
@@ -239,5 +240,5 @@ def test_a_default_is_named_only_where_it_is_certain(column, default):
     [("schemas", "yes"), ("decimal.handling.mode", "exact"), ("skipped.operations", "r"), ("topic.prefix", "a {b}")],
 )
 def test_an_option_with_a_wrong_value_is_refused_by_name(name, value):
-    with pytest.raises(UsageError, match=name):
+    with raises("format.invalid_option", name, kind=UsageError):
         format_for("debezium", {name: value})

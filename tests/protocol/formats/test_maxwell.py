@@ -8,12 +8,12 @@ from decimal import Decimal
 import pytest
 
 from tailrace.protocol.batch.format import Ext, Op, Record
-from tailrace.protocol.errors import MalformedError, UsageError
 from tailrace.protocol.formats import FORMAT_OPTIONS
 from tailrace.protocol.formats.maxwell.options import MaxwellOptions
 from tailrace.protocol.schema.table import Column, Table
 from tests.protocol.formats.flat import edited, lines, messages, stored, with_value
 from tests.protocol.payloads import ORDERS, TX, column, events_of, ext, order, record, rows
+from tests.support.errors import raises
 
 POINT = struct.pack("<BIdd", 1, 1, 1, 2.5)
 
@@ -140,8 +140,8 @@ def test_a_geometry_without_a_text_is_base64_and_a_blank_one_is_null(wkb):
 
 
 @pytest.mark.parametrize("text", ["", "-", "1.", ".5", "01", "1,2"])
-def test_a_value_that_cannot_be_written_names_its_column_and_place(text):
-    with pytest.raises(MalformedError, match=r"column c of d\.t at binlog\.000002:568"):
+def test_a_value_that_cannot_be_written_names_its_column_and_position(text):
+    with raises("data.malformed", " c ", "d.t", "binlog.000002:568"):
         lines("maxwell", with_value(column("decimal"), ext(Ext.DECIMAL, text)))
 
 
@@ -151,7 +151,8 @@ def test_a_value_that_cannot_be_written_names_its_column_and_place(text):
     + [f"exclude_columns={each}" for each in ("/(/", "/a", "/a{99999999999}/")],
 )
 def test_a_bad_option_is_refused(option):
-    with pytest.raises(UsageError):
+    name = option.partition("=")[0]
+    with raises("format.unknown_option" if name == "output_schema_id" else "format.invalid_option", name):
         lines(f"maxwell?{option}", stored([]))
 
 

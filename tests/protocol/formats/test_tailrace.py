@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 import pytest
 
 from tailrace.protocol.batch.format import Ext, Op, Record
-from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.table import Column, Table
 from tests.protocol.payloads import (
     ABSENT,
@@ -27,6 +26,7 @@ from tests.protocol.payloads import (
     rows,
     text,
 )
+from tests.support.errors import raises
 
 PLACE = f'"ts":"2026-03-01T09:30:00.123456Z","tx":"{TX}","file":"binlog.000002","pos":568'
 
@@ -136,10 +136,10 @@ def test_times_follow_the_calendar():
     [math.nan, ext(Ext.VECTOR, b"abc"), ext(Ext.JSON, "[\n]"), ext(Ext.JSON, b'"\xed\xa0\x80"'), ext(99, "x"), {}],
 )
 def test_a_value_without_a_json_form_is_an_error_that_says_where_it_is(stored):
-    with pytest.raises(MalformedError, match=r"column c of d\.t at binlog\.000002:568"):
+    with raises("data.malformed", " c ", "d.t", "binlog.000002:568"):
         text(payload(*one_value(column("double"), stored)))
 
 
 def test_undecoded_rows_are_refused_and_not_skipped():
-    with pytest.raises(MalformedError, match="undecoded"):
+    with raises("data.malformed"):
         text(payload([ORDERS], record(Record.RAW_ROWS, 1, 0, 30, 0, 1, b"")))

@@ -22,7 +22,7 @@ from tests.support.fuzz import corpus, sanitizers
 from tests.support.fuzz.targets import NAMES, Targets
 
 HANG_SECONDS = 20
-MOST_MEMORY = 512 << 20
+MAX_MEMORY = 512 << 20
 
 
 def fuzz(options):
@@ -32,7 +32,7 @@ def fuzz(options):
     if options.sanitize:  # AddressSanitizer reserves terabytes, and has a limit of its own.
         assert Path(_scan.__file__).is_relative_to(sanitizers.FOLDER), "the modules in use are not the sanitized ones"
     else:
-        resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     faulthandler.enable()
     latest = os.open(options.inside / "latest", os.O_WRONLY | os.O_CREAT)
     faults = set()

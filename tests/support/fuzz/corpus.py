@@ -11,7 +11,7 @@ from tests.actors.source.test_chunks import table_of
 from tests.support import servers
 from tests.support.cases import Case
 
-LARGEST = 48 << 10
+MAX_BYTES = 48 << 10
 # Whether each has GTIDs and full row metadata.
 SERVERS = {"mysql57": True, "mysql80": False, "mysql84": True, "mysql96": True, "mariadb": True}
 
@@ -78,7 +78,7 @@ def record():
                         for (table,) in db.sql("SHOW TABLES"):
                             chunks.update(reader.scan(table_of(reader, db, table), 2048))
             server.sql("FLUSH BINARY LOGS")
-            if path.stat().st_size <= LARGEST:
+            if path.stat().st_size <= MAX_BYTES:
                 logs[f"{flavour}/{name}"] = path.read_bytes()
-    small = sorted((chunk for chunk in chunks if len(chunk.body + chunk.layout) <= LARGEST), key=repr)
+    small = sorted((chunk for chunk in chunks if len(chunk.body + chunk.layout) <= MAX_BYTES), key=repr)
     return logs | {"chunks": msgpack.packb(small)}

@@ -12,51 +12,67 @@ from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
 
 _EDGES = [0, 1, 2, 0x7F, 0x80, 0xFB, 0xFC, 0xFD, 0xFE, 0xFF, 0x100, 0x7FFF, 0xFFFF, 0xFFFFFF]
 _EDGES += [2**30, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63 - 1, 2**63, 2**64 - 1]
-_STRANGERS = [None, True, -1, -(2**63), 1.5, float("nan"), "", "\0é", b"", b"\xff", [], [[]], [None] * 3, {}, *_EDGES]
+_WRONG_VALUES = [
+    None,
+    True,
+    -1,
+    -(2**63),
+    1.5,
+    float("nan"),
+    "",
+    "\0é",
+    b"",
+    b"\xff",
+    [],
+    [[]],
+    [None] * 3,
+    {},
+    *_EDGES,
+]
 _TYPES = sorted({*range(45), *range(160, 173), *EventType})
 
 
-def garbled(chance, data):
+def garbled(rng, data):
     data = bytearray(data)
-    for _ in range(chance.choice([1, 1, 1, 2, 3, 8])):
+    for _ in range(rng.choice([1, 1, 1, 2, 3, 8])):
         # Lengths and counts gather near the start.
-        at = chance.randrange(min(len(data), chance.choice([32, len(data), len(data)])) or 1)
-        size = chance.choice([1, 1, 2, 3, 4, 8])
-        match chance.randrange(10):
+        at = rng.randrange(min(len(data), rng.choice([32, len(data), len(data)])) or 1)
+        size = rng.choice([1, 1, 2, 3, 4, 8])
+        match rng.randrange(10):
             case 0 | 1 if data:
-                data[at] ^= 1 << chance.randrange(8)
+                data[at] ^= 1 << rng.randrange(8)
             case 2 if data:
-                data[at] = (data[at] + chance.choice([-2, -1, 1, 2])) % 256
+                data[at] = (data[at] + rng.choice([-2, -1, 1, 2])) % 256
             case 3 | 4 | 5:
-                edge = chance.choice(_EDGES) % 256**size
-                data[at : at + size] = edge.to_bytes(size, chance.choice(["little", "little", "big"]))
+                edge = rng.choice(_EDGES) % 256**size
+                data[at : at + size] = edge.to_bytes(size, rng.choice(["little", "little", "big"]))
             case 6:
-                del data[at : chance.choice([at + size, len(data)])]
+                del data[at : rng.choice([at + size, len(data)])]
             case 7:
-                start = chance.randrange(len(data) or 1)
-                data[at:at] = data[start : start + size] * chance.choice([1, 1, 2, 200])
+                start = rng.randrange(len(data) or 1)
+                data[at:at] = data[start : start + size] * rng.choice([1, 1, 2, 200])
             case _:
-                data[at : at + size] = chance.randbytes(size)
+                data[at : at + size] = rng.randbytes(size)
     return bytes(data)
 
 
-def altered(chance, value):
+def altered(rng, value):
     """Well-formed msgpack with one wrong part, which may lie in msgpack that is packed inside it."""
     if isinstance(value, msgpack.ExtType):
-        code = chance.choice([value.code, value.code, chance.randrange(10)])
-        return msgpack.ExtType(code, garbled(chance, value.data))
-    if isinstance(value, list) and value and chance.random() < 0.93:
-        at = chance.choice([chance.randrange(len(value)), len(value) - 1])
-        change = [altered(chance, value[at])] if chance.random() < 0.93 else chance.choice([[], [value[at]] * 2])
+        code = rng.choice([value.code, value.code, rng.randrange(10)])
+        return msgpack.ExtType(code, garbled(rng, value.data))
+    if isinstance(value, list) and value and rng.random() < 0.93:
+        at = rng.choice([rng.randrange(len(value)), len(value) - 1])
+        change = [altered(rng, value[at])] if rng.random() < 0.93 else rng.choice([[], [value[at]] * 2])
         return [*value[:at], *change, *value[at + 1 :]]
-    if isinstance(value, bytes) and chance.random() < 0.95:
+    if isinstance(value, bytes) and rng.random() < 0.95:
         try:
-            return msgpack.packb(altered(chance, msgpack.unpackb(value)))
+            return msgpack.packb(altered(rng, msgpack.unpackb(value)))
         except (ValueError, TypeError):
-            return garbled(chance, value)
-    if isinstance(value, int) and chance.random() < 0.5:
-        return chance.choice([value ^ 1, chance.randrange(20), chance.randrange(256)])
-    return chance.choice(_STRANGERS)
+            return garbled(rng, value)
+    if isinstance(value, int) and rng.random() < 0.5:
+        return rng.choice([value ^ 1, rng.randrange(20), rng.randrange(256)])
+    return rng.choice(_WRONG_VALUES)
 
 
 def values_in(packed):
@@ -65,13 +81,13 @@ def values_in(packed):
     return list(unpacker)
 
 
-def damaged_values(chance, packed):
+def damaged_values(rng, packed):
     """Of several msgpack values, one after the other."""
-    if chance.random() < 0.3:
-        return garbled(chance, packed)
+    if rng.random() < 0.3:
+        return garbled(rng, packed)
     values = values_in(packed)
-    at = chance.choices(range(len(values)), [len(msgpack.packb(value)) for value in values])[0]
-    values[at] = altered(chance, values[at])
+    at = rng.choices(range(len(values)), [len(msgpack.packb(value)) for value in values])[0]
+    values[at] = altered(rng, values[at])
     return b"".join(map(msgpack.packb, values))
 
 
@@ -95,45 +111,45 @@ def sealed(events, offset=FIRST_OFFSET, checksum=True):
         yield event + zlib.crc32(event).to_bytes(4, "little") * checksum
 
 
-def damaged_events(chance, events, others):
+def damaged_events(rng, events, others):
     """`others` are events from other logs."""
     events = list(events)
-    for _ in range(chance.choice([1, 1, 1, 2, 4])):
+    for _ in range(rng.choice([1, 1, 1, 2, 4])):
         # By type first, so that rare events get their share. The DDL's text has a fuzzer of its own.
-        kind = chance.choice(sorted({event[4] for event in events}))
-        at = chance.choice([at for at, event in enumerate(events) if event[4] == kind])
+        kind = rng.choice(sorted({event[4] for event in events}))
+        at = rng.choice([at for at, event in enumerate(events) if event[4] == kind])
         header, body = events[at][: HEADER.size], events[at][HEADER.size :]
-        match chance.randrange(14):
+        match rng.randrange(14):
             case 0 if len(events) > 1:
                 del events[at]
             case 1:
-                events.insert(chance.randrange(len(events)), events[at])
+                events.insert(rng.randrange(len(events)), events[at])
             case 2:
-                events.insert(at, chance.choice(others))
+                events.insert(at, rng.choice(others))
             case 3:
-                events[at] = header[:4] + bytes([chance.choice(_TYPES)]) + header[5:] + body
+                events[at] = header[:4] + bytes([rng.choice(_TYPES)]) + header[5:] + body
             case 4:
-                events[at] = garbled(chance, header).ljust(HEADER.size, b"\0")[: HEADER.size] + body
+                events[at] = garbled(rng, header).ljust(HEADER.size, b"\0")[: HEADER.size] + body
             case 5 | 6 | 7 | 8 | 9 if kind == EventType.TRANSACTION_PAYLOAD:
-                events[at] = header + _damaged_payload(chance, body, others)
+                events[at] = header + _damaged_payload(rng, body, others)
             case _:
-                events[at] = header + garbled(chance, body)
+                events[at] = header + garbled(rng, body)
     return events
 
 
-def _damaged_payload(chance, body, others):
+def _damaged_payload(rng, body, others):
     """The events inside, packed again."""
     try:
         plain = zstandard.ZstdDecompressor().decompressobj().decompress(body[body.index(b"\x28\xb5\x2f\xfd") :])
     except (ValueError, zstandard.ZstdError):
-        return garbled(chance, body)
+        return garbled(rng, body)
     try:
-        inner = damaged_events(chance, events_in(plain, 0, 0), others) if chance.random() < 0.8 else None
+        inner = damaged_events(rng, events_in(plain, 0, 0), others) if rng.random() < 0.8 else None
     except (struct.error, IndexError):  # It was damaged before.
         inner = None
-    plain = b"".join(sealed(inner, checksum=False)) if inner else garbled(chance, plain)
+    plain = b"".join(sealed(inner, checksum=False)) if inner else garbled(rng, plain)
     packed = zstandard.compress(plain)
-    if chance.random() < 0.2:  # A frame that zstd passes over makes the event large enough to come in slices.
+    if rng.random() < 0.2:  # A frame that zstd passes over makes the event large enough to come in slices.
         packed += b"\x50\x2a\x4d\x18" + (2 * SLICE_SIZE).to_bytes(4, "little") + bytes(2 * SLICE_SIZE)
     # A type, a length and a value each: the compression, the two sizes, then the end mark.
     sizes = (bytes([field, 4, 0xFD]) + len(data).to_bytes(3, "little") for field, data in ((3, plain), (1, packed)))

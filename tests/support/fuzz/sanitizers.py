@@ -5,7 +5,6 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
@@ -20,10 +19,9 @@ def build():
     shutil.rmtree(package, ignore_errors=True)
     for name, place in (("tailrace", package), ("actors", package / "actors"), ("protocol", package / "protocol")):
         shutil.copytree(ROOT / name, place, ignore=shutil.ignore_patterns("*.so", "*.cpp", "__pycache__"))
-    for module in tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["ext-modules"]:
-        source = Path(module["sources"][0])
+    for source in (path.relative_to(ROOT) for path in (ROOT / "protocol").rglob("*.pyx")):
         code = ROOT / source.with_suffix(".cpp")  # as the editable install left it
-        built = FOLDER / f"{module['name']}.so"
+        built = FOLDER / ".".join(source.with_suffix(".so").parts)
         if not built.exists() or built.stat().st_mtime < max(path.stat().st_mtime for path in (code, Path(__file__))):
             subprocess.run([*compiler, *_FLAGS, "-I", sysconfig.get_path("include"), code, "-o", built], check=True)
         shutil.copy(built, package / source.with_suffix(".so"))

@@ -1,4 +1,4 @@
-"""Each target makes one input from its `chance`, and gives it to the code that users' bytes reach."""
+"""Each target makes one input from its `rng`, and gives it to the code that users' bytes reach."""
 
 import json
 import tempfile
@@ -67,27 +67,27 @@ class Targets:
         except TailraceError as error:
             raise AssertionError("a batch was decoded, and cannot be delivered") from error
 
-    def file(self, chance):
+    def file(self, rng):
         """Framing, and each kind of event, with `--from` and `--tables` too."""
-        data = MAGIC + b"".join(sealed(damaged_events(chance, chance.choice(self._logs), self._events)))
-        if chance.random() < 0.05:
-            data = garbled(chance, data)
-        start = chance.choice(["earliest"] * 8 + ["2001-01-01T00:00:00Z", f"{self._path.name}:{len(data)}"])
-        for batch in self._read(data, start=start, tables=chance.choice(["", "", "", "other.*"])):
+        data = MAGIC + b"".join(sealed(damaged_events(rng, rng.choice(self._logs), self._events)))
+        if rng.random() < 0.05:
+            data = garbled(rng, data)
+        start = rng.choice(["earliest"] * 8 + ["2001-01-01T00:00:00Z", f"{self._path.name}:{len(data)}"])
+        for batch in self._read(data, start=start, tables=rng.choice(["", "", "", "other.*"])):
             self._deliver(batch.layouts, batch.records)
 
-    def stream(self, chance):
+    def stream(self, rng):
         """The same from a server: in packets, which arrive cut anywhere."""
-        events = chance.choice(self._logs)
+        events = rng.choice(self._logs)
         dialect = FormatDescription.of(BinlogEvent.at(next(sealed(events)), 0, True)).dialect
-        in_packets = chance.random() < 0.4
-        events = sealed(events if in_packets else damaged_events(chance, events, self._events))
+        in_packets = rng.random() < 0.4
+        events = sealed(events if in_packets else damaged_events(rng, events, self._events))
         wire = [(len(e) + 1).to_bytes(3, "little") + bytes([n % 256, 0]) + e for n, e in enumerate(events, 1)]
         if in_packets:
-            at = chance.randrange(len(wire))
-            wire[at] = garbled(chance, wire[at])
+            at = rng.randrange(len(wire))
+            wire[at] = garbled(rng, wire[at])
         data, packets = b"".join(wire), Packets()
-        step = max(chance.choice([61, 1000, 1 << 20]), len(data) // 200)
+        step = max(rng.choice([61, 1000, 1 << 20]), len(data) // 200)
         history = SchemaHistory(Catalog(dialect, {}), dialect, TableFilter(""), {})
         start = Position(self._path.name, len(MAGIC))
         with closing(TransactionAssembler(history, start, {}, tempfile.TemporaryFile, checksum=True)) as transactions:
@@ -99,25 +99,25 @@ class Targets:
         if packets.closing is not None:
             raise TailraceError("the stream was closed")
 
-    def rows(self, chance, batches=None):
+    def rows(self, rng, batches=None):
         """Row images, with the count that the scanner found before the damage."""
-        layouts, records, *_ = raw = chance.choice(batches or self._raw)
-        *head, body = chance.choice([record for record in values_in(records) if record[0] == Record.RAW_ROWS])
-        damaged = garbled(chance, body)
-        if chance.random() < 0.7:  # Most changes of length get no further than the walk over the row.
+        layouts, records, *_ = raw = rng.choice(batches or self._raw)
+        *head, body = rng.choice([record for record in values_in(records) if record[0] == Record.RAW_ROWS])
+        damaged = garbled(rng, body)
+        if rng.random() < 0.7:  # Most changes of length get no further than the walk over the row.
             damaged = (damaged + body[len(damaged) :])[: len(body)]
         records = msgpack.packb([*head, damaged])
         with suppress(TailraceError):
             keys_in(raw._replace(records=records), *plan_of(dict(layouts)[head[7]]).table[:2])
         self._deliver(layouts, records)
 
-    def chunk(self, chance):
+    def chunk(self, rng):
         """A snapshot's rows, or their layout."""
-        chunk = chance.choice(self._chunks)
-        if chance.random() < 0.2:
-            chunk = chunk._replace(layout=damaged_values(chance, chunk.layout))
+        chunk = rng.choice(self._chunks)
+        if rng.random() < 0.2:
+            chunk = chunk._replace(layout=damaged_values(rng, chunk.layout))
         else:
-            chunk = chunk._replace(body=(garbled(chance, chunk.body) + chunk.body)[: len(chunk.body)])
+            chunk = chunk._replace(body=(garbled(rng, chunk.body) + chunk.body)[: len(chunk.body)])
         with suppress(TailraceError):
             without(chunk, set(row_keys(chunk)[::2]))
         record = record_of(chunk, 1, "copy", 1, "file", 4, 1, 0)
@@ -125,22 +125,22 @@ class Targets:
         if chunk.layout in {each.layout for each in self._chunks}:
             self._deliver([(1, chunk.layout)], record)
 
-    def result(self, chance):
+    def result(self, rng):
         """The same rows in packets, which arrive cut anywhere."""
-        chunk, wire, at = chance.choice(self._chunks), [], 0
+        chunk, wire, at = rng.choice(self._chunks), [], 0
         while at < len(chunk.body):
             end = at + 4 + int.from_bytes(chunk.body[at : at + 4], "little")
             wire.append(chunk.body[at : at + 3] + bytes([len(wire) % 256]) + chunk.body[at + 4 : end])
             at = end
         wire.append(b"\5\0\0" + bytes([len(wire) % 256]) + b"\xfe\0\0\0\0")
-        if damaged := chance.random() < 0.8:
-            at = chance.randrange(len(wire))
-            wire[at] = garbled(chance, wire[at])
-        data, rows, step, taken = b"".join(wire), ResultRows(0), chance.choice([3, 61, 1 << 20]), b""
+        if damaged := rng.random() < 0.8:
+            at = rng.randrange(len(wire))
+            wire[at] = garbled(rng, wire[at])
+        data, rows, step, taken = b"".join(wire), ResultRows(0), rng.choice([3, 61, 1 << 20]), b""
         for at in range(0, len(data), step):
             rows.feed(data[at : at + step])
             while rows.size:
-                body, count = rows.take(chance.choice([1, 100, 1 << 20]))
+                body, count = rows.take(rng.choice([1, 100, 1 << 20]))
                 record = record_of(chunk._replace(body=body, count=count), 1, "copy", 1, "file", 4, 1, 0)
                 self._deliver([(1, chunk.layout)], record)
                 taken += body
@@ -148,40 +148,40 @@ class Targets:
         if not rows.closing:
             raise TailraceError("the result was broken off")
 
-    def work(self, chance):
+    def work(self, rng):
         """The records and layouts that a reader sends to a worker."""
-        layouts, records, *_ = chance.choice(self._raw)
-        if chance.random() < 0.5:
-            layouts = [(number, damaged_values(chance, packed)) for number, packed in layouts]
+        layouts, records, *_ = rng.choice(self._raw)
+        if rng.random() < 0.5:
+            layouts = [(number, damaged_values(rng, packed)) for number, packed in layouts]
         else:
-            records = damaged_values(chance, records)
+            records = damaged_values(rng, records)
         _offer(self._decoder.decode(layouts, records).payload)
 
-    def json(self, chance):
+    def json(self, rng):
         """Binary documents, and the differences of partial updates."""
-        self.rows(chance, self._json)
+        self.rows(rng, self._json)
 
-    def batch(self, chance):
+    def batch(self, rng):
         """A decoded batch, as formats, handlers and consumers read it."""
-        _offer(damaged_values(chance, chance.choice(self._payloads)))
+        _offer(damaged_values(rng, rng.choice(self._payloads)))
 
-    def gtids(self, chance):
-        mariadb = chance.random() < 0.5
-        if chance.random() < 0.5:
-            found = decode_gtids(garbled(chance, chance.choice(self._gtid_lists)), mariadb=mariadb)
+    def gtids(self, rng):
+        mariadb = rng.random() < 0.5
+        if rng.random() < 0.5:
+            found = decode_gtids(garbled(rng, rng.choice(self._gtid_lists)), mariadb=mariadb)
         else:
-            found = parse_gtids(garbled(chance, chance.choice(self._gtids).encode()).decode("latin-1"), mariadb=mariadb)
+            found = parse_gtids(garbled(rng, rng.choice(self._gtids).encode()).decode("latin-1"), mariadb=mariadb)
         try:
             assert parse_gtids(str(found), mariadb=mariadb) == found
         except TailraceError as error:
             raise AssertionError("a GTID set would be saved, and cannot be read again") from error
         found.encode()
 
-    def messages(self, chance):
-        head, *frames = messages.encode(test_messages.example(chance.choice(test_messages.TYPES)))
+    def messages(self, rng):
+        head, *frames = messages.encode(test_messages.example(rng.choice(test_messages.TYPES)))
         value = msgpack.unpackb(head, unicode_errors="replace")
-        head = garbled(chance, head) if chance.random() < 0.5 else msgpack.packb(altered(chance, value))
-        messages.decode([head, *frames][: chance.choice([0, 1, 9, 9, 9, 9])])
+        head = garbled(rng, head) if rng.random() < 0.5 else msgpack.packb(altered(rng, value))
+        messages.decode([head, *frames][: rng.choice([0, 1, 9, 9, 9, 9])])
 
 
 _FORMATS = [format_for("tailrace", {})]

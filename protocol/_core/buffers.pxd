@@ -1,4 +1,5 @@
-# Bounded reading and growing writing of bytes and msgpack, shared by the compiled modules.
+# cython: cdivision=True
+# Reads bytes and msgpack from a bounded `Span`, and writes them to a growing `Buffer`.
 # Every read goes through `take`, so a false length raises MalformedError and allocates nothing.
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -6,9 +7,7 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
-from tailrace.protocol.errors import MalformedError
-
-# These mirror Record, Op and Ext in batch.py.
+# These mirror Record, Op and Ext in batch/format.py.
 cdef enum:
     RECORD_BEGIN = 0
     RECORD_ROWS = 1
@@ -34,12 +33,26 @@ cdef enum:
     EXT_GEOMETRY = 7
     EXT_VECTOR = 8
 
-cdef uint64_t END_OF_TIME = 253402300800000000  # the year 10000
+cdef extern from *:
+    const uint64_t END_OF_TIME "253402300800000000ULL"  # the start of the year 10000, in microseconds since 1970
 
 
 cdef struct Span:
     const uint8_t* at
     const uint8_t* end
+
+
+# A buffer starts zeroed, and its owner must call `release`.
+cdef struct Buffer:
+    uint8_t* data
+    size_t size
+    size_t capacity
+
+
+# These are in buffers.pyx. Inlined, they would make their callers too large to be inlined in turn.
+cdef int malformed(str what) except -1
+cdef int grow(Buffer* out, size_t more) except -1
+cdef bytes take_contents(Buffer* out)
 
 
 cdef inline Span span(const void* start, size_t size) noexcept:
@@ -50,7 +63,7 @@ cdef inline Span span(const void* start, size_t size) noexcept:
 
 
 cdef inline Span span_of(bytes data):
-    """The caller keeps `data` alive for as long as the span is used."""
+    """The caller must keep `data` alive for as long as the span is used."""
     return span(<const char*>data, len(data))
 
 
@@ -58,15 +71,15 @@ cdef inline size_t left(const Span* source) noexcept:
     return source.end - source.at
 
 
-cdef int malformed(str what) except -1:
-    raise MalformedError(what)
-
-
 cdef inline const uint8_t* take(Span* source, uint64_t size) except NULL:
     if size > left(source):
         malformed("the data ends before its stated length")
     source.at += size
     return source.at - size
+
+
+cdef inline bytes bytes_of(Span source):
+    return PyBytes_FromStringAndSize(<const char*>source.at, left(&source))
 
 
 cdef inline uint64_t little_endian(const uint8_t* at, int size) noexcept:
@@ -94,7 +107,7 @@ cdef inline uint64_t take_be(Span* source, int size) except? 0xFFFFFFFFFFFFFFFF:
 
 
 cdef inline uint64_t take_packed(Span* source) except? 0xFFFFFFFFFFFFFFFF:
-    """MySQL's length-encoded integer (net_field_length_ll)."""
+    """Read one of MySQL's length-encoded integers (net_field_length_ll)."""
     cdef uint8_t first = take(source, 1)[0]
     if first < 251:
         return first
@@ -103,31 +116,14 @@ cdef inline uint64_t take_packed(Span* source) except? 0xFFFFFFFFFFFFFFFF:
     return take_le(source, 2 if first == 252 else 3 if first == 253 else 8)
 
 
-# Starts zeroed; its owner calls `release`.
-cdef struct Buffer:
-    uint8_t* data
-    size_t size
-    size_t capacity
-
-
 cdef inline void release(Buffer* out) noexcept:
     free(out.data)
     out.data = NULL
     out.size = out.capacity = 0
 
 
-cdef int grow(Buffer* out, size_t more) except -1:
-    cdef size_t capacity = max(out.size + more, out.capacity + out.capacity // 2, <size_t>4096)
-    cdef void* data = realloc(out.data, capacity)
-    if data == NULL:
-        raise MemoryError()
-    out.data = <uint8_t*>data
-    out.capacity = capacity
-    return 0
-
-
 cdef inline uint8_t* reserve(Buffer* out, size_t more) except NULL:
-    """Room for `more` bytes. The caller adds what it wrote to `size`."""
+    """Make room for `more` bytes, and return where it starts. The caller adds what it writes to `size`."""
     if more >= out.capacity - out.size:
         grow(out, more + 1)
     return out.data + out.size
@@ -148,24 +144,6 @@ cdef inline int put_byte(Buffer* out, uint8_t byte) except -1:
 
 cdef inline bytes contents(const Buffer* out):
     return PyBytes_FromStringAndSize(<const char*>out.data, out.size)
-
-
-cdef bytes take_contents(Buffer* out):
-    """Empties the buffer. A large one shrinks while it is copied, so its bytes are never in memory twice."""
-    cdef size_t step = 8 << 20
-    cdef bytes result = PyBytes_FromStringAndSize(NULL, out.size)
-    cdef char* to = result
-    cdef void* smaller
-    while out.size > step:
-        out.size -= step
-        memcpy(to + out.size, out.data + out.size, step)
-        smaller = realloc(out.data, out.size)
-        if smaller != NULL:
-            out.data, out.capacity = <uint8_t*>smaller, out.size
-    if out.size:
-        memcpy(to, out.data, out.size)
-    out.size = 0
-    return result
 
 
 cdef inline int pack_tagged(Buffer* out, uint8_t tag, uint64_t number, int size) except -1:
@@ -201,7 +179,7 @@ cdef inline int pack_int(Buffer* out, int64_t number) except -1:
 
 
 cdef inline int pack_length(Buffer* out, uint8_t tag8, size_t size) except -1:
-    """str, bin and ext each have three tags in a row, for lengths of one, two and four bytes."""
+    """Pack the header of a str, bin or ext. Each has three consecutive tags, for lengths of 1, 2 and 4 bytes."""
     if size <= 0xFF:
         return pack_tagged(out, tag8, size, 1)
     if size <= 0xFFFF:
@@ -239,7 +217,7 @@ cdef inline int pack_ext(Buffer* out, uint8_t code, const void* data, size_t siz
 
 
 cdef inline int pack_thread(Buffer* out, uint64_t thread_id, uint64_t second, uint64_t time, uint64_t row) except -1:
-    """The first field of a record of rows."""
+    """Pack the `thread` field of a record of rows (see batch/format.py)."""
     if second == time // 1000000 and not row:
         return pack_uint(out, thread_id)
     pack_array(out, 3 if row else 2)
@@ -264,13 +242,13 @@ cdef enum ItemType:
 
 cdef struct Item:
     ItemType type
-    uint8_t code            # of an ext
+    uint8_t code            # an ext's type code
     uint64_t number         # an integer, a bool, a float's bits, the size of `data`, or the count of an array or map
-    const uint8_t* data     # of a str, bin or ext
+    const uint8_t* data     # the bytes of a str, bin or ext
 
 
 cdef inline int unpack(Span* source, Item* item) except -1:
-    """Read one msgpack item. Of an array or a map, only the count is read."""
+    """Read one msgpack item. For an array or a map, read only the count."""
     cdef uint8_t tag = take(source, 1)[0]
     cdef int size
     if tag < 0x80:
@@ -314,14 +292,20 @@ cdef inline int unpack(Span* source, Item* item) except -1:
 
 
 cdef inline int expect(Span* source, Item* item, ItemType wanted) except -1:
+    return expect_either(source, item, wanted, wanted)
+
+
+cdef inline int expect_either(Span* source, Item* item, ItemType one, ItemType other) except -1:
     unpack(source, item)
-    if item.type != wanted:
+    if item.type != one and item.type != other:
         malformed("a record has a field of the wrong type")
     return 0
 
 
 cdef inline uint64_t unpack_uint(Span* source) except? 0xFFFFFFFFFFFFFFFF:
     cdef Item item
+    if left(source) and source.at[0] < 0x80:
+        return take(source, 1)[0]
     expect(source, &item, ITEM_UINT)
     return item.number
 
@@ -335,7 +319,7 @@ cdef inline int64_t unpack_array(Span* source) except -1:
 
 
 cdef inline int skip(Span* source, uint64_t count) except -1:
-    """Pass over `count` whole items, with no recursion."""
+    """Skip `count` whole items, without recursion."""
     cdef Item item
     while count:
         unpack(source, &item)

@@ -1,8 +1,10 @@
-# Writing JSON text: strings, numbers, base64 and times. Needs _bytes.pxi.
+# cython: cdivision=True
+# Writes JSON text: strings, numbers, base64 and times.
 
-cimport cython
 from libc.math cimport isfinite
-from libc.string cimport memset, strlen
+from libc.string cimport strlen
+
+from tailrace.protocol._core.buffers cimport *
 
 cdef extern from *:
     """
@@ -11,21 +13,23 @@ cdef extern from *:
         return std::to_chars(at, at + 32, number, std::chars_format::scientific).ptr - at;
     }
     static inline size_t tr_decimal(char* at, uint64_t number) { return std::to_chars(at, at + 20, number).ptr - at; }
+    static constexpr uint32_t tr_powers[] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000, 100000000, 1000000000};
+    static constexpr struct TrEscapes {
+        uint8_t of[256] = {};
+        constexpr TrEscapes() {
+            for (int b = 0; b < 256; b++)
+                of[b] = b < 32 ? "uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"[b] : b == 0x22 || b == 0x5C ? b : b > 127;
+        }
+    } tr_escapes;
     """
     size_t scientific_double "tr_scientific<double>"(char* at, double number) noexcept
     size_t scientific_float "tr_scientific<float>"(char* at, float number) noexcept
     size_t decimal_digits "tr_decimal"(char* at, uint64_t number) noexcept
-
-cdef const char* HEX_DIGITS = b"0123456789abcdef"
-cdef const char* BASE64_DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
-
-# For each byte in a string: 0 if it stands for itself, 1 if it is not ASCII, else the letter of its escape.
-cdef uint8_t ESCAPES[256]
-memset(ESCAPES, 0, 128)
-memset(ESCAPES + 128, 1, 128)
-memset(ESCAPES, c'u', 32)
-for _byte, _letter in zip(b'"\\\b\f\n\r\t', b'"\\bfnrt'):
-    ESCAPES[_byte] = _letter
+    const char* HEX_DIGITS '"0123456789abcdef"'
+    const char* BASE64_DIGITS '"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"'
+    const uint32_t* POWERS_OF_TEN "tr_powers"
+    # For each byte of a string: 0 if it is written as it is, 1 if it is not ASCII, or else the letter of its escape.
+    const uint8_t* ESCAPES "tr_escapes.of"
 
 
 cdef inline int put_literal(Buffer* out, const char* text) except -1:
@@ -49,9 +53,8 @@ cdef inline int put_int(Buffer* out, int64_t number) except -1:
     return put_uint(out, 0 - <uint64_t>number)
 
 
-@cython.cdivision(True)
 cdef inline int put_padded(Buffer* out, uint32_t number, int width) except -1:
-    """The last `width` digits, with leading zeros."""
+    """Write the last `width` digits, with leading zeros."""
     cdef uint8_t* at = reserve(out, width)
     cdef int index
     for index in range(width - 1, -1, -1):
@@ -61,7 +64,7 @@ cdef inline int put_padded(Buffer* out, uint32_t number, int width) except -1:
     return 0
 
 
-cdef int put_scientific(Buffer* out, const char* text, size_t size) except -1:
+cdef inline int put_scientific(Buffer* out, const char* text, size_t size) except -1:
     """Lay out `-d.ddde+XX` as Python's repr does, so that a parser sees a float and keeps the sign of zero."""
     cdef size_t mark = size - (4 if text[size - 4] == c'e' else 5)
     cdef size_t first = text[0] == c'-'
@@ -102,8 +105,8 @@ cdef inline int put_float(Buffer* out, float number) except -1:
     return put_scientific(out, text, scientific_float(text, number))
 
 
-cdef int utf8_width(const uint8_t* at, size_t room) except -1:
-    """The length of the character that starts with this byte above ASCII (table 3-7 of the Unicode standard)."""
+cdef inline int utf8_width(const uint8_t* at, size_t room) except -1:
+    """Validate the non-ASCII character at `at` (table 3-7 of the Unicode standard), and return its length."""
     cdef uint8_t first = at[0]
     cdef size_t index, width = 2 if first < 0xE0 else 3 if first < 0xF0 else 4
     cdef uint8_t low = 0xA0 if first == 0xE0 else 0x90 if first == 0xF0 else 0x80
@@ -117,8 +120,19 @@ cdef int utf8_width(const uint8_t* at, size_t room) except -1:
     return width
 
 
-cdef int put_escaped(Buffer* out, const uint8_t* text, size_t size) except -1:
-    """The inside of a JSON string."""
+cdef inline int put_escape(Buffer* out, uint8_t byte) except -1:
+    """Write the escape sequence for a quote, a backslash or a control character."""
+    put_byte(out, c'\\')
+    put_byte(out, ESCAPES[byte])
+    if ESCAPES[byte] == c'u':
+        put(out, b"00", 2)
+        put_byte(out, HEX_DIGITS[byte >> 4])
+        put_byte(out, HEX_DIGITS[byte & 15])
+    return 0
+
+
+cdef inline int put_escaped(Buffer* out, const uint8_t* text, size_t size) except -1:
+    """Write the contents of a JSON string, without the quotes."""
     cdef size_t start = 0, at = 0
     cdef uint8_t escape
     while at < size:
@@ -129,12 +143,7 @@ cdef int put_escaped(Buffer* out, const uint8_t* text, size_t size) except -1:
             at += utf8_width(text + at, size - at)
         else:
             put(out, text + start, at - start)
-            put_byte(out, c'\\')
-            put_byte(out, escape)
-            if escape == c'u':
-                put(out, b"00", 2)
-                put_byte(out, HEX_DIGITS[text[at] >> 4])
-                put_byte(out, HEX_DIGITS[text[at] & 15])
+            put_escape(out, text[at])
             at += 1
             start = at
     return put(out, text + start, size - start)
@@ -146,8 +155,8 @@ cdef inline int put_string(Buffer* out, const uint8_t* text, size_t size) except
     return put_byte(out, c'"')
 
 
-cdef int put_base64(Buffer* out, const uint8_t* data, size_t size) except -1:
-    """As a JSON string."""
+cdef inline int put_base64(Buffer* out, const uint8_t* data, size_t size) except -1:
+    """Write the bytes in base64, as a JSON string."""
     cdef size_t index = 0, length = (size + 2) // 3 * 4 + 2
     cdef uint8_t* at = reserve(out, length)
     cdef uint32_t group
@@ -176,13 +185,8 @@ cdef inline int put_date(Buffer* out, uint32_t year, uint32_t month, uint32_t da
     return put_padded(out, day, 2)
 
 
-cdef uint32_t POWERS_OF_TEN[7]
-POWERS_OF_TEN[:] = [1, 10, 100, 1000, 10000, 100000, 1000000]
-
-
-@cython.cdivision(True)
-cdef int put_clock(Buffer* out, uint64_t seconds, uint32_t micros, int digits) except -1:
-    """`HH:MM:SS` with 0 to 6 digits after the point; the hours may have more than two."""
+cdef inline int put_clock(Buffer* out, uint64_t seconds, uint32_t micros, int digits) except -1:
+    """Write `HH:MM:SS` with 0 to 6 fractional digits. The hours may have more than two digits."""
     if seconds < 36000:
         put_byte(out, c'0')
     put_uint(out, seconds // 3600)
@@ -197,21 +201,26 @@ cdef int put_clock(Buffer* out, uint64_t seconds, uint32_t micros, int digits) e
 
 
 
+cdef struct CivilDate:
+    uint32_t year, month, day
 
-@cython.cdivision(True)
-cdef int put_moment(Buffer* out, uint64_t time) except -1:
-    """Microseconds since 1970 as `2026-03-01T09:30:00.123456Z`, without quotes."""
+
+cdef inline CivilDate civil_date(uint32_t days_since_1970) noexcept:
     # Years are counted from March of the year 0, so that a leap day ends its year.
-    cdef uint64_t seconds = time // 1000000
-    cdef uint64_t days = seconds // 86400 + 719468
+    cdef uint32_t days = days_since_1970 + 719468
     cdef uint32_t of_era = days % 146097
     cdef uint32_t year = (of_era - of_era // 1460 + of_era // 36524 - of_era // 146096) // 365
     cdef uint32_t of_year = of_era - (365 * year + year // 4 - year // 100)
     cdef uint32_t month = (5 * of_year + 2) // 153
-    if time >= END_OF_TIME:
-        malformed("a record's time is after the year 9999")
     year += days // 146097 * 400 + (month >= 10)
-    put_date(out, year, month + 3 if month < 10 else month - 9, of_year - (153 * month + 2) // 5 + 1)
+    return CivilDate(year, month + 3 if month < 10 else month - 9, of_year - (153 * month + 2) // 5 + 1)
+
+
+cdef inline int put_timestamp(Buffer* out, uint64_t time) except -1:
+    """Write microseconds since 1970, below `END_OF_TIME`, as `2026-03-01T09:30:00.123456Z` without quotes."""
+    cdef uint64_t seconds = time // 1000000
+    cdef CivilDate date = civil_date(seconds // 86400)
+    put_date(out, date.year, date.month, date.day)
     put_byte(out, c'T')
     put_clock(out, seconds % 86400, time % 1000000, 6)
     return put_byte(out, c'Z')

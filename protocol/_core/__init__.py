@@ -1,0 +1,1 @@
+"""The Cython code that the compiled modules share, behind .pxd files."""
