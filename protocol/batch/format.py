@@ -33,12 +33,9 @@ Python reads records with records.py, and Cython with _core/records.pxd.
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from tailrace.protocol.position import Position
-
-XID_NOTE = "log/xid"
-"""Comes with each batch that ends inside a transaction: the xid of its COMMIT, in decimal digits, if it has one."""
 
 
 class Record(IntEnum):
@@ -79,7 +76,7 @@ class Ext(IntEnum):
     """As stored: little-endian 32-bit floats."""
 
 
-class _RawBatch(NamedTuple):
+class RawBatch(NamedTuple):
     """What a reader's `poll()` returns. It may hold no record, and only move the position."""
 
     layouts: Sequence[tuple[int, bytes]]
@@ -103,13 +100,6 @@ class _RawBatch(NamedTuple):
     def notes(self) -> Mapping[str, bytes | None]:
         """A read-only alias of `reader_state`, for users of the public readers."""
         return self.reader_state
-
-
-class RawBatch(_RawBatch):  # TRANSITIONAL: only for `_replace(notes=...)`
-    __slots__ = ()
-
-    def _replace(self, **fields: Any) -> Self:
-        return super()._replace(**{"reader_state" if name == "notes" else name: each for name, each in fields.items()})
 
 
 class Summary(NamedTuple):
