@@ -27,6 +27,7 @@ class _Pattern(NamedTuple):
     table: re.Pattern[str]
 
     def matches(self, db: str, table: str) -> bool:
+        """Return whether both names match."""
         return bool(self.db.fullmatch(db) and self.table.fullmatch(table))
 
 

@@ -111,12 +111,14 @@ class _ByteReader:
         return self._at < len(self.data)
 
     def take(self, size: int) -> bytes:
+        """Read this many bytes, or raise MalformedError."""
         self._at += size
         if self._at > len(self.data):
             raise MalformedError("a table map ends before its stated length")
         return self.data[self._at - size : self._at]
 
     def number(self, size: int) -> int:
+        """Read a little-endian integer of this many bytes."""
         return int.from_bytes(self.take(size), "little")
 
     def packed(self) -> int:
