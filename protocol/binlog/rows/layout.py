@@ -91,9 +91,6 @@ class Layout(NamedTuple):
         """Return the size of each column's values, in the form that `open_rows` in _walk.pxi takes."""
         return b"".join(field_types.value_size(*field) for field in self.fields)
 
-    def shape(self) -> bytes:  # TRANSITIONAL
-        return self.value_sizes()
-
     def pack(self) -> bytes:
         """Return the layout as msgpack."""
         return msgpack.packb((self.table.pack(), self.fields, self.row_end))

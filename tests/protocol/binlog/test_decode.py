@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tailrace.protocol.batch.values import JSON_NULL, Geometry
-from tailrace.protocol.errors import TailraceError
 from tests.protocol.binlog.logs import MYSQL, log_of
 from tests.support import servers
+from tests.support.errors import raises
 
 every_server = pytest.mark.parametrize("flavour", servers.FLAVOURS)
 
@@ -228,7 +228,7 @@ def test_a_partial_update_without_its_document_fails_and_names_the_setting():
         log.insert([["JSON_ARRAY(1,REPEAT('secret',50))"]])
         log.sql("SET binlog_row_value_options='PARTIAL_JSON', binlog_row_image='MINIMAL'")
         log.sql("UPDATE t SET c0=JSON_SET(c0,'$[0]',2)")
-        with pytest.raises(TailraceError, match=r"\.t' at binlog\.\d+:\d+: .*'c0'.*binlog_row_image=FULL"):
+        with raises("binlog.partial_json", ".t'", "binlog.0", "'c0'", "binlog_row_image=FULL"):
             log.rows()
 
 
