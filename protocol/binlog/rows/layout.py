@@ -48,7 +48,7 @@ class Layout(NamedTuple):
     """Everything that is needed to decode a table's rows.
 
     `fields` has the type, size and scale of each column in the binlog: the table's own, then the hidden ones. It is
-    empty for a snapshot's rows, whose format follows from the table (see snapshot/columns.py). The binlog of a
+    empty for a snapshot's rows, whose format follows from the table (see result_forms.py). The binlog of a
     system-versioned table also has history rows, and `row_end` is the index of the field that tells them apart.
     """
 
