@@ -10,6 +10,7 @@ import pytest
 
 from tailrace.actors.readers.binlog import BinlogReader
 from tailrace.actors.readers.stream import reconnect
+from tailrace.actors.source.connection import CONNECT_TIMEOUT
 from tailrace.actors.source.errors import SourceConnectionError
 from tests.actors.readers.streams import Stream, insert, insert_many
 from tests.actors.source.steps import rotate, until
@@ -142,7 +143,7 @@ def test_a_restarted_reader_waits_for_its_server_and_a_stop_does_not(tailrace, s
         watching.wait()
         # A reader that outstayed the stop's deadline would be killed, and never pass through STOPPING.
         assert "chain STOPPING" in watcher.read_text()
-        assert "said nothing" not in cluster.log
+        assert f"in {CONNECT_TIMEOUT:g} s" not in cluster.log  # The stop did not wait for the handshake to time out.
 
         proxy.refuse()
         assert tailrace.error("run", proxy.url(shop.name), *TO_FILE).code == "source.connection_lost"

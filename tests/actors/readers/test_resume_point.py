@@ -329,7 +329,7 @@ def test_a_purged_or_reset_binlog_fails_and_the_printed_command_continues_with_f
 
         reset(server)
         insert(db, 4)
-        run_seek(tailrace, tailrace.error(*run), "source.binlog_mismatch")
+        run_seek(tailrace, tailrace.error(*run), "source.binlog_purged")  # The reset has removed the stream's file.
         tailrace(*run)
 
         # The same names, sizes and GTIDs again: only the file's creation time differs.
