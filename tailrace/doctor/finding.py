@@ -7,7 +7,7 @@ from logging.handlers import BufferingHandler
 from typing import Literal, NamedTuple, Self
 
 from tailrace.actors.sinks.base import UnavailableError
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.errors import TailraceError, UserCodeError
 
 Level = Literal["ok", "note", "warn", "fail"]
 
@@ -26,8 +26,9 @@ class Finding(NamedTuple):
 
     @classmethod
     def of(cls, level: Level, topic: str, error: TailraceError) -> Self:
-        """Return the finding for an error or a warning."""
-        return cls(level, topic, error.message, error.hint, error.code)
+        """Return the finding for an error or a warning, with the traceback of the user's code if it has one."""
+        traceback = error.traceback if isinstance(error, UserCodeError) else ""
+        return cls(level, topic, f"{error.message}\n{traceback}".rstrip(), error.hint, error.code)
 
     @property
     def text(self) -> str:

@@ -159,7 +159,7 @@ def test_a_stop_while_the_pipe_is_full_tears_and_repeats_no_line(tailrace, shop)
 def test_a_closed_pipe_is_no_success_for_the_other_destinations(tailrace, shop):
     cluster = tailrace.start(*fill(shop), "--to", "-", "--to", "out.jsonl", stdout=subprocess.PIPE)
     cluster.process.stdout.close()
-    assert "was closed" in error_of(cluster.wait())
+    assert error_of(cluster.wait()).code == "file.output_closed"
 
 
 @pytest.mark.slow
