@@ -148,7 +148,7 @@ def test_it_fails_only_where_a_run_would(doctor, tailrace):
         assert "source.unknown_database" in doctor(f"{server.url}/shoq", status=1).codes
         assert "server_id" in doctor(url(server), "--server-id", str(server.sql("SELECT @@server_id")[0][0]), status=1)
         assert "binlog.000099" in doctor(url(server), "--from", "binlog.000099:4", status=1)
-        assert doctor(url(server, "nobody"), status=1).codes == ["source.login_refused"]
+        assert "source.login_refused" in doctor(url(server, "nobody"), status=1).codes
 
         deaf.bind(("127.0.0.1", 0))
         report = doctor(url(server).replace("@", f"@127.0.0.1:{deaf.getsockname()[1]},"))

@@ -70,7 +70,7 @@ def test_destinations_are_checked_and_nothing_is_created(doctor, tailrace, shop)
     for wrong, code in [
         ("missing/out.jsonl", "file.no_folder"),
         ("taken.jsonl", "destination.foreign"),
-        ("nowhere:Sink", ""),
+        ("nowhere:Sink", "settings.module_not_found"),
         (shop.url, "destination.loop"),
         (down, "destination.unavailable"),
     ]:
@@ -115,7 +115,7 @@ def test_a_replica_that_a_run_would_fail_over_to_is_enough(doctor, tailrace):
         pair.db.sql("CREATE TABLE unreplicated (id INT PRIMARY KEY)")
         tailrace("run", pair.url, *NEVER, "--until-end")
         report = doctor(lost, status=1)
-        assert marked(report, "FAIL") == ["connection", "position"] and "source.replica_behind" in report.codes
+        assert marked(report, "FAIL") == ["connection", "position"] and "source.missing_transactions" in report.codes
 
 
 @pytest.mark.slow

@@ -165,7 +165,7 @@ def test_a_closed_pipe_is_no_success_for_the_other_destinations(tailrace, shop):
 @pytest.mark.slow
 def test_a_full_store_says_whom_it_waits_for(tailrace, shop):
     cluster = tailrace.start(*fill(shop, 10000), "--consumer", "serch", "--store-size", "1KB", state="other")
-    assert cluster.wait_for(lambda: "tailrace cursors drop --state other serch" in cluster.log)
+    assert cluster.wait_for(lambda: "tailrace cursors --state other drop serch" in cluster.log)
     cluster.stop()
     assert "'serch' never got" in tailrace("reset", "--state", "other").stderr
 

@@ -1,4 +1,10 @@
-from tailrace.actors.store.opening import metadata_for, require_cursor
+import shlex
+
+import pytest
+
+from tailrace.actors.store.opening import cursor_command, metadata_for, require_cursor
+from tailrace.cli.parser import parse
+from tailrace.protocol import errors
 from tailrace.settings.pipeline import config_of
 from tests.support.errors import raises
 
@@ -20,3 +26,10 @@ def test_only_a_client_of_a_destination_that_has_the_stream_may_join_late():
     require_cursor(CONFIG, metadata, "canal:b/1")
     with raises("cursor.new_to_stream", "tailrace cursors add"):
         require_cursor(CONFIG, metadata, "file:out/1")
+
+
+@pytest.mark.parametrize("name", ["search", "-", "-odd name"])
+def test_the_cursor_command_in_a_hint_parses_back(monkeypatch, name):
+    monkeypatch.setattr(errors, "_state_folder", "my state")
+    flags = parse(shlex.split(cursor_command("drop", name))[1:])
+    assert (flags["state"], flags["verb"], flags["name"]) == ("my state", "drop", name)
