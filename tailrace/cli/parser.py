@@ -19,6 +19,7 @@ class _Parser(argparse.ArgumentParser):
     """A parser that raises `UsageError`, with any password in a URL hidden."""
 
     def error(self, message: str) -> NoReturn:
+        """Raise instead of exiting, so that the error is printed like any other."""
         hidden = re.sub(r"(?<=://)\S*@", "...@", message)
         raise UsageError(f"{hidden}.", code="settings.invalid_arguments", hint=f"For help, run: {self.prog} --help")
 
