@@ -192,7 +192,8 @@ def test_a_table_that_the_account_cannot_see_fails_at_its_first_change_and_is_sn
     run = ("run", f"mysql://{db.name}@127.0.0.1:{db.server.port}/{db.name}", *OUT, "--until-end")
     tailrace(*run)
     db.sql("UPDATE t SET v = 2 WHERE id = 1")
-    assert tailrace.error(*run).code == "source.missing_privileges"
+    error = tailrace.error(*run)
+    assert error.code == "schema.unknown_table" and f"{db.name}.t" in error and "SELECT" in error.message
     db.sql(f"GRANT SELECT ON t TO {db.name}")
     tailrace(*run)
     assert_exact(db, tailrace.events())
