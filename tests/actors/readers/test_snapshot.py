@@ -193,7 +193,7 @@ def test_a_table_that_the_account_cannot_see_fails_at_its_first_change_and_is_sn
     tailrace(*run)
     db.sql("UPDATE t SET v = 2 WHERE id = 1")
     error = tailrace.error(*run)
-    assert error.code == "schema.unknown_table" and f"{db.name}.t" in error and "SELECT" in error.message
+    assert error.code == "schema.unknown_table" and f"{db.name}.t" in error and "SELECT" in error
     db.sql(f"GRANT SELECT ON t TO {db.name}")
     tailrace(*run)
     assert_exact(db, tailrace.events())
