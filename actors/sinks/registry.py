@@ -114,11 +114,3 @@ def _package_of(destination: str) -> DestinationPackage:
         hint = f"Give --to a file's path, -, none, MODULE:CLASS, or a URL that starts with one of {schemes}."
         raise UsageError(f"{shown} is not a known kind of destination.", code="destination.unknown_scheme", hint=hint)
     return _load(_CUSTOM if re.match(r"(?!\d)\w[\w.]*:(?!\d)\w+(\?|\Z)", destination) else _FILE)
-
-
-def is_standard_output(destination: str) -> bool:  # TRANSITIONAL
-    return destination.partition("?")[0] == "-"
-
-
-def has_replica(config: PipelineConfig) -> bool:  # TRANSITIONAL
-    return any(capabilities_of(destination).keeps_tables for destination in config.to)

@@ -170,7 +170,7 @@ def test_tls_checks_the_server_and_shows_it_a_certificate(tmp_path):
     tls += ["--tls-cert-file", tmp_path / "server.pem", "--tls-key-file", tmp_path / "server.key"]
     url = f"rediss://:{PASSWORD}@127.0.0.1:{port}?ssl-cert={tmp_path}/client.pem&ssl-key={tmp_path}/client.key"
     with Redis(*tls) as server:
-        for untrusting in (url, f"{url}&ssl-ca={tmp_path}/stranger.pem"):
+        for untrusting in (url, f"{url}&ssl-ca={tmp_path}/untrusted.pem"):
             with pytest.raises(UnavailableError, match="certificate verify failed"), opened(untrusting, tmp_path):
                 pass
         with opened(f"{url}&ssl-ca={tmp_path}/ca.pem", tmp_path) as sink:

@@ -137,7 +137,7 @@ def test_https_sends_nothing_to_a_receiver_whose_certificate_is_not_trusted(tmp_
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "server.pem", tmp_path / "server.key")
     with Receiver(tls=tls) as receiver:
-        for untrusting in (receiver.url, f"{receiver.url}#ssl-ca={tmp_path}/stranger.pem"):
+        for untrusting in (receiver.url, f"{receiver.url}#ssl-ca={tmp_path}/untrusted.pem"):
             with raises("destination.unavailable", "ssl-ca", kind=UnavailableError):
                 deliver(untrusting, tmp_path, batch(1, 1))
         deliver(f"{receiver.url}#ssl-ca={tmp_path}/ca.pem", tmp_path, batch(1, 2))
