@@ -35,8 +35,9 @@ class Subscription:
         self._client = CursorClient(sockets, name)
         with self._using_store():
             opened = self._client.open()
-        records, text = unpack(opened.mark) if opened.mark else (0, None)
-        if opened.mark is None and opened.seq:
+        token = opened.mark
+        records, text = unpack(token) if token else (0, None)
+        if token is None and opened.seq:
             logger.warning(
                 "%s starts at the oldest change still stored. Earlier ones were already delivered and freed. "
                 "To keep changes for an id that has not connected yet, name it in the option clients.",
@@ -44,7 +45,7 @@ class Subscription:
             )
         self.filter = None if text is None else Filter(text)
         self._queue = ClientQueue(Point(opened.seq, records), ids)
-        self._saved = (self._queue.done, text) if opened.mark else None
+        self._saved = (self._queue.done, text) if token else None
         self._end = opened.end
 
     def subscribe(self, filter: Filter | None) -> None:

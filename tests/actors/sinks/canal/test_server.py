@@ -161,7 +161,10 @@ def test_a_wrong_url_is_refused_without_its_secret(url, code, name):
 
 def test_without_the_extra_the_error_gives_the_command_for_this_environment(monkeypatch):
     monkeypatch.setitem(sys.modules, "re2", None)
-    for module in ("actors.sinks.canal.sink", "actors.sinks.canal.subscription", "protocol.canal.filter"):
+    for module in (
+        *(f"actors.sinks.canal.{name}" for name in ("sink", "session", "subscription")),
+        "protocol.canal.filter",
+    ):
         monkeypatch.delitem(sys.modules, f"tailrace.{module}")
     with raises("install.missing_extra") as raised:
         sink_for("canal://127.0.0.1", PipelineConfig(["binlog.000001"]))
