@@ -23,11 +23,14 @@ from tailrace.demo.server import ThrowawayServer
 from tailrace.protocol.errors import TailraceError
 
 _TIMEOUT = 120
-_KILL_HOOK = """import sys
+_KILL_HOOK = """import importlib.machinery, runpy, sys
+if hidden := importlib.machinery.PathFinder.find_spec("sitecustomize", sys.path[1:]):
+    runpy.run_path(hidden.origin)
 if sys.orig_argv[-1] == "sink":
     from tailrace.testing.kills import kill_at
     kill_at({!r})
 """
+"""A `sitecustomize` module, which Python imports in every process. It also runs the one that it hides."""
 
 
 @functools.cache

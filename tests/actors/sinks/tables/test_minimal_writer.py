@@ -1,26 +1,43 @@
-"""A writer with only the required methods gets all the rest from the shared layer, or a clear refusal."""
+"""The manual's writer has only the required methods. It gets the rest from the shared layer, or a clear refusal."""
 
 import json
 import os
-import shutil
+import re
 from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import error_of
+from tests.conformance.support import OnSharedSource
 from tests.support.replicas import assert_error
 
-TO = ("--to", "json:///copy.json")
+TO = ("--to", "jsonfile:///copy.json")
+PAGE = (Path(__file__).parents[4] / "docs/adding-a-destination.md").read_text()
+PACKAGE, WRITER, REGISTRY_LINE, SUITE = re.findall(r"^```(?:python|text)\n(.*?)\n```", PAGE, re.S | re.M)
+
+
+def defined_by(code):
+    exec(code, names := {})
+    return names
 
 
 @pytest.fixture(autouse=True)
-def registered(tailrace):
-    """Adds the registry's line in every process that the test starts."""
-    (site := tailrace.folder / "site").mkdir()
-    shutil.copy(Path(__file__).with_name("json_tables.py"), site)
-    line = "from tailrace.actors.sinks.registry import SCHEMES; SCHEMES['json'] = 'json_tables'"
-    (site / "sitecustomize.py").write_text(line)
+def registered(tailrace, tmp_path_factory, monkeypatch):
+    """Adds the manual's folder and its registry line in every process that the test starts."""
+    site = tmp_path_factory.mktemp("site")
+    (site / "jsonfile").mkdir()
+    (site / "jsonfile/__init__.py").write_text(PACKAGE)
+    (site / "jsonfile/writer.py").write_text(WRITER)
+    (site / "sitecustomize.py").write_text(
+        "from tailrace.actors import sinks\nfrom tailrace.actors.sinks.registry import SCHEMES\n"
+        f"sinks.__path__.append({str(site)!r})\nSCHEMES |= {{{REGISTRY_LINE}}}"
+    )
     tailrace.env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(site), tailrace.env.get("PYTHONPATH"))))
+    monkeypatch.syspath_prepend(site)
+
+
+@pytest.mark.slow
+class TestConformance(OnSharedSource, defined_by(SUITE)["TestJsonFile"]):
+    pass
 
 
 def check(tailrace, db):
@@ -75,26 +92,3 @@ def test_it_refuses_what_it_does_not_declare(tailrace, db, statements, code):
     tailrace(*run)
     db.sql(*statements)
     assert_error(tailrace.error(*run), code, f"{db.name}.t")
-
-
-@pytest.mark.slow
-def test_it_gets_the_resume_rule_and_fencing(tailrace, shop):
-    file, run = tailrace.folder / "copy.json", ("run", shop.url, "--until-end", *TO)
-    tailrace(*run)
-    shutil.copytree(tailrace.folder / ".tailrace", tailrace.folder / "older")
-    older = file.read_text()
-    shop.sql("INSERT INTO t VALUES (1, 'one')")
-    tailrace(*run)
-    assert tailrace.error(*run, "--state", "new").code == "destination.foreign"
-    assert tailrace.error(*run, "--state", "older").code == "destination.ahead"
-    latest = file.read_text()
-    file.write_text(older)
-    assert tailrace.error(*run).code == "destination.behind"
-    file.write_text(latest)
-
-    first = tailrace.start(shop.url, *TO)
-    first.wait_for(lambda: first.status()["state"] == "RUNNING")
-    tailrace("run", shop.url, "--until-end", "--to", f"{TO[1]}?takeover=true", "--state", "second")
-    check(tailrace, shop)
-    shop.sql("INSERT INTO t VALUES (2, 'two')")
-    assert error_of(first.wait()).code == "destination.fenced"
