@@ -7,6 +7,9 @@ from tailrace.settings.table import SETTINGS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These fields, settings and attributes only look like error codes.
+NOT_CODES = {"source.name", "source.ts_ms", "source.snapshot", "source.version", "source.connector"}
+NOT_CODES |= {"snapshot.mode", "canal.passwd", "consumer.ended"}
 
 
 def listed(heading):
@@ -47,6 +50,17 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_every_error_code_in_the_manual_exists():
+    table = (ROOT / "docs/errors.md").read_text().split("## Areas\n")[1].split("\n## ")[0]
+    areas = "|".join(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|(.*?)\|", table, re.M))))
+    code = rf"((?:{areas})\.[a-z_]+)"
+    manual = "".join(page.read_text() for page in PAGES)
+    named = set(re.findall(rf"(?:`|^code: |code != \"){code}(?:`|\"|$)", manual, re.M)) - NOT_CODES
+    files = [file for folder in ("actors", "protocol", "tailrace") for file in (ROOT / folder).rglob("*.py")]
+    assert "source.binlog_purged" in named
+    assert named - set(re.findall(f'"{code}"', "".join(file.read_text() for file in files))) == set()
 
 
 def test_the_readers_example_prints_the_snapshot(shop, capsys):
