@@ -131,22 +131,32 @@ cdef inline int put_escape(Buffer* out, uint8_t byte) except -1:
     return 0
 
 
+cdef inline bint is_plain_word(const uint8_t* at) noexcept:
+    """Return whether these eight bytes are ASCII, and none is a control character, a quote or a backslash."""
+    cdef uint64_t word, ones = 0x0101010101010101
+    memcpy(&word, at, 8)
+    # Each subtraction sets the top bit of a byte that it takes below zero.
+    word |= (word - ones * 0x20) | ((word ^ ones * c'"') - ones) | ((word ^ ones * c'\\') - ones)
+    return not word & (ones << 7)
+
+
 cdef inline int put_escaped(Buffer* out, const uint8_t* text, size_t size) except -1:
     """Write the contents of a JSON string, without the quotes."""
     cdef size_t start = 0, at = 0
-    cdef uint8_t escape
-    while at < size:
-        escape = ESCAPES[text[at]]
-        if escape == 0:
+    while True:
+        while size - at >= 8 and is_plain_word(text + at):
+            at += 8
+        while at < size and not ESCAPES[text[at]]:
             at += 1
-        elif escape == 1:
+        if at == size:
+            return put(out, text + start, size - start)
+        if text[at] >= 0x80:
             at += utf8_width(text + at, size - at)
         else:
             put(out, text + start, at - start)
             put_escape(out, text[at])
             at += 1
             start = at
-    return put(out, text + start, size - start)
 
 
 cdef inline int put_string(Buffer* out, const uint8_t* text, size_t size) except -1:

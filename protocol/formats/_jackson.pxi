@@ -10,7 +10,7 @@ cdef int put_jackson(Buffer* out, Span text) except -1:
     cdef const uint8_t* at
     cdef uint32_t code
     while text.at < text.end:
-        if left(&text) >= 8 and is_plain_word(text.at):
+        if left(&text) >= 8 and is_ascii_word(text.at):
             text.at += 8
             continue
         if text.at[0] < 0xF0 and text.at[0] != c'\\':
@@ -33,7 +33,7 @@ cdef int put_jackson(Buffer* out, Span text) except -1:
     return put(out, start, text.at - start)
 
 
-cdef inline bint is_plain_word(const uint8_t* at) noexcept:
+cdef inline bint is_ascii_word(const uint8_t* at) noexcept:
     """Return whether these eight bytes are ASCII, and none is a backslash."""
     cdef uint64_t word, ones = 0x0101010101010101
     memcpy(&word, at, 8)

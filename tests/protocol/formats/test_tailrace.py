@@ -92,6 +92,11 @@ def test_names_are_escaped():
     assert (line["id"], line["db"], line["table"], line["key"]) == (f"{name}:0", name, name, {name: 1})
 
 
+def test_each_character_is_escaped_at_each_offset_of_a_machine_word():
+    texts = [("a" * at + chr(code)).ljust(17, "b") for code in (*range(0x82), 0x5FEB) for at in range(17)]
+    assert written(*texts) == [json.dumps(each, ensure_ascii=False) for each in texts]
+
+
 @pytest.mark.parametrize(("kind", "stored", "value", "expected"), VALUES, ids=VALUE_NAMES)
 def test_each_type_has_its_json_form(kind, stored, value, expected):
     assert written(stored) == [expected]
