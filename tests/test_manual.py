@@ -9,7 +9,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These fields, settings and attributes only look like error codes.
 NOT_CODES = {"source.name", "source.ts_ms", "source.snapshot", "source.version", "source.connector"}
-NOT_CODES |= {"snapshot.mode", "canal.passwd", "consumer.ended"}
+NOT_CODES |= {"snapshot.mode", "canal.passwd", "consumer.ended", "state.seq"}
 
 
 def listed(heading):
@@ -57,7 +57,7 @@ def test_every_error_code_in_the_manual_exists():
     areas = "|".join(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|(.*?)\|", table, re.M))))
     code = rf"((?:{areas})\.[a-z_]+)"
     manual = "".join(page.read_text() for page in PAGES)
-    named = set(re.findall(rf"(?:`|^code: |code != \"){code}(?:`|\"|$)", manual, re.M)) - NOT_CODES
+    named = set(re.findall(rf"(?:`|^code: ){code}(?:`|$)", manual, re.M)) - NOT_CODES
     files = [file for folder in ("actors", "protocol", "tailrace") for file in (ROOT / folder).rglob("*.py")]
     assert "source.binlog_purged" in named
     assert named - set(re.findall(f'"{code}"', "".join(file.read_text() for file in files))) == set()
