@@ -14,9 +14,9 @@ class Window:
     and larger batches.
     """
 
-    def __init__(self, most_bytes: int, most_batches: int) -> None:
-        self.most_bytes = most_bytes
-        self.most_batches = most_batches
+    def __init__(self, max_bytes: int, max_batches: int) -> None:
+        self.max_bytes = max_bytes
+        self.max_batches = max_batches
         self.sent = 0
         self.durable = 0
         self._sizes: deque[int] = deque()
@@ -25,16 +25,16 @@ class Window:
     @property
     def open(self) -> bool:
         """The window is below both of its limits."""
-        return self._bytes < self.most_bytes and len(self._sizes) < self.most_batches
+        return self._bytes < self.max_bytes and len(self._sizes) < self.max_batches
 
     @property
-    def trickles(self) -> bool:
+    def is_nearly_empty(self) -> bool:
         """So few bytes are in flight that the fixed overhead of each batch dominates."""
         return self._bytes < _NEARLY_EMPTY_BYTES
 
     def fits(self, size: int) -> bool:
         """Return whether a batch of this size may be sent. One that is larger than the window is sent alone."""
-        return not self._sizes or self._bytes + size <= self.most_bytes
+        return not self._sizes or self._bytes + size <= self.max_bytes
 
     def send(self, size: int) -> int:
         """Add a batch to the window, and return its sequence number."""

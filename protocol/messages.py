@@ -230,7 +230,7 @@ class Opened(NamedTuple):
 
     stream: str
     seq: int
-    mark: bytes | None
+    resume_token: bytes | None
     end: int = 0
 
 
@@ -264,14 +264,14 @@ class Ack(NamedTuple):
     cursor: str
     token: bytes
     seq: int
-    mark: bytes | None
+    resume_token: bytes | None
 
 
 class Acked(NamedTuple):
     """The store echoes a durable `Ack`. One batch may have several tokens, and a repeat is answered twice."""
 
     seq: int
-    mark: bytes | None
+    resume_token: bytes | None
 
 
 class Close(NamedTuple):

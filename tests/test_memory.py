@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tailrace import BinlogReader, FileReader, SnapshotReader, State
-from tailrace.actors.source.chunks import Chunks
+from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.batch.events import Events
 from tailrace.protocol.binlog.rows.decode import Decoder
@@ -205,7 +205,7 @@ def test_debeziums_row_counts_on_through_the_batches_of_one_event(server, is_com
 
 
 def test_verify_decodes_few_such_rows_at_a_time(server):
-    with database(server) as db, Chunks(SourceUrl.parse(db.url)) as chunks:
+    with database(server) as db, ChunkReader(SourceUrl.parse(db.url)) as chunks:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
         fill(db, "sets", 3000, "id, v", "n, ~n")
         parts = [list(map(checksum, rows)) for rows in rows_of(chunks, table_of(chunks, db, "sets"))]
@@ -214,7 +214,7 @@ def test_verify_decodes_few_such_rows_at_a_time(server):
 
 
 def test_a_range_that_has_grown_since_it_was_chosen_is_snapshotted_in_parts(server, monkeypatch):
-    monkeypatch.setattr(Chunks, "bound", lambda *_: None)  # as if the table had been empty then
+    monkeypatch.setattr(ChunkReader, "bound", lambda *_: None)  # as if the table had been empty then
     with database(server) as db:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
         fill(db, "sets", 1000, "id, v", "n, ~n")

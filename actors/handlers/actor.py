@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any
 
 from tailrace.actors.handlers.handler import BuiltinHandlerError, Handler
-from tailrace.actors.handlers.loading import blame
+from tailrace.actors.handlers.loading import user_code_error
 from tailrace.actors.runtime.actor import Actor, Ref, failure_of
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.runtime.meter import Meter
@@ -108,7 +108,9 @@ class HandlerActor(Actor):
             getattr(self._handler, method)()
         except BaseException as error:
             text = f"the handler {self._class} raised {type(error).__name__} in {method}()."
-            self.parent.tell(failure_of(blame(text, error, code="handler.raised", hint="Fix it, and run again.")))
+            self.parent.tell(
+                failure_of(user_code_error(text, error, code="handler.raised", hint="Fix it, and run again."))
+            )
             return False
         # An override need not call the base method.
         self._handler._running = method == "start"
@@ -146,7 +148,7 @@ class HandlerActor(Actor):
         text = f"the handler {self._class} {what} in {job.hook}(), on {job.where}."
         hint = f"Fix it and run the same command. The stream resumes {outcome}."
         if error:
-            job.fail(blame(text, error, code="handler.raised", hint=hint))
+            job.fail(user_code_error(text, error, code="handler.raised", hint=hint))
         else:
             job.fail(TailraceError(text, code="handler.invalid_result", hint=hint))
         if job.hook != "after":

@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
-def blame(text: str, error: BaseException, *, code: str = "", hint: str = "") -> UserCodeError:
+def user_code_error(text: str, error: BaseException, *, code: str = "", hint: str = "") -> UserCodeError:
     """Return the error for an exception in a user's code. `text` is saved, so it must not quote that exception."""
     # The traceback starts at the user's first frame.
     report = traceback.TracebackException.from_exception(error)
@@ -43,7 +43,7 @@ def load_class(spec: str, base: type[_T]) -> type[_T]:
         frame = error if isinstance(error, SyntaxError) else traceback.extract_tb(error.__traceback__)[-1]
         text = f"the {what} {spec} cannot be imported: {type(error).__name__} in {frame.filename}, line {frame.lineno}."
         hint = f"Fix it, and run again. To see the traceback: {sys.executable} -c 'import {module_name}'"
-        raise blame(text, error, code="settings.import_failed", hint=hint) from None
+        raise user_code_error(text, error, code="settings.import_failed", hint=hint) from None
     found = getattr(module, name, None)
     if isinstance(found, type) and issubclass(found, base):
         return found
@@ -69,7 +69,7 @@ def handlers_for(specs: Sequence[str]) -> Iterator[Handler]:
             given = f"the options {', '.join(spec.options)}" if spec.options else "no arguments"
             text = f"the handler {spec.use} raised {type(error).__name__} when it was constructed with {given}."
             advice = " Every line below a [[handler]] is one of its options." if spec.options else ""
-            raise blame(text, error, code="handler.raised", hint=f"Fix it, and run again.{advice}") from None
+            raise user_code_error(text, error, code="handler.raised", hint=f"Fix it, and run again.{advice}") from None
         if isinstance(handler, BuiltinHandler):
             for earlier in builtins:
                 earlier.later.append(handler)

@@ -11,7 +11,7 @@ from tailrace.actors.readers.snapshots.repair import GapRepair
 from tailrace.actors.readers.stepped import ReadLoop, SteppedReader
 from tailrace.actors.readers.stream.binlog_stream import BinlogStream
 from tailrace.actors.readers.stream.schema_file import load_schema_file
-from tailrace.actors.source.dump import Replica
+from tailrace.actors.source.dump import ReplicaOptions
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.seek.start_position import StartPosition
@@ -55,7 +55,7 @@ class BinlogReader(SteppedReader):
         until_end: bool = False,
         folder: Path | None = None,
         name: str = "binlog",
-        replica: Replica | None = None,
+        replica: ReplicaOptions | None = None,
         waits: bool = False,
         schema: Path | None = None,
         takes_snapshots: bool = False,

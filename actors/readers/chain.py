@@ -25,14 +25,14 @@ def readers_for(context: ProcessContext, requests: deque[SnapshotRequest]) -> li
     from tailrace.actors.readers.blocking import BlockingReader
     from tailrace.actors.readers.snapshot import SnapshotDelay, SnapshotReader
     from tailrace.actors.readers.snapshots.repair import GapRepair
-    from tailrace.actors.source.dump import Replica
+    from tailrace.actors.source.dump import ReplicaOptions
     from tailrace.actors.source.url import SourceUrl
 
     source = SourceUrl.parse(config.source[0], config.password)
     options: dict[str, Any] = {
         "tables": config.tables,
         "folder": spill,
-        "replica": Replica(config.server_id, config.source_timeout),
+        "replica": ReplicaOptions(config.server_id, config.source_timeout),
         "schema": schema,
         "repair": GapRepair(config),
         "snapshot_rate": config.snapshot_rate,

@@ -107,7 +107,7 @@ class Dispatcher(SocketActor):
         else:
             del self._workers[worker]
             self._work.send(m.Released(), worker)
-        self._window.most_batches = BATCHES_PER_WORKER * max(1, len(self._workers))
+        self._window.max_batches = BATCHES_PER_WORKER * max(1, len(self._workers))
 
     def _call(self, method: str, *arguments: object) -> None:
         self._calls += 1
@@ -158,7 +158,7 @@ class Dispatcher(SocketActor):
     def _wants_more(self) -> bool:
         """Once caught up, each worker gets one small batch at a time. Changes in the meantime share the next batch."""
         window = self._window
-        is_caught_up = self._is_streaming and window.trickles
+        is_caught_up = self._is_streaming and window.is_nearly_empty
         return window.open and not (is_caught_up and window.sent - window.durable >= max(1, len(self._workers)))
 
     def _publish_completions(self) -> None:

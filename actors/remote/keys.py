@@ -11,7 +11,7 @@ import zmq
 
 from tailrace.protocol.errors import TailraceError, UsageError
 
-FOLDER = "tailrace-keys"
+DEFAULT_KEY_FOLDER = "tailrace-keys"
 _KEY = r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 _MAX_FILE_BYTES = 1 << 20

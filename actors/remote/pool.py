@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from tailrace.actors.remote.gateway import ENDED, Gateway, GatewayEvent, WorkerOrigin
-from tailrace.actors.remote.keys import FOLDER, KeyFolder, public_of
+from tailrace.actors.remote.keys import DEFAULT_KEY_FOLDER, KeyFolder, public_of
 from tailrace.actors.remote.wire import Route
 from tailrace.actors.remote.worker_config import worker_config_of
 from tailrace.actors.runtime.actor import Tell
@@ -73,7 +73,7 @@ class RemoteWorkerPool:
         """This holds the connected workers and the last few that were lost, by instance."""
         self._numbers = count(1)
         if config.listen and (config.keys or not config.ray):
-            folder = KeyFolder(config.keys or FOLDER)
+            folder = KeyFolder(config.keys or DEFAULT_KEY_FOLDER)
             gateway = self.listen(config.listen, folder.secret(), folder)
             waits = "" if config.workers else " Nothing is delivered until one joins."
             logger.info("Workers may join at %s.%s", gateway.address, waits)

@@ -9,7 +9,7 @@ from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.runtime.meter import COUNTS, Meter, Stopwatch
-from tailrace.actors.sinks.base import ServerDestination, SinkClosed, SinkInterrupted, SinkRewinds, UnavailableError
+from tailrace.actors.sinks.base import RewindRequested, ServerDestination, SinkClosed, SinkInterrupted, UnavailableError
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, sink_for
 from tailrace.actors.store.client import CursorClient
 from tailrace.protocol import messages as m
@@ -97,7 +97,7 @@ class SinkActor(Actor):
                 time.sleep(_RETRY_POLL_INTERVAL)
             else:
                 self._open(client)
-        except SinkRewinds:
+        except RewindRequested:
             self._close()
         except UnavailableError as error:
             self._back_off(error)
@@ -109,7 +109,7 @@ class SinkActor(Actor):
         self._is_open, self._unflushed = True, False
         self._written = self._sink.resumes_after(self._state)
         client.rewind(self._written)
-        if self._state.mark is None:
+        if self._state.resume_token is None:
             self._flush(client)
 
     def _step(self, client: CursorClient) -> None:
@@ -135,7 +135,7 @@ class SinkActor(Actor):
         began = time.monotonic()
         with self._writing:
             token = self._sink.flush()
-        state = self._state._replace(seq=self._sink.delivered(self._written), mark=token)
+        state = self._state._replace(seq=self._sink.delivered(self._written), resume_token=token)
         if state != self._state:
             client.ack(state.seq, token)
             self._state = state
@@ -174,7 +174,7 @@ class SinkActor(Actor):
                     self._flush(client)
                 except UnavailableError as error:
                     logger.warning("%s\nThe store keeps its changes for the next run.", error)
-                except SinkRewinds:
+                except RewindRequested:
                     pass
                 self._close()
             client.close()

@@ -52,7 +52,7 @@ class UnavailableError(TailraceError):
         """The shortest wait in seconds, if the destination asked for one."""
 
 
-class SinkRewinds(Exception):
+class RewindRequested(Exception):
     """The sink asks to be closed and reopened at its last acknowledgement, without a wait."""
 
 

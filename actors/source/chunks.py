@@ -15,7 +15,7 @@ from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot import columns, ranges
-from tailrace.protocol.snapshot.records import Chunk, Key, last_key, layout_of, row_keys, without
+from tailrace.protocol.snapshot.records import Chunk, Key, last_key, layout_of, row_keys, without_keys
 from tailrace.protocol.table_filter import quote
 
 _KEYS_PER_QUERY = 500
@@ -52,7 +52,7 @@ class _Index(NamedTuple):
         return f"{sql} ORDER BY {ranges.order(self.parts, after)}" if self.sorts else sql
 
 
-class Chunks(Closeable):
+class ChunkReader(Closeable):
     """Reads chunks of rows over one connection. Only one thread may use it at a time.
 
     Keys are in the order of the table's index. So a range means something else after DDL that changes the key's
@@ -109,7 +109,7 @@ class Chunks(Closeable):
             while wanted := set(islice(remaining, _KEYS_PER_QUERY)):
                 result = self._select(table, index.where(ranges.among(index.parts, wanted)))
                 found = Chunk(*result.take(sys.maxsize), None, True, layout)
-                found = without(found, set(row_keys(found)) - wanted)  # A collation matches other spellings too.
+                found = without_keys(found, set(row_keys(found)) - wanted)  # A collation matches other spellings too.
                 bodies.append(found.body)
                 count += found.count
             self._check_names(table)
@@ -166,7 +166,7 @@ class Chunks(Closeable):
         return Chunk(body, count, last_key(layout, body), whole, layout)
 
     def _select(self, table: Table, rest: str) -> ResultSet:
-        selected = ", ".join(map(columns.selected, table.columns))
+        selected = ", ".join(map(columns.select_expression, table.columns))
         result = ResultSet(self._connect()[0], f"SELECT {selected} FROM {_quoted_name(table)} {rest}")
         for column, sent in zip(table.columns, result.columns, strict=True):
             if not sent.fits(column, self._collations):

@@ -35,12 +35,12 @@ SERVER_ID_HINT = "Give this run an unused number with --server-id, or leave that
 _PURGED_PHRASES = ("could not find first log file", "purged", "could not find gtid state")
 
 
-def random_id() -> int:
+def random_server_id() -> int:
     """Return a server_id with its top bit set. People choose low ids, and a clash disconnects the older replica."""
     return int.from_bytes(os.urandom(4)) | 1 << 31
 
 
-class Replica(NamedTuple):
+class ReplicaOptions(NamedTuple):
     """The server_id under which a dump registers, and its read timeout in seconds. None means the default."""
 
     server_id: int | None = None
@@ -55,10 +55,10 @@ class BinlogDump(Closeable):
     """
 
     def __init__(
-        self, connection: MysqlConnection, position: Position, follow: bool, by_gtids: bool, replica: Replica
+        self, connection: MysqlConnection, position: Position, follow: bool, by_gtids: bool, replica: ReplicaOptions
     ) -> None:
         self._connection = connection
-        self._id = replica.server_id or random_id()
+        self._id = replica.server_id or random_server_id()
         self._read_timeout = replica.read_timeout or READ_TIMEOUT
         self._start = f"the GTID set {position.gtids!r}" if by_gtids else f"{position.file}:{position.offset}"
         self._follow = follow
@@ -85,15 +85,15 @@ class BinlogDump(Closeable):
         *,
         follow: bool,
         by_gtids: bool = False,
-        replica: Replica | None = None,
+        replica: ReplicaOptions | None = None,
     ) -> Self:
         """Request the binlog from the position's file and offset or, with `by_gtids`, all that is not in its set."""
         with MysqlConnection.open(source, session.DUMP).closed_on_error() as connection:
-            return cls(connection, position, follow, by_gtids, replica or Replica())
+            return cls(connection, position, follow, by_gtids, replica or ReplicaOptions())
 
     def _request(self, position: Position, mariadb: bool, server_id: int, by_gtids: bool) -> tuple[int, bytes]:
         while self._id == server_id:
-            self._id = random_id()
+            self._id = random_server_id()
         flags = (0 if self._follow else BINLOG_DUMP_NON_BLOCK) | (BINLOG_SEND_ANNOTATE_ROWS_EVENT if mariadb else 0)
         if by_gtids:
             gtids = parse_gtids(position.gtids or "", mariadb=mariadb).encode()
@@ -102,7 +102,7 @@ class BinlogDump(Closeable):
                 return COM_BINLOG_DUMP_GTID, head + gtids
             self._connection.query("SET @slave_connect_state = %s", (gtids.decode(),))
             position = Position("", FIRST_OFFSET)
-        if position.offset >= large_offset.FAR:
+        if position.offset >= large_offset.LARGE_OFFSET:
             self._large_offset = large_offset.LargeOffsetStart(position, self.checksum)
             position = Position(position.file, FIRST_OFFSET)
         return COM_BINLOG_DUMP, struct.pack("<IHI", position.offset, flags, self._id) + position.file.encode()

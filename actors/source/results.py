@@ -7,7 +7,7 @@ from pymysql.constants import COMMAND
 from tailrace.actors.source import driver
 from tailrace.actors.source.connection import MysqlConnection, connection_lost
 from tailrace.protocol.binlog.rows._rows import ResultRows
-from tailrace.protocol.snapshot.columns import Sent
+from tailrace.protocol.snapshot.columns import ResultColumn
 
 _READ_SIZE = 1 << 18
 _EOF = b"\xfe"
@@ -45,8 +45,8 @@ class ResultSet:
             connection.call(driver.send_command, COMMAND.COM_STMT_CLOSE, self._statement)
         return rows.take(max_bytes)
 
-    def _columns(self) -> list[Sent]:
+    def _columns(self) -> list[ResultColumn]:
         columns = []
         while not (packet := self._connection.call(driver.read_packet)).startswith(_EOF):
-            columns.append(Sent.parse(packet))
+            columns.append(ResultColumn.parse(packet))
         return columns

@@ -1,7 +1,7 @@
 """This module continues a dump on a new connection at the next event, even in the middle of a transaction."""
 
 from tailrace.actors.source.connection import Closeable
-from tailrace.actors.source.dump import BinlogDump, Replica
+from tailrace.actors.source.dump import BinlogDump, ReplicaOptions
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog._packets import find_events
@@ -24,7 +24,9 @@ class ResumableDump(Closeable):
     The only difference is that the file's FORMAT_DESCRIPTION_EVENT is repeated.
     """
 
-    def __init__(self, source: SourceUrl, position: Position, *, follow: bool, replica: Replica | None = None) -> None:
+    def __init__(
+        self, source: SourceUrl, position: Position, *, follow: bool, replica: ReplicaOptions | None = None
+    ) -> None:
         self._source = source
         self._follow = follow
         self._replica = replica

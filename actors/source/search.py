@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tailrace.actors.source.errors import PurgedError
 from tailrace.actors.source.resumable import ResumableDump
 from tailrace.protocol.binlog.gtid import GtidSet, MariadbGtidSet, parse_gtids
-from tailrace.protocol.binlog.seek.boundaries import Boundaries, Boundary
+from tailrace.protocol.binlog.seek.boundaries import Boundary, BoundaryScanner
 from tailrace.protocol.binlog.seek.start_position import EPOCH, FIRST_OFFSET, SECOND, StartPosition, invalid_start
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position
@@ -47,7 +47,7 @@ class PositionSearch:
         following = next((each.gtid for _, each in self.walk(found, self._end) if each.transaction), None)
         return found, read <= before, following
 
-    def past_tear(self, position: Position) -> Position:
+    def skip_truncated_tail(self, position: Position) -> Position:
         """Skip a truncated file's end, if the next file's GTIDs prove that nothing committed after `position`."""
         later = self._files[self._index(position.file) + 1 :]
         if not later or position.rows or position.gtids is None or not self._has_gtids:
@@ -62,7 +62,7 @@ class PositionSearch:
             limit = last.offset if file == last.file else self._sizes[file]
             if offset >= limit:
                 continue
-            boundaries = Boundaries(offset)
+            boundaries = BoundaryScanner(offset)
             # Follow the binlog, because the server holds back its last bytes until they are synced.
             with ResumableDump(self._server.source, Position(file, offset), follow=True) as dump:
                 while boundaries.offset < limit and not boundaries.left_file:

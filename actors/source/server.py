@@ -108,7 +108,7 @@ class SourceServer(Closeable):
         names = [name.lower().replace("replica_", "slave_") for name in names]
         return [dict(zip(names, row, strict=True)) for row in rows]
 
-    def check_replica_id(self, replica_id: int) -> None:
+    def check_server_id(self, replica_id: int) -> None:
         """Raise if the server_id is known to be in use, since a dump under that id could disconnect its owner."""
         if warning := checks.check_server_id(self, replica_id):
             _warn_once(str(warning))

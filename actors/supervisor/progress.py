@@ -17,7 +17,7 @@ _LOG_INTERVAL = 10.0
 _BAR_WIDTH = 20
 
 
-def described(table: Mapping[str, Any]) -> str:
+def describe_progress(table: Mapping[str, Any]) -> str:
     """Describe the progress of one table's snapshot. The total is only the server's estimate."""
     rows, estimate, left = table["rows"], table["estimate"], table["seconds_left"]
     count = f"{rows:,} of about {counted(estimate, 'row')}" if estimate and estimate > rows else counted(rows, "row")
@@ -25,7 +25,7 @@ def described(table: Mapping[str, Any]) -> str:
     return f"{count}, {table['rate']:,} a second{rest}"
 
 
-def bar(table: Mapping[str, Any]) -> str:
+def progress_bar(table: Mapping[str, Any]) -> str:
     """Return the progress bar of one table's snapshot."""
     filled = min(_BAR_WIDTH * table["rows"] // (table["estimate"] or sys.maxsize), _BAR_WIDTH - 1)
     return f"[{'#' * filled:-<{_BAR_WIDTH}}]"
@@ -48,10 +48,14 @@ class ProgressDisplay:
         elif self._last_line is None or time.monotonic() - self._last_line >= _LOG_INTERVAL:
             self._last_line = time.monotonic()
             for table in snapshot["tables"]:
-                logger.info("Snapshotting %r: %s.", table["table"], described(table))
+                logger.info("Snapshotting %r: %s.", table["table"], describe_progress(table))
 
     def _draw(self, snapshot: Mapping[str, Any] | None) -> None:
-        lines = [f"{bar(each)} {each['table']!r} {described(each)}" for each in snapshot["tables"]] if snapshot else []
+        lines = (
+            [f"{progress_bar(each)} {each['table']!r} {describe_progress(each)}" for each in snapshot["tables"]]
+            if snapshot
+            else []
+        )
         if snapshot and snapshot["waiting"]:
             lines.append(f"Tables waiting: {snapshot['waiting']:,}")
         if lines or self._is_drawn:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 
 from tailrace.protocol.binlog import errors
 from tailrace.protocol.binlog.events.table_map import TableMap
-from tailrace.protocol.binlog.rows.layout import ConflictError, Layout, UndescribedError
+from tailrace.protocol.binlog.rows.layout import DefinitionMismatchError, IncompleteMetadataError, Layout
 from tailrace.protocol.binlog.transactions._scan import MappedTable
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
@@ -83,12 +83,12 @@ class SchemaHistory:
         is_unlisted = not self.catalog.lists(db, name)
         try:
             layout = self._layout(table_map, position)
-        except UndescribedError:
+        except IncompleteMetadataError:
             if self._recover:
                 yield from self._recover(db, name, position)
             try:
                 layout = self._layout(table_map, position)
-            except UndescribedError as error:
+            except IncompleteMetadataError as error:
                 cause = self.catalog.why_unknown(db, name)
                 prefix = f"the definition of {quote(db)}.{quote(name)} is not known ({cause}), and "
                 raise UnknownTableError(f"{prefix}{error.message.removesuffix('.')}.") from None
@@ -102,7 +102,7 @@ class SchemaHistory:
         db, name = table_map.db, table_map.name
         try:
             return self._known_layout(table_map)
-        except ConflictError as error:
+        except DefinitionMismatchError as error:
             # DDL under sql_log_bin=0 causes this. The binlog is right about its rows, so the definition is dropped.
             log.warning("At %s, %r no longer fits its known definition: %s", position, f"{db}.{name}", error.message)
             self.catalog.forget(db, name, f"the binlog contradicts it: {error.message.removesuffix('.')}")

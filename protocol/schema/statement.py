@@ -30,7 +30,7 @@ class Statement(NamedTuple):
     databases: tuple[str, ...] = ()
     """The databases that it creates, alters or drops."""
     actions: tuple[Action, ...] = ()
-    is_what_failed: bool = False
+    is_partial_failure: bool = False
     """The statement failed, and its actions are exactly what it did before that."""
     temporary: Name | None = None
     """The temporary table that it creates."""

@@ -5,7 +5,7 @@ import msgpack
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.batch.records import DdlRecord, read_records
 from tailrace.protocol.batch.table_cache import cached
-from tailrace.protocol.binlog.events.header import place
+from tailrace.protocol.binlog.events.header import position_key
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Change
@@ -17,12 +17,12 @@ _DDL_OPS = (msgpack.packb("ddl"), msgpack.packb("truncate"))
 
 def is_at_or_past(position: Position, other: Position) -> bool:
     """Return whether `position` has reached `other` in the same server's binlog."""
-    return place(position.file, position.offset) >= place(other.file, other.offset)
+    return position_key(position.file, position.offset) >= position_key(other.file, other.offset)
 
 
 def is_past(position: Position, other: Position) -> bool:
     """Return whether `position` includes any part of a transaction after `other`."""
-    return (place(position.file, position.offset), position.rows) > (place(other.file, other.offset), 0)
+    return (position_key(position.file, position.offset), position.rows) > (position_key(other.file, other.offset), 0)
 
 
 def may_end_xa(batch: RawBatch) -> bool:

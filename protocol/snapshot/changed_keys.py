@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.batch_changes import table_in
-from tailrace.protocol.snapshot.records import Chunk, Key, keys_in, row_keys, without
+from tailrace.protocol.snapshot.records import Chunk, Key, keys_in, row_keys, without_keys
 
 MAX_CHANGED_KEYS = 200_000
 """The limit for one chunk. Above it, the chunk is read again once the stream has caught up."""
@@ -62,4 +62,4 @@ class ChangedKeyLog:
         assert not self.is_overflowed
         keys = set[Key]().union(*(each.keys for each in self._batches))
         partial = set[Key]().union(*(each.partial for each in self._batches))
-        return without(chunk, keys), keys, partial.intersection(row_keys(chunk)) if partial else partial
+        return without_keys(chunk, keys), keys, partial.intersection(row_keys(chunk)) if partial else partial

@@ -17,13 +17,13 @@ _SCALED = (T.NEWDECIMAL, T.DATETIME, T.TIMESTAMP, T.TIME)
 _UNSIGNED_FLAG = 32
 
 
-def selected(column: Column) -> str:
+def select_expression(column: Column) -> str:
     """Return the SQL that selects a column. ENUM and SET come as numbers, as in the binlog; `| 0` makes them 64-bit."""
     name = quote(column.name)
     return f"CAST({name} AS UNSIGNED) | 0" if column.type in ("enum", "set") else name
 
 
-class Sent(NamedTuple):
+class ResultColumn(NamedTuple):
     """A result set's description of one of its columns."""
 
     collation: int

@@ -37,15 +37,15 @@ def layout_of(table: Table) -> bytes:
 
 def max_rows(layout: bytes, size: int) -> int:
     """Return how many rows fill `size` bytes when decoded, however small they are (see binlog/rows/sizes.py)."""
-    return max(1, size // row_size(layout).least)
+    return max(1, size // row_size(layout).min_size)
 
 
 def growth_of(chunk: Chunk) -> int:
     """Return how many bytes the chunk's rows gain when decoded."""
-    return max(0, chunk.count * row_size(chunk.layout).least - len(chunk.body))
+    return max(0, chunk.count * row_size(chunk.layout).min_size - len(chunk.body))
 
 
-def split(chunk: Chunk, size: int) -> Iterator[Chunk]:
+def split_chunk(chunk: Chunk, size: int) -> Iterator[Chunk]:
     """Yield the chunk in parts of at most `max_rows` rows. Each part keeps the `last` of the whole chunk."""
     body, left = chunk.body, chunk.count
     limit = max_rows(chunk.layout, size) if left > 1 else 1
@@ -58,7 +58,7 @@ def split(chunk: Chunk, size: int) -> Iterator[Chunk]:
     yield chunk._replace(body=body[start:], count=left)
 
 
-def record_of(
+def pack_chunk(
     chunk: Chunk, number: int, tx: str | None, time: int, file: str, pos: int, server_id: int, ordinal: int
 ) -> bytes:
     """Return the chunk as a packed record. `number` stands for `chunk.layout` in the batch's layouts."""
@@ -76,7 +76,7 @@ def last_key(layout: bytes, body: bytes) -> Key | None:
     return Keys(plan).last(body) if plan.table.key else None
 
 
-def without(chunk: Chunk, keys: Container[Key]) -> Chunk:
+def without_keys(chunk: Chunk, keys: Container[Key]) -> Chunk:
     """Return the chunk without the rows of these keys. `last` and `whole` stay, since they say how far it read."""
     if not keys:
         return chunk

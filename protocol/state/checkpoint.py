@@ -31,7 +31,7 @@ class Checkpoint(NamedTuple):
         return self.seq + bool(self.records)
 
     @property
-    def mark(self) -> bytes:
+    def resume_token(self) -> bytes:
         """The resume token to save with the store's cursor. `ResumeState.acknowledged` decodes them."""
         return b"%d" % (self.digest or 0)
 
@@ -42,14 +42,14 @@ class ResumeState(NamedTuple):
     stream: str
     seq: int
     """The last batch that the destination acknowledged."""
-    mark: bytes | None
+    resume_token: bytes | None
     """The token that `flush()` returned for that batch. It is None for a new cursor, and after `cursors add`."""
     end: int = 0
     """The last batch that the store is known to have had."""
 
     def acknowledged(self) -> Checkpoint | None:
         """Return the checkpoint of the last acknowledgement, from the token that a `Checkpoint` made."""
-        return None if self.mark is None else Checkpoint(self.stream, self.seq, digest=int(self.mark))
+        return None if self.resume_token is None else Checkpoint(self.stream, self.seq, digest=int(self.resume_token))
 
 
 class ResumeAction(Enum):

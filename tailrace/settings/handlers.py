@@ -54,7 +54,7 @@ def _checked(spec: HandlerSpec) -> HandlerSpec:
 
     cls: Any = class_of(spec)
     known = dict(inspect.signature(cls).parameters)
-    public = [name.replace("_", "-") for name in (*known, *cls.outside_options) if not name.startswith("_")]
+    public = [name.replace("_", "-") for name in (*known, *cls.external_options) if not name.startswith("_")]
     for name in (option.replace("_", "-") for option in spec.options):
         if name not in public:
             raise ValueError(f"has no option {name!r}", _option_hint(name, public))

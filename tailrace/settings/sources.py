@@ -51,7 +51,7 @@ def gather(flags: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def parsed(written: Mapping[str, Any]) -> dict[str, Any]:
+def parse_settings(written: Mapping[str, Any]) -> dict[str, Any]:
     """Return the parsed values of settings that a program wrote in the form of the settings file."""
     return {name: _parse(SETTINGS[name], value, name) for name, value in written.items()}
 

@@ -14,7 +14,7 @@ from tailrace.protocol.batch.events import Begin, Commit, Ddl, Event, Events, Ro
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.table_filter import quote
-from tailrace.settings.sources import parsed
+from tailrace.settings.sources import parse_settings
 
 _Image = Mapping[str, Any]
 _Key = str | Sequence[str] | None
@@ -58,7 +58,7 @@ def transaction(*changes: Row | Ddl) -> Events:
 
 def configured(toml: str) -> list[Handler]:
     """Return the handlers that this text of a `tailrace.toml` configures, including built-in ones."""
-    specs = parsed({"handler": tomllib.loads(toml).get("handler", [])})["handler"]
+    specs = parse_settings({"handler": tomllib.loads(toml).get("handler", [])})["handler"]
     return list(handlers_for(specs))[1:-1]
 
 

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
-from tailrace.actors.readers.snapshots.watermarks import log_end
+from tailrace.actors.readers.snapshots.watermarks import binlog_end
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.registry import capabilities_of, sink_for
 from tailrace.actors.sinks.tables.sink import TableSink
 from tailrace.actors.sinks.tables.writer import ReadableTableWriter
 from tailrace.actors.source import definitions
-from tailrace.actors.source.chunks import Chunks, TableChangedError
+from tailrace.actors.source.chunks import ChunkReader, TableChangedError
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.plural import counted
@@ -71,7 +71,7 @@ class Comparison:
     """Compares tables, and passes each difference to `report`. The destination may stall for `timeout` seconds."""
 
     def __init__(
-        self, chunks: Chunks, writer: ReadableTableWriter, timeout: float, report: Callable[[Difference], None]
+        self, chunks: ChunkReader, writer: ReadableTableWriter, timeout: float, report: Callable[[Difference], None]
     ) -> None:
         self._chunks, self._writer, self._report = chunks, writer, report
         self._progress = DestinationProgress(writer, timeout)
@@ -108,7 +108,7 @@ class Comparison:
         table, stored = self._definitions(name)
         if _schema_difference(label, table, stored):
             # DDL may be on its way to the destination.
-            caught_up = self._progress.reaches(log_end(self._chunks.server))
+            caught_up = self._progress.reaches(binlog_end(self._chunks.server))
             if (table, stored) != self._definitions(name):
                 raise _RetryError("its definition keeps changing.", low)
             if not caught_up:
@@ -127,7 +127,7 @@ class Comparison:
                     count += len(rows)
             except TableChangedError as error:
                 raise _RetryError(error.message, low) from None
-            high = log_end(self._chunks.server)
+            high = binlog_end(self._chunks.server)
             self._progress.reaches(high)
             applied = self._progress.position()
             self._read_destination(name, stored, hasher, index)
@@ -182,7 +182,7 @@ class Comparison:
                 code="verify.position_not_in_binlog",
                 hint="Give the server that the stream reads.",
             ) from None
-        if is_at_or_past(low, log_end(server)):
+        if is_at_or_past(low, binlog_end(server)):
             return
         try:
             for position, images in changes_of(server.source, table, low):
@@ -196,7 +196,7 @@ class Comparison:
             raise
         except TailraceError as error:
             # Rows from before DDL cannot be read with the current definition, and the next attempt starts after them.
-            raise _RetryError(error.message, log_end(server)) from None
+            raise _RetryError(error.message, binlog_end(server)) from None
 
 
 def _schema_difference(label: str, table: Table | None, stored: DestinationTable | None) -> Difference | None:

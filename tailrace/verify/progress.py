@@ -3,7 +3,7 @@
 import time
 from itertools import islice
 
-from tailrace.actors.readers.snapshots.watermarks import Abandoned, Watermark, await_visible
+from tailrace.actors.readers.snapshots.watermarks import ReadAbandoned, Watermark, await_visible
 from tailrace.actors.sinks.tables.writer import ReadableTableWriter
 from tailrace.actors.source.search import PositionSearch
 from tailrace.actors.source.server import SourceServer
@@ -61,7 +61,7 @@ class DestinationProgress:
         if is_at_or_past(Position(*server.status()[:2]), low):
             try:
                 await_visible(server, Watermark(low, 0), latest, lambda: time.monotonic() < began + _VISIBILITY_TIMEOUT)
-            except Abandoned:
+            except ReadAbandoned:
                 pass
             else:
                 return low

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tailrace.actors.readers.binlog import BinlogReader
-from tailrace.actors.source.chunks import Chunks, TableChangedError
+from tailrace.actors.source.chunks import ChunkReader, TableChangedError
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.batch.records import DdlRecord, RowsRecord
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.records import Chunk, record_of, split
+from tailrace.protocol.snapshot.records import Chunk, pack_chunk, split_chunk
 from tailrace.protocol.table_filter import quote
 from tailrace.protocol.tables.payload import Payload
 from tailrace.protocol.tables.values import Row
@@ -20,18 +20,18 @@ _CHUNK_ROWS = 10_000
 _CHUNK_BYTES = 2 << 20
 
 
-def rows_of(chunks: Chunks, table: Table) -> Iterator[Sequence[Row]]:
+def rows_of(chunks: ChunkReader, table: Table) -> Iterator[Sequence[Row]]:
     """Yield all rows of a table, some at a time."""
     decoder = Decoder()
     for chunk in _by_key(chunks, table) if table.key else chunks.scan(table, _CHUNK_BYTES):
-        for part in split(chunk, _CHUNK_BYTES):
-            batch = decoder.decode([(0, part.layout)], record_of(part, 0, "", 0, "", 0, 0, 0))
+        for part in split_chunk(chunk, _CHUNK_BYTES):
+            batch = decoder.decode([(0, part.layout)], pack_chunk(part, 0, "", 0, "", 0, 0, 0))
             for record in Payload.read(batch.payload).records:
                 assert isinstance(record, RowsRecord)
                 yield record.images[1::2]
 
 
-def _by_key(chunks: Chunks, table: Table) -> Iterator[Chunk]:
+def _by_key(chunks: ChunkReader, table: Table) -> Iterator[Chunk]:
     after, rows = None, _CHUNK_ROWS
     while True:
         through = chunks.bound(table, after, rows)

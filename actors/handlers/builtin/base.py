@@ -32,7 +32,7 @@ class BuiltinHandler(Handler):
     """
 
     name: ClassVar[str]
-    outside_options: ClassVar[tuple[str, ...]] = ()
+    external_options: ClassVar[tuple[str, ...]] = ()
     """`resolved` consumes these options, so the constructor never gets them."""
     drops_updates = False
     """The handler may drop an update of a row that destinations keep, so a snapshot cannot rely on that update."""

@@ -21,7 +21,7 @@ class Hash(RedactingHandler):
 
     name = "hash"
     keeps_key = True
-    outside_options = ("key_file", "key_env")
+    external_options = ("key_file", "key_env")
 
     def __init__(self, tables: object, columns: object, *, _key: str, allow_no_table: object = False) -> None:
         super().__init__(tables, columns, allow_no_table)
@@ -30,7 +30,7 @@ class Hash(RedactingHandler):
     @classmethod
     def resolved(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """Read the key once and put it in the config, so that the workers on every machine use the same one."""
-        rest = {name: value for name, value in given.items() if name not in cls.outside_options}
+        rest = {name: value for name, value in given.items() if name not in cls.external_options}
         if len(given) - len(rest) != 1:
             raise ValueError('takes its key from one of key-file = "FILE" and key-env = "VARIABLE"')
         key = _from_file(given["key_file"]) if "key_file" in given else _from_variable(given["key_env"])

@@ -10,8 +10,8 @@ from functools import partial
 
 from tailrace.actors.readers.snapshots.pool import POOL_SIZE, ConnectionPool
 from tailrace.actors.readers.snapshots.table_snapshot import CHUNK_BYTES, SnapshotEmitter, TableSnapshot
-from tailrace.actors.readers.snapshots.watermarks import Watermark, await_visible, log_end
-from tailrace.actors.source.chunks import Chunks
+from tailrace.actors.readers.snapshots.watermarks import Watermark, await_visible, binlog_end
+from tailrace.actors.source.chunks import ChunkReader
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
@@ -164,7 +164,7 @@ class ChunkedSnapshot(TableSnapshot):
         self._jobs.append(_ChunkJob(after, rows))
         return self._jobs[-1]
 
-    def _read(self, job: _ChunkJob, low: Watermark, chunks: Chunks) -> tuple[Chunk, Position]:
+    def _read(self, job: _ChunkJob, low: Watermark, chunks: ChunkReader) -> tuple[Chunk, Position]:
         """This runs on a thread of the pool."""
         if self.estimate is None:
             self._read_table_status(chunks.server)
@@ -175,9 +175,9 @@ class ChunkedSnapshot(TableSnapshot):
             chunk = chunks.read_keys(self._table, job.keys)
         else:
             chunk = self._read_range(chunks, job.after, job.through.result())
-        return chunk, log_end(chunks.server)
+        return chunk, binlog_end(chunks.server)
 
-    def _read_range(self, chunks: Chunks, after: Key | None, through: Key | None) -> Chunk:
+    def _read_range(self, chunks: ChunkReader, after: Key | None, through: Key | None) -> Chunk:
         chunk = chunks.read(self._table, after, through, 4 * CHUNK_BYTES)
         if chunk.count <= 2 * self._max_rows:
             return chunk

@@ -16,7 +16,7 @@ from tailrace.actors.readers.snapshots.pool import POOL_SIZE, ChunkReadError, Co
 from tailrace.actors.readers.snapshots.rate_limiter import RateLimiter
 from tailrace.actors.readers.snapshots.repair import GapRepair
 from tailrace.actors.readers.snapshots.table_snapshot import SnapshotEmitter, TableSnapshot
-from tailrace.actors.readers.snapshots.watermarks import Watermark, log_end
+from tailrace.actors.readers.snapshots.watermarks import Watermark, binlog_end
 from tailrace.actors.readers.stepped import ReadLoop
 from tailrace.actors.readers.stream.binlog_stream import BinlogStream
 from tailrace.actors.runtime.backoff import Backoff
@@ -250,7 +250,7 @@ class SnapshotCoordinator:
             if catalog.definition(db, table) or catalog.is_view(db, table):
                 return
             with SourceServer.connect(self._stream.source) as server:
-                end = log_end(server)
+                end = binlog_end(server)
         except TailraceError as error:
             raise ChunkReadError(error) from None
         why = catalog.why_unknown(db, table)

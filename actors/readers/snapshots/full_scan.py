@@ -13,8 +13,8 @@ from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.readers.snapshots import spool
 from tailrace.actors.readers.snapshots.pool import ConnectionPool
 from tailrace.actors.readers.snapshots.table_snapshot import CHUNK_BYTES, SnapshotEmitter, TableSnapshot
-from tailrace.actors.readers.snapshots.watermarks import Abandoned, await_visible, log_end, view_position
-from tailrace.actors.source.chunks import Chunks
+from tailrace.actors.readers.snapshots.watermarks import ReadAbandoned, await_visible, binlog_end, view_position
+from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.source.errors import ServerError
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.session import LOCK_WAIT_TIMEOUT
@@ -145,7 +145,7 @@ class FullScanSnapshot(TableSnapshot):
         scan = self._scan
         return scan.rows if scan else snapshot.rows
 
-    def _read(self, scan: _Scan, chunks: Chunks) -> Path:
+    def _read(self, scan: _Scan, chunks: ChunkReader) -> Path:
         """This runs on a thread of the pool."""
         server = chunks.server
         has_views = self._read_table_status(server) == "innodb"
@@ -155,16 +155,16 @@ class FullScanSnapshot(TableSnapshot):
             with SourceServer.connect(self._pool.source) as other:
                 self._lock(other)
                 server.query(_OPEN_VIEW)
-                scan.watermarks = (log_end(other),) * 2
+                scan.watermarks = (binlog_end(other),) * 2
         elif scan.locks:
             # This engine has no read views. The SELECT would hold the same lock for as long anyway.
             self._lock(server)
-            scan.watermarks = (log_end(server),) * 2
+            scan.watermarks = (binlog_end(server),) * 2
         elif not has_views:
             with SourceServer.connect(self._pool.source) as other:
                 low = self._low_watermark(server)
                 first = list(islice(rows, 1))
-                scan.watermarks = low, log_end(other)
+                scan.watermarks = low, binlog_end(other)
         else:
             low = self._low_watermark(server)
             if server.dialect.mariadb:
@@ -173,7 +173,7 @@ class FullScanSnapshot(TableSnapshot):
                 scan.watermarks = (view_position(server),) * 2
             else:
                 server.query(_OPEN_VIEW)
-                scan.watermarks = low, log_end(server)
+                scan.watermarks = low, binlog_end(server)
         emitter, table = self._emitter, self._table
         hides = emitter.queue.requirements.hides(table.db, table.name, (column.name for column in table.columns))
         draft = spool.write(self._folder, self._rate_limited(scan, first, rows), emitter.secret if hides else None)
@@ -212,7 +212,7 @@ class FullScanSnapshot(TableSnapshot):
                 while not rate_limiter.is_ready and self._is_wanted():
                     time.sleep(0.01)
                 if scan.is_rejected or not self._is_wanted():
-                    raise Abandoned
+                    raise ReadAbandoned
                 rate_limiter.consume(chunk.count)
                 scan.rows += chunk.count
                 yield chunk

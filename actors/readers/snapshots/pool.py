@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tailrace.actors.readers.snapshots.watermarks import log_end
-from tailrace.actors.source.chunks import Chunks
+from tailrace.actors.readers.snapshots.watermarks import binlog_end
+from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
@@ -43,7 +43,7 @@ class ConnectionPool:
         """Whether a task would start at once."""
         return len(self._inboxes) < POOL_SIZE or any(future.done() for future in self._inboxes.values())
 
-    def submit(self, task: Callable[[Chunks], T]) -> Future[T]:
+    def submit(self, task: Callable[[ChunkReader], T]) -> Future[T]:
         """Start a task. The future wraps a TailraceError in a ChunkReadError."""
         inbox = next((inbox for inbox, future in self._inboxes.items() if future.done()), None)
         if inbox is None:
@@ -61,10 +61,10 @@ class ConnectionPool:
             inbox.put(None)
 
     def _serve(self, inbox: queue.SimpleQueue[Any]) -> None:
-        chunks: Chunks | None = None
+        chunks: ChunkReader | None = None
         for task, future in iter(inbox.get, None):
             try:
-                chunks = chunks or Chunks(self.source)
+                chunks = chunks or ChunkReader(self.source)
                 self._check(chunks.server)
                 result = task(chunks)
                 self._check(chunks.server)
@@ -86,11 +86,11 @@ class ConnectionPool:
     def _with_end(self, error: TailraceError) -> ChunkReadError:
         if not isinstance(error, SourceConnectionError):
             with suppress(TailraceError), SourceServer.connect(self.source) as server:
-                return ChunkReadError(error, log_end(server))
+                return ChunkReadError(error, binlog_end(server))
         return ChunkReadError(error)
 
 
-def _close(chunks: Chunks | None) -> None:
+def _close(chunks: ChunkReader | None) -> None:
     if chunks:
         with suppress(Exception):
             chunks.close()

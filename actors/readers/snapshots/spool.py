@@ -13,7 +13,7 @@ import msgpack
 from tailrace.actors.readers.snapshots.table_snapshot import CHUNK_BYTES
 from tailrace.actors.runtime.folders import sync_folder
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.snapshot.records import Chunk, split
+from tailrace.protocol.snapshot.records import Chunk, split_chunk
 from tailrace.protocol.state.reader_state import ReaderState
 
 _HEADER = struct.Struct("<QI")
@@ -45,7 +45,7 @@ def write(folder: Path, chunks: Iterable[Chunk], secret: bytes | None = None) ->
         descriptor, name = tempfile.mkstemp(prefix=f"{_PREFIX}draft-", dir=folder)
         try:
             with open(descriptor, "wb") as file:
-                for chunk in (part for each in chunks for part in split(each, CHUNK_BYTES)):
+                for chunk in (part for each in chunks for part in split_chunk(each, CHUNK_BYTES)):
                     block = _encrypt(msgpack.packb(chunk), secret) if secret else msgpack.packb(chunk)
                     file.writelines((_HEADER.pack(len(block), zlib.crc32(block)), block))
                 file.write(_HEADER.pack(0, 0))

@@ -19,7 +19,7 @@ from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.changed_keys import ChangedKeys
 from tailrace.protocol.snapshot.queue import SnapshotQueue
-from tailrace.protocol.snapshot.records import Chunk, growth_of, record_of
+from tailrace.protocol.snapshot.records import Chunk, growth_of, pack_chunk
 from tailrace.protocol.state.reader_state import QueuedSnapshot
 from tailrace.protocol.table_filter import quote
 
@@ -77,7 +77,7 @@ class SnapshotEmitter:
         if chunk and chunk.count:
             layouts.append((0, chunk.layout))
             growth = growth_of(chunk)
-            records += record_of(chunk, 0, *self._head(snapshot), snapshot.ordinal)
+            records += pack_chunk(chunk, 0, *self._head(snapshot), snapshot.ordinal)
             snapshot = snapshot._replace(ordinal=snapshot.ordinal + chunk.count, rows=snapshot.rows + chunk.count)
         name = self.queue.put(snapshot)
         if is_last:

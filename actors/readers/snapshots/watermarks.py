@@ -11,7 +11,7 @@ from tailrace.protocol.position import Position
 from tailrace.protocol.snapshot.batch_changes import is_at_or_past
 
 
-class Abandoned(Exception):
+class ReadAbandoned(Exception):
     """The result of this read is no longer wanted."""
 
 
@@ -30,7 +30,7 @@ def await_visible(
     backoff = Backoff(0.0005, 0.1)
     while not _is_visible(server, low, latest().transaction_count - low.transaction_count):
         if not is_wanted():
-            raise Abandoned
+            raise ReadAbandoned
         time.sleep(backoff.next_delay())
 
 
@@ -50,6 +50,6 @@ def view_position(server: SourceServer) -> Position:
     return Position(found["binlog_snapshot_file"], int(found["binlog_snapshot_position"]))
 
 
-def log_end(server: SourceServer) -> Position:
+def binlog_end(server: SourceServer) -> Position:
     """Return the binlog's end. A transaction is logged before it is visible, so no open view shows a later one."""
     return Position(*server.status()[:2])

@@ -16,7 +16,7 @@ from tailrace.actors.readers.stream.resume_point import ResumePoint, find_resume
 from tailrace.actors.readers.stream.schema_file import apply_schema_file
 from tailrace.actors.readers.stream.server_binlog import ServerBinlog
 from tailrace.actors.source import failover
-from tailrace.actors.source.dump import BinlogDump, Replica, random_id
+from tailrace.actors.source.dump import BinlogDump, ReplicaOptions, random_server_id
 from tailrace.actors.source.errors import ReplicaBehindError, SourceConnectionError, TruncatedBinlogError, combine
 from tailrace.actors.source.gaps import warn_of_gaps
 from tailrace.actors.source.replication import logs_replicated_changes
@@ -24,7 +24,7 @@ from tailrace.actors.source.resumable import CannotResumeError, ResumableDump
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.batch.format import RawBatch
-from tailrace.protocol.binlog.events.header import place
+from tailrace.protocol.binlog.events.header import position_key
 from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.binlog.transactions._scan import whole_events
@@ -90,7 +90,7 @@ class BinlogStream:
         open_spill: Callable[[], IO[bytes]],
         *,
         until_end: bool = False,
-        replica: Replica | None = None,
+        replica: ReplicaOptions | None = None,
         schema: Path | None = None,
         previous: "BinlogStream | None" = None,
     ) -> None:
@@ -102,9 +102,9 @@ class BinlogStream:
         self._schema = schema
         self._continues = previous is not None
         self._logged_warnings: set[str] = previous._logged_warnings if previous else set()
-        self._replica = replica or Replica()
+        self._replica = replica or ReplicaOptions()
         # All connections use one server id, so that the server ends the previous dump when a new one starts.
-        self._default_server_id = random_id()
+        self._default_server_id = random_server_id()
         self._position = checkpoint.position
         self._state = ReaderState(checkpoint.reader_state)
         self._needs_definitions = False
@@ -216,7 +216,7 @@ class BinlogStream:
     def _new_session(self, server: SourceServer) -> _SourceSession:
         """This must not change the stream, since it may run on another thread or be abandoned."""
         if self._replica.server_id:
-            server.check_replica_id(self._replica.server_id)
+            server.check_server_id(self._replica.server_id)
         is_truncated = self._truncated_after == self._position
         point = find_resume_point(server, self.checkpoint, self._start, is_truncated=is_truncated)
         end = self._session.end if self._session else None
@@ -313,7 +313,7 @@ class BinlogStream:
 
     def _feed(self, assembler: TransactionAssembler, data: bytes) -> Steps:
         at = 0
-        for boundary in sorted(self.batch_boundaries() if data else (), key=lambda each: place(*each[:2])):
+        for boundary in sorted(self.batch_boundaries() if data else (), key=lambda each: position_key(*each[:2])):
             file, offset = assembler.read_up_to
             if file == boundary.file and offset < boundary.offset:
                 start, at = at, at + whole_events(data[at : at + boundary.offset - offset])

@@ -6,7 +6,7 @@ from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.source import definitions
 from tailrace.actors.source.resumable import ResumableDump
 from tailrace.actors.source.server import SourceServer
-from tailrace.protocol.binlog.events.header import place
+from tailrace.protocol.binlog.events.header import position_key
 from tailrace.protocol.binlog.events.query import Query
 from tailrace.protocol.binlog.seek.skim import STATEMENTS, skim
 from tailrace.protocol.binlog.transactions._scan import Skimmer
@@ -73,7 +73,7 @@ class LookAhead:
             start = Position(start.file, 4)
         with ResumableDump(self._source, start, follow=True) as dump:
             skimmer = Skimmer(start.file, start.offset, dump.checksum)
-            while place(skimmer.file, skimmer.offset) < _sort_key(end):
+            while position_key(skimmer.file, skimmer.offset) < _sort_key(end):
                 for event in skim(skimmer, dump.read_or_reconnect(PAUSE)):
                     if event.type in STATEMENTS:
                         self._record(Query.of(event), Position(skimmer.file, skimmer.start))
@@ -94,7 +94,7 @@ class LookAhead:
 
 
 def _sort_key(position: Position) -> tuple[int, int]:
-    return place(position.file, position.offset)
+    return position_key(position.file, position.offset)
 
 
 def _changed_by(ddl: Position) -> str:

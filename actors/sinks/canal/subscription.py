@@ -35,7 +35,7 @@ class Subscription:
         self._client = CursorClient(sockets, name)
         with self._using_store():
             opened = self._client.open()
-        token = opened.mark
+        token = opened.resume_token
         records, text = unpack(token) if token else (0, None)
         if token is None and opened.seq:
             logger.warning(

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from tailrace.actors.handlers.loading import blame, load_class
+from tailrace.actors.handlers.loading import load_class, user_code_error
 from tailrace.actors.sinks.base import RESUME_HINT, Destination, UnavailableError
 from tailrace.actors.sinks.custom import sink
 from tailrace.actors.sinks.options import format_options
@@ -42,7 +42,9 @@ class SinkAdapter(Destination):
             self._sink = cls(**arguments)
         except BaseException as error:
             message = f"the sink {spec} raised {type(error).__name__} in __init__()."
-            raise blame(message, error, code="destination.sink_failed", hint="Fix it, and run again.") from None
+            raise user_code_error(
+                message, error, code="destination.sink_failed", hint="Fix it, and run again."
+            ) from None
 
     def open(self, state: ResumeState) -> None:
         with self._translating_errors("open()"):
@@ -79,7 +81,7 @@ class SinkAdapter(Destination):
             raise UnavailableError(f"{self._name} is unavailable: it raised {type(error).__name__}.") from None
         except BaseException as error:
             message = f"the sink {self._spec} raised {type(error).__name__} in {where}."
-            raise blame(message, error, code="destination.sink_failed", hint=RESUME_HINT) from None
+            raise user_code_error(message, error, code="destination.sink_failed", hint=RESUME_HINT) from None
 
 
 def _invalid_sink(message: str, hint: str) -> UsageError:

@@ -39,7 +39,7 @@ class PipeSink(Destination):
                 self._descriptor = os.open(self._path, os.O_WRONLY | os.O_NOCTTY)
             except OSError as error:
                 raise self._write_error(error) from None
-        self._lines_written = int(state.mark or 0)
+        self._lines_written = int(state.resume_token or 0)
         self._may_block = not stat.S_ISREG(os.fstat(self._descriptor).st_mode)
         self._writable = select.poll()
         self._writable.register(self._descriptor, select.POLLOUT)

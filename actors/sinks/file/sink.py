@@ -88,7 +88,7 @@ class FileSink(Destination):
             self._resume(state)
 
     def _read_token(self, state: ResumeState) -> None:
-        self._offset, tail, *rotation = unpack(state.mark) if state.mark else (0, 0)
+        self._offset, tail, *rotation = unpack(state.resume_token) if state.resume_token else (0, 0)
         self._flushed = (self._offset, tail)
         self._number, self._lines_rotated, self._is_full = rotation or (0, 0, False)
         if self._offset and not self._is_full and not self._path.exists():
@@ -96,7 +96,7 @@ class FileSink(Destination):
 
     def _resume(self, state: ResumeState) -> None:
         """Derive a checkpoint from the file's contents, which name no stream or batch, and apply the resume rule."""
-        acknowledged = None if state.mark is None else Checkpoint(state.stream, state.seq)
+        acknowledged = None if state.resume_token is None else Checkpoint(state.stream, state.seq)
         found, detail = acknowledged, ""
         if acknowledged is None:
             found = Checkpoint("", 0, digest=0) if self._size else None

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination, SinkRewinds
+from tailrace.actors.sinks.base import Destination, RewindRequested
 from tailrace.actors.sinks.fence import WriterFence, add_cursor_command
 from tailrace.actors.sinks.kafka import checkpoint, dead_letters, topics
 from tailrace.actors.sinks.kafka.clients import KafkaClients
@@ -124,7 +124,7 @@ class KafkaSink(Destination):
             # A topic's limit applies to a whole batch, and librdkafka does not split one that is rejected.
             client["batch.size"] = str(max(1, smallest - _FRAMING))
             if smallest > _FRAMING:
-                raise SinkRewinds
+                raise RewindRequested
         client_limit = min(int(client["message.max.bytes"]), int(client["queue.buffering.max.kbytes"]) * 1024)
         for source, name in names.items():
             topic = self._topics[name]
@@ -214,7 +214,7 @@ class KafkaSink(Destination):
             with self._translating_errors():
                 self._commit()
             self._was_too_large = False
-        return self._written.mark if self._fence.is_verified else self._fence.state.mark
+        return self._written.resume_token if self._fence.is_verified else self._fence.state.resume_token
 
     def delivered(self, written: int) -> int:
         return self._written.seq if self._fence.is_verified else self._fence.state.seq

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import Destination, SinkRewinds, UnavailableError
+from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
 from tailrace.actors.sinks.fence import WriterFence, add_cursor_command
 from tailrace.actors.sinks.options import format_of, format_options, invalid_option, label, option, reject_unknown
 from tailrace.actors.sinks.redis import checkpoint
@@ -115,14 +115,14 @@ class RedisSink(Destination):
     def flush(self) -> bytes | None:
         if self._entries:
             self._send()
-        return checkpoint.encode_token(self._checkpoint) if self._fence.is_verified else self._fence.state.mark
+        return checkpoint.encode_token(self._checkpoint) if self._fence.is_verified else self._fence.state.resume_token
 
     def delivered(self, written: int) -> int:
         return written if self._fence.is_verified else self._fence.state.seq
 
     def idle(self) -> None:
         if self._connection.call("GET", self._key) != self._stored_value:
-            raise SinkRewinds
+            raise RewindRequested
 
     def close(self) -> None:
         self._clear_buffer()
@@ -137,7 +137,7 @@ class RedisSink(Destination):
         arguments = (self._stored_value, value, b"%d" % self._maxlen, *self._entries)
         bad_key = self._connection.call("EVAL", _APPEND_SCRIPT, len(keys), *keys, *arguments)
         if bad_key == 1:
-            raise SinkRewinds  # The next `open` finds out what happened to the checkpoint.
+            raise RewindRequested  # The next `open` finds out what happened to the checkpoint.
         if bad_key:
             message = f"the key {keys[bad_key - 1]!r} in {self._cursor} is not a stream, so it is left as it is."
             hint = "Choose other keys with ?stream=TEMPLATE, or remove that key. The next run loses nothing."

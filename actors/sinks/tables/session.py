@@ -25,7 +25,7 @@ class TableSession:
     def resume_point(self, found: WriterState, state: ResumeState) -> Checkpoint:
         """Return the checkpoint at which the destination resumes, or raise if it must not. Write nothing."""
         checkpoint = self.fence.resume(found.checkpoint, state, state.acknowledged())
-        if state.mark is None:
+        if state.resume_token is None:
             self._admission.check(found, state)
         return checkpoint
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.sinks.base import Destination, SinkRewinds, UnavailableError
+from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
 from tailrace.actors.sinks.tables.buffer import TableBuffer
 from tailrace.actors.sinks.tables.planner import SchemaPlan
 from tailrace.actors.sinks.tables.session import TableSession
@@ -179,7 +179,7 @@ class TableSink(Destination):
         self._session.rollback()
         self._session.change_schema(plan)
         self._session.commit(self._session.checkpoint)
-        raise SinkRewinds
+        raise RewindRequested
 
     def _write_buffers(self) -> None:
         for buffer in self._buffers.values():
@@ -195,7 +195,7 @@ class TableSink(Destination):
         if self._committable:
             self._commit(self._committable)
             self._rewound.clear()
-        return self._session.checkpoint.mark if self._fence.is_verified else self._fence.state.mark
+        return self._session.checkpoint.resume_token if self._fence.is_verified else self._fence.state.resume_token
 
     def delivered(self, written: int) -> int:
         return self._session.checkpoint.seq if self._fence.is_verified else self._fence.state.seq

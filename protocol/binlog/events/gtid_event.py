@@ -6,7 +6,7 @@ from tailrace.protocol.binlog.events.header import BinlogEvent, EventType
 from tailrace.protocol.binlog.gtid import decode_gtids, parse_gtids, source_name
 from tailrace.protocol.errors import MalformedError
 
-OPENINGS = (EventType.GTID, EventType.ANONYMOUS_GTID, EventType.TAGGED_GTID, EventType.MARIADB_GTID)
+GTID_EVENT_TYPES = (EventType.GTID, EventType.ANONYMOUS_GTID, EventType.TAGGED_GTID, EventType.MARIADB_GTID)
 
 _FL_STANDALONE = 1
 _HAS_ORIGINAL = 1 << 55

@@ -131,7 +131,7 @@ def file_number(file: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def place(file: str, offset: int) -> tuple[int, int]:
+def position_key(file: str, offset: int) -> tuple[int, int]:
     """Return a key that sorts the positions in one server's binlog."""
     return file_number(file) or 0, offset
 

@@ -156,7 +156,7 @@ class Query(NamedTuple):
         match statement.actions:
             case [CreateTable(name, replaces=True)] if self.error and statement.kind is StatementKind.DDL:
                 # MariaDB logs a CREATE OR REPLACE that failed only if it has dropped the old table.
-                return statement._replace(actions=(DropTable(name),), is_what_failed=True)
+                return statement._replace(actions=(DropTable(name),), is_partial_failure=True)
             case [CreateTable(_, source) as created] if self.uses_temporary and not callable(source):
                 # MariaDB flags every CREATE OR REPLACE this way, so the binlog must have shown a temporary table.
                 if created.replaces and not is_hidden(source):

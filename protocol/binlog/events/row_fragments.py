@@ -8,7 +8,7 @@ _ROWS_V1 = range(23, 26)
 _COMPRESSED_ROWS_V1 = range(EventType.WRITE_ROWS_COMPRESSED_V1, EventType.DELETE_ROWS_COMPRESSED_V1 + 1)
 
 
-class Fragments:
+class RowFragmentJoiner:
     """Joins the consecutive fragments, numbered from 1, of an event above binlog_row_event_fragment_threshold."""
 
     def __init__(self) -> None:

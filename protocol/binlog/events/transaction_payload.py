@@ -30,7 +30,7 @@ def slice_of(header: bytes, part: bytes, *, is_last: bool) -> bytes:
     return HEADER.pack(seconds, EventType.SLICE, size, HEADER.size + len(part), end, flags) + part
 
 
-class Payloads:
+class PayloadUnpacker:
     """Collects slices on disk, because the checksum comes last and no row may be emitted before it is verified."""
 
     def __init__(self, open_spill: Callable[[], IO[bytes]]) -> None:

@@ -16,13 +16,13 @@ from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.schema.types import GEOMETRIES
 
 
-class UndescribedError(TailraceError):
+class IncompleteMetadataError(TailraceError):
     """The table map alone does not describe the table. The message is a clause, which the caller completes."""
 
     code = "schema.incomplete_metadata"
 
 
-class ConflictError(TailraceError):
+class DefinitionMismatchError(TailraceError):
     """The table map contradicts the known definition. The message is a clause, which the caller completes."""
 
     code = "schema.mismatch"
@@ -66,7 +66,7 @@ class Layout(NamedTuple):
         if known is None:
             columns = tuple(_from_table_map(field, table_map.mariadb, collations) for field in fields)
             if table_map.mariadb and _may_be_versioned(table_map):
-                raise UndescribedError("the binlog does not say whether it is system-versioned")
+                raise IncompleteMetadataError("the binlog does not say whether it is system-versioned")
         else:
             _check_count(table_map, known, indexes)
             pairs = zip(fields, known.columns, strict=False)
@@ -143,7 +143,7 @@ def _charset(field: MappedColumn, collations: Mapping[int, str]) -> str | None:
 
 def _from_table_map(field: MappedColumn, mariadb: bool, collations: Mapping[int, str]) -> Column:
     if field.name is None:
-        raise UndescribedError("the binlog does not name its columns (binlog_row_metadata is not FULL)")
+        raise IncompleteMetadataError("the binlog does not name its columns (binlog_row_metadata is not FULL)")
     types, charset = _types(field, mariadb), _charset(field, collations)
     missing = None
     if mariadb and field.type in field_types.OLD_TEMPORALS:
@@ -161,7 +161,7 @@ def _from_table_map(field: MappedColumn, mariadb: bool, collations: Mapping[int,
     elif not types:
         missing = "what its type is"
     if missing:
-        raise UndescribedError(f"for column {field.name!r}, the binlog does not say {missing}")
+        raise IncompleteMetadataError(f"for column {field.name!r}, the binlog does not say {missing}")
     is_bytes = charset == "binary" and field.type in _STRINGS
     return Column(
         field.name,
@@ -179,7 +179,7 @@ def _merged(field: MappedColumn, column: Column, mariadb: bool, collations: Mapp
     def agree(what: str, logged: object, known: object) -> None:
         if logged is not None and known is not None and logged != known:
             values = f"{logged!r} in the binlog and {known!r} in the known definition"
-            raise ConflictError(f"the {what} of column {column.name!r} is {values}")
+            raise DefinitionMismatchError(f"the {what} of column {column.name!r} is {values}")
 
     agree("name", field.name, column.name)
     types = _types(field, mariadb)
@@ -191,7 +191,7 @@ def _merged(field: MappedColumn, column: Column, mariadb: bool, collations: Mapp
     if field.type in _STRINGS:
         if column.type == types[0] and column.charset is None:
             if charset is None:
-                raise ConflictError(f"the character set of column {column.name!r} is not known")
+                raise DefinitionMismatchError(f"the character set of column {column.name!r} is not known")
             column = column._replace(charset=charset)
         agree("character set", charset, column.charset or "binary")
     agree("length", field.dimensions if column.type == "vector" else _length(field, column.charset), column.length)
@@ -251,4 +251,4 @@ def _check_count(table_map: TableMap, known: Table, indexes: Sequence[Index]) ->
         extra = tuple(each for each in extra if not (_may_be_hash(each) and (each.name or has_room)))
     if extra or len(own) < len(known.columns):
         counts = f"{len(table_map.fields)} columns and the known definition has {len(known.columns)}"
-        raise ConflictError(f"the binlog has {counts}")
+        raise DefinitionMismatchError(f"the binlog has {counts}")

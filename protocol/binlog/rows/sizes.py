@@ -13,7 +13,7 @@ from tailrace.protocol.batch.records import DdlRecord, RawRowsRecord, split_reco
 from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.binlog.events.field_types import FieldType
 from tailrace.protocol.binlog.rows.layout import Layout
-from tailrace.protocol.binlog.transactions.buffer import Piece
+from tailrace.protocol.binlog.transactions.buffer import RecordRun
 from tailrace.protocol.schema.table import Column
 
 BATCH_SIZE = 512 << 10
@@ -31,7 +31,7 @@ _COMPRESSED = (FieldType.VARCHAR_COMPRESSED, FieldType.BLOB_COMPRESSED)
 class RowSize(NamedTuple):
     """The minimum size that one row image counts as, and the indexes of the columns that the binlog compresses."""
 
-    least: int
+    min_size: int
     compressed: tuple[int, ...]
 
 
@@ -56,18 +56,18 @@ def _growth_of(column: Column) -> int:
     return growth
 
 
-def measured(piece: Piece) -> Iterator[Piece]:
+def split_with_growth(piece: RecordRun) -> Iterator[RecordRun]:
     """Split a piece whose growth is unknown into one piece for each record, each with an upper bound on its growth."""
     end = 0
     for record, packed in split_records(piece.records):
         end += len(packed)
         if isinstance(record, RawRowsRecord):
-            least, compressed = row_size(piece.layouts[record.table_number])
+            min_size, compressed = row_size(piece.layouts[record.table_number])
             rows, growth = (
                 record.ordinal + record.row_count,
-                BATCH_SIZE if compressed else 2 * record.row_count * least,
+                BATCH_SIZE if compressed else 2 * record.row_count * min_size,
             )
         else:
             assert isinstance(record, DdlRecord)
             rows, growth = int(record.ordinal) + 1, 0
-        yield Piece(piece.layouts, packed, piece.rows if end == len(piece.records) else rows, growth)
+        yield RecordRun(piece.layouts, packed, piece.rows if end == len(piece.records) else rows, growth)

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tailrace.protocol.binlog._packets import find_events
-from tailrace.protocol.binlog.events.gtid_event import OPENINGS, read_tagged
+from tailrace.protocol.binlog.events.gtid_event import GTID_EVENT_TYPES, read_tagged
 from tailrace.protocol.binlog.events.header import ARTIFICIAL_F, HEADER
 from tailrace.protocol.binlog.events.header import EventType as T
 from tailrace.protocol.binlog.gtid import GtidSet, decode_gtids, source_name
 from tailrace.protocol.errors import MalformedError
 
 _GTID_LISTS = bytes([T.PREVIOUS_GTIDS, T.GTID_LIST])
-_BOUNDARIES = bytes([*OPENINGS, *_GTID_LISTS, T.STOP, T.ROTATE, T.FORMAT_DESCRIPTION, T.BINLOG_CHECKPOINT])
+_BOUNDARIES = bytes([*GTID_EVENT_TYPES, *_GTID_LISTS, T.STOP, T.ROTATE, T.FORMAT_DESCRIPTION, T.BINLOG_CHECKPOINT])
 
 
 class Boundary(NamedTuple):
@@ -33,7 +33,7 @@ class Boundary(NamedTuple):
     previous: GtidSet | None = None
 
 
-class Boundaries:
+class BoundaryScanner:
     """Finds the boundaries in what a server sends of one file. `offset` is how far the file has been read."""
 
     def __init__(self, offset: int) -> None:
@@ -59,7 +59,7 @@ class Boundaries:
             if kind not in _BOUNDARIES:
                 continue
             start, time, body = self.offset - size, seconds * 1_000_000, events[at + HEADER.size : at + size]
-            if kind in OPENINGS:
+            if kind in GTID_EVENT_TYPES:
                 try:
                     gtid, logged = _read_gtid(kind, server_id, body)
                 except (struct.error, MalformedError):

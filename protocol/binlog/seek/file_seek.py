@@ -1,6 +1,6 @@
 """This module finds where `--from` lies in binlog files, by skimming them from their beginning."""
 
-from tailrace.protocol.binlog.events.gtid_event import OPENINGS, GtidEvent
+from tailrace.protocol.binlog.events.gtid_event import GTID_EVENT_TYPES, GtidEvent
 from tailrace.protocol.binlog.events.header import BinlogEvent, EventType
 from tailrace.protocol.binlog.events.query import Query, forget_touched
 from tailrace.protocol.binlog.gtid import decode_gtids, parse_gtids
@@ -40,7 +40,7 @@ class FileSeek:
     def feed(self, data: bytes) -> Position | None:
         """Skim whole events, and return the start's position if it is among them."""
         for event in skim(self._skimmer, data, follow_rotations=False):
-            if event.type in OPENINGS:
+            if event.type in GTID_EVENT_TYPES:
                 gtid_event = GtidEvent.of(event, mariadb=self._dialect.mariadb)
                 if found := self._find(event, gtid_event):
                     return found

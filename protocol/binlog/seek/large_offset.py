@@ -8,7 +8,7 @@ from tailrace.protocol.binlog.transactions._scan import Skimmer
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.position import Position
 
-FAR = 1 << 32
+LARGE_OFFSET = 1 << 32
 
 
 class LargeOffsetStart:

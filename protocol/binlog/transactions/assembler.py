@@ -7,23 +7,23 @@ from typing import IO
 from tailrace.protocol.batch.format import RawBatch, Record
 from tailrace.protocol.batch.records import CommitRecord, HeartbeatRecord, pack_records, read_records
 from tailrace.protocol.binlog import errors
-from tailrace.protocol.binlog.events.gtid_event import OPENINGS, ExecutedGtids, GtidEvent
+from tailrace.protocol.binlog.events.gtid_event import GTID_EVENT_TYPES, ExecutedGtids, GtidEvent
 from tailrace.protocol.binlog.events.header import (
     IGNORABLE_F,
     BinlogEvent,
     FormatDescription,
     follow_rotation,
     inflate_rows,
-    place,
+    position_key,
 )
 from tailrace.protocol.binlog.events.header import EventType as T
 from tailrace.protocol.binlog.events.query import Query
-from tailrace.protocol.binlog.events.row_fragments import Fragments
-from tailrace.protocol.binlog.events.transaction_payload import Payloads, ends_payload
-from tailrace.protocol.binlog.rows.sizes import BATCH_SIZE, measured, row_size
+from tailrace.protocol.binlog.events.row_fragments import RowFragmentJoiner
+from tailrace.protocol.binlog.events.transaction_payload import PayloadUnpacker, ends_payload
+from tailrace.protocol.binlog.rows.sizes import BATCH_SIZE, row_size, split_with_growth
 from tailrace.protocol.binlog.schema_history import SchemaHistory, UnknownTableError
 from tailrace.protocol.binlog.transactions._scan import Scanner
-from tailrace.protocol.binlog.transactions.buffer import Piece, TransactionBuffer
+from tailrace.protocol.binlog.transactions.buffer import RecordRun, TransactionBuffer
 from tailrace.protocol.binlog.transactions.control_statements import parse_control, savepoint_name
 from tailrace.protocol.binlog.transactions.savepoints import Savepoints
 from tailrace.protocol.binlog.transactions.statements import StatementProcessor
@@ -62,17 +62,19 @@ _DEFINE_IN_FILES = (
 )
 
 
-def _undelivered(buffer: TransactionBuffer, delivered: int) -> Iterator[Piece]:
+def _undelivered(buffer: TransactionBuffer, delivered: int) -> Iterator[RecordRun]:
     for piece in buffer.pieces():
         if piece.growth is None:  # It comes from the reader state, so it includes the rows that were delivered.
-            yield from (part for part in measured(piece) if part.rows > delivered)
+            yield from (part for part in split_with_growth(piece) if part.rows > delivered)
         else:
             yield piece
 
 
 def _can_split_at(buffer: TransactionBuffer, rows: int) -> bool:
     """Return whether `_undelivered` can leave out exactly this many rows."""
-    return any(part.rows == rows for piece in buffer.pieces() if piece.growth is None for part in measured(piece))
+    return any(
+        part.rows == rows for piece in buffer.pieces() if piece.growth is None for part in split_with_growth(piece)
+    )
 
 
 class TransactionAssembler:
@@ -101,8 +103,8 @@ class TransactionAssembler:
         self._executed = ExecutedGtids(position.gtids, history.dialect.mariadb)
         self._open_spill = open_spill
         self._buffer = TransactionBuffer(open_spill)
-        self._payloads = Payloads(open_spill)
-        self._fragments = Fragments()
+        self._payloads = PayloadUnpacker(open_spill)
+        self._fragments = RowFragmentJoiner()
         self._find_prepared = find_prepared
         self._savepoints = Savepoints(open_spill)
         self.state = ReaderState(state)
@@ -153,7 +155,9 @@ class TransactionAssembler:
 
     def has_reached(self, end: Position) -> bool:
         """Return whether every transaction before `end` has been read."""
-        return self._has_format and place(self._scanner.file, self._scanner.boundary) >= place(end.file, end.offset)
+        return self._has_format and position_key(self._scanner.file, self._scanner.boundary) >= position_key(
+            end.file, end.offset
+        )
 
     def feed(self, data: bytes) -> Steps:
         """Take whole events, and yield the batches that they complete. An error follows all batches before it."""
@@ -222,7 +226,7 @@ class TransactionAssembler:
         scanner, kind = self._scanner, event.type
         if kind in (T.QUERY, T.XID, T.XA_PREPARE):
             self._fragments.check_complete()
-        if kind in OPENINGS:
+        if kind in GTID_EVENT_TYPES:
             self._open(event)
         elif kind in (T.QUERY, T.QUERY_COMPRESSED, T.EXECUTE_LOAD_QUERY):
             yield from self._query(event)
@@ -367,7 +371,7 @@ class TransactionAssembler:
 
     def _is_deduplicating(self) -> bool:
         until = self.state.binlog.gtid_dedup_until
-        return until is not None and place(self._scanner.file, self._scanner.start) < place(*until)
+        return until is not None and position_key(self._scanner.file, self._scanner.start) < position_key(*until)
 
     def _query(self, event: BinlogEvent) -> Steps:
         scanner = self._scanner
@@ -407,7 +411,7 @@ class TransactionAssembler:
         scanner.is_watched = True
         if scanner.held_size:
             layouts, records, growth = scanner.take_held()
-            self._buffer.add(Piece(layouts, records, scanner.ordinal, growth))
+            self._buffer.add(RecordRun(layouts, records, scanner.ordinal, growth))
 
     def _roll_back_to(self, name: str) -> None:
         size, self._scanner.ordinal = self._savepoints.roll_back_to(name)

@@ -15,7 +15,7 @@ MAX_BYTES_IN_MEMORY = 4 << 20
 _HEADER = struct.Struct("<QQQq")
 
 
-class Piece(NamedTuple):
+class RecordRun(NamedTuple):
     """A run of a transaction's records, with the table layouts that they use."""
 
     layouts: dict[int, bytes]
@@ -35,7 +35,7 @@ class TransactionBuffer:
         self._spilled = False
         self.size = 0
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: RecordRun) -> None:
         """Append records, and move to disk if they would exceed the memory limit."""
         if self.size + len(piece.records) > MAX_BYTES_IN_MEMORY:
             self.spill()
@@ -56,7 +56,7 @@ class TransactionBuffer:
         except OSError as error:
             raise spill_failed(error) from None
 
-    def _write(self, piece: Piece) -> None:
+    def _write(self, piece: RecordRun) -> None:
         layouts = msgpack.packb(list(piece.layouts.items()))
         growth = -1 if piece.growth is None else piece.growth
         for part in _HEADER.pack(len(layouts), len(piece.records), piece.rows, growth), layouts, piece.records:
@@ -67,13 +67,13 @@ class TransactionBuffer:
         """Discard everything that was added since the buffer had this `size`."""
         self.size = self._file.seek(size)
 
-    def pieces(self, start: int = 0) -> Iterator[Piece]:
+    def pieces(self, start: int = 0) -> Iterator[RecordRun]:
         """Yield everything that was added since the buffer's `size` was `start`."""
         self._file.seek(start)
         while self._file.tell() < self.size:
             layouts, records, rows, growth = _HEADER.unpack(self._file.read(_HEADER.size))
             tables = dict(msgpack.unpackb(self._file.read(layouts)))
-            yield Piece(tables, self._file.read(records), rows, None if growth < 0 else growth)
+            yield RecordRun(tables, self._file.read(records), rows, None if growth < 0 else growth)
 
     def clear(self) -> None:
         """Empty the buffer and release its file."""

@@ -8,7 +8,7 @@ import msgpack
 from tailrace.protocol.batch.format import Record
 from tailrace.protocol.batch.records import DdlRecord, RawRowsRecord
 
-ORDINALS_AN_ERA = 10**12
+ORDINALS_PER_GENERATION = 10**12
 # Every batch passes through here, and editing the unpacked arrays is faster than replacing named records.
 _ORDINAL_AT = {
     kind: 1 + record._fields.index("ordinal")
@@ -25,7 +25,7 @@ def shift_ordinals(records: bytes, generation: int) -> bytes:
     packer = msgpack.Packer(autoreset=False, unicode_errors="surrogateescape")
     for record in unpacker:
         if at := _ORDINAL_AT.get(record[0]):
-            record[at] += generation * ORDINALS_AN_ERA
+            record[at] += generation * ORDINALS_PER_GENERATION
         packer.pack(record)
     packed: bytes = packer.bytes()
     return packed

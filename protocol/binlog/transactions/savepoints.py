@@ -6,7 +6,7 @@ from typing import IO
 import msgpack
 
 from tailrace.protocol.binlog.errors import BinlogError
-from tailrace.protocol.binlog.transactions.buffer import Piece, TransactionBuffer
+from tailrace.protocol.binlog.transactions.buffer import RecordRun, TransactionBuffer
 
 PAGE_SIZE = 4096
 
@@ -26,7 +26,7 @@ class Savepoints:
         """Push a savepoint, with the transaction buffer's size and the next row's ordinal."""
         if len(self._top) >= 2 * PAGE_SIZE:
             self._page_starts.append(self._pages.size)
-            self._pages.add(Piece({}, msgpack.packb(self._top[:PAGE_SIZE]), 0))
+            self._pages.add(RecordRun({}, msgpack.packb(self._top[:PAGE_SIZE]), 0))
             del self._top[:PAGE_SIZE]
         self._top.append((name, size, ordinal))
 

@@ -162,5 +162,5 @@ class StatementProcessor:
                 scanner.hold(scanner.head(Record.DDL, len(fields), event.header) + b"".join(map(msgpack.packb, fields)))
             scanner.ordinal += 1
         history.warn_about_unlogged(statement.tables or ())
-        if query.error and not statement.is_what_failed:
+        if query.error and not statement.is_partial_failure:
             forget_touched(history.catalog, statement, f"the DDL at {where} failed partway")

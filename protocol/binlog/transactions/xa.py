@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator
 from typing import IO, NamedTuple
 
 from tailrace.protocol.binlog.events.header import BinlogEvent
-from tailrace.protocol.binlog.transactions.buffer import Piece, TransactionBuffer
+from tailrace.protocol.binlog.transactions.buffer import RecordRun, TransactionBuffer
 from tailrace.protocol.position import Position
 from tailrace.protocol.state.reader_state import BinlogState, SavedXa
 
@@ -72,7 +72,7 @@ class PreparedXaStore:
             return None
         buffer = TransactionBuffer(self._open_spill)
         if saved.records:
-            buffer.add(Piece(dict(saved.layouts), saved.records, saved.rows))
+            buffer.add(RecordRun(dict(saved.layouts), saved.records, saved.rows))
         return PreparedXa(saved.begin, buffer)
 
     def drop(self, xid: str) -> None:

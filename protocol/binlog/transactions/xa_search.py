@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import IO, Protocol
 
 from tailrace.protocol.binlog import errors
-from tailrace.protocol.binlog.events.gtid_event import OPENINGS
+from tailrace.protocol.binlog.events.gtid_event import GTID_EVENT_TYPES
 from tailrace.protocol.binlog.events.header import BinlogEvent, EventType, FormatDescription
 from tailrace.protocol.binlog.events.query import Query
-from tailrace.protocol.binlog.events.transaction_payload import Payloads
+from tailrace.protocol.binlog.events.transaction_payload import PayloadUnpacker
 from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.seek.skim import STATEMENTS, skim
 from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
@@ -73,7 +73,7 @@ class XaPrepareSearch:
 
     def _search(self, xid: str, file: str, end: int | None) -> Generator[None, None, _FileResult]:
         result, opened_at = _FileResult(), FIRST_OFFSET
-        payloads = Payloads(self._open_spill)
+        payloads = PayloadUnpacker(self._open_spill)
         try:
             with self._binlog.read(file, FIRST_OFFSET) as (checksum, runs):
                 skimmer = Skimmer(file, FIRST_OFFSET, checksum)
@@ -82,7 +82,7 @@ class XaPrepareSearch:
                     for event in skim(skimmer, data):
                         if skimmer.file != file or (end is not None and skimmer.start >= end):
                             return result
-                        if event.type in OPENINGS:
+                        if event.type in GTID_EVENT_TYPES:
                             opened_at = skimmer.start
                         elif query := (yield from _statement_in(event, payloads, skimmer.checksum)):
                             verb, argument = parse_control(query.sql)
@@ -118,7 +118,7 @@ def _folded(table: tuple[str, str]) -> tuple[str, str]:
     return table[0].lower(), table[1].lower()
 
 
-def _statement_in(event: BinlogEvent, payloads: Payloads, checksum: bool) -> Generator[None, None, Query | None]:
+def _statement_in(event: BinlogEvent, payloads: PayloadUnpacker, checksum: bool) -> Generator[None, None, Query | None]:
     """Return the event's statement. For a compressed transaction it is the first one, BEGIN or XA START."""
     if event.type in (EventType.TRANSACTION_PAYLOAD, EventType.SLICE):
         for data in payloads.take(event, checksum) or ():

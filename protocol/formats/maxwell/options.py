@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
-from tailrace.protocol.binlog.transactions.id_generations import ORDINALS_AN_ERA
+from tailrace.protocol.binlog.transactions.id_generations import ORDINALS_PER_GENERATION
 from tailrace.protocol.formats.options import choice, flag, invalid_value
 from tailrace.protocol.formats.statements import PARTITIONS
 
@@ -69,7 +69,7 @@ def gtid_of(tx: str | None) -> str | None:
 def first_xoffset(tx: str | None, event_id: str) -> int:
     """Return the `xoffset` of a row whose transaction began in an earlier batch: its ordinal before any filter."""
     digits = re.match(r"[0-9]{1,19}", event_id.removeprefix(f"{tx}:")) if event_id.startswith(f"{tx}:") else None
-    return int(digits[0]) % ORDINALS_AN_ERA if digits else 0
+    return int(digits[0]) % ORDINALS_PER_GENERATION if digits else 0
 
 
 def uuid_of(event_id: str) -> str:

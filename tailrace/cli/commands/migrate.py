@@ -11,7 +11,7 @@ from tailrace.migrate.migration import NOT_NEEDED, Migration
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.settings.pipeline import config_of
-from tailrace.settings.sources import CONFIG, parsed
+from tailrace.settings.sources import CONFIG, parse_settings
 
 
 def migrate(arguments: Arguments) -> None:
@@ -24,7 +24,7 @@ def migrate(arguments: Arguments) -> None:
     if "tables" in old.settings:
         old.warnings.append("Names in `tables` are compared as the server does, which on Linux is case-sensitive.")
     try:
-        config_of(parsed(old.settings))
+        config_of(parse_settings(old.settings))
     except UsageError as error:
         raise error.with_context(f"nothing is written, because the settings in {old.path} would not run: ") from None
     _write(path, old.toml(), replace=flags["force"])

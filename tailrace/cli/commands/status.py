@@ -11,7 +11,7 @@ from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store import admin
 from tailrace.actors.supervisor.last_run import KILLED, last_run
-from tailrace.actors.supervisor.progress import bar, described
+from tailrace.actors.supervisor.progress import describe_progress, progress_bar
 from tailrace.actors.supervisor.status import status_of
 from tailrace.cli import text
 from tailrace.cli.commands import Arguments
@@ -56,7 +56,7 @@ def _format_status(status: Mapping[str, Any]) -> str:
         facts.append(("bottleneck", f"{slowest['name']} {slowest['why']}"))
     parts = [text.table(facts)]
     if snapshot := status.get("snapshot"):
-        tables = [(each["table"], bar(each), described(each)) for each in snapshot["tables"]]
+        tables = [(each["table"], progress_bar(each), describe_progress(each)) for each in snapshot["tables"]]
         waiting = [(f"{snapshot['waiting']:,} more", "", "waiting")] if snapshot["waiting"] else []
         parts.append(text.table([("SNAPSHOT", "", ""), *tables, *waiting]))
     if status["actors"]:

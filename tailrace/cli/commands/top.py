@@ -19,7 +19,7 @@ from tailrace.actors.runtime.control import ClusterGoneError, ask
 from tailrace.actors.runtime.discovery import require_cluster
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.cli.commands import Arguments
-from tailrace.cli.picture import TO_ASCII, picture
+from tailrace.cli.dashboard import TO_ASCII, render_dashboard
 from tailrace.protocol.messages import Command
 
 _REFRESH_INTERVAL = 1.0
@@ -35,7 +35,7 @@ def top(arguments: Arguments) -> None:
     def frame(height: int | None) -> RenderableType:
         status = ask(sockets, Command("status"))
         lags.append(status["lag_seconds"])
-        return _encodable(picture(status, list(lags), console.width, height), console)
+        return _encodable(render_dashboard(status, list(lags), console.width, height), console)
 
     if arguments.flags["once"] or not sys.stdout.isatty() or console.is_dumb_terminal:
         console.print(frame(None))

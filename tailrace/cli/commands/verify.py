@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from contextlib import closing
 
-from tailrace.actors.source.chunks import Chunks
+from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.source.url import SourceUrl
 from tailrace.cli.commands import Arguments
 from tailrace.cli.text import cell
@@ -37,7 +37,7 @@ def verify(arguments: Arguments) -> None:
         except BrokenPipeError:
             raise TailraceError("the destination differs from the source.", code="verify.differs") from None
 
-    with Chunks(source) as chunks, closing(destination):
+    with ChunkReader(source) as chunks, closing(destination):
         destination.open(write=False)
         comparison, rows = Comparison(chunks, destination, timeout, report), 0
         if not (names := comparison.names(patterns)):

@@ -7,7 +7,7 @@ import threading
 
 from tailrace.actors.remote import tunnel
 from tailrace.actors.remote.address import parse
-from tailrace.actors.remote.keys import FOLDER, KeyFolder, read_worker_key
+from tailrace.actors.remote.keys import DEFAULT_KEY_FOLDER, KeyFolder, read_worker_key
 from tailrace.actors.runtime.signals import on_stop
 from tailrace.cli.commands import Arguments
 from tailrace.protocol.errors import UsageError
@@ -41,9 +41,9 @@ def worker(arguments: Arguments) -> None:
 
 def keys(arguments: Arguments) -> None:
     """Create and authorize a key for each name, and print how to use it."""
-    folder = arguments.settings.get("keys", FOLDER)
+    folder = arguments.settings.get("keys", DEFAULT_KEY_FOLDER)
     files = KeyFolder(folder).add(arguments.flags["name"])
-    flag = "" if folder == FOLDER else f" --keys {shlex.quote(folder)}"
+    flag = "" if folder == DEFAULT_KEY_FOLDER else f" --keys {shlex.quote(folder)}"
     print(f"Created and authorized: {', '.join(map(str, files))}. Move each to its worker's machine.")
     print(f"Here:  tailrace run SOURCE --listen tcp://HOST:PORT{flag}")
     print(f"There: tailrace worker --join tcp://HOST:PORT --key {files[0].name}")

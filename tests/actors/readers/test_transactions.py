@@ -188,7 +188,7 @@ def test_a_start_that_a_request_cannot_name_is_reached_from_the_start_of_its_fil
     stream = begun(any_db)
     insert_many(any_db, "t", 0, 1500)
     stream.read(reader(any_db))
-    monkeypatch.setattr(large_offset, "FAR", 5)
+    monkeypatch.setattr(large_offset, "LARGE_OFFSET", 5)
     insert(any_db, 2000)
     stream.read(reader(any_db))
     rotate(any_db.server)

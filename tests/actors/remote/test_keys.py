@@ -3,7 +3,7 @@ import pytest
 from tailrace.actors.remote.keys import KeyFolder, public_of, read_worker_key
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.pipeline import config_of
-from tailrace.settings.sources import parsed
+from tailrace.settings.sources import parse_settings
 from tests.support.errors import raises
 
 
@@ -60,4 +60,4 @@ def test_a_key_that_is_exposed_damaged_or_the_clusters_is_refused_and_never_show
 )
 def test_settings_that_cannot_work_are_refused(settings, named):
     with pytest.raises(UsageError, match=named):
-        config_of(parsed({"source": "binlog.000001", **settings}))
+        config_of(parse_settings({"source": "binlog.000001", **settings}))

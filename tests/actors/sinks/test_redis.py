@@ -4,7 +4,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tailrace import UnavailableError
-from tailrace.actors.sinks.base import SinkRewinds
+from tailrace.actors.sinks.base import RewindRequested
 from tailrace.protocol.state.checkpoint import ResumeState
 from tests.actors.sinks.batches import batch, sink_at
 from tests.actors.source import certificates
@@ -97,7 +97,7 @@ def test_a_fenced_writer_adds_nothing_and_does_not_open_again(tmp_path, server):
     with opened(server.url, tmp_path) as first:
         token = deliver(first, batch(1, 1))
         with opened(server.url, tmp_path, 1, token) as second:
-            with pytest.raises(SinkRewinds):
+            with pytest.raises(RewindRequested):
                 deliver(first, batch(2, 2))
             first.close()
             with raises("destination.fenced"):

@@ -26,5 +26,4 @@ def generate(folder):
         (folder / f"{subject}.key").write_bytes(
             key.private_bytes(pem, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
         )
-    (folder / "stranger.pem").write_bytes((folder / "untrusted.pem").read_bytes())  # TRANSITIONAL
     return folder

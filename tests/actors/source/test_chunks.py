@@ -8,7 +8,7 @@ import msgpack
 import pytest
 
 from tailrace.actors.source import definitions
-from tailrace.actors.source.chunks import Chunks, TableChangedError
+from tailrace.actors.source.chunks import ChunkReader, TableChangedError
 from tailrace.actors.source.errors import ServerError, SourceConnectionError
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.batch.events import Events
@@ -16,7 +16,7 @@ from tailrace.protocol.batch.format import Record
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.records import keys_in, record_of, row_keys, without
+from tailrace.protocol.snapshot.records import keys_in, pack_chunk, row_keys, without_keys
 from tests.protocol.binlog.logs import log_of
 from tests.support import servers
 from tests.support.cases import Case
@@ -27,7 +27,7 @@ NO_LIMIT = 1 << 30
 
 
 def chunks_of(db):
-    return Chunks(SourceUrl.parse(db.url))
+    return ChunkReader(SourceUrl.parse(db.url))
 
 
 def table_of(chunks, db, name="t"):
@@ -37,7 +37,7 @@ def table_of(chunks, db, name="t"):
 
 
 def decoded(chunk):
-    return Decoder().decode([(7, chunk.layout)], record_of(chunk, 7, "copy", 1, "f", 4, 1, 0))
+    return Decoder().decode([(7, chunk.layout)], pack_chunk(chunk, 7, "copy", 1, "f", 4, 1, 0))
 
 
 def column(chunk, name="n"):
@@ -238,7 +238,7 @@ def test_keys_that_the_binlog_touches_are_taken_out_of_a_chunk_and_partial_image
         log.sql("SET binlog_row_image=FULL", "UPDATE t SET k='A' WHERE k='a'")
         touched = [each for raw in log.raw() for each in keys_in(raw, log.db.name, "t")][5:]
         assert touched[:4] == [(e, False), (e, True), (b, False), (a, False)]
-        assert column(without(chunk, dict(touched)), "k") == ["c", "d"]
+        assert column(without_keys(chunk, dict(touched)), "k") == ["c", "d"]
         assert column(chunks.read_keys(table, [a, b, d, d]), "k") == ["d"]
         assert column(chunks.read_keys(table, [touched[4][0]]), "k") == ["A"]
 
@@ -279,7 +279,7 @@ def test_an_account_without_select_is_told_the_grant(shop):
     user = f"{shop.name}_reader"
     shop.sql(f"CREATE USER {user}")
     try:
-        with chunks_of(shop) as root, Chunks(root.server.source._replace(user=user, password=b"")) as chunks:
+        with chunks_of(shop) as root, ChunkReader(root.server.source._replace(user=user, password=b"")) as chunks:
             table = table_of(root, shop)
             with raises("source.missing_privileges", "GRANT SELECT ON", kind=ServerError):
                 chunks.read(table, None, None, NO_LIMIT)

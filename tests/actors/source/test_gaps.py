@@ -127,7 +127,7 @@ def test_filters_of_a_mariadb_replica_are_named_or_said_to_be_hidden(scratch_of,
         until(lambda: primary.sql("SHOW SLAVE HOSTS"))
         address = url(primary, account(primary))
         with connect(address) as source:
-            source.check_replica_id(replica.port)
+            source.check_server_id(replica.port)
         assert "--server-id" in caplog.text
         assert "source.server_id_unchecked" in diagnosed(address, "warn", server_id=replica.port)
 

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tailrace.actors.source import definitions
-from tailrace.actors.source.chunks import Chunks
+from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.source.dump import BinlogDump
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.schema.catalog import Catalog
@@ -105,7 +105,7 @@ def test_hostile_variables_change_no_definition_and_no_row(own_db, way):
         "INSERT INTO t VALUES ('long é', 1, '2020-01-01', '0000-00-00', 2), ('long z', 2, NULL, NULL, 1)",
     )
     source = SourceUrl.parse(url(server, account(server), f"/{db.name}"))
-    with Chunks(source) as chunks:
+    with ChunkReader(source) as chunks:
         table = table_of(chunks, db)
         expected = chunks.read(table, None, None, NO_LIMIT)
     left_open = (
@@ -113,7 +113,7 @@ def test_hostile_variables_change_no_definition_and_no_row(own_db, way):
         "START TRANSACTION WITH CONSISTENT SNAPSHOT",
         f"DO (SELECT 1 FROM {db.name}.t WHERE 0)",
     )
-    with configured(server, way, HOSTILE, *left_open), Chunks(source) as chunks:
+    with configured(server, way, HOSTILE, *left_open), ChunkReader(source) as chunks:
         chunks.server.check()
         assert table_of(chunks, db) == table
         assert chunks.read(table, None, None, NO_LIMIT) == expected

@@ -14,7 +14,7 @@ import pytest
 from rich.console import Console
 
 from tailrace import connect
-from tailrace.cli.picture import picture
+from tailrace.cli.dashboard import render_dashboard
 from tests.support.cluster import COMMAND, wait_for
 
 HANDLERS = """
@@ -70,7 +70,7 @@ def assert_fits(status):
     for width, height in ((80, 24), (200, 50)):
         console = Console(width=width, color_system=None)
         with console.capture() as drawn:
-            console.print(picture(crowded, [0.0, None, 8.0] * 100, width, height))
+            console.print(render_dashboard(crowded, [0.0, None, 8.0] * 100, width, height))
         assert len(drawn.get().splitlines()) == height
         for part in ("▁ █", "MEMORY", "BEHIND", "1,000,000,000 of ~10,000,000,000", "2.5 h", "more"):
             assert part in drawn.get()

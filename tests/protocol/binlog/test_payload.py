@@ -7,7 +7,7 @@ import zstandard
 
 from tailrace.protocol.binlog._packets import Packets
 from tailrace.protocol.binlog.events.header import HEADER, BinlogEvent, EventType
-from tailrace.protocol.binlog.events.transaction_payload import SLICE_SIZE, Payloads
+from tailrace.protocol.binlog.events.transaction_payload import SLICE_SIZE, PayloadUnpacker
 from tailrace.protocol.binlog.transactions._scan import whole_events
 from tests.support.errors import raises
 
@@ -24,7 +24,7 @@ def payload(inner, *, size=None, compression=0):
 
 
 def unpacked(data):
-    return b"".join(Payloads(tempfile.TemporaryFile).take(BinlogEvent.at(data, 0, True), True))
+    return b"".join(PayloadUnpacker(tempfile.TemporaryFile).take(BinlogEvent.at(data, 0, True), True))
 
 
 @pytest.mark.parametrize("read_size", [100_003, SLICE_SIZE])
@@ -35,7 +35,7 @@ def test_a_payload_of_several_packets_is_never_whole_in_memory(read_size):
     for number, at in enumerate(range(0, len(message) + 1, 0xFFFFFF), 1):
         part = message[at : at + 0xFFFFFF]
         wire += len(part).to_bytes(3, "little") + bytes([number]) + part
-    packets, payloads, runs = Packets(), Payloads(tempfile.TemporaryFile), []
+    packets, payloads, runs = Packets(), PayloadUnpacker(tempfile.TemporaryFile), []
     for at in range(0, len(wire), read_size):
         if data := packets.feed(wire[at : at + read_size]):
             assert whole_events(data) == len(data) < 3 * SLICE_SIZE

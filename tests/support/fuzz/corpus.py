@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 import msgpack
 import pymysql
 
-from tailrace.actors.source.chunks import Chunks
+from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.source.url import SourceUrl
 from tests.actors.source.test_chunks import table_of
 from tests.support import servers
@@ -69,7 +69,7 @@ def record():
         for name, lines in _scripts(flavour, full):
             server.sql("FLUSH BINARY LOGS")
             path = server.datadir / server.position().partition(":")[0]
-            with closing(server.database()) as db, Chunks(SourceUrl.parse(db.url)) as reader:
+            with closing(server.database()) as db, ChunkReader(SourceUrl.parse(db.url)) as reader:
                 for line in lines:
                     # A server refuses the settings of others, and with GTIDs a MyISAM table in a transaction.
                     with suppress(*([pymysql.MySQLError] if line.startswith(("SET ", "INSERT INTO u ")) else [])):

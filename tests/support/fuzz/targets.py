@@ -23,7 +23,7 @@ from tailrace.protocol.formats import format_for
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.snapshot.records import Chunk, keys_in, record_of, row_keys, without
+from tailrace.protocol.snapshot.records import Chunk, keys_in, pack_chunk, row_keys, without_keys
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.table_filter import TableFilter
 from tests.protocol import test_messages
@@ -119,8 +119,8 @@ class Targets:
         else:
             chunk = chunk._replace(body=(garbled(rng, chunk.body) + chunk.body)[: len(chunk.body)])
         with suppress(TailraceError):
-            without(chunk, set(row_keys(chunk)[::2]))
-        record = record_of(chunk, 1, "copy", 1, "file", 4, 1, 0)
+            without_keys(chunk, set(row_keys(chunk)[::2]))
+        record = pack_chunk(chunk, 1, "copy", 1, "file", 4, 1, 0)
         _offer(self._decoder.decode([(1, chunk.layout)], record).payload)
         if chunk.layout in {each.layout for each in self._chunks}:
             self._deliver([(1, chunk.layout)], record)
@@ -141,7 +141,7 @@ class Targets:
             rows.feed(data[at : at + step])
             while rows.size:
                 body, count = rows.take(rng.choice([1, 100, 1 << 20]))
-                record = record_of(chunk._replace(body=body, count=count), 1, "copy", 1, "file", 4, 1, 0)
+                record = pack_chunk(chunk._replace(body=body, count=count), 1, "copy", 1, "file", 4, 1, 0)
                 self._deliver([(1, chunk.layout)], record)
                 taken += body
         assert damaged or (taken == chunk.body and rows.closing)

@@ -25,7 +25,7 @@ from confluent_kafka.admin import (
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.base import SinkRewinds, UnavailableError
+from tailrace.actors.sinks.base import RewindRequested, UnavailableError
 from tailrace.actors.sinks.kafka import topics
 from tailrace.actors.sinks.registry import sink_for
 from tailrace.protocol.batch.format import Batch
@@ -70,7 +70,7 @@ class Writer:
         stored = StoredBatch(seq, Position("binlog.000001", seq), Batch(repr(messages).encode(), None))
         try:
             self.sink.write(stored)
-        except SinkRewinds:
+        except RewindRequested:
             self.sink.close()
             self.sink.open(self._state)
             self.sink.write(stored)

@@ -25,7 +25,7 @@ _ROLES = ("reader", "handler", "store", "sink", "supervisor")
 TO_ASCII = str.maketrans(_SPARKS + "━─▶…×", "_.-~=+*##->~x")
 
 
-def picture(status: _Status, lags: Sequence[float | None], width: int, height: int | None) -> RenderableType:
+def render_dashboard(status: _Status, lags: Sequence[float | None], width: int, height: int | None) -> RenderableType:
     """Render a status. `lags` has the lags seen so far, oldest first. With a `height`, tables are shortened to fit."""
     tables = [
         (("ACTOR", "STATE", "ROWS/S", "A BATCH", "BUSY", "RESTARTS", "MEMORY"), _actors(status["actors"])),
