@@ -94,10 +94,10 @@ def test_bin_tailrace_installs_itself_once_and_again_when_a_compiled_source_chan
     assert "this is not Cython!" in third.stderr
 
 
-@pytest.mark.parametrize(("variable", "remedy"), [("PYTHON", "Python 3.11 or later"), ("CXX", "no C++ compiler")])
-def test_bin_tailrace_names_a_missing_prerequisite_before_it_writes_anything(variable, remedy, clone):
+@pytest.mark.parametrize(("variable", "missing"), [("PYTHON", "Python 3.11 or later"), ("CXX", "no C++ compiler")])
+def test_bin_tailrace_names_a_missing_prerequisite_before_it_writes_anything(variable, missing, clone):
     done = run("bin/tailrace", "demo", cwd=clone, **{variable: "not-installed"})
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error: ")
-    assert remedy in done.stderr
+    assert missing in done.stderr
     assert not (clone / ".venv").exists()

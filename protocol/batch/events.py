@@ -79,9 +79,11 @@ class Events(MutableSequence[Event]):
         del self._decoded()[index]
 
     def insert(self, index: int, value: Event) -> None:
+        """Insert an event before `index`."""
         self._decoded().insert(index, value)
 
     def clear(self) -> None:
+        """Remove all events, without decoding them."""
         self._batch, self._list = None, []
 
     def sort(self, *, key: Callable[[Any], Any], reverse: bool = False) -> None:

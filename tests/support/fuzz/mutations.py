@@ -1,4 +1,4 @@
-"""Damage, at the level of bytes, of msgpack values and of a log's events."""
+"""Damages inputs at the level of bytes, of msgpack values and of binlog events."""
 
 import struct
 import zlib
@@ -57,7 +57,7 @@ def garbled(rng, data):
 
 
 def altered(rng, value):
-    """Well-formed msgpack with one wrong part, which may lie in msgpack that is packed inside it."""
+    """Return well-formed msgpack with one wrong part, which may be in msgpack that is packed inside it."""
     if isinstance(value, msgpack.ExtType):
         code = rng.choice([value.code, value.code, rng.randrange(10)])
         return msgpack.ExtType(code, garbled(rng, value.data))
@@ -82,7 +82,7 @@ def values_in(packed):
 
 
 def damaged_values(rng, packed):
-    """Of several msgpack values, one after the other."""
+    """Damage a sequence of packed msgpack values."""
     if rng.random() < 0.3:
         return garbled(rng, packed)
     values = values_in(packed)
@@ -92,7 +92,7 @@ def damaged_values(rng, packed):
 
 
 def events_in(data, at=FIRST_OFFSET, trailer=4):
-    """Each without its checksum."""
+    """Return each event without its checksum."""
     events = []
     while at < len(data):
         size = HEADER.unpack_from(data, at)[3]
@@ -102,7 +102,7 @@ def events_in(data, at=FIRST_OFFSET, trailer=4):
 
 
 def sealed(events, offset=FIRST_OFFSET, checksum=True):
-    """With the right sizes, offsets and checksums, so that damage gets as far as the parsers."""
+    """Yield the events with correct sizes, offsets and checksums, so that the damage reaches the parsers."""
     for event in events:
         seconds, kind, server_id, _, _, flags = HEADER.unpack_from(event)
         size = len(event) + 4 * checksum
@@ -112,7 +112,7 @@ def sealed(events, offset=FIRST_OFFSET, checksum=True):
 
 
 def damaged_events(rng, events, others):
-    """`others` are events from other logs."""
+    """Damage, drop, repeat or insert events. `others` are events from other binlogs."""
     events = list(events)
     for _ in range(rng.choice([1, 1, 1, 2, 4])):
         # By type first, so that rare events get their share. The DDL's text has a fuzzer of its own.
@@ -138,7 +138,7 @@ def damaged_events(rng, events, others):
 
 
 def _damaged_payload(rng, body, others):
-    """The events inside, packed again."""
+    """Damage the events inside a compressed transaction, and compress them again."""
     try:
         plain = zstandard.ZstdDecompressor().decompressobj().decompress(body[body.index(b"\x28\xb5\x2f\xfd") :])
     except (ValueError, zstandard.ZstdError):

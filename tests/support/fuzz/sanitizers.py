@@ -13,7 +13,7 @@ _FLAGS = ["-std=c++17", "-O0", "-g1", "-shared", "-fPIC", "-fsanitize=address,un
 
 
 def build():
-    """Returns the variables under which Python uses the copy. Needs GCC."""
+    """Build the copy, and return the environment variables under which Python uses it. This needs GCC."""
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     package = FOLDER / "sanitized/tailrace"
     shutil.rmtree(package, ignore_errors=True)

@@ -59,7 +59,7 @@ class Targets:
         return [batch for batch in batches if batch]
 
     def _deliver(self, layouts, records):
-        """What the decoder lets through is stored, so a later stage that refused it would do so for ever."""
+        """What the decoder accepts is stored, so a later stage that refused it would do so forever."""
         batch = self._decoder.decode(layouts, records)
         try:
             _format(batch.payload)
@@ -194,7 +194,7 @@ def _stored(payload):
 
 
 def _offer(payload):
-    """To each reader of batches, whatever the one before made of it."""
+    """Give the payload to each reader of batches, even if an earlier one refused it."""
     for format in _FORMATS:
         with suppress(TailraceError):
             format.lines(_stored(payload))
@@ -212,7 +212,7 @@ def _format(payload):
 
 
 def _rewrite(batch):
-    """As a handler does that looks at every value, and changes each row."""
+    """Act as a handler that reads every value and changes each row."""
     events = Events.from_batch(batch)
     for event in list(events):
         for name in ("id", "key", "ts"):
