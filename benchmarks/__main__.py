@@ -39,31 +39,31 @@ class Bench:
         for name, value in figures.items():
             print(f"{'live':9}{name:46}{value:7.2f}")
 
-    def side_by_side(self, group, workload, *, copied=False):
+    def side_by_side(self, group, workload, *, snapshot=False):
         if self.wants("debezium"):
-            self.time(group, "Debezium", partial(runs.by_debezium, workload, copied=copied), once=True)
+            self.time(group, "Debezium", partial(runs.by_debezium, workload, snapshot=snapshot), once=True)
         if self.wants("tailrace", "growth"):
-            self.time(group, "Tailrace", partial(runs.to_file, workload, copied=copied))
-        if self.wants("tailrace") and not copied:
+            self.time(group, "Tailrace", partial(runs.to_file, workload, snapshot=snapshot))
+        if self.wants("tailrace") and not snapshot:
             self.time(group, "Tailrace, editing every row", partial(runs.to_file, workload, edited=True))
-        for name in peers.NAMES if self.wants("peers") and not copied else ():
+        for name in peers.NAMES if self.wants("peers") and not snapshot else ():
             self.time(group, name, partial(runs.by_peer, workload, name), once=True)
         if self.wants("kafka") and group == "bulk":
             with kafka.Broker(heap="1g", quick_start=False) as broker:
                 self.time(group, "Tailrace into Kafka", partial(runs.to_kafka, workload, broker))
         if self.wants("postgresql") and group != "bulk":
-            with postgres.Postgres(synced=True) as replica:
-                run = partial(runs.to_postgres, workload, replica, name := replica.database(), copied=copied)
+            with postgres.Postgres(synced=True) as target:
+                run = partial(runs.to_postgres, workload, target, name := target.database(), snapshot=snapshot)
                 self.time(group, "Tailrace into PostgreSQL", run, once=True)
-                if copied:
-                    self.time(group, "a bare COPY", partial(runs.bare_copy, workload, replica, name), once=True)
+                if snapshot:
+                    self.time(group, "a bare COPY", partial(runs.bare_copy, workload, target, name), once=True)
 
     def throughput(self, server):
         bulk = workloads.bulk(server, self.scaled(1_000_000))
         self.side_by_side("bulk", bulk)
-        self.side_by_side("snapshot", bulk, copied=True)
-        for name, copied in (("log", False), ("snapshot", True)) if self.wants("live") else ():
-            times = [latency.first_event(bulk, copied=copied) for _ in range(5)]
+        self.side_by_side("snapshot", bulk, snapshot=True)
+        for name, snapshot in (("log", False), ("snapshot", True)) if self.wants("live") else ():
+            times = [latency.first_event(bulk, snapshot=snapshot) for _ in range(5)]
             self.note({f"Launch to the first event of the {name} (s)": statistics.median(times)})
         self.side_by_side("oltp", workloads.oltp(server, self.scaled(300_000)))
 
@@ -72,8 +72,8 @@ class Bench:
 
     def growth(self, server):
         tenfold = workloads.bulk(server, self.scaled(10_000_000))
-        for how, copied in (("log", False), ("snapshot", True)):
-            run = partial(runs.to_file, tenfold, copied=copied, counted=True)
+        for how, snapshot in (("log", False), ("snapshot", True)):
+            run = partial(runs.to_file, tenfold, snapshot=snapshot, counted=True)
             self.time("growth", f"ten times the rows, {how}", run, once=True)
 
     def shapes(self, server):
@@ -91,8 +91,8 @@ class Bench:
         }
         for name, write in shapes.items():
             workload = write()
-            for how, copied in (("log", False), ("snapshot", True)):
-                run = partial(runs.to_file, workload, copied=copied, counted=True)
+            for how, snapshot in (("log", False), ("snapshot", True)):
+                run = partial(runs.to_file, workload, snapshot=snapshot, counted=True)
                 self.time("shapes", f"{name}, {how}", run, once=True)
 
 

@@ -10,7 +10,7 @@ def require(holds, what):
         raise SystemExit(f"error: {what}")
 
 
-def envelopes(values, workload, *, copied=False):
+def envelopes(values, workload, *, snapshot=False):
     """Debezium's envelopes: as many as there were changes, which together leave each order as the server has it."""
     rows, count = {}, 0
     for value in map(orjson.loads, values):
@@ -21,7 +21,7 @@ def envelopes(values, workload, *, copied=False):
             else:
                 del rows[value["before"]["id"]]
     wanted = {row[0]: row[1:] for row in workload.db.sql("SELECT id, quantity, status, note FROM orders")}
-    changes = len(wanted) if copied else workload.changes
+    changes = len(wanted) if snapshot else workload.changes
     require(count == changes, f"{count} of {changes} changes were delivered")
     require(rows == wanted, "the changes do not give the server's rows")
 

@@ -72,8 +72,8 @@ def live(server, seconds):
     return figures
 
 
-def first_event(workload, *, copied=False):
-    start = () if copied else ("--from", workload.start)
+def first_event(workload, *, snapshot=False):
+    start = () if snapshot else ("--from", workload.start)
     with scratch() as folder:
         began = time.monotonic()
         with launch(folder, workload.db.url, *start, stdout=subprocess.PIPE) as cluster:

@@ -1,4 +1,4 @@
-"""Other readers of the log, in an environment of their own: `python peers.py NAME PORT DATABASE FILE:POS`."""
+"""Other binlog readers, in an environment of their own: `python peers.py NAME PORT DATABASE FILE:POS`."""
 
 import asyncio
 import json
@@ -61,7 +61,7 @@ async def _event_stream(port, database, file, pos, write):
 
 
 def _wire(port, file, pos):
-    """Takes the log's bytes and parses none: no reader can be faster."""
+    """Takes the binlog's bytes and parses none: no reader can be faster."""
     import pymysql
 
     connection = pymysql.connect(host="127.0.0.1", port=port, user="root", ssl_disabled=True)
@@ -70,7 +70,7 @@ def _wire(port, file, pos):
     request = struct.pack("<BIHI", com_binlog_dump, pos, non_blocking, 600_003) + file.encode()
     connection._sock.sendall(len(request).to_bytes(4, "little") + request)
     block, tail = memoryview(bytearray(1 << 20)), b""
-    while not (tail[:3] == b"\x05\0\0" and tail[4:5] == b"\xfe"):  # the packet that ends the log
+    while not (tail[:3] == b"\x05\0\0" and tail[4:5] == b"\xfe"):  # the packet that ends the binlog
         size = connection._sock.recv_into(block) or sys.exit("error: the server closed the connection")
         tail = (tail + block[max(0, size - 9) : size])[-9:]
 

@@ -36,25 +36,25 @@ def launch(folder, *arguments, **options):
         return subprocess.Popen(command, cwd=folder, env=settings, stderr=log, **options)
 
 
-def _to_the_end(folder, workload, *arguments, copied):
-    start = () if copied else ("--from", workload.start)
+def _to_the_end(folder, workload, *arguments, snapshot):
+    start = () if snapshot else ("--from", workload.start)
     return measure(lambda: launch(folder, workload.db.url, *start, "--until-end", *arguments))
 
 
-def _check_file(path, workload, copied):
+def _check_file(path, workload, snapshot):
     with path.open("rb") as lines:
-        checks.envelopes(lines, workload, copied=copied)
+        checks.envelopes(lines, workload, snapshot=snapshot)
 
 
-def to_file(workload, *, copied=False, edited=False, counted=False):
+def to_file(workload, *, snapshot=False, edited=False, counted=False):
     with scratch() as folder:
         shutil.copy(Path(__file__).with_name("handlers.py"), folder)
         handler = ("--handler", "handlers:EditEveryRow") if edited else ()
-        cost = _to_the_end(folder, workload, "--format", "debezium", "--to", "out", *handler, copied=copied)
+        cost = _to_the_end(folder, workload, "--format", "debezium", "--to", "out", *handler, snapshot=snapshot)
         if counted:
             checks.line_count(folder / "out", workload)
         else:
-            _check_file(folder / "out", workload, copied)
+            _check_file(folder / "out", workload, snapshot)
         with (folder / "out").open("rb") as lines:
             checks.require(not edited or all(b"@example" not in line for line in lines), "a row was not edited")
     return cost
@@ -64,21 +64,21 @@ def to_kafka(workload, broker):
     name = broker.new_name()
     with scratch() as folder:
         to = f"kafka://{broker.address}/{name}?format=debezium&topic.prefix={name}"
-        cost = _to_the_end(folder, workload, "--to", to, copied=False)
+        cost = _to_the_end(folder, workload, "--to", to, snapshot=False)
     checks.envelopes((message.value() for message in broker.read(f"{name}.")), workload)
     return cost
 
 
-def to_postgres(workload, postgres, database, *, copied=False):
+def to_postgres(workload, postgres, database, *, snapshot=False):
     with scratch() as folder:
-        cost = _to_the_end(folder, workload, "--to", postgres.url(database), copied=copied)
+        cost = _to_the_end(folder, workload, "--to", postgres.url(database), snapshot=snapshot)
     rows = postgres.sql(database, f"SELECT id, quantity FROM {workload.db.name}.orders")
-    checks.require(dict(rows) == dict(workload.db.sql("SELECT id, quantity FROM orders")), "the replica differs")
+    checks.require(dict(rows) == dict(workload.db.sql("SELECT id, quantity FROM orders")), "the destination differs")
     return cost
 
 
 def bare_copy(workload, postgres, database):
-    """The rows of a replica, from memory into a table like it: primary key and all."""
+    """Loads the rows that Tailrace delivered from memory into a new table with the same primary key."""
     table = f"{workload.db.name}.orders"
     with psycopg.connect(postgres.url(database), autocommit=True) as connection, connection.cursor() as cursor:
         with cursor.copy(f"COPY {table} TO STDOUT") as copy:
@@ -93,11 +93,11 @@ def bare_copy(workload, postgres, database):
     return Cost(round(seconds, 2), 0, 0)
 
 
-def by_debezium(workload, *, copied=False):
+def by_debezium(workload, *, snapshot=False):
     with scratch() as folder:
-        job = debezium.Job(workload.db.server, workload.db.name, folder / "out", None if copied else workload.start)
+        job = debezium.Job(workload.db.server, workload.db.name, folder / "out", None if snapshot else workload.start)
         cost = measure(lambda: debezium.start(job))
-        _check_file(job.out, workload, copied)
+        _check_file(job.out, workload, snapshot)
     return cost
 
 

@@ -112,11 +112,11 @@ def test_a_state_folder_of_a_newer_format_is_refused_untouched(tailrace, source_
         ("snapshot", "orders"),
         ["reset"],
     ):
-        assert "newer" in tailrace.error(*command), command
+        assert tailrace.error(*command).code == "state.newer_format", command
         assert contents(tailrace.folder) == before, command
 
 
-def test_a_replica_of_a_newer_format_is_refused_untouched(tailrace, source_of):
+def test_a_table_destination_of_a_newer_format_is_refused_untouched(tailrace, source_of):
     def after(statement):
         with closing(sqlite3.connect(tailrace.folder / "copy.db", isolation_level=None)) as replica:
             replica.execute(statement)
@@ -124,5 +124,8 @@ def test_a_replica_of_a_newer_format_is_refused_untouched(tailrace, source_of):
 
     unpack(NEWEST, tailrace.folder)
     before = after("UPDATE _tailrace_cursor SET place = json_set(place, '$[0]', 999)")
-    assert "newer" in tailrace.error("run", f"{source_of(NEWEST).url}/{DATABASE}", "--to", "sqlite:///copy.db")
+    assert (
+        tailrace.error("run", f"{source_of(NEWEST).url}/{DATABASE}", "--to", "sqlite:///copy.db").code
+        == "destination.newer_format"
+    )
     assert after("SELECT 1") == before

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback, for links that must fail."""
+"""A TCP proxy on loopback, for connections that must fail."""
 
 import socket
 import threading
@@ -21,7 +21,7 @@ class Proxy:
         self._mode = "open"
         self._allowance = self._since = None
         self.most_per_link = None
-        """Each new link is cut once this many bytes have come from the server."""
+        """Each new connection is cut once this many bytes have come from the server."""
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -37,7 +37,7 @@ class Proxy:
         return f"mysql://root@127.0.0.1:{self.port}/{database}"
 
     def cut(self):
-        """Close every link."""
+        """Close every connection."""
         with self._lock:
             sockets, self._sockets = self._sockets, []
         for each in sockets:
@@ -46,7 +46,7 @@ class Proxy:
             each.close()
 
     def refuse(self):
-        """Close every link, and each new one at once."""
+        """Close every connection, and each new one at once."""
         self._mode = "refusing"
         self.cut()
 
@@ -55,13 +55,13 @@ class Proxy:
         self._allowance, self._since = size, since
 
     def mute(self, *, new_ones=False):
-        """Leave every link open, and pass nothing more over it, not even its end."""
+        """Leave every connection open, and pass nothing more over it, not even its end."""
         with self._lock:
             self._muted.update(self._sockets)
             self._mode = "mute" if new_ones else self._mode
 
     def mend(self):
-        """New links work again."""
+        """New connections work again."""
         self._mode = "open"
 
     def _accept(self):

@@ -50,7 +50,7 @@ class Server(ThrowawayServer):
             return execute(connection, statements)
 
     def position(self):
-        """The end of the log, as `file:offset`."""
+        """The end of the binlog, as `file:offset`."""
         renamed = not self.program.mariadb and self.program.version >= (8, 2)
         file, offset, *_ = self.sql("SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")[0]
         return f"{file}:{offset}"
