@@ -9,7 +9,7 @@ from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.runtime.meter import COUNTS, Meter, Stopwatch
-from tailrace.actors.sinks.base import RewindRequested, ServerDestination, SinkClosed, SinkInterrupted, UnavailableError
+from tailrace.actors.sinks.base import RewindRequested, ServerDestination, SinkStopped, UnavailableError
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, sink_for
 from tailrace.actors.store.client import CursorClient
 from tailrace.protocol import messages as m
@@ -79,7 +79,7 @@ class SinkActor(Actor):
                     self._finish(Reason.STOPPED)
                 case "step" if self._client:
                     self._attempt(self._client)
-        except (SinkClosed, SinkInterrupted):
+        except SinkStopped:
             self._finish(Reason.STOPPED)
 
     def _start(self) -> None:
@@ -132,6 +132,8 @@ class SinkActor(Actor):
             self._end_outage()
 
     def _flush(self, client: CursorClient) -> None:
+        if self._sink.fence and not self._sink.fence.is_verified:
+            return
         began = time.monotonic()
         with self._writing:
             token = self._sink.flush()

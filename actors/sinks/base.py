@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.runtime.meter import Counts
+from tailrace.actors.sinks.fence import WriterFence
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.state.checkpoint import ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
@@ -33,12 +34,8 @@ class Capabilities(NamedTuple):
     """How to keep two entries of `--to` whose cursors would have the same name."""
 
 
-class SinkClosed(Exception):
-    """The reader of the output has gone, which ends the run without an error."""
-
-
-class SinkInterrupted(Exception):
-    """A write stopped waiting because the cluster is stopping. Its batch is not acknowledged."""
+class SinkStopped(Exception):
+    """The output's reader has gone, or a stop interrupted a write. The batch is not acknowledged, and the run ends."""
 
 
 class UnavailableError(TailraceError):
@@ -64,6 +61,9 @@ class Destination:
     After an UnavailableError the actor calls `close`, waits, and calls `open`. Any other error halts the cluster.
     """
 
+    fence: WriterFence | None = None
+    """Set by a sink that keeps a checkpoint. The actor flushes and acknowledges nothing until it `is_verified`."""
+
     stopping: Callable[[], bool] = staticmethod(lambda: False)
     """Set by the actor. Returns whether the cluster is stopping. A call that may wait long should poll it."""
 
@@ -84,7 +84,7 @@ class Destination:
 
     def resumes_after(self, state: ResumeState) -> int:
         """Return the batch after which writing resumes. Called after `open`, so a sink can skip what it already has."""
-        return state.seq
+        return self.fence.resumes_after if self.fence else state.seq
 
     def write(self, stored: StoredBatch) -> None:
         """Accept a batch. It need not be durable until `flush` returns."""

@@ -22,14 +22,14 @@ _REFUSALS = {
 
 
 class WriterFence:
-    """One process's right to write to a destination that keeps a checkpoint. Create one for the life of the sink.
+    """One process's right to write to a destination that keeps a checkpoint. The sink keeps it as `Destination.fence`.
 
     The writer that opened last owns the destination. In `open`, call `resume`, store the checkpoint that it returns,
     and set `is_acquired`. Make each later commit depend on the stored writer, and pass each batch to `verify`.
     """
 
-    state: ResumeState
-    """The argument of the last `resume`. Until `is_verified`, the sink must acknowledge nothing beyond it."""
+    resumes_after: int
+    """The batch after which the store must resume. A batch that has to be verified is read again."""
 
     def __init__(self, name: str, hint_for: Callable[[RefusalReason], str], *, takeover: bool = False) -> None:
         """`hint_for` returns the destination's own way to go on after a refusal, which follows the shared hint."""
@@ -51,27 +51,19 @@ class WriterFence:
             raise self.refusal(decision, f"it is at {found.position}" if found and found.position else detail)
         if found is None or decision is ResumeAction.START_NEW:
             found = Checkpoint(state.stream, state.seq)
-        self.state, self._unverified = state, found if decision is ResumeAction.SKIP_AHEAD else None
+        self._unverified = found if decision is ResumeAction.SKIP_AHEAD else None
+        self.resumes_after = found.last - 1 if self._unverified else state.seq
+        self.state = state  # TRANSITIONAL
         return found._replace(writer=self.writer)
 
     def check_unused(self, found: Checkpoint | None) -> None:
         """Raise if a stream that has no store yet could not start at this destination."""
         self.resume(found, ResumeState(os.urandom(16).hex(), 0, None), None)
 
-    def check_writer(self, writer: str | None) -> None:
-        """Raise unless the writer id that the destination holds is this writer's."""
-        if writer != self.writer:
-            raise self.refusal(RefusalReason.FENCED)
-
     @property
     def is_verified(self) -> bool:
         """Whether the destination's last batch is known to be this store's batch of that number."""
         return self._unverified is None
-
-    @property
-    def resumes_after(self) -> int:
-        """The batch after which the store must resume. A batch that has to be verified is read again."""
-        return self._unverified.last - 1 if self._unverified else self.state.seq
 
     def verify(self, seq: int, digest: int) -> bool:
         """Return True if the destination already has this batch, or `records` of it. Raise if it has another."""
@@ -89,6 +81,6 @@ class WriterFence:
         return TailraceError(message, code=code, hint=f"{hint}\n{self._hint_for(reason)}".strip())
 
 
-def add_cursor_command(cursor: str, state: str = "") -> str:
+def add_cursor_command(cursor: str, state: str = "") -> str:  # TRANSITIONAL
     """Return the command that clears a cursor's resume token, so that the destination may get a new checkpoint."""
     return command(f"cursors add {shlex.quote(cursor)}", state)

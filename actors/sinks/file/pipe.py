@@ -6,7 +6,7 @@ import select
 import stat
 
 from tailrace.actors.runtime.log import printable
-from tailrace.actors.sinks.base import RESUME_HINT, Destination, SinkClosed, SinkInterrupted
+from tailrace.actors.sinks.base import RESUME_HINT, Destination, SinkStopped
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Format
 from tailrace.protocol.state.checkpoint import ResumeState
@@ -72,7 +72,7 @@ class PipeSink(Destination):
         while not self.stopping():
             if self._writable.poll(100):
                 return
-        raise SinkInterrupted
+        raise SinkStopped
 
     def _write_all(self, rest: memoryview) -> None:
         while rest:
@@ -81,7 +81,7 @@ class PipeSink(Destination):
             except BlockingIOError:
                 self._writable.poll()
             except (BrokenPipeError, ConnectionResetError):
-                raise SinkClosed from None
+                raise SinkStopped from None
             except OSError as error:
                 raise self._write_error(error) from None
 
@@ -90,7 +90,7 @@ class PipeSink(Destination):
         poller = select.poll()
         poller.register(self._descriptor, 0)
         if any(flags & (select.POLLERR | select.POLLHUP) for _, flags in poller.poll(0)):
-            raise SinkClosed
+            raise SinkStopped
 
     def _write_error(self, error: OSError) -> TailraceError:
         message = f"{self._path or 'standard output'} cannot be written: {error.strerror}."

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
 from tailrace.actors.sinks.base import RESUME_HINT, Destination
-from tailrace.actors.sinks.fence import WriterFence, add_cursor_command
+from tailrace.actors.sinks.fence import WriterFence
+from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Format
 from tailrace.protocol.messages import pack, unpack
@@ -37,7 +38,7 @@ class FileSink(Destination):
         self._path = Path(path)
         self._cursor = cursor
         self._folder = folder
-        self._fence = WriterFence(str(self._path), self._hint_for)
+        self.fence: WriterFence = WriterFence(str(self._path), self._hint_for)
         self._descriptor = -1
         self._offset = self._size = self._block = 0
         self._flushed = (0, 0)
@@ -66,7 +67,7 @@ class FileSink(Destination):
             hint = "Give --to another path."
             raise TailraceError(f"{path} cannot be written: permission denied.", code="file.write_failed", hint=hint)
         if not self._folder.has_store() and path.exists() and path.stat().st_size:
-            raise self._fence.refusal(RefusalReason.FOREIGN)
+            raise self.fence.refusal(RefusalReason.FOREIGN)
 
     def probe(self, state: ResumeState | None) -> None:
         if state:
@@ -92,7 +93,7 @@ class FileSink(Destination):
         self._flushed = (self._offset, tail)
         self._number, self._lines_rotated, self._is_full = rotation or (0, 0, False)
         if self._offset and not self._is_full and not self._path.exists():
-            raise self._fence.refusal(RefusalReason.MISSING)
+            raise self.fence.refusal(RefusalReason.MISSING)
 
     def _resume(self, state: ResumeState) -> None:
         """Derive a checkpoint from the file's contents, which name no stream or batch, and apply the resume rule."""
@@ -105,7 +106,7 @@ class FileSink(Destination):
             was_rotated = self._highest_number() > self._number
             found = acknowledged._replace(seq=state.end + 1 if was_rotated else state.seq - 1)
             detail = f"it has {self._size} bytes, which do not include the {self._offset} that were delivered"
-        self._fence.resume(found, state, acknowledged, detail)
+        self.fence.resume(found, state, acknowledged, detail)
 
     def write(self, stored: StoredBatch) -> None:
         lines, start = self._format.lines(stored), 0
@@ -153,10 +154,10 @@ class FileSink(Destination):
             os.fsync(self._descriptor)
             status = os.fstat(self._descriptor)
             if not status.st_nlink:
-                raise self._fence.refusal(RefusalReason.MISSING, "it was deleted")
+                raise self.fence.refusal(RefusalReason.MISSING, "it was deleted")
             self._check_size(status.st_size)
             if self._is_rewritten():
-                raise self._fence.refusal(RefusalReason.BEHIND, "another program changed it")
+                raise self.fence.refusal(RefusalReason.BEHIND, "another program changed it")
             self._flushed = (self._offset, self._tail_checksum(self._offset))
             return pack((*self._flushed, self._number, self._lines_rotated, self._is_full))
 
@@ -168,12 +169,12 @@ class FileSink(Destination):
     def _check_size(self, size: int) -> None:
         if size != self._size:
             reason = RefusalReason.AHEAD if size > self._size else RefusalReason.BEHIND
-            raise self._fence.refusal(reason, "another program changed it")
+            raise self.fence.refusal(reason, "another program changed it")
 
     def _open_locked(self) -> None:
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         if not take_lock(self._descriptor, _LOCK_TIMEOUT):
-            raise self._fence.refusal(RefusalReason.FENCED)
+            raise self.fence.refusal(RefusalReason.FENCED)
         sync_folder(self._path.absolute().parent)
         self._size = os.fstat(self._descriptor).st_size
 
@@ -188,7 +189,7 @@ class FileSink(Destination):
 
     def _rotate(self) -> None:
         if not os.path.samestat(os.fstat(self._descriptor), os.lstat(self._path)):
-            raise self._fence.refusal(RefusalReason.BEHIND, "another program replaced it")
+            raise self.fence.refusal(RefusalReason.BEHIND, "another program replaced it")
         os.rename(self._path, self._rotated_path())
         self.close()
         self._open_locked()
@@ -217,7 +218,7 @@ class FileSink(Destination):
         if existing != lines[: len(existing)]:
             existing, zero, _ = existing.partition(b"\0")
             if not zero or existing != lines[: len(existing)]:
-                raise self._fence.refusal(RefusalReason.AHEAD, f"its lines differ after byte {self._offset}")
+                raise self.fence.refusal(RefusalReason.AHEAD, f"its lines differ after byte {self._offset}")
             self._size = self._offset + len(existing)
             os.ftruncate(self._descriptor, self._size)
         self._offset += len(existing)
@@ -238,5 +239,5 @@ class FileSink(Destination):
             undo = "If another program wrote to the file, put it back as it was."
         else:
             undo = "If the state folder is a copy or was restored, use the one that wrote the file last."
-        add = add_cursor_command(self._cursor)
+        add = cursor_command("add", self._cursor)
         return f"{undo}\nTo go on in a new file from this folder's cursor, move the file away and run: {add}"

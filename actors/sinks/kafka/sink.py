@@ -11,13 +11,14 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Destination, RewindRequested
-from tailrace.actors.sinks.fence import WriterFence, add_cursor_command
+from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.kafka import checkpoint, dead_letters, topics
 from tailrace.actors.sinks.kafka.clients import KafkaClients
 from tailrace.actors.sinks.kafka.names import TableName, display_name
 from tailrace.actors.sinks.kafka.settings import KafkaSettings
 from tailrace.actors.sinks.kafka.url import KafkaUrl
 from tailrace.actors.sinks.options import format_of, format_options
+from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.formats import Message
 from tailrace.protocol.formats._murmur import partition_of
@@ -41,7 +42,7 @@ class KafkaSink(Destination):
         self._format, options = format_of(url.options, config, ignored=())
         self._settings = KafkaSettings.of(url, options, self._format.topic, format_options(self._format))
         self._folder = StateFolder(config.state)
-        self._fence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
+        self.fence: WriterFence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
         self._connected: KafkaClients | None = None
         self._in_transaction = False
         self._warned: set[str] = set()
@@ -61,19 +62,19 @@ class KafkaSink(Destination):
             logger.warning("in the settings of %s: %s.", self._settings.url, reason)
         if not self._folder.has_store():
             with self._translating_errors():
-                self._fence.check_unused(checkpoint.read(clients, latest=False))
+                self.fence.check_unused(checkpoint.read(clients, latest=False))
 
     def probe(self, state: ResumeState | None) -> None:
         with self._translating_errors():
             found = checkpoint.read(self._clients, latest=False)
             if state:
                 try:
-                    self._fence.resume(found, state, state.acknowledged())
+                    self.fence.resume(found, state, state.acknowledged())
                 except TailraceError:
                     self._resume_from_latest(state)
 
     def _resume_from_latest(self, state: ResumeState) -> Checkpoint:
-        return self._fence.resume(checkpoint.read(self._clients, latest=True), state, state.acknowledged())
+        return self.fence.resume(checkpoint.read(self._clients, latest=True), state, state.acknowledged())
 
     def open(self, state: ResumeState) -> None:
         self._topics: dict[str, topics.Topic] = {}
@@ -87,14 +88,11 @@ class KafkaSink(Destination):
             self._clients.complete(Producer.init_transactions, "start a transaction")
             self._written = self._resume_from_latest(state)
             self._commit()
-        self._fence.is_acquired = True
-
-    def resumes_after(self, state: ResumeState) -> int:
-        return self._fence.resumes_after
+        self.fence.is_acquired = True
 
     def write(self, stored: StoredBatch) -> None:
         digest = zlib.crc32(stored.batch.payload)
-        if self._fence.verify(stored.seq, digest):
+        if self.fence.verify(stored.seq, digest):
             return
         with self._translating_errors():
             messages = self._format.messages(stored)
@@ -209,15 +207,12 @@ class KafkaSink(Destination):
         # The store frees what is acknowledged, so wait until consumers can see it.
         topics.await_transactions(clients, [(self._settings.cursor_topic, 0)])
 
-    def flush(self) -> bytes | None:
+    def flush(self) -> bytes:
         if self._in_transaction:
             with self._translating_errors():
                 self._commit()
             self._was_too_large = False
-        return self._written.resume_token if self._fence.is_verified else self._fence.state.resume_token
-
-    def delivered(self, written: int) -> int:
-        return self._written.seq if self._fence.is_verified else self._fence.state.seq
+        return self._written.resume_token
 
     def idle(self) -> None:
         with self._translating_errors():
@@ -248,8 +243,9 @@ class KafkaSink(Destination):
             # A transaction that timed out ends with the same error. The checkpoint's writer tells the two apart.
             self.close()
             with suppress(KafkaException):
-                if self._fence.is_acquired and (found := checkpoint.read(self._clients, latest=False)):
-                    self._fence.check_writer(found.writer)
+                found = checkpoint.read(self._clients, latest=False)
+                if self.fence.is_acquired and found and found.writer != self.fence.writer:
+                    return self.fence.refusal(RefusalReason.FENCED)
         elif error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             if self._was_too_large:
                 message = f"{self._settings.url} rejects messages for the topic {topic} as too large."
@@ -267,4 +263,5 @@ class KafkaSink(Destination):
                 return "For a second stream, end the URL with another name. To share the topics, add takeover=true."
             case RefusalReason.AHEAD:
                 return f"Otherwise, at the risk of repeating changes, {new_stream}"
-        return f"To go on without what is missing, run: {add_cursor_command(str(self._settings.url))}\nOr {new_stream}"
+        add = cursor_command("add", str(self._settings.url))
+        return f"To go on without what is missing, run: {add}\nOr {new_stream}"

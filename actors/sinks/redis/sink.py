@@ -8,11 +8,12 @@ from functools import lru_cache
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
-from tailrace.actors.sinks.fence import WriterFence, add_cursor_command
+from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.options import format_of, format_options, invalid_option, label, option, reject_unknown
 from tailrace.actors.sinks.redis import checkpoint
 from tailrace.actors.sinks.redis.connection import TLS_OPTIONS, RedisConnection
 from tailrace.actors.sinks.redis.url import RedisUrl
+from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.formats import PARTITION_OPTIONS
@@ -66,13 +67,13 @@ class RedisSink(Destination):
             raise invalid_option("field", "cannot be id or key, which every entry has", "Choose another name.")
         self._maxlen = option(options, "maxlen", quantities.whole(1, 10**15)) or 0
         self._stream_of = lru_cache(4096)(self._stream_name)
-        self._fence = WriterFence(url.cursor, self._hint_for)
+        self.fence: WriterFence = WriterFence(url.cursor, self._hint_for)
         self._clear_buffer()
 
     def check(self) -> None:
         found = self._read_checkpoint()
         if not self._folder.has_store():
-            self._fence.check_unused(found)
+            self.fence.check_unused(found)
         try:
             info = self._connection.call("INFO")
         except UnavailableError:
@@ -84,19 +85,16 @@ class RedisSink(Destination):
 
     def probe(self, state: ResumeState | None) -> None:
         if state:
-            self._checkpoint = self._fence.resume(self._read_checkpoint(), state, checkpoint.decode_token(state))
+            self._checkpoint = self.fence.resume(self._read_checkpoint(), state, checkpoint.decode_token(state))
 
     def open(self, state: ResumeState) -> None:
         self.probe(state)
         # A run that may still be refused must not fence the one that is writing.
-        if self._fence.is_verified:
+        if self.fence.is_verified:
             self._send()
 
-    def resumes_after(self, state: ResumeState) -> int:
-        return self._fence.resumes_after
-
     def write(self, stored: StoredBatch) -> None:
-        if self._fence.verify(stored.seq, stored.time):
+        if self.fence.verify(stored.seq, stored.time):
             self._send()
             return
         messages = self._format.messages(stored)
@@ -112,13 +110,10 @@ class RedisSink(Destination):
         if len(self._entries) >= _MAX_ENTRIES or self._bytes >= _MAX_BYTES:
             self._send()
 
-    def flush(self) -> bytes | None:
+    def flush(self) -> bytes:
         if self._entries:
             self._send()
-        return checkpoint.encode_token(self._checkpoint) if self._fence.is_verified else self._fence.state.resume_token
-
-    def delivered(self, written: int) -> int:
-        return written if self._fence.is_verified else self._fence.state.seq
+        return checkpoint.encode_token(self._checkpoint)
 
     def idle(self) -> None:
         if self._connection.call("GET", self._key) != self._stored_value:
@@ -142,7 +137,7 @@ class RedisSink(Destination):
             message = f"the key {keys[bad_key - 1]!r} in {self._cursor} is not a stream, so it is left as it is."
             hint = "Choose other keys with ?stream=TEMPLATE, or remove that key. The next run loses nothing."
             raise TailraceError(message, code="redis.wrong_key_type", hint=hint)
-        self._stored_value, self._fence.is_acquired = value, True
+        self._stored_value, self.fence.is_acquired = value, True
         self._clear_buffer()
 
     def _clear_buffer(self) -> None:
@@ -156,7 +151,7 @@ class RedisSink(Destination):
         return stream if table else stream.rstrip(".") or self._name
 
     def _hint_for(self, reason: RefusalReason) -> str:
-        add, delete = add_cursor_command(self._cursor), f"delete the key {self._key} in Redis"
+        add, delete = cursor_command("add", self._cursor), f"delete the key {self._key} in Redis"
         match reason:
             case RefusalReason.FENCED:
                 return "For a second stream, use a new state folder and another ?name=."

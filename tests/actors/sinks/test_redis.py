@@ -111,7 +111,7 @@ def test_a_cursor_and_a_token_of_the_first_release_resume_exactly(tmp_path, serv
     server.client.set("tailrace:cursor:tailrace", "ours 3 77")
     with opened(server.url, tmp_path, seq, token) as sink:
         assert sink.resumes_after(ResumeState("ours", seq, token, 9)) == (2 if again else 4)
-        assert sink.delivered(2 if again else 4) == seq
+        assert sink.fence.is_verified == (not again)
         deliver(sink, *again, batch(5, 5))
     assert ids(server) == [5]
 

@@ -202,7 +202,7 @@ def test_what_was_committed_is_skipped_and_what_was_not_is_never_seen(writer, br
 
     successor = writer().open()
     assert successor.sink.resumes_after(ResumeState("s", 0, None)) == 1
-    assert (successor.flush(), successor.sink.delivered(1)) == (None, 0)
+    assert not successor.sink.fence.is_verified
     successor.write(2, row(b"2")).write(3, row(b"3")).flush()
     for attempt in (dying.flush, dying.open):
         with raises("destination.fenced"):
