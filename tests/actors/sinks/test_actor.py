@@ -37,7 +37,7 @@ def test_skipped_batches_are_acknowledged_only_once_the_last_is_verified(tmp_pat
         SimpleNamespace(config=config, destination="-", name="-", gauges={}, supervisor=Mock(), sockets=None)
     )
     sink_actor.prepare()
-    sink_actor.handle(m.Start())
+    sink_actor.handle(m.Start(0))
     assert (client.rewind.mock_calls, client.ack.mock_calls) == ([call(6)], [])
     sink_actor.handle("step")
     assert client.ack.mock_calls == [call(7, b"77")]
