@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from typing import NamedTuple, Self
 from urllib.parse import unquote
 
@@ -21,8 +22,10 @@ class HostPort(NamedTuple):
         """Parse `HOST:PORT` or `[IPV6]:PORT`. Raise a ValueError that does not quote the text, which may be secret."""
         if found := _HOST_PORT.fullmatch(text):
             host, port = found[1] or found[2], int(found[3] or default_port)
-            if 0 < port < 65536 and _is_resolvable(host):
-                return cls(host, port)
+            # The socket module would raise UnicodeError, not OSError, for a name with an empty or overlong label.
+            with suppress(UnicodeError):
+                if 0 < port < 65536 and host.encode("idna"):
+                    return cls(host, port)
         raise ValueError("takes HOST:PORT, with a port from 1 to 65535")
 
     def for_listening(self) -> Self:
@@ -39,14 +42,6 @@ class HostPort(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-def _is_resolvable(host: str) -> bool:
-    """The socket module raises UnicodeError, not OSError, for a name with an empty or overlong label."""
-    try:
-        return bool(host.encode("idna"))
-    except UnicodeError:
-        return False
 
 
 def parse_options(query: str, owner: str, code: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The interface between the sink actor and a destination."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from tailrace.actors.runtime.folders import SocketFolder
@@ -119,3 +120,13 @@ class ServerDestination(Destination):
     def counts(self) -> list[Counts]:
         """Return counters for the metrics. Called from another thread, after `serve`."""
         return []
+
+
+@contextmanager
+def translating_write_errors(name: object, hint: str = RESUME_HINT) -> Iterator[None]:
+    """Report an OSError as a failure to write the file `name`."""
+    try:
+        yield
+    except OSError as error:
+        message = f"{name} cannot be written: {error.strerror}."
+        raise TailraceError(message, code="file.write_failed", hint=hint) from None

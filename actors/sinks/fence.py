@@ -11,14 +11,14 @@ _OWN_FOLDER = "If the state folder is a copy or was restored, use the one that w
 _RESTORE = "It was probably restored, emptied or replaced. If you can, restore its latest data, and run again."
 _OTHER_FOLDER = "If an earlier run wrote to it, name that run's state folder with --state."
 _REFUSALS = {
-    RefusalReason.AHEAD: ("destination.ahead", "has changes that this state folder did not deliver", _OWN_FOLDER),
-    RefusalReason.BEHIND: ("destination.behind", "has lost changes that were delivered to it", _RESTORE),
-    RefusalReason.MISSING: ("destination.behind", "is gone, or has lost its checkpoint", _RESTORE),
-    RefusalReason.FOREIGN: ("destination.foreign", "holds data that this stream did not write", _OTHER_FOLDER),
-    RefusalReason.TAKEN_OVER: ("destination.foreign", "was taken over by another stream", _OTHER_FOLDER),
-    RefusalReason.FENCED: ("destination.fenced", "is being written by another run", "Let only one run write to it."),
+    RefusalReason.AHEAD: ("destination.ahead", _OWN_FOLDER),
+    RefusalReason.BEHIND: ("destination.behind", _RESTORE),
+    RefusalReason.MISSING: ("destination.behind", _RESTORE),
+    RefusalReason.FOREIGN: ("destination.foreign", _OTHER_FOLDER),
+    RefusalReason.TAKEN_OVER: ("destination.foreign", _OTHER_FOLDER),
+    RefusalReason.FENCED: ("destination.fenced", "Let only one run write to it."),
 }
-"""The code, the message and the first hint for each reason."""
+"""The code and the first hint for each reason."""
 
 
 class WriterFence:
@@ -76,8 +76,8 @@ class WriterFence:
 
     def refusal(self, reason: RefusalReason, detail: str = "") -> TailraceError:
         """Return the error for `reason`. `detail` says what was found."""
-        code, text, hint = _REFUSALS[reason]
-        message = f"{self._name} {text}{f' ({detail})' if detail else ''}. Nothing more is written to it."
+        code, hint = _REFUSALS[reason]
+        message = f"{self._name} {reason.value}{f' ({detail})' if detail else ''}. Nothing more is written to it."
         return TailraceError(message, code=code, hint=f"{hint}\n{self._hint_for(reason)}".strip())
 
 

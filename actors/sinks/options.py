@@ -4,13 +4,11 @@ import logging
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.protocol.errors import UsageError
-
-if TYPE_CHECKING:
-    from tailrace.protocol.formats import Format
+from tailrace.protocol.formats import FORMAT_OPTIONS, MESSAGE_OPTIONS, Format, format_for, split_format
 
 logger = logging.getLogger(__name__)
 
@@ -23,16 +21,13 @@ def invalid_option(key: str, problem: str, hint: str = "") -> UsageError:
     return UsageError(f"the destination's option {key} {problem}.", code="destination.invalid_option", hint=hint)
 
 
-def unknown_option(problem: str, known: Iterable[str], hint: str = "") -> UsageError:
-    """Return the error for an option that the destination does not take."""
-    return UsageError(problem, code="destination.unknown_option", hint=f"It takes {', '.join(known)}. {hint}".strip())
-
-
 def reject_unknown(keys: Iterable[str], known: Collection[str], owner: str, *, quote: bool = True) -> None:
     """Raise if a key is not known. Pass `quote=False` where a key could be the rest of a secret that contains an &."""
     for key in keys:
         if key not in known:
-            raise unknown_option(f"{owner} has {f'no option {key!r}' if quote else 'an unknown option'}.", known)
+            problem = f"no option {key!r}" if quote else "an unknown option"
+            hint = f"It takes {', '.join(known)}." + ("" if quote else " In a value, write & as %26.")
+            raise UsageError(f"{owner} has {problem}.", code="destination.unknown_option", hint=hint)
 
 
 def option(options: Mapping[str, str], key: str, parse: Callable[[str], _T]) -> _T | None:
@@ -78,13 +73,11 @@ def secret_of(options: Mapping[str, str], key: str) -> bytes | None:
 
 def format_of(
     options: Mapping[str, str], config: PipelineConfig, ignored: Collection[str] | None = None
-) -> tuple["Format", dict[str, str]]:
+) -> tuple[Format, dict[str, str]]:
     """Return a destination's format, and the options that are not the format's. `--format` gives the defaults.
 
     `ignored` names the format options that have no effect on this destination. Its default suits one that takes lines.
     """
-    from tailrace.protocol.formats import FORMAT_OPTIONS, MESSAGE_OPTIONS, format_for, split_format
-
     default, chosen = split_format(config.format)
     rest = dict(options)
     name = rest.pop("format", default).lower()
@@ -100,8 +93,6 @@ def format_of(
     return format, rest
 
 
-def format_options(format: "Format") -> tuple[str, ...]:
+def format_options(format: Format) -> tuple[str, ...]:
     """Return the options that every destination with this format takes."""
-    from tailrace.protocol.formats import FORMAT_OPTIONS
-
     return ("format", *FORMAT_OPTIONS[format.name])

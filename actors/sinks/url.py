@@ -48,27 +48,23 @@ class DestinationUrl(NamedTuple):
         """Return the options in the query, decoded."""
         return split_options(f"?{self.query}")[1]
 
-    def addresses(self, default_port: int) -> list[HostPort]:
-        """Return the comma-separated hosts, in lower case."""
-        return [self._replace(hosts=host).address(default_port) for host in self.hosts.split(",")]
-
     def address(self, default_port: int) -> HostPort:
-        """Return the only host, in lower case."""
+        """Return the host, in lower case, and the port."""
         host, percent, zone = self.hosts.partition("%")
         try:
             return HostPort.parse(host.lower() + percent + zone, default_port)
         except ValueError:
             raise self.invalid("has no valid host and port", ESCAPES) from None
 
-    def require_printable(self) -> Self:
-        """Return this URL, unless it has a control character or a byte that is not UTF-8."""
+    def require_printable(self) -> None:
+        """Raise if the URL has a control character or a byte that is not UTF-8."""
         if re.search(r"[\0-\x1f\ud800-\udfff]", "".join(self)):
             raise self.invalid("has a control character")
-        return self
 
     def without_secrets(self) -> str:
         """Return the scheme, the host and a digest of the path, because many services put a token in the path."""
-        self.require_printable().address(default_port=1)
+        self.require_printable()
+        self.address(default_port=1)
         digest = "/~" + hashlib.sha256(os.fsencode(self.path)).hexdigest()[:8] if self.path.strip("/") else ""
         return f"{self.scheme}://{self.hosts.lower()}{digest}"
 

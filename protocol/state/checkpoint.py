@@ -32,7 +32,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def resume_token(self) -> bytes:
-        """The resume token to save with the store's cursor. `ResumeState.acknowledged` decodes them."""
+        """The resume token to save with the store's cursor. `ResumeState.acknowledged` decodes it."""
         return b"%d" % (self.digest or 0)
 
 
@@ -64,20 +64,14 @@ class ResumeAction(Enum):
 
 
 class RefusalReason(Enum):
-    """Why a destination must not be written."""
+    """Why a destination must not be written. In the error, the value follows the destination's name."""
 
-    AHEAD = auto()
-    """It has changes that this store did not deliver."""
-    BEHIND = auto()
-    """Its checkpoint is older than what it acknowledged."""
-    MISSING = auto()
-    """It acknowledged batches, and has no checkpoint."""
-    FOREIGN = auto()
-    """It belongs to another stream, and the cursor is new."""
-    TAKEN_OVER = auto()
-    """It acknowledged batches, and belongs to another stream."""
-    FENCED = auto()
-    """Another writer opened it after this one."""
+    AHEAD = "has changes that this state folder did not deliver"
+    BEHIND = "has lost changes that were delivered to it"
+    MISSING = "is gone, or has lost its checkpoint"
+    FOREIGN = "holds data that this stream did not write"
+    TAKEN_OVER = "was taken over by another stream"
+    FENCED = "is being written by another run"
 
 
 def decide_resume(

@@ -5,6 +5,7 @@ from tailrace.actors.runtime.extras import missing
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.canal.url import CanalUrl
+from tailrace.protocol.formats import split_format
 
 CAPABILITIES = Capabilities(serves_clients=True)
 
@@ -22,8 +23,6 @@ def cursor_of(url: str, folder: StateFolder) -> str:
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:
     """Return the server, which needs the extra `canal`."""
-    from tailrace.protocol.formats import split_format
-
     try:
         from tailrace.actors.sinks.canal.sink import CanalServer
     except ModuleNotFoundError as error:

@@ -27,7 +27,7 @@ def cursor_of(url: str, folder: StateFolder) -> str:
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:
     """Import and instantiate the user's class, with the options as keyword arguments."""
-    from tailrace.actors.sinks.custom.adapter import SinkAdapter
+    from tailrace.actors.sinks.custom.sink import SinkAdapter
 
     spec, options = split_options(url)
     format, options = format_of(options, config)

@@ -1,9 +1,20 @@
-"""The public base class for users' own sinks."""
+"""The public base class for users' own sinks, and its adapter to the `Destination` interface."""
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
+from tailrace.actors.handlers.loading import load_class, user_code_error
+from tailrace.actors.sinks.base import RESUME_HINT, Destination, UnavailableError
+from tailrace.actors.sinks.options import format_options
 from tailrace.protocol.batch.events import Event, Events
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.errors import TailraceError, UsageError
+from tailrace.protocol.formats import Format
+from tailrace.protocol.state.checkpoint import ResumeState
+from tailrace.protocol.state.store_metadata import StoredBatch
+
+_DEFERRED_CALL_TESTS = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+"""Calling such a method runs none of it, so its batch would be acknowledged and never delivered."""
 
 
 class Sink:
@@ -35,3 +46,71 @@ class Sink:
             message = "Sink.lines() works only inside write(), in a running cluster."
             raise TailraceError(message, code="destination.invalid_sink")
         return self._encode(events if isinstance(events, Events) else Events(events))
+
+
+class SinkAdapter(Destination):
+    """Calls a user's sink, and reports its exceptions as an outage or as a failure of user code."""
+
+    def __init__(self, spec: str, arguments: Mapping[str, str], format: Format, name: str) -> None:
+        self._spec = spec
+        self._format = format
+        self._name = name
+        self._is_open = False
+        cls = load_class(spec, Sink)
+        if cls.write is Sink.write:
+            raise _invalid_sink(f"the sink {spec} has no write method.", "Define write(self, events).")
+        for method in ("open", "write", "flush", "close"):
+            if any(defers(getattr(cls, method)) for defers in _DEFERRED_CALL_TESTS):
+                raise _invalid_sink(f"{method}() of the sink {spec} is async or yields.", "Make it a plain method.")
+        try:
+            inspect.signature(cls).bind(**arguments)
+        except TypeError as error:
+            message = f"the options of the sink {spec} do not match its __init__: {error}."
+            hint = f"Besides those parameters, it takes name, {', '.join(format_options(format))}."
+            raise UsageError(message, code="destination.invalid_option", hint=hint) from None
+        try:
+            self._sink = cls(**arguments)
+        except BaseException as error:
+            message = f"the sink {spec} raised {type(error).__name__} in __init__()."
+            raise user_code_error(message, error, code="destination.sink_failed", hint=RESUME_HINT) from None
+
+    def open(self, state: ResumeState) -> None:
+        with self._translating_errors("open()"):
+            self._sink.open()
+        self._is_open = True
+
+    def write(self, stored: StoredBatch) -> None:
+        if not stored.batch.summary.events:
+            return
+        self._sink._encode = lambda events: self._format.lines(stored._replace(batch=events.to_batch()))
+        with self._translating_errors(f"write(), on the batch that ends at {stored.position}"):
+            self._sink.write(Events.from_batch(stored.batch))
+        self._sink._encode = None
+
+    def flush(self) -> None:
+        with self._translating_errors("flush()"):
+            self._sink.flush()
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            with suppress(UnavailableError), self._translating_errors("close()"):
+                self._sink.close()
+
+    @contextmanager
+    def _translating_errors(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableError as error:
+            message = f"{self._name} is unavailable: {error.message or 'it gave no cause'}"
+            raise UnavailableError(message, retry_after=error.retry_after, hint=error.hint) from None
+        except (ConnectionError, TimeoutError) as error:
+            # A library's message may contain a URL with its password.
+            raise UnavailableError(f"{self._name} is unavailable: it raised {type(error).__name__}.") from None
+        except BaseException as error:
+            message = f"the sink {self._spec} raised {type(error).__name__} in {where}."
+            raise user_code_error(message, error, code="destination.sink_failed", hint=RESUME_HINT) from None
+
+
+def _invalid_sink(message: str, hint: str) -> UsageError:
+    return UsageError(message, code="destination.invalid_sink", hint=hint)

@@ -6,8 +6,7 @@ import select
 import stat
 
 from tailrace.actors.runtime.log import printable
-from tailrace.actors.sinks.base import RESUME_HINT, Destination, SinkStopped
-from tailrace.protocol.errors import TailraceError
+from tailrace.actors.sinks.base import Destination, SinkStopped, translating_write_errors
 from tailrace.protocol.formats import Format
 from tailrace.protocol.state.checkpoint import ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
@@ -35,10 +34,8 @@ class PipeSink(Destination):
 
     def open(self, state: ResumeState) -> None:
         if self._path:
-            try:
+            with translating_write_errors(self._path):
                 self._descriptor = os.open(self._path, os.O_WRONLY | os.O_NOCTTY)
-            except OSError as error:
-                raise self._write_error(error) from None
         self._lines_written = int(state.resume_token or 0)
         self._may_block = not stat.S_ISREG(os.fstat(self._descriptor).st_mode)
         self._writable = select.poll()
@@ -51,6 +48,10 @@ class PipeSink(Destination):
         if self._terminal:
             text = printable(lines.decode())
             lines = (_TOKEN.sub(_highlight, text) if self._coloured else text).encode()
+        with translating_write_errors(self._path or "standard output"):
+            self._write_lines(lines)
+
+    def _write_lines(self, lines: bytes) -> None:
         at = 0
         for _ in range(self._lines_written):
             at = lines.find(b"\n", at) + 1 or len(lines)
@@ -82,8 +83,6 @@ class PipeSink(Destination):
                 self._writable.poll()
             except (BrokenPipeError, ConnectionResetError):
                 raise SinkStopped from None
-            except OSError as error:
-                raise self._write_error(error) from None
 
     def idle(self) -> None:
         """Detect a closed pipe, so that `| head` ends the run even if no further line is written."""
@@ -91,7 +90,3 @@ class PipeSink(Destination):
         poller.register(self._descriptor, 0)
         if any(flags & (select.POLLERR | select.POLLHUP) for _, flags in poller.poll(0)):
             raise SinkStopped
-
-    def _write_error(self, error: OSError) -> TailraceError:
-        message = f"{self._path or 'standard output'} cannot be written: {error.strerror}."
-        return TailraceError(message, code="file.write_failed", hint=RESUME_HINT)

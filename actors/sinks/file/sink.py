@@ -3,12 +3,11 @@
 import os
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
-from tailrace.actors.sinks.base import RESUME_HINT, Destination
+from tailrace.actors.sinks.base import RESUME_HINT, Destination, translating_write_errors
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError
@@ -21,6 +20,7 @@ _TAIL_BYTES = 4096
 """This many of the last bytes have a checksum, which tells the file from another of the same size."""
 _WRITEBACK_BLOCK, _WRITEBACK_BLOCKS = 4 << 20, 16
 _LOCK_TIMEOUT = 5
+_WRITE_HINT = f"{RESUME_HINT} Nothing is repeated."
 
 
 class FileSink(Destination):
@@ -73,14 +73,14 @@ class FileSink(Destination):
         if state:
             self._read_token(state)
             if self._path.exists() and not self._is_full:
-                with self._translating_errors():
+                with translating_write_errors(self._path, _WRITE_HINT):
                     self._descriptor = os.open(self._path, os.O_RDONLY)
                     self._size = os.fstat(self._descriptor).st_size
                     self._resume(state)
 
     def open(self, state: ResumeState) -> None:
         self._read_token(state)
-        with self._translating_errors():
+        with translating_write_errors(self._path, _WRITE_HINT):
             self._open_locked()
             if self._is_full:
                 if self._size == self._offset and not self._is_rewritten() and not self._rotated_path().exists():
@@ -116,7 +116,7 @@ class FileSink(Destination):
             self._append(memoryview(lines)[start:end])
             self._lines_rotated += lines.count(b"\n", start, end)
             start = end
-            with self._translating_errors():
+            with translating_write_errors(self._path, _WRITE_HINT):
                 self._number, self._is_full = max(self._number, self._highest_number()) + 1, True
                 self.flush_now()
                 self._rotate()
@@ -127,7 +127,7 @@ class FileSink(Destination):
         if self._is_new:
             self._is_new = False
             self.flush_now()
-        with self._translating_errors():
+        with translating_write_errors(self._path, _WRITE_HINT):
             # A write would hide the change: it overwrites what was appended, and pads a truncated file with zeros.
             self._check_size(os.fstat(self._descriptor).st_size)
             if self._offset < self._size:
@@ -150,7 +150,7 @@ class FileSink(Destination):
                     os.posix_fadvise(self._descriptor, start, block * _WRITEBACK_BLOCK - start, os.POSIX_FADV_DONTNEED)
 
     def flush(self) -> bytes:
-        with self._translating_errors():
+        with translating_write_errors(self._path, _WRITE_HINT):
             os.fsync(self._descriptor)
             status = os.fstat(self._descriptor)
             if not status.st_nlink:
@@ -223,14 +223,6 @@ class FileSink(Destination):
             os.ftruncate(self._descriptor, self._size)
         self._offset += len(existing)
         return len(existing)
-
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            message = f"{self._path} cannot be written: {error.strerror}."
-            raise TailraceError(message, code="file.write_failed", hint=f"{RESUME_HINT} Nothing is repeated.") from None
 
     def _hint_for(self, reason: RefusalReason) -> str:
         if reason in (RefusalReason.FOREIGN, RefusalReason.FENCED):

@@ -6,7 +6,7 @@ from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
-from tailrace.actors.sinks.kafka.url import KafkaUrl
+from tailrace.actors.sinks.kafka.settings import KafkaUrl
 
 CAPABILITIES = Capabilities()
 

@@ -61,8 +61,6 @@ class _WarningCollector(logging.Logger):
 
 
 class _Callbacks:
-    """Collects what the clients report through their callbacks."""
-
     def __init__(self) -> None:
         self.all_down = False
         self.last_error = ""
@@ -199,17 +197,15 @@ class KafkaClients:
         text = re.sub(r" \(after \d+ms in state .*", "", self.settings.without_secrets(text), flags=re.S)
         return "".join(char if char.isprintable() else " " for char in text).rstrip(". ")
 
-    def abort(self) -> None:
-        """Try to abort the open transaction. Otherwise it blocks consumers until the next writer or its timeout."""
-        with suppress(KafkaException):
-            self.producer.purge(blocking=False)
-            self.producer.flush(POLL_INTERVAL)
-            self.producer.abort_transaction(POLL_INTERVAL if self._callbacks.all_down else 2)
-
-    def close(self) -> None:
+    def close(self, *, abort: bool) -> None:
         """Release the clients. The producer is only dropped, because its `close` waits for a broker that is down.
 
         Nothing else may refer to it, not even a variable in a traceback, or it would keep retrying beside the next one.
         """
+        if abort:  # An open transaction would block consumers until the next writer, or until its timeout.
+            with suppress(KafkaException):
+                self.producer.purge(blocking=False)
+                self.producer.flush(POLL_INTERVAL)
+                self.producer.abort_transaction(POLL_INTERVAL if self._callbacks.all_down else 2)
         with self.admin:
             del self.producer

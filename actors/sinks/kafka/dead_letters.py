@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from tailrace.actors.runtime.folders import sync_folder
-from tailrace.actors.sinks.base import RESUME_HINT
+from tailrace.actors.sinks.base import translating_write_errors
 from tailrace.actors.sinks.kafka.names import display_name
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Message
@@ -26,7 +26,7 @@ def check(path: Path) -> None:
 
 def append(path: Path, letters: list[tuple[str, Message]]) -> None:
     """Append (topic, message) pairs durably. The file is opened each time, so that users may move it away."""
-    try:
+    with translating_write_errors(path):
         with path.open("a+b") as file:
             if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
                 file.write(b"\n")
@@ -34,9 +34,6 @@ def append(path: Path, letters: list[tuple[str, Message]]) -> None:
             file.flush()
             os.fsync(file.fileno())
         sync_folder(path.absolute().parent)
-    except OSError as error:
-        text = f"{path} cannot be written: {error.strerror}."
-        raise TailraceError(text, code="file.write_failed", hint=RESUME_HINT) from None
     for table, count in Counter(display_name(message.db, message.table) for _, message in letters).items():
         logger.warning("%d of the messages of %s are too large for Kafka, and went to %s.", count, table, path)
 

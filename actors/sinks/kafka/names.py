@@ -40,9 +40,7 @@ class TopicNames:
     def topic(self, db: str, table: str | None) -> str:
         """Return the table's topic, from the first rule that matches."""
         qualified = f"{db}.{table or ''}"
-        template = next(
-            topic for pattern, topic in self._rules if qualified == pattern or fnmatchcase(qualified, pattern)
-        )
+        template = next(topic for glob, topic in self._rules if qualified == glob or fnmatchcase(qualified, glob))
         parts = {"db": db, "table": table}
         topic = _PLACEHOLDER.sub(lambda at: at[1] + _sanitized(part) if (part := parts[at[2]]) else "", template)
         if len(topic) > _MAX_LENGTH:

@@ -1,28 +1,20 @@
-"""Checks a Kafka destination's options, and separates Tailrace's own from those that go to librdkafka."""
+"""Parses a kafka:// URL, and separates Tailrace's own options from those that go to librdkafka."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
+from urllib.parse import unquote
 
 from tailrace.actors.sinks.kafka.names import TopicNames, is_legal
-from tailrace.actors.sinks.kafka.url import KafkaUrl
 from tailrace.actors.sinks.options import choice, invalid_option, option
+from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import UsageError
 
-OWN_OPTIONS = (
-    "config",
-    "topic",
-    "topics",
-    "create-topics",
-    "partitions",
-    "replication-factor",
-    "cursor-topic",
-    "dead-letters",
-    "takeover",
-)
+_FORM = "kafka://HOST:9092,OTHER:9092/NAME?OPTIONS"
+_TOPIC_OPTIONS = ("topic", "topics", "create-topics", "partitions", "replication-factor", "cursor-topic")
+OWN_OPTIONS = ("config", *_TOPIC_OPTIONS, "dead-letters", "takeover")
 _CREATE_PREFIX = "create."
 _MAX_FILE_SIZE = 1 << 20
 _SECRET = re.compile(r"password|secret|passphrase|key\.pem|jaas|oauthbearer\.config")
@@ -51,26 +43,38 @@ _IGNORED = {
 }
 
 
-@dataclass(repr=False)
-class KafkaSettings:
-    """The checked options of a Kafka destination."""
+class KafkaUrl(NamedTuple):
+    """A parsed kafka:// URL. Its text form has no secret."""
 
-    url: KafkaUrl
-    names: TopicNames
-    cursor_topic: str
-    takeover: bool
-    dead_letters: Path | None
-    creates_topics: bool
-    partitions: int
-    replication_factor: int
-    """Here and in `partitions`, -1 means the broker's default."""
-    topic_config: dict[str, str]
-    client: dict[str, str]
-    """The settings for librdkafka."""
-    format_options: Sequence[str]
+    brokers: str
+    name: str
+    """Tells this stream from others on the same brokers, and replaces {name} in topic names."""
+    options: dict[str, str]
+    """Includes the URL's user and password, as SASL settings."""
 
     @classmethod
-    def of(cls, url: KafkaUrl, options: Mapping[str, str], topic: str, format_options: Sequence[str] = ()) -> Self:
+    def parse(cls, url: str) -> Self:
+        """Parse the URL. `KafkaSettings` checks its options."""
+        parts = DestinationUrl.parse(url, _FORM, raw_password=True, plain_path=True)
+        brokers = {str(parts._replace(hosts=host).address(9092)) for host in parts.hosts.split(",")}
+        name, options = parts.path[1:], parts.options()
+        if not re.fullmatch(r"(\w[\w.-]{0,199})?", name, re.A):
+            raise parts.invalid("has an invalid name", "NAME has up to 200 letters, digits, dots, dashes or _.")
+        for key, value in (("sasl.username", parts.user), ("sasl.password", parts.password)):
+            if value and key in options:
+                raise invalid_option(key, "is also given before the URL's @", "Remove one of them.")
+            if value:
+                options[key] = unquote(value)
+        return cls(",".join(sorted(brokers)), name or "tailrace", options)
+
+    def __repr__(self) -> str:
+        return f"kafka://{self.brokers}/{self.name}"
+
+
+class KafkaSettings:
+    """The checked options of a Kafka destination. A count of -1 leaves the choice to the broker."""
+
+    def __init__(self, url: KafkaUrl, options: Mapping[str, str], topic: str, format_options: Sequence[str]) -> None:
         """Check the options, and those in the file that `config` names. `topic` is the format's default template."""
         given = (_read_properties(options["config"]) if "config" in options else {}) | dict(options)
         if any("\0" in key + value for key, value in given.items()):
@@ -80,22 +84,20 @@ class KafkaSettings:
         own = {key: given.pop(key) for key in OWN_OPTIONS if key in given}
         if empty := [key for key, value in own.items() if not value]:
             raise invalid_option(empty[0], "needs a value")
-        cursor_topic = own.get("cursor-topic", f"tailrace-cursor-{url.name}")
-        if not is_legal(cursor_topic):
+        self.url, self.format_options = url, format_options
+        self.cursor_topic = own.get("cursor-topic", f"tailrace-cursor-{url.name}")
+        if not is_legal(self.cursor_topic):
             raise invalid_option("cursor-topic", "takes up to 249 letters, digits, dots, dashes or underscores")
-        return cls(
-            url,
-            TopicNames(url.name, own.get("topic", topic), own.get("topics", "")),
-            cursor_topic,
-            choice(own, "takeover", "false", "true") == "true",
-            Path(own["dead-letters"]).expanduser() if "dead-letters" in own else None,
-            choice(own, "create-topics", "true", "false") == "true",
-            option(own, "partitions", quantities.whole(1, 9999)) or -1,
-            option(own, "replication-factor", quantities.whole(1, 9999)) or -1,
-            {key.removeprefix(_CREATE_PREFIX): given.pop(key) for key in list(given) if key.startswith(_CREATE_PREFIX)},
-            _client_settings(given) | {"bootstrap.servers": url.brokers},
-            format_options,
-        )
+        self.names = TopicNames(url.name, own.get("topic", topic), own.get("topics", ""))
+        self.takeover = choice(own, "takeover", "false", "true") == "true"
+        self.dead_letters = Path(own["dead-letters"]).expanduser() if "dead-letters" in own else None
+        self.creates_topics = choice(own, "create-topics", "true", "false") == "true"
+        self.partitions = option(own, "partitions", quantities.whole(1, 9999)) or -1
+        self.replication_factor = option(own, "replication-factor", quantities.whole(1, 9999)) or -1
+        topic_keys = [key for key in given if key.startswith(_CREATE_PREFIX)]
+        self.topic_config = {key.removeprefix(_CREATE_PREFIX): given.pop(key) for key in topic_keys}
+        self.client = _client_settings(given) | {"bootstrap.servers": url.brokers}
+        """The settings for librdkafka."""
 
     def without_effect(self) -> list[str]:
         """Describe the options that have no effect. `KafkaClients.setting_warnings` describes librdkafka's."""

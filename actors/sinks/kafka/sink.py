@@ -15,8 +15,7 @@ from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.kafka import checkpoint, dead_letters, topics
 from tailrace.actors.sinks.kafka.clients import KafkaClients
 from tailrace.actors.sinks.kafka.names import TableName, display_name
-from tailrace.actors.sinks.kafka.settings import KafkaSettings
-from tailrace.actors.sinks.kafka.url import KafkaUrl
+from tailrace.actors.sinks.kafka.settings import KafkaSettings, KafkaUrl
 from tailrace.actors.sinks.options import format_of, format_options
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError, command
@@ -40,7 +39,7 @@ class KafkaSink(Destination):
 
     def __init__(self, url: KafkaUrl, config: PipelineConfig) -> None:
         self._format, options = format_of(url.options, config, ignored=())
-        self._settings = KafkaSettings.of(url, options, self._format.topic, format_options(self._format))
+        self._settings = KafkaSettings(url, options, self._format.topic, format_options(self._format))
         self._folder = StateFolder(config.state)
         self.fence: WriterFence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
         self._connected: KafkaClients | None = None
@@ -130,7 +129,7 @@ class KafkaSink(Destination):
 
     def _warn_of(self, topic: topics.Topic) -> None:
         """Topics mostly share their settings, so each risk is logged only for the first topic that has it."""
-        for risk in topics.risks(topic):
+        for risk in topic.risks:
             if risk not in self._warned:
                 self._warned.add(risk)
                 logger.warning("the topic %s of %s %s", topic.name, self._settings.url, risk)
@@ -220,10 +219,8 @@ class KafkaSink(Destination):
             self._clients.admin.poll(0)
 
     def close(self) -> None:
-        if clients := self._connected:
-            if self._in_transaction:
-                clients.abort()
-            clients.close()
+        if self._connected:
+            self._connected.close(abort=self._in_transaction)
         self._connected, self._in_transaction = None, False
 
     @contextmanager

@@ -46,9 +46,8 @@ class Topic(NamedTuple):
     """The largest batch of records, in bytes."""
     cleanup: str | None
     """The cleanup policy, or None if the user may not see the topic's settings."""
-    compacted_by_default: bool
-    """Whether the topic is compacted by the broker's default, and not by its own setting."""
-    unclean_elections: bool
+    risks: list[str]
+    """Each way in which the topic could lose messages, as text that follows its name."""
 
 
 def missing(clients: KafkaClients, names: Collection[str]) -> list[str]:
@@ -85,31 +84,24 @@ def describe(clients: KafkaClients, name: str) -> Topic:
     entries = _result_or_none(clients, name, answer, *_DESCRIBE_DENIED) or {}
     config = {key: entry.value for key, entry in entries.items()}
     limit = config.get("max.message.bytes") or clients.settings.topic_config.get("max.message.bytes", "")
+    max_size = int(limit) if limit.isdecimal() else _DEFAULT_LIMIT
     own = {key for key, entry in entries.items() if entry.source == ConfigSource.DYNAMIC_TOPIC_CONFIG.value}
-    cleanup = config.get("cleanup.policy")
-    return Topic(
-        name,
-        len(found.partitions),
-        int(limit) if limit.isdecimal() else _DEFAULT_LIMIT,
-        cleanup,
-        "compact" in (cleanup or "") and "cleanup.policy" not in own,
-        config.get("unclean.leader.election.enable") == "true",
-    )
+    return Topic(name, len(found.partitions), max_size, config.get("cleanup.policy"), list(_risks(config, own)))
 
 
-def risks(topic: Topic) -> Iterator[str]:
-    """Describe each way in which the topic could lose messages, as text that follows its name."""
-    if topic.cleanup is None:
+def _risks(config: Mapping[str, str | None], own: Collection[str]) -> Iterator[str]:
+    """`own` names the settings that the topic has itself, and not from the broker's defaults."""
+    if (cleanup := config.get("cleanup.policy")) is None:
         yield (
             "does not show its settings, so they are not checked. Grant the user DescribeConfigs on Tailrace's topics, "
             "or check yourself that the checkpoint's topic has cleanup.policy=compact."
         )
-    if topic.compacted_by_default:
+    elif "compact" in cleanup and "cleanup.policy" not in own:
         yield (
             "is compacted by the broker's default, so it keeps only the last change of each key. Set the "
             "cleanup.policy that you want on the tables' topics, and add create.cleanup.policy to the URL for new ones."
         )
-    if topic.unclean_elections:
+    if config.get("unclean.leader.election.enable") == "true":
         yield (
             "has unclean.leader.election.enable=true, so Kafka can lose committed messages when a broker fails. "
             "Set that to false on the brokers, or on each of Tailrace's topics."

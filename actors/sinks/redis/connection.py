@@ -13,8 +13,9 @@ from redis.retry import Retry
 
 from tailrace.actors.sinks.base import RESUME_HINT, UnavailableError
 from tailrace.actors.sinks.options import invalid_option, secret_of
-from tailrace.actors.sinks.redis.url import RedisUrl
+from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.urls import HostPort
 
 TLS_OPTIONS = {"ssl-ca": "ssl_ca_certs", "ssl-cert": "ssl_certfile", "ssl-key": "ssl_keyfile"}
 _RETRYABLE = re.compile(r"\b(OOM|READONLY|MISCONF|BUSY|NOREPLICAS|MASTERDOWN|LOADING|maxmemory|read only|link with)\b")
@@ -23,8 +24,8 @@ _RETRYABLE = re.compile(r"\b(OOM|READONLY|MISCONF|BUSY|NOREPLICAS|MASTERDOWN|LOA
 class RedisConnection:
     """A client that connects on its first call, and never retries by itself."""
 
-    def __init__(self, url: RedisUrl) -> None:
-        self._name, parts, options = url.cursor, url.parts, url.parts.options()
+    def __init__(self, parts: DestinationUrl, address: HostPort, database: int, name: str) -> None:
+        self._name, options = name, parts.options()
         password = secret_of(options, "password")
         if parts.password and password:
             raise invalid_option("password-file", "is given together with a password", "Remove one of them.")
@@ -39,8 +40,8 @@ class RedisConnection:
         if "ssl-ca" in options and "ssl_exclude_verify_flags" in signature(redis.Redis).parameters:
             settings["ssl_exclude_verify_flags"] = [ssl.VERIFY_X509_STRICT]
         self._client: Any = redis.Redis(
-            *url.address,
-            url.database,
+            *address,
+            database,
             username=unquote(parts.user) or None,
             ssl=parts.scheme == "rediss",
             ssl_check_hostname=True,

@@ -12,7 +12,7 @@ from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.options import format_of, format_options, invalid_option, label, option, reject_unknown
 from tailrace.actors.sinks.redis import checkpoint
 from tailrace.actors.sinks.redis.connection import TLS_OPTIONS, RedisConnection
-from tailrace.actors.sinks.redis.url import RedisUrl
+from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, command
@@ -20,6 +20,7 @@ from tailrace.protocol.formats import PARTITION_OPTIONS
 from tailrace.protocol.messages import pack
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.protocol.urls import HostPort
 
 logger = logging.getLogger(__name__)
 
@@ -51,11 +52,11 @@ return 0
 class RedisSink(Destination):
     """Keeps its checkpoint in the key `tailrace:cursor:NAME`. Each write compares that key first, which fences it."""
 
-    def __init__(self, url: RedisUrl, config: PipelineConfig) -> None:
-        self._format, options = format_of(url.parts.options(), config, PARTITION_OPTIONS)
+    def __init__(self, url: DestinationUrl, server: HostPort, db: int, cursor: str, config: PipelineConfig) -> None:
+        self._format, options = format_of(url.options(), config, PARTITION_OPTIONS)
         reject_unknown(options, (*format_options(self._format), *_OPTIONS), "a Redis destination")
-        self._connection = RedisConnection(url)
-        self._cursor = url.cursor
+        self._connection = RedisConnection(url, server, db, cursor)
+        self._cursor = cursor
         self._folder = StateFolder(config.state)
         self._name = options.get("name", "tailrace")
         self._key = f"tailrace:cursor:{self._name}"
@@ -67,7 +68,7 @@ class RedisSink(Destination):
             raise invalid_option("field", "cannot be id or key, which every entry has", "Choose another name.")
         self._maxlen = option(options, "maxlen", quantities.whole(1, 10**15)) or 0
         self._stream_of = lru_cache(4096)(self._stream_name)
-        self.fence: WriterFence = WriterFence(url.cursor, self._hint_for)
+        self.fence: WriterFence = WriterFence(cursor, self._hint_for)
         self._clear_buffer()
 
     def check(self) -> None:

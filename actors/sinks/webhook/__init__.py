@@ -3,20 +3,29 @@
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
-from tailrace.actors.sinks.webhook.url import WebhookUrl
+from tailrace.actors.sinks.options import label, option
+from tailrace.actors.sinks.url import DestinationUrl, split_options
 
 CAPABILITIES = Capabilities(
     duplicate_hint="A webhook's query is not part of its name. To keep both, end each URL in #name=NAME."
 )
 
 
+def _parse(url: str) -> tuple[DestinationUrl, dict[str, str]]:
+    """The query belongs to the receiver, so Tailrace's options follow a `#`, which is never sent."""
+    where, _, fragment = url.partition("#")
+    return DestinationUrl.parse(where, "https://HOST/PATH?QUERY#OPTIONS"), split_options(f"?{fragment}")[1]
+
+
 def cursor_of(url: str, folder: StateFolder) -> str:
     """Name the cursor by the option `name`, or else by the URL without its secrets."""
-    return WebhookUrl.parse(url).cursor
+    parts, options = _parse(url)
+    checked_url, name = parts.without_secrets(), option(options, "name", label)
+    return f"webhook:{name}" if name else checked_url
 
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:
     """Return the sink."""
     from tailrace.actors.sinks.webhook.sink import WebhookSink
 
-    return WebhookSink(WebhookUrl.parse(url), config)
+    return WebhookSink(*_parse(url), cursor_of(url, StateFolder(config.state)), config)

@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.options import invalid_option, option, secret_of
-from tailrace.actors.sinks.webhook.url import WebhookUrl
+from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol import quantities
 
 HEADER_PREFIX = "header."
@@ -29,21 +29,21 @@ _MAX_RESPONSE_BYTES = 1 << 16
 class WebhookConnection:
     """A keep-alive HTTP connection that signs its requests as Standard Webhooks specifies."""
 
-    def __init__(self, url: WebhookUrl, content_type: str) -> None:
-        parts, options, self._name = url
-        self._target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe=string.punctuation)
-        self._headers = {"content-type": content_type, "user-agent": "tailrace"} | _headers_of(url)
+    def __init__(self, url: DestinationUrl, options: dict[str, str], name: str, content_type: str) -> None:
+        self._name = name
+        self._target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), safe=string.punctuation)
+        self._headers = {"content-type": content_type, "user-agent": "tailrace"} | _headers_of(url, options)
         self._key = _signing_key(secret_of(options, "secret"))
         if (timeout := option(options, "timeout", quantities.duration)) == 0:
             raise invalid_option("timeout", "must be above zero")
         self._connection: http.client.HTTPConnection
-        if parts.scheme == "https":
+        if url.scheme == "https":
             context = _tls_context(options.get("ssl-ca"))
-            self._connection = http.client.HTTPSConnection(*parts.address(443), timeout=timeout or 30, context=context)
+            self._connection = http.client.HTTPSConnection(*url.address(443), timeout=timeout or 30, context=context)
         elif "ssl-ca" in options:
             raise invalid_option("ssl-ca", "has no effect with http://", "Write https://, or remove the option.")
         else:
-            self._connection = http.client.HTTPConnection(*parts.address(80), timeout=timeout or 30)
+            self._connection = http.client.HTTPConnection(*url.address(80), timeout=timeout or 30)
 
     def post(self, id: str, body: bytes) -> tuple[int, float]:
         """Send a request. Return the response's status, and the seconds that it asks to wait."""
@@ -65,9 +65,15 @@ class WebhookConnection:
             raise self._unreachable(error) from None
 
     def _unreachable(self, error: Exception) -> UnavailableError:
-        is_untrusted = isinstance(error, ssl.SSLCertVerificationError)
-        hint = "To trust another certificate authority, name it with the option ssl-ca." if is_untrusted else ""
-        return UnavailableError(f"{self._name} cannot be reached: {_cause(error)}.", hint=hint)
+        cause, hint = "its response is not HTTP", ""
+        if isinstance(error, ssl.SSLCertVerificationError):
+            cause = f"its certificate is not trusted ({error.verify_message})"
+            hint = "To trust another certificate authority, name it with the option ssl-ca."
+        elif isinstance(error, TimeoutError):
+            cause = "it did not answer in time"
+        elif isinstance(error, OSError):
+            cause = error.strerror or "it closed the connection"
+        return UnavailableError(f"{self._name} cannot be reached: {cause}.", hint=hint)
 
     def close(self) -> None:
         """Disconnect. The next request connects again."""
@@ -92,12 +98,12 @@ class WebhookConnection:
             return response.status, _seconds(response.getheader("retry-after", ""))
 
 
-def _headers_of(url: WebhookUrl) -> dict[str, str]:
+def _headers_of(url: DestinationUrl, options: dict[str, str]) -> dict[str, str]:
     headers = {}
-    if url.parts.user or url.parts.password:
-        login = unquote_to_bytes(f"{url.parts.user}:{url.parts.password}")
+    if url.user or url.password:
+        login = unquote_to_bytes(f"{url.user}:{url.password}")
         headers["authorization"] = f"Basic {base64.b64encode(login).decode()}"
-    for key, value in url.options.items():
+    for key, value in options.items():
         if key.startswith(HEADER_PREFIX):
             name = key.removeprefix(HEADER_PREFIX).lower()
             if not re.fullmatch(r"[a-z0-9_.-]+", name) or not re.fullmatch(r"[ -~]*", value):
@@ -138,13 +144,3 @@ def _seconds(retry_after: str) -> float:
         return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
     except (ValueError, OverflowError):
         return 0
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message})"
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time"
-    if isinstance(error, OSError):
-        return error.strerror or "it closed the connection"
-    return "its response is not HTTP"

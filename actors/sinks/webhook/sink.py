@@ -8,9 +8,9 @@ from urllib.parse import parse_qs
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import Destination, UnavailableError
-from tailrace.actors.sinks.options import choice, format_of, format_options, option, reject_unknown, unknown_option
+from tailrace.actors.sinks.options import choice, format_of, format_options, option, reject_unknown
+from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.actors.sinks.webhook.connection import HEADER_PREFIX, WebhookConnection
-from tailrace.actors.sinks.webhook.url import WebhookUrl
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.state.checkpoint import ResumeState
@@ -40,15 +40,15 @@ class WebhookSink(Destination):
     Unsent events survive `close`, so a failed request is repeated exactly, and no earlier request is repeated.
     """
 
-    def __init__(self, url: WebhookUrl, config: PipelineConfig) -> None:
-        self._format, options = format_of(url.options, config)
-        self._name = url.cursor
+    def __init__(self, url: DestinationUrl, options: dict[str, str], name: str, config: PipelineConfig) -> None:
+        self._format, options = format_of(options, config)
+        self._name = name
         known = (*format_options(self._format), *_OPTIONS)
         _reject_unknown(options, known)
-        for key in sorted(parse_qs(url.parts.query).keys() & set(known) - {"name"} - options.keys()):
+        for key in sorted(parse_qs(url.query).keys() & set(known) - {"name"} - options.keys()):
             logger.warning("%s in the query of %s goes to the receiver. Tailrace's options follow #.", key, self._name)
         content_type, self._prefix, self._separator, self._suffix = _BODIES[choice(options, "body", *_BODIES)]
-        self._connection = WebhookConnection(url, content_type)
+        self._connection = WebhookConnection(url, options, name, content_type)
         self._max_events = option(options, "batch", quantities.whole(1, 100_000)) or 500
         self._max_bytes = option(options, "batch-bytes", quantities.size) or 1 << 20
         self._queue: deque[_Line] = deque()
@@ -89,16 +89,13 @@ class WebhookSink(Destination):
         request = self._request = self._request or self._next_request()
         first, last = request[0], request[-1]
         body = self._prefix + self._separator.join(line.text for line in request) + self._suffix
-        status, wait = self._connection.post(
-            f"{self._stream}-{first.seq}-{first.number}-{last.seq}-{last.number}", body
-        )
+        id = f"{self._stream}-{first.seq}-{first.number}-{last.seq}-{last.number}"
+        status, wait = self._connection.post(id, body)
         if 200 <= status < 300:
             self._request = []
         elif status == _TOO_LARGE and len(request) > 1:
             self._max_bytes = len(body) // 2
-            logger.warning(
-                "%s rejected a request as too large. The limit is now %d bytes.", self._name, self._max_bytes
-            )
+            logger.warning("%s found a request too large. The limit is now %d bytes.", self._name, self._max_bytes)
             self._queue.extendleft(reversed(request))
             self._queued_bytes += sum(len(line.text) + 1 for line in request)
             self._request = []
@@ -125,15 +122,12 @@ class WebhookSink(Destination):
 
 def _reject_unknown(keys: Iterable[str], known: Collection[str]) -> None:
     """A key that follows a secret or a header is not quoted, because it may be the rest of a value that has an &."""
-    sensitive = None
+    owner, quote = "a webhook", True
     for key in keys:
         if key == "secret" or key.startswith(HEADER_PREFIX):
-            sensitive = key
-        elif sensitive and key not in known:
-            message = f"a webhook has an unknown option after {sensitive!r}."
-            raise unknown_option(message, known, "In a value, write & as %26.")
+            owner, quote = f"a webhook's URL, after {key!r},", False
         else:
-            reject_unknown([key], known, "a webhook")
+            reject_unknown([key], known, owner, quote=quote)
 
 
 def _code_and_hint(status: int) -> tuple[str, str]:

@@ -11,7 +11,6 @@ from tailrace.actors.sinks.base import Capabilities
 from tailrace.actors.sinks.options import format_of
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, owner_of, table_cursors
 from tailrace.actors.sinks.url import split_options
-from tailrace.protocol import formats
 from tailrace.protocol.errors import UsageError
 from tests.actors.sinks.batches import sink_at
 from tests.support import replicas
@@ -88,7 +87,7 @@ def test_options_are_decoded_and_plus_and_hash_stand_for_themselves():
     ],
 )
 def test_a_destinations_format_and_its_options_beat_those_of_the_run(monkeypatch, options, chosen):
-    monkeypatch.setattr(formats, "format_for", lambda *arguments: arguments)
+    monkeypatch.setattr("tailrace.actors.sinks.options.format_for", lambda *arguments: arguments)
     config = PipelineConfig(["binlog"], format="debezium?schemas=true")
     assert format_of(options | {"own": "1"}, config) == (chosen, {"own": "1"})
 

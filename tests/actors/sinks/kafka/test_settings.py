@@ -3,8 +3,7 @@ import pytest
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.kafka.names import TopicNames, is_legal
-from tailrace.actors.sinks.kafka.settings import KafkaSettings
-from tailrace.actors.sinks.kafka.url import KafkaUrl
+from tailrace.actors.sinks.kafka.settings import KafkaSettings, KafkaUrl
 from tailrace.actors.sinks.registry import cursor_of, sink_for
 from tailrace.protocol.errors import UsageError
 from tests.support.errors import raises
@@ -12,7 +11,7 @@ from tests.support.errors import raises
 
 def client_of(url):
     parsed = KafkaUrl.parse(url)
-    return KafkaSettings.of(parsed, parsed.options, "t").client
+    return KafkaSettings(parsed, parsed.options, "t", ()).client
 
 
 def test_a_cursor_is_named_by_its_brokers_in_any_order_and_its_name_alone():
