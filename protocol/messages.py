@@ -13,7 +13,6 @@ from tailrace.protocol.batch.format import Summary
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.lifecycle import Reason, State
 from tailrace.protocol.position import Position
-from tailrace.protocol.type_check import conforms
 
 VERSION = 1
 
@@ -314,6 +313,7 @@ class Notice(NamedTuple):
 
 
 # A remote worker and its cluster exchange these, in addition to the messages of the worker's own process.
+# The cluster refuses a worker with `Failed`, after which that worker must not reconnect.
 
 
 class Join(NamedTuple):
@@ -344,14 +344,6 @@ class Bye(NamedTuple):
 
     cause: str
     reconnect: bool = True
-
-
-class Rejected(NamedTuple):
-    """Either side ends the connection with an error, and the worker must not reconnect."""
-
-    text: str
-    code: str
-    hint: str = ""
 
 
 def _position(fields: Sequence[Any] | None) -> Position | None:
@@ -392,8 +384,8 @@ def encode(message: Message) -> list[bytes]:
     return [pack((VERSION, name, *message))]
 
 
-def decode(frames: Sequence[bytes], *, checked: bool = False) -> Message:
-    """Return the message in these frames. Pass `checked` for network input, to check the type of every field."""
+def decode(frames: Sequence[bytes]) -> Message:
+    """Return the message in these frames. The types of its fields are not checked."""
     if len(frames) == 1 and not frames[0]:
         return Hello()
     try:
@@ -407,8 +399,6 @@ def decode(frames: Sequence[bytes], *, checked: bool = False) -> Message:
         if cls in _WITH_PAYLOADS:
             fields.append(frames[1:])
         message: Message = cls(*fields)
-        if checked and not conforms(message, cls):
-            raise TypeError(name)
     except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
         raise MalformedError("a message is malformed.") from error
     return message

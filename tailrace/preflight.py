@@ -6,13 +6,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tailrace.actors.handlers.builtin import options
-from tailrace.actors.handlers.builtin.base import BuiltinHandler, label
-from tailrace.actors.handlers.builtin.merge import Merge
-from tailrace.actors.handlers.builtin.outbox import Outbox
+from tailrace.actors.handlers.builtin.base import BuiltinHandler, BuiltinHandlerError, label
 from tailrace.actors.handlers.builtin.redacting import RedactingHandler
-from tailrace.actors.handlers.builtin.routing import RoutingHandler
+from tailrace.actors.handlers.builtin.routing import Merge, Outbox, RoutingHandler
 from tailrace.actors.handlers.builtin.snapshot_requirements import builtin_handlers
-from tailrace.actors.handlers.handler import BuiltinHandlerError
 from tailrace.actors.readers.file import FileReader
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.registry import capabilities_of

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from tailrace.actors.handlers.handler import BuiltinHandlerError, Handler
+from tailrace.actors.handlers.builtin.base import BuiltinHandlerError
+from tailrace.actors.handlers.handler import Handler
 from tailrace.actors.handlers.loading import user_code_error
 from tailrace.actors.runtime.actor import Actor, Ref, failure_of
 from tailrace.actors.runtime.context import ProcessContext
@@ -108,9 +109,8 @@ class HandlerActor(Actor):
             getattr(self._handler, method)()
         except BaseException as error:
             text = f"the handler {self._class} raised {type(error).__name__} in {method}()."
-            self.parent.tell(
-                failure_of(user_code_error(text, error, code="handler.raised", hint="Fix it, and run again."))
-            )
+            hint = "Fix it, and run again."
+            self.parent.tell(failure_of(user_code_error(text, error, code="handler.raised", hint=hint)))
             return False
         # An override need not call the base method.
         self._handler._running = method == "start"

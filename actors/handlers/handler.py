@@ -1,13 +1,14 @@
-"""This module defines the base class of all handlers."""
+"""This module defines the base class of all handlers, and the first and last handler of every chain."""
 
+import time
 from collections.abc import Iterable
+from typing import TypeVar
 
-from tailrace.protocol.batch.events import Event, Events
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.batch.events import Event, Events, Kind
+from tailrace.protocol.batch.format import Summary
 
-
-class BuiltinHandlerError(TailraceError):
-    """A built-in handler refuses to continue. Unlike a user's exception, its text is safe to save."""
+_TIMED = (Kind.BEGIN, Kind.ROW, Kind.COMMIT)
+_Batch = TypeVar("_Batch", bound=Iterable[object] | None)
 
 
 class Handler:
@@ -51,3 +52,45 @@ class Handler:
         A crash may skip this call, so side effects that must happen belong in a sink or a consumer.
         """
         return events
+
+
+def execute_time(summary: Summary) -> float | None:
+    """Return the Unix time at which the source wrote a batch. For an idle source, that is now."""
+    return time.time() if summary.idle else summary.time / 1e6 or None
+
+
+class PrometheusHandler(Handler):
+    """This handler counts transactions, and keeps the Unix time at which the source wrote the latest event."""
+
+    def __init__(self) -> None:
+        self.transactions = 0
+        self.latest_execute_time = time.time()
+
+    def before(self, events: _Batch) -> _Batch:
+        summary = events.summary if isinstance(events, Events) else _summarize(events)
+        self.transactions += summary.commits
+        self.latest_execute_time = execute_time(summary) or self.latest_execute_time
+        return events
+
+
+def _summarize(events: Iterable[object] | None) -> Summary:
+    commits, latest, idle = 0, 0, False
+    for event in events or ():
+        kind = getattr(event, "kind", None)
+        commits += kind is Kind.COMMIT
+        if kind in _TIMED and (at := getattr(event, "time", 0)) > 0:
+            latest, idle = at, False
+        elif kind is Kind.HEARTBEAT and getattr(event, "from_server", False):
+            idle = True
+    return Summary(commits=commits, time=latest, idle=idle)
+
+
+class HeartbeatHandler(Handler):
+    """This handler drops heartbeats. It returns a batch that has none as the same object, without decoding it."""
+
+    def before(self, events: Iterable[Event]) -> Iterable[Event]:
+        if isinstance(events, Events) and not events.summary.heartbeats:
+            return events
+        given = list(events)
+        kept = [event for event in given if getattr(event, "kind", None) is not Kind.HEARTBEAT]
+        return events if len(kept) == len(given) else kept

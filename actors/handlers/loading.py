@@ -10,9 +10,7 @@ from typing import TypeVar
 
 from tailrace.actors.handlers import builtin
 from tailrace.actors.handlers.builtin.base import BuiltinHandler
-from tailrace.actors.handlers.handler import Handler
-from tailrace.actors.handlers.heartbeat import HeartbeatHandler
-from tailrace.actors.handlers.prometheus import PrometheusHandler
+from tailrace.actors.handlers.handler import Handler, HeartbeatHandler, PrometheusHandler
 from tailrace.actors.handlers.spec import HandlerSpec, module_not_found
 from tailrace.protocol.errors import TailraceError, UserCodeError
 

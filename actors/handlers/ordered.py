@@ -16,7 +16,7 @@ from tailrace.protocol.lifecycle import Reason
 
 
 class OrderedWorker(SocketActor):
-    """This actor ends every worker's chain. A batch comes here for each hook, and resequencer to its worker.
+    """This actor ends every worker's chain. A batch comes here for each hook, and then returns to its worker.
 
     Only the store's next batch is ever retried, so `retry` needs no reordering.
     """

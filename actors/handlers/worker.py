@@ -1,12 +1,11 @@
 """This module holds the main actor of a worker process."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from tailrace.actors.handlers.actor import ChainCommand, Job, message_fields, start_chain
-from tailrace.actors.handlers.handler import Handler
+from tailrace.actors.handlers.handler import Handler, PrometheusHandler, execute_time
 from tailrace.actors.handlers.loading import handlers_for
-from tailrace.actors.handlers.prometheus import PrometheusHandler, execute_time
 from tailrace.actors.runtime.actor import Received, SocketActor
 from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.channel import Channel
@@ -31,13 +30,6 @@ class _InFlight:
     backoff: Backoff
 
 
-class _Retry(NamedTuple):
-    """This alarm offers a batch to the store again."""
-
-    epoch: int
-    seq: int
-
-
 def _has_later_hooks(handler: Handler) -> bool:
     hooks = ("retry", "after")
     return any(getattr(getattr(handler, hook), "__func__", None) is not getattr(Handler, hook) for hook in hooks)
@@ -54,24 +46,22 @@ class Worker(SocketActor):
         self._in_flight: dict[int, _InFlight] = {}
         self._ordered: Channel | None = None
         self._work: Channel | None = None
-        self._draining = False
-        self._stopping = False
-        self._closing = False
+        self._draining = self._stopping = self._closing = False
         self._needs_later_hooks = True
         """Some handler overrides `retry` or `after`, or is ordered."""
 
     def prepare(self) -> None:
-        handlers = self._handlers = list[Handler]()
+        self._handlers: list[Handler] = []
         for handler in handlers_for(self._context.config.handler):
             if handler.ordered:
                 self._ordered = self.listen(Channel.connect(self._context.sockets.ordered))
                 break
-            handlers.append(handler)
-        counter = handlers[0]
+            self._handlers.append(handler)
+        counter = self._handlers[0]
         assert isinstance(counter, PrometheusHandler)
         counts = {"busy": self.busy.seconds, "transactions": lambda: counter.transactions}
         self._meter = Meter(self._context.gauges, "worker", self._context.name, **counts)
-        self._chain = start_chain(handlers, self.actor_ref, self._context)
+        self._chain = start_chain(self._handlers, self.actor_ref, self._context)
         self.parent.tell(m.Ready(ordered=self._ordered is not None))
 
     def handle(self, message: Any) -> None:
@@ -85,8 +75,8 @@ class Worker(SocketActor):
             case Received(m.Stored(self._epoch, seq)) if seq in self._in_flight:
                 self._run(seq, "after")
             case Received(m.Full(self._epoch, seq)) if seq in self._in_flight:
-                self.alarm(self._in_flight[seq].backoff.next_delay(), _Retry(self._epoch, seq))
-            case _Retry(self._epoch, seq) if seq in self._in_flight:
+                self.alarm(self._in_flight[seq].backoff.next_delay(), ("retry", self._epoch, seq))
+            case ("retry", self._epoch, seq) if seq in self._in_flight:
                 self._run(seq, "retry")
             case Received(m.Invite(), reader):
                 reader.send(m.Available(not self._draining))

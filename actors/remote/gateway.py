@@ -1,24 +1,21 @@
 """The gateway is the cluster's end of each connection. To the reader and the store it looks like local workers."""
 
 import logging
-import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from functools import partial
 from typing import Any, NamedTuple
 
 import zmq
+from zmq.utils import z85
 
 from tailrace.actors.remote import wire
 from tailrace.actors.remote.address import resolve
-from tailrace.actors.remote.authenticator import ZapAuthenticator
 from tailrace.actors.remote.keys import KeyFolder
 from tailrace.actors.remote.wire import Route
 from tailrace.actors.remote.worker_config import RELEASE_HINT, release
-from tailrace.actors.runtime.actor import Tell
+from tailrace.actors.runtime.actor import SocketInbox, Tell, failure_of
 from tailrace.actors.runtime.channel import MAX_BURST, Channel
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol import messages as m
@@ -29,8 +26,9 @@ logger = logging.getLogger(__name__)
 _MAX_CONNECTIONS = 256
 ENDED = m.Bye("the cluster has ended", reconnect=False)
 _LINGER_MS = 1000
+_WARNING_INTERVAL = 5.0
 _SENT_BY_WORKERS: dict[Route, tuple[type, ...]] = {
-    Route.CONNECTION: (m.Rejected, m.Leave, m.Bye),
+    Route.CONNECTION: (m.Leave, m.Bye),
     Route.SUPERVISOR: (m.Ready, m.Started, m.Transition, m.StatusReport, m.Failed, m.Done),
     Route.WORK: (m.Hello, m.Available),
     Route.STORE: (m.Offer,),
@@ -67,6 +65,54 @@ class _Connection:
     silence: int = 0
 
 
+class ZapAuthenticator:
+    """This decides which keys may connect. It must exist before the port is bound, or CURVE accepts any key."""
+
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], folder: KeyFolder | None) -> None:
+        self._folder = folder
+        self._listed = folder.allowed() if folder else {}
+        self._admitted: dict[str, str] = {}
+        self._last_error = ""
+        self._quiet_until = 0.0
+        self.socket = context.socket(zmq.REP)
+        self.socket.linger = 0
+        self.socket.bind("inproc://zeromq.zap.01")
+
+    def admit(self, name: str, public: str) -> None:
+        """Allow a key that was created at run time. Any thread may call this, since it replaces the whole dict."""
+        self._admitted = self._admitted | {public: name}
+
+    def revoke(self, name: str) -> None:
+        """Disallow a key that `admit` allowed. Any thread may call this."""
+        self._admitted = {key: each for key, each in self._admitted.items() if each != name}
+
+    def name_of(self, public: str) -> str | None:
+        return self._admitted.get(public) or self._listed.get(public)
+
+    def reload(self) -> None:
+        """Read the list of allowed keys again. An unreadable list, as during an edit, changes nothing."""
+        try:
+            self._listed, self._last_error = self._folder.allowed() if self._folder else {}, ""
+        except TailraceError as error:
+            if self._last_error != str(error):
+                self._last_error = str(error)
+                logger.warning("The allowed keys are unchanged: %s", error)
+
+    def answer(self) -> None:
+        """Answer one request of ZeroMQ's authentication protocol (ZAP)."""
+        version, request, _, host, _, mechanism, *credentials = self.socket.recv_multipart()
+        public = z85.encode(credentials[0]).decode() if mechanism == b"CURVE" else ""
+        if not self.name_of(public):
+            self.reload()
+        if self.name_of(public):
+            self.socket.send_multipart([version, request, b"200", b"OK", public.encode(), b""])
+            return
+        self.socket.send_multipart([version, request, b"400", b"unknown key", b"", b""])
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _WARNING_INTERVAL
+            logger.warning("A worker at %s is refused: its key, %s, is not allowed.", host.decode(), public)
+
+
 class Gateway:
     """The gateway relays on its own thread, so that traffic never delays the supervisor. Its methods are thread-safe.
 
@@ -78,8 +124,7 @@ class Gateway:
         self._tell = tell
         self._release = release()
         self._connections: dict[bytes, _Connection] = {}
-        self._local: dict[object, tuple[_Connection, Route]] = {}
-        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._heartbeats = 0
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         try:
             self.authenticator = ZapAuthenticator(self._context, folder)
@@ -95,35 +140,31 @@ class Gateway:
             hint = "Give --listen an address of this machine, and a free port."
             raise TailraceError(text, code="worker.listen_failed", hint=hint) from None
         self.address = self._socket.get_string(zmq.LAST_ENDPOINT)
-        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
-        self._wakeup_writer.setblocking(False)
-        self._poller = zmq.Poller()
-        for each in (self._socket, self.authenticator.socket, self._wakeup_reader.fileno()):
-            self._poller.register(each, zmq.POLLIN)
+        self._inbox = SocketInbox()
+        self._inbox.watch(self._socket, self._receive)
+        self._inbox.watch(self.authenticator.socket, self.authenticator.answer)
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def send(self, peer: bytes, route: Route, message: m.Message) -> None:
         """Send a message to a worker."""
-        self._call(lambda: self._send(peer, route, m.encode(message)))
+        self._inbox.deliver(lambda: self._send(peer, route, m.encode(message)))
 
-    def end(self, peer: bytes, last: m.Bye | m.Rejected) -> None:
+    def end(self, peer: bytes, last: m.Bye | m.Failed) -> None:
         """Send a worker a last message, and close its connection."""
-        self._call(lambda: self._end(peer, last))
+        self._inbox.deliver(lambda: self._end(peer, last))
 
     def close(self) -> None:
         """Tell every worker that the cluster has ended, and stop the thread."""
-        self._call(None)
+        self._inbox.deliver(None)
         self._thread.join(2 * _LINGER_MS / 1000)
 
-    def _call(self, call: Callable[[], object] | None) -> None:
-        self._calls.put(call)
-        with suppress(OSError):
-            self._wakeup_writer.send(b"!")
-
     def _run(self) -> None:
+        """Each message in the inbox is a function to call, or None to stop."""
         try:
-            self._serve()
+            self._heartbeat()
+            while call := self._inbox.get().message:
+                call()
             for peer in list(self._connections):
                 self._end(peer, ENDED)
         except BaseException as error:
@@ -131,35 +172,15 @@ class Gateway:
         finally:
             self._context.destroy(_LINGER_MS)
 
-    def _serve(self) -> None:
-        due, heartbeats = 0.0, 0
-        while True:
-            for source, _ in self._poller.poll(max(0, int((due - time.monotonic()) * 1000) + 1)):
-                if source is self._socket:
-                    self._receive()
-                elif source is self.authenticator.socket:
-                    self.authenticator.answer()
-                elif source in self._local:
-                    connection, route = self._local[source]
-                    for _, frames in connection.channels[route].read_burst():
-                        self._send(connection.peer, route, frames)
-                elif isinstance(source, int):
-                    self._wakeup_reader.recv(4096)
-            while not self._calls.empty():
-                if (call := self._calls.get()) is None:
-                    return
-                call()
-            if time.monotonic() >= due:
-                due, heartbeats = time.monotonic() + wire.HEARTBEAT_INTERVAL, heartbeats + 1
-                if self._connections and heartbeats % 4 == 0:
-                    self.authenticator.reload()
-                self._heartbeat()
-
     def _heartbeat(self) -> None:
+        self._inbox.alarms[self._heartbeat] = time.monotonic() + wire.HEARTBEAT_INTERVAL
+        self._heartbeats += 1
+        if self._connections and self._heartbeats % 4 == 0:
+            self.authenticator.reload()
         for connection in list(self._connections.values()):
             connection.silence += 1
             if not self.authenticator.name_of(connection.public):
-                self._lose(connection, m.Rejected("its key is no longer allowed.", "worker.key_revoked"))
+                self._refuse(connection, TailraceError("its key is no longer allowed.", code="worker.key_revoked"))
             elif connection.silence > wire.MAX_MISSED_HEARTBEATS:
                 self._lose(connection, wire.SILENCE)
             elif not self._put(connection.peer, b""):
@@ -185,32 +206,34 @@ class Gateway:
                 if received := connection.assembler.add(packet.bytes):
                     self._dispatch(connection, *received)
             except TailraceError as error:
-                self._lose(connection, m.Rejected(error.message, error.code, error.hint))
+                self._refuse(connection, error)
 
     def _dispatch(self, connection: _Connection, route: Route, message: m.Message) -> None:
         if not connection.joined:
             self._handshake(connection, message)
         elif not isinstance(message, _SENT_BY_WORKERS[route]):
             raise TailraceError(f"it sent {type(message).__name__}, which workers never do.", code="worker.bad_message")
-        elif isinstance(message, m.Bye | m.Rejected):
-            self._forget(connection)
-            self._tell(GatewayEvent(connection.peer, message))
         elif route <= Route.SUPERVISOR:
+            if isinstance(message, m.Bye):
+                self._forget(connection)
             self._tell(GatewayEvent(connection.peer, message))
         else:
             if route not in connection.channels:
                 address = getattr(self._sockets, route.name.lower())
                 channel = connection.channels[route] = Channel.connect(address, announce=route is Route.WORK)
-                self._local[channel.socket] = (connection, route)
-                self._poller.register(channel.socket, zmq.POLLIN)
+                self._inbox.watch(channel.socket, partial(self._forward, connection, route))
             if not isinstance(message, m.Hello):
                 connection.channels[route].send(message)
+
+    def _forward(self, connection: _Connection, route: Route) -> None:
+        for _, frames in connection.channels[route].read_burst():
+            self._send(connection.peer, route, frames)
 
     def _handshake(self, connection: _Connection, message: m.Message) -> None:
         if not isinstance(message, m.Join):
             self._forget(connection)
         elif message.release != self._release:
-            # Every release can decode `Refused`, so it is used here in place of `Rejected`.
+            # Every release can decode `Refused`, so it is used here in place of `Failed`.
             text = f"the worker runs Tailrace {message.release[:40]}, and the cluster runs {self._release}."
             logger.warning("A worker at %s is refused: %s\nhint: %s", connection.address, text, RELEASE_HINT)
             self._end(connection.peer, m.Refused(text))
@@ -232,12 +255,16 @@ class Gateway:
             return False
         return True
 
-    def _lose(self, connection: _Connection, last: m.Bye | m.Rejected) -> None:
-        self._end(connection.peer, last)
+    def _lose(self, connection: _Connection, bye: m.Bye) -> None:
+        self._end(connection.peer, bye)
+        self._tell(GatewayEvent(connection.peer, bye))
+
+    def _refuse(self, connection: _Connection, error: TailraceError) -> None:
+        self._end(connection.peer, failure_of(error))
         if connection.joined:
-            self._tell(GatewayEvent(connection.peer, last))
-        elif isinstance(last, m.Rejected):
-            logger.warning("A worker at %s is refused: %s", connection.address, last.text)
+            self._tell(GatewayEvent(connection.peer, m.Bye(f"it is refused: {error.message}")))
+        else:
+            logger.warning("A worker at %s is refused: %s", connection.address, error)
 
     def _end(self, peer: bytes, last: m.Message) -> None:
         if connection := self._connections.get(peer):
@@ -247,6 +274,5 @@ class Gateway:
     def _forget(self, connection: _Connection) -> None:
         del self._connections[connection.peer]
         for channel in connection.channels.values():
-            del self._local[channel.socket]
-            self._poller.unregister(channel.socket)
+            self._inbox.unwatch(channel.socket)
             channel.close()

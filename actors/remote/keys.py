@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import zmq
+from zmq.utils import z85
 
 from tailrace.protocol.errors import TailraceError, UsageError
 
@@ -50,8 +51,6 @@ def public_of(secret: str) -> str:
 
 
 def _is_key(text: str) -> bool:
-    from zmq.utils import z85
-
     try:
         return bool(re.fullmatch(_KEY, text) and z85.decode(text.encode()))
     except struct.error:

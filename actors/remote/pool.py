@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.actors.remote.gateway import ENDED, Gateway, GatewayEvent, WorkerOrigin
 from tailrace.actors.remote.keys import DEFAULT_KEY_FOLDER, KeyFolder, public_of
-from tailrace.actors.remote.wire import Route
+from tailrace.actors.remote.wire import Route, conforms
 from tailrace.actors.remote.worker_config import worker_config_of
 from tailrace.actors.runtime.actor import Tell
 from tailrace.actors.runtime.actor_registry import ActorRegistry
@@ -16,7 +16,6 @@ from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.runtime.meter import COUNTS, Counts
 from tailrace.actors.runtime.process import ProcessSpec, Supervised
 from tailrace.protocol import messages as m
-from tailrace.protocol.type_check import conforms
 
 logger = logging.getLogger(__name__)
 
@@ -47,13 +46,11 @@ class RemoteWorker(Supervised):
     def kill(self) -> None:
         self.end(_DRAINED if self.draining else ENDED)
 
-    def end(self, last: m.Bye | m.Rejected) -> None:
-        """Send a last message, and close the connection."""
+    def end(self, last: m.Bye | m.Failed) -> None:
         self.ended = True
         self._gateway.end(self.peer, last)
 
     def status(self) -> dict[str, Any]:
-        """Return this worker's entry in `status`."""
         state = "lost" if self.ended else "draining" if self.draining else "working" if self.started else "joining"
         where = {"key": self.key, "address": self.address, "host": self.join.host, "pid": self.join.pid}
         return {"name": self.spec.name, "state": state, **where, "rejoins": self.restarts, "error": self.error}
@@ -140,19 +137,17 @@ class RemoteWorkerPool:
                 worker.draining = True
             case m.Done() if worker.started:
                 self._release(worker)
-            case m.Failed(text, code=code, hint=hint) if not worker.started:
+            case m.Failed() if not worker.started:
                 # It has had no batch, and the cause may be on its own machine, so the cluster continues.
-                worker.end(m.Rejected(text, code, hint))
-                return self._lose(worker, f"it cannot start: {text}", hint)
+                worker.end(body)
+                return self._lose(worker, f"it cannot start: {body.text}", body.hint)
             case m.StatusReport(stats) if _are_valid(stats):
                 worker.stats = stats
                 return name, body
             case m.Failed():
                 return name, body
-            case m.Rejected(text, _, hint):
-                return self._lose(worker, f"it is refused: {text}", hint)
-            case m.Bye(reason):
-                return self._lose(worker, f"{reason}.")
+            case m.Bye(cause):
+                return self._lose(worker, cause)
         return None
 
     def _register(self, peer: bytes, origin: WorkerOrigin) -> tuple[str, m.Message] | None:
@@ -162,7 +157,7 @@ class RemoteWorkerPool:
         former, loss = self._known.get(instance), None
         if former and not former.ended:
             former.end(m.Bye("it has reconnected"))
-            loss = self._lose(former, "its connection was lost.")
+            loss = self._lose(former, "its connection was lost")
         name, restarts = (former.spec.name, former.restarts + 1) if former else (f"remote-{next(self._numbers)}", 0)
         worker = self._known[instance] = RemoteWorker(name, peer, origin, self._gateway, restarts)
         worker.draining = bool(former and former.draining)
@@ -182,8 +177,8 @@ class RemoteWorkerPool:
     def _lose(self, worker: RemoteWorker, why: str, hint: str = "") -> tuple[str, m.Message] | None:
         name = worker.spec.name
         worker.ended, worker.error = True, why
-        self._registry.forget(worker.spec.name)
+        self._registry.forget(name)
         advice = f"\nhint: {hint}" if hint else ""
         logger.warning("Continuing without the worker %r at %s: %s%s", name, worker.address, why, advice)
-        self._registry.notify(name, "worker", "lost", worker.error)
+        self._registry.notify(name, "worker", "lost", why)
         return (name, m.Bye(why)) if worker.start_sent else None

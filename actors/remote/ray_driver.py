@@ -11,6 +11,7 @@ import shutil
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NoReturn
@@ -98,11 +99,8 @@ class RayDriver:
         task = ray.remote(num_cpus=1, max_retries=-1, scheduling_strategy="SPREAD")(work)
         tasks: dict[str, Any] = {}
         while True:
-            try:
+            with suppress(Empty):
                 name, secret = self._requests.get(timeout=_POLL_INTERVAL)
-            except Empty:
-                pass
-            else:
                 if secret:
                     tasks[name] = task.options(name=f"tailrace {name}").remote(address, secret, cluster)
                 elif name in tasks:

@@ -15,7 +15,7 @@ from zmq.utils.monitor import parse_monitor_message
 from tailrace.actors.remote import wire, worker_config
 from tailrace.actors.remote.keys import WorkerKey, public_of
 from tailrace.actors.remote.wire import Route
-from tailrace.actors.runtime.actor import error_of
+from tailrace.actors.runtime.actor import error_of, failure_of
 from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.channel import MAX_BURST, Channel
 from tailrace.actors.runtime.context import REPORT_INTERVAL
@@ -185,9 +185,9 @@ class _Session:
                 self._start_process(message)
             case m.Refused(text):
                 raise self._refusal(text, "worker.release_mismatch", worker_config.RELEASE_HINT)
-            case m.Rejected(text, code, hint) if not self._failure:
+            case m.Failed(text, code=code, hint=hint) if not self._failure:
                 raise self._refusal(text, code, hint)
-            case m.Rejected(text):
+            case m.Failed(text):
                 self._bye = m.Bye(text)
             case m.Bye(_, reconnect):
                 self._bye = message
@@ -199,7 +199,7 @@ class _Session:
         try:
             worker_config.check_compatible(offered, self._handlers)
         except TailraceError as error:
-            self._send(Route.CONNECTION, m.encode(m.Rejected(error.message, error.code, error.hint)))
+            self._send(Route.SUPERVISOR, m.encode(failure_of(error)))
             raise error.with_context(f"this worker cannot join the cluster at {self._address}: ") from None
         sockets = SocketFolder.create()
         self._stack.callback(sockets.remove)

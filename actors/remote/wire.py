@@ -5,8 +5,10 @@ of the message. An empty packet is a heartbeat. Small packets bound what a peer 
 that a slow connection is alive while a large batch passes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 import zmq
 
@@ -88,4 +90,26 @@ class PacketAssembler:
         if not packet[0] & _MESSAGE_ENDS:
             return None
         frames, self._frames, self._size = self._frames, [], 0
-        return route, m.decode(frames, checked=True)
+        message = m.decode(frames)
+        if not conforms(message, type(message)):
+            raise MalformedError("a message is malformed.")
+        return route, message
+
+
+def conforms(value: Any, kind: Any) -> bool:
+    """Return whether `value` has the annotated type `kind`, at every level of nesting."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return True
+    if origin is UnionType:
+        return any(conforms(value, each) for each in arguments)
+    if origin is Mapping:
+        keys, values = arguments
+        return isinstance(value, dict) and all(conforms(k, keys) and conforms(v, values) for k, v in value.items())
+    if origin is Sequence:
+        return isinstance(value, tuple | list) and all(conforms(each, arguments[0]) for each in value)
+    if origin is tuple:
+        return isinstance(value, tuple) and len(value) == len(arguments) and all(map(conforms, value, arguments))
+    if hasattr(kind, "_fields"):
+        return isinstance(value, kind) and all(map(conforms, value, kind.__annotations__.values()))
+    return type(value) is kind or (kind is float and type(value) is int)

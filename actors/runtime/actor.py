@@ -6,6 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import pykka
@@ -48,7 +49,6 @@ class Actor(pykka.ThreadingActor):
         super().__init__()
         self.parent = parent or self.actor_ref
         self.busy = Stopwatch()
-        """This stopwatch runs while a message is being handled."""
         self._failed = False
 
     def prepare(self) -> None:
@@ -96,8 +96,8 @@ class _Envelope(NamedTuple):
     reply_to: None = None
 
 
-class _SocketInbox:
-    """This Pykka inbox also fills from sockets and alarms, so that one thread can wait on all three."""
+class SocketInbox:
+    """This Pykka inbox also serves sockets and alarms, so that one thread can wait on all three."""
 
     def __init__(self) -> None:
         self._queue: deque[Any] = deque()
@@ -105,13 +105,23 @@ class _SocketInbox:
         self._wakeup_writer.setblocking(False)
         self._waiting = False
         self._poller = zmq.Poller()
-        self._poller.register(self._wakeup_reader.fileno(), zmq.POLLIN)
-        self._channels: dict[object, Channel] = {}
+        self._callbacks: dict[object, Callable[[], object]] = {}
         self.alarms: dict[object, float] = {}
+        self.watch(self._wakeup_reader.fileno(), partial(self._wakeup_reader.recv, 4096))
 
-    def listen(self, channel: Channel) -> None:
-        self._channels[channel.socket] = channel
-        self._poller.register(channel.socket, zmq.POLLIN)
+    def watch(self, source: zmq.Socket[bytes] | int, on_readable: Callable[[], object]) -> None:
+        """Have `get` call `on_readable` whenever this socket has input."""
+        self._callbacks[source] = on_readable
+        self._poller.register(source, zmq.POLLIN)
+
+    def unwatch(self, source: zmq.Socket[bytes]) -> None:
+        """Reverse `watch`."""
+        del self._callbacks[source]
+        self._poller.unregister(source)
+
+    def deliver(self, message: object) -> None:
+        """Queue a message, from any thread."""
+        self.put(_Envelope(message))
 
     def put(self, envelope: Any, /) -> None:
         self._queue.append(envelope)
@@ -123,6 +133,7 @@ class _SocketInbox:
         return not self._queue
 
     def get(self) -> Any:
+        """Wait for the next message, and return its envelope."""
         while not self._queue:
             self._wait()
         return self._queue.popleft()
@@ -134,38 +145,36 @@ class _SocketInbox:
         ready = self._poller.poll(0 if self._queue else timeout)
         self._waiting = False
         for source, _ in ready:
-            if channel := self._channels.get(source):
-                self._drain(channel)
-            else:
-                self._wakeup_reader.recv(4096)
+            if on_readable := self._callbacks.get(source):
+                on_readable()
         now = time.monotonic()
         for message in [message for message, due in self.alarms.items() if due <= now]:
             del self.alarms[message]
-            self._queue.append(_Envelope(message))
-
-    def _drain(self, channel: Channel) -> None:
-        for peer, frames in channel.read_burst():
-            try:
-                self._queue.append(_Envelope(Received(decode(frames), channel, peer)))
-            except TailraceError as error:
-                channel.send(Refused(str(error)), peer)
+            self.deliver(message)
 
 
 class SocketActor(Actor):
     """This actor owns sockets. Their messages reach `handle` as `Received`."""
 
-    actor_inbox: _SocketInbox
+    actor_inbox: SocketInbox
 
     @staticmethod
-    def _create_actor_inbox() -> _SocketInbox:
-        return _SocketInbox()
+    def _create_actor_inbox() -> SocketInbox:
+        return SocketInbox()
 
     def listen(self, channel: Channel) -> Channel:
         """Deliver a channel's messages to this actor, and return the channel."""
-        self.actor_inbox.listen(channel)
+        self.actor_inbox.watch(channel.socket, partial(self._drain, channel))
         if channel.socket.type == zmq.ROUTER:
             self.alarm(_REBIND_INTERVAL, channel)
         return channel
+
+    def _drain(self, channel: Channel) -> None:
+        for peer, frames in channel.read_burst():
+            try:
+                self.actor_inbox.deliver(Received(decode(frames), channel, peer))
+            except TailraceError as error:
+                channel.send(Refused(str(error)), peer)
 
     def _route(self, message: Any) -> Any:
         # Each bound channel is also a recurring alarm, which restores its socket file if that was deleted.

@@ -1,14 +1,11 @@
 """The supervisor records the state of every actor here."""
 
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tailrace.protocol.lifecycle import Reason, State
 from tailrace.protocol.messages import Notice
-
-NOTICES_KEPT = 200
 
 
 class ActorEntry(NamedTuple):
@@ -21,11 +18,10 @@ class ActorEntry(NamedTuple):
 
 
 class ActorRegistry:
-    """The registry holds each actor's state, publishes a notice for each change, and keeps the latest notices."""
+    """The registry holds each actor's state, and publishes a notice for each change."""
 
     def __init__(self, publish: Callable[[Notice], object]) -> None:
         self.entries: dict[str, ActorEntry] = {}
-        self.notices: deque[Notice] = deque(maxlen=NOTICES_KEPT)
         self._publish = publish
         self._ran: set[str] = set()
         self._completed: set[str] = set()
@@ -64,7 +60,5 @@ class ActorRegistry:
                 self.complete(entry.name, entry.role, reason)
 
     def notify(self, name: str, role: str, event: str, detail: str) -> None:
-        """Publish a notice, and keep it for later watchers."""
-        notice = Notice(time.time(), name, role, event, str(detail))
-        self.notices.append(notice)
-        self._publish(notice)
+        """Publish a notice."""
+        self._publish(Notice(time.time(), name, role, event, str(detail)))

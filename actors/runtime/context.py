@@ -1,11 +1,11 @@
 """This module names the main actor of each kind of process, and defines its argument."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tailrace.actors.runtime.actor import Ref
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import SocketFolder
+from tailrace.actors.runtime.meter import Gauges
 
 REPORT_INTERVAL = 1.0
 
@@ -28,7 +28,7 @@ class ProcessContext(NamedTuple):
     destination: str
     """For a sink, this is its entry in `config.to`."""
     supervisor: Ref
-    gauges: dict[str, Callable[[], object]]
+    gauges: Gauges
     """Another thread calls these for each status report."""
     restarted: bool = False
     """This process replaces an earlier one of the same run."""

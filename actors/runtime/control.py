@@ -2,7 +2,8 @@
 
 import inspect
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ from tailrace.protocol.errors import TailraceError
 
 _TIMEOUT = 10.0
 _POLL_INTERVAL = 0.2
+_NOTICES_KEPT = 200
 
 
 class ControlSocket:
@@ -23,13 +25,14 @@ class ControlSocket:
         self._channel = channel
         self._commands = commands
         self._watchers: set[bytes] = set()
+        self._notices: deque[m.Notice] = deque(maxlen=_NOTICES_KEPT)
 
-    def answer(self, request: m.Message, peer: bytes, past: Iterable[m.Notice]) -> None:
-        """Answer one request. A new watcher first gets the `past` notices."""
+    def answer(self, request: m.Message, peer: bytes) -> None:
+        """Answer one request. A new watcher first gets the latest notices."""
         match request:
             case m.Command("watch"):
                 self._watchers.add(peer)
-                for notice in past:
+                for notice in self._notices:
                     self._channel.send(notice, peer)
             case m.Command(str(name), dict(arguments)) if name in self._commands:
                 self._channel.send(self._run(name, arguments), peer)
@@ -49,6 +52,7 @@ class ControlSocket:
 
     def publish(self, notice: m.Notice) -> None:
         """Send a notice to every watcher, and forget those that have gone."""
+        self._notices.append(notice)
         self._watchers = {peer for peer in self._watchers if self._channel.send(notice, peer)}
 
     def close(self) -> None:

@@ -38,23 +38,19 @@ def json_line(time: float, level: str, logger: str, message: str, **more: object
     return printable(json.dumps(fields, ensure_ascii=False))
 
 
-class _Text(logging.Formatter):
-    """This formatter writes a record as text, over any progress bars."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        level = "warning: " if record.levelno >= logging.WARNING else ""
-        line = printable(f"{self.formatTime(record, '%H:%M:%S')} {level}{super().format(record)}")
-        return CLEAR_BELOW + line if is_terminal() else line
-
-
-class _Json(logging.Formatter):
-    """This formatter writes a record as one line of JSON."""
+class _Formatter(logging.Formatter):
+    """This formatter writes a record as one line of JSON, or as text over any progress bars."""
 
     def __init__(self, process: str) -> None:
         super().__init__()
         self._process = process
+        self._is_json = is_json()
 
     def format(self, record: logging.LogRecord) -> str:
+        if not self._is_json:
+            level = "warning: " if record.levelno >= logging.WARNING else ""
+            line = printable(f"{self.formatTime(record, '%H:%M:%S')} {level}{super().format(record)}")
+            return CLEAR_BELOW + line if is_terminal() else line
         more = {"process": self._process, "pid": record.process}
         if trace := self.formatException(record.exc_info) if record.exc_info else getattr(record, "traceback", ""):
             more["traceback"] = trace
@@ -67,7 +63,7 @@ def configure(process: str = "main") -> None:
     """Set up Tailrace's logger. The root logger is left to users' handlers."""
     logging.raiseExceptions = False
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Json(process) if is_json() else _Text())
+    handler.setFormatter(_Formatter(process))
     logger = logging.getLogger("tailrace")
     logger.handlers[:] = [handler]
     logger.setLevel(logging.INFO)

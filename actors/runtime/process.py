@@ -80,7 +80,7 @@ class Supervised(ABC):
 
     @abstractmethod
     def kill(self) -> None:
-        """End it at once."""
+        """End the process or the connection at once."""
 
     def send_once(self, message: m.Message) -> None:
         """Send a message, unless it repeats the previous one."""
@@ -104,8 +104,7 @@ class Process(Supervised):
         super().__init__(spec, restarts)
         self.provisional = False
         """It is a worker that was added to a running cluster and has not started, so its failure halts nothing."""
-        self._silence = 0
-        self._idle_checks = 0
+        self._silence = self._idle_checks = 0
         self._cpu = b""
         self._channel = channel
         try:

@@ -24,14 +24,13 @@ from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.actors.sinks.registry import capabilities_of, owner_of
 from tailrace.actors.supervisor.control_commands import ControlCommands
 from tailrace.actors.supervisor.last_run import last_run, record_end, record_start
-from tailrace.actors.supervisor.process_table import ORDERED, READER, ProcessTable
+from tailrace.actors.supervisor.process_table import ORDERED, READER, ProcessTable, WorkerPool
 from tailrace.actors.supervisor.progress import ProgressDisplay
 from tailrace.actors.supervisor.ray_pool import RayFailure, RayWorkerPool
 from tailrace.actors.supervisor.shutdown import Shutdown
 from tailrace.actors.supervisor.stats import ClusterStats
 from tailrace.actors.supervisor.status import status_of, why_full
 from tailrace.actors.supervisor.throughput import add_throughput
-from tailrace.actors.supervisor.worker_pool import WorkerPool
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.lifecycle import Reason, State
@@ -63,6 +62,8 @@ class Supervisor(SocketActor):
         self._budgets: defaultdict[str, RestartBudget] = defaultdict(RestartBudget)
         self._progress = m.Progress()
         self._stats = ClusterStats()
+        self._registry = ActorRegistry(lambda notice: self._control.publish(notice))
+        self._processes = ProcessTable(self._launch, self._registry)
         writes_stdout = any(capabilities_of(destination).writes_stdout for destination in config.to)
         self._display = ProgressDisplay(shares_terminal=writes_stdout and os.isatty(1))
         self._epoch = 1
@@ -79,20 +80,18 @@ class Supervisor(SocketActor):
         if self._folder.exists():
             self._lock.acquire()
         self._channel = self.listen(Channel.bind(self._sockets.supervisor))
-        self._registry = ActorRegistry(lambda notice: self._control.publish(notice))
         self._remotes = RemoteWorkerPool(self._config, self._sockets, self._registry, self.actor_ref.tell)
-        self._processes = ProcessTable(self._launch, self._registry)
         self._workers = (
             RayWorkerPool(self._config, self._processes, self._remotes, self.actor_ref.tell)
             if self._config.ray
-            else WorkerPool(self._processes, minimum=0 if self._config.listen else 1)
+            else WorkerPool(self._config, self._processes)
         )
         notify = partial(self._registry.notify, _NAME, _NAME)
         self._commands = ControlCommands(self._config, self._processes, self._workers, notify)
         stop = partial(self._begin_shutdown, Reason.STOPPED)
         commands: dict[str, Callable[..., object]] = {"status": self._status, "stop": stop, **self._commands.commands}
         self._control: ControlSocket = ControlSocket(self.listen(Channel.bind(self._sockets.control)), commands)
-        self._registry.record(_NAME, _NAME, self._state, os.getpid())
+        self._set_state(State.STOPPED)
         self._processes.spawn(READER)
         for _ in range(self._config.workers):
             self._workers.add()
@@ -105,8 +104,7 @@ class Supervisor(SocketActor):
 
     def fail(self, error: BaseException) -> None:
         self._failed = True
-        if hasattr(self, "_processes"):
-            self._processes.kill()
+        self._processes.kill()
         self._failure = self._failure or failure_of(error)
         self._release_folder(Reason.FAILED)
         self._on_end(self._failure)
@@ -114,7 +112,7 @@ class Supervisor(SocketActor):
     def handle(self, message: Any) -> None:
         match message:
             case Received(request, channel, peer) if channel is not self._channel:
-                self._control.answer(request, peer, self._registry.notices)
+                self._control.answer(request, peer)
             case Received(report, _, peer):
                 if (process := self._processes.by_peer.get(peer)) and not process.ended:
                     self._on_report(process, report)

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Callable
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.supervisor.process_table import READER, ProcessTable
-from tailrace.actors.supervisor.worker_pool import WorkerPool
+from tailrace.actors.supervisor.process_table import READER, ProcessTable, WorkerPool
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.table_filter import TableFilter

@@ -42,7 +42,7 @@ class ProgressDisplay:
     def show(self, snapshot: Mapping[str, Any] | None) -> None:
         """Show the field `snapshot` of a status report. None clears the bars."""
         if self._draws:
-            self._draw(snapshot)
+            self._draw(snapshot or {"tables": (), "waiting": 0})
         elif not snapshot:
             self._last_line = None
         elif self._last_line is None or time.monotonic() - self._last_line >= _LOG_INTERVAL:
@@ -50,13 +50,9 @@ class ProgressDisplay:
             for table in snapshot["tables"]:
                 logger.info("Snapshotting %r: %s.", table["table"], describe_progress(table))
 
-    def _draw(self, snapshot: Mapping[str, Any] | None) -> None:
-        lines = (
-            [f"{progress_bar(each)} {each['table']!r} {describe_progress(each)}" for each in snapshot["tables"]]
-            if snapshot
-            else []
-        )
-        if snapshot and snapshot["waiting"]:
+    def _draw(self, snapshot: Mapping[str, Any]) -> None:
+        lines = [f"{progress_bar(each)} {each['table']!r} {describe_progress(each)}" for each in snapshot["tables"]]
+        if snapshot["waiting"]:
             lines.append(f"Tables waiting: {snapshot['waiting']:,}")
         if lines or self._is_drawn:
             self._is_drawn = bool(lines)

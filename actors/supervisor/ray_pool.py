@@ -16,8 +16,7 @@ from tailrace.actors.remote.pool import RemoteWorkerPool
 from tailrace.actors.runtime.actor import Tell
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
-from tailrace.actors.supervisor.process_table import ProcessTable
-from tailrace.actors.supervisor.worker_pool import WorkerPool
+from tailrace.actors.supervisor.process_table import ProcessTable, WorkerPool
 from tailrace.protocol.messages import Failed
 
 _PREFIX = "ray:"
@@ -35,7 +34,7 @@ class RayWorkerPool(WorkerPool):
     """This pool decides which keys have a Ray task. Ray places each task, and runs it again after a loss."""
 
     def __init__(self, config: PipelineConfig, processes: ProcessTable, remotes: RemoteWorkerPool, tell: Tell) -> None:
-        super().__init__(processes, minimum=0 if config.listen else 1)
+        super().__init__(config, processes)
         if find_spec("ray") is None:
             raise missing("ray", "--ray needs the package ray")
         self._gateway = remotes.listen(config.listen or "tcp://127.0.0.1:*", new_pair().secret)

@@ -1,21 +1,78 @@
-"""This module adds the throughput of each actor and stage to a status."""
+"""This module adds the throughput of each actor and stage to a status, and finds the stage that limits it."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tailrace.actors.runtime.meter import memory
 from tailrace.actors.runtime.process import Supervised
 from tailrace.actors.sinks.registry import owner_of
-from tailrace.actors.supervisor.bottleneck import ActorLoad, bottleneck_of
 from tailrace.actors.supervisor.stats import ClusterStats, CounterKey
 
 _SILENT_SECONDS = 4.0
 _CAUGHT_UP = {"rows_behind": 0, "seconds_behind": 0.0}
 _UNKNOWN = dict.fromkeys(_CAUGHT_UP)
 _STAGES = {"reader": "reader", "worker": "workers", "ordered": "workers", "store": "store", "sink": "sink"}
+_SATURATED = 0.75
+_BLOCKED = 0.5
+_MAX_LAG_SECONDS = 5.0
 
 _Rates = Mapping[CounterKey, dict[str, float]]
+
+
+class ActorLoad(NamedTuple):
+    """An actor works for the fraction `busy` of the time."""
+
+    busy: float
+    stage: str
+    name: str
+    silent: bool = False
+
+
+def bottleneck_of(
+    status: Mapping[str, Any], loads: Sequence[ActorLoad], blocked: float, full: float
+) -> dict[str, str] | None:
+    """Return the bottleneck, if any. The reader had no room for the fraction `blocked`, and the store for `full`."""
+    if status["state"] != "RUNNING":
+        # Under --until-end, a cluster that is stopping waits for a destination for as long as it is down.
+        return _unavailable(status)
+    if status["store"]["full"] or full > _BLOCKED:
+        if not status["cursors"]:
+            return _bottleneck("store", "store", "has no cursor yet, and is full")
+        last = max(status["cursors"], key=lambda cursor: cursor["batches_behind"])
+        why = "is furthest behind" if last["attached"] else "is not being read"
+        why = "is unavailable" if last.get("unavailable") else why
+        return _bottleneck("sink", owner_of(last["name"]), f"{why}, and the store is full")
+    if not status.get("paused") and not any(process["role"] == "worker" for process in status["processes"]):
+        return _bottleneck("workers", "workers", "are all absent, so the stream waits for one")
+    if silent := next((load for load in loads if load.silent), None):
+        return _bottleneck(silent.stage, silent.name, "has stopped reporting")
+    if status["source"] and not status["source"]["connected"]:
+        return _bottleneck("source", "source", "is not connected")
+    if unavailable := _unavailable(status):
+        return unavailable
+    # A slow sink delays only itself until the store is full. A closed window delays every stage.
+    is_blocked = blocked > _BLOCKED and not status.get("paused")
+    candidates = [load for load in loads if load.stage in ("workers", "store")] if is_blocked else loads
+    if (top := max(candidates, default=None)) and (is_blocked or top.busy >= _SATURATED):
+        return _bottleneck(top.stage, top.name, f"is busy {top.busy:.0%} of the time")
+    if status.get("paused") or not status["source"]:
+        return None
+    if status["snapshot"] or (status["lag_seconds"] or 0) > _MAX_LAG_SECONDS:
+        return _bottleneck("source", "source", "is read no faster, though every stage has room")
+    return None
+
+
+def _unavailable(status: Mapping[str, Any]) -> dict[str, str] | None:
+    """Return the destination that has been down the longest, even if no change waits for it."""
+    down = [cursor for cursor in status["cursors"] if cursor.get("unavailable")]
+    if longest := max(down, key=lambda cursor: cursor["unavailable"]["seconds"], default=None):
+        return _bottleneck("sink", longest["name"], "is unavailable")
+    return None
+
+
+def _bottleneck(stage: str, name: str, why: str) -> dict[str, str]:
+    return {"stage": stage, "name": name, "why": why}
 
 
 def add_throughput(status: dict[str, Any], processes: Collection[Supervised], stats: ClusterStats) -> None:
@@ -34,7 +91,7 @@ def add_throughput(status: dict[str, Any], processes: Collection[Supervised], st
     reader, store = rates.get(("reader", "reader"), {}), rates.get(("store", "store"), {})
     # A reader does not decode rows, so the workers count them for it.
     reader["rows"] = _sum(rates, "worker", "rows")
-    _add_cursors(status, processes, rates)
+    _add_cursors(status, next((each.stats for each in processes if each.spec.role == "store"), {}), rates)
     _add_actors(status["actors"], {process.spec.name: process for process in processes}, rates)
     status["processes"] = [{"name": "supervisor", "role": "supervisor", "memory_bytes": memory()}] + [
         {"name": each.spec.name, "role": each.spec.role, "memory_bytes": each.stats.get("memory")}
@@ -64,9 +121,7 @@ def _loads(stage: str, rates: _Rates) -> list[ActorLoad]:
     return loads
 
 
-def _add_cursors(status: dict[str, Any], processes: Iterable[Supervised], rates: _Rates) -> None:
-    reports = {process.spec.name: process.stats for process in processes}
-    store = reports.get("store", {})
+def _add_cursors(status: dict[str, Any], store: Mapping[str, Any], rates: _Rates) -> None:
     status["store"]["seconds_unsent"] = store.get("unsent", {}).get("seconds_behind", 0.0)
     for cursor in status["cursors"]:
         name = cursor["name"]

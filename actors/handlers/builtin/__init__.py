@@ -3,15 +3,15 @@
 BUILT_IN = {
     "keep-tables": "filters:KeepTables",
     "drop-tables": "filters:DropTables",
-    "keep-rows": "rows:KeepRows",
-    "drop-rows": "rows:DropRows",
+    "keep-rows": "filters:KeepRows",
+    "drop-rows": "filters:DropRows",
     "keep-columns": "redacting:KeepColumns",
     "drop-columns": "redacting:DropColumns",
     "mask": "redacting:Mask",
-    "hash": "hash:Hash",
+    "hash": "redacting:Hash",
     "rename": "routing:Rename",
-    "merge": "merge:Merge",
+    "merge": "routing:Merge",
     "drop-unchanged": "filters:DropUnchanged",
-    "outbox": "outbox:Outbox",
+    "outbox": "routing:Outbox",
 }
 """This maps each name to its module in this package and its class."""

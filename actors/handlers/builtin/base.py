@@ -5,14 +5,18 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from tailrace.actors.handlers.builtin import options
-from tailrace.actors.handlers.handler import BuiltinHandlerError, Handler
+from tailrace.actors.handlers.handler import Handler
 from tailrace.protocol.batch.definitions import column_for
 from tailrace.protocol.batch.events import Ddl, Event, Events, Row
-from tailrace.protocol.errors import command
+from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
 
 _MAX_CACHED_TABLES = 4096
+
+
+class BuiltinHandlerError(TailraceError):
+    """A built-in handler refuses to continue. Unlike a user's exception, its text is safe to save."""
 
 
 def label(table: Table) -> str:
@@ -122,7 +126,8 @@ class BuiltinHandler(Handler):
 
     def require(self, table: Table, columns: options.Columns, hint: str = "") -> None:
         """Raise if the table lacks one of these columns."""
-        for name in columns.missing_from(table):
+        present = {column.name.lower() for column in table.columns}
+        for name in (name for name in columns.required if name not in present):
             close = options.suggestion(name, (column.name for column in table.columns))
             hint = hint or f'If only some tables have it, or DDL adds, drops or renames it, write "{name}?".'
             problem = f"names the column {name!r}, which {label(table)} lacks"

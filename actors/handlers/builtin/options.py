@@ -4,7 +4,6 @@ import difflib
 from collections.abc import Iterable
 
 from tailrace.protocol.errors import UsageError
-from tailrace.protocol.schema.table import Table
 from tailrace.protocol.table_filter import TableFilter
 
 
@@ -52,13 +51,8 @@ class Columns:
 
     def __init__(self, option: str, value: object) -> None:
         written = words(option, value)
-        self._required = [name for name in written if not name.endswith("?")]
+        self.required = [name for name in written if not name.endswith("?")]
         self.names = frozenset(name.removesuffix("?") for name in written)
 
     def __contains__(self, name: str) -> bool:
         return name.lower() in self.names
-
-    def missing_from(self, table: Table) -> list[str]:
-        """Return the required names that a table lacks."""
-        present = {column.name.lower() for column in table.columns}
-        return [name for name in self._required if name not in present]

@@ -1,16 +1,23 @@
-"""These handlers give tables other names."""
+"""These handlers give rows another table name: rename, merge and outbox."""
 
+import logging
 import re
 from collections.abc import Iterable
 
 from tailrace.actors.handlers.builtin import options
-from tailrace.actors.handlers.builtin.base import BuiltinHandler
+from tailrace.actors.handlers.builtin.base import BuiltinHandler, images, label
 from tailrace.protocol.batch.events import Ddl, Event, Events, Row
-from tailrace.protocol.schema.table import Table
+from tailrace.protocol.errors import command
+from tailrace.protocol.schema.effects import DROPS_ROWS
+from tailrace.protocol.schema.outcome import DdlOutcome
+from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.table_filter import TableFilter, quote
+
+log = logging.getLogger(__name__)
 
 _PART = re.compile(r"(?:`[^`]*`|[^.`])+")
 _FIELD = re.compile(r"\{(\w*)\}")
+_ROUTE = re.compile(r"[\w.-]{1,200}")
 
 
 def _parts_of(name: str) -> list[str]:
@@ -116,3 +123,119 @@ class Rename(RoutingHandler):
         if outcome and outcome.definition:
             ddl.outcome = outcome._replace(definition=outcome.definition._replace(db=db, name=name))
         return ddl
+
+
+class Merge(RoutingHandler):
+    """Shards become one table. No event can empty part of a table, so one that empties a shard is never forwarded."""
+
+    name = "merge"
+
+    def __init__(self, tables: object, to: object, shard_column: object = "_shard", stale: object = "halt") -> None:
+        super().__init__(tables, to)
+        is_off = str(shard_column).lower() == "false"
+        self._column = None if is_off else options.text("shard-column", shard_column)
+        if (choice := str(stale).strip().lower()) not in ("halt", "accept"):
+            raise ValueError('takes "halt" or "accept" for stale')
+        self._accepts = choice == "accept"
+
+    def transform_table(self, table: Table) -> Table:
+        columns, key = table.columns, table.key
+        if self._column:
+            if self._column.lower() in (column.name.lower() for column in columns):
+                problem = f"adds the column {self._column!r}, which {label(table)} already has"
+                raise self.error("handler.duplicate_column", problem, "Set shard-column to another name.")
+            columns += (Column(self._column, "varchar", False, length=255, charset="utf8mb4", declared="varchar(255)"),)
+            key = key and (self._column, *key)
+        return Table(*self.name_for(table.db, table.name), columns, key)
+
+    def transform_row(self, row: Row) -> Row:
+        row.definition = table = self.definition_of(row)
+        if self._column:
+            for image in images(row):
+                image[self._column] = f"{row.db}.{row.table}"
+        row.db, row.table = table.db, table.name
+        return row
+
+    def transform_ddl(self, ddl: Ddl) -> Ddl | None:
+        if not self.covers(ddl):
+            return self.forward_ddl(ddl)
+        merged = self.name_for(ddl.db or "", ddl.table or "")
+        if what := _why_stale(ddl):
+            shard, name = f"{ddl.db}.{ddl.table}", ".".join(merged)
+            if not self._accepts:
+                raise self.error(
+                    "handler.stale_shard",
+                    f"cannot remove the earlier rows of the shard {shard!r} from {name!r}, and that shard {what}",
+                    'Add stale = "accept" to the handler to continue with those rows left in the destinations. '
+                    f"To get rid of them, then delete them there and snapshot the shard: {command('snapshot TABLE')}",
+                )
+            log.warning("The shard %r %s. Destinations keep its earlier rows in %r.", shard, what, name)
+            return None
+        if not ddl.sql:
+            return None
+        # The shards' definitions may differ, so destinations learn of new columns from rows.
+        (ddl.db, ddl.table), ddl.outcome = merged, None
+        return ddl
+
+
+def _why_stale(ddl: Ddl) -> str | None:
+    outcome = ddl.outcome or DdlOutcome()
+    if ddl.op == "truncate":
+        return "is snapshotted again" if (ddl.tx or "").startswith("snapshot-") else "is truncated"
+    if not outcome.exists:
+        return "is dropped or renamed"
+    if DROPS_ROWS in ddl.effects:
+        return "loses rows by DDL"
+    columns = outcome.definition.columns if outcome.definition else ()
+    if any(source not in (None, each.name) for each, source in zip(columns, outcome.sources or (), strict=False)):
+        return "has a column renamed"
+    return None
+
+
+class Outbox(BuiltinHandler):
+    """Each inserted row is a message. One column names its table, and another is its key. Other changes are dropped."""
+
+    name = "outbox"
+    drops_updates = True
+
+    def __init__(
+        self, tables: object, route: object = "aggregatetype", key: object = "aggregateid", to: object = "{db}.{route}"
+    ) -> None:
+        super().__init__(tables)
+        self._route, self._key = options.text("route", route).lower(), options.words("key", key)
+        self._columns = options.Columns("key", [name.rstrip("?") for name in (self._route, *self._key)])
+        self._to = Template(to, "db", "route")
+
+    def transform_table(self, table: Table) -> Table:
+        self.require(table, self._columns, "Set route and key to the table's own columns.")
+        names = {column.name.lower(): column.name for column in table.columns}
+        return table._replace(key=tuple(names[name.rstrip("?")] for name in self._key))
+
+    def name_for(self, db: str, table: str) -> tuple[str, str] | None:
+        return None if self.applies(db, table) else (db, table)
+
+    def may_name(self, db: str, other: Table) -> bool:
+        """Return whether some route in an outbox of this database would give messages that table's name."""
+        parts = (re.escape(part).replace("\0", _ROUTE.pattern) for part in self._to.filled(db=db, route="\0"))
+        return all(map(re.fullmatch, parts, (other.db, other.name)))
+
+    def transform_row(self, row: Row) -> Row | None:
+        if row.op not in ("insert", "read"):
+            return None
+        definition = self.definition_of(row)
+        values = {name.lower(): value for name, value in (row.after or {}).items()}
+        if not self._columns.names <= values.keys():
+            raise self.partial_image_error(row)
+        if not isinstance(route := values[self._route], str | int) or not _ROUTE.fullmatch(str(route)):
+            raise self.error(
+                "handler.invalid_route",
+                f"found no usable name in the column {self._route!r} of the row {row.id}",
+                "A route has 1 to 200 letters, digits, dots, dashes and underscores. "
+                "Put a handler before this one that fixes or drops that row.",
+            )
+        row.definition = definition
+        row.db, row.table = self._to.filled(db=row.db, route=str(route))
+        return row
+
+    def transform_ddl(self, ddl: Ddl) -> Ddl | None:
+        return None if self.covers(ddl) else ddl

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tailrace.actors.handlers.builtin.base import BuiltinHandler
-from tailrace.actors.handlers.builtin.outbox import Outbox
 from tailrace.actors.handlers.builtin.redacting import RedactingHandler
-from tailrace.actors.handlers.builtin.routing import RoutingHandler
+from tailrace.actors.handlers.builtin.routing import Outbox, RoutingHandler
 from tailrace.actors.handlers.loading import class_of
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements

@@ -47,14 +47,14 @@ def cluster(tmp_path):
 
 @pytest.fixture
 def exchange(cluster):
-    """Sends a message, and gives the answer."""
+    """Send a message or a list of frames, and return the answer."""
     with wire.tcp_socket(zmq.Context.instance(), zmq.DEALER, "") as connection:
         connection.curve_publickey, connection.curve_secretkey = (key.encode() for key in cluster.pair)
         connection.curve_serverkey = cluster.remotes.public_key.encode()
         connection.connect(cluster.gateway.address)
 
         def exchange(route, message):
-            for packet in wire.packets(route, m.encode(message)):
+            for packet in wire.packets(route, message if isinstance(message, list) else m.encode(message)):
                 connection.send(packet)
             return cluster.settle(lambda: connection.poll(0) and wire.PacketAssembler().add(connection.recv()))[1]
 
@@ -91,7 +91,7 @@ def test_another_release_is_refused_with_the_reason_on_both_sides(exchange, monk
 def test_a_connection_ends_at_what_no_worker_sends(cluster, exchange, route, message, code):
     exchange(Route.CONNECTION, hello())
     answer = exchange(route, message)
-    assert (type(answer), answer.code) == (m.Rejected, code)
+    assert (type(answer), answer.code) == (m.Failed, code)
     cluster.settle(lambda: not cluster.remotes.workers)
     assert answer.text in cluster.remotes.stats()[0]["error"]
 
@@ -122,3 +122,11 @@ def test_a_port_in_use_is_named(cluster, tmp_path):
         RemoteWorkerPool(CONFIG, SocketFolder(str(tmp_path)), ActorRegistry(print), print).listen(
             cluster.gateway.address, new_pair().secret
         )
+
+
+def test_a_refusal_before_the_join_has_its_hint_on_both_sides(exchange, monkeypatch):
+    warnings = []
+    monkeypatch.setattr("tailrace.actors.remote.gateway.logger.warning", lambda *words: warnings.append(str(words[-1])))
+    answer = exchange(Route.CONNECTION, [m.pack((m.VERSION + 1, "Join"))])
+    assert answer.code == "control.version_mismatch" and answer.hint
+    assert answer.hint in wait_for(lambda: warnings)[0]

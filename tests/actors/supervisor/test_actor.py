@@ -3,9 +3,13 @@ import os
 import signal
 import subprocess
 from collections import Counter
+from queue import SimpleQueue
 
 import pytest
 
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.folders import SocketFolder
+from tailrace.actors.supervisor.actor import Supervisor
 from tests.support.cluster import COMMAND, error_of, is_alive, wait_for
 
 NEVER = ("--snapshot", "never")
@@ -101,3 +105,22 @@ def test_a_batch_that_ends_each_worker_halts_the_cluster_and_names_its_position(
     assert message.code == "cluster.restart_limit"
     assert named in message and start in message
     assert json.loads(tailrace(*run).stdout)["key"] == {"id": 1}
+
+
+def test_a_supervisor_that_fails_kills_its_children_and_reports_no_exception_text(tmp_path, monkeypatch):
+    children, outcome, sockets = [], SimpleQueue(), SocketFolder.create()
+
+    def broken(supervisor):
+        children.extend(process.pid for process in supervisor._processes.by_peer.values())
+        raise RuntimeError("a row's value")
+
+    monkeypatch.setattr(Supervisor, "_advance", broken)
+    config = PipelineConfig([str(tmp_path / "binlog.000001")], state=str(tmp_path / "state"))
+    supervisor = Supervisor.start(config, sockets, outcome.put)
+    try:
+        failure = outcome.get(timeout=30)
+        assert failure.code == "internal.bug" and "a row's value" not in failure.text + failure.hint
+        assert len(children) == 3 and wait_for(lambda: not any(map(is_alive, children)))
+    finally:
+        supervisor.stop()
+        sockets.remove()

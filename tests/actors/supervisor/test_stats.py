@@ -1,7 +1,7 @@
 import pytest
 
-from tailrace.actors.supervisor.bottleneck import ActorLoad, bottleneck_of
 from tailrace.actors.supervisor.stats import ClusterStats
+from tailrace.actors.supervisor.throughput import ActorLoad, bottleneck_of
 
 
 def report(instance, clock, rows, process="worker-1"):
