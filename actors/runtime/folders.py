@@ -186,7 +186,7 @@ class StateFolder:
 
     def clear(self) -> None:
         """Delete the stream and all of its files. The caller holds the lock."""
-        for path in (self._stream, self.last_run, self.store, *self.path.glob(f"{self.store.name}-*")):
+        for path in (self._stream, self.last_run, self.store, Path(f"{self.store}-wal"), Path(f"{self.store}-shm")):
             path.unlink(missing_ok=True)
         shutil.rmtree(self.spill, ignore_errors=True)
 

@@ -76,14 +76,14 @@ def skip(state: str, position: str) -> StoreMetadata:
 def add_cursor(state: str, name: str, server: str | None) -> None:
     """Add a cursor as `StoreMetadata.add` does. This goes through the cluster if one runs."""
     if not _ask_store(state, Command("add", {"cursor": name, "server": server})):
-        with _edit_stream(state, needs_position=False) as (metadata, _):
+        with _edit_stream(state, cursors_only=True) as (metadata, _):
             metadata.add(name, server)
 
 
 def drop_cursor(state: str, name: str) -> None:
     """Drop a cursor, and free the batches that only it needed. This goes through the cluster if one runs."""
     if not _ask_store(state, Command("drop", {"cursor": name})):
-        with _edit_stream(state, needs_position=False) as (metadata, _):
+        with _edit_stream(state, cursors_only=True) as (metadata, _):
             metadata.drop(name)
 
 
@@ -143,14 +143,17 @@ def resnapshot(state: str) -> None:
 
 
 @contextmanager
-def _edit_stream(state: str, *, needs_position: bool = True) -> Iterator[tuple[StoreMetadata, ReaderState]]:
-    """Lock a stopped stream, and commit what the block changes unless it raises."""
+def _edit_stream(state: str, *, cursors_only: bool = False) -> Iterator[tuple[StoreMetadata, ReaderState]]:
+    """Lock a stopped stream, and commit what the block changes unless it raises.
+
+    With `cursors_only`, the stream needs no position yet, and its reader state is not read, so it may be damaged.
+    """
     (folder := StateFolder(state)).require()
     with StateLock(folder), open_store(state, write=True) as store:
-        if (metadata := store.read_metadata()) is None or (needs_position and metadata.position is None):
+        if (metadata := store.read_metadata()) is None or not (metadata.position or cursors_only):
             hint = f"Start one with {command('run SOURCE', state)}. To choose where it starts, add --from."
             raise TailraceError(f"{state} holds no stream.", code="state.no_stream", hint=hint)
-        reader_state = ReaderState(store.read_entries())
+        reader_state = ReaderState({} if cursors_only else store.read_entries())
         yield metadata, reader_state
         store.update_entries(reader_state.take_changes())
         store.commit(metadata)

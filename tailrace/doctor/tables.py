@@ -53,9 +53,7 @@ def examine(server: SourceServer, captured: TableFilter, config: PipelineConfig)
         yield from findings("warn", "binlog", unlogged_warnings(definition, server.dialect))
     keyless = [table for table in readable.values() if table and not table.key]
     yield from list(_keys(server, keyless)) or [Finding("ok", "keys", "every captured table has a key")]
-    yield from list(_cascades(server, captured)) or [
-        Finding("ok", "cascades", "no foreign key can_hide changes to rows")
-    ]
+    yield from list(_cascades(server, captured)) or [Finding("ok", "cascades", "no foreign key hides changes to rows")]
 
 
 def _select_error(server: SourceServer, name: Name) -> ServerError | None:

@@ -1,9 +1,16 @@
+import shlex
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from tailrace import Position
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.supervisor.last_run import record_end
+from tailrace.cli.parser import parse
+from tailrace.protocol.errors import command
+from tailrace.protocol.lifecycle import Reason
+from tailrace.protocol.messages import Failed
 from tailrace.protocol.plural import counted
 from tailrace.settings.pipeline import config_of
 from tests.support import replicas
@@ -40,3 +47,31 @@ def test_a_name_that_sqlite_keeps_for_itself_halts_with_the_option_that_fixes_it
     tailrace(*run, "sqlite:///copy.db?table=t_{table}")
     with closing(sqlite3.connect(tailrace.folder / "copy.db")) as copy:
         assert copy.execute("SELECT * FROM t_SQLite_notes").fetchall() == [(7,)]
+
+
+@pytest.mark.parametrize(
+    ("line", "flag", "value"),
+    [
+        ("cursors", "verb", None),
+        ("cursors add file:out.jsonl", "name", "file:out.jsonl"),
+        ("cursors drop -", "name", "-"),
+        ("doctor mysql://me@127.0.0.1", "source", ["mysql://me@127.0.0.1"]),
+        ("run binlog.000001 --consumer search", "consumer", ["search"]),
+        ("seek now", "start", "now"),
+        ("skip binlog.000001:4", "position", "binlog.000001:4"),
+        ("snapshot '*'", "table", ["*"]),
+        ("snapshot --anew", "anew", True),
+        *((name, "command", name) for name in ("reset", "resume", "status", "stop")),
+    ],
+)
+def test_each_kind_of_command_in_a_hint_parses_with_another_state_folder(line, flag, value):
+    flags = parse(shlex.split(command(line, "it's my state"))[1:])
+    assert (flags["state"], flags[flag]) == ("it's my state", value)
+
+
+def test_status_shows_the_code_of_the_last_halt_and_of_a_failed_start(tmp_path, tailrace):
+    (folder := StateFolder(tmp_path)).save_format()
+    record_end(folder, Reason.FAILED, Failed("it halted.", code="handler.raised"), has_started=True)
+    record_end(folder, Reason.FAILED, Failed("it did not start.", code="source.unreachable"), has_started=False)
+    shown = tailrace("status", "--state", tmp_path).stdout
+    assert "code: handler.raised" in shown and "code: source.unreachable" in shown

@@ -81,15 +81,17 @@ def _last_run(run: Mapping[str, Any] | None) -> Iterator[tuple[str, str]]:
         yield "last run", "was killed, or its machine went down"
         return
     yield "last run", f"{'halted' if run['error'] else run['reason']} at {_format_time(run['time'])}"
-    yield from _error_lines(run["error"] or "")
+    yield from _error_lines(run)
     if restart := run["failed_restart"]:
         is_same = restart["error"] == run["error"]
         yield "last start", f"failed at {_format_time(restart['time'])}" + (", with the same error" if is_same else "")
-        yield from _error_lines("" if is_same else restart["error"])
+        if not is_same:
+            yield from _error_lines(restart)
 
 
-def _error_lines(error: str) -> Iterator[tuple[str, str]]:
-    return (("" if number else "error", line) for number, line in enumerate(error.splitlines()))
+def _error_lines(run: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    lines = (run["error"] or "").splitlines() + ([f"code: {run['code']}"] if run["code"] else [])
+    return (("" if number else "error", line) for number, line in enumerate(lines))
 
 
 def _format_time(seconds: float) -> str:

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from tailrace.actors.runtime.folders import StateFolder
@@ -52,3 +55,20 @@ def test_a_damaged_store_can_be_reset(tmp_path):
     StateFolder(state := stream_in(tmp_path)).store.write_bytes(b"not a database" * 100)
     assert admin.reset(state) == {}
     assert not StateFolder(state).has_store()
+
+
+def test_a_reset_keeps_a_backup_that_is_beside_the_store(tmp_path):
+    (backup := tmp_path / "store.db-backup").touch()
+    admin.reset(stream_in(tmp_path))
+    assert backup.exists()
+
+
+def test_cursors_can_be_changed_while_the_reader_state_is_damaged_and_that_hides_no_damage(tmp_path):
+    admin.seek(state := stream_in(tmp_path), "now")
+    with closing(sqlite3.connect(StateFolder(state).store, isolation_level=None)) as sql:
+        sql.execute("UPDATE notes SET value = x'00'")
+    admin.add_cursor(state, "new", None)
+    admin.drop_cursor(state, "behind")
+    assert admin.read_metadata(state).cursors.keys() == {"current", "new"}
+    with raises("state.damaged"):
+        admin.read_reader_state(state)
