@@ -3,8 +3,6 @@
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store.base import StateStore
 
-__all__ = ["StateStore", "open_store"]
-
 
 def open_store(state: str, *, write: bool = False) -> StateStore:
     """Open the store at `state`, the value of `--state`. This is the only place that chooses an implementation."""

@@ -234,13 +234,4 @@ class StoreActor(SocketActor):
         session.waiting_after = None
 
     def _report(self) -> None:
-        metadata = self._metadata
-        self.parent.tell(
-            self._progress._replace(
-                position=metadata.position,
-                size=metadata.size,
-                end=metadata.end,
-                cursors={name: cursor.seq for name, cursor in metadata.cursors.items()},
-                attached=list(self._sessions),
-            )
-        )
+        self.parent.tell(self._metadata.report(self._progress)._replace(attached=list(self._sessions)))

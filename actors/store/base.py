@@ -1,13 +1,13 @@
 """The interface that every state store implements."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Self
+from contextlib import AbstractContextManager
 
 from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
 
 
-class StateStore(ABC):
+class StateStore(AbstractContextManager["StateStore"]):
     """The durable state of one stream: its metadata, its reader state and its batches. One thread uses an instance.
 
     A store has one writer at a time. Opening it for writing creates it if necessary, and fences other writers until
@@ -61,9 +61,6 @@ class StateStore(ABC):
     @abstractmethod
     def close(self) -> None:
         """Discard uncommitted changes, and let another writer open the store."""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -78,14 +78,14 @@ class CursorClient:
         """Make `get` return the batches after `seq` again."""
         self._batches.clear()
         self._received, self._asked_at, self._is_probing = seq, None, False
-        if self._end and not self._end.closed:
+        if not self.closed:
             self._end = None
 
     def close(self) -> None:
         """Release the cursor and close the socket. A second call does nothing."""
         if not self._channel.socket.closed:
             self._channel.send(m.Close(*self._key))
-            self._channel.close(flush=not (self._end and self._end.closed) and self._sockets.alive())
+            self._channel.close(flush=not self.closed and self._sockets.alive())
 
     def _ask(self) -> None:
         if self._end:
@@ -108,7 +108,7 @@ class CursorClient:
         if not answered():
             self._channel.send(request)
         while not answered():
-            if self._end and self._end.closed:
+            if self.closed:
                 raise self._gone()
             if not self._receive(_RESEND_INTERVAL):
                 self._require_cluster()

@@ -5,6 +5,8 @@ import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from typing import Any
 
 from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
 from tailrace.actors.store.base import StateStore
@@ -45,7 +47,6 @@ class SqliteStore(StateStore):
 
     def __init__(self, folder: StateFolder, *, write: bool) -> None:
         self._folder = folder
-        self._totals: tuple[int, int] | None = None
         with self._translate_errors(), ExitStack() as resources:
             if write:
                 self._lock(resources)
@@ -71,43 +72,38 @@ class SqliteStore(StateStore):
         return metadata
 
     def _saved_metadata(self) -> StoreMetadata | None:
-        with self._translate_errors():
-            if self._is_empty():
-                return None
-            row = self._sql.execute(
-                "SELECT crc, value, notes = (SELECT count(*) FROM notes), crcs = (SELECT total(crc) FROM notes) "
-                "FROM ledger"
-            ).fetchone()
-            if not row and self._sql.execute("SELECT 1 FROM batches UNION ALL SELECT 1 FROM notes").fetchone():
+        if self._is_empty():
+            return None
+        if not (row := self._select("SELECT crc, value, notes, crcs FROM ledger")):
+            if self._select("SELECT 1 FROM batches UNION ALL SELECT 1 FROM notes"):
                 raise self._damaged("its metadata is missing")
-        if row and row[0] != _checksum(row[1]):
+            return None
+        crc, packed, count, crcs = row
+        if crc != _checksum(packed):
             raise self._damaged("its metadata fails its checksum")
-        if row and not row[2]:
+        if (count,) != self._select("SELECT count(*) FROM notes"):
             raise self._damaged("an entry of the reader state is missing")
         # A damaged WAL can leave pages of different commits side by side, each with valid checksums.
-        if row and not row[3]:
+        if (crcs,) != self._select("SELECT total(crc) FROM notes"):
             self.read_entries()  # This gives a more exact error if a single entry is damaged.
             raise self._damaged("the saved reader state does not match the saved binlog position")
-        return StoreMetadata.unpack(row[1]) if row else None
+        return StoreMetadata.unpack(packed)
 
     def _is_empty(self) -> bool:
-        return not self._sql.execute("SELECT 1 FROM sqlite_master").fetchone()
+        return not self._select("SELECT 1 FROM sqlite_master")
 
-    def _entry_totals(self) -> tuple[int, int]:
-        """Return the number of entries and the sum of their checksums, which are saved with the metadata."""
-        if self._totals is None:
-            with self._translate_errors():
-                count, crcs = self._sql.execute("SELECT count(*), total(crc) FROM notes").fetchone()
-            self._totals = count, int(crcs)
-        return self._totals
+    @cached_property
+    def _totals(self) -> tuple[int, int]:
+        """The number of entries and the sum of their checksums, which are saved with the metadata."""
+        count, crcs = self._select("SELECT count(*), total(crc) FROM notes")
+        return count, int(crcs)
 
     def read_entries(self) -> dict[str, bytes]:
+        if self._is_empty():
+            return {}
         with self._translate_errors():
-            if self._is_empty():
-                return {}
             rows = self._sql.execute("SELECT CAST(name AS BLOB), crc, value FROM notes").fetchall()
-            (indexed,) = self._sql.execute("SELECT count(*) FROM notes").fetchone()
-        if len(rows) != indexed:
+        if (len(rows),) != self._select("SELECT count(*) FROM notes"):  # SQLite counts by the index.
             raise self._damaged("an entry of the reader state is missing")
         if any(crc != _checksum(name, value) for name, crc, value in rows):
             raise self._damaged("an entry of the reader state fails its checksum")
@@ -141,38 +137,34 @@ class SqliteStore(StateStore):
         head, payload = stored.head(), stored.batch.payload
         values = (stored.seq, len(payload), _checksum(head, payload), head)
         if len(payload) < _LARGE_PAYLOAD:
-            self._write("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", (*values, payload))
+            self._write("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", *values, payload)
             return
-        self._write("INSERT INTO batches VALUES (?, ?, ?, ?, zeroblob(?))", (*values, len(payload)))
+        self._write("INSERT INTO batches VALUES (?, ?, ?, ?, zeroblob(?))", *values, len(payload))
         with self._translate_errors(), self._sql.blobopen("batches", "payload", stored.seq) as blob:
             blob.write(payload)
 
     def update_entries(self, changes: Mapping[str, bytes | None]) -> None:
         for name, value in changes.items():
-            with self._translate_errors():
-                had, old = self._sql.execute("SELECT count(*), total(crc) FROM notes WHERE name=?", (name,)).fetchone()
+            had, old = self._select("SELECT count(*), total(crc) FROM notes WHERE name = ?", name)
             crc = 0 if value is None else _checksum(name.encode(), value)
-            count, crcs = self._entry_totals()
+            count, crcs = self._totals
             self._totals = count - had + (value is not None), crcs - int(old) + crc
             if value is None:
-                self._write("DELETE FROM notes WHERE name = ?", (name,))
+                self._write("DELETE FROM notes WHERE name = ?", name)
             else:
-                self._write("REPLACE INTO notes VALUES (?, ?, ?)", (name, crc, value))
+                self._write("REPLACE INTO notes VALUES (?, ?, ?)", name, crc, value)
 
     def free_batches(self, metadata: StoreMetadata) -> None:
         if (last := metadata.min_acked) > metadata.freed:
-            with self._translate_errors():
-                (size,) = self._sql.execute("SELECT total(size) FROM batches WHERE seq <= ?", (last,)).fetchone()
-            self._write("DELETE FROM batches WHERE seq <= ?", (last,))
+            (size,) = self._select("SELECT total(size) FROM batches WHERE seq <= ?", last)
+            self._write("DELETE FROM batches WHERE seq <= ?", last)
             metadata.freed, metadata.size = last, metadata.size - int(size)
 
     def commit(self, metadata: StoreMetadata) -> None:
         self.free_batches(metadata)
         packed = metadata.pack()
-        values = (_checksum(packed), packed, *self._entry_totals())
-        self._write("REPLACE INTO ledger VALUES (1, ?, ?, ?, ?)", values)
-        with self._translate_errors():
-            self._sql.execute("COMMIT")
+        self._write("REPLACE INTO ledger VALUES (1, ?, ?, ?, ?)", _checksum(packed), packed, *self._totals)
+        self._write("COMMIT")
         if self._stream is None and metadata.position:
             self._folder.save_stream(metadata.stream)
             self._stream = metadata.stream
@@ -185,7 +177,12 @@ class SqliteStore(StateStore):
     def close(self) -> None:
         self._resources.close()
 
-    def _write(self, statement: str, values: tuple[object, ...]) -> None:
+    def _select(self, statement: str, *values: object) -> Any:
+        """Return the first row, or None."""
+        with self._translate_errors():
+            return self._sql.execute(statement, values).fetchone()
+
+    def _write(self, statement: str, *values: object) -> None:
         with self._translate_errors():
             if not self._sql.in_transaction:
                 self._sql.execute("BEGIN IMMEDIATE")

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.errors import TailraceError, UsageError, command
-from tailrace.protocol.messages import pack, unpack
+from tailrace.protocol.messages import Progress, pack, unpack
 from tailrace.protocol.position import Position
 
 STANDARD_OUTPUT = "-"
@@ -87,6 +87,11 @@ class StoreMetadata:
     def reads_server(self) -> bool:
         """Whether the stream reads a server, and not binlog files."""
         return self.origin["source"] != "binlog files"
+
+    def report(self, progress: Progress) -> Progress:
+        """Return `progress` with the store's position, size, last batch and cursors."""
+        cursors = {name: cursor.seq for name, cursor in self.cursors.items()}
+        return progress._replace(position=self.position, size=self.size, end=self.end, cursors=cursors)
 
     def worth_keeping(self, summary: Summary, position: Position) -> bool:
         """Return whether to store a batch. One without events is stored only if it closes an open transaction."""

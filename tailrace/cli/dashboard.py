@@ -85,9 +85,8 @@ def _pipeline(status: _Status) -> RenderableType:
 
 def _bottleneck(status: _Status) -> RenderableType:
     found = status["bottleneck"]
-    return _line(
-        "bottleneck  ", (text.cell(f"{found['name']} {found['why']}"), _WARNING_STYLE) if found else ("none", "dim")
-    )
+    verdict = (text.cell(f"{found['name']} {found['why']}"), _WARNING_STYLE) if found else ("none", "dim")
+    return _line("bottleneck  ", verdict)
 
 
 def _lag(status: _Status, lags: Sequence[float | None], width: int) -> RenderableType:
@@ -138,9 +137,7 @@ def _actors(actors: Iterable[_Status]) -> list[_Row]:
             Text(actor["state"], _STATES[actor["state"]]),
             _count(actor["rows_per_second"]),
             _seconds(actor["seconds_per_batch"] or actor["hook_seconds"]),
-            ""
-            if actor["busy"] is None
-            else Text(f"{actor['busy']:.0%}", _WARNING_STYLE if actor["busy"] >= 0.75 else ""),
+            "" if (busy := actor["busy"]) is None else Text(f"{busy:.0%}", _WARNING_STYLE if busy >= 0.75 else ""),
             Text(str(actor["restarts"]), "red" if actor["restarts"] else "dim"),
             text.size(actor["memory_bytes"]) if actor["memory_bytes"] else "",
         )

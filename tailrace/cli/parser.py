@@ -34,16 +34,6 @@ class _Parser(argparse.ArgumentParser):
         return f"{super().format_help()}\n{textwrap.fill(kinds, shutil.get_terminal_size().columns - 2)}\n"
 
 
-class _Version(argparse.Action):
-    """Print the version. It is looked up only when asked for, because that is slow."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
-        from importlib.metadata import version
-
-        print("tailrace", version("tailrace"))
-        parser.exit()
-
-
 class _Once(argparse.Action):
     """Reject a second, different value for a flag. By default argparse would silently keep the last one."""
 
@@ -65,7 +55,7 @@ def _add(parser: argparse.ArgumentParser, setting: Setting) -> None:
 def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     """Return the top-level parser, and the parser of each command by its name."""
     top = _Parser(prog="tailrace", description="Change data capture for MySQL and MariaDB.", allow_abbrev=False)
-    top.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    top.add_argument("--version", action="store_true", help="show the version")
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
 
     def command(name: str, help: str, settings: Sequence[str] = ("state",), module: str = "") -> _Parser:
@@ -128,7 +118,11 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     """Return the flags of a command line by name, with its `command` and that command's `module`."""
     top, commands = build_parsers()
     if not arguments or arguments[0] not in commands:
-        top.parse_args(arguments)
+        if top.parse_args(arguments).version:
+            from importlib.metadata import version  # This import is slow.
+
+            print("tailrace", version("tailrace"))
+            top.exit()
         top.error(f"no command is given. The commands are {', '.join(commands)}")
     name, *rest = arguments
     parser = commands[name]

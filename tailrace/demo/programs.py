@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, STDOUT
 
 from tailrace.protocol.errors import TailraceError
 
@@ -159,17 +160,11 @@ def _install(prefix: Path, packages: tuple[str, ...], report: Callable[[str], ob
 
 
 def _run(name: str, *command: str | Path, **variables: str) -> None:
+    env = os.environ | variables
     try:
-        done = subprocess.run(
-            command,
-            env=os.environ | variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=FETCH_TIMEOUT,
-        )
+        subprocess.check_output(command, env=env, stdin=DEVNULL, stderr=STDOUT, timeout=FETCH_TIMEOUT)
     except subprocess.TimeoutExpired:
         raise NoServerError(f"{name} did not finish in {FETCH_TIMEOUT // 60} minutes.") from None
-    if done.returncode:
-        lines = done.stdout.decode(errors="replace").strip().splitlines()
-        raise NoServerError(f"{name} failed: {lines[-1].strip() if lines else f'exit status {done.returncode}'}.")
+    except subprocess.CalledProcessError as error:
+        lines = error.output.decode(errors="replace").strip().splitlines() or [f"exit status {error.returncode}"]
+        raise NoServerError(f"{name} failed: {lines[-1].strip()}.") from None

@@ -16,7 +16,7 @@ from tailrace.actors.runtime.signals import on_stop
 from tailrace.demo import programs
 from tailrace.demo.programs import NoServerError, Program
 from tailrace.demo.server import ThrowawayServer, full_metadata
-from tailrace.demo.shop import RECORDING, Shop, steps
+from tailrace.demo.shop import RECORDING, connect, execute, steps
 from tailrace.protocol.errors import TailraceError
 
 CLUSTER_TIMEOUT = 120
@@ -69,32 +69,39 @@ def _start_server(stack: ExitStack) -> ThrowawayServer:
 
 def _show_live(server: ThrowawayServer) -> None:
     tables, *watched, missed = steps()
-    with closing(Shop(server)) as shop:
-        _narrate(tables.caption)
-        shop.execute(tables)
-        arguments = [f"{server.url}/shop", "--from", ":".join(shop.binlog_end())]
+    with closing(connect(server)) as shop:
+        _run_step(shop, *tables)
+        file, offset, *_ = execute(shop, "SHOW BINARY LOGS")[-1]
+        arguments = [f"{server.url}/shop", "--from", f"{file}:{offset}"]
         _narrate(f"$ tailrace run {' '.join(arguments)}")
         with _cluster(arguments, server.folder, server.process_group) as cluster:
             deadline = time.monotonic() + CLUSTER_TIMEOUT
-            while cluster.poll() is None and not shop.has_binlog_reader():
+            while cluster.poll() is None and not _has_binlog_reader(shop):
                 if time.monotonic() > deadline:
                     raise _cluster_error(f"did not connect within {CLUSTER_TIMEOUT} seconds")
                 time.sleep(0.05)
             for step in watched:
                 if cluster.poll() is None:
-                    _narrate(step.caption)
-                    shop.execute(step)
+                    _run_step(shop, *step)
                     time.sleep(STEP_PAUSE if os.isatty(1) else 0.1)
             if cluster.poll() is not None:  # Its status is 0 if its output was closed.
                 return _finish(cluster)
             _narrate("The cluster is stopped.")
             cluster.terminate()
             _finish(cluster)
-        _narrate(missed.caption)
-        shop.execute(missed)
+        _run_step(shop, *missed)
         _narrate("The same command, with --until-end, resumes where it stopped.")
         with _cluster([*arguments, "--until-end"], server.folder, server.process_group) as cluster:
             return _finish(cluster)
+
+
+def _run_step(shop: pymysql.Connection, caption: str, *statements: str) -> None:
+    _narrate(caption)
+    execute(shop, *statements)
+
+
+def _has_binlog_reader(shop: pymysql.Connection) -> bool:
+    return any(str(command).startswith("Binlog Dump") for _, _, _, _, command, *_ in execute(shop, "SHOW PROCESSLIST"))
 
 
 def _show_recording() -> None:

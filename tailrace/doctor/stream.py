@@ -86,7 +86,6 @@ class SavedStream(NamedTuple):
         """Look up the stream's position as a run does, including after a seek, or by GTIDs on another server."""
         if self.metadata:
             seek, now = self.checkpoint.reader_state.binlog.seek, StartPosition.parse("now")
-            ok = "the binlog has " + (
-                f"the position of the pending seek to {seek}" if seek else "the stream's position"
-            )
+            position = f"the position of the pending seek to {seek}" if seek else "the stream's position"
+            ok = f"the binlog has {position}"
             yield from run_check("position", lambda: find_resume_point(server, self.checkpoint, now), ok)

@@ -33,9 +33,8 @@ def examine(server: SourceServer, captured: TableFilter, config: PipelineConfig)
     denied = [name for name, error in errors.items() if error.errno in _DENIED]
     for name, error in errors.items():
         if error.errno not in (*_DENIED, *NO_SUCH):
-            yield Finding.of(
-                "warn", "tables", error.with_context(f"cannot check that {'.'.join(name)!r} is readable: ")
-            )
+            problem = f"cannot check that {'.'.join(name)!r} is readable: "
+            yield Finding.of("warn", "tables", error.with_context(problem))
     if denied:
         message = f"{account} may not read all columns of {counted(len(denied), 'table')}."
         grants = "".join(_line(f"GRANT SELECT ON {_sql(name)} TO {account};") for name in denied)
@@ -73,9 +72,7 @@ def _keys(server: SourceServer, tables: list[Table]) -> Iterator[Finding]:
             created = server.query(f"SHOW CREATE TABLE {_sql(name)}")[0][1]
         except ServerError as error:
             if error.errno not in NO_SUCH:
-                yield Finding.of(
-                    "warn", "keys", error.with_context(f"{no_key}no statement to add one can be written: ")
-                )
+                yield Finding.of("warn", "keys", error.with_context(f"{no_key}its definition cannot be read: "))
             continue
         if _PARTITIONED_OR_VERSIONED.search(created):
             yield Finding("warn", "keys", f"{no_key}is partitioned or versioned, so no single statement can add one.")

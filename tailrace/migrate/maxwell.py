@@ -52,9 +52,7 @@ def _producer(old: Migration) -> str | None:
             old.warnings.append("Tailrace does not append to Maxwell's file. Move it away before the first run.")
             return "file:" + quote(old.require("output_file"))
         case "kafka":
-            old.warnings.append(
-                "Keys may go to other partitions than before. Let consumers catch up before the cutover."
-            )
+            old.warnings.append("Keys may move to other partitions. Let consumers catch up before the cutover.")
             topic = _template(old, "kafka_topic")
             name = old.take("client_id") or "maxwell"
             return kafka.kafka_url(old, old.require("kafka.bootstrap.servers"), ["kafka."], name, topic)

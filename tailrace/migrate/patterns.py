@@ -10,7 +10,6 @@ from tailrace.protocol.table_filter import TableFilter, quote
 
 MATCHES_MORE = "no table pattern is exactly equivalent, so `tables` captures MORE than this did; narrow it by hand"
 _MAX_PATTERNS = 256
-"""The most patterns that one expression may expand to."""
 _MAX_DEPTH = 8
 _MAX_LENGTH = 2000
 _ATOM = re.compile(r"\\Q.*?(?:\\E|\Z)|\\[pP]\{\w+\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\((?:\?:)?|.", re.S)

@@ -3,13 +3,12 @@
 import difflib
 import inspect
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from tailrace.actors.handlers.builtin import BUILT_IN
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.errors import UsageError
-from tailrace.settings.values import text, usage_error
+from tailrace.settings.values import parse_value, text
 
 _MAX_DEPTH = 32
 
@@ -25,10 +24,7 @@ def handler(value: Any) -> str:
         raise _invalid(f"gives {use!r} an option twice, with a dash and with an underscore.", "Remove one of them.")
     _check_depth(options, _MAX_DEPTH)
     spec = HandlerSpec(_name(text(use).strip()), options)
-    try:
-        return (spec if spec.module else _checked(spec)).pack()
-    except ValueError as error:
-        raise usage_error(f"is wrong: {spec.use}", error, "handler.invalid_option") from None
+    return str(parse_value(_pack, spec, f"is wrong: {spec.use}", "handler.invalid_option"))
 
 
 def _name(use: str) -> str:
@@ -48,8 +44,10 @@ def _check_depth(value: object, levels_left: int) -> None:
             _check_depth(each, levels_left - 1)
 
 
-def _checked(spec: HandlerSpec) -> HandlerSpec:
-    """Create a built-in handler once, so that a wrong option is a usage error. Raise `ValueError(problem, hint)`."""
+def _pack(spec: HandlerSpec) -> str:
+    """Pack the spec. A built-in handler is created once first, so that a wrong option is a usage error."""
+    if spec.module:
+        return spec.pack()
     from tailrace.actors.handlers.loading import class_of
 
     cls: Any = class_of(spec)
@@ -58,11 +56,11 @@ def _checked(spec: HandlerSpec) -> HandlerSpec:
     for name in (option.replace("_", "-") for option in spec.options):
         if name not in public:
             raise ValueError(f"has no option {name!r}", _option_hint(name, public))
-    options: Mapping[str, Any] = cls.resolved(spec.options)
+    options = cls.resolved(spec.options)
     if missing := [name for name, each in known.items() if each.default is each.empty and name not in options]:
         raise ValueError(f"needs {' and '.join(missing)}", "Add that under its [[handler]] in tailrace.toml.")
     cls(**options)
-    return spec._replace(options=options)
+    return spec._replace(options=options).pack()
 
 
 def _invalid(problem: str, hint: str = "") -> UsageError:

@@ -93,9 +93,7 @@ def _with_destinations(config: PipelineConfig, is_given: bool) -> PipelineConfig
     destinations = list(config.to) if is_given or config.consumer else [STANDARD_OUTPUT]
     if "none" in destinations:
         if len(destinations) > 1:
-            raise _conflict(
-                "--to none cannot be combined with a destination.", "For a file of that name, write ./none."
-            )
+            raise _conflict("--to none allows no other destination.", "For a file of that name, write ./none.")
         destinations = []
     cursors = [cursor_of(each, StateFolder(config.state)) for each in destinations]
     for name, count in Counter([*cursors, *map(check_consumer_name, config.consumer)]).items():

@@ -13,7 +13,7 @@ from tailrace.actors.handlers.builtin import BUILT_IN
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.table import SETTINGS, Setting
-from tailrace.settings.values import Parser, usage_error
+from tailrace.settings.values import parse_value
 
 CONFIG = "tailrace.toml"
 _MAX_FILE_BYTES = 1 << 20
@@ -73,16 +73,6 @@ def suggestion(word: str, known: Iterable[str], command: str = "run") -> str:
     """Return a hint for an unknown word: the closest known word, or else how to list them."""
     close = difflib.get_close_matches(word, list(known), 1)
     return f"Did you mean {close[0]}?" if close else f"For a list, run: tailrace {command} --help"
-
-
-def parse_value(parse: Parser, value: Any, where: str) -> Any:
-    """Parse one value, and turn the parser's error into a `UsageError` that starts with `where`."""
-    try:
-        return parse(value)
-    except ValueError as error:
-        raise usage_error(where, error, "settings.invalid_value") from None
-    except UsageError as error:
-        raise error.with_context(f"{where} ") from None
 
 
 def _parse(setting: Setting, value: Any, where: str) -> Any:

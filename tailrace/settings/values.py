@@ -15,11 +15,16 @@ from tailrace.protocol.urls import HostPort
 Parser = Callable[[Any], Any]
 
 
-def usage_error(prefix: str, error: ValueError, code: str) -> UsageError:
-    """Convert a parser's `ValueError(clause)` or `ValueError(clause, hint)`."""
-    # The arguments of a subclass, such as UnicodeEncodeError, may include the value, which may be a secret.
-    clause, *hint = error.args if type(error) is ValueError else (error,)
-    return UsageError(f"{prefix} {clause}.", code=code, hint=" ".join(hint))
+def parse_value(parse: Parser, value: Any, where: str, code: str = "settings.invalid_value") -> Any:
+    """Parse a value. Turn `ValueError(clause)` or `ValueError(clause, hint)` into a `UsageError` about `where`."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        # The arguments of a subclass, such as UnicodeEncodeError, may include the value, which may be a secret.
+        clause, *hint = error.args if type(error) is ValueError else (error,)
+        raise UsageError(f"{where} {clause}.", code=code, hint=" ".join(hint)) from None
+    except UsageError as error:
+        raise error.with_context(f"{where} ") from None
 
 
 def verbatim(value: Any) -> str:

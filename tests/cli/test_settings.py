@@ -7,8 +7,9 @@ from tailrace.actors.sinks import registry
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.pipeline import config_of
-from tailrace.settings.sources import gather, parse_value
+from tailrace.settings.sources import gather
 from tailrace.settings.table import SETTINGS
+from tailrace.settings.values import parse_value
 from tests.support.errors import raises
 
 URL = "mysql://reader@127.0.0.1:1/shop"

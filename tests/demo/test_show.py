@@ -7,8 +7,8 @@ from subprocess import PIPE
 
 import pytest
 
-from tailrace.demo import shop
 from tests.demo.leftovers import leftovers
+from tests.demo.record import record
 from tests.support import servers
 
 DEMO = [sys.executable, "-m", "tailrace", "demo"]
@@ -68,7 +68,7 @@ def test_without_a_server_the_demo_says_so_and_reads_its_recording_whatever_the_
 
 
 def test_the_recording_can_be_made_again(tmp_path):
-    shop.record(tmp_path / "shop.binlog")
+    record(tmp_path / "shop.binlog")
     command = [sys.executable, "-m", "tailrace", "run", "shop.binlog"]
     assert story(subprocess.run(command, stdout=PIPE, cwd=tmp_path, check=True).stdout) == STORY
 

@@ -9,8 +9,7 @@ import pytest
 from tailrace.actors.sinks.registry import sink_for
 from tailrace.cli.commands import Arguments
 from tailrace.cli.commands.migrate import migrate
-from tailrace.migrate import migration_of
-from tailrace.migrate.reading import settings_in
+from tailrace.migrate import migration_of, settings_in
 from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import gather
 from tests.support.errors import raises

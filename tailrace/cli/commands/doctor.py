@@ -86,11 +86,9 @@ def _examine_hosts(config: PipelineConfig, saved: SavedStream, counts: Counter[s
     return is_usable
 
 
-def _findings(
-    source: SourceUrl, config: PipelineConfig, saved: SavedStream | None, fails_over: bool
-) -> Iterator[Finding]:
+def _findings(url: SourceUrl, config: PipelineConfig, saved: SavedStream | None, fails_over: bool) -> Iterator[Finding]:
     try:
-        with SourceServer.connect(source) as server:
+        with SourceServer.connect(url) as server:
             has_binlog = True
             for finding in examine(server, config, fails_over=fails_over):
                 has_binlog &= finding.level != "fail" or finding.topic not in ("version", "grants", "binlog")

@@ -9,8 +9,8 @@ from tailrace.actors.runtime.folders import StateFolder
 from tailrace.cli.commands import Arguments
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.messages import Command
-from tailrace.settings.sources import parse_value
 from tailrace.settings.table import SETTINGS
+from tailrace.settings.values import parse_value
 
 logger = logging.getLogger(__name__)
 

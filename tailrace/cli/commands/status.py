@@ -31,10 +31,8 @@ def read_status(folder: StateFolder) -> dict[str, Any]:
     if sockets := find_cluster(folder):
         with suppress(ClusterGoneError):
             return dict(ask(sockets, Command("status")))
-    progress = Progress()
-    if metadata := admin.read_metadata(folder.name):
-        cursors = {name: cursor.seq for name, cursor in metadata.cursors.items()}
-        progress = Progress(metadata.position, size=metadata.size, end=metadata.end, cursors=cursors)
+    metadata = admin.read_metadata(folder.name)
+    progress = metadata.report(Progress()) if metadata else Progress()
     return status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(folder)}
 
 

@@ -17,7 +17,6 @@ from rich.segment import Segment, Segments
 
 from tailrace.actors.runtime.control import ClusterGoneError, ask
 from tailrace.actors.runtime.discovery import require_cluster
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.cli.commands import Arguments
 from tailrace.cli.dashboard import TO_ASCII, render_dashboard
 from tailrace.protocol.messages import Command
@@ -28,7 +27,7 @@ _MAX_LAG_SAMPLES = 600
 
 def top(arguments: Arguments) -> None:
     """Show the dashboard until `q` is pressed or the cluster ends. Without a terminal, print it once."""
-    sockets = require_cluster(StateFolder(arguments.state))
+    sockets = require_cluster(arguments.require_folder())
     console = Console(highlight=False)
     lags: deque[float | None] = deque(maxlen=_MAX_LAG_SAMPLES)
 
@@ -42,12 +41,9 @@ def top(arguments: Arguments) -> None:
         return
     # SIGTERM raises an exception too, so that the terminal is restored.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    live = Live(console=console, screen=True, auto_refresh=False)
     try:
-        with (
-            suppress(KeyboardInterrupt),
-            _keyboard() as keys,
-            Live(console=console, screen=True, auto_refresh=False) as live,
-        ):
+        with suppress(KeyboardInterrupt), _keyboard() as keys, live:
             while True:
                 live.update(frame(console.height), refresh=True)
                 if _wait_for_quit(keys):

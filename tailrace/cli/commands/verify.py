@@ -11,9 +11,8 @@ from tailrace.cli.text import cell
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.plural import counted
 from tailrace.protocol.table_filter import TableFilter
-from tailrace.settings import values
 from tailrace.settings.pipeline import password_of
-from tailrace.settings.sources import parse_value
+from tailrace.settings.values import duration, parse_value
 from tailrace.verify.comparison import Comparison, Difference, readable_writer
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ def verify(arguments: Arguments) -> None:
     flags, settings = arguments
     source, destination = SourceUrl.parse(flags["url"], password_of(settings)), readable_writer(flags["destination"])
     patterns = TableFilter(settings.get("tables") or source.default_tables).text
-    timeout = parse_value(values.duration, flags["wait"] or "30s", "--wait")
+    timeout = parse_value(duration, flags["wait"] or "30s", "--wait")
     logging.getLogger("tailrace.actors.readers").setLevel(logging.WARNING)
     kinds, tables = Counter[str](), set[str]()
 

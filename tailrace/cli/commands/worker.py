@@ -11,7 +11,7 @@ from tailrace.actors.remote.keys import DEFAULT_KEY_FOLDER, KeyFolder, read_work
 from tailrace.actors.runtime.signals import on_stop
 from tailrace.cli.commands import Arguments
 from tailrace.protocol.errors import UsageError
-from tailrace.settings.sources import parse_value
+from tailrace.settings.values import parse_value
 
 logger = logging.getLogger(__name__)
 
