@@ -37,7 +37,7 @@ class ReaderActor(pykka.ThreadingActor):
     def __init__(self, reader: Reader, parent: Ref) -> None:
         super().__init__()
         self._reader = reader
-        reader._observe(lambda state: parent.tell(Transition(reader.name, "reader", state)))
+        reader._observer = lambda state: parent.tell(Transition(reader.name, "reader", state))
         reader.upon_completion(lambda: parent.tell(Completed(reader.name, reader.reason or Reason.STOPPED)))
         parent.tell(Transition(reader.name, "reader", reader.state))
 

@@ -3,11 +3,14 @@
 import tempfile
 from collections import deque
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from tailrace.actors.readers.snapshots.coordinator import SnapshotCoordinator
-from tailrace.actors.readers.snapshots.rate_limiter import RateLimiter
+from tailrace.actors.readers.snapshots.pool import RateLimiter
 from tailrace.actors.readers.snapshots.repair import GapRepair
+from tailrace.actors.readers.snapshots.table_snapshot import SnapshotEmitter
+from tailrace.actors.readers.snapshots.watermarks import Watermark
 from tailrace.actors.readers.stepped import ReadLoop, SteppedReader
 from tailrace.actors.readers.stream.binlog_stream import BinlogStream
 from tailrace.actors.readers.stream.schema_file import load_schema_file
@@ -15,6 +18,7 @@ from tailrace.actors.source.dump import ReplicaOptions
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.seek.start_position import StartPosition
+from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.snapshot.queue import SnapshotQueue
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
@@ -69,9 +73,9 @@ class BinlogReader(SteppedReader):
         super().__init__(name, folder)
         self._source = SourceUrl.parse(source) if isinstance(source, str) else source
         self._tables = TableFilter(tables.strip() or self._source.default_tables).text
-        self._start = StartPosition.parse(start)
-        self._until_end = until_end
-        self._replica = replica
+        self._new_stream = partial(
+            BinlogStream, self._source, self._tables, StartPosition.parse(start), until_end=until_end, replica=replica
+        )
         self._waits = waits
         self._schema = schema
         self._takes_snapshots = takes_snapshots
@@ -101,17 +105,8 @@ class BinlogReader(SteppedReader):
 
     def _prepare(self) -> ReadLoop:
         previous = self._after._stream if self._after else None
-        self._stream = stream = BinlogStream(
-            self._source,
-            self._tables,
-            self._start,
-            self._checkpoint,
-            self._open_spill,
-            until_end=self._until_end,
-            replica=self._replica,
-            schema=None if previous else self._schema,
-            previous=previous,
-        )
+        stream = self._new_stream(self._checkpoint, self._open_spill, schema=self._schema, previous=previous)
+        self._stream = stream
         if not self._waits and not previous:
             stream.connect()
         return self._run(stream)
@@ -127,14 +122,7 @@ class BinlogReader(SteppedReader):
         )
         with ExitStack() as stack:
             folder = self._folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-snapshot-")))
-            self._coordinator = SnapshotCoordinator(
-                stream,
-                queue,
-                self._requests,
-                self._rate_limiter,
-                folder,
-                ends_when_done=self._ends_after_snapshots,
-                saved=saved,
-                repair=repair,
-            )
-            yield from self._coordinator.run()
+            watermark = Watermark(saved.position or stream.checkpoint.position or Position("", 0), 0)
+            emitter = SnapshotEmitter(queue, self._rate_limiter, folder, watermark)
+            self._coordinator = SnapshotCoordinator(stream, emitter, self._requests, saved, repair)
+            yield from self._coordinator.run(ends_when_done=self._ends_after_snapshots)

@@ -5,15 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tailrace.protocol.binlog.events.header import (
-    BINLOG_IN_USE_F,
-    HEADER,
-    MAGIC,
-    RELAY_LOG_F,
-    BinlogEvent,
-    EventType,
-    FormatDescription,
-)
+from tailrace.protocol.binlog.events import header
+from tailrace.protocol.binlog.events.header import HEADER, MAGIC, BinlogEvent, EventType, FormatDescription
 from tailrace.protocol.binlog.events.transaction_payload import SLICE_SIZE, slice_of
 from tailrace.protocol.binlog.transactions._scan import whole_events
 from tailrace.protocol.errors import MalformedError, TailraceError
@@ -51,14 +44,14 @@ class BinlogFile:
         except MalformedError as error:
             problem = f"cannot be read: {error.message.removesuffix('.')}"
             raise self._invalid(problem, error.hint, "binlog.damaged") from None
-        if event.flags & RELAY_LOG_F:
+        if event.flags & header.RELAY_LOG_F:
             raise self._invalid("is a relay log", "Give the binlog files of a server instead.")
         if head[event.size + 4 : event.size + 5] == bytes([EventType.START_ENCRYPTION]):
             raise self._encrypted()
         self.description = head[: event.size]
         """The FORMAT_DESCRIPTION_EVENT."""
         self.created = event.seconds
-        self.in_use = bool(event.flags & BINLOG_IN_USE_F)
+        self.in_use = bool(event.flags & header.BINLOG_IN_USE_F)
         """Whether the server had not closed the file."""
         self.truncated_at: int | None = None
         """After `read`, the offset of the trailing bytes that are not a whole event, if there are any."""

@@ -31,6 +31,7 @@ class Reader:
         self._reason: Reason | None = None
         self._callback: Callable[[], object] | None = None
         self._observer: Callable[[State], object] | None = None
+        """The hosting actor sets this, to report each transition."""
         self._lock = threading.RLock()
         self._checkpoint = ReaderCheckpoint(None, ReaderState())
 
@@ -94,10 +95,6 @@ class Reader:
 
     def destroy(self) -> None:
         """Release connections and files."""
-
-    def _observe(self, observer: Callable[[State], object]) -> None:
-        """Let the hosting actor report each transition."""
-        self._observer = observer
 
     def _transition(self, state: State) -> bool:
         """Move to `state` if the lifecycle allows it, and return whether it did."""

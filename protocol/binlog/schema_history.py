@@ -95,7 +95,7 @@ class SchemaHistory:
         if is_unlisted:
             self.unlisted.add((db, name))
             if self.catalog.is_free(db, name):
-                self.catalog.forget(db, name, "it was created outside the binlog, or is hidden")
+                self.catalog.forget(db, name, "it was made where the log does not show it, or is hidden")
         return MappedTable(layout.value_sizes(), next(self._numbers), layout.pack())
 
     def _layout(self, table_map: TableMap, position: Position) -> Layout:
@@ -105,7 +105,7 @@ class SchemaHistory:
         except DefinitionMismatchError as error:
             # DDL under sql_log_bin=0 causes this. The binlog is right about its rows, so the definition is dropped.
             log.warning("At %s, %r no longer fits its known definition: %s", position, f"{db}.{name}", error.message)
-            self.catalog.forget(db, name, f"the binlog contradicts it: {error.message.removesuffix('.')}")
+            self.catalog.forget(db, name, f"the log contradicts it: {error.message.removesuffix('.')}")
             return Layout.of(table_map, None, self.collations)
 
     def _known_layout(self, table_map: TableMap) -> Layout:

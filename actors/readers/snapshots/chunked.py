@@ -15,8 +15,13 @@ from tailrace.actors.source.chunks import ChunkReader
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.batch_changes import is_at_or_past, may_end_xa
-from tailrace.protocol.snapshot.changed_keys import MAX_CHANGED_KEYS, ChangedKeyLog, ChangedKeys
+from tailrace.protocol.snapshot.batch_changes import (
+    MAX_CHANGED_KEYS,
+    ChangedKeyLog,
+    ChangedKeys,
+    is_at_or_past,
+    may_end_xa,
+)
 from tailrace.protocol.snapshot.queue import key_definition
 from tailrace.protocol.snapshot.records import Chunk, Key, layout_of, max_rows, row_keys
 from tailrace.protocol.state.reader_state import QueuedSnapshot, xid_of_batch

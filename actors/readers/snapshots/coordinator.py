@@ -6,14 +6,12 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.readers.snapshots.chunked import ChunkedSnapshot
 from tailrace.actors.readers.snapshots.full_scan import FullScanSnapshot, LockDeniedError, emit_spool
 from tailrace.actors.readers.snapshots.pool import POOL_SIZE, ChunkReadError, ConnectionPool
-from tailrace.actors.readers.snapshots.rate_limiter import RateLimiter
 from tailrace.actors.readers.snapshots.repair import GapRepair
 from tailrace.actors.readers.snapshots.table_snapshot import SnapshotEmitter, TableSnapshot
 from tailrace.actors.readers.snapshots.watermarks import Watermark, binlog_end
@@ -28,9 +26,8 @@ from tailrace.protocol.binlog.schema_history import UnknownTableError
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.context import Name
-from tailrace.protocol.snapshot.batch_changes import ddl_in, is_at_or_past, tables_with_rows
-from tailrace.protocol.snapshot.changed_keys import ChangedKeys
-from tailrace.protocol.snapshot.queue import SnapshotQueue, key_definition
+from tailrace.protocol.snapshot.batch_changes import ChangedKeys, ddl_in, is_at_or_past, tables_with_rows
+from tailrace.protocol.snapshot.queue import key_definition
 from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderCheckpoint, SnapshotRequest
 
 log = logging.getLogger(__name__)
@@ -58,31 +55,23 @@ class _Retry(NamedTuple):
 class SnapshotCoordinator:
     """Forwards the stream's batches, and emits the batches of the queued snapshots between its transactions.
 
-    With `ends_when_done`, it ends once the queue is empty. Any thread may append to `requests`.
-    `saved` is the checkpoint that the stream was given.
+    Any thread may append to `requests`. `saved` is the checkpoint that the stream was given.
     """
 
     def __init__(
         self,
         stream: BinlogStream,
-        queue: SnapshotQueue,
+        emitter: SnapshotEmitter,
         requests: deque[SnapshotRequest],
-        rate_limiter: RateLimiter,
-        folder: Path,
-        *,
-        ends_when_done: bool,
         saved: ReaderCheckpoint,
         repair: GapRepair | None,
     ) -> None:
+        self._stream = stream
+        self._emitter = emitter
+        self._queue = emitter.queue
+        self._requests = requests
         self._saved = saved
         self._repair = repair
-        self._stream = stream
-        self._queue = queue
-        self._requests = requests
-        self._folder = folder
-        self._ends_when_done = ends_when_done
-        position = saved.position or stream.checkpoint.position or Position("", 0)
-        self._emitter = SnapshotEmitter(queue, rate_limiter, Watermark(position, 0))
         self._is_open = False
         self._connection_count = 0
         self._pool: ConnectionPool | None = None
@@ -97,13 +86,13 @@ class SnapshotCoordinator:
         tables = [each.stats(snapshot) for name, each in running.items() if (snapshot := snapshots.get(name))]
         return {"tables": tables, "waiting": max(len(snapshots) - len(tables), 0)} if snapshots else None
 
-    def run(self) -> ReadLoop:
-        """Yield batches, and None after each wait."""
+    def run(self, *, ends_when_done: bool) -> ReadLoop:
+        """Yield batches, and None after each wait. With `ends_when_done`, end once the queue is empty."""
         try:
             for snapshot in [each for each in self._queue.snapshots.values() if each.spool_offset is not None]:
-                yield from emit_spool(self._emitter, snapshot, self._folder)
+                yield from emit_spool(self._emitter, snapshot)
             with closing(self._stream.follow()) as steps:
-                yield from self._merge(steps)
+                yield from self._merge(steps, ends_when_done)
         finally:
             self._close_all()
 
@@ -111,7 +100,7 @@ class SnapshotCoordinator:
     def _is_busy(self) -> bool:
         return not self._is_open or bool(self._queue.snapshots or self._queue.state.has_changes or self._requests)
 
-    def _merge(self, steps: ReadLoop) -> ReadLoop:
+    def _merge(self, steps: ReadLoop, ends_when_done: bool) -> ReadLoop:
         stream = self._stream
         last_step = last_change = time.monotonic()
         for step in steps:
@@ -129,7 +118,7 @@ class SnapshotCoordinator:
                 self._emitter.watermark = Watermark(self._emitter.position, stream.transaction_count)
                 if self._is_busy:
                     yield from self._advance()
-                if self._ends_when_done and not self._is_busy:
+                if ends_when_done and not self._is_busy:
                     return
             is_idle = time.monotonic() - last_change > _IDLE_AFTER
             stream.read_timeout = _BUSY_TIMEOUT if self._queue.snapshots else _IDLE_TIMEOUT if is_idle else PAUSE
@@ -237,10 +226,7 @@ class SnapshotCoordinator:
             log.info("The snapshot of %r starts over, since its key has changed.", snapshot.label)
             self._queue.put(snapshot := QueuedSnapshot(*source_name, truncates=True))
         self._pool = self._pool or ConnectionPool(stream.source, stream.identity)
-        if table.key:
-            self._running[name] = ChunkedSnapshot(emitter, self._pool, snapshot, table)
-        else:
-            self._running[name] = FullScanSnapshot(emitter, self._pool, snapshot, table, self._folder)
+        self._running[name] = (ChunkedSnapshot if table.key else FullScanSnapshot)(emitter, self._pool, snapshot, table)
 
     def _recover_definition(self, db: str, table: str) -> Iterator[None]:
         """Afterwards the catalog has the table's definition, or knows that it is a view."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from tailrace.actors.readers.reader import PAUSE
@@ -16,14 +16,14 @@ from tailrace.actors.readers.snapshots.table_snapshot import CHUNK_BYTES, Snapsh
 from tailrace.actors.readers.snapshots.watermarks import ReadAbandoned, await_visible, binlog_end, view_position
 from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.source.errors import ServerError
+from tailrace.actors.source.hints import account_of
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.session import LOCK_WAIT_TIMEOUT
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.batch_changes import is_at_or_past, is_past
-from tailrace.protocol.snapshot.changed_keys import ChangedKeys
+from tailrace.protocol.snapshot.batch_changes import ChangedKeys, is_at_or_past, is_past
 from tailrace.protocol.snapshot.records import Chunk
 from tailrace.protocol.state.reader_state import QueuedSnapshot
 from tailrace.protocol.table_filter import quote
@@ -60,11 +60,8 @@ class _Scan:
 class FullScanSnapshot(TableSnapshot):
     """Accepts a scan if no write to the table lies between its watermarks, and emits it before the next write."""
 
-    def __init__(
-        self, emitter: SnapshotEmitter, pool: ConnectionPool, snapshot: QueuedSnapshot, table: Table, folder: Path
-    ) -> None:
+    def __init__(self, emitter: SnapshotEmitter, pool: ConnectionPool, snapshot: QueuedSnapshot, table: Table) -> None:
         super().__init__(emitter, pool, snapshot, table)
-        self._folder = folder
         self._sql_name = f"{quote(snapshot.db)}.{quote(snapshot.table)}"
         self._tries = 0
         self._next_try = 0.0
@@ -132,14 +129,13 @@ class FullScanSnapshot(TableSnapshot):
     def _emit(self, draft: Path) -> Iterator[RawBatch]:
         self._scan = self._draft = None
         # The scan includes the rows that the binlog has delivered so far, and there is no key to merge them by.
-        snapshot = self.snapshot._replace(
-            truncates=self.snapshot.truncates or self.snapshot.has_changes, spool_offset=0
-        )
+        truncates = self.snapshot.truncates or self.snapshot.has_changes
+        snapshot = self.snapshot._replace(truncates=truncates, spool_offset=0)
         snapshot, start_records = self._emitter.begin(snapshot, self._table)
         spool.keep(draft, snapshot.number)
         self._emitter.queue.state.snapshot.spools[snapshot.number] = True
         yield self._emitter.batch(snapshot, start_records=start_records)
-        yield from emit_spool(self._emitter, snapshot, self._folder)
+        yield from emit_spool(self._emitter, snapshot)
 
     def _rows_read(self, snapshot: QueuedSnapshot) -> int:
         scan = self._scan
@@ -176,7 +172,8 @@ class FullScanSnapshot(TableSnapshot):
                 scan.watermarks = low, binlog_end(server)
         emitter, table = self._emitter, self._table
         hides = emitter.queue.requirements.hides(table.db, table.name, (column.name for column in table.columns))
-        draft = spool.write(self._folder, self._rate_limited(scan, first, rows), emitter.secret if hides else None)
+        secret = emitter.secret if hides else None
+        draft = spool.write(emitter.spool_folder, self._rate_limited(scan, chain(first, rows)), secret)
         try:
             server.query("COMMIT" if has_views else "UNLOCK TABLES")
         except BaseException:
@@ -197,25 +194,23 @@ class FullScanSnapshot(TableSnapshot):
         except ServerError as error:
             if error.errno not in _DENIED:
                 raise
-            user, _, host = server.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
             raise LockDeniedError(
                 f"it has no key, and writes invalidated {MAX_UNLOCKED_SCANS} scans, so it must be locked briefly.",
                 hint="Give the table a primary key, or allow the lock with: "
-                f"GRANT LOCK TABLES ON {quote(self._table.db)}.* TO {quote(user)}@{quote(host)};",
+                f"GRANT LOCK TABLES ON {quote(self._table.db)}.* TO {account_of(server)};",
             ) from None
         server.query(f"SET SESSION lock_wait_timeout = {LOCK_WAIT_TIMEOUT}")
 
-    def _rate_limited(self, scan: _Scan, *parts: Iterator[Chunk] | list[Chunk]) -> Iterator[Chunk]:
+    def _rate_limited(self, scan: _Scan, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         rate_limiter = self._emitter.rate_limiter
-        for part in parts:
-            for chunk in part:
-                while not rate_limiter.is_ready and self._is_wanted():
-                    time.sleep(0.01)
-                if scan.is_rejected or not self._is_wanted():
-                    raise ReadAbandoned
-                rate_limiter.consume(chunk.count)
-                scan.rows += chunk.count
-                yield chunk
+        for chunk in chunks:
+            while not rate_limiter.is_ready and self._is_wanted():
+                time.sleep(0.01)
+            if scan.is_rejected or not self._is_wanted():
+                raise ReadAbandoned
+            rate_limiter.consume(chunk.count)
+            scan.rows += chunk.count
+            yield chunk
 
 
 def _remove(draft: Future[Path]) -> None:
@@ -223,9 +218,9 @@ def _remove(draft: Future[Path]) -> None:
         draft.result().unlink(missing_ok=True)
 
 
-def emit_spool(emitter: SnapshotEmitter, snapshot: QueuedSnapshot, folder: Path) -> Iterator[RawBatch]:
+def emit_spool(emitter: SnapshotEmitter, snapshot: QueuedSnapshot) -> Iterator[RawBatch]:
     """Emit the rest of an accepted scan. No binlog batch comes in between, so a later run can continue it."""
-    name = emitter.queue.name(snapshot.db, snapshot.table)
+    name, folder = emitter.queue.name(snapshot.db, snapshot.table), emitter.spool_folder
     try:
         for chunk, offset in spool.read(folder, snapshot.number, snapshot.spool_offset or 0, emitter.secret):
             yield emitter.batch(snapshot._replace(spool_offset=offset), chunk)

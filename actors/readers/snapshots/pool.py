@@ -1,7 +1,8 @@
-"""The connections that snapshots read on, each with its own thread."""
+"""Limits the load that snapshots put on the source: the number of connections, and the rows per second."""
 
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -16,6 +17,7 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 
 POOL_SIZE = 4
+_MAX_BURST_SECONDS = 0.25
 
 T = TypeVar("T")
 
@@ -30,7 +32,7 @@ class ChunkReadError(Exception):
 
 
 class ConnectionPool:
-    """Connections to one server. One thread submits tasks, and only while `has_room`, so that no task waits."""
+    """Connections to one server, each with a thread. One caller submits tasks while `has_room`, so that none waits."""
 
     def __init__(self, source: SourceUrl, identity: str) -> None:
         self.source = source
@@ -94,3 +96,27 @@ def _close(chunks: ChunkReader | None) -> None:
     if chunks:
         with suppress(Exception):
             chunks.close()
+
+
+class RateLimiter:
+    """Applies `--snapshot-rate` to all snapshots together. Any thread may use it."""
+
+    def __init__(self, rows_per_second: int | None) -> None:
+        self._limit = rows_per_second
+        self._due = time.monotonic()
+        self._lock = threading.Lock()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether more rows may be read now."""
+        return time.monotonic() >= self._due
+
+    def limit(self, rows: int) -> int:
+        """Return how many of these rows may be read at once."""
+        return max(1, min(rows, int(self._limit * _MAX_BURST_SECONDS))) if self._limit else rows
+
+    def consume(self, rows: int) -> None:
+        """Count these rows as read. A negative number gives back rows that were counted and not read."""
+        if self._limit:
+            with self._lock:
+                self._due = max(self._due, time.monotonic()) + rows / self._limit

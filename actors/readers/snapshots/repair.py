@@ -10,6 +10,7 @@ from tailrace.actors.readers.stream.binlog_stream import BinlogStream
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.registry import capabilities_of, table_cursors
 from tailrace.actors.source.errors import ServerError
+from tailrace.actors.source.hints import account_of
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.store import admin
 from tailrace.protocol.batch.records import pack_records
@@ -115,8 +116,7 @@ def _require_select(stream: BinlogStream, tables: Sequence[Name], gap: _Gap, cur
 
 
 def _select_denied(server: SourceServer, name: Name, gap: _Gap, cursors: Sequence[str]) -> TailraceError:
-    user, _, host = server.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
-    hints = [f"Allow it, and run again: GRANT SELECT ON {quote(name[0])}.* TO {quote(user)}@{quote(host)};"]
+    hints = [f"Allow it, and run again: GRANT SELECT ON {quote(name[0])}.* TO {account_of(server)};"]
     if gap.command == "seek" and not gap.left.rows:
         hints.append(f"To stay at the stream's position, run: {command('seek ' + shlex.quote(str(gap.left)))}")
     hints.append("To continue with wrong rows, put each table destination in --to, with stale=accept in its URL.")

@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from tailrace.actors.readers.snapshots.pool import ConnectionPool
-from tailrace.actors.readers.snapshots.rate_limiter import RateLimiter
+from tailrace.actors.readers.snapshots.pool import ConnectionPool, RateLimiter
 from tailrace.actors.readers.snapshots.watermarks import Watermark
 from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.batch.format import RawBatch
@@ -17,7 +17,7 @@ from tailrace.protocol.position import Position
 from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.snapshot.changed_keys import ChangedKeys
+from tailrace.protocol.snapshot.batch_changes import ChangedKeys
 from tailrace.protocol.snapshot.queue import SnapshotQueue
 from tailrace.protocol.snapshot.records import Chunk, growth_of, pack_chunk
 from tailrace.protocol.state.reader_state import QueuedSnapshot
@@ -47,6 +47,7 @@ class SnapshotEmitter:
 
     queue: SnapshotQueue
     rate_limiter: RateLimiter
+    spool_folder: Path
     watermark: Watermark
     server_id: int = 0
     secret: bytes = field(default_factory=lambda: os.urandom(32), repr=False)

@@ -26,7 +26,7 @@ class Watermark(NamedTuple):
 def await_visible(
     server: SourceServer, low: Watermark, latest: Callable[[], Watermark], is_wanted: Callable[[], bool]
 ) -> None:
-    """Wait until a new read view would show every transaction up to `low`. Raise Abandoned unless `is_wanted()`."""
+    """Wait until a new read view would show every transaction up to `low`. Raise ReadAbandoned if not wanted."""
     backoff = Backoff(0.0005, 0.1)
     while not _is_visible(server, low, latest().transaction_count - low.transaction_count):
         if not is_wanted():

@@ -3,18 +3,17 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.readers.stepped import ReadLoop
 from tailrace.actors.readers.stream.lookahead import LookAhead
-from tailrace.actors.readers.stream.reconnect import ReconnectBackoff, StallDetector, in_background
-from tailrace.actors.readers.stream.replica_watch import watch_replication
+from tailrace.actors.readers.stream.reconnect import ReconnectBackoff, in_background, watch_replication
 from tailrace.actors.readers.stream.resume_point import ResumePoint, find_resume_point, starts_at_offset
 from tailrace.actors.readers.stream.schema_file import apply_schema_file
-from tailrace.actors.readers.stream.server_binlog import ServerBinlog
 from tailrace.actors.source import failover
 from tailrace.actors.source.dump import BinlogDump, ReplicaOptions, random_server_id
 from tailrace.actors.source.errors import ReplicaBehindError, SourceConnectionError, TruncatedBinlogError, combine
@@ -29,8 +28,9 @@ from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.binlog.transactions._scan import whole_events
 from tailrace.protocol.binlog.transactions.assembler import Steps, TransactionAssembler
+from tailrace.protocol.binlog.transactions.buffer import OpenSpill
 from tailrace.protocol.binlog.transactions.id_generations import shift_ordinals
-from tailrace.protocol.binlog.transactions.xa_search import XaPrepareSearch
+from tailrace.protocol.binlog.transactions.xa_search import BinlogFiles, XaPrepareSearch
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
@@ -71,7 +71,7 @@ class BinlogStream:
     """Remembers what it has emitted, and continues from there after a disconnect, as a new run would.
 
     With `until_end`, it ends once it has emitted everything that was committed when it first reached a server.
-    `previous` is an earlier stream of this run, which has already logged the start position and the warnings.
+    `previous` is an earlier stream of this run, which has applied `schema` and logged the start and the warnings.
     """
 
     history: SchemaHistory
@@ -87,7 +87,7 @@ class BinlogStream:
         tables: str,
         start: StartPosition,
         checkpoint: ReaderCheckpoint,
-        open_spill: Callable[[], IO[bytes]],
+        open_spill: OpenSpill,
         *,
         until_end: bool = False,
         replica: ReplicaOptions | None = None,
@@ -99,7 +99,7 @@ class BinlogStream:
         self._start = start
         self._open_spill = open_spill
         self._until_end = until_end
-        self._schema = schema
+        self._schema = None if previous else schema
         self._continues = previous is not None
         self._logged_warnings: set[str] = previous._logged_warnings if previous else set()
         self._replica = replica or ReplicaOptions()
@@ -110,7 +110,6 @@ class BinlogStream:
         self._needs_definitions = False
         self._session: _SourceSession | None = None
         self._outage: ReconnectBackoff | None = None
-        self._stalls = StallDetector()
         self._truncated_after: Position | None = None
         self._assembler: TransactionAssembler | None = None
         self._is_feeding = False
@@ -252,15 +251,17 @@ class BinlogStream:
     def _read(self, session: _SourceSession) -> ReadLoop:
         start = session.resume_point.position
         yield from session.check_definitions
-        if self._schema:
-            apply_schema_file(self._schema, session.history.catalog, self._state.binlog, start)
+        catalog = session.history.catalog
+        applied = apply_schema_file(self._schema, catalog, self._state.binlog, start) if self._schema else {}
         replica = self._replica._replace(server_id=self._replica.server_id or self._default_server_id)
         opening = partial(ResumableDump, session.source, start, follow=True, replica=replica)
         with (yield from in_background(opening, ResumableDump.close)) as dump:
-            find = XaPrepareSearch(ServerBinlog(session.source), session.history, self._open_spill).find
+            find = XaPrepareSearch(_ServerBinlog(session.source), session.history, self._open_spill).find
             assembler = TransactionAssembler(
                 session.history, start, self._state, self._open_spill, checksum=dump.checksum, find_prepared=find
             )
+            # This record goes out with the file's definitions. If a disconnect comes first, both are made again.
+            assembler.state.binlog.schema_files.update(applied)
             self._assembler, self.connection_count = assembler, self.connection_count + 1
             try:
                 while not (session.end and assembler.has_reached(session.end)) or self.is_needed():
@@ -269,7 +270,8 @@ class BinlogStream:
                     except SourceConnectionError as error:
                         if not assembler.in_transaction:
                             raise
-                        failure = self._stalls.on_disconnect(error, assembler.read_up_to)
+                        self._outage = self._outage or ReconnectBackoff()
+                        failure = self._outage.count_loss(error, assembler.read_up_to)
                         yield from self._reconnect(session, dump, failure)
                         continue
                     is_idle = True
@@ -277,7 +279,7 @@ class BinlogStream:
                         is_idle, self._is_feeding = False, step is None
                         yield step and self._emit(step, assembler)
                     self._is_feeding = False
-                    if self._stalls.has_advanced(assembler.read_up_to):
+                    if self._outage and self._outage.has_advanced(assembler.read_up_to):
                         self._end_outage()
                     if is_idle:
                         yield None
@@ -290,13 +292,13 @@ class BinlogStream:
 
         Raise SourceConnectionError if the transaction must be read again from its start, here or on another host.
         """
+        assert self._outage
         if isinstance(error, CannotResumeError) or not dump.can_resume:
             raise error
-        outage = self._outage = self._outage or ReconnectBackoff()
         # The failover delay starts at this disconnect. The outage may be older: it ends only when the stream advances.
         deadline = time.monotonic() + FAILOVER_DELAY
         while len(self._all_hosts.hosts) == 1 or time.monotonic() < deadline:
-            yield from outage.back_off(error)
+            yield from self._outage.back_off(error)
             try:
                 dump.resume((yield from in_background(partial(_connect_again, session, dump), BinlogDump.close)))
                 return
@@ -309,7 +311,7 @@ class BinlogStream:
     def _end_outage(self) -> None:
         if self._outage:
             log.info("The source is back after %.0f s, at %s.", self._outage.seconds, self.source.hosts[0])
-        self._outage, self._stalls = None, StallDetector()
+        self._outage = None
 
     def _feed(self, assembler: TransactionAssembler, data: bytes) -> Steps:
         at = 0
@@ -321,8 +323,7 @@ class BinlogStream:
         yield from assembler.feed(data[at:])
 
     def _emit(self, batch: RawBatch, assembler: TransactionAssembler) -> RawBatch:
-        if self._outage:
-            self._end_outage()
+        self._end_outage()
         binlog = self._state.binlog
         self._state.apply(batch.reader_state)
         if batch.position.rows and (name := assembler.open_transaction):
@@ -332,3 +333,24 @@ class BinlogStream:
         self._position, self._needs_definitions = batch.position, False
         records = shift_ordinals(batch.records, binlog.id_generation)
         return batch._replace(records=records, reader_state=self._state.take_changes())
+
+
+class _ServerBinlog(BinlogFiles):
+    """Reads older parts of a server's binlog again, on a connection apart from the stream's."""
+
+    def __init__(self, source: SourceUrl) -> None:
+        self._source = source
+
+    def files(self) -> list[str]:
+        with SourceServer.connect(self._source) as server:
+            return [file for file, _ in server.logs()]
+
+    @contextmanager
+    def read(self, file: str, offset: int) -> Iterator[tuple[bool, Iterator[bytes]]]:
+        with ResumableDump(self._source, Position(file, offset), follow=False) as dump:
+            yield dump.checksum, _runs(dump)
+
+
+def _runs(dump: ResumableDump) -> Iterator[bytes]:
+    while not dump.ended:
+        yield dump.read_or_reconnect(PAUSE)

@@ -6,13 +6,13 @@ from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.source import definitions
 from tailrace.actors.source.resumable import ResumableDump
 from tailrace.actors.source.server import SourceServer
-from tailrace.protocol.binlog.events.header import position_key
 from tailrace.protocol.binlog.events.query import Query
 from tailrace.protocol.binlog.seek.skim import STATEMENTS, skim
 from tailrace.protocol.binlog.transactions._scan import Skimmer
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.actions import Truncate
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.snapshot.batch_changes import is_at_or_past
 
 
 class LookAhead:
@@ -47,7 +47,7 @@ class LookAhead:
                 end = Position(*server.status()[:2])
             yield from self._skim(here, end)
             for ddl in self._tables.get(self._key(db, name)), self._unparsed_ddl:
-                if ddl and _sort_key(ddl) > _sort_key(here):
+                if ddl and not is_at_or_past(here, ddl):
                     cause = _changed_by(ddl)
                     return
             is_kept = True
@@ -66,14 +66,14 @@ class LookAhead:
                 self._catalog.forget(db, name, _changed_by(self._unparsed_ddl))
 
     def _skim(self, start: Position, end: Position) -> Iterator[None]:
-        start = max(start, self._reached, key=_sort_key)
-        if _sort_key(start) >= _sort_key(end):
+        start = start if is_at_or_past(start, self._reached) else self._reached
+        if is_at_or_past(start, end):
             return
         if start.offset >> 32:
             start = Position(start.file, 4)
         with ResumableDump(self._source, start, follow=True) as dump:
             skimmer = Skimmer(start.file, start.offset, dump.checksum)
-            while position_key(skimmer.file, skimmer.offset) < _sort_key(end):
+            while not is_at_or_past(Position(skimmer.file, skimmer.offset), end):
                 for event in skim(skimmer, dump.read_or_reconnect(PAUSE)):
                     if event.type in STATEMENTS:
                         self._record(Query.of(event), Position(skimmer.file, skimmer.start))
@@ -91,10 +91,6 @@ class LookAhead:
 
     def _key(self, db: str, name: str) -> tuple[str, str]:
         return self._dialect.folded(db), self._dialect.folded(name)
-
-
-def _sort_key(position: Position) -> tuple[int, int]:
-    return position_key(position.file, position.offset)
 
 
 def _changed_by(ddl: Position) -> str:

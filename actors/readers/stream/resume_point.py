@@ -50,10 +50,8 @@ def find_resume_point(
         binlog.gtid_dedup_until = server.status()[:2] if start.kind == "gtid" else None
     elif is_same:
         server.confirm(position)
-        found, needs_definitions = (
-            PositionSearch(server).skip_truncated_tail(position) if is_truncated else position,
-            False,
-        )
+        found = PositionSearch(server).skip_truncated_tail(position) if is_truncated else position
+        needs_definitions = False
     else:
         position = position._replace(gtids=None) if binlog.is_anonymous else position
         found, is_exact = failover.translate_position(server, position, former, binlog.open_transaction or "")

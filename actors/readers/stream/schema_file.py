@@ -29,8 +29,8 @@ def load_schema_file(path: Path, catalog: Catalog) -> str:
     return hashlib.sha256(sql).hexdigest()
 
 
-def apply_schema_file(path: Path, catalog: Catalog, state: BinlogState, here: Position) -> None:
-    """Define the tables that are unknown at `here` from the file.
+def apply_schema_file(path: Path, catalog: Catalog, state: BinlogState, here: Position) -> dict[str, str]:
+    """Define the tables that are unknown at `here` from the file. Return what to add to `schema_files`.
 
     A file is applied only once. If it stays on the command line, it may later describe a table that has changed.
     """
@@ -38,7 +38,7 @@ def apply_schema_file(path: Path, catalog: Catalog, state: BinlogState, here: Po
     digest = load_schema_file(path, given)
     if applied := state.schema_files.get(digest):
         log.info("--schema %r was applied at %s. To apply it again, change it; a comment will do.", str(path), applied)
-        return
+        return {}
     used = False
     for db, name in given.names():
         if catalog.definition(db, name):
@@ -51,4 +51,4 @@ def apply_schema_file(path: Path, catalog: Catalog, state: BinlogState, here: Po
             log.warning("--schema does not define %r: %s.", f"{db}.{name}", given.why_unknown(db, name))
     if not used:
         log.warning("--schema %r defines no table that is unknown at %s.", str(path), here)
-    state.schema_files[digest] = str(here)
+    return {digest: str(here)}

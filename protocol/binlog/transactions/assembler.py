@@ -1,39 +1,24 @@
 """Turns binlog events into batches. The compiled scanner handles ordinary transactions, and leaves the rest to this."""
 
 import logging
-from collections.abc import Callable, Iterator
-from typing import IO
+from collections.abc import Iterator
 
 from tailrace.protocol.batch.format import RawBatch, Record
 from tailrace.protocol.batch.records import CommitRecord, HeartbeatRecord, pack_records, read_records
 from tailrace.protocol.binlog import errors
+from tailrace.protocol.binlog.events import header
 from tailrace.protocol.binlog.events.gtid_event import GTID_EVENT_TYPES, ExecutedGtids, GtidEvent
-from tailrace.protocol.binlog.events.header import (
-    IGNORABLE_F,
-    BinlogEvent,
-    FormatDescription,
-    follow_rotation,
-    inflate_rows,
-    position_key,
-)
+from tailrace.protocol.binlog.events.header import BinlogEvent, FormatDescription, position_key
 from tailrace.protocol.binlog.events.header import EventType as T
 from tailrace.protocol.binlog.events.query import Query
 from tailrace.protocol.binlog.events.row_fragments import RowFragmentJoiner
 from tailrace.protocol.binlog.events.transaction_payload import PayloadUnpacker, ends_payload
 from tailrace.protocol.binlog.rows.sizes import BATCH_SIZE, row_size, split_with_growth
 from tailrace.protocol.binlog.schema_history import SchemaHistory, UnknownTableError
+from tailrace.protocol.binlog.transactions import xa
 from tailrace.protocol.binlog.transactions._scan import Scanner
-from tailrace.protocol.binlog.transactions.buffer import RecordRun, TransactionBuffer
-from tailrace.protocol.binlog.transactions.control_statements import parse_control, savepoint_name
-from tailrace.protocol.binlog.transactions.savepoints import Savepoints
-from tailrace.protocol.binlog.transactions.statements import StatementProcessor
-from tailrace.protocol.binlog.transactions.xa import (
-    FindPrepared,
-    PreparedXa,
-    PreparedXaStore,
-    xid_of_prepare,
-    xid_of_statement,
-)
+from tailrace.protocol.binlog.transactions.buffer import OpenSpill, RecordRun, Savepoints, TransactionBuffer
+from tailrace.protocol.binlog.transactions.statements import StatementProcessor, parse_control, savepoint_name
 from tailrace.protocol.errors import MalformedError, TailraceError, command
 from tailrace.protocol.position import Position
 from tailrace.protocol.state.reader_state import ReaderState
@@ -90,11 +75,11 @@ class TransactionAssembler:
         history: SchemaHistory,
         position: Position,
         state: ReaderState,
-        open_spill: Callable[[], IO[bytes]],
+        open_spill: OpenSpill,
         *,
         checksum: bool,
         from_files: bool = False,
-        find_prepared: FindPrepared | None = None,
+        find_prepared: xa.FindPrepared | None = None,
     ) -> None:
         self._history = history
         self._from_files = from_files
@@ -109,8 +94,8 @@ class TransactionAssembler:
         self._savepoints = Savepoints(open_spill)
         self.state = ReaderState(state)
         """The assembler's own copy of the reader state. Its changes go out with the next batch."""
-        self._statements = StatementProcessor(history, self._scanner, self.state.binlog)
-        self._prepared_xa = PreparedXaStore(self.state.binlog, open_spill, history.tables.text)
+        self._statements = StatementProcessor(history, self._scanner, self.state)
+        self._prepared_xa = xa.PreparedXaStore(self.state.binlog, open_spill, history.tables.text)
         self._scanner.leaves_openings = self.state.binlog.skip is not None
         self._is_skip_requested = False
         self._emitted = position
@@ -155,9 +140,8 @@ class TransactionAssembler:
 
     def has_reached(self, end: Position) -> bool:
         """Return whether every transaction before `end` has been read."""
-        return self._has_format and position_key(self._scanner.file, self._scanner.boundary) >= position_key(
-            end.file, end.offset
-        )
+        boundary = position_key(self._scanner.file, self._scanner.boundary)
+        return self._has_format and boundary >= position_key(end.file, end.offset)
 
     def feed(self, data: bytes) -> Steps:
         """Take whole events, and yield the batches that they complete. An error follows all batches before it."""
@@ -170,7 +154,7 @@ class TransactionAssembler:
 
     def take_batch(self) -> RawBatch:
         """Return everything that is ready, even if that is nothing."""
-        self.state.apply(self._statements.take_schema_changes())
+        self._statements.save_schema_changes()
         layouts, records, growth = self._scanner.take_out()
         self._emitted = self.position
         time, self._scanner.latest_time = self._scanner.latest_time, 0
@@ -184,9 +168,7 @@ class TransactionAssembler:
 
     def close(self) -> None:
         """Release the spill files."""
-        self._buffer.clear()
-        self._payloads.clear()
-        self._savepoints.clear()
+        self._forget_transaction()
         self._prepared_xa.close()
 
     def _scan(self, data: bytes, inner: bool = False) -> Steps:
@@ -239,7 +221,7 @@ class TransactionAssembler:
         elif kind in (T.PREVIOUS_GTIDS, T.GTID_LIST):
             self._executed.adopt(event)
             self._advance_boundary()
-        elif kind in _IGNORED or (event.flags & IGNORABLE_F and kind != T.INCIDENT):
+        elif kind in _IGNORED or (event.flags & header.IGNORABLE_F and kind != T.INCIDENT):
             self._advance_boundary()
         elif kind in (T.TRANSACTION_PAYLOAD, T.SLICE) and scanner.is_open:
             yield from self._payload(event)
@@ -252,7 +234,7 @@ class TransactionAssembler:
         elif kind == T.XA_PREPARE:
             yield from self._prepare(event)
         elif T.WRITE_ROWS_COMPRESSED_V1 <= kind <= T.DELETE_ROWS_COMPRESSED_V1:
-            yield from self._scan(inflate_rows(event), inner=True)
+            yield from self._scan(header.inflate_rows(event), inner=True)
         elif kind == T.PARTIAL_ROW_DATA:
             scanner.is_watched = True  # Python must see the transaction's end, to check for a missing fragment.
             if rows := self._fragments.take(event):
@@ -345,7 +327,7 @@ class TransactionAssembler:
             raise errors.BinlogError(message, code="binlog.transaction_lost", hint=errors.seek_hint(from_files=False))
         # No transaction spans two files, so an open one was truncated by a crash and never committed.
         self._abandon()
-        follow_rotation(self._scanner, event)
+        header.follow_rotation(self._scanner, event)
         self._advance_boundary()
 
     def _heartbeat(self, event: BinlogEvent) -> None:
@@ -374,7 +356,7 @@ class TransactionAssembler:
         return until is not None and position_key(self._scanner.file, self._scanner.start) < position_key(*until)
 
     def _query(self, event: BinlogEvent) -> Steps:
-        scanner = self._scanner
+        scanner, dialect = self._scanner, self._history.dialect
         query = Query.of(event)
         if not scanner.is_open:
             scanner.open(event.header, 0, numbered=False)
@@ -382,28 +364,27 @@ class TransactionAssembler:
         verb, argument = parse_control(query.sql)
         if verb in (b"BEGIN", b"XA START"):
             scanner.is_group, scanner.thread_id = True, query.thread_id
-            return
-        if verb == b"COMMIT":
+        elif verb == b"COMMIT":
             yield from self._commit(event, None)
-            return
-        if verb == b"ROLLBACK":
+        elif verb == b"ROLLBACK":
             # In row format, changes to tables that cannot roll back are logged apart, and end in COMMIT.
             self._statements.roll_back()
             self._close()
-            return
-        if verb == b"SAVEPOINT":
-            self._buffer_rows()
-            self._savepoints.add(savepoint_name(argument, self._history.dialect), self._buffer.size, scanner.ordinal)
-        elif verb == b"ROLLBACK TO" and not scanner.is_skipped:
-            self._roll_back_to(savepoint_name(argument, self._history.dialect))
         elif verb in (b"XA COMMIT", b"XA ROLLBACK"):
-            yield from self._finish_xa(event, xid_of_statement(argument), commits=verb == b"XA COMMIT")
-            return
-        elif verb is None and not query.is_tentative:
-            self._statements.process(event, query)
-        if not scanner.is_group:
-            scanner.emit(*scanner.take_held())
-            self._close()
+            yield from self._finish_xa(event, xa.xid_of_statement(argument), commits=verb == b"XA COMMIT")
+        else:
+            if verb == b"SAVEPOINT":
+                self._buffer_rows()
+                self._savepoints.add(savepoint_name(argument, dialect), self._buffer.size, scanner.ordinal)
+            elif verb == b"ROLLBACK TO" and not scanner.is_skipped:
+                size, scanner.ordinal = self._savepoints.roll_back_to(savepoint_name(argument, dialect))
+                scanner.take_held()
+                self._buffer.truncate(size)
+            elif verb is None and not query.is_tentative:
+                self._statements.process(event, query)
+            if not scanner.is_group:
+                scanner.emit(*scanner.take_held())
+                self._close()
 
     def _buffer_rows(self) -> None:
         """Move the scanner's records of the open transaction into the buffer."""
@@ -413,11 +394,6 @@ class TransactionAssembler:
             layouts, records, growth = scanner.take_held()
             self._buffer.add(RecordRun(layouts, records, scanner.ordinal, growth))
 
-    def _roll_back_to(self, name: str) -> None:
-        size, self._scanner.ordinal = self._savepoints.roll_back_to(name)
-        self._scanner.take_held()
-        self._buffer.truncate(size)
-
     def _prepare(self, event: BinlogEvent) -> Steps:
         scanner = self._scanner
         if event.fields("<B")[0]:  # XA COMMIT ... ONE PHASE
@@ -426,10 +402,10 @@ class TransactionAssembler:
         if self._is_skip_requested or not scanner.is_skipped:
             self._buffer_rows()
             buffer, self._buffer = self._buffer, TransactionBuffer(self._open_spill)
-            self._save_prepared(xid_of_prepare(event), PreparedXa(scanner.begin_record(), buffer))
+            self._save_prepared(xa.xid_of_prepare(event), xa.PreparedXa(scanner.begin_record(), buffer))
         self._close()
 
-    def _save_prepared(self, xid: str, prepared: PreparedXa) -> None:
+    def _save_prepared(self, xid: str, prepared: xa.PreparedXa) -> None:
         self._prepared_xa.add(xid, prepared)
 
     def _finish_xa(self, event: BinlogEvent, xid: str, *, commits: bool) -> Steps:

@@ -1,6 +1,8 @@
-"""Processes the SQL statements in a binlog. DDL changes the catalog, and a write to a captured table is an error."""
+"""Processes the SQL statements in a binlog: transaction control, DDL, and writes that were logged without rows."""
 
 import logging
+import re
+import unicodedata
 
 import msgpack
 
@@ -13,12 +15,14 @@ from tailrace.protocol.binlog.transactions._scan import Scanner
 from tailrace.protocol.errors import command
 from tailrace.protocol.schema.actions import Truncate
 from tailrace.protocol.schema.context import Name
+from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.statement import Statement, StatementKind
-from tailrace.protocol.state.reader_state import BinlogState, StateChanges
+from tailrace.protocol.state.reader_state import ReaderState
 from tailrace.protocol.table_filter import quote
 
 log = logging.getLogger(__name__)
 
+_CONTROL = re.compile(rb"(BEGIN|COMMIT|ROLLBACK)\Z|(SAVEPOINT|ROLLBACK TO|XA (?:START|END|COMMIT|ROLLBACK)) (.+)", re.S)
 _USE_ROW_FORMAT = "Set binlog_format=ROW on the server and in every session that writes."
 _TRIGGERS_ARE_MISSED = (
     "If such a statement changes a captured table through a trigger or a stored function, that change is not "
@@ -30,15 +34,44 @@ _TRIGGERS_NEED_ROW_FORMAT = (
 )
 
 
+def parse_control(sql: bytes) -> tuple[bytes | None, bytes]:
+    """Return a transaction control statement's verb, or None, and its argument. The server has one spelling of each."""
+    control = _CONTROL.match(sql)
+    return (control[1] or control[2], control[3] or b"") if control else (None, b"")
+
+
+def savepoint_name(spelled: bytes, dialect: Dialect) -> str:
+    """Return a savepoint's name, normalized so that the names which the server considers equal are equal.
+
+    The server quotes the name as the session's settings say, and compares it by utf8_general_ci.
+    From 11.5, MariaDB compares it by utf8mb3_general1400_as_ci, in which accents count.
+    """
+    name = spelled.decode("utf-8", "replace")
+    if name[0] in '`"':
+        name = name[1:-1].replace(name[0] * 2, name[0])
+    return "".join(map(_upper if dialect.mariadb and dialect.version >= (11, 5, 0) else _general_ci_weight, name))
+
+
+def _upper(letter: str) -> str:
+    """Apply Unicode's simple case mapping, in which no letter becomes two."""
+    return next(each for each in (letter.upper(), letter.title(), letter) if len(each) == 1)
+
+
+def _general_ci_weight(letter: str) -> str:
+    """Remove case and accents from a Latin, Greek or Cyrillic letter. Short I is a letter of its own."""
+    if (letter < "\u0500" or "\u1e00" <= letter < "\u2000") and letter not in "\u0419\u0439":
+        letter = unicodedata.normalize("NFD", letter)[0]
+    return letter.upper()[0]
+
+
 class StatementProcessor:
     """Applies statements to the catalog. Their changes become durable only with the end of their transaction."""
 
-    def __init__(self, history: SchemaHistory, scanner: Scanner, state: BinlogState) -> None:
-        self._shadowed = state.shadowed_tables
+    def __init__(self, history: SchemaHistory, scanner: Scanner, state: ReaderState) -> None:
+        self._state = state
         self._history = history
         self._scanner = scanner
         self._open_ddl: list[Statement] = []
-        self._schema_changes: dict[str, bytes | None] = {}
         self._has_warned = False
         history.warn_about_unlogged(history.catalog.names())
 
@@ -51,7 +84,7 @@ class StatementProcessor:
         if statement.kind is StatementKind.WRITE and not self._scanner.is_skipped:
             self._check_write(statement, query)
         if (name := statement.temporary) and not catalog.is_free(*name):
-            self._shadowed[self._folded(name)] = True
+            self._state.binlog.shadowed_tables[self._folded(name)] = True
         if query.uses_temporary and not self._scanner.is_skipped and self._truncates_temporary(statement):
             return
         if statement.kind is StatementKind.DDL:
@@ -59,11 +92,10 @@ class StatementProcessor:
         else:
             catalog.apply(statement)  # A view also occupies a name.
 
-    def take_schema_changes(self) -> StateChanges:
-        """Return the catalog's changes to the reader state, except those of the open transaction."""
-        self._collect_schema_changes()
-        changes, self._schema_changes = self._schema_changes, {}
-        return changes
+    def save_schema_changes(self) -> None:
+        """Move the catalog's changes into the reader state, unless they include DDL of the open transaction."""
+        if not self._open_ddl:
+            self._state.apply(self._history.catalog.take_changes())
 
     @property
     def has_open_ddl(self) -> bool:
@@ -84,12 +116,8 @@ class StatementProcessor:
     def _where(self) -> str:
         return f"{self._scanner.file}:{self._scanner.start}"
 
-    def _collect_schema_changes(self) -> None:
-        if not self._open_ddl:
-            self._schema_changes.update(self._history.catalog.take_changes())
-
     def _is_shadowed(self, name: Name) -> bool:
-        return self._folded(name) in self._shadowed
+        return self._folded(name) in self._state.binlog.shadowed_tables
 
     def _folded(self, name: Name) -> str:
         return ".".join(quote(self._history.dialect.folded(part)) for part in name)
@@ -149,12 +177,12 @@ class StatementProcessor:
 
     def _apply_ddl(self, statement: Statement, event: BinlogEvent, query: Query) -> None:
         scanner, history, where = self._scanner, self._history, self._where
-        self._collect_schema_changes()
+        self.save_schema_changes()
         self._open_ddl.append(statement)
         scanner.is_watched = True
         scanner.forget_maps()
         if scanner.is_skipped:
-            forget_touched(history.catalog, statement, f"the DDL at {where} is in a transaction that was skipped")
+            forget_touched(history.catalog, statement, f"the DDL at {where} is in a transaction that was passed over")
             return
         for change in history.catalog.apply(statement):
             if history.captures_change(change) and scanner.ordinal >= scanner.delivered:

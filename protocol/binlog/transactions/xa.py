@@ -1,10 +1,10 @@
 """Holds XA transactions between their prepare, where the binlog has their rows, and their commit or rollback."""
 
 from collections.abc import Callable, Generator
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from tailrace.protocol.binlog.events.header import BinlogEvent
-from tailrace.protocol.binlog.transactions.buffer import RecordRun, TransactionBuffer
+from tailrace.protocol.binlog.transactions.buffer import OpenSpill, RecordRun, TransactionBuffer
 from tailrace.protocol.position import Position
 from tailrace.protocol.state.reader_state import BinlogState, SavedXa
 
@@ -43,7 +43,7 @@ class PreparedXaStore:
     `tables` is the filter that their records have passed. A transaction that was saved under another filter is ignored.
     """
 
-    def __init__(self, state: BinlogState, open_spill: Callable[[], IO[bytes]], tables: str) -> None:
+    def __init__(self, state: BinlogState, open_spill: OpenSpill, tables: str) -> None:
         self._small = state.prepared_xa
         self._open_spill = open_spill
         self._tables = tables

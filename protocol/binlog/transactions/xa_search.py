@@ -1,25 +1,28 @@
 """Finds the rows of a committing XA transaction that the stream did not save at its prepare."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
-from typing import IO, Protocol
+from typing import Protocol
 
 from tailrace.protocol.binlog import errors
 from tailrace.protocol.binlog.events.gtid_event import GTID_EVENT_TYPES
 from tailrace.protocol.binlog.events.header import BinlogEvent, EventType, FormatDescription
 from tailrace.protocol.binlog.events.query import Query
+from tailrace.protocol.binlog.events.table_map import TableMap
 from tailrace.protocol.binlog.events.transaction_payload import PayloadUnpacker
 from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.seek.skim import STATEMENTS, skim
 from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
 from tailrace.protocol.binlog.transactions._scan import Skimmer
 from tailrace.protocol.binlog.transactions.assembler import Steps, TransactionAssembler
-from tailrace.protocol.binlog.transactions.control_statements import parse_control
+from tailrace.protocol.binlog.transactions.buffer import OpenSpill
+from tailrace.protocol.binlog.transactions.statements import parse_control
 from tailrace.protocol.binlog.transactions.xa import PreparedXa, xid_of_statement
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.position import Position
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.statement import StatementKind
 from tailrace.protocol.state.reader_state import ReaderState
 
@@ -45,13 +48,13 @@ class _FileResult:
 
     is_found: bool = False
     prepared_at: int | None = None
-    altered: set[tuple[str, str]] = field(default_factory=set)
+    altered: set[Name] = field(default_factory=set)
 
 
 class XaPrepareSearch:
     """Searches the binlog backwards, one file at a time, for the prepare of an XA transaction."""
 
-    def __init__(self, binlog: BinlogFiles, history: SchemaHistory, open_spill: Callable[[], IO[bytes]]) -> None:
+    def __init__(self, binlog: BinlogFiles, history: SchemaHistory, open_spill: OpenSpill) -> None:
         self._binlog = binlog
         self._history = history
         self._open_spill = open_spill
@@ -95,26 +98,19 @@ class XaPrepareSearch:
             payloads.clear()
         return result
 
-    def _altered_by(self, query: Query) -> Iterator[tuple[str, str]]:
+    def _altered_by(self, query: Query) -> Iterator[Name]:
         statement = query.statement(self._history.dialect, self._history.collations)
         if statement.kind is StatementKind.DDL:
             yield from map(_folded, statement.tables or ())
 
-    def _read(
-        self, start: Position, commit: Position, altered: set[tuple[str, str]]
-    ) -> Generator[None, None, PreparedXa]:
-        with (
-            self._binlog.read(start.file, start.offset) as (checksum, runs),
-            closing(_PrepareReader(self._history, start, commit, altered, self._open_spill, checksum)) as prepare,
-        ):
-            for data in runs:
-                if found := (yield from prepare.take(data)):
-                    return found
-                yield None
-        raise MalformedError(f"the XA transaction that begins at {start} has no end")
+    def _read(self, start: Position, commit: Position, altered: set[Name]) -> Generator[None, None, PreparedXa]:
+        with self._binlog.read(start.file, start.offset) as (checksum, runs):
+            reader = _PrepareReader(self._history, start, ReaderState(), self._open_spill, checksum=checksum)
+            with closing(reader):
+                return (yield from reader.read(runs, commit, altered))
 
 
-def _folded(table: tuple[str, str]) -> tuple[str, str]:
+def _folded(table: Name) -> Name:
     return table[0].lower(), table[1].lower()
 
 
@@ -139,29 +135,20 @@ class _Found(Exception):
 class _PrepareReader(TransactionAssembler):
     """Reads one prepared transaction with the table definitions at its commit, and emits nothing."""
 
-    def __init__(
-        self,
-        history: SchemaHistory,
-        start: Position,
-        commit: Position,
-        altered: set[tuple[str, str]],
-        open_spill: Callable[[], IO[bytes]],
-        checksum: bool,
-    ) -> None:
-        super().__init__(history, start, ReaderState(), open_spill, checksum=checksum)
-        self._commit_at = commit._replace(rows=0)
-        self._altered = altered
+    def read(self, runs: Iterator[bytes], commit: Position, altered: set[Name]) -> Generator[None, None, PreparedXa]:
+        """Scan events until the prepare, and return the transaction. `altered` has the tables with DDL since then."""
+        self._commit_at, self._altered = commit._replace(rows=0), altered
         self._scanner.leaves_openings = True
-
-    def take(self, data: bytes) -> Generator[None, None, PreparedXa | None]:
-        """Scan more events, and return the transaction once its prepare has been read."""
+        start = self.position
         try:
-            for _ in self._scan(data):
+            for data in runs:
+                for _ in self._scan(data):
+                    yield None
+                self._check_open()
                 yield None
-            self._check_open()
         except _Found as found:
             return found.prepared
-        return None
+        raise MalformedError(f"the XA transaction that begins at {start} has no end")
 
     def _check_open(self) -> None:
         if self.transaction_count:
@@ -177,11 +164,8 @@ class _PrepareReader(TransactionAssembler):
 
     def _table_map(self, event: BinlogEvent, here: Position) -> Steps:
         # A prepared transaction blocks DDL on its tables, but MySQL 5.7 releases those locks when its session ends.
-        db_size = event.fields("<B", 8)[0]
-        name_size = event.fields("<B", 10 + db_size)[0]
-        db, name = (
-            event.body[at:][:size].decode("utf-8", "replace") for at, size in ((9, db_size), (11 + db_size, name_size))
-        )
+        table_map = TableMap.parse(event.body, self._history.dialect)
+        db, name = table_map.db, table_map.name
         if _folded((db, name)) in self._altered and self._history.tables.captures(db, name):
             message = f"an XA transaction commits whose table {db}.{name} has had DDL since the prepare."
             hint = "Snapshot its tables again."

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
@@ -139,11 +140,16 @@ def test_a_restarted_reader_waits_for_its_server_and_a_stop_does_not(tailrace, s
         with watcher.open("w") as out:
             watching = subprocess.Popen([*COMMAND, "watch"], cwd=tailrace.folder, stdout=out)
         wait_for(watcher.read_text)
+        # Only a handshake that has just begun shows whether the stop waits for it to time out.
+        attempts = proxy.attempts
+        proxy.cut()
+        cluster.wait_for(lambda: proxy.attempts > attempts)
+        started = time.monotonic()
         cluster.stop()
+        assert time.monotonic() - started < CONNECT_TIMEOUT - 2
         watching.wait()
         # A reader that outstayed the stop's deadline would be killed, and never pass through STOPPING.
         assert "chain STOPPING" in watcher.read_text()
-        assert f"in {CONNECT_TIMEOUT:g} s" not in cluster.log  # The stop did not wait for the handshake to time out.
 
         proxy.refuse()
         assert tailrace.error("run", proxy.url(shop.name), *TO_FILE).code == "source.connection_lost"

@@ -1,7 +1,7 @@
 from contextlib import closing
 
 from tailrace.actors.readers.binlog import BinlogReader
-from tailrace.actors.readers.stream import replica_watch
+from tailrace.actors.readers.stream import reconnect
 from tests.actors.source.steps import account, url
 from tests.actors.source.test_gaps import replicate
 from tests.support import servers
@@ -10,7 +10,7 @@ from tests.support.errors import raises
 
 
 def test_a_stream_fails_when_its_server_becomes_a_replica_that_does_not_log_what_it_applies(monkeypatch):
-    monkeypatch.setattr(replica_watch, "CHECK_INTERVAL", 0.1)
+    monkeypatch.setattr(reconnect, "REPLICA_CHECK_INTERVAL", 0.1)
     with servers.own("mariadb") as server, closing(server.database()) as db:
         reader = BinlogReader(url(server, account(server), f"/{db.name}"))
         try:

@@ -5,6 +5,8 @@ import logging
 import pytest
 
 from tailrace.actors.readers.binlog import BinlogReader
+from tailrace.actors.readers.stream import binlog_stream
+from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.protocol.batch.events import Ddl, Events
 from tests.actors.readers.streams import Stream
 from tests.support import oracle
@@ -75,6 +77,24 @@ def test_an_unknown_table_fails_until_a_schema_file_defines_it_and_the_file_coun
     hide_a_swap("INSERT INTO t VALUES (4, 5, 6)", "DROP TABLE t")
     for _ in range(2):
         assert tailrace.error(*command, "--schema", "t.sql").code == "schema.unknown_table"
+
+
+def test_a_schema_file_still_applies_after_a_disconnect_before_the_first_batch(db, tmp_path, monkeypatch):
+    stream = Stream().read(BinlogReader(db.url, until_end=True))
+    create = "CREATE TABLE t (id INT PRIMARY KEY, a INT)"
+    db.sql("SET sql_log_bin=0", create, "SET sql_log_bin=1", "INSERT INTO t VALUES (1, 2)", "DROP TABLE t")
+    (schema := tmp_path / "t.sql").write_text(f"USE {db.name};\n{create}")
+    failures = [SourceConnectionError("the connection was lost.")]
+
+    class FailsOnce(binlog_stream.ResumableDump):
+        def __init__(self, *args, **options):
+            if failures:
+                raise failures.pop()
+            super().__init__(*args, **options)
+
+    monkeypatch.setattr(binlog_stream, "ResumableDump", FailsOnce)
+    assert stream.read(BinlogReader(db.url, until_end=True, schema=schema)).afters == [{"id": 1, "a": 2}]
+    assert not failures and len(stream.checkpoint.reader_state.binlog.schema_files) == 1
 
 
 @pytest.mark.parametrize(("rule", "changes_rows"), [("ON DELETE CASCADE", True), ("ON DELETE RESTRICT", False)])

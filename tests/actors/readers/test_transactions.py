@@ -12,7 +12,7 @@ from tailrace.actors.readers.binlog import BinlogReader
 from tailrace.actors.readers.file import FileReader
 from tailrace.protocol.batch.events import Ddl
 from tailrace.protocol.binlog.seek import large_offset
-from tailrace.protocol.binlog.transactions import savepoints
+from tailrace.protocol.binlog.transactions import buffer
 from tests.actors.readers.streams import Stream, insert, insert_many
 from tests.actors.source.steps import rotate
 from tests.support import servers
@@ -257,7 +257,7 @@ def test_a_statement_that_reaches_a_captured_table_by_a_trigger_is_never_passed_
 
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
 def test_a_rollback_finds_its_savepoint_under_many_later_ones(flavour, monkeypatch):
-    monkeypatch.setattr(savepoints, "PAGE_SIZE", 2)
+    monkeypatch.setattr(buffer, "SAVEPOINTS_PER_PAGE", 2)
     with closing(servers.shared(flavour).database()) as db:
         stream = begun(db)
         # A change that cannot be undone makes the server log each rollback, and the rows before it.

@@ -2,15 +2,15 @@ import tempfile
 import tracemalloc
 from contextlib import closing
 
-from tailrace.protocol.binlog.transactions import buffer, savepoints
+from tailrace.protocol.binlog.transactions import buffer
 from tests.support.errors import raises
 
 
 def test_savepoints_of_distinct_names_take_no_more_memory_and_are_all_found(monkeypatch):
     monkeypatch.setattr(buffer, "MAX_BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr(savepoints, "PAGE_SIZE", 100)
+    monkeypatch.setattr(buffer, "SAVEPOINTS_PER_PAGE", 100)
     with closing(tempfile.TemporaryFile()) as file:
-        stack = savepoints.Savepoints(lambda: file)
+        stack = buffer.Savepoints(lambda: file)
         tracemalloc.start()
         try:
             for n in range(20_000):
