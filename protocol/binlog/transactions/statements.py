@@ -148,7 +148,7 @@ class StatementProcessor:
                 code = "binlog.versioned_join"
                 hint = (
                     "MariaDB does that even in row format, so read the versioned table in a subquery instead of a "
-                    f"join. After a skip, snapshot the captured table again with `{command('snapshot')}`."
+                    f"join. After a skip, snapshot the captured table again with `{command('snapshot TABLE')}`."
                 )
             message = f"a change to {table} was logged as a statement, {cause}."
             raise errors.BinlogError(message, code=code, hint=hint, can_skip=True)
