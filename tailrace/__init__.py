@@ -1,4 +1,4 @@
-"""Change data capture for MySQL and MariaDB.
+"""Tailrace is change data capture for MySQL and MariaDB.
 
 These names, and those of `tailrace.testing`, are the whole public API.
 Each is imported on first use, which keeps the cluster's processes quick to start.
@@ -9,9 +9,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tailrace.actors.handlers.handler import Handler
-    from tailrace.actors.handlers.heartbeat import HeartbeatHandler
-    from tailrace.actors.handlers.prometheus import PrometheusHandler
+    from tailrace.actors.handlers.handler import Handler, HeartbeatHandler, PrometheusHandler
     from tailrace.actors.readers.binlog import BinlogReader
     from tailrace.actors.readers.blocking import BlockingReader, TimedBlockingReader
     from tailrace.actors.readers.chained import ChainedReader
@@ -32,10 +30,8 @@ if TYPE_CHECKING:
 # In a clone, this folder would otherwise hide the two packages that lie beside it.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-_HOMES = {
-    "actors.handlers.handler": "Handler",
-    "actors.handlers.heartbeat": "HeartbeatHandler",
-    "actors.handlers.prometheus": "PrometheusHandler",
+_MODULES = {
+    "actors.handlers.handler": "Handler HeartbeatHandler PrometheusHandler",
     "actors.readers.binlog": "BinlogReader",
     "actors.readers.blocking": "BlockingReader TimedBlockingReader",
     "actors.readers.chained": "ChainedReader",
@@ -90,7 +86,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names.split():
                 return getattr(importlib.import_module(f"tailrace.{module}"), name)
         raise AttributeError(f"module 'tailrace' has no attribute {name!r}")

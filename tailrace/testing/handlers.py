@@ -6,8 +6,7 @@ from contextlib import ExitStack
 from itertools import count
 from typing import Any
 
-from tailrace.actors.handlers.handler import Handler
-from tailrace.actors.handlers.heartbeat import HeartbeatHandler
+from tailrace.actors.handlers.handler import Handler, HeartbeatHandler
 from tailrace.actors.handlers.loading import handlers_for
 from tailrace.protocol.batch.definitions import column_for
 from tailrace.protocol.batch.events import Begin, Commit, Ddl, Event, Events, Row

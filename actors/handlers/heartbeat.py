@@ -1,3 +1,0 @@
-"""TRANSITIONAL: import from `handler` instead."""
-
-from tailrace.actors.handlers.handler import HeartbeatHandler as HeartbeatHandler
