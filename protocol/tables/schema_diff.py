@@ -127,17 +127,14 @@ def diff_for_rows(old: Table, new: Table, is_unused: Callable[[Column], bool]) -
     columns = []
     for existing in old.columns:
         column = offered.pop(existing.name, existing)
-        better = column != existing and not _is_untyped(column)
-        better = better and (
-            (widens(existing, column) and not _is_equivalent(existing, column))
-            or (_is_untyped(existing) and is_unused(existing))
-        )
-        columns.append(column if better else existing)
+        is_offered = column != existing and not _is_untyped(column)
+        is_better = is_offered and (_is_wider(existing, column) or (_is_untyped(existing) and is_unused(existing)))
+        columns.append(column if is_better else existing)
     return diff_by_name(old, new._replace(columns=(*columns, *offered.values())))
 
 
-def _is_equivalent(old: Column, new: Column) -> bool:
-    return widens(new, old) and old.type == new.type
+def _is_wider(old: Column, new: Column) -> bool:
+    return widens(old, new) and not (widens(new, old) and old.type == new.type)
 
 
 def _is_untyped(column: Column) -> bool:

@@ -82,8 +82,8 @@ class Comparison:
         self._progress.position()
         wanted = TableFilter(patterns, ignore_case=self._catalog.dialect.folded("A") == "a")
         definitions.load_all(self._catalog, self._chunks.query)
-        ours = [name for name in self._catalog.names() if not self._catalog.is_view(*name)]
-        return sorted(name for name in {*ours, *self._writer.read_tables()} if wanted.captures(*name))
+        in_source = [name for name in self._catalog.names() if not self._catalog.is_view(*name)]
+        return sorted(name for name in {*in_source, *self._writer.read_tables()} if wanted.captures(*name))
 
     def compare(self, name: TableName) -> int:
         """Report each difference in a table, and return how many of the source's rows were read."""
@@ -112,9 +112,7 @@ class Comparison:
             if (table, stored) != self._definitions(name):
                 raise _RetryError("its definition keeps changing.", low)
             if not caught_up:
-                logger.warning(
-                    "The destination is not advancing, so it may lack DDL on %r that is in the binlog.", label
-                )
+                logger.warning("The destination is not advancing, so it may lack recent DDL on %r.", label)
         if difference := _schema_difference(label, table, stored):
             self._report(difference)
         if difference or not table or not stored:
@@ -136,9 +134,8 @@ class Comparison:
             for kind, key, rows_that_differ in index.differences():
                 self._report(Difference(kind, label, hasher.format_key(key), rows_that_differ))
             if partly := index.partly_compared():
-                logger.warning(
-                    "%r: %s compared by key alone, from partial images.", label, counted(partly, "changing row")
-                )
+                changing = counted(partly, "changing row")
+                logger.warning("%r: the binlog has partial images of %s, compared by key alone.", label, changing)
         return count
 
     def _definitions(self, name: TableName) -> tuple[Table | None, DestinationTable | None]:
@@ -187,9 +184,8 @@ class Comparison:
         try:
             for position, images in changes_of(server.source, table, low):
                 late = is_at_or_past(position, applied)
-                touched = sum(
-                    index.apply_change(before, after, late=late) for before, after in hasher.hash_changes(images)
-                )
+                changes = hasher.hash_changes(images)
+                touched = sum(index.apply_change(before, after, late=late) for before, after in changes)
                 if touched and late and not is_at_or_past(position, high):
                     raise _RetryError("the destination keeps falling behind.", high)
         except (SourceConnectionError, _RetryError):
@@ -202,7 +198,7 @@ class Comparison:
 def _schema_difference(label: str, table: Table | None, stored: DestinationTable | None) -> Difference | None:
     if not table or not stored:
         return Difference("missing" if table else "extra", label, "the whole table") if table or stored else None
-    ours, theirs = ({column.name for column in each.columns} for each in (table, stored.schema))
-    if ours != theirs:
-        return Difference("altered", label, f"columns that only one side has: {', '.join(sorted(ours ^ theirs))}")
+    in_source, in_stored = ({column.name for column in each.columns} for each in (table, stored.schema))
+    if unmatched := sorted(in_source ^ in_stored):
+        return Difference("altered", label, f"columns that only one side has: {', '.join(unmatched)}")
     return Difference("altered", label, "the table has another key") if table.key != stored.schema.key else None

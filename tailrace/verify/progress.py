@@ -1,6 +1,7 @@
 """Follows a table destination's position in its source's binlog."""
 
 import time
+from contextlib import suppress
 from itertools import islice
 
 from tailrace.actors.readers.snapshots.watermarks import ReadAbandoned, Watermark, await_visible
@@ -22,8 +23,7 @@ class DestinationProgress:
     """Reads the position in a destination's checkpoint, and waits for it to advance."""
 
     def __init__(self, writer: ReadableTableWriter, timeout: float) -> None:
-        self._writer = writer
-        self._timeout = timeout
+        self._writer, self._timeout = writer, timeout
         self._stuck_at: Position | None = None
 
     def position(self) -> Position:
@@ -59,11 +59,8 @@ class DestinationProgress:
             return Watermark(low, sum(boundary.transaction for _, boundary in boundaries))
 
         if is_at_or_past(Position(*server.status()[:2]), low):
-            try:
+            with suppress(ReadAbandoned):
                 await_visible(server, Watermark(low, 0), latest, lambda: time.monotonic() < began + _VISIBILITY_TIMEOUT)
-            except ReadAbandoned:
-                pass
-            else:
                 return low
         raise TailraceError(
             f"the destination is at {low}, and the source does not show every transaction up to there.",

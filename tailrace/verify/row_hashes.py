@@ -56,9 +56,9 @@ class RowHasher:
         """Yield the hashes of each change's before and after images."""
         rows: list[Row] = []
         for before, after in zip(images[::2], images[1::2], strict=True):
-            rows += filter(
-                None, (before, after and (overlay(before, after) if before else fill_defaults(self._table, after)))
-            )
+            if after and ABSENT in after:
+                after = overlay(before, after) if before else fill_defaults(self._table, after)
+            rows += filter(None, (before, after))
         blanked = [tuple(None if value is ABSENT else value for value in row) for row in rows]
         hashes = (
             each._replace(digest=PARTIAL) if ABSENT in row else each

@@ -1,6 +1,4 @@
-"""The table destinations for SQLite, PostgreSQL and MySQL: one `TableWriter`, and a `SqlDialect` for each database."""
-
-from typing import TYPE_CHECKING
+"""The table destinations for SQLite, PostgreSQL and MySQL: a subclass of `SqlWriter` for each."""
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
@@ -8,9 +6,6 @@ from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.sinks.url import path_near
-
-if TYPE_CHECKING:
-    from tailrace.actors.sinks.sql.dialect import SqlDialect
 
 CAPABILITIES = Capabilities(keeps_tables=True)
 
@@ -27,26 +22,20 @@ def cursor_of(url: str, folder: StateFolder) -> str:
 
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:
-    """Return the sink for a URL, not yet connected."""
-    from tailrace.actors.sinks.sql.writer import SqlWriter
+    """Return the sink for a URL, not yet connected. Only its own driver is imported."""
     from tailrace.actors.sinks.tables.sink import TableSink
 
-    return TableSink(SqlWriter(dialect_for(url)), config, cursor_of(url, StateFolder(config.state)))
-
-
-def dialect_for(url: str) -> "SqlDialect":
-    """Return the dialect for a URL, not yet connected. Only its own driver is imported."""
-    parsed = SqlUrl.parse(url)
+    parsed, cursor = SqlUrl.parse(url), cursor_of(url, StateFolder(config.state))
     if parsed.kind == "sqlite":
-        from tailrace.actors.sinks.sql.sqlite import SqliteDialect
+        from tailrace.actors.sinks.sql.sqlite import SqliteWriter
 
-        return SqliteDialect(parsed)
+        return TableSink(SqliteWriter(parsed), config, cursor)
     if parsed.kind == "mysql":
-        from tailrace.actors.sinks.sql.mysql import MysqlDialect
+        from tailrace.actors.sinks.sql.mysql import MysqlWriter
 
-        return MysqlDialect(parsed)
+        return TableSink(MysqlWriter(parsed), config, cursor)
     try:
-        from tailrace.actors.sinks.sql.postgres import PostgresDialect
+        from tailrace.actors.sinks.sql.postgres import PostgresWriter
     except ImportError:
         raise missing("postgresql", "a postgresql:// destination needs psycopg") from None
-    return PostgresDialect(parsed)
+    return TableSink(PostgresWriter(parsed), config, cursor)

@@ -2,17 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tailrace.actors.sinks.sql.dialect import SqlDialect
 from tailrace.actors.sinks.tables.admission import WITH_SNAPSHOT
-from tailrace.actors.sinks.tables.state import decode_checkpoint, decode_tables
+from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, decode_tables
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 from tailrace.protocol.tables.values import Row
+
+if TYPE_CHECKING:
+    from tailrace.actors.sinks.sql.writer import SqlWriter
 
 _FORMAT = 1
 _TEXT = Column("", "longtext", charset="utf8mb4")
@@ -29,25 +30,61 @@ def stored_fields(checkpoint: Checkpoint) -> tuple[object, ...]:
 class MetadataTables:
     """Reads and writes the two tables. One has a single row for the checkpoint, the other a row for each table."""
 
-    def __init__(self, dialect: SqlDialect) -> None:
-        self._dialect = dialect
-        self.names = ((dialect.metadata_schema, _CHECKPOINT.name), (dialect.metadata_schema, _TABLES.name))
-        self._checkpoint, self._tables = map(dialect.table, self.names)
+    def __init__(self, writer: "SqlWriter", schema: str) -> None:
+        self._writer, self.schema = writer, schema
+        self.names = ((schema, _CHECKPOINT.name), (schema, _TABLES.name))
+        self._checkpoint, self._tables = map(writer.format_name, self.names)
+        self.state = WriterState()
+        """The state that was last loaded or saved."""
 
     def exist(self) -> bool:
-        """Return whether both tables exist. The other methods, except `create`, need them."""
-        return all(self._dialect.comment_of(name) is not None for name in self.names)
+        """Return whether both tables exist. The other methods, except `load` and `save`, need them."""
+        return all(map(self._writer.has_table, self.names))
 
-    def create(self) -> None:
-        """Create whichever table is missing."""
+    def load(self, lock: bool) -> WriterState:
+        """Return the stored state. With `lock`, no other writer can change it until this transaction ends."""
+        self.state = WriterState()
+        if self.exist():
+            if lock:
+                self._lock_writer()
+            self.state = WriterState(self.read_checkpoint(), self.read_tables())
+        return self.state
+
+    def save(self, state: WriterState, previous: Checkpoint | None) -> bool:
+        """Store the state without a commit, or return False if the stored checkpoint is not `previous`."""
+        assert state.checkpoint
+        if not previous:
+            self._create()
+        # The checkpoint was loaded under its lock, and another writer stores its id first. So that id is enough.
+        if self._lock_writer() != (previous and previous.writer):
+            return False
+        if not previous:
+            self._run(f"INSERT INTO {self._checkpoint} (id) VALUES (1)")
+        text = json.dumps((_FORMAT, stored_fields(state.checkpoint)))
+        self._run(f"UPDATE {self._checkpoint} SET place = ", text, ", writer = ", state.checkpoint.writer)
+        for source, table in self.changed_tables(state):
+            key = hashlib.sha256(json.dumps(source).encode()).hexdigest()
+            self._run(f"DELETE FROM {self._tables} WHERE id = ", key)
+            if table:
+                self._run(f"INSERT INTO {self._tables} (id, copy) VALUES (", key, ", ", json.dumps(table), ")")
+        self.state = state
+        return True
+
+    def changed_tables(self, state: WriterState) -> list[tuple[TableName, DestinationTable | None]]:
+        """Return the tables that differ from the stored ones, by their source's names. None removes a table."""
+        old, new = self.state.tables, state.tables
+        return [] if old is new else [(key, new.get(key)) for key in {**old, **new} if old.get(key) != new.get(key)]
+
+    def _create(self) -> None:
         for name, schema in zip(self.names, (_CHECKPOINT, _TABLES), strict=True):
-            if self._dialect.comment_of(name) is None:
-                for step in self._dialect.create(name, schema):
-                    self._dialect.query(step.sql)
+            if not self._writer.has_table(name):
+                for step in self._writer.create_steps(name, schema):
+                    self._writer.query(step.sql)
 
-    def lock_writer(self) -> str | None:
-        """Return the writer's token. Wait for a commit under way, and block others until this transaction ends."""
-        rows = self._run(f"SELECT writer FROM {self._checkpoint}{self._dialect.row_lock}")
+    def _lock_writer(self) -> str | None:
+        """Return the writer's id. Wait for a commit under way, and block others until this transaction ends."""
+        self._writer.begin()
+        rows = self._run(f"SELECT writer FROM {self._checkpoint}{self._writer.row_lock}")
         return rows[0][0] if rows else None
 
     def read_checkpoint(self) -> Checkpoint | None:
@@ -56,28 +93,13 @@ class MetadataTables:
             return None
         format, fields = self._parse(rows[0][0])
         if format != _FORMAT:
-            message = f"{self._dialect.url} was written by a newer version of Tailrace."
+            message = f"{self._writer.name} was written by a newer version of Tailrace."
             raise TailraceError(message, code="destination.newer_format", hint="Upgrade Tailrace.")
         return decode_checkpoint(fields)._replace(writer=rows[0][1])
-
-    def save_checkpoint(self, checkpoint: Checkpoint, is_first: bool) -> None:
-        """Store the checkpoint and its writer."""
-        if is_first:
-            self._run(f"INSERT INTO {self._checkpoint} (id) VALUES (1)")
-        text = json.dumps((_FORMAT, stored_fields(checkpoint)))
-        self._run(f"UPDATE {self._checkpoint} SET place = ", text, ", writer = ", checkpoint.writer)
 
     def read_tables(self) -> dict[TableName, DestinationTable]:
         """Return the destination's tables, by their source's names."""
         return decode_tables([self._parse(text) for (text,) in self._run(f"SELECT copy FROM {self._tables}")])
-
-    def save_tables(self, changes: Mapping[TableName, DestinationTable | None]) -> None:
-        """Store these tables, and forget those that are None."""
-        for source, table in changes.items():
-            key = hashlib.sha256(json.dumps(source).encode()).hexdigest()
-            self._run(f"DELETE FROM {self._tables} WHERE id = ", key)
-            if table:
-                self._run(f"INSERT INTO {self._tables} (id, copy) VALUES (", key, ", ", json.dumps(table), ")")
 
     def read_intent(self) -> Any:
         """Return the record of unfinished DDL, or None."""
@@ -85,7 +107,8 @@ class MetadataTables:
         return text and self._parse(text)
 
     def save_intent(self, intent: object) -> None:
-        """Store a record of the DDL that is about to run, or None."""
+        """Store a record of the DDL that is about to run, or None, without a commit."""
+        self._writer.begin()
         self._run(f"UPDATE {self._checkpoint} SET intent = ", None if intent is None else json.dumps(intent))
 
     def _parse(self, text: str) -> Any:
@@ -93,7 +116,7 @@ class MetadataTables:
             return json.loads(text)
         except (ValueError, TypeError):
             raise TailraceError(
-                f"Tailrace's own tables in {self._dialect.url} are damaged.",
+                f"Tailrace's own tables in {self._writer.name} are damaged.",
                 code="destination.damaged",
                 hint=f"Drop {self._checkpoint} and {self._tables}. Then start a new stream: add takeover=true to the "
                 f"URL, and {WITH_SNAPSHOT}.",
@@ -102,5 +125,5 @@ class MetadataTables:
     def _run(self, *parts: Any) -> list[Row]:
         """Run a statement whose parts are SQL and values in turn."""
         args: list[Any] = []
-        sql = "".join(self._dialect.bind(args, part) if at % 2 else part for at, part in enumerate(parts))
-        return self._dialect.query(sql, args)
+        sql = "".join(self._writer.bind(args, part) if at % 2 else part for at, part in enumerate(parts))
+        return self._writer.query(sql, args)

@@ -1,4 +1,4 @@
-"""The dialect for MySQL and MariaDB."""
+"""The writer for MySQL and MariaDB."""
 
 import hashlib
 import json
@@ -14,11 +14,12 @@ import pymysql
 from pymysql.cursors import SSCursor
 
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.sql import mysql_types, variables
-from tailrace.actors.sinks.sql.dialect import LOCK_TIMEOUT, DdlStep, SqlDialect, shorten_name
+from tailrace.actors.sinks.sql.metadata_tables import stored_fields
 from tailrace.actors.sinks.sql.url import SqlUrl
-from tailrace.actors.sinks.tables.settings import fill_template
-from tailrace.actors.sinks.tables.writer import unstorable_value
+from tailrace.actors.sinks.sql.writer import DdlStep, SqlWriter, shorten_name
+from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, decode_tables
 from tailrace.actors.source import driver, session
 from tailrace.actors.source.connection import LOST, MysqlConnection, log_in
 from tailrace.actors.source.errors import ServerError, SourceConnectionError
@@ -27,6 +28,7 @@ from tailrace.protocol import table_filter
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
 from tailrace.protocol.tables.values import (
     Row,
@@ -87,10 +89,8 @@ def _require_exact(number: str) -> None:
 
 def _prepare(connection: MysqlConnection) -> None:
     session.prepare(connection.query, variables.MYSQL)
-    names = connection.query(
-        "SHOW SESSION VARIABLES WHERE Variable_name IN %s AND Value = 'ON'", [variables.MYSQL_IF_ALLOWED]
-    )
-    for name, _ in names:
+    sql = "SHOW SESSION VARIABLES WHERE Variable_name IN %s AND Value = 'ON'"
+    for name, _ in connection.query(sql, [variables.MYSQL_IF_ALLOWED]):
         try:
             connection.query(f"SET SESSION {name} = OFF")
         except ServerError as error:
@@ -98,37 +98,40 @@ def _prepare(connection: MysqlConnection) -> None:
                 raise
 
 
-class MysqlDialect(SqlDialect):
-    """A MySQL or MariaDB server. Its DDL commits by itself, so each step leaves a trace that shows it has run."""
+class MysqlWriter(SqlWriter):
+    """A MySQL or MariaDB server, where DDL commits by itself.
+
+    So DDL waits for `commit`, which stores an intent before each statement. After a kill, `recover` finishes it.
+    """
 
     transactional_ddl = False
-    _connection: Any = None
 
     def __init__(self, url: SqlUrl) -> None:
-        super().__init__(url)
-        self.metadata_schema = url.database or "tailrace"
+        super().__init__(url, url.database or "tailrace")
 
-    def connect(self, *, write: bool) -> None:
-        assert self.url.mysql_login
+    def _connect(self, *, write: bool) -> None:
+        login = self.url.mysql_login
+        assert login
         try:
-            self._connection = log_in(self.url.mysql_login, self.url.mysql_login.hosts[0])
+            self._connection = log_in(login, login.hosts[0])
             driver.set_timeout(self._connection, self.silence_timeout)
-            _prepare(MysqlConnection(self.url.mysql_login.hosts[0], self._connection))
+            _prepare(MysqlConnection(login.hosts[0], self._connection))
         except SourceConnectionError as error:
             raise self._unavailable(error.message) from None
         except TailraceError as error:
             raise self._refused(error.message, error.hint) from None
         self._max_packet = 1 << 20
-        ((version, lower_case, self._max_packet),) = self.query(
-            "SELECT @@version, @@lower_case_table_names, @@max_allowed_packet"
-        )
+        sql = "SELECT @@version, @@lower_case_table_names, @@max_allowed_packet"
+        ((version, lower_case, self._max_packet),) = self.query(sql)
         self._dialect, self._ignores_case = Dialect.of(version, lower_case), bool(lower_case)
+        self._pending_ddl: list[DdlStep] = []
+        if write:
+            self._lock_ddl(True)  # `recover` releases it.
 
     def close(self) -> None:
-        if self._connection:
-            with suppress(pymysql.Error):
-                self._connection.close()
-            self._connection = None
+        with suppress(pymysql.Error):
+            super().close()
+        self._connection = None
 
     def check(self, config: PipelineConfig) -> None:
         """Refuse a loop. A lock taken here shows on the source only if the two are one server, by any address."""
@@ -140,7 +143,7 @@ class MysqlDialect(SqlDialect):
             return
         lock = f"tailrace {os.urandom(16).hex()}"
         try:
-            self.connect(write=False)
+            self._connect(write=False)
             self.query(f"SELECT GET_LOCK('{lock}', 0)")
             with closing(MysqlConnection.open(source)) as connection:
                 ((holder,),) = connection.query("SELECT IS_USED_LOCK(%s)", [lock])
@@ -150,14 +153,14 @@ class MysqlDialect(SqlDialect):
             self.close()
         if holder is not None:
             raise UsageError(
-                f"{self.url} is on the source's own server, where the stream would read what it writes.",
+                f"{self.name} is on the source's own server, where the stream would read what it writes.",
                 code="destination.loop",
                 hint="Name a database in the destination's URL that --tables leaves out, or use another server.",
             )
 
     @contextmanager
     def _translate_errors(self, table: DestinationTable | None = None) -> Iterator[None]:
-        timeout, began = self.silence_timeout if self.is_timed else _UNTIMED_TIMEOUT, time.monotonic()
+        timeout, began = self.silence_timeout if self._is_timed else _UNTIMED_TIMEOUT, time.monotonic()
         driver.set_timeout(self._connection, timeout)
         try:
             yield
@@ -171,8 +174,7 @@ class MysqlDialect(SqlDialect):
                 raise self._duplicate(table) from None
             for column in table.schema.columns if table else ():
                 if table and re.search(rf"['`]{re.escape(column.name)}['`] at row \d+$", text):
-                    cause = UnstorableValueError(f"a value (error {code})")
-                    raise unstorable_value(str(self.url), table, column, cause) from None
+                    raise self.unstorable(table, column, UnstorableValueError(f"a value (error {code})")) from None
             if code == 3750:
                 why = "a table without a key, under sql_require_primary_key (error 3750)"
                 hint = "Grant the account SESSION_VARIABLES_ADMIN, so that it can turn that off in its own session."
@@ -180,10 +182,7 @@ class MysqlDialect(SqlDialect):
             about = f"a row of {table.source}" if table else "a statement"
             raise self._refused(f"{text if code in _ERRORS_WITHOUT_VALUES else about} (error {code})") from None
 
-    def query(self, sql: str, args: Sequence[Any] = ()) -> list[Row]:
-        return self._run(sql)
-
-    def _run(self, sql: str, table: DestinationTable | None = None) -> list[Row]:
+    def query(self, sql: str, args: Sequence[Any] = (), table: DestinationTable | None = None) -> list[Row]:
         # The server would drop the connection, which looks like an outage.
         if len(statement := sql.encode()) + 1024 > self._max_packet:
             about = f" for {table.source}" if table else ""
@@ -192,7 +191,7 @@ class MysqlDialect(SqlDialect):
             cursor.execute(statement)
             return list(cursor.fetchall())
 
-    def stream(self, sql: str) -> Iterator[list[Row]]:
+    def _stream(self, sql: str) -> Iterator[list[Row]]:
         with self._translate_errors(), self._connection.cursor(SSCursor) as cursor:
             cursor.execute(sql)
             while rows := cursor.fetchmany(1000):
@@ -201,36 +200,91 @@ class MysqlDialect(SqlDialect):
     def bind(self, args: list[Any], value: Any, column: Column | None = None) -> str:
         return str(next(iter(_literals(column, [value])))) if column else _literal(value)
 
-    def lock_ddl(self, held: bool) -> None:
-        lock = f"'tailrace {hashlib.sha256(self.metadata_schema.encode()).hexdigest()[:32]}'"
-        if self.query(f"SELECT GET_LOCK({lock}, {LOCK_TIMEOUT})" if held else f"SELECT RELEASE_LOCK({lock})") != [(1,)]:
+    def _lock_ddl(self, held: bool) -> None:
+        """Take or release the lock that keeps other writers out until our DDL has ended, even if we are killed."""
+        lock = f"'tailrace {hashlib.sha256(self._metadata.schema.encode()).hexdigest()[:32]}'"
+        if self.query(
+            f"SELECT GET_LOCK({lock}, {variables.LOCK_TIMEOUT})" if held else f"SELECT RELEASE_LOCK({lock})"
+        ) != [(1,)]:
             raise self._unavailable("DDL of an earlier connection is still running")
 
+    def _run_ddl(self, *steps: DdlStep) -> None:
+        self._pending_ddl += steps
+
+    def rollback(self) -> None:
+        self.query("ROLLBACK")
+        self._in_transaction = False
+
+    def commit(self, state: WriterState, previous: Checkpoint | None) -> bool:
+        if previous and state.checkpoint and previous.stream != state.checkpoint.stream:
+            self._metadata.save_intent(None)  # A takeover abandons the other stream's DDL.
+        if not (steps := self._pending_ddl):
+            return super().commit(state, previous)
+        self._pending_ddl = []
+        self._lock_ddl(True)
+        is_committed = self._run_with_intent(steps, 0, state)
+        self._lock_ddl(False)
+        return is_committed
+
+    def _commit_intent(self, intent: object, state: WriterState) -> bool:
+        self._metadata.save_intent(intent)
+        return super().commit(state, self._metadata.state.checkpoint)
+
+    def _run_with_intent(self, steps: Sequence[DdlStep], done: int, after: WriterState) -> bool:
+        """Commit an intent before each step, so that after a kill only that one step is in doubt."""
+        before, changes = self._metadata.state, self._metadata.changed_tables(after)
+        assert after.checkpoint
+        for at, step in enumerate(steps[done:], done):
+            if not self._commit_intent((at, steps, changes, stored_fields(after.checkpoint)), before):
+                return False
+            comment = step.creates and self._comment_of(step.creates)
+            if comment is None or step.comment not in (None, comment):
+                try:
+                    with self.untimed():
+                        self.query(step.sql)
+                except TailraceError as error:
+                    # Nothing is done yet, so the next run may make another plan, with other settings.
+                    if at == 0 and not isinstance(error, UnavailableError):
+                        self._commit_intent(None, before)
+                    raise
+        return self._commit_intent(None, after)
+
+    def recover(self, state: WriterState) -> WriterState:
+        if state.checkpoint and (intent := self._metadata.read_intent()):
+            done, steps, changes, fields = intent
+            changed = {tuple(source) for source, _ in changes}
+            tables = {source: table for source, table in state.tables.items() if source not in changed}
+            tables |= decode_tables([table for _, table in changes if table])
+            after = WriterState(decode_checkpoint(fields)._replace(writer=state.checkpoint.writer), tables)
+            self._run_with_intent([DdlStep(sql, name and tuple(name), text) for sql, name, text in steps], done, after)
+        self._lock_ddl(False)
+        return self._metadata.state
+
     def name_for(self, db: str, table: str) -> TableName:
-        name = fill_template(self.url.settings.table, db, table)
+        _, name = super().name_for(db, table)
         return self.url.database or db, name if len(name) <= 64 else shorten_name(name, 64)
 
     def same_name(self, one: TableName, other: TableName) -> bool:
-        return one == other or (self._ignores_case and self.table(one).lower() == self.table(other).lower())
+        return one == other or (self._ignores_case and list(map(str.lower, one)) == list(map(str.lower, other)))
 
-    def comment_of(self, name: TableName) -> str | None:
+    def has_table(self, name: TableName) -> bool:
+        return self._comment_of(name) is not None
+
+    def _comment_of(self, name: TableName) -> str | None:
         found = self.query(
             "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_COMMENT FROM information_schema.TABLES"
             f" WHERE TABLE_SCHEMA = {_literal(name[0])} AND TABLE_NAME = {_literal(name[1])}"
         )
         return next((comment or "" for db, table, comment in found if self.same_name((db, table), name)), None)
 
-    def quote(self, name: str) -> str:
-        return table_filter.quote(name)
-
-    def type_of(self, column: Column, table: Table) -> str:
+    def _type_of(self, column: Column, table: Table) -> str:
         # Without a default, older servers set a table's first TIMESTAMP themselves.
         in_key = " NOT NULL" + " DEFAULT 0" * (column.type == "timestamp")
         return mysql_types.type_of(column, table, self._dialect) + (in_key if column.name in table.key else " NULL")
 
     def _create_schema(self, name: str) -> list[DdlStep]:
         exists = self.query(f"SELECT SCHEMA_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {_literal(name)}")
-        return [] if (name,) in exists else [DdlStep(f"CREATE DATABASE IF NOT EXISTS {self.quote(name)}")]
+        return [] if (name,) in exists else [DdlStep(f"CREATE DATABASE IF NOT EXISTS {self._quote(name)}")]
 
     def _has_primary_key(self, schema: Table) -> bool:
         keyed = (column for column in schema.columns if column.name in schema.key)
@@ -242,38 +296,42 @@ class MysqlDialect(SqlDialect):
             return super()._key_clause(schema)
         max_bytes = mysql_types.MAX_INDEX_BYTES // len(schema.key)
         long = {column.name for column in schema.columns if mysql_types.key_bytes(column) > max_bytes}
-        parts = (self.column(name) + f"({min(max_bytes // 4, 255)})" * (name in long) for name in schema.key)
+        parts = (self._column(name) + f"({min(max_bytes // 4, 255)})" * (name in long) for name in schema.key)
         return f"KEY _tailrace_key ({', '.join(parts)})"
 
     def _commented(self, sql: str, name: TableName) -> DdlStep:
         comment = f"tailrace {os.urandom(8).hex()}"
         return DdlStep(f"{sql} COMMENT = '{comment}'", name, comment)
 
-    def create(self, name: TableName, schema: Table) -> list[DdlStep]:
-        *steps, last = super().create(name, schema)
+    def create_steps(self, name: TableName, schema: Table) -> list[DdlStep]:
+        *steps, last = super().create_steps(name, schema)
         return [*steps, self._commented(f"{last.sql} ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4", name)]
 
-    def alter(self, table: DestinationTable, diff: SchemaDiff, empty: bool) -> list[DdlStep]:
-        old, new = table.schema, diff.schema
+    def needs_alter(self, table: DestinationTable, diff: SchemaDiff) -> bool:
+        return bool(self._alter_clauses(table.schema, diff))
+
+    def alter_table(self, table: DestinationTable, diff: SchemaDiff) -> None:
+        clauses = ", ".join(self._alter_clauses(table.schema, diff))
+        self._run_ddl(self._commented(f"ALTER TABLE {self.format_name(table.name)} {clauses},", table.name))
+
+    def _alter_clauses(self, old: Table, diff: SchemaDiff) -> list[str]:
+        new = diff.schema
         rebuilds_key = diff.changes_key(old) or not self._has_primary_key(new) or not self._has_primary_key(old)
-        clauses = [f"DROP COLUMN {self.column(column.name)}" for column in diff.dropped(old)]
+        clauses = [f"DROP COLUMN {self._column(column.name)}" for column in diff.dropped(old)]
         for was, column in diff.pairs(old):
-            if (was.name, self.type_of(was, old)) != (column.name, type := self.type_of(column, new)):
-                clauses.append(f"CHANGE {self.column(was.name)} {self.column(column.name)} {type}")
-        clauses += [f"ADD COLUMN {self.column(each.name)} {self.type_of(each, new)}" for each in diff.added()]
+            if (was.name, self._type_of(was, old)) != (column.name, type := self._type_of(column, new)):
+                clauses.append(f"CHANGE {self._column(was.name)} {self._column(column.name)} {type}")
+        clauses += self._add_clauses(diff)
         if rebuilds_key and (clauses or diff.changes_key(old)):
             if old.key:
                 clauses.insert(0, "DROP PRIMARY KEY" if self._has_primary_key(old) else "DROP KEY _tailrace_key")
             if new.key:
                 clauses.append(f"ADD {self._key_clause(new)}")
-        return (
-            [self._commented(f"ALTER TABLE {self.table(table.name)} {', '.join(clauses)},", table.name)]
-            if clauses
-            else []
-        )
+        return clauses
 
-    def rename(self, old: TableName, new: TableName) -> list[DdlStep]:
-        return [*self._create_schema(new[0]), DdlStep(f"RENAME TABLE {self.table(old)} TO {self.table(new)}", new)]
+    def rename_table(self, old: TableName, new: TableName) -> None:
+        rename = DdlStep(f"RENAME TABLE {self.format_name(old)} TO {self.format_name(new)}", new)
+        self._run_ddl(*self._create_schema(new[0]), rename)
 
     def convert_values(self, table: DestinationTable, column: Column, values: Values) -> Values:
         if column.type == "json" and not self._dialect.mariadb:
@@ -281,43 +339,42 @@ class MysqlDialect(SqlDialect):
                 json.loads(text, parse_float=_require_exact, parse_int=_require_exact)
         return values
 
-    def insert(self, table: DestinationTable, rows: RowSet) -> None:
+    def append(self, table: DestinationTable, rows: RowSet) -> None:
+        self.begin()
         columns = table.schema.columns
-        head = f"INSERT INTO {self.table(table.name)} ({self.column_list(columns)}) VALUES "
+        head = f"INSERT INTO {self.format_name(table.name)} ({self._column_list(columns)}) VALUES "
         for part in _format_rows(rows, f"({','.join(['%s'] * len(columns))})"):
-            self._run(head + ",".join(part), table)
+            self.query(head + ",".join(part), table=table)
 
-    def insert_new(self, table: DestinationTable, rows: RowSet) -> bool:
-        return self._has_primary_key(table.schema) and super().insert_new(table, rows)
+    def _insert_new(self, table: DestinationTable, rows: RowSet) -> bool:
+        return self._has_primary_key(table.schema) and super()._insert_new(table, rows)
 
     def delete(self, table: DestinationTable, keys: RowSet) -> None:
-        columns, head = table.key_columns, f"DELETE FROM {self.table(table.name)} WHERE "
+        self.begin()
+        columns, head = table.key_columns, f"DELETE FROM {self.format_name(table.name)} WHERE "
         if len(columns) == 1:
             for part in _format_rows(keys, "%s", 2000):
-                self._run(f"{head}{self.column_list(columns)} IN ({','.join(part)})", table)
+                self.query(f"{head}{self._column_list(columns)} IN ({','.join(part)})", table=table)
         else:
             # Older servers use no index for a list of rows in a DELETE.
-            template = " AND ".join(f"{self.column(each.name).replace('%', '%%')} = %s" for each in columns)
+            template = " AND ".join(f"{self._column(each.name).replace('%', '%%')} = %s" for each in columns)
             for part in _format_rows(keys, template, 200):
-                self._run(head + " OR ".join(part), table)
+                self.query(head + " OR ".join(part), table=table)
 
-    def equals(self, table: DestinationTable, column: Column, bound: str) -> str:
-        name, kind = self.column(column.name), kind_of(column)
+    def _equals(self, table: DestinationTable, column: Column, bound: str) -> str:
+        name, kind = self._column(column.name), kind_of(column)
         if column.name in table.schema.key or kind not in ("text", "json", "bytes"):
             return f"{name} = {bound}"
         if kind == "json" and not self._dialect.mariadb:
             return f"{name} = CAST({bound} AS JSON)"
         return f"CAST({name if kind == 'bytes' else f'CONVERT({name} USING utf8mb4)'} AS BINARY) = {bound}"
 
-    def limited_delete(self, table: DestinationTable, where: str, count: int) -> str:
-        return f"DELETE FROM {self.table(table.name)} WHERE {where} LIMIT {count}"
-
-    def select_expression(self, column: Column) -> str:
+    def _select_expression(self, column: Column) -> str:
         templates = {"integer": "{}+0", "float": "{}*1e0", "bytes": "CAST({} AS BINARY)"}
         template = templates.get(kind_of(column), "CAST({} AS CHAR CHARACTER SET utf8mb4)")
-        return template.format(self.column(column.name))
+        return template.format(self._column(column.name))
 
-    def decode_values(self, column: Column, values: Values) -> Values:
+    def _decode_values(self, column: Column, values: Values) -> Values:
         if column.type in ("datetime", "timestamp"):
             return map_values(lambda text: normalize_time(column, text), values)
         return values

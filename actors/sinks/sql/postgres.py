@@ -1,4 +1,4 @@
-"""The dialect for PostgreSQL."""
+"""The writer for PostgreSQL."""
 
 import json
 import os
@@ -12,10 +12,9 @@ from typing import Any
 import psycopg
 
 from tailrace.actors.sinks.sql import variables
-from tailrace.actors.sinks.sql.dialect import LOCK_TIMEOUT, DdlStep, DuplicateKeyError, SqlDialect, shorten_name
 from tailrace.actors.sinks.sql.url import SqlUrl
+from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, SqlWriter, shorten_name
 from tailrace.actors.sinks.tables.settings import fill_template
-from tailrace.actors.sinks.tables.writer import unstorable_value
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import _copy
 from tailrace.protocol.schema.table import Column, Table
@@ -91,19 +90,17 @@ class _TimedConnection(psycopg.Connection[Any]):
             return stop.value
 
 
-class PostgresDialect(SqlDialect):
+class PostgresWriter(SqlWriter):
     """A PostgreSQL server. Rows are inserted with COPY."""
 
     loads_packed = True
-    _connection: _TimedConnection | None = None
 
     def __init__(self, url: SqlUrl) -> None:
-        super().__init__(url)
-        self.metadata_schema = "tailrace" if "{" in url.schema else shorten_name(url.schema, _MAX_NAME_BYTES)
+        super().__init__(url, "tailrace" if "{" in url.schema else shorten_name(url.schema, _MAX_NAME_BYTES))
 
-    def connect(self, *, write: bool) -> None:
+    def _connect(self, *, write: bool) -> None:
         options: dict[str, Any] = {
-            "connect_timeout": LOCK_TIMEOUT,
+            "connect_timeout": variables.LOCK_TIMEOUT,
             "client_encoding": "UTF8",
             "application_name": "tailrace",
             "keepalives_idle": 10,
@@ -123,15 +120,9 @@ class PostgresDialect(SqlDialect):
         self.query(_SET_ALL, [json.dumps(variables.POSTGRESQL)])
         self.query(_SET_DURABLE)
 
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
-
     @contextmanager
     def _cursor(self, table: DestinationTable | None = None) -> Iterator[psycopg.Cursor[Any]]:
-        assert self._connection
-        self._connection.timeout = self.silence_timeout if self.is_timed else None
+        self._connection.timeout = self.silence_timeout if self._is_timed else None
         try:
             with self._connection.cursor() as cursor:
                 yield cursor
@@ -152,7 +143,7 @@ class PostgresDialect(SqlDialect):
             what = f"a value ({type(error).__name__})"
             for column in table.schema.columns if table else ():
                 if table and f", column {self._column_name(column.name)}: " in (error.diag.context or ""):
-                    return unstorable_value(str(self.url), table, column, UnstorableValueError(what))
+                    return self.unstorable(table, column, UnstorableValueError(what))
             return self._refused(f"{what} of {table.source}" if table else what)
         if state in _NOT_FOUND and (function := _IN_FUNCTION.search(error.diag.context or "")):
             hint = (
@@ -167,7 +158,7 @@ class PostgresDialect(SqlDialect):
             cursor.execute(sql.encode(), args or None)
             return cursor.fetchall() if cursor.description else []
 
-    def stream(self, sql: str) -> Iterator[list[Row]]:
+    def _stream(self, sql: str) -> Iterator[list[Row]]:
         self.query(f"BEGIN; DECLARE every_row NO SCROLL CURSOR FOR {sql}")
         try:
             while rows := self.query("FETCH 1000 FROM every_row"):
@@ -182,20 +173,27 @@ class PostgresDialect(SqlDialect):
         return f"${len(args)}"
 
     def name_for(self, db: str, table: str) -> TableName:
-        schema, name = (fill_template(each, db, table) for each in (self.url.schema, self.url.settings.table))
+        schema, name = (fill_template(each, db, table) for each in (self.url.schema, self.settings.table))
         return shorten_name(schema, _MAX_NAME_BYTES), shorten_name(name, _MAX_NAME_BYTES)
 
-    def comment_of(self, name: TableName) -> str | None:
+    def has_table(self, name: TableName) -> bool:
         sql = "SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = $2"
-        return "" if self.query(sql, name) else None
+        return bool(self.query(sql, name))
+
+    @staticmethod
+    def _quote(name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def same_name(self, one: TableName, other: TableName) -> bool:
+        return one == other
 
     def _column_name(self, name: str) -> str:
         return shorten_name(name + "_" * (name in _SYSTEM_COLUMNS), _MAX_NAME_BYTES)
 
-    def column(self, name: str) -> str:
-        return self.quote(self._column_name(name))
+    def _column(self, name: str) -> str:
+        return self._quote(self._column_name(name))
 
-    def type_of(self, column: Column, table: Table) -> str:
+    def _type_of(self, column: Column, table: Table) -> str:
         kind = kind_of(column)
         if kind == "integer":
             bits = (column.length or 64) + 1 if column.type == "bit" else _BITS[column.type]
@@ -210,41 +208,36 @@ class PostgresDialect(SqlDialect):
     def _create_schema(self, name: str) -> list[DdlStep]:
         """Even with IF NOT EXISTS, the statement needs a grant that the owner of a schema may lack."""
         exists = self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", [name])
-        return [] if exists else [DdlStep(f"CREATE SCHEMA {self.quote(name)}")]
+        return [] if exists else [DdlStep(f"CREATE SCHEMA {self._quote(name)}")]
 
     def _key_clause(self, schema: Table) -> str:
         """Name the index at random, because it shares a namespace with the source's tables."""
         return f"CONSTRAINT _tailrace_key_{os.urandom(6).hex()} {super()._key_clause(schema)}"
 
-    def alter(self, table: DestinationTable, diff: SchemaDiff, empty: bool) -> list[DdlStep]:
-        old, new, quoted = table.schema, diff.schema, self.table(table.name)
-        pairs, clauses = diff.pairs(old), []
+    def alter_table(self, table: DestinationTable, diff: SchemaDiff) -> None:
+        old, new, is_empty, clauses = table.schema, diff.schema, not self.has_rows(table), []
         if diff.changes_key(old) and old.key:
-            keys = self.query(
-                "SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass AND contype = 'p'", [quoted]
-            )
-            clauses += [f"DROP CONSTRAINT {self.quote(name)}" for (name,) in keys]
-            clauses += [f"ALTER {self.column(name)} DROP NOT NULL" for name in old.key]
-        renamed = list(enumerate((a.name, b.name) for a, b in pairs if a.name != b.name))
-        clauses += [f"DROP {self.column(column.name)}" for column in diff.dropped(old)]
-        clauses += [f"RENAME {self.column(was)} TO _tailrace_{at}" for at, (was, _) in renamed]
-        clauses += [f"RENAME _tailrace_{at} TO {self.column(name)}" for at, (_, name) in renamed]
-        for was, column in pairs:
-            if (type := self.type_of(column, new)) != self.type_of(was, old):
-                name = self.column(column.name)
-                clauses.append(f"ALTER {name} TYPE {type} USING {'NULL' if empty else name}::{type}")
-        clauses += [f"ADD {self.column(column.name)} {self.type_of(column, new)}" for column in diff.added()]
+            sql = "SELECT conname FROM pg_constraint WHERE conrelid = $1::regclass AND contype = 'p'"
+            keys = self.query(sql, [self.format_name(table.name)])
+            clauses += [f"DROP CONSTRAINT {self._quote(name)}" for (name,) in keys]
+            clauses += [f"ALTER {self._column(name)} DROP NOT NULL" for name in old.key]
+        clauses += self._column_clauses(old, diff)
+        for was, column in diff.pairs(old):
+            if (type := self._type_of(column, new)) != self._type_of(was, old):
+                # An empty table may get a type to which the old one has no cast.
+                name = self._column(column.name)
+                clauses.append(f"ALTER {name} TYPE {type} USING {'NULL' if is_empty else name}::{type}")
         if diff.changes_key(old) and new.key:
             clauses.append(f"ADD {self._key_clause(new)}")
-        return [DdlStep(f"ALTER TABLE {quoted} {clause}") for clause in clauses]
+        self._alter(table.name, *clauses)
 
-    def rename(self, old: TableName, new: TableName) -> list[DdlStep]:
+    def rename_table(self, old: TableName, new: TableName) -> None:
         scratch = "_tailrace_scratch"
-        steps = [DdlStep(f"ALTER TABLE {self.table(old)} RENAME TO {scratch}")]
+        self._alter(old, f"RENAME TO {scratch}")
         if old[0] != new[0]:
-            move = DdlStep(f"ALTER TABLE {self.table((old[0], scratch))} SET SCHEMA {self.quote(new[0])}")
-            steps += [*self._create_schema(new[0]), move]
-        return [*steps, DdlStep(f"ALTER TABLE {self.table((new[0], scratch))} RENAME TO {self.quote(new[1])}")]
+            self._run_ddl(*self._create_schema(new[0]))
+            self._alter((old[0], scratch), f"SET SCHEMA {self._quote(new[0])}")
+        self._alter((new[0], scratch), f"RENAME TO {self._quote(new[1])}")
 
     def convert_values(self, table: DestinationTable, column: Column, values: Values) -> Values:
         kind = kind_of(column)
@@ -257,29 +250,29 @@ class PostgresDialect(SqlDialect):
         elif kind in ("text", "json") and ("\0" if kind == "text" else "\\u0000") in join_texts(values):
             if kind == "text" and self.url.nul == "drop" and column.name in table.schema.key:
                 what = "a NUL character in a key, which without it may equal another row's key,"
-                raise UnstorableValueError(what, "nul=replace, in place of nul=drop", False)
+                raise UnstorableValueError(what, "nul=replace, in place of nul=drop", as_text_helps=False)
             replacement = "\ufffd" if self.url.nul == "replace" else ""
             if kind == "text":
                 clean = map_values(lambda text: text.replace("\0", replacement), values)
             else:
                 clean = map_values(lambda text: _ESCAPED_NUL.sub(lambda found: found[1] or replacement, text), values)
             if self.url.nul == "halt" and clean != list(values):
-                raise UnstorableValueError(
-                    "a NUL character", "nul=replace to store U+FFFD for it, or nul=drop", kind == "json"
-                )
+                setting = "nul=replace to store U+FFFD for it, or nul=drop"
+                raise UnstorableValueError("a NUL character", setting, as_text_helps=kind == "json")
             return clean
         return values
 
     def _copy_in(self, table: DestinationTable, parts: Sequence[bytes]) -> None:
-        sql = f"COPY {self.table(table.name)} ({self.column_list(table.schema.columns)}) FROM STDIN"
+        sql = f"COPY {self.format_name(table.name)} ({self._column_list(table.schema.columns)}) FROM STDIN"
         with self._cursor(table) as cursor, cursor.copy(sql.encode()) as copying:
             for part in parts:
                 copying.write(part)
 
-    def insert(self, table: DestinationTable, rows: RowSet) -> None:
+    def append(self, table: DestinationTable, rows: RowSet) -> None:
+        self.begin()
         self._copy_in(table, [copy_lines(rows)])
 
-    def insert_new(self, table: DestinationTable, rows: RowSet) -> bool:
+    def _insert_new(self, table: DestinationTable, rows: RowSet) -> bool:
         return self.load_packed(table, [copy_lines(rows)])
 
     def encode_packed(self, table: DestinationTable, images: bytes) -> bytes | None:
@@ -287,6 +280,7 @@ class PostgresDialect(SqlDialect):
         return _copy.lines(images, [(kind_of(each), each.scale, each.name in schema.key) for each in schema.columns])
 
     def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:
+        self.begin()
         self.query("SAVEPOINT fresh")
         try:
             self._copy_in(table, parts)
@@ -297,25 +291,25 @@ class PostgresDialect(SqlDialect):
         return True
 
     def delete(self, table: DestinationTable, keys: RowSet) -> None:
+        self.begin()
         columns = table.key_columns
         arrays = [json.dumps(values, default=_hex, ensure_ascii=False) for values in keys.values]
         lists = ", ".join(f"json_array_elements_text(${at + 1}::json)" for at in range(len(columns)))
         where = " AND ".join(
-            f"t.{self.column(each.name)} = k.{self.column(each.name)}::{self.type_of(each, table.schema)}"
+            f"t.{self._column(each.name)} = k.{self._column(each.name)}::{self._type_of(each, table.schema)}"
             for each in columns
         )
-        using = f"ROWS FROM ({lists}) k ({self.column_list(columns)})"
-        self.query(f"DELETE FROM {self.table(table.name)} t USING {using} WHERE {where}", arrays)
+        using = f"ROWS FROM ({lists}) k ({self._column_list(columns)})"
+        self.query(f"DELETE FROM {self.format_name(table.name)} t USING {using} WHERE {where}", arrays)
 
-    def limited_delete(self, table: DestinationTable, where: str, count: int) -> str:
-        name = self.table(table.name)
-        return f"DELETE FROM {name} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {name} WHERE {where} LIMIT {count}))"
+    def _limit(self, table: DestinationTable, where: str) -> str:
+        return f"ctid = ANY (ARRAY(SELECT ctid FROM {self.format_name(table.name)} WHERE {where}))"
 
-    def select_expression(self, column: Column) -> str:
+    def _select_expression(self, column: Column) -> str:
         cast = {"float": "::float8", "integer": "", "bytes": ""}.get(kind_of(column), "::text")
-        return self.column(column.name) + cast
+        return self._column(column.name) + cast
 
-    def decode_values(self, column: Column, values: Values) -> Values:
+    def _decode_values(self, column: Column, values: Values) -> Values:
         kind = kind_of(column)
         if kind in ("datetime", "timestamp", "time"):
             return map_values(lambda text: normalize_time(column, text), values)

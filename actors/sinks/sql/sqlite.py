@@ -1,4 +1,4 @@
-"""The dialect for a SQLite file."""
+"""The writer for a SQLite file."""
 
 import os
 import sqlite3
@@ -9,19 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.sinks.sql.dialect import DdlStep, SqlDialect
+from tailrace.actors.sinks.sql.writer import DdlStep, SqlWriter
 from tailrace.actors.sinks.tables.settings import fill_template
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
-from tailrace.protocol.tables.values import (
-    Row,
-    RowSet,
-    UnstorableValueError,
-    Values,
-    kind_of,
-    map_values,
-)
+from tailrace.protocol.tables.values import Row, RowSet, UnstorableValueError, Values, kind_of, map_values
 
 _TYPES = {"integer": "INTEGER", "float": "REAL", "bytes": "BLOB"}
 _SCRATCH = ("", "_tailrace_scratch")
@@ -54,11 +47,10 @@ def _shortest_float(number: float) -> float:
     return number
 
 
-class SqliteDialect(SqlDialect):
+class SqliteWriter(SqlWriter):
     """A SQLite database in WAL mode. A transaction locks the whole file, so no row lock is needed."""
 
     row_lock = ""
-    _connection: sqlite3.Connection | None = None
 
     def check(self, config: PipelineConfig) -> None:
         path = Path(self.url.database)
@@ -66,7 +58,7 @@ class SqliteDialect(SqlDialect):
             message = f"the folder of {path} does not exist, or cannot be written."
             raise TailraceError(message, code="destination.unwritable", hint="Give --to another path.")
 
-    def connect(self, *, write: bool) -> None:
+    def _connect(self, *, write: bool) -> None:
         path = Path(self.url.database)
         # For a reader, a file that does not exist yet is an empty database.
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}" if write or path.exists() else ":memory:"
@@ -78,11 +70,6 @@ class SqliteDialect(SqlDialect):
             for pragma in _PRAGMAS:
                 self.query(f"PRAGMA {pragma}")
             self._file = os.stat(self.url.database)
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
 
     @contextmanager
     def _translate_errors(self, table: DestinationTable | None = None) -> Iterator[None]:
@@ -97,12 +84,10 @@ class SqliteDialect(SqlDialect):
             raise self._refused(str(error) if code else "a value that it cannot take or read") from None
 
     def query(self, sql: str, args: Sequence[Any] = ()) -> list[Row]:
-        assert self._connection
         with self._translate_errors():
-            return self._connection.execute(sql, args).fetchall()
+            return list(self._connection.execute(sql, args))
 
-    def stream(self, sql: str) -> Iterator[list[Row]]:
-        assert self._connection
+    def _stream(self, sql: str) -> Iterator[list[Row]]:
         with self._translate_errors():
             cursor = self._connection.execute(sql)
             while rows := cursor.fetchmany(1000):
@@ -113,17 +98,19 @@ class SqliteDialect(SqlDialect):
         return "?"
 
     def begin(self) -> None:
-        # SQLite would go on writing to a file that has no name.
-        path = self.url.database
-        if not os.path.exists(path) or not os.path.samestat(os.stat(path), self._file):
-            raise self._unavailable("its file was deleted or replaced")
-        self.query("BEGIN IMMEDIATE")
+        if not self._in_transaction:
+            # SQLite would go on writing to a file that has no name.
+            path = self.url.database
+            if not os.path.exists(path) or not os.path.samestat(os.stat(path), self._file):
+                raise self._unavailable("its file was deleted or replaced")
+            self.query("BEGIN IMMEDIATE")
+            self._in_transaction = True
 
     def name_for(self, db: str, table: str) -> TableName:
-        name = fill_template(self.url.settings.table, db, table)
+        name = fill_template(self.settings.table, db, table)
         if name.encode().lower().startswith(b"sqlite_"):
             raise TailraceError(
-                f"{db}.{table} would be {self.quote(name)} in {self.url}, but SQLite reserves the prefix sqlite_.",
+                f"{db}.{table} would be {self._quote(name)} in {self.name}, but SQLite reserves the prefix sqlite_.",
                 code="table.reserved_name",
                 hint=f"Add table=t_{{table}} to the destination's URL, which names it t_{table}, and run again.",
             )
@@ -132,63 +119,51 @@ class SqliteDialect(SqlDialect):
     def same_name(self, one: TableName, other: TableName) -> bool:
         return one[1].encode().lower() == other[1].encode().lower()
 
-    def comment_of(self, name: TableName) -> str | None:
-        return "" if self.query("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", name[1:]) else None
+    def has_table(self, name: TableName) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", name[1:]))
 
-    def columns_of(self, name: TableName) -> list[str]:
-        return [column for (column,) in self.query("SELECT name FROM pragma_table_info(?)", name[1:])]
+    def _columns_of(self, name: TableName) -> list[Row]:
+        return self.query("SELECT name FROM pragma_table_info(?)", name[1:])
 
-    def quote(self, name: str) -> str:
-        """Use backticks, because SQLite takes a missing column's name in double quotes for a string."""
-        return "`" + name.replace("`", "``") + "`"
-
-    def type_of(self, column: Column, table: Table) -> str:
+    def _type_of(self, column: Column, table: Table) -> str:
         return "" if _exceeds_int64(column) else _TYPES.get(kind_of(column), "TEXT")
 
-    def alter(self, table: DestinationTable, diff: SchemaDiff, empty: bool) -> list[DdlStep]:
-        old, new, quoted = table.schema, diff.schema, self.table(table.name)
-        pairs = diff.pairs(old)
-        if not pairs or diff.changes_key(old) or any(self.type_of(a, old) != self.type_of(b, new) for a, b in pairs):
-            steps = self.create(_SCRATCH, new)
-            if not empty:
-                # If no old column is left, each row stays as a row of NULLs.
-                old_list = self.column_list([was for was, _ in pairs]) or "NULL"
-                new_list = self.column_list([column for _, column in pairs] or new.columns[:1])
-                steps.append(
-                    DdlStep(f"INSERT INTO {self.table(_SCRATCH)} ({new_list}) SELECT {old_list} FROM {quoted}")
-                )
-            # The legacy mode ignores views on the table, which is missing for a moment.
-            return [
-                *steps,
-                *self.drop(table.name),
-                DdlStep("PRAGMA legacy_alter_table=ON"),
-                DdlStep(f"ALTER TABLE {self.table(_SCRATCH)} RENAME TO {quoted}"),
-                DdlStep("PRAGMA legacy_alter_table=OFF"),
-            ]
-        renamed = list(enumerate((a.name, b.name) for a, b in pairs if a.name != b.name))
-        clauses = [
-            *(f"DROP COLUMN {self.column(column.name)}" for column in diff.dropped(old)),
-            *(f"RENAME COLUMN {self.column(was)} TO _tailrace_{at}" for at, (was, _) in renamed),
-            *(f"RENAME COLUMN _tailrace_{at} TO {self.column(name)}" for at, (_, name) in renamed),
-            *(f"ADD COLUMN {self.column(column.name)} {self.type_of(column, new)}" for column in diff.added()),
-        ]
-        return [DdlStep(f"ALTER TABLE {quoted} {clause}") for clause in clauses]
+    def alter_table(self, table: DestinationTable, diff: SchemaDiff) -> None:
+        old, new, pairs = table.schema, diff.schema, diff.pairs(table.schema)
+        if not pairs or diff.changes_key(old) or any(self._type_of(a, old) != self._type_of(b, new) for a, b in pairs):
+            self._rebuild(table, new, pairs)
+        else:
+            self._alter(table.name, *self._column_clauses(old, diff))
+
+    def _rebuild(self, table: DestinationTable, schema: Table, pairs: list[tuple[Column, Column]]) -> None:
+        quoted = self.format_name(table.name)
+        self.create_table(DestinationTable(_SCRATCH, schema))
+        if self.has_rows(table):
+            # If no old column is left, each row stays as a row of NULLs.
+            old_list = self._column_list([was for was, _ in pairs]) or "NULL"
+            new_list = self._column_list([column for _, column in pairs] or schema.columns[:1])
+            self.query(f"INSERT INTO {self.format_name(_SCRATCH)} ({new_list}) SELECT {old_list} FROM {quoted}")
+        self.drop_table(table.name)
+        # The legacy mode ignores views on the table, which is missing for a moment.
+        self.query("PRAGMA legacy_alter_table=ON")
+        self._alter(_SCRATCH, f"RENAME TO {quoted}")
+        self.query("PRAGMA legacy_alter_table=OFF")
 
     def casts_to_text(self, column: Column) -> bool:
         return kind_of(column) != "float"
 
-    def rename(self, old: TableName, new: TableName) -> list[DdlStep]:
+    def rename_table(self, old: TableName, new: TableName) -> None:
         """Go through a third name, because the two may differ only in case."""
-        moves = ((old, _SCRATCH), (_SCRATCH, new))
-        return [DdlStep(f"ALTER TABLE {self.table(one)} RENAME TO {self.table(other)}") for one, other in moves]
+        self._alter(old, f"RENAME TO {self.format_name(_SCRATCH)}")
+        self._alter(_SCRATCH, f"RENAME TO {self.format_name(new)}")
 
-    def truncate(self, name: TableName) -> list[DdlStep]:
-        return [DdlStep(f"DELETE FROM {self.table(name)}")]
+    def truncate_table(self, name: TableName) -> None:
+        self._run_ddl(DdlStep(f"DELETE FROM {self.format_name(name)}"))
 
     def convert_values(self, table: DestinationTable, column: Column, values: Values) -> Values:
         if self._is_utf16 and any(isinstance(each, str) and ("\ufffe" in each or "\uffff" in each) for each in values):
             raise TailraceError(
-                f"{self.url} is in UTF-16, which cannot store the U+FFFE or U+FFFF in {table.source}.{column.name}.",
+                f"{self.name} is in UTF-16, which cannot store the U+FFFE or U+FFFF in {table.source}.{column.name}.",
                 code="table.unstorable_in_utf16",
                 hint="Move the file away and run again. That run says how to fill a new file, which will be in UTF-8.",
             )
@@ -202,22 +177,21 @@ class SqliteDialect(SqlDialect):
             return map_values(lambda number: str(number) if number >> 63 > 0 else number, values)
         return values
 
-    def insert(self, table: DestinationTable, rows: RowSet) -> None:
-        columns, placeholders = self.column_list(rows.columns), ",".join("?" * len(rows.columns))
-        self._for_each(table, f"INSERT INTO {self.table(table.name)} ({columns}) VALUES ({placeholders})", rows)
+    def append(self, table: DestinationTable, rows: RowSet) -> None:
+        columns, placeholders = self._column_list(rows.columns), ",".join("?" * len(rows.columns))
+        self._for_each(table, f"INSERT INTO {self.format_name(table.name)} ({columns}) VALUES ({placeholders})", rows)
 
     def delete(self, table: DestinationTable, keys: RowSet) -> None:
-        where = " AND ".join(f"{self.column(name)} = ?" for name in table.schema.key)
-        self._for_each(table, f"DELETE FROM {self.table(table.name)} WHERE {where}", keys)
+        where = " AND ".join(f"{self._column(name)} = ?" for name in table.schema.key)
+        self._for_each(table, f"DELETE FROM {self.format_name(table.name)} WHERE {where}", keys)
 
     def _for_each(self, table: DestinationTable, sql: str, rows: RowSet) -> None:
-        assert self._connection
+        self.begin()
         with self._translate_errors(table):
             self._connection.executemany(sql, rows)
 
-    def limited_delete(self, table: DestinationTable, where: str, count: int) -> str:
+    def _limit(self, table: DestinationTable, where: str) -> str:
         taken = {column.name.lower() for column in table.schema.columns}
         if not (row := next((name for name in ("_rowid_", "rowid", "oid") if name not in taken), None)):
             raise self._refused(f"{table.source} has no key, and its columns hide every name of SQLite's row id")
-        quoted = self.table(table.name)
-        return f"DELETE FROM {quoted} WHERE {row} IN (SELECT {row} FROM {quoted} WHERE {where} LIMIT {count})"
+        return f"{row} IN (SELECT {row} FROM {self.format_name(table.name)} WHERE {where})"

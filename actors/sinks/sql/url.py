@@ -44,10 +44,8 @@ class SqlUrl(NamedTuple):
         form = _SQLITE_FORM if kind == "sqlite" else f"{kind}://USER:PASSWORD@HOST:PORT/DATABASE"
         url = DestinationUrl.parse(text, form, raw_password=kind != "sqlite")
         options, database = _read_options(kind, url), unquote(url.path[1:])
-        settings, driver = (
-            TableSettings.parse(options),
-            {k: v for k, v in options.items() if k in _DRIVER_OPTIONS[kind]},
-        )
+        settings = TableSettings.parse(options)
+        driver = {name: value for name, value in options.items() if name in _DRIVER_OPTIONS[kind]}
         if "\0" in database:
             raise url.invalid("has a NUL character")
         if kind == "sqlite":
@@ -56,9 +54,8 @@ class SqlUrl(NamedTuple):
             return cls(kind, "", os.path.expanduser(database), settings)
         if kind == "mysql":
             query = "&".join(f"{name}={quote(value)}" for name, value in driver.items())
-            login = SourceUrl.parse(
-                f"mysql://{url.user}:{url.password}@{url.hosts}{url.path}?{query}", role="destination"
-            )
+            plain = f"mysql://{url.user}:{url.password}@{url.hosts}{url.path}?{query}"
+            login = SourceUrl.parse(plain, role="destination")
             if len(login.hosts) > 1:
                 raise url.invalid("has more than one host")
             return cls(kind, str(login.hosts[0]), login.database or "", settings, login)

@@ -7,8 +7,10 @@ space, tablespaces, encryption and logging.
 
 from collections.abc import Mapping
 
-from tailrace.actors.sinks.sql.dialect import LOCK_TIMEOUT
 from tailrace.actors.source import session
+
+LOCK_TIMEOUT = 5
+"""The seconds to wait for a connection or a lock, before the destination counts as unavailable."""
 
 MYSQL: Mapping[str, str] = {
     **session.VARIABLES,

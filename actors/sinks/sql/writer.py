@@ -1,242 +1,251 @@
-"""The `TableWriter` for SQL databases: their transactions, and DDL that survives a kill."""
+"""The base class of the writers for SQL databases, with all that standard SQL can do for them."""
 
+import hashlib
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import UnavailableError
-from tailrace.actors.sinks.sql.dialect import DdlStep, SqlDialect
-from tailrace.actors.sinks.sql.metadata_tables import MetadataTables, stored_fields
-from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, decode_tables
+from tailrace.actors.sinks.sql.metadata_tables import MetadataTables
+from tailrace.actors.sinks.sql.url import SqlUrl
+from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import ManualStep, ReadableTableWriter
+from tailrace.protocol import table_filter
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.schema.table import Column
+from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
-from tailrace.protocol.tables.values import RowSet, Values
+from tailrace.protocol.tables.values import Row, RowSet, Values, kind_of
+
+
+class DuplicateKeyError(TailraceError):
+    """A unique index refused a row."""
+
+    code = "table.duplicate_key"
+    hint = "Drop any unique index that was added to the destination, and check that a handler's keys are unique."
+
+
+class DdlStep(NamedTuple):
+    """One DDL statement. Where DDL is not transactional, it can be run twice, or its result shows that it has run."""
+
+    sql: str
+    creates: TableName | None = None
+    """A table that exists once the statement has run."""
+    comment: str | None = None
+    """The comment that this table then has."""
+
+
+def shorten_name(name: str, max_bytes: int) -> str:
+    """Return the name, cut and given a checksum if it is too long."""
+    if len(encoded := name.encode()) <= max_bytes:
+        return name
+    return f"{encoded[: max_bytes - 9].decode(errors='ignore')}_{hashlib.sha256(encoded).hexdigest()[:8]}"
 
 
 class SqlWriter(ReadableTableWriter):
-    """Writes rows, the checkpoint and, where the database allows it, DDL in one transaction.
-
-    Elsewhere DDL waits for `commit`, which stores an intent before each statement, so that `recover` can finish it.
-    """
+    """Writes rows, DDL and the checkpoint in one transaction. Every method that writes must first call `begin`."""
 
     keyless_tables = True
+    row_lock = " FOR UPDATE"
+    silence_timeout = 30.0
+    """The seconds for which the server may be silent. Each expiry doubles it, so a slow statement passes in the end."""
+    _is_timed = True
+    _connection: Any = None
+    _retry_hint = ""
 
-    def __init__(self, dialect: SqlDialect) -> None:
-        super().__init__(str(dialect.url), dialect.url.settings)
-        self.dialect, self._metadata = dialect, MetadataTables(dialect)
-        self.transactional_ddl, self.loads_packed = dialect.transactional_ddl, dialect.loads_packed
+    def __init__(self, url: SqlUrl, metadata_schema: str = "") -> None:
+        """`metadata_schema` is the database or schema of Tailrace's own two tables."""
+        super().__init__(str(url), url.settings)
+        self.url, self._metadata = url, MetadataTables(self, metadata_schema)
         self.reserved_names = self._metadata.names
 
-    def check(self, config: PipelineConfig) -> None:
-        self.dialect.check(config)
+    # The connection and its transaction
+
+    @abstractmethod
+    def _connect(self, *, write: bool) -> None:
+        """Set `_connection` to a new one in autocommit mode, and set its session's variables."""
+
+    @abstractmethod
+    def query(self, sql: str, args: Sequence[Any] = ()) -> list[Row]:
+        """Run a statement, and return its rows."""
+
+    @abstractmethod
+    def _stream(self, sql: str) -> Iterator[list[Row]]:
+        """Yield a query's rows, some at a time. The connection is busy until the last."""
+
+    @abstractmethod
+    def bind(self, args: list[Any], value: Any, column: Column | None = None) -> str:
+        """Return the SQL for a value, and append to `args` what `query` needs for it."""
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """Lift `silence_timeout`, for a statement whose time grows with its table."""
+        self._is_timed = False
+        try:
+            yield
+        finally:
+            self._is_timed = True
 
     def open(self, *, write: bool) -> WriterState:
-        metadata, resumes = self._metadata, " It resumes with nothing lost or repeated." * write
-        self.dialect.retry_hint = f"Fix that, and run the same command again.{resumes}"
-        self.dialect.connect(write=write)
-        self._in_transaction, self._state = False, WriterState()
-        self._pending_ddl: list[DdlStep] = []
-        if write:
-            self.dialect.lock_ddl(True)
-        if metadata.exist():
-            if write:
-                # The checkpoint cannot move while its row is locked, so `commit` needs to compare only the writer.
-                self._begin()
-                metadata.lock_writer()
-            self._state = WriterState(metadata.read_checkpoint(), metadata.read_tables())
-        return self._state
+        resumes = " It resumes with nothing lost or repeated." * write
+        self._retry_hint, self._in_transaction = f"Fix that, and run the same command again.{resumes}", False
+        self._connect(write=write)
+        return self._metadata.load(lock=write)
 
     def close(self) -> None:
-        self.dialect.close()
+        if self._connection:
+            self._connection.close()
+            self._connection = None
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
+        """Start a transaction, unless one is open."""
         if not self._in_transaction:
-            self.dialect.begin()
+            self.query("BEGIN")
             self._in_transaction = True
 
-    def rollback(self) -> None:
-        if self._in_transaction:
-            self.dialect.query("ROLLBACK")
-            self._in_transaction = False
-
     def commit(self, state: WriterState, previous: Checkpoint | None) -> bool:
-        if not previous:
-            self._metadata.create()
-        if not (steps := self._pending_ddl):
-            return self._commit(state, previous)
-        self._pending_ddl = []
-        self.dialect.lock_ddl(True)
-        is_committed = self._run_with_intent(steps, 0, state)
-        self.dialect.lock_ddl(False)
-        return is_committed
-
-    def _commit(self, state: WriterState, previous: Checkpoint | None, intent: object = ...) -> bool:
-        """Commit the open transaction. The stored intent stays unless one is given, or it is another stream's."""
-        metadata = self._metadata
-        assert state.checkpoint
-        self._begin()
-        if metadata.lock_writer() != (previous and previous.writer):
-            return False
-        metadata.save_checkpoint(state.checkpoint, is_first=not previous)
-        metadata.save_tables(self._changed_tables(state))
-        if intent is not ... or (previous and previous.stream != state.checkpoint.stream):
-            metadata.save_intent(None if intent is ... else intent)
-        self.dialect.query("COMMIT")
-        self._in_transaction, self._state = False, state
-        return True
-
-    def _changed_tables(self, state: WriterState) -> dict[TableName, DestinationTable | None]:
-        old, new = self._state.tables, state.tables
-        return {} if old is new else {name: new.get(name) for name in {**old, **new} if old.get(name) != new.get(name)}
-
-    def _run_with_intent(self, steps: Sequence[DdlStep], done: int, after: WriterState) -> bool:
-        """Commit an intent before each step, so that after a kill only that one step is in doubt."""
-        before, changes = self._state, list(self._changed_tables(after).items())
-        assert after.checkpoint
-        for at, step in enumerate(steps[done:], done):
-            if not self._commit(before, before.checkpoint, (at, steps, changes, stored_fields(after.checkpoint))):
-                return False
-            comment = step.creates and self.dialect.comment_of(step.creates)
-            if comment is None or step.comment not in (None, comment):
-                try:
-                    with self.dialect.untimed():
-                        self.dialect.query(step.sql)
-                except TailraceError as error:
-                    # Nothing is done yet, so the next run may make another plan, with other settings.
-                    if at == 0 and not isinstance(error, UnavailableError):
-                        self._commit(before, before.checkpoint, None)
-                    raise
-        return self._commit(after, before.checkpoint, None)
-
-    def recover(self, state: WriterState) -> WriterState:
-        if state.checkpoint and (intent := self._metadata.read_intent()):
-            done, steps, changes, fields = intent
-            changed = {tuple(source) for source, _ in changes}
-            tables = {source: table for source, table in state.tables.items() if source not in changed}
-            tables |= decode_tables([table for _, table in changes if table])
-            after = WriterState(decode_checkpoint(fields)._replace(writer=state.checkpoint.writer), tables)
-            self._run_with_intent([DdlStep(sql, name and tuple(name), text) for sql, name, text in steps], done, after)
-        self.dialect.lock_ddl(False)
-        return self._state
+        if is_saved := self._metadata.save(state, previous):
+            self.query("COMMIT")
+            self._in_transaction = False
+        return is_saved
 
     # Names and the schema
 
-    def name_for(self, db: str, table: str) -> TableName:
-        return self.dialect.name_for(db, table)
+    _quote = staticmethod(table_filter.quote)
+    """Quotes with backticks. SQLite would take a missing column's name in double quotes for a string."""
 
     def format_name(self, name: TableName) -> str:
-        return self.dialect.table(name)
+        return ".".join(map(self._quote, filter(None, name)))
 
-    def same_name(self, one: TableName, other: TableName) -> bool:
-        return self.dialect.same_name(one, other)
+    def _column(self, name: str) -> str:
+        return self._quote(name)
 
-    def has_table(self, name: TableName) -> bool:
-        return self.dialect.comment_of(name) is not None
+    def _column_list(self, columns: Sequence[Column]) -> str:
+        return ", ".join(self._column(column.name) for column in columns)
+
+    @abstractmethod
+    def _type_of(self, column: Column, table: Table) -> str:
+        """Return the SQL for a column's type."""
+
+    def _key_clause(self, schema: Table) -> str:
+        return f"PRIMARY KEY ({', '.join(map(self._column, schema.key))})"
+
+    def _add_clauses(self, diff: SchemaDiff) -> list[str]:
+        return [f"ADD COLUMN {self._column(each.name)} {self._type_of(each, diff.schema)}" for each in diff.added()]
+
+    def _column_clauses(self, old: Table, diff: SchemaDiff) -> list[str]:
+        """Drop, rename and add columns, one at a time. A rename goes through a third name, since two may swap."""
+        renamed = list(enumerate((was.name, new.name) for was, new in diff.pairs(old) if was.name != new.name))
+        return [
+            *(f"DROP COLUMN {self._column(column.name)}" for column in diff.dropped(old)),
+            *(f"RENAME COLUMN {self._column(was)} TO _tailrace_{at}" for at, (was, _) in renamed),
+            *(f"RENAME COLUMN _tailrace_{at} TO {self._column(name)}" for at, (_, name) in renamed),
+            *self._add_clauses(diff),
+        ]
+
+    def _create_schema(self, name: str) -> list[DdlStep]:
+        return []
+
+    def create_steps(self, name: TableName, schema: Table) -> list[DdlStep]:
+        """Return the statements that create a table, and its database or schema if that is missing."""
+        parts = [f"{self._column(column.name)} {self._type_of(column, schema)}" for column in schema.columns]
+        if schema.key:
+            parts.append(self._key_clause(schema))
+        return [*self._create_schema(name[0]), DdlStep(f"CREATE TABLE {self.format_name(name)} ({', '.join(parts)})")]
+
+    def _run_ddl(self, *steps: DdlStep) -> None:
+        self.begin()
+        with self.untimed():
+            for step in steps:
+                self.query(step.sql)
+
+    def _alter(self, name: TableName, *clauses: str) -> None:
+        self._run_ddl(*(DdlStep(f"ALTER TABLE {self.format_name(name)} {clause}") for clause in clauses))
+
+    def create_table(self, table: DestinationTable) -> None:
+        self._run_ddl(*self.create_steps(table.name, table.schema))
+
+    def truncate_table(self, name: TableName) -> None:
+        self._run_ddl(DdlStep(f"TRUNCATE TABLE {self.format_name(name)}"))
+
+    def drop_table(self, name: TableName) -> None:
+        self._run_ddl(DdlStep(f"DROP TABLE IF EXISTS {self.format_name(name)}"))
 
     def has_rows(self, table: DestinationTable, column: Column | None = None) -> bool:
-        where = f" WHERE {self.dialect.column(column.name)} IS NOT NULL" if column else ""
-        return bool(self.dialect.query(f"SELECT 1 FROM {self.format_name(table.name)}{where} LIMIT 1"))
+        where = f" WHERE {self._column(column.name)} IS NOT NULL" if column else ""
+        return bool(self.query(f"SELECT 1 FROM {self.format_name(table.name)}{where} LIMIT 1"))
+
+    def _columns_of(self, name: TableName) -> list[Row]:
+        args: list[Any] = []
+        where = f"table_schema = {self.bind(args, name[0])} AND table_name = {self.bind(args, name[1])}"
+        return self.query(f"SELECT column_name FROM information_schema.columns WHERE {where}", args)
 
     def shares_columns(self, table: DestinationTable) -> bool:
-        existing = set(map(str.lower, self.dialect.columns_of(table.name)))
+        existing = {name.lower() for (name,) in self._columns_of(table.name)}
         return any(column.name.lower() in existing for column in table.schema.columns)
 
     def describe_step(self, step: ManualStep, *tables: DestinationTable) -> str:
-        def statements(table: DestinationTable) -> list[DdlStep]:
-            if step == "empty":
-                return [DdlStep(f"DELETE FROM {self.format_name(table.name)}")]
-            return self.dialect.create(table.name, table.schema) if step == "create" else self.dialect.drop(table.name)
-
-        return "run: " + " ".join(f"{each.sql};" for table in tables for each in statements(table))
-
-    def needs_alter(self, table: DestinationTable, diff: SchemaDiff) -> bool:
-        return bool(self.dialect.alter(table, diff, True))
+        if step == "create":
+            statements = [each.sql for table in tables for each in self.create_steps(table.name, table.schema)]
+        else:
+            verb = "DELETE FROM" if step == "empty" else "DROP TABLE IF EXISTS"
+            statements = [f"{verb} {self.format_name(table.name)}" for table in tables]
+        return f"run: {'; '.join(statements)};"
 
     def casts_to_text(self, column: Column) -> bool:
-        return self.dialect.casts_to_text(column)
+        return kind_of(column) in ("integer", "decimal", "date", "text") and column.type not in ("bit", "year")
 
-    def create_table(self, table: DestinationTable) -> None:
-        self._run_ddl(self.dialect.create(table.name, table.schema))
-
-    def alter_table(self, table: DestinationTable, diff: SchemaDiff) -> None:
-        self._run_ddl(self.dialect.alter(table, diff, not self.has_rows(table)))
-
-    def rename_table(self, old: TableName, new: TableName) -> None:
-        self._run_ddl(self.dialect.rename(old, new))
-
-    def truncate_table(self, name: TableName) -> None:
-        self._run_ddl(self.dialect.truncate(name))
-
-    def drop_table(self, name: TableName) -> None:
-        self._run_ddl(self.dialect.drop(name))
-
-    def _run_ddl(self, steps: list[DdlStep]) -> None:
-        if not self.transactional_ddl:
-            self._pending_ddl += steps
-            return
-        self._begin()
-        with self.dialect.untimed():
-            for step in steps:
-                self.dialect.query(step.sql)
-
-    # Rows
-
-    def convert_values(self, table: DestinationTable, column: Column, values: Values) -> Values:
-        return self.dialect.convert_values(table, column, values)
+    # Rows. Here `append` is a plain insert, which tables with a key use too.
 
     def upsert(self, table: DestinationTable, rows: RowSet) -> None:
-        self._begin()
         # A key that already exists is rare, so none is looked for until the database reports one.
-        if not self.dialect.insert_new(table, rows):
-            self.dialect.delete(table, rows.select(table.schema.key))
-            self.dialect.insert(table, rows)
+        if not self._insert_new(table, rows):
+            self.delete(table, rows.select(table.schema.key))
+            self.append(table, rows)
 
-    def delete(self, table: DestinationTable, keys: RowSet) -> None:
-        self._begin()
-        self.dialect.delete(table, keys)
+    def _insert_new(self, table: DestinationTable, rows: RowSet) -> bool:
+        """Insert rows, or return False if some key may exist. Some of the rows may then have been inserted."""
+        try:
+            self.append(table, rows)
+        except DuplicateKeyError:
+            return False
+        return True
 
     def update(self, table: DestinationTable, key: RowSet, changed: RowSet) -> None:
-        self._begin()
-        dialect, args, values = self.dialect, list[Any](), zip(changed.columns, changed.values, strict=True)
-        sets = ", ".join(
-            f"{dialect.column(each.name)} = {dialect.bind(args, value, each)}" for each, (value,) in values
-        )
-        dialect.query(f"UPDATE {dialect.table(table.name)} SET {sets} WHERE {self._matching(args, table, key)}", args)
-
-    def append(self, table: DestinationTable, rows: RowSet) -> None:
-        self._begin()
-        self.dialect.insert(table, rows)
+        self.begin()
+        args, values = list[Any](), zip(changed.columns, changed.values, strict=True)
+        sets = ", ".join(f"{self._column(each.name)} = {self.bind(args, value, each)}" for each, (value,) in values)
+        self.query(f"UPDATE {self.format_name(table.name)} SET {sets} WHERE {self._matching(args, table, key)}", args)
 
     def delete_matching(self, table: DestinationTable, row: RowSet, count: int) -> None:
-        self._begin()
+        self.begin()
         args: list[Any] = []
-        self.dialect.query(self.dialect.limited_delete(table, self._matching(args, table, row), count), args)
+        where = self._limit(table, f"{self._matching(args, table, row)} LIMIT {count}")
+        self.query(f"DELETE FROM {self.format_name(table.name)} WHERE {where}", args)
+
+    def _limit(self, table: DestinationTable, where: str) -> str:
+        """Return a condition that ends with LIMIT in the form that DELETE takes."""
+        return where
 
     def replace_rows(self, table: DestinationTable, rows: RowSet) -> None:
-        self._begin()
-        self.dialect.query(f"DELETE FROM {self.format_name(table.name)}")
-        self.dialect.insert(table, rows)
-
-    def encode_packed(self, table: DestinationTable, images: bytes) -> bytes | None:
-        return self.dialect.encode_packed(table, images)
-
-    def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:
-        self._begin()
-        return self.dialect.load_packed(table, parts)
+        self.begin()
+        self.query(f"DELETE FROM {self.format_name(table.name)}")
+        self.append(table, rows)
 
     def _matching(self, args: list[Any], table: DestinationTable, row: RowSet) -> str:
-        dialect = self.dialect
         tests = [
-            f"{dialect.column(column.name)} IS NULL"
+            f"{self._column(column.name)} IS NULL"
             if value is None
-            else dialect.equals(table, column, dialect.bind(args, value, column))
+            else self._equals(table, column, self.bind(args, value, column))
             for column, (value,) in zip(row.columns, row.values, strict=True)
         ]
         # The tests are grouped, because SQLite limits an expression's depth.
         return " AND ".join(f"({' AND '.join(tests[at : at + 100])})" for at in range(0, len(tests), 100))
+
+    def _equals(self, table: DestinationTable, column: Column, bound: str) -> str:
+        """Return the condition that a column has exactly the bound value."""
+        return f"{self._column(column.name)} = {bound}"
 
     # Reading back
 
@@ -247,8 +256,32 @@ class SqlWriter(ReadableTableWriter):
         return self._metadata.read_tables() if self._metadata.exist() else {}
 
     def read_rows(self, table: DestinationTable) -> Iterator[RowSet]:
-        dialect, columns = self.dialect, table.schema.columns
-        select = f"SELECT {', '.join(map(dialect.select_expression, columns))} FROM {dialect.table(table.name)}"
-        with dialect.untimed():
-            for rows in dialect.stream(select):
-                yield RowSet(columns, list(map(dialect.decode_values, columns, zip(*rows, strict=True))))
+        columns = table.schema.columns
+        select = f"SELECT {', '.join(map(self._select_expression, columns))} FROM {self.format_name(table.name)}"
+        with self.untimed():
+            for rows in self._stream(select):
+                yield RowSet(columns, list(map(self._decode_values, columns, zip(*rows, strict=True))))
+
+    def _select_expression(self, column: Column) -> str:
+        """Return the SQL that reads a column without loss."""
+        return self._column(column.name)
+
+    def _decode_values(self, column: Column, values: Values) -> Values:
+        """Convert what `_select_expression` read to the values that were written."""
+        return values
+
+    # Errors
+
+    def _unavailable(self, why: str) -> UnavailableError:
+        return UnavailableError(f"{self.name} is unavailable: {' '.join(why.split()).rstrip('.')}.")
+
+    def _timed_out(self) -> UnavailableError:
+        self.silence_timeout *= 2
+        return self._unavailable(f"it did not answer for {self.silence_timeout / 2:g} s")
+
+    def _refused(self, why: str, hint: str = "", code: str = "destination.refused") -> TailraceError:
+        message = f"{self.name} refused: {' '.join(why.split()).rstrip('.')}."
+        return TailraceError(message, code=code, hint=hint or self._retry_hint)
+
+    def _duplicate(self, table: DestinationTable | None) -> DuplicateKeyError:
+        return DuplicateKeyError(f"{self.name} refused a row{f' of {table.source}' if table else ''} as a duplicate.")

@@ -1,20 +1,23 @@
-"""Lets a table destination start on a new cursor only if the stream will make it equal to the source."""
+"""Decides whether and where a table destination may resume, and words its refusals."""
 
 import logging
 from collections.abc import Mapping
+from operator import attrgetter
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import UnavailableError
+from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.actors.store import admin
+from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.plural import counted
-from tailrace.protocol.state.checkpoint import ResumeState
+from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.reader_state import ReaderState
 from tailrace.protocol.table_filter import TableFilter
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
@@ -24,24 +27,41 @@ logger = logging.getLogger(__name__)
 WITH_SNAPSHOT = "run without --from and --snapshot never"
 
 
-def snapshot_all_command(state: str) -> str:
-    """Return the command that requests a snapshot of every table."""
-    return command("snapshot '*'", state)
-
-
 class Admission:
-    """The check for a new cursor. It reads the destination, the state folder and the source, and writes nothing."""
+    """Applies the resume rule, and admits a new cursor only if the stream will make the tables equal to the source's.
 
-    def __init__(self, writer: TableWriter, config: PipelineConfig) -> None:
-        self._writer, self._config = writer, config
+    It reads the destination, the state folder and the source, and writes nothing.
+    """
+
+    def __init__(self, writer: TableWriter, config: PipelineConfig, cursor: str) -> None:
+        self._writer, self._config, self._cursor = writer, config, cursor
+        self._snapshot_all = command("snapshot '*'")
+        self.fence = WriterFence(writer.name, self._hint_for, takeover=writer.settings.takeover)
+
+    def resume_point(self, found: WriterState, state: ResumeState) -> Checkpoint:
+        """Return the checkpoint at which the destination resumes, or raise if it must not."""
+        checkpoint = self.fence.resume(found.checkpoint, state, state.acknowledged())
+        if state.resume_token is None:
+            self._check_new_cursor(found, state)
+        return checkpoint
+
+    def _hint_for(self, reason: RefusalReason) -> str:
+        refill = f"run: {cursor_command('add', self._cursor)} && {self._snapshot_all}"
+        takeover = "To drop its tables and fill them again, add takeover=true to its URL, and"
+        return {
+            RefusalReason.AHEAD: f"{takeover} {WITH_SNAPSHOT}. First forget this stream: {command('reset')}",
+            RefusalReason.BEHIND: f"To snapshot every table again, {refill}\nTo give it only the changes from here on, "
+            "which leaves it stale, run only the first command, and add stale=accept to its URL.",
+            RefusalReason.FOREIGN: f"{takeover} {WITH_SNAPSHOT}.",
+            RefusalReason.FENCED: "Give each run a destination of its own.",
+        }.get(reason, f"{takeover} {refill}")
 
     def fills_new_tables(self, seq: int) -> bool:
         """Return whether a table that the batches after `seq` create gets the rows that it has in the source."""
         config = self._config
         return config.snapshot != "never" or self._snapshot_follows(admin.read_reader_state(config.state), seq)
 
-    def check(self, found: WriterState, state: ResumeState) -> None:
-        """Raise unless the batches that the destination is about to get can make it equal to the source."""
+    def _check_new_cursor(self, found: WriterState, state: ResumeState) -> None:
         writer, config, reader_state = self._writer, self._config, admin.read_reader_state(self._config.state)
         existing = {source: table for source, table in found.tables.items() if writer.has_table(table.name)}
         own = found.checkpoint if found.checkpoint and found.checkpoint.stream == state.stream else None
@@ -59,9 +79,7 @@ class Admission:
         elif writer.settings.accepts_stale:
             logger.warning("%s lacks some of this stream's changes, which stale=accept allows.", writer.name)
         else:
-            snapshot = (
-                f"To snapshot every table again, run: {snapshot_all_command(config.state)}\n" * config.reads_server
-            )
+            snapshot = f"To snapshot every table again, run: {self._snapshot_all}\n" * config.reads_server
             raise TailraceError(
                 f"{writer.name} would differ from the source, since the stream went on without it. It is unchanged.",
                 code="table.needs_snapshot",
@@ -79,11 +97,10 @@ class Admission:
         return any(all(wanted.captures(*name) for name in captured) for wanted in filters)
 
     def _takeover_refusal(self, count: int) -> TailraceError:
-        state = self._config.state
         if not self._config.reads_server:
             hint = "Binlog files have no tables to snapshot. Give --to an empty destination, or run from the server."
-        elif StateFolder(state).stream():
-            hint = f"To snapshot every table, also for the other destinations, run: {snapshot_all_command(state)}"
+        elif StateFolder(self._config.state).stream():
+            hint = f"To snapshot every table, also for the other destinations, run: {self._snapshot_all}"
         else:
             hint = f"To fill it again, keep takeover=true, and {WITH_SNAPSHOT}."
         message = (
@@ -98,9 +115,7 @@ class Admission:
             return
         writer, (captured, _) = self._writer, self._captured_tables()
         needed = {existing[name].name if is_own and name in existing else writer.name_for(*name) for name in captured}
-        unlisted = sorted(
-            (table for table in existing.values() if table.name not in needed), key=lambda each: each.name
-        )
+        unlisted = sorted((table for table in existing.values() if table.name not in needed), key=attrgetter("name"))
         if not (left := [table for table in unlisted if not any(writer.same_name(table.name, n) for n in needed)]):
             return
         text = f"{writer.name} has {counted(len(left), 'table')} that no captured table would replace or update."

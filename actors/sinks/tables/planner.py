@@ -29,11 +29,18 @@ class SchemaPlanner:
 
     writer: TableWriter
     tables: Mapping[TableName, DestinationTable]
-    """The caller keeps this current."""
+    """The destination's tables by their source's names. `apply` replaces the mapping, and never changes it."""
     can_snapshot: bool
     """Whether the stream takes a new snapshot of a table whose rows DDL has changed."""
     fills_new_tables: bool = False
     """Whether a snapshot gives each new table the rows that it already has in the source."""
+
+    def apply(self, plan: SchemaPlan) -> None:
+        """Pass a plan's changes to the writer, without a commit, and update `tables`."""
+        for step in plan.steps:
+            step()
+        if plan.tables:
+            self.tables = {source: table for source, table in {**self.tables, **plan.tables}.items() if table}
 
     def plan_rows(self, definition: Table) -> SchemaPlan:
         """Return the plan after which the destination can take rows with this definition."""

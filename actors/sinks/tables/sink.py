@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
+from tailrace.actors.sinks.fence import WriterFence
+from tailrace.actors.sinks.tables.admission import Admission
 from tailrace.actors.sinks.tables.buffer import TableBuffer
-from tailrace.actors.sinks.tables.planner import SchemaPlan
-from tailrace.actors.sinks.tables.session import TableSession
+from tailrace.actors.sinks.tables.planner import SchemaPlan, SchemaPlanner
+from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.protocol.batch.format import Op
 from tailrace.protocol.batch.records import AnyRecord, CommitRecord, DdlRecord, RowsRecord
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
+from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.tables.defaults import fill_defaults
 from tailrace.protocol.tables.payload import Payload, unpack_images
@@ -45,8 +47,8 @@ class TableSink(Destination):
 
     def __init__(self, writer: TableWriter, config: PipelineConfig, cursor: str) -> None:
         self.writer, self._config = writer, config
-        self._session = TableSession(writer, config, cursor)
-        self._fence = self._session.fence
+        self._admission = Admission(writer, config, cursor)
+        self.fence: WriterFence = self._admission.fence
         self._rewound: set[tuple[int, int]] = set()
 
     def check(self) -> None:
@@ -56,35 +58,55 @@ class TableSink(Destination):
 
     def probe(self, state: ResumeState | None) -> None:
         if state:
-            self._session.resume_point(self.writer.open(write=False), state)
+            self._admission.resume_point(self.writer.open(write=False), state)
 
     def open(self, state: ResumeState) -> None:
         self.writer.check(self._config)
-        self._session.open(state)
+        self._acquire(state)
         self._buffers: dict[TableName, TableBuffer] = {}
         self._routes: dict[bytes, _Route] = {}
         self._buffered_bytes = 0
-        self._written = self._session.checkpoint
+        self._written = self._checkpoint
         """The checkpoint at the end of the last batch that was written."""
         self._committable: Checkpoint | None = None
         """Where the uncommitted work ends, if that is between two transactions."""
         self._open_tx: tuple[str | None] | None = None
         """The transaction that has uncommitted rows, and may have more to come."""
 
-    def resumes_after(self, state: ResumeState) -> int:
-        return self._fence.resumes_after
+    def _acquire(self, state: ResumeState) -> None:
+        """Open the writer, fence any other, and finish a schema change that a kill interrupted."""
+        writer = self.writer
+        previous, tables = found = writer.open(write=True)
+        checkpoint = self._admission.resume_point(found, state)
+        if previous and previous.stream != state.stream:
+            tables = {}
+        elif previous and previous.seq != checkpoint.seq:
+            # The batches that it missed may have dropped these tables. If not, their snapshots create them again.
+            tables = {source: table for source, table in tables.items() if writer.has_table(table.name)}
+        if not writer.commit(WriterState(checkpoint, tables), previous):
+            raise UnavailableError(f"{writer.name} is unavailable: another run wrote to it while it was being opened.")
+        self.fence.is_acquired = True
+        recovered, self._committed_tables = writer.recover(WriterState(checkpoint, tables))
+        self._checkpoint = recovered or checkpoint
+        """The checkpoint as committed."""
+        self._planner = SchemaPlanner(writer, self._committed_tables, self._config.reads_server)
+        if self._checkpoint != checkpoint:
+            # The finished change has a checkpoint of its own, which is behind a cursor that was added since.
+            self._save(self.fence.resume(recovered, state, state.acknowledged()))
+        if writer.settings.takeover:
+            self._planner.fills_new_tables = self._admission.fills_new_tables(self._checkpoint.seq)
 
     def write(self, stored: StoredBatch) -> None:
         try:
             self._write(stored)
         except TailraceError as error:
-            if isinstance(error, UnavailableError) or not (position := self._session.checkpoint.position):
+            if isinstance(error, UnavailableError) or not (position := self._checkpoint.position):
                 raise
             raise error.with_context(hint=f"The destination's checkpoint is at {position}.") from None
 
     def _write(self, stored: StoredBatch) -> None:
-        checkpoint, digest, start = self._session.checkpoint, zlib.crc32(stored.batch.payload), 0
-        if self._fence.verify(stored.seq, digest) and not (start := checkpoint.records):
+        checkpoint, digest, start = self._checkpoint, zlib.crc32(stored.batch.payload), 0
+        if self.fence.verify(stored.seq, digest) and not (start := checkpoint.records):
             return
         payload = Payload.read(stored.batch.payload, self.writer.loads_packed)
         here = checkpoint._replace(
@@ -126,18 +148,18 @@ class TableSink(Destination):
                     buffer.compactor.change(_reorder(indexes, images) if indexes else images, partial)
             elif isinstance(record, DdlRecord):
                 self._write_buffers()
-                self._change_schema(self._session.planner.plan_ddl(record), here, at, at + 1)
+                self._change_schema(self._planner.plan_ddl(record), here, at, at + 1)
 
     def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> _Route:
         definition = Table.unpack(packed)
         source = (definition.db, definition.name)
         if buffer := self._buffers.get(source):
             buffer.write()
-        plan = self._session.planner.plan_rows(definition)
+        plan = self._planner.plan_rows(definition)
         if self._needs_own_commit(plan) and self._open_tx == (tx,):
             self._rewind(plan, definition, (here.seq, at))
         self._change_schema(plan, here, at, at)
-        table = self._session.tables[source]
+        table = self._planner.tables[source]
         if source not in self._buffers:
             self._buffers[source] = TableBuffer(self.writer, table, definition)
         offered = {column.name: index for index, column in enumerate(definition.columns)}
@@ -159,9 +181,9 @@ class TableSink(Destination):
 
         if self._needs_own_commit(plan):
             self._commit(checkpoint(before))
-        self._session.change_schema(plan)
+        self._planner.apply(plan)
         if self._needs_own_commit(plan):
-            self._session.commit(checkpoint(after))
+            self._save(checkpoint(after))
         for source in plan.tables:
             self._buffers.pop(source, None)
         if plan.steps or plan.tables:
@@ -176,9 +198,10 @@ class TableSink(Destination):
                 hint="Have the handlers set the same key on every row of a table, and start a new stream.",
             )
         self._rewound.add(where)
-        self._session.rollback()
-        self._session.change_schema(plan)
-        self._session.commit(self._session.checkpoint)
+        self.writer.rollback()
+        self._planner.tables = self._committed_tables
+        self._planner.apply(plan)
+        self._save(self._checkpoint)
         raise RewindRequested
 
     def _write_buffers(self) -> None:
@@ -188,17 +211,23 @@ class TableSink(Destination):
 
     def _commit(self, checkpoint: Checkpoint) -> None:
         self._write_buffers()
-        self._session.commit(checkpoint)
+        self._save(checkpoint)
         self._committable = self._open_tx = None
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        """Commit all that the writer has accepted, with this checkpoint. Raise if this writer is fenced."""
+        if not self.writer.commit(WriterState(checkpoint, self._planner.tables), self._checkpoint):
+            raise self.fence.refusal(RefusalReason.FENCED)
+        self._checkpoint, self._committed_tables = checkpoint, self._planner.tables
 
     def flush(self) -> bytes | None:
         if self._committable:
             self._commit(self._committable)
             self._rewound.clear()
-        return self._session.checkpoint.resume_token if self._fence.is_verified else self._fence.state.resume_token
+        return self._checkpoint.resume_token
 
     def delivered(self, written: int) -> int:
-        return self._session.checkpoint.seq if self._fence.is_verified else self._fence.state.seq
+        return self._checkpoint.seq
 
     def close(self) -> None:
         self.writer.close()

@@ -141,8 +141,16 @@ class TableWriter(ABC):
                 if column.name in table.schema.key and None in encoded[-1]:
                     raise UnstorableValueError("NULL in a key")
             except UnstorableValueError as error:
-                raise unstorable_value(self.name, table, column, error) from None
+                raise self.unstorable(table, column, error) from None
         return RowSet(columns, encoded)
+
+    def unstorable(self, table: DestinationTable, column: Column, error: UnstorableValueError) -> TailraceError:
+        """Return the error for a value that the destination cannot store, with the settings that resolve it."""
+        where = f"{table.source}.{column.name}"
+        as_text = f"as-text={quote(where)} to make it a text column" if error.as_text_helps else ""
+        hint = f"Add to the destination's URL {'; or '.join(filter(None, (error.setting, as_text)))}. Then run again."
+        message = f"{self.name} cannot store {error.what} in {where}."
+        return TailraceError(message, code="table.unstorable_value", hint=hint)
 
     # Optional: rare changes, and the fast path
 
@@ -203,11 +211,3 @@ class ReadableTableWriter(TableWriter):
     @abstractmethod
     def read_rows(self, table: DestinationTable) -> Iterator[RowSet]:
         """Yield all rows as of one moment, in any order, with the columns and values that `upsert` got."""
-
-
-def unstorable_value(name: str, table: DestinationTable, column: Column, error: UnstorableValueError) -> TailraceError:
-    """Return the error for a value that the destination `name` cannot store, with the settings that resolve it."""
-    where = f"{table.source}.{column.name}"
-    as_text = f"as-text={quote(where)} to make it a text column" if error.as_text_helps else ""
-    hint = f"Add to the destination's URL {'; or '.join(filter(None, (error.setting, as_text)))}. Then run again."
-    return TailraceError(f"{name} cannot store {error.what} in {where}.", code="table.unstorable_value", hint=hint)

@@ -4,9 +4,8 @@ import msgpack
 import pytest
 from msgpack import ExtType
 
-from tailrace.actors.sinks.sql import dialect_for
-from tailrace.actors.sinks.sql.postgres import copy_lines
-from tailrace.actors.sinks.sql.writer import SqlWriter
+from tailrace.actors.sinks.sql.postgres import PostgresWriter, copy_lines
+from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.tables.payload import unpack_images
@@ -35,7 +34,7 @@ VALUES = [
     "type", ["bigint", "double", "decimal", "date", "datetime", "timestamp", "time", "json", "text", "blob"]
 )
 def test_packed_rows_give_the_same_text_as_unpacked_ones_or_none(type):
-    writer, taken = SqlWriter(dialect_for("postgresql://localhost/unused")), 0
+    writer, taken = PostgresWriter(SqlUrl.parse("postgresql://localhost/unused")), 0
     for scale, key, single in [(2, (), False), (0, ("v",), False), (None, (), True)]:
         table = DestinationTable(("d", "t"), Table("d", "t", (Column("v", type, scale=scale),), key))
         for value in VALUES:

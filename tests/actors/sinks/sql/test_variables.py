@@ -87,11 +87,11 @@ def test_a_mysql_replica_is_exact_under_hostile_globals_and_init_connect(tailrac
         with replicas.reading(url) as writer:
             count = f"SELECT COUNT(*) FROM {replica.database}.broad"
             servers.execute(admin, ["BEGIN", "INSERT INTO broad (id) VALUES (1)"])
-            assert writer.dialect.query(count) == [(0,)]
+            assert writer.query(count) == [(0,)]
             servers.execute(admin, ["COMMIT"])
-            assert writer.dialect.query(count) == [(1,)]
+            assert writer.query(count) == [(1,)]
             limits = [name for name in hostile if name.endswith(("_time", "_transaction_timeout"))]
-            assert all(writer.dialect.query(f"SELECT @@{name}") == [(0,)] for name in limits)
+            assert all(writer.query(f"SELECT @@{name}") == [(0,)] for name in limits)
         servers.execute(admin, ["DELETE FROM broad", *(f"SET GLOBAL {name} = DEFAULT" for name in hostile)])
         replica.check(db)
 
@@ -136,7 +136,7 @@ def test_a_postgresql_replica_is_exact_under_hostile_settings_of_its_role_databa
     replica.check(db)
     with replicas.reading(url) as writer:
         settings = "current_setting('idle_session_timeout'), current_setting('synchronous_commit')"
-        assert writer.dialect.query(f"SELECT {settings}") == [("0", "local")]
+        assert writer.query(f"SELECT {settings}") == [("0", "local")]
 
     bag = replica.name(db.name, "bag")
     replica.sql(f"ALTER TABLE {bag} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
