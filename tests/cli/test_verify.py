@@ -1,4 +1,4 @@
-"""`tailrace verify`, against real replicas that a real cluster has written."""
+"""`tailrace verify`, against real destinations that a real cluster has written."""
 
 import random
 import threading
@@ -15,8 +15,8 @@ def copy(tailrace, db, *targets, options=""):
     tailrace("run", db.url, "--until-end", *replicas.arguments(targets, options))
 
 
-def verify(tailrace, db, replica, *flags):
-    return tailrace("verify", db.url, replica.url, *flags, check=False)
+def verify(tailrace, db, destination, *flags):
+    return tailrace("verify", db.url, destination.url, *flags, check=False)
 
 
 def differences(done):
@@ -72,13 +72,13 @@ def test_altered_missing_and_extra_rows_and_tables_are_listed(tailrace, db):
     db.sql("INSERT INTO t VALUES ('a','',1), ('B',x'ff',2), ('é','',3), ('_','',4)", "CREATE TABLE lost (n INT)")
     db.sql("INSERT INTO bag VALUES (1), (1), (1), (2), (NULL)", "CREATE VIEW seen AS SELECT 1")
     copy(tailrace, db, *(targets := replicas.every(tailrace.folder)))
-    for replica in targets:
-        t, bag, lost = (replica.name(db.name, name) for name in ("t", "bag", "lost"))
-        replica.sql(f"UPDATE {t} SET v = NULL WHERE v = 2")
-        replica.sql(f"UPDATE {t} SET k = 'A' WHERE v = 1")
-        replica.sql(f"UPDATE {bag} SET n = 2 WHERE n IS NULL")
-        replica.sql(f"DROP TABLE {lost}")
-        assert differences(verify(tailrace, db, replica, "--wait", "0.2s")) == [
+    for destination in targets:
+        t, bag, lost = (destination.name(db.name, name) for name in ("t", "bag", "lost"))
+        destination.sql(f"UPDATE {t} SET v = NULL WHERE v = 2")
+        destination.sql(f"UPDATE {t} SET k = 'A' WHERE v = 1")
+        destination.sql(f"UPDATE {bag} SET n = 2 WHERE n IS NULL")
+        destination.sql(f"DROP TABLE {lost}")
+        assert differences(verify(tailrace, db, destination, "--wait", "0.2s")) == [
             f'altered {db.name}.t {{"k": "B", "b": "0xff"}}',
             f"extra {db.name}.bag (2,)",
             f'extra {db.name}.t {{"k": "A", "b": "0x"}}',
@@ -104,8 +104,8 @@ def test_no_value_of_any_type_is_taken_for_a_difference(tailrace, flavour):
         lite, postgres, mysql = replicas.every(tailrace.folder)
         postgres.url += "?zero-dates=null&nul=replace"
         copy(tailrace, db, lite, postgres, mysql)
-        for replica in (lite, postgres, mysql):
-            assert is_clean(verify(tailrace, db, replica, "--wait", "0.2s"))
+        for destination in (lite, postgres, mysql):
+            assert is_clean(verify(tailrace, db, destination, "--wait", "0.2s"))
 
 
 @pytest.mark.slow
@@ -114,12 +114,12 @@ def test_under_constant_writes_only_real_differences_show(tailrace, db):
     copy(tailrace, db, *(targets := replicas.every(tailrace.folder)))
     tailrace.start(db.url, *replicas.arguments(targets))
     with writing(db):
-        for replica in targets:
-            assert is_clean(verify(tailrace, db, replica))
-            t = replica.name(db.name, "t")
-            replica.sql(f"UPDATE {t} SET w = 'W' WHERE id = 5")
-            replica.sql(f"UPDATE {t} SET id = 20000 WHERE id = 11000")
-            assert differences(verify(tailrace, db, replica)) == [
+        for destination in targets:
+            assert is_clean(verify(tailrace, db, destination))
+            t = destination.name(db.name, "t")
+            destination.sql(f"UPDATE {t} SET w = 'W' WHERE id = 5")
+            destination.sql(f"UPDATE {t} SET id = 20000 WHERE id = 11000")
+            assert differences(verify(tailrace, db, destination)) == [
                 f'altered {db.name}.t {{"id": 5}}',
                 f'extra {db.name}.t {{"id": 20000}}',
                 f'missing {db.name}.t {{"id": 11000}}',
@@ -131,24 +131,24 @@ def test_under_constant_writes_only_real_differences_show(tailrace, db):
 def test_partial_images_of_hot_rows_are_no_difference(tailrace, flavour):
     with closing(servers.shared(flavour, full=True).database()) as db:
         stock(db)
-        copy(tailrace, db, replica := replicas.Sqlite(tailrace.folder))
-        tailrace.start(db.url, *replica.to())
+        copy(tailrace, db, destination := replicas.Sqlite(tailrace.folder))
+        tailrace.start(db.url, *destination.to())
         with writing(db, "SET binlog_row_image = MINIMAL"):
-            assert is_clean(verify(tailrace, db, replica))
+            assert is_clean(verify(tailrace, db, destination))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("change", ["UPDATE t SET v = 'new'", "TRUNCATE t"])
-def test_a_replica_that_lacks_changes_and_stands_still_is_not_called_right_or_wrong(tailrace, shop, change):
+def test_a_destination_that_is_behind_and_does_not_advance_gets_no_verdict(tailrace, shop, change):
     shop.sql("INSERT INTO t VALUES (1, 'old')")
-    copy(tailrace, shop, replica := replicas.Sqlite(tailrace.folder))
+    copy(tailrace, shop, destination := replicas.Sqlite(tailrace.folder))
     shop.sql(change)
-    done = verify(tailrace, shop, replica, "--wait", "0.2s")
+    done = verify(tailrace, shop, destination, "--wait", "0.2s")
     assert error_of(done).code == "verify.not_advancing"
     assert not done.stdout
 
 
-def test_what_is_no_replica_is_refused(tailrace, shop):
+def test_what_is_no_table_destination_is_refused(tailrace, shop):
     assert tailrace.error("verify", shop.url, "out.jsonl", status=2).code == "verify.unsupported_destination"
     assert "--wait" in tailrace.error("verify", shop.url, "sqlite:///copy.db", "--wait", "soon", status=2)
     assert "copy.db" in tailrace.error("verify", shop.url, "sqlite:///copy.db")

@@ -1,4 +1,4 @@
-"""A replica starts on a new cursor only if a full snapshot follows, and each refusal's hint works."""
+"""A destination starts on a new cursor only if a full snapshot follows, and each refusal's hint works."""
 
 import re
 import shlex
@@ -20,12 +20,12 @@ def filled(shop):
     return shop
 
 
-def contents(replica, db):
+def contents(destination, db):
     """With Tailrace's own tables."""
-    own = "tailrace." if isinstance(replica, replicas.Postgres) else ""
+    own = "tailrace." if isinstance(destination, replicas.Postgres) else ""
     names = [own + name for name in sorted(replicas.OWN_TABLES)]
-    names += [replica.name(db.name, name) for name in sorted(replica.tables(db.name) - replicas.OWN_TABLES)]
-    return [list(replica.sql(f"SELECT * FROM {name}")) for name in names]
+    names += [destination.name(db.name, name) for name in sorted(destination.tables(db.name) - replicas.OWN_TABLES)]
+    return [list(destination.sql(f"SELECT * FROM {name}")) for name in names]
 
 
 def obey(tailrace, message):
@@ -33,33 +33,33 @@ def obey(tailrace, message):
         tailrace(*shlex.split(command)[1:])
 
 
-def drop_as_told(replica, message):
+def drop_as_told(destination, message):
     for statement in re.search("in the destination, run: (.*);", message)[1].split("; "):
-        replica.sql(statement)
+        destination.sql(statement)
 
 
 @pytest.mark.parametrize("kind", replicas.KINDS)
 def test_a_takeover_with_from_is_refused_and_one_with_a_snapshot_is_exact(tailrace, filled, kind):
-    replica = replicas.of_kind(kind, tailrace.folder)
+    destination = replicas.of_kind(kind, tailrace.folder)
     run = ("run", filled.url, "--until-end")
-    tailrace(*run, *replica.to())
+    tailrace(*run, *destination.to())
     shutil.rmtree(tailrace.folder / ".tailrace")
-    before, start = contents(replica, filled), filled.server.position()
+    before, start = contents(destination, filled), filled.server.position()
     filled.sql("INSERT INTO t VALUES (2, 'two')", "DROP TABLE bag")
-    run += replica.to("takeover=true")
+    run += destination.to("takeover=true")
     assert_error(tailrace.error(*run, "--from", start), "table.takeover_needs_snapshot", "--from")
     message = tailrace.error(*run)
     assert_error(message, "table.leftover_tables", "bag")
-    assert contents(replica, filled) == before
-    drop_as_told(replica, message)
+    assert contents(destination, filled) == before
+    drop_as_told(destination, message)
     tailrace(*run)
-    replica.check(filled)
+    destination.check(filled)
 
 
-def test_no_other_takeover_goes_ahead_without_a_full_copy(tailrace, filled):
-    replica = replicas.Sqlite(tailrace.folder)
-    tailrace("run", filled.url, "--until-end", *replica.to(), "--state", "lost")
-    before, to = contents(replica, filled), replica.to("takeover=true")
+def test_no_other_takeover_goes_ahead_without_a_full_snapshot(tailrace, filled):
+    destination = replicas.Sqlite(tailrace.folder)
+    tailrace("run", filled.url, "--until-end", *destination.to(), "--state", "lost")
+    before, to = contents(destination, filled), destination.to("takeover=true")
     log = filled.sql("SELECT CONCAT(@@log_bin_basename, '.000001')")[0][0]
     assert_error(tailrace.error("run", log, *to), "table.takeover_needs_snapshot", "--to")
     assert tailrace.error("run", filled.url, "--until-end", "--tables", "*.t", *to).code == "table.leftover_tables"
@@ -71,90 +71,90 @@ def test_no_other_takeover_goes_ahead_without_a_full_copy(tailrace, filled):
     tailrace(*run)
     obey(tailrace, tailrace.error(*run, *to))
     message = tailrace.error(*run, *to)
-    assert contents(replica, filled) == before
+    assert contents(destination, filled) == before
     obey(tailrace, message)
     filled.sql("INSERT INTO bag VALUES (2)")
     tailrace(*run, *to)
-    replica.check(filled)
+    destination.check(filled)
 
     # The first stream takes it back.
     run = ("run", filled.url, "--until-end", *to, "--state", "lost")
     filled.sql("INSERT INTO bag VALUES (3)")
     obey(tailrace, tailrace.error(*run))
     tailrace(*run)
-    replica.check(filled)
+    destination.check(filled)
 
 
-def test_a_loaded_dump_is_not_taken_over_without_a_copy(tailrace, filled):
+def test_a_loaded_dump_is_not_taken_over_without_a_snapshot(tailrace, filled):
     every = replicas.every(tailrace.folder)
     every[1].sql(f"CREATE SCHEMA {filled.name}")
     start = filled.server.position()
     filled.sql("INSERT INTO t VALUES (2, 'two')")
-    for number, replica in enumerate(every):
-        table, state = replica.name(filled.name, "t"), ("--state", f"state{number}")
-        replica.sql(f"CREATE TABLE {table} AS SELECT 1 AS id, 'one' AS v")
-        run = ("run", filled.url, "--from", start, "--until-end", *replica.to("takeover=true"), *state)
+    for number, destination in enumerate(every):
+        table, state = destination.name(filled.name, "t"), ("--state", f"state{number}")
+        destination.sql(f"CREATE TABLE {table} AS SELECT 1 AS id, 'one' AS v")
+        run = ("run", filled.url, "--from", start, "--until-end", *destination.to("takeover=true"), *state)
         message = tailrace.error(*run)
-        assert list(replica.sql(f"SELECT * FROM {table}")) == [(1, "one")]
-    drop_as_told(replica, message)
+        assert list(destination.sql(f"SELECT * FROM {table}")) == [(1, "one")]
+    drop_as_told(destination, message)
     tailrace("snapshot", "t", *state)
     tailrace(*run)
-    assert list(replica.sql("SELECT * FROM t ORDER BY id")) == filled.sql("SELECT * FROM t ORDER BY id")
+    assert list(destination.sql("SELECT * FROM t ORDER BY id")) == filled.sql("SELECT * FROM t ORDER BY id")
 
 
-def test_a_replica_whose_cursor_was_dropped_goes_on_only_with_a_full_copy(tailrace, filled):
-    replica = replicas.Sqlite(tailrace.folder)
+def test_a_destination_whose_cursor_was_dropped_goes_on_only_with_a_full_snapshot(tailrace, filled):
+    destination = replicas.Sqlite(tailrace.folder)
     run = ("run", filled.url, "--until-end", "--to", "out.jsonl")
-    tailrace(*run, *replica.to())
+    tailrace(*run, *destination.to())
     tailrace("cursors", "drop", NAME)
     filled.sql("DELETE FROM t", "DROP TABLE bag")
     tailrace(*run)
     tailrace("cursors", "add", NAME)
-    before = contents(replica, filled)
-    message = tailrace.error(*run, *replica.to())
-    assert contents(replica, filled) == before
+    before = contents(destination, filled)
+    message = tailrace.error(*run, *destination.to())
+    assert contents(destination, filled) == before
     obey(tailrace, message)
-    drop_as_told(replica, tailrace.error(*run, *replica.to()))
-    tailrace(*run, *replica.to())
-    replica.check(filled)
+    drop_as_told(destination, tailrace.error(*run, *destination.to()))
+    tailrace(*run, *destination.to())
+    destination.check(filled)
     tailrace("verify", filled.url, NAME)
 
 
-def test_a_seek_made_while_a_replica_had_no_cursor_does_not_double_its_rows(tailrace, filled):
-    replica, start = replicas.Sqlite(tailrace.folder), filled.server.position()
+def test_a_seek_made_while_a_destination_had_no_cursor_does_not_double_its_rows(tailrace, filled):
+    destination, start = replicas.Sqlite(tailrace.folder), filled.server.position()
     filled.sql("INSERT INTO bag VALUES (2)")
     run = ("run", filled.url, "--until-end")
-    tailrace(*run, *replica.to())
+    tailrace(*run, *destination.to())
     tailrace("cursors", "drop", NAME)
     tailrace("seek", start)
     tailrace(*run, "--to", "none")
     tailrace("cursors", "add", NAME)
-    obey(tailrace, tailrace.error(*run, *replica.to()))
-    tailrace(*run, *replica.to())
-    replica.check(filled)
+    obey(tailrace, tailrace.error(*run, *destination.to()))
+    tailrace(*run, *destination.to())
+    destination.check(filled)
 
 
-def test_a_restored_replica_is_copied_again_or_goes_on_stale_as_its_halt_says(tailrace, filled):
-    replica, backup = replicas.Sqlite(tailrace.folder), tailrace.folder / "backup.db"
+def test_a_restored_destination_is_snapshotted_again_or_goes_on_stale_as_its_hint_says(tailrace, filled):
+    destination, backup = replicas.Sqlite(tailrace.folder), tailrace.folder / "backup.db"
     run = ("run", filled.url, "--until-end")
-    tailrace(*run, *replica.to())
-    shutil.copy(replica.path, backup)
+    tailrace(*run, *destination.to())
+    shutil.copy(destination.path, backup)
     filled.sql("INSERT INTO bag VALUES (2)")
-    tailrace(*run, *replica.to())
-    shutil.copy(backup, replica.path)
-    obey(tailrace, tailrace.error(*run, *replica.to()))
-    tailrace(*run, *replica.to())
-    replica.check(filled)
+    tailrace(*run, *destination.to())
+    shutil.copy(backup, destination.path)
+    obey(tailrace, tailrace.error(*run, *destination.to()))
+    tailrace(*run, *destination.to())
+    destination.check(filled)
 
-    shutil.copy(backup, replica.path)
+    shutil.copy(backup, destination.path)
     tailrace("cursors", "add", NAME)
     filled.sql("INSERT INTO bag VALUES (3)")
-    assert "stale=accept" in tailrace(*run, *replica.to("stale=accept")).stderr
-    assert replica.sql("SELECT v FROM bag ORDER BY v") == [(1,), (3,)]
+    assert "stale=accept" in tailrace(*run, *destination.to("stale=accept")).stderr
+    assert destination.sql("SELECT v FROM bag ORDER BY v") == [(1,), (3,)]
 
 
-def test_a_copy_that_was_ordered_while_the_cluster_ran_admits_a_new_replica(tailrace, filled):
-    replica = replicas.Sqlite(tailrace.folder)
+def test_a_snapshot_requested_while_the_cluster_ran_admits_a_new_destination(tailrace, filled):
+    destination = replicas.Sqlite(tailrace.folder)
     run = ("run", filled.url, "--to", "out.jsonl")
     tailrace(*run, "--until-end")
     cluster = tailrace.start(*run[1:])
@@ -162,25 +162,25 @@ def test_a_copy_that_was_ordered_while_the_cluster_ran_admits_a_new_replica(tail
     tailrace("cursors", "add", NAME)
     tailrace("snapshot", "*")
     cluster.stop()
-    tailrace(*run, "--until-end", *replica.to())
-    replica.check(filled)
+    tailrace(*run, "--until-end", *destination.to())
+    destination.check(filled)
 
 
-def test_an_order_admits_a_new_replica_if_its_patterns_cover_every_captured_table(tailrace, filled):
-    replica = replicas.Sqlite(tailrace.folder)
+def test_a_request_admits_a_new_destination_if_its_patterns_cover_every_captured_table(tailrace, filled):
+    destination = replicas.Sqlite(tailrace.folder)
     run = ("run", filled.url, "--until-end", "--to", "out.jsonl")
     tailrace(*run)
     tailrace("cursors", "add", NAME)
     tailrace("snapshot", "t")
-    assert tailrace.error(*run, *replica.to()).code == "table.needs_snapshot"
+    assert tailrace.error(*run, *destination.to()).code == "table.needs_snapshot"
     tailrace("snapshot", f"{filled.name}.*")
-    tailrace(*run, *replica.to())
-    replica.check(filled)
+    tailrace(*run, *destination.to())
+    destination.check(filled)
 
 
-@pytest.mark.parametrize("is_ordered", [False, True], ids=["from the first batch", "after an ordered copy"])
-def test_a_replica_that_joins_behind_ddl_which_changed_rows_needs_a_new_copy(tailrace, filled, is_ordered):
-    replica = replicas.Sqlite(tailrace.folder)
+@pytest.mark.parametrize("is_requested", [False, True], ids=["from the first batch", "after an ordered copy"])
+def test_a_destination_that_joins_behind_ddl_which_changed_rows_needs_a_snapshot(tailrace, filled, is_requested):
+    destination = replicas.Sqlite(tailrace.folder)
     run = ("run", filled.url, "--to", "out.jsonl")
 
     def count(op):
@@ -188,14 +188,14 @@ def test_a_replica_that_joins_behind_ddl_which_changed_rows_needs_a_new_copy(tai
 
     cluster = tailrace.start(*run[1:], "--consumer", "idle")
     cluster.wait_for(lambda: count("read") == 2)
-    if is_ordered:
+    if is_requested:
         tailrace("cursors", "add", NAME)
         tailrace("snapshot", "*")
         cluster.wait_for(lambda: count("read") == 4)
     filled.sql("ALTER TABLE t ADD w INT NOT NULL DEFAULT 7", "INSERT INTO bag VALUES (2)")
     cluster.wait_for(lambda: count("insert"))
     cluster.stop()
-    run += ("--until-end", *replica.to())
+    run += ("--until-end", *destination.to())
     obey(tailrace, tailrace.error(*run))
     tailrace(*run)
-    replica.check(filled)
+    destination.check(filled)

@@ -54,7 +54,7 @@ def test_packed_rows_give_the_same_text_as_unpacked_ones_or_none(type):
 
 @pytest.mark.slow
 def test_many_rows_end_as_the_source_has_them_despite_odd_values_and_keys_that_are_there(tailrace, db):
-    replica = replicas.Postgres()
+    destination = replicas.Postgres()
     run = ("run", db.url, "--until-end")
 
     def add(first):
@@ -65,13 +65,13 @@ def test_many_rows_end_as_the_source_has_them_despite_odd_values_and_keys_that_a
     columns = "note TEXT, raw BLOB, f FLOAT, d DECIMAL(5,2), at DATETIME(3), doc JSON"
     db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, {columns})", f"CREATE TABLE keyless (id INT, {columns})")
     add(0)
-    tailrace(*run, *replica.to())
-    replica.check(db)
-    replica.sql(f"INSERT INTO {db.name}.t (id) VALUES (150)")
+    tailrace(*run, *destination.to())
+    destination.check(db)
+    destination.sql(f"INSERT INTO {db.name}.t (id) VALUES (150)")
     add(100)
-    tailrace(*run, *replica.to())
-    replica.check(db)
+    tailrace(*run, *destination.to())
+    destination.check(db)
     db.sql("INSERT INTO t (id, note) SELECT id + 200, IF(id = 70, 'a\\0b', note) FROM t")
-    assert_error(tailrace.error(*run, *replica.to()), "table.unstorable_value", "nul=replace")
-    tailrace(*run, *replica.to("nul=drop"))
-    replica.check(db, expect=lambda value, type: value.replace("\0", "") if type == "text" else value)
+    assert_error(tailrace.error(*run, *destination.to()), "table.unstorable_value", "nul=replace")
+    tailrace(*run, *destination.to("nul=drop"))
+    destination.check(db, expect=lambda value, type: value.replace("\0", "") if type == "text" else value)

@@ -1,4 +1,4 @@
-"""MariaDB's VECTOR, from a snapshot and from the log, in each kind of replica."""
+"""MariaDB's VECTOR, from a snapshot and from the binlog, in each kind of destination."""
 
 from contextlib import closing
 
@@ -8,7 +8,7 @@ from tests.support import replicas, servers
 
 
 @pytest.mark.other_version
-def test_vectors_reach_each_replica_also_as_the_key_of_a_chunked_snapshot(tailrace):
+def test_vectors_reach_each_destination_also_as_the_key_of_a_chunked_snapshot(tailrace):
     server = servers.shared(servers.NEWER_MARIADB)
     with closing(server.database()) as db:
         db.sql(

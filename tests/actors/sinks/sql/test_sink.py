@@ -14,14 +14,14 @@ STREAM = ("--snapshot", "never")
 RUN = (*STREAM, "--until-end")
 
 
-def count(replica, db):
-    if "t" not in replica.tables(db.name):
+def count(destination, db):
+    if "t" not in destination.tables(db.name):
         return 0
-    return replica.sql(f"SELECT COUNT(*) FROM {replica.name(db.name, 't')}")[0][0]
+    return destination.sql(f"SELECT COUNT(*) FROM {destination.name(db.name, 't')}")[0][0]
 
 
 @pytest.mark.slow
-def test_replicas_are_exact_after_kills_under_writes_and_ddl(tailrace, db):
+def test_destinations_are_exact_after_kills_under_writes_and_ddl(tailrace, db):
     destinations = [Replica(each) for each in replicas.every(tailrace.folder)]
     Crashes(tailrace, Workload(db, 4), destinations, STREAM, 4).run(4)
 
@@ -37,7 +37,7 @@ def test_no_reader_sees_half_of_a_transaction_that_is_larger_than_the_store(tail
     seen = set()
 
     def done():
-        seen.update(counts := [count(replica, shop) for replica in every])
+        seen.update(counts := [count(destination, shop) for destination in every])
         return counts == [1601] * 3
 
     cluster.wait_for(done)
@@ -45,48 +45,48 @@ def test_no_reader_sees_half_of_a_transaction_that_is_larger_than_the_store(tail
 
 
 @pytest.mark.slow
-def test_a_replica_notices_a_lost_or_restored_state_folder_and_its_own_loss(tailrace, shop):
-    replica, state = replicas.Sqlite(tailrace.folder), tailrace.folder / ".tailrace"
-    run = ("run", shop.url, *RUN, *replica.to())
+def test_a_destination_notices_a_lost_or_restored_state_folder_and_its_own_loss(tailrace, shop):
+    destination, state = replicas.Sqlite(tailrace.folder), tailrace.folder / ".tailrace"
+    run = ("run", shop.url, *RUN, *destination.to())
     tailrace(*run)
     shutil.copytree(state, tailrace.folder / "older")
-    shutil.copy(replica.path, tailrace.folder / "older.db")
+    shutil.copy(destination.path, tailrace.folder / "older.db")
     shop.sql("INSERT INTO t VALUES (1, 'one')")
     tailrace(*run)
     assert tailrace.error(*run, "--state", "new").code == "destination.foreign"
     assert tailrace.error(*run, "--state", "older").code == "destination.ahead"
-    replica.check(shop)
-    shutil.copy(tailrace.folder / "older.db", replica.path)
+    destination.check(shop)
+    shutil.copy(tailrace.folder / "older.db", destination.path)
     assert_error(tailrace.error(*run), "destination.behind", "stale=accept")
-    replica.path.unlink()
+    destination.path.unlink()
     assert_error(tailrace.error(*run), "destination.behind", "takeover=true")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", replicas.KINDS)
 def test_a_second_writer_fences_the_first(tailrace, shop, kind):
-    replica = replicas.of_kind(kind, tailrace.folder)
-    first = tailrace.start(shop.url, *STREAM, *replica.to())
+    destination = replicas.of_kind(kind, tailrace.folder)
+    first = tailrace.start(shop.url, *STREAM, *destination.to())
     first.wait_for(lambda: first.status()["state"] == "RUNNING")
-    second = ("run", shop.url, *RUN, *replica.to("takeover=true"), "--state", "second")
+    second = ("run", shop.url, *RUN, *destination.to("takeover=true"), "--state", "second")
     tailrace(*second)
     shop.sql("INSERT INTO t VALUES (1, 'one')")
     assert error_of(first.wait()).code == "destination.fenced"
-    assert count(replica, shop) == 0
+    assert count(destination, shop) == 0
 
 
 @pytest.mark.slow
-def test_a_replica_on_the_source_is_refused_where_it_would_loop_and_is_quiet_elsewhere(tailrace, shop):
-    replica = replicas.Mysql()
-    for tables in ("*.*", f"{replica.database}.t"):
+def test_a_destination_on_the_source_is_refused_where_it_would_loop_and_is_quiet_elsewhere(tailrace, shop):
+    destination = replicas.Mysql()
+    for tables in ("*.*", f"{destination.database}.t"):
         assert (
-            tailrace.error("run", shop.url, *RUN, *replica.to(), "--tables", tables, status=2).code
+            tailrace.error("run", shop.url, *RUN, *destination.to(), "--tables", tables, status=2).code
             == "destination.loop"
         )
-    assert not replica.tables(shop.name)
-    cluster = tailrace.start(shop.url, *STREAM, *replica.to())
+    assert not destination.tables(shop.name)
+    cluster = tailrace.start(shop.url, *STREAM, *destination.to())
     shop.sql("INSERT INTO t VALUES (1, 'one')")
-    cluster.wait_for(lambda: count(replica, shop))
+    cluster.wait_for(lambda: count(destination, shop))
     end = shop.server.position()
     cluster.wait_for(lambda: "{file}:{offset}".format(**cluster.status()["position"]) == end)
     cluster.stop()
@@ -94,9 +94,9 @@ def test_a_replica_on_the_source_is_refused_where_it_would_loop_and_is_quiet_els
 
 
 @pytest.mark.slow
-def test_an_unavailable_replica_shows_in_status_holds_nobody_up_and_catches_up(tailrace, shop):
-    replica = replicas.Postgres()
-    cluster = tailrace.start(shop.url, *STREAM, *replica.to(), "--to", "out.jsonl")
+def test_an_unavailable_destination_shows_in_status_holds_nobody_up_and_catches_up(tailrace, shop):
+    destination = replicas.Postgres()
+    cluster = tailrace.start(shop.url, *STREAM, *destination.to(), "--to", "out.jsonl")
     cluster.wait_for(lambda: cluster.status()["state"] == "RUNNING")
 
     def outage():
@@ -104,20 +104,20 @@ def test_an_unavailable_replica_shows_in_status_holds_nobody_up_and_catches_up(t
 
     try:
         for number in (1, 2):
-            replica.server.stop()
+            destination.server.stop()
             shop.sql(f"INSERT INTO t VALUES ({number}, 'v')")
             cluster.wait_for(lambda number=number: outage() and len(tailrace.events()) == number)
             if number == 1:
                 shown = tailrace("status").stdout
-                replica.server.start()
-                cluster.wait_for(lambda: count(replica, shop) == 1 and not outage())
+                destination.server.start()
+                cluster.wait_for(lambda: count(destination, shop) == 1 and not outage())
         cluster.stop()
     finally:
-        replica.server.stop()
-        replica.server.start()
+        destination.server.stop()
+        destination.server.start()
     assert "unavailable" in shown and "is killed" not in cluster.log
-    tailrace("run", shop.url, *RUN, *replica.to(), "--to", "out.jsonl")
-    replica.check(shop)
+    tailrace("run", shop.url, *RUN, *destination.to(), "--to", "out.jsonl")
+    destination.check(shop)
     kept = b"".join(path.read_bytes() for path in (tailrace.folder / ".tailrace").iterdir() if path.is_file())
     assert postgres.PASSWORD not in shown + cluster.log + kept.decode("latin1")
 

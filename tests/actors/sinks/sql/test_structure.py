@@ -50,7 +50,7 @@ ACTS = [
 ]
 
 
-def test_replicas_follow_columns_keys_truncates_and_partial_images(tailrace, db):
+def test_destinations_follow_columns_keys_truncates_and_partial_images(tailrace, db):
     db.sql("CREATE TABLE older (id INT PRIMARY KEY, gone INT, v INT)")
     every = replicas.every(tailrace.folder)
     run = ("run", db.url, *RUN, *replicas.arguments(every))
@@ -58,25 +58,25 @@ def test_replicas_follow_columns_keys_truncates_and_partial_images(tailrace, db)
     for act in ACTS:
         db.sql(*act)
         tailrace(*run)
-        for replica in every:
-            replica.check(db)
+        for destination in every:
+            destination.check(db)
 
 
 @pytest.mark.slow
-def test_replicas_copy_existing_rows_and_again_after_ddl_that_changes_them(tailrace, db):
+def test_destinations_snapshot_existing_rows_and_again_after_ddl_that_changes_them(tailrace, db):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, v TEXT)", "INSERT INTO t VALUES (1, '10'), (2, '20')")
     db.sql("CREATE TABLE bag (n INT)", "INSERT INTO bag VALUES (1), (1)", "CREATE TABLE vacant (id INT)")
     db.sql("CREATE TABLE a (id INT PRIMARY KEY)", "INSERT INTO a VALUES (1)", "CREATE TABLE b SELECT 2 AS other")
     every = replicas.every(tailrace.folder)
     run = ("run", db.url, "--until-end", *replicas.arguments(every))
     tailrace(*run)
-    for replica in every:
-        replica.check(db)
+    for destination in every:
+        destination.check(db)
     db.sql("ALTER TABLE t MODIFY v DECIMAL(5,1), ADD filled INT NOT NULL DEFAULT 7")
     db.sql("ALTER TABLE bag ADD id INT AUTO_INCREMENT PRIMARY KEY", "RENAME TABLE a TO c, b TO a, c TO b")
     tailrace(*run)
-    for replica in every:
-        replica.check(db)
+    for destination in every:
+        destination.check(db)
 
 
 HANDLER = """
@@ -107,63 +107,63 @@ def test_the_rows_own_definitions_win_over_the_sources(tailrace):
     db.sql("BEGIN", "INSERT INTO t VALUES (2, 's', 2)", "INSERT INTO moved VALUES (3, 's', 3)", "COMMIT")
     db.sql("ALTER TABLE t CHANGE v w BIGINT", "UPDATE t SET w = 5 WHERE id = 1")
     tailrace(*run)
-    for replica in every:
-        assert replica.columns(db.name, "t") == {"id", "w", "twice"}
-        assert sorted(replica.sql(f"SELECT id, w, twice FROM {replica.name(db.name, 't')}")) == [
+    for destination in every:
+        assert destination.columns(db.name, "t") == {"id", "w", "twice"}
+        assert sorted(destination.sql(f"SELECT id, w, twice FROM {destination.name(db.name, 't')}")) == [
             (1, 5, None),
             (2, 2, 4),
         ]
-        assert replica.sql(f"SELECT * FROM {replica.name(db.name, 'elsewhere')}") == [(3, 3, 6)]
+        assert destination.sql(f"SELECT * FROM {destination.name(db.name, 'elsewhere')}") == [(3, 3, 6)]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", replicas.KINDS)
 def test_a_table_that_tailrace_did_not_create_is_taken_over_only_when_told(tailrace, shop, kind):
-    replica = replicas.of_kind(kind, tailrace.folder)
+    destination = replicas.of_kind(kind, tailrace.folder)
     if kind == "postgresql":
-        replica.sql(f"CREATE SCHEMA {shop.name}")
-    replica.sql(f"CREATE TABLE {replica.name(shop.name, 't')} AS SELECT 1 AS mine")
+        destination.sql(f"CREATE SCHEMA {shop.name}")
+    destination.sql(f"CREATE TABLE {destination.name(shop.name, 't')} AS SELECT 1 AS mine")
     run = ("run", shop.url, *RUN)
-    tailrace(*run, *replica.to())
+    tailrace(*run, *destination.to())
     shop.sql("INSERT INTO t VALUES (1, 'one')")
-    assert_error(tailrace.error(*run, *replica.to()), "table.already_exists", "takeover=true")
-    assert replica.sql(f"SELECT mine FROM {replica.name(shop.name, 't')}") == [(1,)]
-    tailrace(*run, *replica.to("takeover=true"))
-    replica.check(shop)
+    assert_error(tailrace.error(*run, *destination.to()), "table.already_exists", "takeover=true")
+    assert destination.sql(f"SELECT mine FROM {destination.name(shop.name, 't')}") == [(1,)]
+    tailrace(*run, *destination.to("takeover=true"))
+    destination.check(shop)
 
 
 @pytest.mark.slow
-def test_rows_outlast_their_last_column_and_a_copy_brings_back_a_dropped_table(tailrace, db):
+def test_rows_outlast_their_last_column_and_a_snapshot_brings_back_a_dropped_table(tailrace, db):
     db.sql("CREATE TABLE bag (a INT)", "INSERT INTO bag VALUES (1), (2)")
     db.sql("CREATE TABLE t (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1)")
     every = replicas.every(tailrace.folder)
     run = ("run", db.url, "--until-end", *replicas.arguments(every))
     tailrace(*run)
     db.sql("ALTER TABLE bag DROP a, ADD b INT")
-    for replica in every:
-        replica.sql(f"DROP TABLE {replica.name(db.name, 't')}")
+    for destination in every:
+        destination.sql(f"DROP TABLE {destination.name(db.name, 't')}")
     tailrace("snapshot", "t")
     tailrace(*run)
-    for replica in every:
-        replica.check(db)
+    for destination in every:
+        destination.check(db)
 
 
 @pytest.mark.slow
 def test_changes_that_would_miss_their_rows_halt_with_a_hint_that_works(tailrace, db):
     db.sql("CREATE TABLE t (at DATETIME PRIMARY KEY, v INT)", "INSERT INTO t VALUES ('2030-01-01', 1), (NOW(), 2)")
-    replica = replicas.Postgres()
-    run = ("run", db.url, "--until-end", *replica.to("as-text=*.t.at"))
+    destination = replicas.Postgres()
+    run = ("run", db.url, "--until-end", *destination.to("as-text=*.t.at"))
 
     def obey(error):
-        replica.sql(re.search("In the destination, run: (.*)", error)[1])
+        destination.sql(re.search("In the destination, run: (.*)", error)[1])
         tailrace("snapshot", "t")
         tailrace(*run)
-        replica.check(db)
+        destination.check(db)
 
-    tailrace("run", db.url, "--until-end", *replica.to())
+    tailrace("run", db.url, "--until-end", *destination.to())
     db.sql("UPDATE t SET v = 3 WHERE v = 1")
     obey(tailrace.error(*run))
-    replica.sql(f"DROP TABLE {replica.name(db.name, 't')}")
+    destination.sql(f"DROP TABLE {destination.name(db.name, 't')}")
     db.sql("UPDATE t SET v = 4 WHERE v = 3")
     obey(tailrace.error(*run))
 
@@ -171,21 +171,21 @@ def test_changes_that_would_miss_their_rows_halt_with_a_hint_that_works(tailrace
 @pytest.mark.slow
 def test_a_nul_is_not_dropped_from_a_key(tailrace, db):
     db.sql("CREATE TABLE t (k VARCHAR(3) COLLATE utf8mb4_bin PRIMARY KEY)", "INSERT INTO t VALUES ('ab')")
-    replica = replicas.Postgres()
+    destination = replicas.Postgres()
     run = ("run", db.url, "--until-end")
-    tailrace(*run, *replica.to("nul=drop"))
+    tailrace(*run, *destination.to("nul=drop"))
     db.sql(r"INSERT INTO t VALUES ('a\0b')")
-    assert_error(tailrace.error(*run, *replica.to("nul=drop")), "table.unstorable_value", "nul=replace")
-    tailrace(*run, *replica.to("nul=replace"))
-    assert sorted(replica.sql(f"SELECT k FROM {replica.name(db.name, 't')}")) == [("ab",), ("a\ufffdb",)]
+    assert_error(tailrace.error(*run, *destination.to("nul=drop")), "table.unstorable_value", "nul=replace")
+    tailrace(*run, *destination.to("nul=replace"))
+    assert sorted(destination.sql(f"SELECT k FROM {destination.name(db.name, 't')}")) == [("ab",), ("a\ufffdb",)]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("full", [False, True])
 def test_a_sequence_stays_one_row(tailrace, full):
-    replica = replicas.Postgres()
+    destination = replicas.Postgres()
     with closing(servers.shared("mariadb", full).database()) as db:
-        run = ("run", db.url, "--until-end", *replica.to())
+        run = ("run", db.url, "--until-end", *destination.to())
         db.sql("CREATE SEQUENCE older NOCACHE", "DO NEXTVAL(older)")
         tailrace(*run)
         db.sql("CREATE SEQUENCE newer NOCACHE", "CREATE TABLE alike AS SELECT * FROM newer")
@@ -194,4 +194,6 @@ def test_a_sequence_stays_one_row(tailrace, full):
         tailrace(*run)
         for name in ("older", "newer", "alike", "former"):
             values = "SELECT next_not_cached_value FROM {} ORDER BY 1"
-            assert list(replica.sql(values.format(replica.name(db.name, name)))) == list(db.sql(values.format(name)))
+            assert list(destination.sql(values.format(destination.name(db.name, name)))) == list(
+                db.sql(values.format(name))
+            )

@@ -22,7 +22,7 @@ def in_postgres(value, type):
 
 @pytest.mark.other_version
 @pytest.mark.parametrize("flavour", ["mysql96", "mariadb"])
-def test_every_type_reaches_each_replica_as_the_server_holds_it(tailrace, flavour):
+def test_every_type_reaches_each_destination_as_the_server_holds_it(tailrace, flavour):
     server = servers.shared(flavour)
     cases = [
         case
@@ -71,16 +71,16 @@ def test_every_type_reaches_each_replica_as_the_server_holds_it(tailrace, flavou
 
 @pytest.mark.slow
 def test_a_value_that_postgresql_cannot_hold_halts_until_a_setting_decides_it(tailrace, db):
-    replica = replicas.Postgres()
+    destination = replicas.Postgres()
     run = ("run", db.url, *RUN)
-    tailrace(*run, *replica.to())
+    tailrace(*run, *destination.to())
     db.sql("SET sql_mode = ''", "CREATE TABLE t (id INT PRIMARY KEY, day DATE, note TEXT)")
     db.sql("INSERT INTO t VALUES (1, '2031-00-09', 'private\\0words')")
-    error = tailrace.error(*run, *replica.to())
+    error = tailrace.error(*run, *destination.to())
     assert_error(error, "table.unstorable_value", f"{db.name}.t.day", "zero-dates=null")
     assert "2031" not in error
-    error = tailrace.error(*run, *replica.to("as-text=*.t.day"))
+    error = tailrace.error(*run, *destination.to("as-text=*.t.day"))
     assert_error(error, "table.unstorable_value", f"{db.name}.t.note", "nul=replace")
     assert "private" not in error
-    tailrace(*run, *replica.to("as-text=*.t.day&nul=drop"))
-    assert replica.sql(f"SELECT * FROM {db.name}.t") == [(1, "2031-00-09", "privatewords")]
+    tailrace(*run, *destination.to("as-text=*.t.day&nul=drop"))
+    assert destination.sql(f"SELECT * FROM {db.name}.t") == [(1, "2031-00-09", "privatewords")]

@@ -1,4 +1,4 @@
-"""No session on a replica inherits a setting that it depends on: neither a run's, nor that of `verify`."""
+"""No session on a destination inherits a setting that it depends on: neither a run's, nor that of `verify`."""
 
 import re
 import sqlite3
@@ -48,8 +48,8 @@ HOSTILE = {
 }
 
 
-def follow(tailrace, db, replica, url, env=None):
-    """A copy, then changes and DDL. Both `verify` and the test's own comparison must find the replica exact."""
+def follow(tailrace, db, destination, url, env=None):
+    """A snapshot, then changes and DDL. Both `verify` and the test's own comparison must find the destination exact."""
     db.sql(
         "CREATE TABLE t (id INT PRIMARY KEY, v TEXT, c CHAR(5), b BLOB, f DOUBLE, at TIMESTAMP NULL, day DATE)",
         r"INSERT INTO t VALUES (1, 'é\\''😀', 'c', X'005c', 0.1e0 + 0.2e0, '2030-01-02 03:04:05', '2030-01-02')",
@@ -59,8 +59,8 @@ def follow(tailrace, db, replica, url, env=None):
     )
     run = ("run", db.url, "--until-end", "--to", url)
     tailrace(*run, env=env)
-    # The replica already has the key that comes next, which only a failed insert shows.
-    replica.sql(f"INSERT INTO {replica.name(db.name, 't')} (id) VALUES (4)")
+    # The destination already has the key that comes next, which only a failed insert shows.
+    destination.sql(f"INSERT INTO {destination.name(db.name, 't')} (id) VALUES (4)")
     db.sql("INSERT INTO t (id, v) VALUES (4, 'four')", "ALTER TABLE t MODIFY id BIGINT", "DELETE FROM t WHERE id = 2")
     db.sql("DELETE FROM bag WHERE n < 3", "ALTER TABLE bag MODIFY n INT NOT NULL", "RENAME TABLE wide TO broad")
     assert "unavailable" not in tailrace(*run, env=env).stderr
@@ -68,24 +68,24 @@ def follow(tailrace, db, replica, url, env=None):
 
 
 @pytest.mark.parametrize("flavour", HOSTILE)
-def test_a_mysql_replica_is_exact_under_hostile_globals_and_init_connect(tailrace, db, flavour):
+def test_a_mysql_destination_is_exact_under_hostile_globals_and_init_connect(tailrace, db, flavour):
     with servers.own(flavour) as server, server.connect() as admin:
-        replica = replicas.Mysql(server)
-        replica.sql = lambda statement: servers.execute(admin, [statement.replace('"', "`")])
-        grants = [f"GRANT ALL ON {replica.database}.* TO writer@localhost"]
+        destination = replicas.Mysql(server)
+        destination.sql = lambda statement: servers.execute(admin, [statement.replace('"', "`")])
+        grants = [f"GRANT ALL ON {destination.database}.* TO writer@localhost"]
         grants += ["GRANT SESSION_VARIABLES_ADMIN ON *.* TO writer@localhost"] * (flavour == "mysql96")
         users = ["CREATE USER writer@localhost", *grants]
         users += [each.replace("localhost", "'127.0.0.1'") for each in users]
         hostile = EVERYWHERE | HOSTILE[flavour]
         init_connect = "SET NAMES latin1; START TRANSACTION READ ONLY"
-        servers.execute(admin, [f"USE {replica.database}", *users, f"SET GLOBAL init_connect = '{init_connect}'"])
+        servers.execute(admin, [f"USE {destination.database}", *users, f"SET GLOBAL init_connect = '{init_connect}'"])
         servers.execute(admin, [f"SET GLOBAL {name} = {value}" for name, value in hostile.items()])
-        url = replica.url.replace("root@", "writer@")
-        follow(tailrace, db, replica, url)
+        url = destination.url.replace("root@", "writer@")
+        follow(tailrace, db, destination, url)
 
         # `verify` sees each commit, and nothing that is not committed.
         with replicas.reading(url) as writer:
-            count = f"SELECT COUNT(*) FROM {replica.database}.broad"
+            count = f"SELECT COUNT(*) FROM {destination.database}.broad"
             servers.execute(admin, ["BEGIN", "INSERT INTO broad (id) VALUES (1)"])
             assert writer.query(count) == [(0,)]
             servers.execute(admin, ["COMMIT"])
@@ -93,26 +93,26 @@ def test_a_mysql_replica_is_exact_under_hostile_globals_and_init_connect(tailrac
             limits = [name for name in hostile if name.endswith(("_time", "_transaction_timeout"))]
             assert all(writer.query(f"SELECT @@{name}") == [(0,)] for name in limits)
         servers.execute(admin, ["DELETE FROM broad", *(f"SET GLOBAL {name} = DEFAULT" for name in hostile)])
-        replica.check(db)
+        destination.check(db)
 
 
 def test_an_account_that_may_not_turn_off_sql_require_primary_key_is_told_which_grant_it_needs(tailrace, db):
     db.sql("CREATE TABLE bag (n INT)", "INSERT INTO bag VALUES (1)")
     with servers.own("mysql84", "--sql-require-primary-key") as server:
-        replica = replicas.Mysql(server)
-        server.sql("CREATE USER writer", f"GRANT ALL ON {replica.database}.* TO writer")
-        run = ("run", db.url, "--until-end", "--to", replica.url.replace("root@", "writer@"))
+        destination = replicas.Mysql(server)
+        server.sql("CREATE USER writer", f"GRANT ALL ON {destination.database}.* TO writer")
+        run = ("run", db.url, "--until-end", "--to", destination.url.replace("root@", "writer@"))
         assert_error(tailrace.error(*run), "table.key_required", "SESSION_VARIABLES_ADMIN")
         server.sql("GRANT SESSION_VARIABLES_ADMIN ON *.* TO writer")
         tailrace(*run)
-        replica.check(db)
+        destination.check(db)
 
 
-def test_a_postgresql_replica_is_exact_under_hostile_settings_of_its_role_database_and_environment(tailrace, db):
-    replica = replicas.Postgres()
-    database = replica.url.rpartition("/")[2]
-    replica.sql(f"CREATE ROLE {database} LOGIN PASSWORD 'secret'; ALTER DATABASE {database} OWNER TO {database}")
-    replica.sql("CREATE DOMAIN public.text AS varchar(1)")
+def test_a_postgresql_destination_is_exact_under_hostile_settings_of_its_role_database_and_environment(tailrace, db):
+    destination = replicas.Postgres()
+    database = destination.url.rpartition("/")[2]
+    destination.sql(f"CREATE ROLE {database} LOGIN PASSWORD 'secret'; ALTER DATABASE {database} OWNER TO {database}")
+    destination.sql("CREATE DOMAIN public.text AS varchar(1)")
     hostile = {
         "search_path": "public, pg_catalog",
         "default_transaction_read_only": "on",
@@ -128,52 +128,52 @@ def test_a_postgresql_replica_is_exact_under_hostile_settings_of_its_role_databa
         "synchronous_commit": "off",
         "idle_session_timeout": "'5s'",
     }
-    replica.sql("; ".join(f"ALTER ROLE {database} SET {name} = {value}" for name, value in hostile.items()))
-    replica.sql(f"ALTER DATABASE {database} SET timezone_abbreviations = 'Australia'")
+    destination.sql("; ".join(f"ALTER ROLE {database} SET {name} = {value}" for name, value in hostile.items()))
+    destination.sql(f"ALTER DATABASE {database} SET timezone_abbreviations = 'Australia'")
     env = {"PGCLIENTENCODING": "LATIN1", "PGTZ": "Asia/Tokyo", "PGDATESTYLE": "SQL, DMY", "PGOPTIONS": "-cjit=on"}
-    url = f"postgresql://{database}:secret@127.0.0.1:{replica.server.port}/{database}"
-    follow(tailrace, db, replica, url, env)
-    replica.check(db)
+    url = f"postgresql://{database}:secret@127.0.0.1:{destination.server.port}/{database}"
+    follow(tailrace, db, destination, url, env)
+    destination.check(db)
     with replicas.reading(url) as writer:
         settings = "current_setting('idle_session_timeout'), current_setting('synchronous_commit')"
         assert writer.query(f"SELECT {settings}") == [("0", "local")]
 
-    bag = replica.name(db.name, "bag")
-    replica.sql(f"ALTER TABLE {bag} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
+    bag = destination.name(db.name, "bag")
+    destination.sql(f"ALTER TABLE {bag} ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY")
     db.sql("DELETE FROM bag")
     run = ("run", db.url, "--until-end", "--to", url)
     assert_error(tailrace.error(*run), "destination.refused", "bag")
-    replica.sql(f"ALTER TABLE {bag} NO FORCE ROW LEVEL SECURITY")
+    destination.sql(f"ALTER TABLE {bag} NO FORCE ROW LEVEL SECURITY")
     tailrace(*run)
-    replica.check(db)
+    destination.check(db)
 
 
-def test_a_sqlite_replica_is_exact_in_a_file_with_other_pragmas_or_halts(tailrace, db):
-    replica = replicas.Sqlite(tailrace.folder)
-    with closing(sqlite3.connect(replica.path)) as file:
+def test_a_sqlite_destination_is_exact_in_a_file_with_other_pragmas_or_halts(tailrace, db):
+    destination = replicas.Sqlite(tailrace.folder)
+    with closing(sqlite3.connect(destination.path)) as file:
         file.executescript(
             "PRAGMA encoding = 'UTF-16be'; PRAGMA page_size = 512; PRAGMA auto_vacuum = FULL;"
             "CREATE TABLE mine (a); DROP TABLE mine"
         )
-    follow(tailrace, db, replica, replica.url)
-    replica.check(db)
+    follow(tailrace, db, destination, destination.url)
+    destination.check(db)
     db.sql("INSERT INTO bag VALUES (5, '\uffff')")
-    run = ("run", db.url, "--until-end", *replica.to())
+    run = ("run", db.url, "--until-end", *destination.to())
     assert tailrace.error(*run).code == "table.unstorable_in_utf16"
-    replica.path.rename(tailrace.folder / "old.db")
+    destination.path.rename(tailrace.folder / "old.db")
     obey(tailrace, tailrace.error(*run))
-    tailrace("run", db.url, "--until-end", *replica.to("takeover=true"))
-    replica.check(db)
+    tailrace("run", db.url, "--until-end", *destination.to("takeover=true"))
+    destination.check(db)
 
 
 def test_a_postgresql_event_trigger_that_relies_on_the_search_path_is_named_with_its_fix(tailrace, shop):
     shop.sql("INSERT INTO t VALUES (1, 'a')")
-    replica = replicas.Postgres()
-    replica.sql("CREATE TABLE ddl_log (tag text)")
+    destination = replicas.Postgres()
+    destination.sql("CREATE TABLE ddl_log (tag text)")
     body = "BEGIN INSERT INTO ddl_log VALUES (tg_tag); END"
-    replica.sql(f'CREATE FUNCTION "Log DDL"() RETURNS event_trigger LANGUAGE plpgsql AS $${body}$$')
-    replica.sql('CREATE EVENT TRIGGER audit ON ddl_command_end EXECUTE FUNCTION "Log DDL"()')
-    run = ("run", shop.url, "--until-end", *replica.to())
-    replica.sql(re.search("ALTER FUNCTION .*", tailrace.error(*run))[0])
+    destination.sql(f'CREATE FUNCTION "Log DDL"() RETURNS event_trigger LANGUAGE plpgsql AS $${body}$$')
+    destination.sql('CREATE EVENT TRIGGER audit ON ddl_command_end EXECUTE FUNCTION "Log DDL"()')
+    run = ("run", shop.url, "--until-end", *destination.to())
+    destination.sql(re.search("ALTER FUNCTION .*", tailrace.error(*run))[0])
     tailrace(*run)
-    replica.check(shop)
+    destination.check(shop)
