@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.tables.defaults import GENERATED_HINT, overlay
+from tailrace.protocol.tables.defaults import overlay
+from tailrace.protocol.tables.hints import GENERATED_HINT, then_restart
 from tailrace.protocol.tables.schema_diff import DestinationTable
 from tailrace.protocol.tables.values import ABSENT, Row
 
@@ -49,12 +50,11 @@ class ChangeCompactor(ABC):
         """Return the writes for all changes so far, in order, and forget those changes."""
 
     def _unidentified(self) -> TailraceError:
-        return TailraceError(
-            f"a change to {self._table.source} lacks the columns that identify its row.",
-            code="table.unidentified_row",
-            hint="Set binlog_row_image=FULL on the source, and have handlers keep a row's key in both of its images."
-            + GENERATED_HINT * any(column.generated for column in self._table.schema.columns),
-        )
+        fix = "Set binlog_row_image=FULL on the source."
+        fix += GENERATED_HINT * any(column.generated for column in self._table.schema.columns)
+        hint = then_restart(f"{fix} Have handlers keep a row's key in both of its images.")
+        message = f"a change to {self._table.source} lacks the columns that identify its row."
+        return TailraceError(message, code="table.unidentified_row", hint=hint)
 
 
 class KeyedCompactor(ChangeCompactor):

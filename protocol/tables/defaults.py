@@ -4,12 +4,8 @@ import re
 
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.tables.hints import GENERATED_HINT, then_restart
 from tailrace.protocol.tables.values import ABSENT, Row, kind_of
-
-GENERATED_HINT = (
-    " MariaDB 11 omits generated columns whatever binlog_row_image is. To go on, remove them with a `drop-columns` "
-    "handler, and fill the destination again: run with a new --state folder, and add takeover=true to its URL."
-)
 
 
 def overlay(row: Row, change: Row) -> Row:
@@ -40,9 +36,8 @@ def _default(table: Table, column: Column) -> object:
         if column.type in ("char", "varchar") or column.type.endswith("text") or label in column.labels:
             return label
     what = "a generated column" if column.generated else "whose default the binlog does not show"
-    then = GENERATED_HINT if column.generated else " Then start a new stream."
     raise TailraceError(
         f"cannot store an insert into {table.db}.{table.name}: its row image lacks {column.name!r}, {what}.",
         code="table.missing_column",
-        hint=f"Set binlog_row_image=FULL on the source.{then}",
+        hint=then_restart("Set binlog_row_image=FULL on the source." + GENERATED_HINT * bool(column.generated)),
     )

@@ -5,6 +5,7 @@ Values are checked a column at a time, so a column with nothing wrong in it cost
 
 import json
 import re
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -20,6 +21,8 @@ Values = Sequence[Any]
 """One column's values in several rows."""
 ABSENT = object()
 """Stands for a column that a partial row image lacks."""
+AS_TEXT, FLOAT_AS_TEXT = "as-text", "as-text float"
+"""The stored `Column.declared` of a column that the option `as-text` applies to. The second gets a FLOAT's digits."""
 
 
 class Json(str):
@@ -33,6 +36,7 @@ class RowSet:
     """One or more rows, held by column. Iterating over it yields each row as a tuple.
 
     A value is None, an int, a float, bytes or a str. Decimals, dates, times and JSON are text, as events spell them.
+    A FLOAT is its exact value, such as 0.10000000149011612, for which `shortest_float` gives 0.1.
     """
 
     columns: Sequence[Column]
@@ -68,6 +72,7 @@ _PATTERNS = {
 }
 _TYPES = {"integer": int, "float": float, "bytes": bytes, "json": Json}
 _NONE = type(None)
+_FLOAT32 = struct.Struct("f")
 
 
 class UnstorableValueError(Exception):
@@ -97,6 +102,8 @@ def join_texts(values: Values, separator: str = "\n") -> str:
 def check_values(column: Column, values: Values) -> Values:
     """Convert values to the column's type. Refuse any that would be rounded or reinterpreted, as a handler's may be."""
     kind = kind_of(column)
+    if column.declared == FLOAT_AS_TEXT:
+        values = [shortest_float(value) if type(value) is float else value for value in values]
     if not set(map(type, values)) <= {_TYPES.get(kind, str), _NONE}:
         values = map_values(lambda value: _convert(kind, value), values)
     pattern = kind in _PATTERNS and _pattern(kind, column.scale)
@@ -129,6 +136,19 @@ def _convert(kind: str, value: Any) -> Any:
     if kind == "integer" and isinstance(value, str) and re.fullmatch("0|-?[1-9][0-9]{0,19}", value):
         return int(value)
     raise UnstorableValueError("a value of another type than the column's")
+
+
+def shortest_float(number: float) -> float:
+    """Return a FLOAT with the digits that events give it."""
+    try:
+        bits = _FLOAT32.pack(number)
+        if _FLOAT32.unpack(bits)[0] == number:
+            for digits in range(1 if abs(number) < 1.2e-38 else 6, 10):
+                if abs(short := float(f"{number:.{digits}g}")) < 3.4028235677e38 and _FLOAT32.pack(short) == bits:
+                    return short
+    except OverflowError:
+        pass
+    return number
 
 
 def normalize_time(column: Column, text: str) -> str:

@@ -4,11 +4,11 @@ import hashlib
 import json
 from typing import TYPE_CHECKING, Any
 
-from tailrace.actors.sinks.tables.admission import WITH_SNAPSHOT
 from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, decode_tables
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.protocol.tables.hints import WITH_SNAPSHOT
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 from tailrace.protocol.tables.values import Row
 
@@ -118,8 +118,8 @@ class MetadataTables:
             raise TailraceError(
                 f"Tailrace's own tables in {self._writer.name} are damaged.",
                 code="destination.damaged",
-                hint=f"Drop {self._checkpoint} and {self._tables}. Then start a new stream: add takeover=true to the "
-                f"URL, and {WITH_SNAPSHOT}.",
+                hint=f"Drop {self._checkpoint} and {self._tables}. Then discard this stream with `{command('reset')}`, "
+                f"add takeover=true to the URL, and {WITH_SNAPSHOT}.",
             ) from None
 
     def _run(self, *parts: Any) -> list[Row]:

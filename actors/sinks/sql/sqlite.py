@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,12 +13,19 @@ from tailrace.actors.sinks.tables.settings import fill_template
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
-from tailrace.protocol.tables.values import Row, RowSet, UnstorableValueError, Values, kind_of, map_values
+from tailrace.protocol.tables.values import (
+    Row,
+    RowSet,
+    UnstorableValueError,
+    Values,
+    kind_of,
+    map_values,
+    shortest_float,
+)
 
 _TYPES = {"integer": "INTEGER", "float": "REAL", "bytes": "BLOB"}
 _SCRATCH = ("", "_tailrace_scratch")
 _BUSY_TIMEOUT = 2
-_FLOAT32 = struct.Struct("f")
 _PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",
@@ -32,19 +38,6 @@ _PRAGMAS = (
 def _exceeds_int64(column: Column) -> bool:
     """An INTEGER column would round a number past 2**63 to a float, but an untyped one keeps its digits as text."""
     return (column.type == "bigint" and column.unsigned) or (column.type == "bit" and column.length == 64)
-
-
-def _shortest_float(number: float) -> float:
-    """Return a FLOAT with the digits that events give it."""
-    try:
-        bits = _FLOAT32.pack(number)
-        if _FLOAT32.unpack(bits)[0] == number:
-            for digits in range(1 if abs(number) < 1.2e-38 else 6, 10):
-                if abs(short := float(f"{number:.{digits}g}")) < 3.4028235677e38 and _FLOAT32.pack(short) == bits:
-                    return short
-    except OverflowError:
-        pass
-    return number
 
 
 class SqliteWriter(SqlWriter):
@@ -168,7 +161,7 @@ class SqliteWriter(SqlWriter):
                 hint="Move the file away and run again. That run says how to fill a new file, which will be in UTF-8.",
             )
         if column.type == "float":
-            return map_values(_shortest_float, values)
+            return map_values(shortest_float, values)
         if column.type == "json":
             return map_values(str, values)
         if kind_of(column) == "integer" and max(filter(None, values), default=0) >> 63 > 0:

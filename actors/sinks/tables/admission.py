@@ -20,11 +20,10 @@ from tailrace.protocol.plural import counted
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.reader_state import ReaderState
 from tailrace.protocol.table_filter import TableFilter
+from tailrace.protocol.tables.hints import WITH_SNAPSHOT
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 
 logger = logging.getLogger(__name__)
-
-WITH_SNAPSHOT = "run without --from and --snapshot never"
 
 
 class Admission:

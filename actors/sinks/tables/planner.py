@@ -12,6 +12,7 @@ from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.tables import schema_diff
+from tailrace.protocol.tables.hints import then_restart
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
 
 
@@ -161,7 +162,7 @@ class SchemaPlanner:
             raise TailraceError(
                 f"{shown} has the name of one of Tailrace's own tables in {writer.name}.",
                 code="table.reserved_name",
-                hint="Start a new stream, and leave it out with --tables '!*._tailrace_*'.",
+                hint=then_restart("Leave it out with --tables '!*._tailrace_*'."),
             )
         ours = [other for other, table in self.tables.items() if writer.same_name(table.name, name)]
         if others := [other for other in ours if other not in plan.tables]:
@@ -204,7 +205,7 @@ class SchemaPlanner:
             raise TailraceError(
                 f"{self.writer.name} cannot keep {schema.db}.{schema.name}, because that table has no primary key.",
                 code="table.no_key",
-                hint="Give the table a primary key, or leave it out with --tables. Then start a new stream.",
+                hint=then_restart("Give the table a primary key, or leave it out with --tables."),
             )
 
     def _require_snapshot(self, source: TableName) -> None:

@@ -20,6 +20,7 @@ from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.tables.defaults import fill_defaults
+from tailrace.protocol.tables.hints import then_restart
 from tailrace.protocol.tables.payload import Payload, unpack_images
 from tailrace.protocol.tables.schema_diff import TableName
 from tailrace.protocol.tables.values import ABSENT
@@ -195,7 +196,7 @@ class TableSink(Destination):
             raise TailraceError(
                 f"the rows of one transaction give {definition.db}.{definition.name} different keys.",
                 code="table.conflicting_keys",
-                hint="Have the handlers set the same key on every row of a table, and start a new stream.",
+                hint=then_restart("Have the handlers set the same key on every row of a table."),
             )
         self._rewound.add(where)
         self.writer.rollback()

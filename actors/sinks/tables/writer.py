@@ -11,6 +11,7 @@ from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.protocol.tables.hints import then_restart
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
 from tailrace.protocol.tables.values import Row, RowSet, UnstorableValueError, Values, check_values
 
@@ -159,7 +160,7 @@ class TableWriter(ABC):
         raise TailraceError(
             f"{self.name} cannot apply an update to {table.source} whose row image lacks some columns.",
             code="table.partial_update",
-            hint="Set binlog_row_image=FULL on the source, and start a new stream.",
+            hint=then_restart("Set binlog_row_image=FULL on the source."),
         )
 
     def append(self, table: DestinationTable, rows: RowSet) -> None:

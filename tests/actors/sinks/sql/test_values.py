@@ -84,3 +84,20 @@ def test_a_value_that_postgresql_cannot_hold_halts_until_a_setting_decides_it(ta
     assert "private" not in error
     tailrace(*run, *destination.to("as-text=*.t.day&nul=drop"))
     assert destination.sql(f"SELECT * FROM {db.name}.t") == [(1, "2031-00-09", "privatewords")]
+
+
+@pytest.mark.slow
+def test_a_float_under_as_text_has_the_digits_of_events(tailrace, db):
+    every = replicas.every(tailrace.folder)
+    run = ("run", db.url, "--until-end", *replicas.arguments(every, "as-text=*"))
+    db.sql(
+        "CREATE TABLE t (f FLOAT, d DOUBLE)", "INSERT INTO t VALUES " + ",".join(["(0.1, 0.10000000149011612)"] * 40)
+    )
+    tailrace(*run)
+    db.sql("DELETE FROM t LIMIT 39")
+    tailrace(*run)
+    for destination in every:
+        assert list(destination.sql(f"SELECT * FROM {destination.name(db.name, 't')}")) == [
+            ("0.1", "0.10000000149011612")
+        ]
+    tailrace("verify", db.url, every[0].url)

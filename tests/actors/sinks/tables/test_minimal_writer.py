@@ -79,16 +79,20 @@ def test_it_follows_a_snapshot_changes_and_ddl(tailrace, db):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("statements", "code"),
+    ("statements", "code", "fix"),
     [
-        (["CREATE TABLE t2 (n INT)"], "table.no_key"),
-        (["ALTER TABLE t DROP PRIMARY KEY"], "table.no_key"),
-        (["SET binlog_row_image = MINIMAL", "UPDATE t SET v = 'new'"], "table.partial_update"),
+        (["CREATE TABLE t2 (n INT)"], "table.no_key", "ALTER TABLE t2 ADD PRIMARY KEY (n)"),
+        (["ALTER TABLE t DROP PRIMARY KEY"], "table.no_key", "ALTER TABLE t ADD PRIMARY KEY (id)"),
+        (["SET binlog_row_image=MINIMAL", "UPDATE t SET v = ''"], "table.partial_update", "SET binlog_row_image=FULL"),
     ],
 )
-def test_it_refuses_what_it_does_not_declare(tailrace, db, statements, code):
+def test_it_refuses_what_it_does_not_declare_with_a_hint_that_works(tailrace, db, statements, code, fix):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, v TEXT, w INT)", "INSERT INTO t VALUES (1, 'one', 1)")
     run = ("run", db.url, "--until-end", *TO)
     tailrace(*run)
     db.sql(*statements)
-    assert_error(tailrace.error(*run), code, f"{db.name}.t")
+    assert_error(tailrace.error(*run), code, f"{db.name}.t", "tailrace reset", "takeover=true")
+    db.sql(fix)
+    tailrace("reset")
+    tailrace(*run[:-1], f"{TO[1]}?takeover=true")
+    check(tailrace, db)
