@@ -35,7 +35,8 @@ class StateLock:
             descriptor = os.open(folder.lock_file, os.O_RDWR | os.O_CREAT, 0o600)
             if not take_lock(descriptor, _LOCK_TIMEOUT):
                 os.close(descriptor)
-                hint = f"Choose another folder with --state. To end that run instead: {command('stop', folder.name)}"
+                hint = f"Stop that run first: {command('stop', folder.name)}\n"
+                hint += "To start a second run beside it, choose another folder with --state."
                 message = f"the state folder {folder.name} is in use by another run."
                 raise TailraceError(message, code="state.locked", hint=hint)
             self._descriptor = descriptor

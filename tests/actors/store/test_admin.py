@@ -72,3 +72,9 @@ def test_cursors_can_be_changed_while_the_reader_state_is_damaged_and_that_hides
     assert admin.read_metadata(state).cursors.keys() == {"current", "new"}
     with raises("state.damaged"):
         admin.read_reader_state(state)
+
+
+def test_a_change_while_the_folder_is_locked_is_told_first_how_to_stop_the_run(tmp_path):
+    with StateLock(StateFolder(state := stream_in(tmp_path))), raises("state.locked") as caught:
+        admin.seek(state, "now")
+    assert caught.value.hint.splitlines()[0].endswith(f"tailrace stop --state {state}")
