@@ -1,10 +1,9 @@
 """Applies the resume rule for one sink, and words its refusals."""
 
 import os
-import shlex
 from collections.abc import Callable
 
-from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeAction, ResumeState, decide_resume
 
 _OWN_FOLDER = "If the state folder is a copy or was restored, use the one that wrote to the destination last."
@@ -53,7 +52,6 @@ class WriterFence:
             found = Checkpoint(state.stream, state.seq)
         self._unverified = found if decision is ResumeAction.SKIP_AHEAD else None
         self.resumes_after = found.last - 1 if self._unverified else state.seq
-        self.state = state  # TRANSITIONAL
         return found._replace(writer=self.writer)
 
     def check_unused(self, found: Checkpoint | None) -> None:
@@ -79,8 +77,3 @@ class WriterFence:
         code, hint = _REFUSALS[reason]
         message = f"{self._name} {reason.value}{f' ({detail})' if detail else ''}. Nothing more is written to it."
         return TailraceError(message, code=code, hint=f"{hint}\n{self._hint_for(reason)}".strip())
-
-
-def add_cursor_command(cursor: str, state: str = "") -> str:  # TRANSITIONAL
-    """Return the command that clears a cursor's resume token, so that the destination may get a new checkpoint."""
-    return command(f"cursors add {shlex.quote(cursor)}", state)
