@@ -34,19 +34,27 @@ cdef enum:
     EXT_VECTOR = 8
 
 cdef extern from *:
+    """
+    struct TrBuffer {
+        uint8_t* data = nullptr;
+        size_t size = 0, capacity = 0;
+        TrBuffer() = default;
+        TrBuffer(const TrBuffer&) = delete;
+        TrBuffer& operator=(const TrBuffer&) = delete;
+        ~TrBuffer() { free(data); }
+    };
+    """
+    # A buffer starts empty, and frees its memory together with the function or the object that owns it.
+    cppclass Buffer "TrBuffer":
+        uint8_t* data
+        size_t size, capacity
+
     const uint64_t END_OF_TIME "253402300800000000ULL"  # the start of the year 10000, in microseconds since 1970
 
 
 cdef struct Span:
     const uint8_t* at
     const uint8_t* end
-
-
-# A buffer starts zeroed, and its owner must call `release`.
-cdef struct Buffer:
-    uint8_t* data
-    size_t size
-    size_t capacity
 
 
 # These are in buffers.pyx. Inlined, they would make their callers too large to be inlined in turn.
@@ -96,6 +104,12 @@ cdef inline uint64_t big_endian(const uint8_t* at, int size) noexcept:
     for index in range(size):
         number = number << 8 | at[index]
     return number
+
+
+cdef inline void set_little_endian(uint8_t* at, uint64_t number, int size) noexcept:
+    cdef int index
+    for index in range(size):
+        at[index] = <uint8_t>(number >> (8 * index))
 
 
 cdef inline uint64_t take_le(Span* source, int size) except? 0xFFFFFFFFFFFFFFFF:

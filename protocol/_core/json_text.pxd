@@ -210,7 +210,6 @@ cdef inline int put_clock(Buffer* out, uint64_t seconds, uint32_t micros, int di
     return 0
 
 
-
 cdef struct CivilDate:
     uint32_t year, month, day
 

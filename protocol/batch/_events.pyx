@@ -133,8 +133,6 @@ cdef class PackedRow:
 
 @cython.final
 cdef class LazyField:
-    """A descriptor for a Row's `before`, `after` or `id`, which decodes the value when it is first read."""
-
     cdef str slot
     cdef int which
 

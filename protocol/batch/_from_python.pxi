@@ -204,7 +204,7 @@ cdef int put_json_object(Buffer* out, dict members, int depth) except -1:
     put_byte(out, c'{')
     for name, member in members.items():
         if not first:
-            put_literal(out, COMMA)
+            put_literal(out, b", ")
         first = False
         if isinstance(name, str):
             put_json(out, name, depth)
@@ -214,13 +214,9 @@ cdef int put_json_object(Buffer* out, dict members, int depth) except -1:
             put_byte(out, c'"')
         else:
             raise UnsupportedValueError(f"has a key of type {type(name).__name__}")
-        put_literal(out, COLON)
+        put_literal(out, b": ")
         put_json(out, member, depth + 1)
     return put_byte(out, c'}')
-
-
-cdef const char* COMMA = b", "
-cdef const char* COLON = b": "
 
 
 cdef int put_json(Buffer* out, value, int depth) except -1:
@@ -249,7 +245,7 @@ cdef int put_json(Buffer* out, value, int depth) except -1:
         put_byte(out, c'[')
         for member in <list>value:
             if not first:
-                put_literal(out, COMMA)
+                put_literal(out, b", ")
             first = False
             put_json(out, member, depth + 1)
         return put_byte(out, c']')
@@ -271,9 +267,8 @@ cdef int pack_document(Buffer* out, value) except -1:
 
 
 cdef int put_little_endian(Buffer* out, uint32_t number) except -1:
-    cdef int shift
-    for shift in range(0, 32, 8):
-        put_byte(out, <uint8_t>(number >> shift))
+    set_little_endian(reserve(out, 4), number, 4)
+    out.size += 4
     return 0
 
 

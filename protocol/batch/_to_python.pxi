@@ -29,16 +29,13 @@ cdef double widen(float number) except? -1:
 
 
 def _json_number(str text):
-    cdef Buffer out = Buffer(NULL, 0, 0)
+    cdef Buffer out
     cdef double number = float(text)
     cdef bytes encoded = text.encode()
-    try:
-        if isfinite(number):
-            put_double(&out, number)
-            if out.size == <size_t>len(encoded) and memcmp(out.data, <const char*>encoded, out.size) == 0:
-                return number
-    finally:
-        release(&out)
+    if isfinite(number):
+        put_double(&out, number)
+        if out.size == <size_t>len(encoded) and memcmp(out.data, <const char*>encoded, out.size) == 0:
+            return number
     return JsonNumber(text)
 
 

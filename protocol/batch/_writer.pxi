@@ -76,10 +76,6 @@ cdef class PayloadWriter:
     def __cinit__(self):
         self.targets, self.by_names = {}, {}
 
-    def __dealloc__(self):
-        release(&self.out)
-        release(&self.head)
-
     cdef bytes payload(self):
         tables = [((<OutputTable>target).number, (<OutputTable>target).pack()) for target in self.targets.values()]
         cdef bytes prefix = msgpack.packb(tables)
@@ -252,9 +248,7 @@ cdef class PayloadWriter:
             if type(old) is type(value) and old == value:
                 sources.append(slot)
         column.sources = sources
-        if not sources:
-            return -1
-        return sources[0]
+        return sources[0] if sources else -1
 
     cdef inline int value(self, value, DeclaredType column, Py_ssize_t slot) except -1:
         """Pack the value. If it packs like the original at `slot`, keep the original's bytes."""

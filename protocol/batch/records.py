@@ -1,6 +1,7 @@
 """Reads and packs the records of a batch as named tuples. The module `format` specifies their fields and bytes.
 
-Every record starts with the five fields of `RecordHead`, so `CommitRecord(*head, xid)` makes one.
+Every record starts with the five fields of `RecordHead`, so `CommitRecord(*head, xid)` makes one. Each class repeats
+them, because a named tuple cannot add fields to its base, and any other kind of object is slower to make.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -23,14 +24,10 @@ class RecordHead(NamedTuple):
     server_id: int
 
 
-class BeginRecord(NamedTuple):
+class BeginRecord(RecordHead):
     """The start of a transaction."""
 
-    tx: str | None
-    time: int
-    file: str
-    pos: int
-    server_id: int
+    __slots__ = ()
 
 
 class CommitRecord(NamedTuple):
@@ -159,7 +156,7 @@ def split_records(records: bytes) -> Iterator[tuple[AnyRecord, bytes]]:
 def name_records(unpacked: Iterable[tuple[Any, ...]]) -> list[AnyRecord]:
     """Convert records from the plain tuples that msgpack makes of them. Their fields are not checked."""
     new: Any = tuple.__new__  # This is three times as fast as a NamedTuple's constructor.
-    return [_name_ddl(each) if each[0] == _DDL else new(_CLASSES[each[0]], each[1:]) for each in unpacked]
+    return [name_ddl(each) if each[0] == _DDL else new(_CLASSES[each[0]], each[1:]) for each in unpacked]
 
 
 def pack_records(*records: AnyRecord) -> bytes:
@@ -172,7 +169,8 @@ def pack_records(*records: AnyRecord) -> bytes:
     return packed
 
 
-def _name_ddl(fields: tuple[Any, ...]) -> DdlRecord:
+def name_ddl(fields: tuple[Any, ...]) -> DdlRecord:
+    """Convert one DDL record from its plain tuple."""
     record = DdlRecord(*fields[1:])
     return record if record.sql else (SnapshotStart if record.packed_outcome else SnapshotEnd)(*record)
 

@@ -4,7 +4,6 @@ class Packets:
     @property
     def closing(self) -> bytes | None:
         """The payload of the EOF or error packet that ended the stream, or b"" if a packet broke the protocol."""
-
     def feed(self, data: bytes | bytearray | memoryview) -> bytes:
         """Return the events that `data` completes, one after the other. The input may be split anywhere."""
 

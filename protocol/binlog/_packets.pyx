@@ -1,8 +1,7 @@
-# cython: language_level=3
 """Turns the network packets of a binlog dump into whole binlog events. See _packets.pyi for the contract."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.string cimport memmove
+from libc.string cimport memmove, memset
 
 from tailrace.protocol._core.buffers cimport *
 
@@ -18,12 +17,6 @@ cdef enum:
     SLICE_SIZE = 1048576
     ARTIFICIAL_F = 0x20
     MAX_IDLE_CAPACITY = 4194304
-
-
-cdef inline void set_word(uint8_t* at, uint64_t word) noexcept:
-    cdef int byte
-    for byte in range(4):
-        at[byte] = word >> 8 * byte & 0xFF
 
 
 cdef class Packets:
@@ -44,9 +37,6 @@ cdef class Packets:
         self.marker = -1
         self.sequence = 1
         self.in_order = True
-
-    def __dealloc__(self):
-        release(&self.out)
 
     def feed(self, data):
         cdef Py_buffer view     # A typed memoryview would make the module much slower to build.
@@ -94,9 +84,9 @@ cdef class Packets:
         memmove(event + EVENT_HEADER, event, size)
         memcpy(event, self.sliced_header, 4)
         event[EVENT_TYPE_AT] = SLICE_EVENT
-        set_word(event + 5, stated)
-        set_word(event + EVENT_SIZE_AT, EVENT_HEADER + size)
-        set_word(event + EVENT_END_AT, end if is_last else end - stated)
+        set_little_endian(event + 5, stated, 4)
+        set_little_endian(event + EVENT_SIZE_AT, EVENT_HEADER + size, 4)
+        set_little_endian(event + EVENT_END_AT, end if is_last else end - stated, 4)
         event[17], event[18] = 0 if is_last else ARTIFICIAL_F, 0
         self.sliced = 0 if is_last else self.sliced + size
         self.whole = self.out.size
@@ -128,17 +118,15 @@ cdef class Packets:
         return 0
 
     cdef bytes take_whole(self):
-        cdef Buffer smaller = Buffer(NULL, 0, 0)
         cdef size_t rest = self.out.size - self.whole
         if self.whole == 0:
             return b""
-        cdef bytes events
         if self.out.capacity > MAX_IDLE_CAPACITY:
-            put(&smaller, self.out.data + self.whole, rest)
+            unfinished = bytes_of(span(self.out.data + self.whole, rest))
             self.out.size = self.whole
             events = take_contents(&self.out)
             release(&self.out)
-            self.out = smaller
+            put(&self.out, <const char*>unfinished, rest)
         else:
             events = PyBytes_FromStringAndSize(<const char*>self.out.data, self.whole)
             memmove(self.out.data, self.out.data + self.whole, rest)
@@ -155,8 +143,7 @@ def find_events(bytes events not None, bytes types not None):
     cdef uint8_t[256] wanted
     cdef int code
     cdef list found = []
-    for code in range(256):
-        wanted[code] = 0
+    memset(wanted, 0, 256)
     for code in types:
         wanted[<uint8_t>code] = 1
     while left(&source):

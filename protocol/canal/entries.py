@@ -13,19 +13,8 @@ from tailrace.protocol.formats.canal.format import TextImage, TextRecord
 from tailrace.protocol.schema.table import Table
 
 _ENTRY_TYPES = {Record.BEGIN: 1, Record.ROWS: 2, Record.DDL: 2, Record.COMMIT: 3}
-_EVENT_TYPES = {
-    "INSERT": 1,
-    "UPDATE": 2,
-    "DELETE": 3,
-    "CREATE": 4,
-    "ALTER": 5,
-    "ERASE": 6,
-    "QUERY": 7,
-    "TRUNCATE": 8,
-    "RENAME": 9,
-    "CINDEX": 10,
-    "DINDEX": 11,
-}
+_EVENTS = ("INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "ERASE", "QUERY", "TRUNCATE", "RENAME", "CINDEX", "DINDEX")
+_EVENT_TYPES = {name: code for code, name in enumerate(_EVENTS, 1)}
 _COMMON_HEADER = number(1, 1) + text(5, "UTF-8") + number(7, 2)
 """The version, the encoding, and MYSQL as the source's type."""
 _GTID = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}:.+|\d+-\d+-\d+")

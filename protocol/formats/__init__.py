@@ -1,8 +1,8 @@
 """Output formats, which turn a stored batch into lines or messages.
 
-A format is a package here, and a name in `_FORMATS`. Its `__init__.py` declares `OPTIONS`, and imports nothing, since
+A format is a package here, and an entry in `_FORMATS`. Its `__init__.py` declares `OPTIONS`, and imports nothing, since
 it is read at start-up. `OPTIONS` maps each option to what it affects: "lines" (all output), "messages" (only keys and
-tombstones) or "partitions". Its `format.py` has a function `format_for(options)`, which checks their values.
+tombstones) or "partitions". Its `format.py` has the class that `_FORMATS` names, which checks their values.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,12 @@ from tailrace.protocol.errors import UsageError
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.urls import parse_options
 
-_FORMATS = ("tailrace", "debezium", "canal", "maxwell")
+_FORMATS = {
+    "tailrace": "TailraceFormat",
+    "debezium": "DebeziumFormat",
+    "canal": "CanalFormat",
+    "maxwell": "MaxwellFormat",
+}
 
 
 class Message(NamedTuple):
@@ -66,10 +71,27 @@ def format_for(name: str, options: Mapping[str, str]) -> Format:
         if key not in FORMAT_OPTIONS[name]:
             hint = f"It takes {', '.join(FORMAT_OPTIONS[name]) or 'no options'}."
             raise UsageError(f"the {name} format has no option {key!r}.", code="format.unknown_option", hint=hint)
-    return cast(Format, import_module(f"{__name__}.{name}.format").format_for(options))
+    return cast(Format, getattr(import_module(f"{__name__}.{name}.format"), _FORMATS[name])(options))
 
 
 def split_format(text: str) -> tuple[str, dict[str, str]]:
     """Return the name and the options in a text such as `debezium?schemas=true`."""
     name, _, query = text.partition("?")
     return name.strip().lower(), parse_options(query, "--format", "format.invalid_option")
+
+
+def invalid_value(name: str, value: str, hint: str) -> UsageError:
+    """Return the error for an option whose value cannot be used."""
+    return UsageError(f"the format's option {name} cannot be {value!r}.", code="format.invalid_option", hint=hint)
+
+
+def choice(options: Mapping[str, str], name: str, *choices: str) -> str:
+    """Return an option's value in lower case, which must be one of `choices`. The first is the default."""
+    if (value := options.get(name, choices[0]).lower()) not in choices:
+        raise invalid_value(name, options[name], f"Use {' or '.join(choices)}.")
+    return value
+
+
+def flag(options: Mapping[str, str], name: str, default: bool) -> bool:
+    """Return the value of an option that is `true` or `false`."""
+    return choice(options, name, "true", "false") == "true" if name in options else default

@@ -126,7 +126,7 @@ cdef int put_field(Buffer* out, const Item* item, const Field* field) except -1:
 
 def lines(bytes images not None, columns):
     cdef Span source = span_of(images)
-    cdef Buffer out = Buffer(NULL, 0, 0)
+    cdef Buffer out
     cdef vector[Field] fields
     cdef Item item
     cdef size_t index
@@ -146,5 +146,3 @@ def lines(bytes images not None, columns):
         return take_contents(&out)
     except MalformedError:
         return None
-    finally:
-        release(&out)

@@ -1,12 +1,17 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
+from tailrace.protocol.batch.records import DdlRecord
 from tailrace.protocol.formats import Message
 from tailrace.protocol.formats.maxwell.options import MaxwellOptions
-from tailrace.protocol.formats.statements import DdlStatement
 from tailrace.protocol.state.store_metadata import StoredBatch
 
-class FlatWriter:
+# Takes a DDL record's id, the record, and the batch's previous DDL record. Returns its message, if it has one.
+_DdlMessage: TypeAlias = Callable[[str, DdlRecord, DdlRecord | None], Message | None]
+# Converts a TIMESTAMP's UTC text, in whole seconds.
+_Localize: TypeAlias = Callable[[bytes], bytes] | None
+
+class BatchWriter:
     """Writes one batch. Call one of its methods, once."""
 
     def lines(self) -> bytes:
@@ -14,26 +19,18 @@ class FlatWriter:
     def messages(self) -> list[Message]:
         """Return the batch as messages."""
 
-class CanalWriter(FlatWriter):
-    """`localize` converts a TIMESTAMP's UTC text, in whole seconds. `ddl` returns a statement's message, if any."""
+class CanalWriter(BatchWriter):
+    """Writes Canal's flat messages."""
 
-    def __init__(
-        self,
-        stored: StoredBatch,
-        partition_by: str,
-        localize: Callable[[bytes], bytes] | None,
-        ddl: Callable[[DdlStatement], Message | None],
-    ) -> None: ...
+    def __init__(self, stored: StoredBatch, partition_by: str, localize: _Localize, ddl: _DdlMessage, /) -> None: ...
 
-class MaxwellWriter(FlatWriter):
-    """`ddl` returns a statement's message, if it has one."""
+class MaxwellWriter(BatchWriter):
+    """Writes Maxwell's rows."""
 
-    def __init__(
-        self, stored: StoredBatch, options: MaxwellOptions, ddl: Callable[[DdlStatement], Message | None]
-    ) -> None: ...
+    def __init__(self, stored: StoredBatch, options: MaxwellOptions, ddl: _DdlMessage, /) -> None: ...
 
-def canal_records(payload: bytes, localize: Callable[[bytes], bytes] | None) -> list[DdlStatement | tuple[Any, ...]]:
-    """Return a `DdlStatement` for each DDL record, and the fields of a `TextRecord` for BEGIN, ROWS and COMMIT."""
+def canal_records(payload: bytes, localize: _Localize) -> list[DdlRecord | tuple[Any, ...]]:
+    """Return each DDL record, and the fields of a `TextRecord` for each BEGIN, ROWS and COMMIT."""
 
 def jackson_text(text: bytes) -> bytes:
     """Return Tailrace's JSON with the escapes that Jackson would write."""

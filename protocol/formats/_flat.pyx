@@ -1,12 +1,6 @@
 """Writes Canal's flat messages and Maxwell's rows. See _flat.pyi for the contract."""
 
-cimport cython
-
-from tailrace.protocol._core.json_text cimport *
-from tailrace.protocol._core.records cimport *
-
-include "_columns.pxi"
-include "_messages.pxi"
+include "_batch_writer.pxi"
 include "_flat_output.pxi"
 include "_java.pxi"
 include "_jackson.pxi"

@@ -1,11 +1,9 @@
-# What the Canal and Maxwell writers share: a table's columns, the loop over a batch, and the output.
-
-from libc.string cimport memcmp
+# What the Canal and Maxwell writers share: a table's columns, a row's values, and the DDL messages that Python makes.
 
 from functools import lru_cache, partial
 
-from tailrace.protocol.batch.table_cache import cached
-from tailrace.protocol.formats.statements import DdlStatement, partition_key_of
+from tailrace.protocol.batch.records import name_ddl
+from tailrace.protocol.formats.statements import partition_key_of
 
 cdef enum Kind:
     KIND_PLAIN
@@ -16,23 +14,14 @@ cdef enum Kind:
 cdef dict KINDS = {"binary": KIND_BINARY, "enum": KIND_ENUM, "year": KIND_YEAR}
 
 
-cdef class FlatTable:
-    """What is computed once for each table."""
-
-    cdef object table
-    cdef size_t count
-    cdef list names         # each as `"name":`
+cdef class FlatTable(FormatTable):
     cdef list labels        # for each column, the index of each label
     cdef vector[Kind] kinds
-    cdef vector[size_t] key
 
     def __init__(self, bytes packed):
-        self.table = table = unpack_table(packed)
-        self.count = len(table.columns)
-        self.names = [quoted(column.name) + b":" for column in table.columns]
-        self.key = key_of(table)
+        FormatTable.__init__(self, packed)
         self.labels = []
-        for column in table.columns:
+        for column in self.table.columns:
             self.kinds.push_back(KINDS.get(column.type, KIND_PLAIN))
             if not isinstance(column.labels, tuple) or not all([isinstance(label, str) for label in column.labels]):
                 malformed("a batch holds a table definition that cannot be read")
@@ -56,10 +45,6 @@ cdef inline bint is_blank_geometry(const Item* item) noexcept:
     return item.type == ITEM_EXT and item.code == EXT_GEOMETRY and item.number == 4
 
 
-cdef inline bint has_value(vector[Span]& image, size_t column) noexcept:
-    return not image.empty() and not is_absent(image[column])
-
-
 cdef int is_same(Span one, Span other) except -1:
     """Compare two values. A handler's value may be packed in another width than the binlog's."""
     cdef Item first, second
@@ -80,65 +65,21 @@ cdef inline int put_separator(Buffer* out) except -1:
     return 0 if last == c'{' or last == c'[' else put_byte(out, c',')
 
 
-cdef object statement_of(const Head* head, const DdlBody* ddl):
-    return DdlStatement(
-        id_of(head, &ddl.ordinal, 0),
-        *head_fields(head),
-        text_of(&ddl.op),
-        text_of(&ddl.db) or "",
-        text_of(&ddl.table),
-        text_of(&ddl.sql),
-        data_of(&ddl.outcome),
-        ddl.is_snapshot_boundary,
-        ddl.ordinal.type == ITEM_UINT,
-    )
-
-
-cdef class FlatWriter:
-    cdef Buffer out
+cdef class FlatWriter(BatchWriter):
     cdef Buffer scratch
-    cdef vector[Span] before
-    cdef vector[Span] after
-    cdef object stored
-    cdef object prepare      # gives the FlatTable for a packed Table
-    cdef object ddl
-    cdef list collected          # the messages, or None if lines are wanted
+    cdef vector[Span] before, after
+    cdef object ddl_message, last_ddl
 
-    def __dealloc__(self):
-        release(&self.out)
-        release(&self.scratch)
-
-    def lines(self):
-        reserve(&self.out, 3 * len(self.stored.batch.payload))
-        self.write()
-        return take_contents(&self.out)
-
-    def messages(self):
-        self.collected = []
-        self.write()
-        return self.collected
-
-    cdef int write(self) except -1:
-        cdef RecordCursor records = open_payload(self.stored.batch.payload, self.prepare)
-        cdef const Head* head = &records.head
-        self.look_ahead(records)
-        records.rewind()
-        while records.next():
-            if head.type == RECORD_ROWS:
-                self.rows(&records.source, head, &records.rows, records.table)
-            elif head.type != RECORD_DDL or (message := self.ddl(statement_of(head, &records.ddl))) is None:
-                continue
-            elif self.collected is None:
-                put_bytes(&self.out, message.value + b"\n")
-            else:
-                self.collected.append(message)
+    cdef int ddl(self, const Head* head, DdlBody* ddl) except -1:
+        record = name_ddl(self.records.unpacked())
+        message = self.ddl_message(id_of(head, &ddl.ordinal, 0), record, self.last_ddl)
+        self.last_ddl = record
+        if message is None:
+            return 0
+        if self.collected is None:
+            return put_bytes(&self.out, message.value + b"\n")
+        self.collected.append(message)
         return 0
-
-    cdef int look_ahead(self, RecordCursor records) except -1:
-        return 0
-
-    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FlatTable flat) except -1:
-        raise NotImplementedError
 
     cdef inline int next_row(self, Span* source, FlatTable flat) except -1:
         split_image(source, flat.count, self.before)

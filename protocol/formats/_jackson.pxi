@@ -50,9 +50,6 @@ cdef int put_code_unit(Buffer* out, uint32_t unit) except -1:
 
 
 def jackson_text(bytes text not None):
-    cdef Buffer out = Buffer(NULL, 0, 0)
-    try:
-        put_jackson(&out, span_of(text))
-        return contents(&out)
-    finally:
-        release(&out)
+    cdef Buffer out
+    put_jackson(&out, span_of(text))
+    return contents(&out)

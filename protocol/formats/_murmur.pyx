@@ -1,4 +1,3 @@
-# cython: language_level=3
 """The hashes by which Java programs choose a Kafka partition. See _murmur.pyi for the contract."""
 
 from libc.stdint cimport int32_t, uint32_t

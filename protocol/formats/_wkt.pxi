@@ -2,7 +2,6 @@
 
 cdef extern from *:
     """
-    #include <charconv>
     static inline size_t tr_fixed(char* at, double number) {
         return std::to_chars(at, at + 400, number, std::chars_format::fixed).ptr - at;
     }

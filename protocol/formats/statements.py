@@ -2,9 +2,8 @@
 
 import json
 import re
-from typing import NamedTuple
 
-from tailrace.protocol.schema.outcome import DdlOutcome
+from tailrace.protocol.batch.records import DdlRecord
 
 PARTITIONS = ("primary_key", "table", "database")
 
@@ -15,44 +14,17 @@ _OPENING = re.compile(rf"{_GAP}(\w+){_GAP}(?>(?:{_MODIFIERS})\b{_GAP})*+(\w*)", 
 _SYNONYMS = {"TABLES": "TABLE", "SCHEMA": "DATABASE"}
 
 
-class DdlStatement(NamedTuple):
-    """One DDL record. A statement has one for each table that it changes."""
+def verb_of(ddl: DdlRecord) -> str:
+    """Return the statement's kind, such as `CREATE INDEX` or `DROP DATABASE`."""
+    if not (found := _OPENING.match(ddl.sql)):
+        return ""
+    return f"{found[1].upper()} {_SYNONYMS.get(found[2].upper(), found[2].upper())}"
 
-    id: str
-    tx: str | None
-    time: int
-    file: str | None
-    pos: int
-    server_id: int
-    op: str
-    db: str
-    table: str | None
-    sql: str
-    packed_outcome: bytes | None
-    is_snapshot_boundary: bool
-    """The record is a `SnapshotStart`, which has an outcome, or a `SnapshotEnd`, which has none."""
-    is_logged: bool
-    """It comes from the binlog, not from a handler."""
 
-    @property
-    def outcome(self) -> DdlOutcome:
-        """What became of the table."""
-        return DdlOutcome.unpack(self.packed_outcome) if self.packed_outcome else DdlOutcome()
-
-    @property
-    def verb(self) -> str:
-        """The statement's kind, such as `CREATE INDEX` or `DROP DATABASE`."""
-        if not (found := _OPENING.match(self.sql)):
-            return ""
-        return f"{found[1].upper()} {_SYNONYMS.get(found[2].upper(), found[2].upper())}"
-
-    def continues(self, earlier: "DdlStatement | None") -> bool:
-        """Return whether this record belongs to the same statement as the one before it."""
-        return (
-            earlier is not None
-            and self.is_logged
-            and (self.tx, self.pos, self.sql) == (earlier.tx, earlier.pos, earlier.sql)
-        )
+def continues(ddl: DdlRecord, previous: DdlRecord) -> bool:
+    """Return whether both records come from one statement in the binlog, which has one for each of its tables."""
+    is_logged = isinstance(ddl.ordinal, int)
+    return is_logged and (ddl.tx, ddl.pos, ddl.sql) == (previous.tx, previous.pos, previous.sql)
 
 
 def partition_key_of(by: str, db: str, table: str | None) -> bytes:

@@ -1,15 +1,5 @@
 # Converts MySQL's binary JSON (json_binary.h) to compact text, with each value as the server prints it.
 
-cdef extern from *:
-    """
-    #include <charconv>
-    template <typename Number> static inline char* write_integer(char* at, Number number) {
-        return std::to_chars(at, at + 24, number).ptr;
-    }
-    """
-    char* write_signed "write_integer"(char* at, int64_t number) noexcept
-    char* write_unsigned "write_integer"(char* at, uint64_t number) noexcept
-
 cdef enum:
     JSON_SMALL_OBJECT = 0
     JSON_LARGE_OBJECT = 1
@@ -74,7 +64,7 @@ cdef inline int take_counted(JsonWriter* writer, Span* source, Span* data) excep
 
 
 cdef int write_json_string(Buffer* out, Span text) except -1:
-    """Unlike `put_string`, this accepts invalid UTF-8, which `json_text` repairs afterwards."""
+    """Unlike `put_string`, this accepts invalid UTF-8, which `repair_utf8` replaces afterwards."""
     cdef const uint8_t* plain = text.at
     put_byte(out, b'"')
     while text.at < text.end:
@@ -116,7 +106,8 @@ cdef int write_json_double(Buffer* out, uint64_t bits, int scale) except -1:
         if index == point:
             at = write_char(at, b".")
         at = write_char(at, digits[index] if 0 <= index < count else <char>48)
-    return end_at(out, write_signed(write_char(at, b"e"), exponent) if scientific else at)
+    end_at(out, write_char(at, b"e") if scientific else at)
+    return put_int(out, exponent) if scientific else 0
 
 
 cdef int write_json_temporal(Buffer* out, uint8_t field_type, Span data) except -1:
@@ -139,8 +130,9 @@ cdef int write_json_base64(Buffer* out, uint8_t field_type, Span data) except -1
     cdef size_t done = 0
     cdef int size, index
     cdef uint64_t group
-    put(out, b'"base64:type', 12)
-    cdef char* at = write_char(write_unsigned(<char*>reserve(out, 2 * left(&data) + 32), field_type), b":")
+    put_literal(out, b'"base64:type')
+    put_uint(out, field_type)
+    cdef char* at = write_char(<char*>reserve(out, 2 * left(&data) + 32), b":")
     while left(&data):
         if done and done % BASE64_LINE == 0:
             at = write_char(write_char(at, b"\\"), b"n")
@@ -206,7 +198,6 @@ cdef int write_json_container(JsonWriter* writer, uint8_t kind, Span source, int
 cdef int write_json_value(JsonWriter* writer, uint8_t kind, Span source, int depth) except -1:
     cdef uint64_t number
     cdef int size
-    cdef char* at
     cdef Span text
     if kind <= JSON_LARGE_ARRAY:
         return write_json_container(writer, kind, source, depth)
@@ -216,9 +207,7 @@ cdef int write_json_value(JsonWriter* writer, uint8_t kind, Span source, int dep
     if JSON_INT16 <= kind <= JSON_UINT64:
         size = 2 << ((kind - JSON_INT16) >> 1)
         number = take_le(&source, size)
-        at = <char*>reserve(writer.out, 24)
-        at = write_signed(at, sign_extended(number, size)) if kind & 1 else write_unsigned(at, number)
-        return end_at(writer.out, at)
+        return put_int(writer.out, sign_extended(number, size)) if kind & 1 else put_uint(writer.out, number)
     if kind == JSON_LITERAL:
         number = take_le(&source, 1)
         if number == 2:
@@ -232,22 +221,24 @@ cdef int write_json_value(JsonWriter* writer, uint8_t kind, Span source, int dep
     return malformed("a JSON document has a value of an unknown type")
 
 
-cdef int json_text(Buffer* text, Span document, int scale) except -1:
-    """Replace what `text` holds with the document, in valid UTF-8."""
-    cdef JsonWriter writer = JsonWriter(text, left(&document), scale)
-    cdef bytes repaired
-    cdef uint8_t kind
-    text.size = 0
-    if not left(&document):
-        # A NOT NULL column that was given no value is empty. The server reads it as null.
-        return put(text, b"null", 4)
-    kind = take(&document, 1)[0]
-    write_json_value(&writer, kind, document, 0)
+cdef inline int repair_utf8(Buffer* text) except -1:
     if not is_utf8(span(text.data, text.size)):
         repaired = charsets.decode(contents(text), "utf8mb4").encode()
         text.size = 0
         put_bytes(text, repaired)
     return 0
+
+
+cdef int json_text(Buffer* text, Span document, int scale) except -1:
+    """Replace what `text` holds with the document, in valid UTF-8."""
+    cdef JsonWriter writer = JsonWriter(text, left(&document), scale)
+    text.size = 0
+    if not left(&document):
+        # A NOT NULL column that was given no value is empty. The server reads it as null.
+        return put(text, b"null", 4)
+    cdef uint8_t kind = take(&document, 1)[0]
+    write_json_value(&writer, kind, document, 0)
+    return repair_utf8(text)
 
 
 cdef int pack_json(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:

@@ -23,10 +23,8 @@ cdef inline int copy_word(Buffer* out, Span* text, const char* word, size_t size
 
 
 cdef inline int copy_digits(Buffer* out, Span* text) except -1:
-    cdef const uint8_t* start = text.at
-    while left(text) and 48 <= text.at[0] <= 57:
-        text.at += 1
-    return put(out, start, text.at - start) if text.at > start else not_json()
+    cdef Span digits = take_digits(text)
+    return put(out, digits.at, left(&digits)) if left(&digits) else not_json()
 
 
 cdef int copy_json_string(Buffer* out, Span* text) except -1:
@@ -57,8 +55,7 @@ cdef int copy_json_string(Buffer* out, Span* text) except -1:
 
 cdef int copy_json_value(Buffer* out, Span* text, int depth) except -1:
     cdef bint is_object
-    if left(text) and text.at[0] == b" ":
-        text.at += 1
+    accept(text, b" ")
     if left(text) and text.at[0] == b'"':
         return copy_json_string(out, text)
     is_object = copy_if(out, text, b"{")
@@ -69,8 +66,7 @@ cdef int copy_json_value(Buffer* out, Span* text, int depth) except -1:
             return 0
         while True:
             if is_object:
-                if left(text) and text.at[0] == b" ":
-                    text.at += 1
+                accept(text, b" ")
                 copy_json_string(out, text)
                 if not copy_if(out, text, b":"):
                     not_json()
@@ -91,12 +87,9 @@ cdef int copy_json_value(Buffer* out, Span* text, int depth) except -1:
 
 
 cdef int pack_result_json(Buffer* out, Span value, const ColumnPlan* column, Buffer* scratch) except -1:
-    cdef bytes repaired
     scratch.size = 0
     copy_json_value(scratch, &value, 0)
     if left(&value):
         not_json()
-    if is_utf8(span(scratch.data, scratch.size)):
-        return pack_ext(out, EXT_JSON, scratch.data, scratch.size)
-    repaired = charsets.decode(contents(scratch), "utf8mb4").encode()
-    return pack_ext(out, EXT_JSON, <const char*>repaired, len(repaired))
+    repair_utf8(scratch)
+    return pack_ext(out, EXT_JSON, scratch.data, scratch.size)

@@ -8,11 +8,6 @@ cdef class Keys:
     def __cinit__(self, Plan plan not None):
         self.plan = plan
 
-    def __dealloc__(self):
-        release(&self.out)
-        release(&self.scratch)
-        release(&self.values)
-
     cdef bytes key(self, const Value* values, const Value* before):
         """A column that an update's after image lacks has not changed."""
         cdef size_t index
@@ -34,7 +29,7 @@ cdef class Keys:
         if not self.plan.is_result:
             malformed("the rows of a result have the layout of binlog rows")
         cdef Value* values = <Value*>reserve(&self.values, self.plan.count * sizeof(Value))
-        take_result_row(body, self.plan.columns, self.plan.count, values)
+        take_result_row(body, self.plan.columns.data(), self.plan.count, values)
         return self.key(values, NULL)
 
     def of_result(self, bytes body not None):
@@ -53,18 +48,15 @@ cdef class Keys:
 
     def without(self, bytes body not None, keys):
         cdef Span rows = span_of(body)
-        cdef Buffer kept = Buffer(NULL, 0, 0)
+        cdef Buffer kept
         cdef const uint8_t* start
         cdef size_t count = 0
-        try:
-            while left(&rows):
-                start = rows.at
-                if self.next_key(&rows) not in keys:
-                    put(&kept, start, rows.at - start)
-                    count += 1
-            return contents(&kept), count
-        finally:
-            release(&kept)
+        while left(&rows):
+            start = rows.at
+            if self.next_key(&rows) not in keys:
+                put(&kept, start, rows.at - start)
+                count += 1
+        return contents(&kept), count
 
     def of_event(self, bytes body not None, uint8_t event_type):
         cdef Span rows = span_of(body)

@@ -1,7 +1,5 @@
 # Chooses the function that packs each column of a table.
 
-from libc.stdlib cimport calloc
-
 cdef PackValue[256] PACK_BY_TYPE
 PACK_BY_TYPE[FieldType.YEAR] = pack_year
 PACK_BY_TYPE[FieldType.BIT] = pack_bit
@@ -61,9 +59,9 @@ cdef PackValue key_packer(PackValue pack, kind, column) except NULL:
 
 cdef class Plan:
     cdef readonly object table
-    cdef readonly bytes packed_table
+    cdef bytes packed_table
     cdef bytes value_sizes
-    cdef ColumnPlan* columns
+    cdef vector[ColumnPlan] columns
     cdef size_t count       # of the columns that users see; the binlog's hidden ones follow
     cdef bint versioned
     cdef size_t row_end
@@ -72,7 +70,6 @@ cdef class Plan:
     cdef tuple key          # the indexes of the key's columns
 
     def __cinit__(self, layout):
-        cdef ColumnPlan* planned
         self.table = layout.table
         self.packed_table = layout.table.pack()
         self.value_sizes = layout.value_sizes()
@@ -86,10 +83,8 @@ cdef class Plan:
         self.key = tuple([names.index(name) for name in layout.table.key])
         if self.count > <size_t>len(fields) or self.row_end >= <size_t>len(fields):
             malformed("a table's layout has fewer fields than columns")
-        self.columns = <ColumnPlan*>calloc(self.count + 1, sizeof(ColumnPlan))
-        if self.columns == NULL:
-            raise MemoryError()
-        planned = self.columns
+        self.columns.resize(self.count)
+        cdef ColumnPlan* planned = self.columns.data()
         for column, (kind, size, scale) in zip(layout.table.columns, fields):
             planned.size, planned.scale = <uint16_t>size, <uint8_t>scale
             planned.compressed = kind in (FieldType.VARCHAR_COMPRESSED, FieldType.BLOB_COMPRESSED)
@@ -102,6 +97,3 @@ cdef class Plan:
             self.details.append(detail)
             planned.detail = <PyObject*>detail
             planned += 1
-
-    def __dealloc__(self):
-        free(self.columns)

@@ -118,9 +118,6 @@ cdef class ResultRows:
         self.sequence = sequence
         self.in_order = True
 
-    def __dealloc__(self):
-        release(&self.out)
-
     @property
     def size(self):
         return self.whole
@@ -152,15 +149,13 @@ cdef class ResultRows:
     cdef int end_message(self) except -1:
         cdef uint8_t* start = self.out.data + self.whole
         cdef size_t size = self.out.size - self.whole - 4
-        cdef int byte
         # A server that shuts down restarts the sequence for its last packet.
         if size and (start[4] == 0xFF or (start[4] == 0xFE and size < 9 and self.in_order)):
             self.closing = bytes_of(span(start + 4, size))
         elif not size or start[4] or not self.in_order or size > 0xFFFFFFFFU:
             self.closing = b""
         else:
-            for byte in range(4):
-                start[byte] = size >> 8 * byte & 0xFF
+            set_little_endian(start, size, 4)
             self.whole = self.out.size
         return 0
 

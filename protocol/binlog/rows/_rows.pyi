@@ -11,9 +11,6 @@ class Plan:
     @property
     def table(self) -> Table:
         """The table's definition, without hidden columns."""
-    @property
-    def packed_table(self) -> bytes:
-        """The same definition, packed."""
 
 def decode_records(plans: dict[int, Plan], records: bytes) -> Batch:
     """Decode a `RawBatch`'s records. `plans` must have each table number that they use."""
@@ -25,14 +22,11 @@ class ResultRows:
     @property
     def closing(self) -> bytes | None:
         """The payload of the EOF or error packet that ended the result, or b"" if a packet broke the protocol."""
-
     @property
     def size(self) -> int:
         """The bytes of the whole rows that are not yet taken."""
-
     def feed(self, data: bytes) -> None:
         """Add bytes from the connection, which may be split anywhere."""
-
     def take(self, max_bytes: int) -> tuple[bytes, int]:
         """Remove rows, and return their body and their count. A row that is larger than `max_bytes` comes alone."""
 

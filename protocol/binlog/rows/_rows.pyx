@@ -1,10 +1,11 @@
-# cython: language_level=3, cdivision=True, auto_pickle=False
+# cython: cdivision=True, auto_pickle=False
 """Decodes row bytes to msgpack: RAW_ROWS records become ROWS records. See _rows.pyi for the contract."""
 
 from libc.string cimport memmove
 
 from tailrace.protocol._core.json_text cimport *
 from tailrace.protocol._core.records cimport *
+from tailrace.protocol._core.value_text cimport accept, take_digits
 
 import msgpack
 
@@ -49,14 +50,9 @@ cdef class BatchDecoder:
     def __cinit__(self):
         self.tables = {}
 
-    def __dealloc__(self):
-        release(&self.out)
-        release(&self.scratch)
-        release(&self.values)
-
     cdef run(self, dict plans, bytes records):
         cdef RecordCursor cursor = open_raw_records(records, plans)
-        cdef bytes tables = msgpack.packb([(number, plan.packed_table) for number, plan in plans.items()])
+        cdef bytes tables = msgpack.packb([(number, (<Plan?>plan).packed_table) for number, plan in plans.items()])
         reserve(&self.out, len(tables) + 2 * len(records))
         put_bytes(&self.out, tables)
         while cursor.next():
@@ -132,7 +128,7 @@ cdef class BatchDecoder:
         if raw.count:
             self.open_record(raw, OP_READ, raw.ordinal, raw.count)
         for _ in range(raw.count):
-            take_result_row(&raw.body, plan.columns, plan.count, values)
+            take_result_row(&raw.body, plan.columns.data(), plan.count, values)
             self.row(plan, NULL, values)
         if left(&raw.body):
             malformed("a chunk has more rows than were counted")

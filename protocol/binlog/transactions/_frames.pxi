@@ -116,7 +116,6 @@ def whole_events(bytes data):
 
 
 cdef class Frames:
-
     cdef public str file
     cdef public uint64_t start
     cdef public uint64_t offset
@@ -161,7 +160,6 @@ cdef class Frames:
 
 
 cdef class Skimmer(Frames):
-
     cdef public bint stops_at_transactions, stops_at_payloads
 
     def pass_to(self, bytes data, size_t at, uint64_t offset):

@@ -19,7 +19,6 @@ class Skimmer(Frames):
     stops_at_payloads: bool
     def pass_to(self, data: bytes, at: int, offset: int) -> int:
         """Return the index of the first event that starts at or after `offset` in this file, or `len(data)`."""
-
     def skim(self, data: bytes, at: int) -> int:
         """Return the index of the next event that is not skipped, which becomes the latest; or `len(data)`."""
 
@@ -54,18 +53,15 @@ class Scanner(Frames):
     @property
     def boundary(self) -> int:
         """The latest offset that lay outside every transaction."""
-
     @property
     def passed(self) -> int:
         """How many transactions have ended."""
-
     @property
     def is_open(self) -> bool:
         """Whether a transaction is open."""
     @property
     def held_size(self) -> int:
         """The bytes of the held records plus their growth on decoding (see rows/sizes.py)."""
-
     @property
     def out_size(self) -> int:
         """The bytes of the committed records plus their growth."""
@@ -76,43 +72,32 @@ class Scanner(Frames):
         the latest, but is otherwise untouched. An event with more rows than a batch is read in parts, and the index
         stays at it until the last part. `inner` events come from the latest event, and have no checksum or position.
         """
-
     def start_run(self, key: bytes, prefix: str, number: int, limit: int) -> None:
         """Accept GTIDs with this key without the caller, while they count up from `number` and stay below `limit`."""
-
     def take_run(self) -> range:
         """Return the GTID numbers of the run that have finished since the last call."""
-
     def open(self, event: bytes, time: int, *, numbered: bool) -> None:
         """Open a transaction, named by the run's next GTID or by its position. With time 0, events keep their own."""
-
     def finish(self, event: bytes, xid: int | None) -> None:
         """Commit: move the held records to the output, between a BEGIN and a COMMIT. Then call `close()`."""
-
     def close(self) -> int:
         """End the transaction: drop the held records, and move the boundary and the GTID run past it."""
-
     def abandon(self) -> int:
         """Drop the open transaction as if it had never begun."""
-
     def settle(self) -> None:
         """Move the boundary to the end of the latest event."""
-
     def learn(self, body: bytes, table: MappedTable) -> None:
         """Register a table map, and from now on accept every identical one without the caller."""
-
     def forget_maps(self) -> None:
         """Forget the registered table maps, so that the caller sees each one again."""
     def head(self, record: int, more: int, event: bytes) -> bytes:
         """Return the packed head of a record of the open transaction, which `more` fields will follow."""
-
     def begin_record(self) -> bytes:
         """Return the open transaction's packed BEGIN record."""
     def hold(self, record: bytes) -> None:
         """Add a packed record to the open transaction."""
     def take_held(self) -> tuple[dict[int, bytes], bytes, int]:
         """Remove the held records, and return their layouts, their bytes and their growth."""
-
     def emit(self, layouts: dict[int, bytes], records: bytes, growth: int = 0) -> None:
         """Add packed records straight to the output."""
     def take_out(self) -> tuple[dict[int, bytes], bytes, int]:

@@ -1,4 +1,4 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
 """The reader's hot path, which turns ordinary transactions into records. See _scan.pyi for the contract."""
 
 cimport cython
@@ -85,13 +85,6 @@ cdef class Scanner(Frames):
         self.boundary = offset
         self.run_key = self.run_prefix = b""
         self.held_layouts, self.tables_by_id, self.out_layouts, self.maps = {}, {}, {}, {}
-
-    def __dealloc__(self):
-        release(&self.name)
-        release(&self.tx)
-        release(&self.begin)
-        release(&self.held)
-        release(&self.out)
 
     @property
     def held_size(self):

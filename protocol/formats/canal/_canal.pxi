@@ -4,7 +4,7 @@ from tailrace.protocol.formats.canal.column_types import column_types
 
 cdef enum:
     MAX_MESSAGE_BYTES = 128 << 10    # bytes of rows, after which a message takes no more
-    NO_CODE = 0                 # JDBC's NULL, which no column has
+    NO_CODE = 0                      # JDBC's NULL, which no column has
 
 
 cdef struct Codes:
@@ -43,16 +43,14 @@ cdef class CanalWriter(FlatWriter):
     cdef str partition_by
     cdef bytes batch_id, suffix
 
-    def __init__(self, stored, str partition_by not None, localize, ddl):
-        self.stored, self.prepare, self.ddl = stored, canal_tables, ddl
+    def __init__(self, stored, str partition_by not None, localize, ddl_message):
+        self.records, self.ddl_message = open_payload(stored.batch.payload, canal_tables), ddl_message
         self.partition_by, self.localize = partition_by, localize
         self.batch_id = b',"gtid":"","id":%d,"isDdl":false,"mysqlType":{' % stored.seq
         self.suffix = b',"ts":%d,"type":"' % (stored.time // 1000)
 
-    def __dealloc__(self):
-        release(&self.old)
-
-    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FlatTable flat) except -1:
+    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FormatTable prepared) except -1:
+        cdef CanalTable flat = <CanalTable>prepared
         cdef bint by_key = self.collected is not None and self.partition_by == "primary_key" and not flat.key.empty()
         cdef uint64_t first, index = 0
         cdef size_t start
@@ -70,11 +68,11 @@ cdef class CanalWriter(FlatWriter):
                 not by_key and index < rows.count and self.out.size - start + self.old.size < MAX_MESSAGE_BYTES
             ):
                 self.next_row(source, flat)
-                self.data(<CanalTable>flat, head, self.before if rows.op == OP_DELETE else self.after)
+                self.data(flat, head, self.before if rows.op == OP_DELETE else self.after)
                 if rows.op == OP_UPDATE:
                     self.changes(flat, head)
                 index += 1
-            self.describe(<CanalTable>flat, head, rows.op)
+            self.describe(flat, head, rows.op)
             put_bytes(&self.out, suffix)
             if self.collected is None:
                 put_byte(&self.out, c'\n')
@@ -125,7 +123,7 @@ cdef class CanalWriter(FlatWriter):
             put_canal_text(&self.scratch, value, flat, column, self.localize)
             put_string(out, self.scratch.data, self.scratch.size)
         except MalformedError as error:
-            raise_column_error(flat.table, column, head, error)
+            flat.raise_column_error(column, head, error)
         return 0
 
     cdef int describe(self, CanalTable flat, const Head* head, uint64_t op) except -1:

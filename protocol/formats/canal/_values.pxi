@@ -126,32 +126,29 @@ cdef list canal_image(Buffer* scratch, Span* source, FlatTable flat, const Head*
                 text.type, text.data, text.number = ITEM_STR, scratch.data, scratch.size
                 texts.append(text_of(&text))
     except MalformedError as error:
-        raise_column_error(flat.table, column, head, error)
+        flat.raise_column_error(column, head, error)
     return texts
 
 
 def canal_records(bytes payload not None, localize):
     cdef RecordCursor records = open_payload(payload, canal_tables)
     cdef const Head* head = &records.head
-    cdef Buffer scratch = Buffer(NULL, 0, 0)
+    cdef Buffer scratch
     cdef FlatTable flat
     cdef list found = [], pairs
-    try:
-        while records.next():
-            common = (RECORDS[head.type], *head_fields(head))
-            if head.type == RECORD_ROWS:
-                flat, op, pairs = records.table, CANAL_OPS[records.rows.op], []
-                for _ in range(records.rows.count):
-                    before = canal_image(&scratch, &records.source, flat, head, localize)
-                    pairs.append((before, canal_image(&scratch, &records.source, flat, head, localize)))
-                table = flat.table
-                found.append((*common, op, table.db, table.name, table, pairs, records.rows.thread_id))
-            elif head.type == RECORD_DDL:
-                found.append(statement_of(head, &records.ddl))
-            elif head.type == RECORD_COMMIT:
-                found.append((*common, "", "", "", None, (), 0, records.xid()))
-            elif head.type == RECORD_BEGIN:
-                found.append(common)
-        return found
-    finally:
-        release(&scratch)
+    while records.next():
+        common = (RECORDS[head.type], *head_fields(head))
+        if head.type == RECORD_ROWS:
+            flat, op, pairs = records.table, CANAL_OPS[records.rows.op], []
+            for _ in range(records.rows.count):
+                before = canal_image(&scratch, &records.source, flat, head, localize)
+                pairs.append((before, canal_image(&scratch, &records.source, flat, head, localize)))
+            table = flat.table
+            found.append((*common, op, table.db, table.name, table, pairs, records.rows.thread_id))
+        elif head.type == RECORD_DDL:
+            found.append(name_ddl(records.unpacked()))
+        elif head.type == RECORD_COMMIT:
+            found.append((*common, "", "", "", None, (), 0, records.xid()))
+        elif head.type == RECORD_BEGIN:
+            found.append(common)
+    return found

@@ -1,18 +1,20 @@
 """The `canal` format, and the text records that Canal's flat messages share with its protobuf entries."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import xor
 from types import EllipsisType
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from tailrace.protocol.batch.format import Record
-from tailrace.protocol.formats import Format, Message, _flat
-from tailrace.protocol.formats.java_partitions import as_canal
-from tailrace.protocol.formats.options import choice, flag, invalid_value
-from tailrace.protocol.formats.statements import PARTITIONS, DdlStatement, compact, partition_key_of
+from tailrace.protocol.batch.records import DdlRecord, SnapshotEnd, SnapshotStart
+from tailrace.protocol.formats import Format, Message, _flat, choice, flag, invalid_value
+from tailrace.protocol.formats._murmur import java_hash
+from tailrace.protocol.formats.statements import PARTITIONS, compact, continues, partition_key_of, verb_of
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.store_metadata import StoredBatch
 
@@ -52,28 +54,27 @@ class TextRecord(NamedTuple):
 
 def text_records(stored: StoredBatch, zone: tzinfo = UTC) -> list[TextRecord]:
     """Return the batch's records with each value as Canal's text, omitting those for which Canal has no entry."""
-    entry_of = _DdlConverter()
-    found = _flat.canal_records(stored.batch.payload, _localizer(zone))
-    records = (entry_of(each) if isinstance(each, DdlStatement) else TextRecord(*each) for each in found)
-    return [record for record in records if record]
+    records, previous = [], None
+    for each in _flat.canal_records(stored.batch.payload, _localizer(zone)):
+        if not isinstance(each, DdlRecord):
+            records.append(TextRecord(*each))
+            continue
+        if entry := _ddl_entry(each, previous):
+            records.append(entry)
+        previous = each
+    return records
 
 
-class _DdlConverter:
-    """Converts one batch's DDL records. Canal has one entry for a statement, which names its first table."""
-
-    def __init__(self) -> None:
-        self._last: DdlStatement | None = None
-
-    def __call__(self, statement: DdlStatement) -> TextRecord | None:
-        last, self._last = self._last, statement
-        if statement.is_snapshot_boundary or statement.continues(last):
-            return None
-        verb = statement.verb
-        kind = "TRUNCATE" if statement.op == "truncate" else _DDL_TYPES.get(verb, "QUERY")
-        if kind == "ALTER" and (statement.outcome.renamed_from or not statement.outcome.exists):
-            kind = "RENAME"
-        table = "" if verb == "DROP DATABASE" else statement.table or ""
-        return TextRecord(Record.DDL, *statement[1:6], kind, statement.db, table, sql=statement.sql)
+def _ddl_entry(ddl: DdlRecord, previous: DdlRecord | None) -> TextRecord | None:
+    """Canal has one entry for a statement, which names its first table."""
+    if isinstance(ddl, SnapshotStart | SnapshotEnd) or (previous and continues(ddl, previous)):
+        return None
+    verb = verb_of(ddl)
+    kind = "TRUNCATE" if ddl.op == "truncate" else _DDL_TYPES.get(verb, "QUERY")
+    if kind == "ALTER" and (outcome := ddl.outcome) and (outcome.renamed_from or not outcome.exists):
+        kind = "RENAME"
+    table = "" if verb == "DROP DATABASE" else ddl.table or ""
+    return TextRecord(Record.DDL, *ddl[:5], kind, ddl.db or "", table, sql=ddl.sql)
 
 
 class CanalFormat(Format):
@@ -89,23 +90,33 @@ class CanalFormat(Format):
         self._localize = _localizer(zone_named(options.get("timezone", "UTC")))
 
     def lines(self, stored: StoredBatch) -> bytes:
-        return self._output(stored).lines()
+        return self._writer(stored).lines()
 
     def messages(self, stored: StoredBatch) -> list[Message]:
-        messages = self._output(stored).messages()
-        return [as_canal(each, self._partition_by) for each in messages] if self._hashes_as_canal else messages
+        messages = self._writer(stored).messages()
+        return [_with_canal_hash(each, self._partition_by) for each in messages] if self._hashes_as_canal else messages
 
-    def _output(self, stored: StoredBatch) -> _flat.FlatWriter:
-        entry_of = _DdlConverter()
-
-        def ddl(statement: DdlStatement) -> Message | None:
-            if self._drops_ddl or not (entry := entry_of(statement)):
+    def _writer(self, stored: StoredBatch) -> _flat.CanalWriter:
+        def ddl_message(id: str, ddl: DdlRecord, previous: DdlRecord | None) -> Message | None:
+            if self._drops_ddl or not (entry := _ddl_entry(ddl, previous)):
                 return None
             table = entry.table or None
             partition = partition_key_of(self._partition_by, entry.db, table)
-            return Message(statement.id, entry.db, table, None, _flat_ddl(entry, stored), partition_key=partition)
+            return Message(id, entry.db, table, None, _flat_ddl(entry, stored), partition_key=partition)
 
-        return _flat.CanalWriter(stored, self._partition_by, self._localize, ddl)
+        return _flat.CanalWriter(stored, self._partition_by, self._localize, ddl_message)
+
+
+def _with_canal_hash(message: Message, by: str) -> Message:
+    """Canal has no hash for the database alone, and then writes to partition 0, as it does for DDL."""
+    flat = json.loads(message.value or b"")
+    if flat["isDdl"] or by == "database":
+        texts = []
+    elif by == "table":
+        texts = [flat["table"]]
+    else:
+        texts = [flat["database"], *(flat["data"][0][name] or "" for name in flat["pkNames"] or ())]
+    return message._replace(partition_hash=abs(reduce(xor, map(java_hash, texts), 0)))
 
 
 def _flat_ddl(entry: TextRecord, stored: StoredBatch) -> bytes:
@@ -146,8 +157,3 @@ def _localizer(zone: tzinfo) -> Callable[[bytes], bytes] | None:
             return text.replace(b"T", b" ")
 
     return None if zone is UTC else localize
-
-
-def format_for(options: Mapping[str, str]) -> CanalFormat:
-    """Check the options, and return the format."""
-    return CanalFormat(options)

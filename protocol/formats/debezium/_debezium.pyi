@@ -1,11 +1,17 @@
-from tailrace.protocol.formats import Message
+from collections.abc import Callable
+
+from tailrace.protocol.formats._flat import BatchWriter
 from tailrace.protocol.formats.debezium.schemas import DebeziumSettings
+from tailrace.protocol.state.store_metadata import StoredBatch
 
-class DebeziumEncoder:
-    """Writes Debezium's envelopes. `time` is the processing time, in microseconds since 1970."""
+class DebeziumTable:
+    """The forms and schemas of a packed table's columns."""
 
-    def __init__(self, settings: DebeziumSettings) -> None: ...
-    def lines(self, payload: bytes, time: int) -> bytes:
-        """Return one line for each envelope."""
-    def messages(self, payload: bytes, time: int) -> list[Message]:
-        """Return the envelopes as messages, with their keys, headers and tombstones."""
+    def __init__(self, settings: DebeziumSettings, packed: bytes) -> None: ...
+
+class EnvelopeWriter(BatchWriter):
+    """Writes Debezium's envelopes. `prepare` gives the `DebeziumTable` for a packed table."""
+
+    def __init__(
+        self, stored: StoredBatch, settings: DebeziumSettings, prepare: Callable[[bytes], DebeziumTable]
+    ) -> None: ...

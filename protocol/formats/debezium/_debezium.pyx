@@ -1,21 +1,11 @@
 """Writes the `debezium` format: an envelope for each row and, for messages, also keys, tombstones and headers."""
 
-cimport cython
-
-from tailrace.protocol._core.json_text cimport *
-from tailrace.protocol._core.records cimport *
-from tailrace.protocol._core.value_text cimport *
-
-include "../_columns.pxi"
-include "../_messages.pxi"
+include "../_batch_writer.pxi"
 include "../_java.pxi"
 include "../_jackson.pxi"
 include "_values.pxi"
 include "_images.pxi"
 
-from functools import partial
-
-from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 
@@ -24,34 +14,13 @@ cdef JsonImage NO_IMAGE = JsonImage()
 
 
 @cython.final
-cdef class DebeziumEncoder:
-    cdef object settings
-    cdef object mapped
-
-    def __init__(self, settings):
-        self.settings = settings
-        self.mapped = cached(partial(DebeziumTable, settings))
-
-    def lines(self, bytes payload not None, uint64_t time):
-        return EnvelopeWriter(self, time, None).write(payload)
-
-    def messages(self, bytes payload not None, uint64_t time):
-        cdef list messages = []
-        EnvelopeWriter(self, time, messages).write(payload)
-        return messages
-
-
-@cython.final
-cdef class EnvelopeWriter:
-    """Writes one batch."""
-
-    cdef DebeziumEncoder encoder
-    cdef list messages      # if set, each envelope is moved there
+cdef class EnvelopeWriter(BatchWriter):
+    cdef object prepare
     cdef bint schemas, tombstones, skips_truncates
     cdef bint skips[4]
     cdef bytes source_prefix, suffix
     cdef JsonImage before, after
-    cdef Buffer out, key
+    cdef Buffer key
     cdef Buffer source      # the current record's `source`, up to its `row`
     cdef Buffer thread      # from there to the op
     cdef DebeziumTable mapped
@@ -59,43 +28,26 @@ cdef class EnvelopeWriter:
     cdef Head latest        # the head of the latest record of rows
     cdef uint64_t row
 
-    def __init__(self, DebeziumEncoder encoder, uint64_t time, list messages):
-        settings = encoder.settings
-        self.encoder, self.messages, self.before, self.after = encoder, messages, JsonImage(), JsonImage()
+    def __init__(self, stored, settings, prepare):
+        self.records, self.prepare = open_payload(stored.batch.payload, prepare), prepare
+        self.before, self.after = JsonImage(), JsonImage()
         self.schemas, self.tombstones = settings.schemas, settings.tombstones
         self.skips = [letter in settings.skipped for letter in "cudr"]
         self.skips_truncates = "t" in settings.skipped
         self.source_prefix = (
             b',"source":{"version":"3.6.3.Tailrace","connector":"mysql","name":%s,"ts_ms":' % quoted(settings.prefix)
         )
-        micros = <object>time
+        micros = stored.time
         self.suffix = b'","ts_ms":%d,"ts_us":%d,"ts_ns":%d}' % (micros // 1000, micros, micros * 1000)
-        self.suffix += b"}" * self.schemas + b"\n" * (messages is None)
+        self.suffix += b"}" * self.schemas
 
-    def __dealloc__(self):
-        release(&self.out)
-        release(&self.key)
-        release(&self.source)
-        release(&self.thread)
-
-    cdef bytes write(self, bytes payload):
-        cdef RecordCursor records = open_payload(payload, self.encoder.mapped)
-        if self.messages is None:
-            reserve(&self.out, 4 * left(&records.source))
-        while records.next():
-            if records.head.type == RECORD_ROWS:
-                self.rows(&records.source, &records.head, &records.rows, records.table)
-            elif records.head.type == RECORD_DDL:
-                self.ddl(&records.head, &records.ddl)
-        return take_contents(&self.out)
-
-    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, DebeziumTable mapped) except -1:
+    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FormatTable table) except -1:
         cdef uint64_t index
         cdef str id = None
         cdef bint is_read = rows.op == OP_READ
         # Debezium takes the commit's time only from a GTID's event.
         cdef uint64_t time = head.time if has_gtid(head) else rows.second * 1000000
-        self.set_source(mapped, head, time, is_read)
+        self.set_source(<DebeziumTable>table, head, time, is_read)
         self.set_thread(rows.thread_id)
         # One event may be cut into several records or batches, and no two rows may share a `pos` and a `row`.
         if is_read or head.pos != self.latest.pos or not is_same(&head.file, &self.latest.file):
@@ -106,7 +58,7 @@ cdef class EnvelopeWriter:
         for index in range(rows.count):
             self.before.read(source, self.mapped, head, is_read)
             self.after.read(source, self.mapped, head, is_read)
-            if self.messages is not None:
+            if self.collected is not None:
                 id = id_of(head, &rows.ordinal, index)
             # If the new row were partial, a delete and a create would lose the columns that it lacks.
             if changes_key(self.mapped, self.before, self.after) and self.after.is_complete():
@@ -118,7 +70,7 @@ cdef class EnvelopeWriter:
 
     cdef int key_change(self, str id) except -1:
         cdef tuple to = (), since = ()
-        if self.messages is not None:
+        if self.collected is not None:
             to = (("__debezium.newkey", key_text(&self.key, self.mapped, self.after, NO_IMAGE, False)),)
             since = (("__debezium.oldkey", key_text(&self.key, self.mapped, self.before, NO_IMAGE, False)),)
         if not self.skips[OP_DELETE]:
@@ -129,7 +81,7 @@ cdef class EnvelopeWriter:
 
     cdef inline int change(self, str id, int op, JsonImage before, JsonImage after, tuple headers) except -1:
         self.envelope(LETTERS[op], before, after)
-        if self.messages is None:
+        if self.collected is None:
             return 0
         key = key_text(&self.key, self.mapped, after, before, self.schemas)
         self.add(id, key, take_contents(&self.out), headers)
@@ -140,8 +92,7 @@ cdef class EnvelopeWriter:
     cdef int add(self, str id, bytes key, bytes value, tuple headers) except -1:
         # Without a key, all of a table's changes must share a partition to stay in order.
         partition_key = self.mapped.db + self.mapped.name if key is None else None
-        self.messages.append(message_of(id, self.mapped.table, key, value, headers, partition_key))
-        self.out.size = 0
+        self.collected.append(message_of(id, self.mapped.table, key, value, headers, partition_key))
         return 0
 
     cdef int envelope(self, uint8_t op, JsonImage before, JsonImage after) except -1:
@@ -160,7 +111,8 @@ cdef class EnvelopeWriter:
         put_uint(out, self.row)
         put(out, self.thread.data, self.thread.size)
         put_byte(out, op)
-        return put_bytes(out, self.suffix)
+        put_bytes(out, self.suffix)
+        return put_byte(out, c'\n') if self.collected is None else 0
 
     @cython.cdivision(True)
     cdef int set_source(self, DebeziumTable mapped, const Head* head, uint64_t time, bint is_read) except -1:
@@ -204,7 +156,7 @@ cdef class EnvelopeWriter:
             put_literal(&self.thread, b"null")
         return put_literal(&self.thread, b',"query":null},"transaction":null,"op":"')
 
-    cdef int ddl(self, const Head* head, const DdlBody* ddl) except -1:
+    cdef int ddl(self, const Head* head, DdlBody* ddl) except -1:
         if self.skips_truncates or text_of(&ddl.op) != "truncate" or ddl.table.type == ITEM_NIL:
             return 0
         table = Table("", "", ())
@@ -212,11 +164,13 @@ cdef class EnvelopeWriter:
             table = DdlOutcome.unpack(data_of(&ddl.outcome)).definition or table
         cdef uint64_t unit = 1000 if has_gtid(head) else 1000000
         table = table._replace(db=text_of(&ddl.db) or "", name=text_of(&ddl.table))
-        self.set_source(self.encoder.mapped(table.pack()), head, head.time // unit * unit, False)
+        self.set_source(self.prepare(table.pack()), head, head.time // unit * unit, False)
         self.set_thread(0)
         self.row = 0
         self.envelope(c't', NO_IMAGE, NO_IMAGE)
-        return 0 if self.messages is None else self.add(id_of(head, &ddl.ordinal, 0), None, contents(&self.out), ())
+        if self.collected is not None:
+            self.add(id_of(head, &ddl.ordinal, 0), None, take_contents(&self.out), ())
+        return 0
 
 
 cdef inline bint starts_with(const Item* text, const void* start, size_t size) noexcept:

@@ -4,7 +4,7 @@ import json
 import re
 
 from tailrace.protocol.formats.debezium.defaults import packed_default
-from tailrace.protocol.formats.debezium.schemas import field_of, key_prefix, field_schemas, value_prefix
+from tailrace.protocol.formats.debezium.schemas import field_of, field_schemas, key_prefix, value_prefix
 
 cdef enum:
     MAX_PREFIXES = 64
@@ -13,22 +13,18 @@ cdef object FLOAT_DEFAULT = re.compile(rb'(?<="default":)-?[0-9]+[.e][-+e0-9]+')
 
 
 @cython.final
-cdef class DebeziumTable:
-    cdef object table
+cdef class DebeziumTable(FormatTable):
     cdef object settings
     cdef vector[Field] fields
-    cdef vector[size_t] key
-    cdef list names
-    cdef bytes db
-    cdef bytes name
+    cdef bytes db, name
     cdef bytes declared     # the forms of an image in which every value fits
     cdef list schemas
     cdef dict prefixes
 
     def __init__(self, settings, bytes packed):
-        self.table = table = unpack_table(packed)
-        self.settings, self.key, self.schemas, self.prefixes = settings, key_of(table), [], {}
-        self.names = [quoted(column.name) + b":" for column in table.columns]
+        FormatTable.__init__(self, packed)
+        table = self.table
+        self.settings, self.schemas, self.prefixes = settings, [], {}
         self.db, self.name = quoted(table.db), quoted(table.name)
         self.declared = bytes([FORM_DECLARED]) * len(table.columns)
         try:
@@ -58,26 +54,20 @@ cdef class DebeziumTable:
 
 
 cdef object default_of(const Field* field, bytes packed):
-    cdef Buffer out = Buffer(NULL, 0, 0)
-    cdef Span source
+    cdef Buffer out
     if packed is None:
         return None
+    cdef Span source = span_of(packed)
     try:
-        source = span_of(packed)
         return json.loads(contents(&out)) if put_value(&out, field, &source, False) == FORM_DECLARED else None
     except MalformedError:  # such as a number beyond a double's range
         return None
-    finally:
-        release(&out)
 
 
 def java_default(found):
-    cdef Buffer out = Buffer(NULL, 0, 0)
-    try:
-        put_java_number(&out, float(found[0]), False)
-        return contents(&out)
-    finally:
-        release(&out)
+    cdef Buffer out
+    put_java_number(&out, float(found[0]), False)
+    return contents(&out)
 
 
 cdef struct Member:
@@ -88,13 +78,10 @@ cdef struct Member:
 @cython.final
 cdef class JsonImage:
     cdef bint present
-    cdef bint has_fallback            # some value is not in its column's form
+    cdef bint has_fallback  # some value is not in its column's form
     cdef Buffer text
     cdef vector[uint8_t] forms
     cdef vector[Member] members
-
-    def __dealloc__(self):
-        release(&self.text)
 
     cdef int read(self, Span* source, DebeziumTable mapped, const Head* head, bint is_read) except -1:
         cdef Buffer* out = &self.text
@@ -121,7 +108,7 @@ cdef class JsonImage:
                 else:
                     put_byte(out, c',')
         except MalformedError as error:
-            raise_column_error(mapped.table, index, head, error)
+            mapped.raise_column_error(index, head, error)
         out.size -= out.size > 1
         return put_byte(out, c'}')
 

@@ -1,6 +1,6 @@
 # Writes one value in its column's form or, if a handler has changed its type, in a fallback form.
 
-from libc.string cimport memcmp, memmove
+from libc.string cimport memmove
 
 # These mirror Form in schemas.py.
 cdef enum:
@@ -142,9 +142,7 @@ cdef int put_joined(Buffer* out, Span* source, uint64_t count) except -1:
 
 cdef int put_bits(Buffer* out, uint64_t bits, size_t size) except -1:
     cdef uint8_t data[8]
-    cdef size_t index
-    for index in range(size):
-        data[index] = <uint8_t>(bits >> 8 * index)
+    set_little_endian(data, bits, size)
     return put_base64(out, data, size)
 
 

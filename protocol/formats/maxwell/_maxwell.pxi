@@ -52,10 +52,9 @@ cdef class MaxwellWriter(FlatWriter):
     cdef bint position, gtid, server_id, thread_id
     cdef bytes pushed
 
-    def __init__(self, stored, options, ddl):
-        self.stored, self.options, self.ddl = stored, options, ddl
-        self.prepare = maxwell_tables(options)
-        self.transactions = {}
+    def __init__(self, stored, options, ddl_message):
+        self.records = open_payload(stored.batch.payload, maxwell_tables(options))
+        self.options, self.ddl_message, self.transactions = options, ddl_message, {}
         self.commit_info, self.xoffset = options.output_commit_info, options.output_xoffset
         self.nulls, self.null_zerodates = options.output_nulls, options.output_null_zerodates
         self.primary_keys, self.primary_key_columns = options.output_primary_keys, options.output_primary_key_columns
@@ -63,6 +62,7 @@ cdef class MaxwellWriter(FlatWriter):
         self.server_id, self.thread_id = options.output_server_id, options.output_thread_id
         self.array_keys = options.kafka_key_format == "array"
         self.pushed = b',"push_ts":%d.%06d' % divmod(stored.time, 1000000) if options.output_push_timestamp else b""
+        self.look_ahead(self.records, stored.position, stored.xid)
 
     cdef TransactionState transaction(self, const Head* head):
         name = text_of(&head.tx)
@@ -71,7 +71,7 @@ cdef class MaxwellWriter(FlatWriter):
             found = self.transactions[name] = TransactionState.__new__(TransactionState)
         return found
 
-    cdef int look_ahead(self, RecordCursor records) except -1:
+    cdef int look_ahead(self, RecordCursor records, position, xid) except -1:
         """Find each xid and last row. The reader keeps a transaction's last rows in one batch with its COMMIT."""
         cdef const Head* head = &records.head
         cdef TransactionState latest = None
@@ -85,7 +85,7 @@ cdef class MaxwellWriter(FlatWriter):
                 self.transaction(head).xid = records.xid()
             elif head.type == RECORD_BEGIN:
                 self.transaction(head).is_counted = True
-        position, xid = self.stored.position, self.stored.xid
+        records.rewind()
         # Handlers may have dropped the commits, and the rows of the open transaction too.
         if position.rows and latest is not None and not latest.is_committed:
             if xid is None or latest_pos >= position.offset:
@@ -93,8 +93,8 @@ cdef class MaxwellWriter(FlatWriter):
                 latest.xid = xid
         return 0
 
-    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FlatTable table) except -1:
-        cdef MaxwellTable flat = <MaxwellTable>table
+    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FormatTable prepared) except -1:
+        cdef MaxwellTable flat = <MaxwellTable>prepared
         cdef Buffer* out = &self.out
         cdef TransactionState transaction = None if rows.op == OP_READ else self.transaction(head)
         cdef bint ends = transaction is not None and transaction.last == source.at
@@ -188,7 +188,7 @@ cdef class MaxwellWriter(FlatWriter):
         try:
             return put_maxwell_value(&self.out, &self.scratch, value[0], flat, column, self.null_zerodates)
         except MalformedError as error:
-            return raise_column_error(flat.table, column, head, error)
+            return flat.raise_column_error(column, head, error)
 
     cdef int send(self, MaxwellTable flat, const Head* head, str id) except -1:
         """Emit the message. Its key is written after the value in the same buffer, and then cut off."""

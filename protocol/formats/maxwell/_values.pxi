@@ -3,16 +3,12 @@
 
 cdef int put_decimal_number(Buffer* out, const Item* item) except -1:
     """The text is written without quotes, so it must be a valid JSON number."""
-    cdef const uint8_t* text = item.data
-    cdef size_t at, first = item.number and text[0] == c'-', point = 0
-    for at in range(first, item.number):
-        if text[at] == c'.' and not point and first < at < item.number - 1:
-            point = at
-        elif not c'0' <= text[at] <= c'9':
-            malformed("a DECIMAL is not a number")
-    if first == item.number or (text[first] == c'0' and (point or item.number) > first + 1):
+    cdef Digits digits
+    if not parse_decimal(span(item.data, item.number), &digits):
         malformed("a DECIMAL is not a number")
-    return put(out, text, item.number)
+    if item.data[item.number - 1] == c'.' or (digits.whole.at[0] == c'0' and left(&digits.whole) > 1):
+        malformed("a DECIMAL ends with its point, or has a leading zero")
+    return put(out, item.data, item.number)
 
 
 cdef int put_maxwell_geometry(Buffer* out, Span stored) except -1:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 from tailrace.protocol.binlog.transactions.id_generations import ORDINALS_PER_GENERATION
-from tailrace.protocol.formats.options import choice, flag, invalid_value
+from tailrace.protocol.formats import choice, flag, invalid_value
 from tailrace.protocol.formats.statements import PARTITIONS
 
 _GTID = re.compile(r"[0-9a-f-]{36}(:\w+)?:\d+|\d+-\d+-\d+")

@@ -1,63 +1,31 @@
 """Writes the `tailrace` format: one line of JSON for each row and each DDL statement."""
 
-cimport cython
-
-from tailrace.protocol._core.json_text cimport *
-from tailrace.protocol._core.records cimport *
-
-include "../_columns.pxi"
-include "../_messages.pxi"
-
-from tailrace.protocol.batch.table_cache import cached
+include "../_batch_writer.pxi"
 
 cdef tuple OPS = (b'","op":"insert"', b'","op":"update"', b'","op":"delete"', b'","op":"read"')
 
 
 @cython.final
-cdef class TableText:
-    """The text that every line of one table repeats."""
-
-    cdef object table
+cdef class TailraceTable(FormatTable):
     cdef bytes prefix
-    cdef list columns
-    cdef vector[size_t] key
 
     def __init__(self, bytes packed):
-        self.table = table = unpack_table(packed)
-        self.prefix = b',"db":' + quoted(table.db) + b',"table":' + quoted(table.name) + b',"key":'
-        self.columns = [quoted(column.name) + b":" for column in table.columns]
-        self.key = key_of(table)
+        FormatTable.__init__(self, packed)
+        self.prefix = b',"db":' + quoted(self.table.db) + b',"table":' + quoted(self.table.name) + b',"key":'
 
 
-cdef object text_for = cached(TableText)
+cdef object tailrace_tables = cached(TailraceTable)
 
 
 @cython.final
-cdef class LineWriter:
-    """Writes one batch."""
-
-    cdef Buffer out
+cdef class LineWriter(BatchWriter):
     cdef Buffer suffix
-    cdef vector[Span] before
-    cdef vector[Span] after
-    cdef list messages      # if set, each line is moved there
+    cdef vector[Span] before, after
 
-    def __dealloc__(self):
-        release(&self.out)
-        release(&self.suffix)
+    def __init__(self, bytes payload not None):
+        self.records = open_payload(payload, tailrace_tables)
 
-    cdef bytes write(self, bytes payload):
-        cdef RecordCursor records = open_payload(payload, text_for)
-        if self.messages is None:
-            reserve(&self.out, 3 * left(&records.source))
-        while records.next():
-            if records.head.type == RECORD_ROWS:
-                self.rows(&records.source, &records.head, &records.rows, records.table)
-            elif records.head.type == RECORD_DDL and not records.ddl.is_snapshot_boundary:
-                self.ddl(&records.head, &records.ddl)
-        return take_contents(&self.out)
-
-    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, TableText names) except -1:
+    cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FormatTable table) except -1:
         cdef Buffer* out = &self.out
         cdef uint64_t index
         cdef bytes op = OPS[rows.op]
@@ -67,64 +35,66 @@ cdef class LineWriter:
         put_source_fields(&self.suffix, head)
         put_literal(&self.suffix, b"}\n")
         for index in range(rows.count):
-            has_before = split_image(source, len(names.columns), self.before)
-            has_after = split_image(source, len(names.columns), self.after)
+            has_before = split_image(source, table.count, self.before)
+            has_after = split_image(source, table.count, self.after)
             open_line(out, head, &rows.ordinal, index)
             put_bytes(out, op)
-            put_bytes(out, names.prefix)
+            put_bytes(out, (<TailraceTable>table).prefix)
             key_start = out.size
-            self.key(names, head)
+            self.key(table, head)
             key_end = out.size
             put_literal(out, b',"before":')
-            self.image(names, head, self.before, has_before)
+            self.image(table, head, self.before, has_before)
             put_literal(out, b',"after":')
-            self.image(names, head, self.after, has_after)
+            self.image(table, head, self.after, has_after)
             put(out, self.suffix.data, self.suffix.size)
-            if self.messages is not None:
+            if self.collected is not None:
                 key = part_of(out, key_start, key_end) if out.data[key_start] == c'{' else None
-                self.emit(id_of(head, &rows.ordinal, index), names.table.db, names.table.name, key)
+                self.emit(id_of(head, &rows.ordinal, index), table.table.db, table.table.name, key)
         return 0
 
     cdef int emit(self, str id, db, table, key) except -1:
-        self.messages.append(Message(id, db, table, key, part_of(&self.out, 0, self.out.size - 1)))
+        self.collected.append(Message(id, db, table, key, part_of(&self.out, 0, self.out.size - 1)))
         self.out.size = 0
         return 0
 
-    cdef int key(self, TableText names, const Head* head) except -1:
+    cdef int key(self, FormatTable table, const Head* head) except -1:
         cdef uint8_t separator = c'{'
         cdef size_t index
-        for index in names.key:
-            if not self.after.empty() and not is_absent(self.after[index]):
-                self.member(names, head, separator, index, self.after[index])
-            elif not self.before.empty() and not is_absent(self.before[index]):
-                self.member(names, head, separator, index, self.before[index])
+        for index in table.key:
+            if has_value(self.after, index):
+                self.member(table, head, separator, index, self.after[index])
+            elif has_value(self.before, index):
+                self.member(table, head, separator, index, self.before[index])
             else:
                 continue
             separator = c','
         return put_byte(&self.out, c'}') if separator == c',' else put_literal(&self.out, b"null")
 
-    cdef int image(self, TableText names, const Head* head, vector[Span]& values, bint present) except -1:
+    cdef int image(self, FormatTable table, const Head* head, vector[Span]& values, bint present) except -1:
         cdef uint8_t separator = c'{'
         cdef size_t index
         if not present:
             return put_literal(&self.out, b"null")
         for index in range(values.size()):
             if not is_absent(values[index]):
-                self.member(names, head, separator, index, values[index])
+                self.member(table, head, separator, index, values[index])
                 separator = c','
         return put_byte(&self.out, c'}') if separator == c',' else put_literal(&self.out, b"{}")
 
-    cdef inline int member(self, TableText names, const Head* head, uint8_t lead, size_t index, Span value) except -1:
+    cdef inline int member(self, FormatTable table, const Head* head, uint8_t lead, size_t index, Span value) except -1:
         put_byte(&self.out, lead)
-        put_bytes(&self.out, <bytes>names.columns[index])
+        put_bytes(&self.out, <bytes>table.names[index])
         try:
             put_column(&self.out, &value)
         except MalformedError as error:
-            raise_column_error(names.table, index, head, error)
+            table.raise_column_error(index, head, error)
         return 0
 
     cdef int ddl(self, const Head* head, DdlBody* ddl) except -1:
         cdef Buffer* out = &self.out
+        if ddl.is_snapshot_boundary:
+            return 0
         open_line(out, head, &ddl.ordinal, 0)
         put_literal(out, b'","op":')
         put_text(out, &ddl.op)
@@ -140,7 +110,7 @@ cdef class LineWriter:
         cdef int64_t count = unpack_array(&ddl.effects)
         put_labels(out, &ddl.effects, count)
         put_literal(out, b"}\n")
-        if self.messages is not None:
+        if self.collected is not None:
             self.emit(id_of(head, &ddl.ordinal, 0), text_of(&ddl.db) or "", text_of(&ddl.table), None)
         return 0
 
@@ -171,12 +141,9 @@ cdef int put_source_fields(Buffer* out, const Head* head) except -1:
     return put_uint(out, head.pos)
 
 
-def lines(bytes payload not None):
-    return LineWriter().write(payload)
+def lines(payload):
+    return LineWriter(payload).lines()
 
 
-def messages(bytes payload not None):
-    cdef LineWriter writer = LineWriter()
-    writer.messages = []
-    writer.write(payload)
-    return writer.messages
+def messages(payload):
+    return LineWriter(payload).messages()

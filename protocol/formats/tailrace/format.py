@@ -13,13 +13,11 @@ class TailraceFormat(Format):
     name = "tailrace"
     topic = "{name}.{db}.{table}"
 
+    def __init__(self, options: Mapping[str, str]) -> None:
+        """The format has no options."""
+
     def lines(self, stored: StoredBatch) -> bytes:
         return _tailrace.lines(stored.batch.payload)
 
     def messages(self, stored: StoredBatch) -> list[Message]:
         return _tailrace.messages(stored.batch.payload)
-
-
-def format_for(options: Mapping[str, str]) -> TailraceFormat:
-    """Return the format, which has no options."""
-    return TailraceFormat()

@@ -175,7 +175,6 @@ class Targets:
             assert parse_gtids(str(found), mariadb=mariadb) == found
         except TailraceError as error:
             raise AssertionError("a GTID set would be saved, and cannot be read again") from error
-        found.encode()
 
     def messages(self, rng):
         head, *frames = messages.encode(test_messages.example(rng.choice(test_messages.TYPES)))
