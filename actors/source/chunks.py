@@ -1,23 +1,28 @@
 """This module reads a table's rows in chunks by key. Each read is one statement, so its read view is short."""
 
+import struct
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
+from pymysql.constants import COMMAND
+
 from tailrace.actors.source import driver, session
-from tailrace.actors.source.connection import Closeable, MysqlConnection
+from tailrace.actors.source.connection import Closeable, MysqlConnection, connection_lost
 from tailrace.actors.source.errors import ServerError
-from tailrace.actors.source.results import ResultSet
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
+from tailrace.protocol.binlog.rows._rows import ResultRows
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot import columns, ranges
 from tailrace.protocol.snapshot.records import Chunk, Key, last_key, layout_of, row_keys, without_keys
 from tailrace.protocol.table_filter import quote
 
+_READ_SIZE = 1 << 18
+_EOF = b"\xfe"
 _KEYS_PER_QUERY = 500
 _MAX_DRAINED_BYTES = 1 << 22
 """This much of an unwanted result is read and dropped. Beyond that, a new connection is cheaper."""
@@ -33,6 +38,45 @@ class TableChangedError(TailraceError):
     """The table on the server does not match the definition by which it was to be read."""
 
     code = "snapshot.table_changed"
+
+
+class _ResultSet:
+    """The rows of one SELECT, as the binary protocol sends them. Its connection is busy until `ended` is true."""
+
+    def __init__(self, connection: MysqlConnection, sql: str) -> None:
+        self._connection = connection
+        connection.call(driver.send_command, COMMAND.COM_STMT_PREPARE, sql.encode())
+        self._statement = connection.call(driver.read_packet)[1:5]
+        self._read_columns()
+        connection.call(driver.send_command, COMMAND.COM_STMT_EXECUTE, self._statement + struct.pack("<BI", 0, 1))
+        connection.call(driver.read_packet)
+        self.columns = self._read_columns()
+        self._rows = ResultRows(connection.call(driver.next_sequence))
+
+    @property
+    def ended(self) -> bool:
+        """Whether every row has been taken."""
+        return self._rows.closing is not None and not self._rows.size
+
+    def take(self, max_bytes: int) -> tuple[bytes, int]:
+        """Return the next rows and their count. The count is 0 only if no row is left."""
+        rows, connection = self._rows, self._connection
+        while rows.closing is None and rows.size <= max_bytes:
+            rows.feed(connection.call(driver.receive, _READ_SIZE))
+            if rows.closing is None:
+                continue
+            if not rows.closing:
+                raise connection_lost(connection.host, "it sent a malformed result packet")
+            if not rows.closing.startswith(_EOF):
+                connection.call(driver.raise_error, rows.closing)
+            connection.call(driver.send_command, COMMAND.COM_STMT_CLOSE, self._statement)
+        return rows.take(max_bytes)
+
+    def _read_columns(self) -> list[columns.ResultColumn]:
+        found = []
+        while not (packet := self._connection.call(driver.read_packet)).startswith(_EOF):
+            found.append(columns.ResultColumn.parse(packet))
+        return found
 
 
 class _Index(NamedTuple):
@@ -61,16 +105,19 @@ class ChunkReader(Closeable):
 
     def __init__(self, source: SourceUrl) -> None:
         self._source = source
-        self._open: tuple[MysqlConnection, SourceServer] | None = None
+        self._server: SourceServer | None = None
         self._collations = self.server.collations
 
     @property
     def server(self) -> SourceServer:
         """The connected server. After a failure or an unread result, it has a new connection to the same host."""
-        return self._connect()[1]
+        if self._server is None:
+            self._server = SourceServer.connect(self._source, session.ROWS)
+            self._source = self._server.source
+        return self._server
 
     def query(self, sql: str, args: Any = None) -> list[tuple[Any, ...]]:
-        """Run a statement, and return its rows."""
+        """Run a statement on the current connection, and return its rows."""
         return self.server.query(sql, args)
 
     def bound(self, table: Table, after: Key | None, rows: int) -> Key | None:
@@ -128,21 +175,14 @@ class ChunkReader(Closeable):
                     yield Chunk(body, count, last_key(layout, body), result.ended, layout)
 
     def close(self) -> None:
-        if self._open:
-            self._open[0].close()
-            self._open = None
-
-    def _connect(self) -> tuple[MysqlConnection, SourceServer]:
-        if self._open is None:
-            with MysqlConnection.open(self._source, session.ROWS).closed_on_error() as connection:
-                server = SourceServer(self._source, connection)
-            self._open, self._source = (connection, server), server.source
-        return self._open
+        if self._server:
+            self._server.close()
+            self._server = None
 
     def _drop(self) -> None:
-        if self._open:
-            self._open[0].call(driver.drop)
-            self._open = None
+        if self._server:
+            self._server.connection.call(driver.drop)
+            self._server = None
 
     @contextmanager
     def _reading(self, table: Table) -> Iterator[None]:
@@ -165,9 +205,9 @@ class ChunkReader(Closeable):
                 self._drop()
         return Chunk(body, count, last_key(layout, body), whole, layout)
 
-    def _select(self, table: Table, rest: str) -> ResultSet:
+    def _select(self, table: Table, rest: str) -> _ResultSet:
         selected = ", ".join(map(columns.select_expression, table.columns))
-        result = ResultSet(self._connect()[0], f"SELECT {selected} FROM {_quoted_name(table)} {rest}")
+        result = _ResultSet(self.server.connection, f"SELECT {selected} FROM {_quoted_name(table)} {rest}")
         for column, sent in zip(table.columns, result.columns, strict=True):
             if not sent.fits(column, self._collations):
                 raise _table_changed(table, f"its column {column.name!r} has another type")
@@ -176,9 +216,8 @@ class ChunkReader(Closeable):
     def _index(self, table: Table) -> _Index:
         indexes: dict[str, list[tuple[Any, ...]]] = {}
         by_name = {column.name: column for column in table.columns}
-        for _, non_unique, name, _, column, direction, _, prefix, *_ in self.query(
-            f"SHOW INDEX FROM {_quoted_name(table)}"
-        ):
+        rows = self.query(f"SHOW INDEX FROM {_quoted_name(table)}")
+        for _, non_unique, name, _, column, direction, _, prefix, *_ in rows:
             # MariaDB may show the hidden end of a row's period, which is the same in every current row.
             if not int(non_unique) and (column in by_name or column != "row_end"):
                 indexes.setdefault(name, []).append((column, direction == "D", prefix))

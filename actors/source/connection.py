@@ -1,4 +1,4 @@
-"""This module opens and uses one MySQL connection. Every failure becomes a TailraceError."""
+"""This module opens and uses one MySQL connection, with or without TLS. Every failure becomes a TailraceError."""
 
 import logging
 import socket
@@ -11,10 +11,10 @@ from typing import Any, Self, TypeVar
 
 import pymysql
 
-from tailrace.actors.source import driver, session, tls
+from tailrace.actors.source import driver, session
 from tailrace.actors.source.errors import ServerError, SourceConnectionError, combine, printable
 from tailrace.actors.source.url import SourceUrl, Tls
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.urls import HostPort
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ _TOO_MANY_CONNECTIONS = (1040, 1203, 1226)
 # ER_SERVER_SHUTDOWN, ER_NET_*, ER_QUERY_INTERRUPTED, ER_CONNECTION_KILLED, the client's own numbers for a lost
 # connection, ER_SERVER_OFFLINE_MODE and ER_CLIENT_INTERACTION_TIMEOUT.
 LOST = frozenset({*_TOO_MANY_CONNECTIONS, 1053, 1158, 1159, 1160, 1161, 1317, 1927, 2003, 2006, 2013, 3032, 4031})
+_HOST_MISMATCH = (62, 64)  # X509_V_ERR_HOSTNAME_MISMATCH, X509_V_ERR_IP_ADDRESS_MISMATCH
+_TLS_TOO_OLD = ("WRONG_VERSION_NUMBER", "UNSUPPORTED_PROTOCOL", "TLSV1_ALERT_PROTOCOL_VERSION")
 
 _LOGIN_HINT = (
     "Check the user and the password (in a URL, % is written %25), and that the account may log in from this host.\n"
@@ -67,7 +69,6 @@ class MysqlConnection(Closeable):
     def __init__(self, host: HostPort, connection: Any) -> None:
         self.host = host
         self._connection = connection
-        self._streaming = False
 
     @classmethod
     def open(cls, source: SourceUrl, variables: Mapping[str, str] = session.VARIABLES) -> "MysqlConnection":
@@ -104,11 +105,6 @@ class MysqlConnection(Closeable):
         except pymysql.Error as error:
             raise self._failure(error) from None
 
-    def stream(self, command: int, payload: bytes) -> socket.socket:
-        """Send the connection's last command, and return the socket from which to read its answer."""
-        self._streaming = True
-        return self.call(driver.send_command, command, payload)
-
     def call(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """Call a function of the `driver` module on this connection, and translate its errors."""
         try:
@@ -117,9 +113,7 @@ class MysqlConnection(Closeable):
             raise self._failure(error) from None
 
     def close(self) -> None:
-        if self._streaming:
-            driver.drop(self._connection)
-        elif self._connection.open:
+        if self._connection.open:
             self._connection.close()
 
     def _failure(self, error: pymysql.Error) -> TailraceError:
@@ -143,11 +137,15 @@ def _errno_and_text(error: pymysql.Error) -> tuple[int, str]:
 
 def log_in(source: SourceUrl, host: HostPort) -> Any:
     """Return a PyMySQL connection that is logged in to one host. Its session is not yet prepared."""
-    context = None if source.tls.mode == "DISABLED" else tls.context(source.tls)
+    context = None if source.tls.mode == "DISABLED" else _ssl_context(source.tls)
 
     def choose_tls(offered: bool) -> ssl.SSLContext | None:
         if not offered and source.tls.mode not in ("DISABLED", "PREFERRED"):
-            raise tls.not_offered(host, source.tls)
+            raise TailraceError(
+                f"the server at {host} does not offer TLS, which ssl-mode={source.tls.mode} requires.",
+                code="source.tls_not_offered",
+                hint="Give it a certificate (ssl_cert and ssl_key), or use ssl-mode=PREFERRED to connect unencrypted.",
+            )
         return context if offered else None
 
     sock = _open_socket(host)
@@ -156,7 +154,9 @@ def log_in(source: SourceUrl, host: HostPort) -> Any:
         connection = driver.log_in(sock, host.host, source.user, source.password, choose_tls, CONNECT_TIMEOUT)
     except BaseException as error:
         sock.close()
-        if tls.may_fall_back(source.tls, error.__context__):
+        # A server may have only TLS 1.1, as 5.7 with yaSSL does.
+        is_too_old = isinstance(error.__context__, ssl.SSLError) and error.__context__.reason in _TLS_TOO_OLD
+        if is_too_old and source.tls.mode == "PREFERRED" and not source.tls.cert:
             _warn_of_old_tls(host)
             return log_in(source._replace(tls=Tls("DISABLED")), host)
         if isinstance(error, pymysql.Error):
@@ -173,9 +173,7 @@ def log_in(source: SourceUrl, host: HostPort) -> Any:
 
 @cache
 def _warn_of_old_tls(host: HostPort) -> None:
-    log.warning(
-        "The server at %s lacks TLS 1.2, so the connection is unencrypted. ssl-mode=REQUIRED forbids this.", host
-    )
+    log.warning("The server at %s lacks TLS 1.2, so traffic is unencrypted. ssl-mode=REQUIRED forbids this.", host)
 
 
 def _open_socket(host: HostPort) -> socket.socket:
@@ -218,7 +216,7 @@ def _not_mysql(host: HostPort) -> TailraceError:
 def _login_error(source: SourceUrl, host: HostPort, error: pymysql.Error) -> TailraceError:
     cause = error.__context__
     if isinstance(cause, ssl.SSLError) and not isinstance(cause, (ssl.SSLEOFError, ssl.SSLZeroReturnError)):
-        return tls.handshake_error(host, cause)
+        return _handshake_error(host, cause)
     errno, text = _errno_and_text(error)
     message = f"the server at {host} refused the login of {source.user!r}: {text} (error {errno})."
     if errno in _TOO_MANY_CONNECTIONS:
@@ -228,3 +226,53 @@ def _login_error(source: SourceUrl, host: HostPort, error: pymysql.Error) -> Tai
         hint = "A server also disconnects if it does not trust the CA of ssl-cert." if source.tls.cert else ""
         return connection_lost(host, text).with_context(hint=hint)
     return ServerError(message, errno, code="source.login_refused", hint=_HINTS.get(errno, _LOGIN_HINT))
+
+
+def _ssl_context(tls: Tls) -> ssl.SSLContext:
+    """Build the SSL context for these options, and load the files that they name."""
+    result = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Some builds of Python, such as Debian's, leave the minimum version to the system, which may set none.
+    result.minimum_version = max(result.minimum_version, ssl.TLSVersion.TLSv1_2)
+    result.check_hostname = tls.mode == "VERIFY_IDENTITY"
+    if tls.ca:
+        try:
+            result.load_verify_locations(tls.ca)
+        except (OSError, ValueError) as error:
+            raise _invalid_tls_file(f"ssl-ca {tls.ca!r}", error, "Set ssl-ca to a file of PEM certificates.") from None
+    elif result.check_hostname:
+        result.load_default_certs()
+    else:
+        result.verify_mode = ssl.CERT_NONE
+    if tls.cert:
+        try:
+            # Without a password argument, OpenSSL would prompt on the terminal for an encrypted key.
+            result.load_cert_chain(tls.cert, tls.key, password="")
+        except (OSError, ValueError) as error:
+            files = f"ssl-cert {tls.cert!r}" + (f" or ssl-key {tls.key!r}" if tls.key else "")
+            hint = "Set ssl-cert to a PEM certificate, and ssl-key to its unencrypted key."
+            raise _invalid_tls_file(files, error, hint) from None
+    return result
+
+
+def _invalid_tls_file(files: str, error: OSError | ValueError, hint: str) -> UsageError:
+    problem = "cannot be used"
+    if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
+        problem = f"cannot be read ({error.strerror})"
+    return UsageError(f"{files} {problem}.", code="source.invalid_tls_file", hint=hint)
+
+
+def _handshake_error(host: HostPort, error: ssl.SSLError) -> TailraceError:
+    if not isinstance(error, ssl.SSLCertVerificationError):
+        return TailraceError(
+            f"the TLS handshake with the server at {host} failed ({printable(error.reason or error)}).",
+            code="source.tls_failed",
+            hint="Check that the server supports TLS 1.2 or later, and that it trusts the CA of any ssl-cert.\n"
+            "On a network that you trust, add ?ssl-mode=DISABLED to the URL to connect unencrypted.",
+        )
+    certificate = f"the TLS certificate of the server at {host}"
+    if error.verify_code in _HOST_MISMATCH:
+        hint = "Put the certificate's host name in the URL, or use ssl-mode=VERIFY_CA, which checks only its CA."
+        return TailraceError(f"{certificate} is not issued for {host.host}.", code="source.tls_wrong_host", hint=hint)
+    message = f"{certificate} is not trusted ({printable(error.verify_message)})."
+    hint = "Set ssl-ca=FILE in the URL to its CA's certificate. MySQL's own is ca.pem in its data folder."
+    return TailraceError(message, code="source.tls_untrusted", hint=hint)

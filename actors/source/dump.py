@@ -5,14 +5,13 @@ import selectors
 import ssl
 import struct
 import time
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from tailrace.actors.source import session
+from tailrace.actors.source import driver, session
 from tailrace.actors.source.connection import LOST, Closeable, MysqlConnection, connection_lost
 from tailrace.actors.source.errors import ServerError, TruncatedBinlogError, printable, purged, seek_hint
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog._packets import Packets
-from tailrace.protocol.binlog.gtid import parse_gtids
 from tailrace.protocol.binlog.seek import large_offset
 from tailrace.protocol.binlog.seek.start_position import FIRST_OFFSET
 from tailrace.protocol.errors import MalformedError, TailraceError
@@ -23,16 +22,14 @@ READ_TIMEOUT = 30.0
 """The connection counts as lost after this many seconds without data, not even a heartbeat."""
 
 COM_BINLOG_DUMP = 0x12
-COM_BINLOG_DUMP_GTID = 0x1E
 BINLOG_DUMP_NON_BLOCK = 1
 BINLOG_SEND_ANNOTATE_ROWS_EVENT = 2  # Without this flag, MariaDB leaves events of the file out of the stream.
-BINLOG_THROUGH_GTID = 4
 ER_MASTER_FATAL_ERROR_READING_BINLOG = 1236
 ER_SLAVE_SAME_ID = 4052  # Only MariaDB has this. MySQL reports it in the text of error 1236.
 DUMP_DENIED = (1045, 1227)
 SERVER_ID_HINT = "Give this run an unused number with --server-id, or leave that flag out to get a random one."
 
-_PURGED_PHRASES = ("could not find first log file", "purged", "could not find gtid state")
+_PURGED_PHRASES = ("could not find first log file", "purged")
 
 
 def random_server_id() -> int:
@@ -48,19 +45,19 @@ class ReplicaOptions(NamedTuple):
 
 
 class BinlogDump(Closeable):
-    """One COM_BINLOG_DUMP request, and the events that answer it.
+    """One COM_BINLOG_DUMP request for the binlog from a file and offset, and the events that answer it.
 
     `checksum` says whether the first, artificial ROTATE event ends with a checksum. `ended` becomes true, only without
     `follow`, once the server has sent everything and all of it has been read.
     """
 
     def __init__(
-        self, connection: MysqlConnection, position: Position, follow: bool, by_gtids: bool, replica: ReplicaOptions
+        self, source: SourceUrl, position: Position, *, follow: bool, replica: ReplicaOptions | None = None
     ) -> None:
-        self._connection = connection
+        replica = replica or ReplicaOptions()
         self._id = replica.server_id or random_server_id()
         self._read_timeout = replica.read_timeout or READ_TIMEOUT
-        self._start = f"the GTID set {position.gtids!r}" if by_gtids else f"{position.file}:{position.offset}"
+        self._start = f"{position.file}:{position.offset}"
         self._follow = follow
         self._packets = Packets()
         self._large_offset: large_offset.LargeOffsetStart | None = None
@@ -68,44 +65,24 @@ class BinlogDump(Closeable):
         self._failure: TailraceError | None = None
         self._waited = 0.0
         self.ended = False
-        has_checksum, version, server_id = connection.query(
-            "SELECT @master_binlog_checksum <> 'NONE', @@version, @@server_id"
-        )[0]
-        self.checksum = bool(has_checksum)
-        self._socket = connection.stream(*self._request(position, "mariadb" in version.lower(), server_id, by_gtids))
-        self._socket.setblocking(False)
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._socket, selectors.EVENT_READ)
+        with MysqlConnection.open(source, session.DUMP).closed_on_error() as self._connection:
+            sql = "SELECT @master_binlog_checksum <> 'NONE', @@version, @@server_id"
+            has_checksum, version, server_id = self._connection.query(sql)[0]
+            self.checksum = bool(has_checksum)
+            request = self._request(position, "mariadb" in version.lower(), server_id)
+            self._socket = self._connection.call(driver.send_command, COM_BINLOG_DUMP, request)
+            self._socket.setblocking(False)
+            self._selector = selectors.DefaultSelector()
+            self._selector.register(self._socket, selectors.EVENT_READ)
 
-    @classmethod
-    def open(
-        cls,
-        source: SourceUrl,
-        position: Position,
-        *,
-        follow: bool,
-        by_gtids: bool = False,
-        replica: ReplicaOptions | None = None,
-    ) -> Self:
-        """Request the binlog from the position's file and offset or, with `by_gtids`, all that is not in its set."""
-        with MysqlConnection.open(source, session.DUMP).closed_on_error() as connection:
-            return cls(connection, position, follow, by_gtids, replica or ReplicaOptions())
-
-    def _request(self, position: Position, mariadb: bool, server_id: int, by_gtids: bool) -> tuple[int, bytes]:
+    def _request(self, position: Position, mariadb: bool, server_id: int) -> bytes:
         while self._id == server_id:
             self._id = random_server_id()
         flags = (0 if self._follow else BINLOG_DUMP_NON_BLOCK) | (BINLOG_SEND_ANNOTATE_ROWS_EVENT if mariadb else 0)
-        if by_gtids:
-            gtids = parse_gtids(position.gtids or "", mariadb=mariadb).encode()
-            if not mariadb:
-                head = struct.pack("<HIIQI", flags | BINLOG_THROUGH_GTID, self._id, 0, FIRST_OFFSET, len(gtids))
-                return COM_BINLOG_DUMP_GTID, head + gtids
-            self._connection.query("SET @slave_connect_state = %s", (gtids.decode(),))
-            position = Position("", FIRST_OFFSET)
         if position.offset >= large_offset.LARGE_OFFSET:
             self._large_offset = large_offset.LargeOffsetStart(position, self.checksum)
             position = Position(position.file, FIRST_OFFSET)
-        return COM_BINLOG_DUMP, struct.pack("<IHI", position.offset, flags, self._id) + position.file.encode()
+        return struct.pack("<IHI", position.offset, flags, self._id) + position.file.encode()
 
     def read(self, timeout: float) -> bytes:
         """Return whole events as soon as there are any, or b"" if none arrive within `timeout` seconds.
@@ -185,4 +162,4 @@ class BinlogDump(Closeable):
 
     def close(self) -> None:
         self._selector.close()
-        self._connection.close()
+        self._connection.call(driver.drop)

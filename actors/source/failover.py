@@ -48,7 +48,7 @@ def translate_position(server: SourceServer, position: Position, former: str, pa
     if mariadb != former.startswith("MariaDB ") or (shares_id and not shares_cluster):
         raise different_server("and this server is not its replica")
     read = parse_gtids(position.gtids, mariadb=mariadb)
-    delivered = read.copy()
+    delivered = parse_gtids(position.gtids, mariadb=mariadb)
     if position.rows and partial:
         try:
             delivered.update(parse_gtids(partial, mariadb=mariadb))

@@ -37,7 +37,7 @@ def missing_grants(server: "SourceServer", may_dump: bool) -> dict[str, str]:
 
 def may_dump(server: "SourceServer") -> bool:
     """Request a binlog file that does not exist. This is cheap, because the server checks the privilege first."""
-    with BinlogDump.open(server.source, Position(NONEXISTENT, FIRST_OFFSET), follow=False) as dump:
+    with BinlogDump(server.source, Position(NONEXISTENT, FIRST_OFFSET), follow=False) as dump:
         try:
             dump.read(CONNECT_TIMEOUT)
         except PurgedError:

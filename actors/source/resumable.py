@@ -1,5 +1,7 @@
 """This module continues a dump on a new connection at the next event, even in the middle of a transaction."""
 
+from functools import partial
+
 from tailrace.actors.source.connection import Closeable
 from tailrace.actors.source.dump import BinlogDump, ReplicaOptions
 from tailrace.actors.source.errors import SourceConnectionError
@@ -27,10 +29,9 @@ class ResumableDump(Closeable):
     def __init__(
         self, source: SourceUrl, position: Position, *, follow: bool, replica: ReplicaOptions | None = None
     ) -> None:
-        self._source = source
-        self._follow = follow
-        self._replica = replica
-        self._dump = BinlogDump.open(source, position, follow=follow, replica=replica)
+        self._host = source.hosts[0]
+        self._open = partial(BinlogDump, source, follow=follow, replica=replica)
+        self._dump = self._open(position)
         self.checksum = self._dump.checksum
         self._skimmer = Skimmer(position.file, position.offset, self.checksum)
         self._opened_at = self._position
@@ -71,7 +72,7 @@ class ResumableDump(Closeable):
 
     def connect(self) -> BinlogDump:
         """Request the binlog from the next event. This changes nothing in this object, so any thread may call it."""
-        return BinlogDump.open(self._source, self._position, follow=self._follow, replica=self._replica)
+        return self._open(self._position)
 
     def resume(self, dump: BinlogDump) -> None:
         """Continue with the result of `connect`."""
@@ -95,7 +96,7 @@ class ResumableDump(Closeable):
         if events:
             seconds, kind, server_id, *_ = HEADER.unpack_from(events)
             if kind != EventType.FORMAT_DESCRIPTION or (seconds, server_id) != self._file_identity:
-                raise CannotResumeError(f"the server at {self._source.hosts[0]} has replaced {self._skimmer.file}.")
+                raise CannotResumeError(f"the server at {self._host} has replaced {self._skimmer.file}.")
             self._is_resuming = False
         return events
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tailrace.actors.source.errors import PurgedError
 from tailrace.actors.source.resumable import ResumableDump
 from tailrace.protocol.binlog.gtid import GtidSet, MariadbGtidSet, parse_gtids
-from tailrace.protocol.binlog.seek.boundaries import Boundary, BoundaryScanner
+from tailrace.protocol.binlog.seek.skim import Boundary, BoundaryScanner
 from tailrace.protocol.binlog.seek.start_position import EPOCH, FIRST_OFFSET, SECOND, StartPosition, invalid_start
 from tailrace.protocol.errors import MalformedError, TailraceError
 from tailrace.protocol.position import Position

@@ -2,10 +2,11 @@
 
 import re
 import time
+from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import Any, Self
 
-from tailrace.actors.source import checks, services
+from tailrace.actors.source import checks, services, session
 from tailrace.actors.source.clusters import galera_node
 from tailrace.actors.source.connection import Closeable, MysqlConnection
 from tailrace.actors.source.errors import combine, log_warning, purged, seek_hint
@@ -20,7 +21,6 @@ from tailrace.protocol.schema.dialect import Dialect
 COMMIT_WAIT_TIMEOUT = 0.5
 """`end` waits this many seconds for commits in progress. After that it reads the current binlog file instead."""
 
-
 _warn_once = cache(log_warning)
 
 
@@ -28,24 +28,23 @@ class SourceServer(Closeable):
     """A connection to a source, with the queries that Tailrace needs. Only one thread may use it at a time."""
 
     def __init__(self, source: SourceUrl, connection: MysqlConnection) -> None:
-        self._connection = connection
+        self.connection = connection
         self.source = source._replace(hosts=(connection.host,))
         """This URL has only the host that answered, so that further connections go to the same server."""
-        version, lower_case, server_id = connection.query(
-            "SELECT @@version, @@lower_case_table_names, @@global.server_id"
-        )[0]
+        sql = "SELECT @@version, @@lower_case_table_names, @@global.server_id"
+        version, lower_case, server_id = connection.query(sql)[0]
         self.dialect = Dialect.of(version, lower_case)
         self.server_id: int = server_id
 
     @classmethod
-    def connect(cls, source: SourceUrl) -> Self:
-        """Connect to the first of the source's hosts that can be reached."""
-        with MysqlConnection.open(source).closed_on_error() as connection:
+    def connect(cls, source: SourceUrl, variables: Mapping[str, str] = session.VARIABLES) -> Self:
+        """Connect to the first of the source's hosts that can be reached, and set these session variables."""
+        with MysqlConnection.open(source, variables).closed_on_error() as connection:
             return cls(source, connection)
 
     def query(self, sql: str, args: Any = None) -> list[tuple[Any, ...]]:
         """Run a statement, and return its rows. It raises SourceConnectionError or ServerError."""
-        return self._connection.query(sql, args)
+        return self.connection.query(sql, args)
 
     def check(self) -> None:
         """Raise one error that lists everything that prevents this account from streaming this server's changes."""
@@ -62,7 +61,7 @@ class SourceServer(Closeable):
     @property
     def service(self) -> services.Service | None:
         """The managed service that runs this server, if it is one that Tailrace knows."""
-        return services.recognise(self.variables, self._connection.host.host)
+        return services.recognise(self.variables, self.connection.host.host)
 
     @cached_property
     def collations(self) -> dict[int, str]:
@@ -104,7 +103,7 @@ class SourceServer(Closeable):
         """Return the status of each replication channel. The keys are the columns' older names, in lower case."""
         has_new_name = not self.dialect.mariadb and self.dialect.version >= (8, 0, 22)
         show = "ALL SLAVES" if self.dialect.mariadb else "REPLICA" if has_new_name else "SLAVE"
-        names, rows = self._connection.query_named(f"SHOW {show} STATUS")
+        names, rows = self.connection.query_named(f"SHOW {show} STATUS")
         names = [name.lower().replace("replica_", "slave_") for name in names]
         return [dict(zip(names, row, strict=True)) for row in rows]
 
@@ -186,7 +185,7 @@ class SourceServer(Closeable):
             matches = there is not None and parse_gtids(there, mariadb=True) <= saved
         if not matches:
             raise TailraceError(
-                f"the binlog at {self._connection.host} is not the one that this stream read up to {file}:{offset}: "
+                f"the binlog at {self.connection.host} is not the one that this stream read up to {file}:{offset}: "
                 "it was reset or restored, or this is another server.",
                 code="source.binlog_mismatch",
                 hint="Connect to the server that the stream read.\n"
@@ -194,4 +193,4 @@ class SourceServer(Closeable):
             )
 
     def close(self) -> None:
-        self._connection.close()
+        self.connection.close()

@@ -1,4 +1,4 @@
-"""This module converts the GTID sets of MySQL and MariaDB to and from text and bytes.
+"""This module parses, decodes and prints the GTID sets of MySQL and MariaDB.
 
 A GTID is text, as its server prints it: a source and a number. The source is `uuid` or `uuid:tag` in MySQL, where a
 colon comes before the number, and `domain-server` in MariaDB, where a dash does.
@@ -42,22 +42,12 @@ class GtidSet(ABC):
         """Yield the arguments with which `add_range` would build this set, in the order of its text."""
 
     @abstractmethod
-    def encode(self) -> bytes:
-        """Return the set in the form that a binlog dump request takes."""
-
-    @abstractmethod
     def __le__(self, other: "GtidSet") -> bool: ...
 
     def update(self, other: "GtidSet") -> None:
         """Add all of `other`, as transactions that came later."""
         for each in other.ranges():
             self.add_range(*each)
-
-    def copy(self) -> Self:
-        """Return an independent copy."""
-        result = type(self)()
-        result.update(self)
-        return result
 
     def __bool__(self) -> bool:
         return any(self.ranges())
@@ -112,19 +102,6 @@ class MysqlGtidSet(GtidSet):
                 (first, beyond), at = struct.unpack_from("<QQ", body, at), at + 16
                 result.add_range(source, first, beyond - 1)
         return result
-
-    def encode(self) -> bytes:
-        """Encode the set as Gtid_set::encode does. Servers before 8.3 know only the form without tags."""
-        count, tagged = len(self._ranges), any(":" in source for source in self._ranges)
-        parts = [struct.pack("<Q", 1 << 56 | count << 8 | 1 if tagged else count)]
-        for source, ranges in sorted(self._ranges.items()):
-            uuid, _, tag = source.partition(":")
-            parts.append(bytes.fromhex(uuid.replace("-", "")))
-            if tagged:
-                parts.append(bytes([len(tag) << 1]) + tag.encode())
-            parts.append(struct.pack("<Q", len(ranges)))
-            parts += (struct.pack("<QQ", first, last + 1) for first, last in ranges)
-        return b"".join(parts)
 
     def add(self, gtid: str) -> None:
         source, _, number = gtid.rpartition(":")
@@ -194,10 +171,6 @@ class MariadbGtidSet(GtidSet):
             domain, server, number = struct.unpack_from("<IIQ", body, 4 + 16 * index)
             result.latest[domain] = (server, number)
         return result
-
-    def encode(self) -> bytes:
-        """Return the value for @slave_connect_state."""
-        return str(self).encode()
 
     def add(self, gtid: str) -> None:
         domain, server, number = map(int, gtid.split("-"))

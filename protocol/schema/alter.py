@@ -1,14 +1,16 @@
-"""This module parses ALTER TABLE, RENAME TABLE, CREATE INDEX and DROP INDEX into actions."""
+"""This module parses ALTER TABLE, ALTER SEQUENCE, RENAME TABLE, CREATE INDEX and DROP INDEX into actions."""
 
+from tailrace.protocol.schema import create
 from tailrace.protocol.schema.actions import Action, AlterTable, DetachPartition, DropTable, Touch
 from tailrace.protocol.schema.alteration import FIRST, Alteration, ColumnChange
 from tailrace.protocol.schema.columns import read_column, read_column_name, read_value
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
-from tailrace.protocol.schema.create import MAX_COLUMNS, MAX_INDEXES, Options, indexes_of, read_period
+from tailrace.protocol.schema.create import MAX_COLUMNS, MAX_INDEXES, indexes_of
 from tailrace.protocol.schema.dialect import lower
 from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
 from tailrace.protocol.schema.indexes import at_index, read_index, read_index_parts
 from tailrace.protocol.schema.tokens import Tokens
+from tailrace.protocol.schema.types import read_type
 
 # These clauses keep the definition, and map to their effects on rows. Each comes last, and has commas of its own.
 _FINAL_CLAUSES: dict[tuple[str, ...], tuple[str, ...]] = {
@@ -122,7 +124,7 @@ def _read_clause(tokens: Tokens, change: Alteration) -> None:
         tokens.expect("TO")
         renames[old] = tokens.name()
     elif tokens.accept("CONVERT", "TO"):
-        change.conversion, change.session_db = Options(), tokens.context.db
+        change.conversion, change.session_db = create.Options(), tokens.context.db
         while tokens.word in ("CHARACTER", "CHAR", "CHARSET", "COLLATE") and change.conversion.accept(tokens):
             pass
     elif tokens.accept("ORDER", "BY"):
@@ -161,7 +163,7 @@ def _accept_constraint(tokens: Tokens, change: Alteration) -> bool:
         if index := read_index(tokens):
             change.indexes.append(index)
     elif tokens.accept("PERIOD", "FOR") or tokens.accept("PERIOD", "IF", "NOT", "EXISTS", "FOR"):
-        change.periods.append(read_period(tokens))
+        change.periods.append(create.read_period(tokens))
     else:
         return False
     return True
@@ -256,3 +258,14 @@ def read_drop_index(tokens: Tokens, *, if_exists: bool) -> list[Action]:
     tokens.expect("ON")
     name = tokens.table()
     return [AlterTable(name, name, change)]
+
+
+def read_alter_sequence(tokens: Tokens) -> Action:
+    """Parse what follows ALTER SEQUENCE."""
+    if_exists = tokens.accept("IF", "EXISTS")
+    name = tokens.table()
+    tokens.skip_to(("AS",))
+    if not tokens.accept("AS"):
+        return Touch(name)
+    adjusted = dict.fromkeys(create.SEQUENCE_VALUES, create.sequence_fields(read_type(tokens)))
+    return AlterTable(name, name, Alteration(tokens.context.dialect, adjusted=adjusted), if_exists)

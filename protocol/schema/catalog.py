@@ -117,10 +117,10 @@ class Catalog:
     def why_unknown(self, db: str, name: str) -> str:
         """Return a clause that says why the table is unknown, such as `it is a view`. It is empty for a known table."""
         entry = self._entry(db, name)
-        if isinstance(entry, _NotTable):
-            return (
-                "it is a view" if entry is _NotTable.VIEW else "it did not exist at that point of the schema's history"
-            )
+        if entry is _NotTable.VIEW:
+            return "it is a view"
+        if entry is _NotTable.ABSENT:
+            return "it did not exist at that point of the schema's history"
         return entry.why if isinstance(entry, _Unknown) else ""
 
     def names(self) -> list[Name]:

@@ -1,8 +1,9 @@
-"""This module parses what follows the table's name in CREATE TABLE."""
+"""This module parses what follows the name in CREATE TABLE and CREATE SEQUENCE."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from tailrace.protocol.schema import encodings
 from tailrace.protocol.schema.columns import ColumnClause, read_column
@@ -12,7 +13,7 @@ from tailrace.protocol.schema.dialect import Dialect, lower
 from tailrace.protocol.schema.indexes import IndexClause, at_index, build_indexes, in_order, is_long, read_index
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
-from tailrace.protocol.schema.types import accept_charset_keyword
+from tailrace.protocol.schema.types import Type, accept_charset_keyword, read_type
 
 MAX_COLUMNS = 8192
 MAX_INDEXES = 1024
@@ -26,6 +27,15 @@ ROW_START = Column(
     "row_start", "timestamp", False, scale=6, generated="stored", declared="timestamp(6)", invisible=True
 )
 ROW_END = ROW_START._replace(name="row_end", row_end="implicit")
+
+# A MariaDB sequence is a table with these columns. From 11.5, `AS type` sets the type of the first four.
+SEQUENCE_VALUES = ("next_not_cached_value", "minimum_value", "maximum_value", "start_value")
+_SEQUENCE_SETTINGS = {
+    "increment": Type("bigint"),
+    "cache_size": Type("bigint", unsigned=True),
+    "cycle_option": Type("tinyint", unsigned=True),
+    "cycle_count": Type("bigint"),
+}
 
 
 @dataclass
@@ -177,3 +187,21 @@ def takes_rows_from_a_query(tokens: Tokens) -> bool:
             return True
         before = word
     return False
+
+
+def read_sequence(tokens: Tokens, name: Name) -> Callable[[str | None], Definition]:
+    """Parse what follows the name in CREATE SEQUENCE. Its one row is logged each time its cache is refilled."""
+    options, value_type = Options(), Type("bigint")
+    while not tokens.at(";"):
+        if tokens.accept("AS"):
+            value_type = read_type(tokens)
+        elif not options.accept(tokens):
+            tokens.skip()
+    types = dict.fromkeys(SEQUENCE_VALUES, value_type) | _SEQUENCE_SETTINGS
+    columns = [Column(each, nullable=False, sequence=True, **sequence_fields(kind)) for each, kind in types.items()]
+    return lambda charset: Definition(*name, tuple(columns), charset=options.charset or charset)
+
+
+def sequence_fields(kind: Type) -> dict[str, Any]:
+    """Return the `Column` fields that a type sets in a sequence."""
+    return {"type": kind.name, "unsigned": kind.unsigned, "declared": kind.name + " unsigned" * kind.unsigned}

@@ -1,8 +1,5 @@
 """This module says what DDL depends on in a character set: its names, its width, and which characters it has."""
 
-from contextlib import suppress
-from functools import cache
-
 from tailrace.protocol import charsets
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.context import UnsupportedDdlError
@@ -44,7 +41,8 @@ def convert(text: str, charset: str) -> str:
     if WIDTHS[charset] == 4 or charset == "binary":
         return text
     if WIDTHS[charset] == 1:
-        return "".join(letter if letter in _repertoire(charset) else "?" for letter in text)
+        repertoire = charsets.decode(bytes(range(256)), charset)
+        return "".join(letter if letter in repertoire else "?" for letter in text)
     try:
         if decode(text.encode(charsets.CHARSETS[charset].codec), charset) == text:
             return text
@@ -59,12 +57,3 @@ def is_misprinted(label: str, charset: str | None) -> bool:
     The server prints definitions in utf8mb3, where any character past U+FFFF becomes `?`.
     """
     return "?" in label and charset is not None and (WIDTHS[charset] == 4 or charset == "binary")
-
-
-@cache
-def _repertoire(charset: str) -> frozenset[str]:
-    letters = set()
-    for byte in range(256):
-        with suppress(UnsupportedDdlError):
-            letters.add(decode(bytes([byte]), charset))
-    return frozenset(letters)

@@ -1,14 +1,16 @@
-"""This module classifies a statement from the binlog, and finds which tables it touches."""
+"""This module classifies a statement from the binlog, and finds which tables it touches.
+
+The text of a write does not show the changes that a trigger, a stored function or a view makes to other tables.
+"""
 
 import re
 from collections.abc import Callable
 from enum import Enum
 from typing import NamedTuple
 
-from tailrace.protocol.schema import actions, alter, create, encodings, writes
+from tailrace.protocol.schema import actions, alter, create, encodings
 from tailrace.protocol.schema.actions import Action, TableSource, unsupported_source
 from tailrace.protocol.schema.context import MODE_ANSI_QUOTES, DdlContext, Name, UnsupportedDdlError
-from tailrace.protocol.schema.sequences import read_alter_sequence, read_sequence
 from tailrace.protocol.schema.tokens import Tokens
 
 
@@ -36,6 +38,10 @@ class Statement(NamedTuple):
     """The temporary table that it creates."""
 
 
+_WRITE_VERBS = ("INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD")
+_WRITE_MODIFIERS = ("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE")
+_LIST_ENDS = ("SET", "WHERE", "LIMIT", "RETURNING", "ORDER", ";")
+_QUERIES = ("SELECT", "WITH", "VALUES", "TABLE")
 _OTHER_VERBS = frozenset(
     "ANALYZE BACKUP BEGIN CACHE CHECK CHECKSUM COMMIT FLUSH GRANT INSTALL LOCK OPTIMIZE RELEASE REPAIR REVOKE "  # noqa: SIM905
     "ROLLBACK SAVEPOINT SET START UNINSTALL UNLOCK USE XA ;".split()
@@ -100,8 +106,8 @@ def _parse(sql: bytes, context: DdlContext) -> Statement:
         if tokens.word in _OTHER_VERBS:
             return Statement(text, StatementKind.OTHER)
         verb = tokens.take().word
-        if verb in writes.VERBS:
-            return Statement(text, StatementKind.WRITE, tuple(dict.fromkeys(writes.read_written(tokens, verb))))
+        if verb in _WRITE_VERBS:
+            return Statement(text, StatementKind.WRITE, tuple(dict.fromkeys(_read_written(tokens, verb))))
         if verb == "CREATE" and (name := _read_temporary(tokens)):
             return Statement(text, StatementKind.OTHER, temporary=name)
         if verb in _DDL:
@@ -121,14 +127,64 @@ def _skip_prefix(tokens: Tokens) -> bool:
             sets_mode |= tokens.at("SQL_MODE")
             tokens.skip()
     if tokens.accept("ANALYZE", "FORMAT"):
-        tokens.skip_to((*writes.VERBS, "SELECT"))
-    elif tokens.at("ANALYZE") and tokens.peek(1).word in (*writes.VERBS, "SELECT"):
+        tokens.skip_to((*_WRITE_VERBS, "SELECT"))
+    elif tokens.at("ANALYZE") and tokens.peek(1).word in (*_WRITE_VERBS, "SELECT"):
         tokens.take()
     if tokens.accept("WITH"):
         tokens.skip_to(("UPDATE", "DELETE", "SELECT"))
         if tokens.at(";"):
             raise tokens.unexpected()
     return sets_mode
+
+
+def _read_written(tokens: Tokens, verb: str) -> list[Name]:
+    """Parse what follows the verb. For a join, return all of its tables, whichever of them the statement changes."""
+    while tokens.accept_any(*_WRITE_MODIFIERS) or (verb == "DELETE" and tokens.accept("QUICK")):
+        pass
+    if verb == "UPDATE":
+        return _read_joined(tokens)
+    if verb == "DELETE":
+        aliases_first = not tokens.at("FROM")
+        tokens.skip_to(("FROM",))
+        tokens.expect("FROM")
+        if not aliases_first and _has_using(tokens):
+            tokens.skip_to(("USING",))
+            tokens.take()
+        return _read_joined(tokens)
+    if verb == "LOAD":
+        tokens.skip_to(("INTO",))
+        tokens.expect("INTO", "TABLE")
+    else:
+        tokens.accept("INTO")
+    return [tokens.table()]
+
+
+def _has_using(tokens: Tokens) -> bool:
+    """Return whether this is DELETE FROM a, b.* USING ..., where the first names may be aliases."""
+    ahead = 0
+    while tokens.peek(ahead).word not in ("USING", "(", *_LIST_ENDS) or (ahead and tokens.peek(ahead - 1).word == "."):
+        ahead += 1
+    return tokens.peek(ahead).word == "USING"
+
+
+def _read_joined(tokens: Tokens) -> list[Name]:
+    tables = []
+    while True:
+        while tokens.at("(") and tokens.peek(1).word not in _QUERIES:
+            tokens.take()
+        if tokens.accept("{"):
+            tokens.take()
+            continue
+        tokens.accept("LATERAL")
+        if not tokens.at("(") and not tokens.at("JSON_TABLE", "("):
+            tables.append(tokens.table())
+        while True:
+            tokens.skip_to((",", "JOIN", "STRAIGHT_JOIN", "FOR", *_LIST_ENDS))
+            if not tokens.accept("FOR"):
+                break
+            tokens.take()  # USE INDEX FOR JOIN, FOR ORDER BY
+        if not tokens.accept_any(",", "JOIN", "STRAIGHT_JOIN"):
+            return tables
 
 
 def _read_temporary(tokens: Tokens) -> Name | None:
@@ -170,7 +226,7 @@ def _read_create(tokens: Tokens) -> tuple[StatementKind, list[Action]]:
         if what == "TABLE":
             kind, source = _read_table_source(tokens, name)
         else:
-            kind, source = StatementKind.DDL, read_sequence(tokens, name)
+            kind, source = StatementKind.DDL, create.read_sequence(tokens, name)
         return kind, [actions.CreateTable(name, source, if_not_exists, replaces)]
     tokens.accept_any("ONLINE", "OFFLINE")
     if tokens.accept("SPATIAL", "REFERENCE"):
@@ -233,7 +289,7 @@ def _read_alter(tokens: Tokens) -> tuple[StatementKind, list[Action]]:
     if tokens.accept("TABLE"):
         return StatementKind.DDL, alter.read_alter_table(tokens, ignore=ignore)
     if tokens.accept("SEQUENCE"):
-        return StatementKind.DDL, [read_alter_sequence(tokens)]
+        return StatementKind.DDL, [alter.read_alter_sequence(tokens)]
     if tokens.accept_any("DATABASE", "SCHEMA"):
         follower = tokens.peek(1)
         is_value = follower.word == "=" or follower.kind == "string" or tokens.peek(2).word == ";"

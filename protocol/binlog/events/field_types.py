@@ -1,6 +1,5 @@
 """These are the column types of a table map, and the number of bytes that a value of each takes in a row."""
 
-from collections.abc import Callable
 from enum import IntEnum
 
 from tailrace.protocol.errors import MalformedError
@@ -53,6 +52,7 @@ SHORT_STRINGS = (T.STRING, T.VARCHAR, T.VARCHAR_COMPRESSED)
 BLOBS = (T.BLOB, T.BLOB_COMPRESSED, T.GEOMETRY, T.JSON, T.VECTOR)
 """The metadata of these types is the size of their length prefix."""
 
+_FIXED_WIDTHS = {**INTEGERS, T.FLOAT: 4, T.DOUBLE: 8, T.YEAR: 1, T.DATE: 3}
 _JSON_FLAG = 0x80
 
 
@@ -60,34 +60,21 @@ def _digit_bytes(digits: int) -> int:
     return digits // 9 * 4 + (digits % 9 + 1) // 2
 
 
-def _decimal_width(size: int, scale: int) -> int:
-    return _digit_bytes(size - scale) + _digit_bytes(scale) if scale <= size <= 65 else 0
-
-
-# Each function takes a column's size and scale, and returns 0 if they are impossible.
-_WIDTHS: dict[FieldType, Callable[[int, int], int]] = {
-    T.FLOAT: lambda size, scale: 4,
-    T.DOUBLE: lambda size, scale: 8,
-    T.YEAR: lambda size, scale: 1,
-    T.DATE: lambda size, scale: 3,
-    T.BIT: lambda size, scale: (size + 7) // 8 if size <= 64 else 0,
-    T.ENUM: lambda size, scale: size if size <= 2 else 0,
-    T.SET: lambda size, scale: size if size <= 8 else 0,
-    T.NEWDECIMAL: _decimal_width,
-}
-
-
 def value_size(kind: FieldType, size: int, scale: int) -> bytes:
     """Return a length prefix's size and a fixed width, as two bytes. This mirrors table_def::calc_field_size."""
     prefix = width = 0
-    if kind in INTEGERS:
-        width = INTEGERS[kind]
+    if kind in _FIXED_WIDTHS:
+        width = _FIXED_WIDTHS[kind]
     elif kind in SHORT_STRINGS:
         prefix = 1 if size < 256 else 2
     elif kind in BLOBS or kind is T.TYPED_ARRAY:
         prefix = size if size <= 4 else 0
-    elif kind in _WIDTHS:
-        width = _WIDTHS[kind](size, scale)
+    elif kind is T.BIT:
+        width = (size + 7) // 8 if size <= 64 else 0
+    elif kind in (T.ENUM, T.SET):
+        width = size if size <= (2 if kind is T.ENUM else 8) else 0
+    elif kind is T.NEWDECIMAL:
+        width = _digit_bytes(size - scale) + _digit_bytes(scale) if scale <= size <= 65 else 0
     elif scale <= 6:
         width = OLD_TEMPORALS[kind][scale] if kind in OLD_TEMPORALS else NEW_TEMPORALS[kind] + (scale + 1) // 2
     if not prefix and not width:

@@ -29,7 +29,7 @@ class GtidEvent(NamedTuple):
 
     @classmethod
     def of(cls, event: BinlogEvent, *, mariadb: bool) -> Self:
-        """Parse an event whose type is in OPENINGS."""
+        """Parse an event whose type is in GTID_EVENT_TYPES."""
         if mariadb != (event.type == EventType.MARIADB_GTID):
             raise MalformedError("a GTID event is of another kind of server than its binlog")
         if event.type == EventType.MARIADB_GTID:

@@ -1,20 +1,18 @@
 """This module parses a TABLE_MAP_EVENT, which is the binlog's own description of a table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Self, TypeVar
+from typing import Any, Self
 
 from tailrace.protocol.binlog.events import field_types
 from tailrace.protocol.binlog.events.field_types import FieldType as T
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.dialect import Dialect
 
-_Item = TypeVar("_Item")
-
 _SIGNED = {*field_types.INTEGERS, T.YEAR, T.FLOAT, T.DOUBLE, T.NEWDECIMAL}
 _COLLATED = {*field_types.SHORT_STRINGS, T.BLOB, T.BLOB_COMPRESSED, T.VECTOR}
-_ARRAY_ELEMENT_METADATA = {T.VARCHAR: 3, T.NEWDECIMAL: 2, T.TIME2: 1, T.DATETIME2: 1, T.TIMESTAMP2: 1}
+_ARRAY_ELEMENT_METADATA: dict[int, int] = {T.VARCHAR: 3, T.NEWDECIMAL: 2, T.TIME2: 1, T.DATETIME2: 1, T.TIMESTAMP2: 1}
 
 
 class _OptionalField(IntEnum):
@@ -170,8 +168,7 @@ def _field(code: int, metadata: _ByteReader) -> MappedColumn:
         field.size = metadata.number(1) + 8 * metadata.number(1)
     elif kind is T.TYPED_ARRAY:
         # This is a multi-valued index's hidden column, which is stored like JSON.
-        element = metadata.number(1)
-        metadata.take(next((size for each, size in _ARRAY_ELEMENT_METADATA.items() if each == element), 0))
+        metadata.take(_ARRAY_ELEMENT_METADATA.get(metadata.number(1), 0))
         field.size = 4
     return field
 
@@ -182,36 +179,24 @@ def _read_optional_metadata(fields: tuple[MappedColumn, ...], optional: dict[int
     def having(*types: T) -> list[MappedColumn]:
         return [field for field in fields if field.type in types]
 
-    def entries(
-        code: int, columns: list[MappedColumn], read: Callable[[_ByteReader], _Item]
-    ) -> Iterator[tuple[MappedColumn, _Item]]:
+    def fill(name: str, code: IntEnum, columns: Iterable[MappedColumn], read: Callable[[_ByteReader], Any]) -> None:
         if (source := optional.get(code)) is not None:
-            yield from ((field, read(source)) for field in columns)
+            for field in columns:
+                setattr(field, name, read(source))
             if source:
-                raise MalformedError(f"a table map's {_OptionalField(code).name} list does not fit its columns")
+                raise MalformedError(f"a table map's {code.name} list does not fit its columns")
 
     _read_signs(having(*_SIGNED), optional.get(_OptionalField.SIGNEDNESS))
     strings = having(*_COLLATED, T.GEOMETRY) if mariadb else having(*_COLLATED)
-    for columns, default, each in (
-        (strings, _OptionalField.DEFAULT_CHARSET, _OptionalField.COLUMN_CHARSET),
-        (
-            having(T.ENUM, T.SET),
-            _OptionalField.ENUM_AND_SET_DEFAULT_CHARSET,
-            _OptionalField.ENUM_AND_SET_COLUMN_CHARSET,
-        ),
-    ):
-        _read_default_collation(columns, optional.get(default))
-        for field, collation in entries(each, columns, _ByteReader.packed):
-            field.collation = collation
-    for field, name in entries(_OptionalField.COLUMN_NAME, list(fields), _ByteReader.string):
-        field.name = _name(name)
-    for code, kind in ((_OptionalField.SET_STR_VALUE, T.SET), (_OptionalField.ENUM_STR_VALUE, T.ENUM)):
-        for field, labels in entries(code, having(kind), _ByteReader.strings):
-            field.labels = labels
-    for field, geometry in entries(_OptionalField.GEOMETRY_TYPE, having(T.GEOMETRY), _ByteReader.packed):
-        field.geometry = geometry
-    for field, dimensions in entries(_OptionalField.VECTOR_DIMENSIONALITY, having(T.VECTOR), _ByteReader.packed):
-        field.dimensions = dimensions
+    _read_default_collation(strings, optional.get(_OptionalField.DEFAULT_CHARSET))
+    fill("collation", _OptionalField.COLUMN_CHARSET, strings, _ByteReader.packed)
+    _read_default_collation(having(T.ENUM, T.SET), optional.get(_OptionalField.ENUM_AND_SET_DEFAULT_CHARSET))
+    fill("collation", _OptionalField.ENUM_AND_SET_COLUMN_CHARSET, having(T.ENUM, T.SET), _ByteReader.packed)
+    fill("name", _OptionalField.COLUMN_NAME, fields, lambda source: _name(source.string()))
+    fill("labels", _OptionalField.SET_STR_VALUE, having(T.SET), _ByteReader.strings)
+    fill("labels", _OptionalField.ENUM_STR_VALUE, having(T.ENUM), _ByteReader.strings)
+    fill("geometry", _OptionalField.GEOMETRY_TYPE, having(T.GEOMETRY), _ByteReader.packed)
+    fill("dimensions", _OptionalField.VECTOR_DIMENSIONALITY, having(T.VECTOR), _ByteReader.packed)
 
 
 def _read_signs(numbers: list[MappedColumn], source: _ByteReader | None) -> None:

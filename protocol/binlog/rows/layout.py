@@ -41,6 +41,7 @@ _PLAIN_TYPES = {
 _BLOB_SIZES = {1: "tiny", 2: "", 3: "medium", 4: "long"}
 _LOGGED_AS_BINARY = {16: ("uuid", "inet6"), 4: ("inet4",)}
 _STRINGS = (*field_types.SHORT_STRINGS, T.BLOB, T.BLOB_COMPRESSED)
+_WITH_CHARSET = (*_STRINGS, T.ENUM, T.SET)
 _MAX_INDEX_BYTES = 1000  # This is MyISAM's limit, the lowest of any engine.
 
 
@@ -130,13 +131,9 @@ def _scale(field: MappedColumn) -> int | None:
     return field.scale if field.type in scaled else None
 
 
-def _has_charset(field: MappedColumn) -> bool:
-    return field.type in (*_STRINGS, T.ENUM, T.SET)
-
-
 def _charset(field: MappedColumn, collations: Mapping[int, str]) -> str | None:
     """Return the field's character set: `binary` for bytes, or None if the table map does not say."""
-    if field.collation is None or not _has_charset(field):
+    if field.collation is None or field.type not in _WITH_CHARSET:
         return None
     return charsets.charset_of(field.collation, collations)
 
@@ -156,7 +153,7 @@ def _from_table_map(field: MappedColumn, mariadb: bool, collations: Mapping[int,
         missing = "whether it is signed"
     elif field.type in (T.ENUM, T.SET) and field.labels is None:
         missing = "what its labels are"
-    elif _has_charset(field) and charset is None:
+    elif field.type in _WITH_CHARSET and charset is None:
         missing = "what its character set is"
     elif not types:
         missing = "what its type is"

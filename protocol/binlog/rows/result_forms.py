@@ -1,4 +1,4 @@
-"""The form in which the binary protocol sends each column of a snapshot's result set."""
+"""This module gives the form in which the binary protocol sends each column of a snapshot's result set."""
 
 from tailrace.protocol.binlog.events.field_types import FieldType as T
 from tailrace.protocol.errors import MalformedError

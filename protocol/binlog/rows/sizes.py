@@ -56,18 +56,16 @@ def _growth_of(column: Column) -> int:
     return growth
 
 
-def split_with_growth(piece: RecordRun) -> Iterator[RecordRun]:
-    """Split a piece whose growth is unknown into one piece for each record, each with an upper bound on its growth."""
+def split_with_growth(run: RecordRun) -> Iterator[RecordRun]:
+    """Split a run whose growth is unknown into one run for each record, each with an upper bound on its growth."""
     end = 0
-    for record, packed in split_records(piece.records):
+    for record, packed in split_records(run.records):
         end += len(packed)
         if isinstance(record, RawRowsRecord):
-            min_size, compressed = row_size(piece.layouts[record.table_number])
-            rows, growth = (
-                record.ordinal + record.row_count,
-                BATCH_SIZE if compressed else 2 * record.row_count * min_size,
-            )
+            min_size, compressed = row_size(run.layouts[record.table_number])
+            rows = record.ordinal + record.row_count
+            growth = BATCH_SIZE if compressed else 2 * record.row_count * min_size
         else:
             assert isinstance(record, DdlRecord)
             rows, growth = int(record.ordinal) + 1, 0
-        yield RecordRun(piece.layouts, packed, piece.rows if end == len(piece.records) else rows, growth)
+        yield RecordRun(run.layouts, packed, run.rows if end == len(run.records) else rows, growth)

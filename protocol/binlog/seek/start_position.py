@@ -13,7 +13,6 @@ FIRST_OFFSET = 4
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SECOND = 1_000_000  # Binlog times are in microseconds.
 
-
 _FORMS = "now, earliest, FILE:POS (binlog.000042:1234), gtid:SET, or an ISO 8601 time (2026-03-01T09:30:00Z)"
 
 

@@ -4,15 +4,14 @@ from tailrace.actors.source import dump as module
 from tailrace.actors.source.dump import BinlogDump
 from tailrace.actors.source.errors import PurgedError, SourceConnectionError
 from tailrace.actors.source.url import SourceUrl
-from tailrace.protocol.position import Position
 from tests.actors.source.steps import INSERT, account, here, purge, url, write
 from tests.support.errors import raises
 
 HEARTBEAT = 27
 
 
-def read_all(address, position, **options):
-    with BinlogDump.open(SourceUrl.parse(address), position, follow=False, **options) as dump:
+def read_all(address, position):
+    with BinlogDump(SourceUrl.parse(address), position, follow=False) as dump:
         parts = []
         while not dump.ended:
             parts.append(dump.read(1))
@@ -33,20 +32,11 @@ def test_events_come_exactly_as_they_lie_in_the_file_however_large(scratch, mode
     assert same
 
 
-def test_a_dump_by_gtids_leaves_out_the_set(scratch):
-    tagged = ["SET gtid_next = 'AUTOMATIC:tag'"] if scratch.flavour in ("mysql84", "mysql96") else []
-    first = write(scratch, "INSERT INTO shop.t VALUES ('old')", *tagged, "INSERT INTO shop.t VALUES ('older')")
-    last = write(scratch)
-    events = read_all(scratch.url, Position("", 0, first.gtids), by_gtids=True)
-    assert events.endswith(on_disk(scratch, first, last))
-    assert b"old" not in events
-
-
 @pytest.mark.parametrize("algorithm", ["NONE", "CRC32"])
 def test_it_says_whether_the_first_rotate_has_a_checksum(scratch, algorithm):
     end = write(scratch, f"SET GLOBAL binlog_checksum = {algorithm}")
     try:
-        with BinlogDump.open(SourceUrl.parse(scratch.url), end, follow=False) as dump:
+        with BinlogDump(SourceUrl.parse(scratch.url), end, follow=False) as dump:
             size = int.from_bytes(dump.read(30)[9:13], "little")
             assert dump.checksum == (algorithm == "CRC32")
             assert size == 19 + 8 + len(end.file) + 4 * dump.checksum
@@ -58,7 +48,7 @@ def test_it_says_whether_the_first_rotate_has_a_checksum(scratch, algorithm):
 def test_following_gives_new_events_then_heartbeats_then_the_loss_of_the_connection(scratch):
     user = account(scratch)
     first = here(scratch)
-    with BinlogDump.open(SourceUrl.parse(url(scratch, user)), first, follow=True) as dump:
+    with BinlogDump(SourceUrl.parse(url(scratch, user)), first, follow=True) as dump:
         wanted, events = on_disk(scratch, first, write(scratch)), b""
         while wanted not in events:
             events += dump.read(30)
@@ -73,7 +63,7 @@ def test_following_gives_new_events_then_heartbeats_then_the_loss_of_the_connect
 
 def test_a_connection_that_stays_silent_counts_as_lost(db, monkeypatch):
     monkeypatch.setattr(module, "READ_TIMEOUT", 0.1)
-    dump = BinlogDump.open(SourceUrl.parse(db.url), here(db.server), follow=True)
+    dump = BinlogDump(SourceUrl.parse(db.url), here(db.server), follow=True)
     with dump, raises("source.connection_lost", "0.1 s", kind=SourceConnectionError):
         while True:
             dump.read(0.01)
@@ -83,9 +73,8 @@ def test_a_purged_binlog_is_told_from_other_refusals(scratch):
     first = write(scratch)
     write(scratch)
     end = purge(scratch)
-    for by_gtids in (False, True):
-        with raises("source.binlog_purged", "purged", kind=PurgedError):
-            read_all(scratch.url, first, by_gtids=by_gtids)
+    with raises("source.binlog_purged", "purged", kind=PurgedError):
+        read_all(scratch.url, first)
     with raises("source.binlog_unreadable", "1236") as caught:
         read_all(scratch.url, end._replace(offset=10**9))
     assert not isinstance(caught.value, (PurgedError, SourceConnectionError))
@@ -98,7 +87,7 @@ def test_the_events_before_a_server_error_are_delivered_first(scratch):
         file.seek(good.offset + 9)
         file.write(b"\1\0\0\0")
     events = b""
-    dump = BinlogDump.open(SourceUrl.parse(scratch.url), first, follow=False)
+    dump = BinlogDump(SourceUrl.parse(scratch.url), first, follow=False)
     with dump, raises("source.binlog_unreadable", "1236"):
         while not dump.ended:
             events += dump.read(1)

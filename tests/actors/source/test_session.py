@@ -160,7 +160,7 @@ def test_init_connect_cannot_make_the_server_send_less_of_its_binlog(scratch_of,
     script = f"SET @slave_connect_state = '{end}', @slave_until_gtid = '{start.gtids}', @rpl_semi_sync_slave = 1"
     with (
         configured(server, "SESSION", {}, script, *skipping),
-        BinlogDump.open(SourceUrl.parse(address), start, follow=False) as dump,
+        BinlogDump(SourceUrl.parse(address), start, follow=False) as dump,
     ):
         sent = b""
         while not dump.ended:

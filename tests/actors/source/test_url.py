@@ -25,8 +25,10 @@ def test_a_password_given_apart_is_taken_as_it_is_and_never_shown():
     source = SourceUrl.parse("mysql://u@h", "s3cret%41")
     assert source.password == b"s3cret%41"
     assert "s3cret" not in f"{source} {source!r}"
-    with raises("source.invalid_url", "password", kind=UsageError):
-        SourceUrl.parse("mysql://u:one@h", "two")
+    with raises("source.invalid_url", kind=UsageError) as caught:
+        SourceUrl.parse("mysql://u:s3cret@h", "s3cret")
+    assert "password" in caught.value.message
+    assert "s3cret" not in str(caught.value)
 
 
 def test_a_ca_alone_means_verify_ca_as_in_the_mysql_client():
@@ -62,6 +64,19 @@ def test_a_bad_url_is_refused_without_repeating_its_password(url, code, name, ro
         SourceUrl.parse(url, role=role)
     assert name in caught.value.message
     assert "s3cret" not in str(caught.value)
+
+
+def test_each_fault_of_a_url_has_its_own_message():
+    urls = ["postgres://u@h", "mysql://h", "mysql://u@::1", "mysql://u@h/a@b", "mysql://u@h/%ff", "mysql://u@h/%00"]
+    queries = ["mode=on", "ca=", "mode=VERIFY_CA", "mode=REQUIRED&ssl-ca=a", "mode=DISABLED&ssl-cert=a", "key=a"]
+    errors = {}
+    for url in [*urls, *(f"mysql://u@h?ssl-{query}" for query in queries)]:
+        with pytest.raises(UsageError) as caught:
+            SourceUrl.parse(url)
+        errors[url] = caught.value
+    assert len({error.message for error in errors.values()}) == len(errors)
+    assert "[::1]:3306" in errors["mysql://u@::1"].hint
+    assert "VERIFY_IDENTITY" in errors["mysql://u@h?ssl-mode=on"].hint
 
 
 def test_the_command_line_reads_a_url_and_a_start_without_loading_the_driver():

@@ -1,4 +1,5 @@
 import random
+import struct
 
 import pytest
 
@@ -6,6 +7,18 @@ from tailrace.protocol.binlog.gtid import decode_gtids, parse_gtids
 from tailrace.protocol.errors import MalformedError
 
 A, B = "3e11fa47-71ca-11e1-9e33-c80aa9429562", "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee"
+
+
+def encode(gtids):
+    """Encode a MySQL set as Gtid_set::encode does, but with one entry for each range."""
+    ranges = list(gtids.ranges())
+    tagged = any(":" in source for source, _, _ in ranges)
+    body = struct.pack("<Q", 1 << 56 | len(ranges) << 8 | 1 if tagged else len(ranges))
+    for source, first, last in ranges:
+        uuid, _, tag = source.partition(":")
+        body += bytes.fromhex(uuid.replace("-", "")) + (bytes([len(tag) << 1]) + tag.encode()) * tagged
+        body += struct.pack("<QQQ", 1, first, last + 1)
+    return body
 
 
 def test_mysql_sets_print_and_compare_as_on_the_server(db):
@@ -24,7 +37,7 @@ def test_mysql_sets_print_and_compare_as_on_the_server(db):
         gtids = parse_gtids(one, mariadb=False)
         assert str(gtids) == text.replace("\n", "")
         assert (parse_gtids(other, mariadb=False) <= gtids, gtids.contains(gtid)) == (subset, member)
-        assert decode_gtids(gtids.encode(), mariadb=False) == gtids
+        assert decode_gtids(encode(gtids), mariadb=False) == gtids
 
 
 def test_a_mariadb_set_never_claims_another_servers_lower_numbered_transaction():
@@ -42,7 +55,7 @@ def test_text_that_is_no_set_is_refused(text, mariadb):
 
 
 def test_a_set_that_is_cut_short_or_overstates_its_size_is_refused():
-    body = parse_gtids(f"{A}:1-5:tag:7", mariadb=False).encode()
+    body = encode(parse_gtids(f"{A}:1-5:tag:7", mariadb=False))
     for damaged in [*(body[:size] for size in range(len(body))), b"\xff" * 7 + bytes(40)]:
         with pytest.raises(MalformedError):
             decode_gtids(damaged, mariadb=False)

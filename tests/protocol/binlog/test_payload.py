@@ -44,19 +44,23 @@ def test_a_payload_of_several_packets_is_never_whole_in_memory(read_size):
     assert all(whole_events(run) == len(run) < 2 * SLICE_SIZE for run in runs)
 
 
-@pytest.mark.parametrize(
-    ("data", "code"),
-    [
-        (payload(event(30, b"row"), size=5), "data.malformed"),
-        (payload(event(30, b"row"), size=500), "data.malformed"),
-        (payload(event(30, b"row")[:-1]), "data.malformed"),
-        (payload(bytes(100)), "data.malformed"),
-        (payload(event(30, b"row"), compression=7), "binlog.unsupported"),
-        (event(EventType.TRANSACTION_PAYLOAD, bytes([2, 1, 0, 0]) + b"not zstd at all"), "data.malformed"),
-        (event(EventType.TRANSACTION_PAYLOAD, bytes([2, 1]) + bytes(4)), "data.malformed"),
-    ],
-    ids=range(7),
-)
-def test_a_payload_that_is_not_what_it_says_is_refused(data, code):
-    with raises(code):
-        unpacked(data)
+def test_a_payload_that_is_not_what_it_says_is_refused_by_the_check_for_its_fault():
+    row = event(30, b"row")
+    by_fault = {
+        "an event's length": [payload(row, size=5), payload(bytes(100))],
+        "the total length": [payload(row, size=500), payload(row[:-1])],
+        "the compressed bytes": [event(EventType.TRANSACTION_PAYLOAD, bytes([2, 1, 0, 0]) + b"not zstd at all")],
+        "the header": [event(EventType.TRANSACTION_PAYLOAD, bytes([2, 1]) + bytes(4))],
+    }
+    found = set()
+    for fault, payloads in by_fault.items():
+        for data in payloads:
+            with raises("data.malformed") as caught:
+                unpacked(data)
+            found.add((fault, caught.value.message))
+    assert len(found) == len({message for _, message in found}) == len(by_fault), found
+
+
+def test_an_unknown_compression_algorithm_is_named():
+    with raises("binlog.unsupported", "7"):
+        unpacked(payload(event(30, b"row"), compression=7))
