@@ -1,1 +1,1 @@
-"""Everything that runs: Pykka actors and their sockets."""
+"""This package holds the Pykka actors and the processes of a cluster."""

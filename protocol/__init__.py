@@ -1,1 +1,1 @@
-"""Bytes in, values out: no sockets, threads or clocks."""
+"""This package holds parsers, formats and rules. It has no sockets, threads or clocks."""

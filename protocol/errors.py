@@ -70,4 +70,5 @@ def command(line: str, state: str = "") -> str:
     """Return a `tailrace` command for a hint, such as `command("seek now")`, with `--state` if it needs that."""
     name, *rest = line.split(" ", 1)
     folder = state or _state_folder
-    return " ".join(["tailrace", name, *(() if folder == DEFAULT_STATE else ("--state", shlex.quote(folder))), *rest])
+    path = f"./{folder}" if folder.startswith("-") else folder  # or it would be taken for a flag
+    return " ".join(["tailrace", name, *(() if folder == DEFAULT_STATE else ("--state", shlex.quote(path))), *rest])

@@ -1,4 +1,4 @@
-"""`python -m tailrace`."""
+"""This module lets `python -m tailrace` run the command line."""
 
 import sys
 
