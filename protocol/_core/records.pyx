@@ -159,9 +159,9 @@ cdef object unpack_table(bytes packed):
     """Unpack a Table, and check the types of the fields that compiled code relies on."""
     try:
         table = Table.unpack(packed)
-        if all([isinstance(name, str) for name in (table.db, table.name, *table.key)]) and all(
-            [isinstance(column.name, str) and isinstance(column.scale, (int, type(None))) for column in table.columns]
-        ):
+        names = [table.db, table.name, *table.key, *[column.name for column in table.columns]]
+        has_scales = all([isinstance(column.scale, (int, type(None))) for column in table.columns])
+        if isinstance(table.key, tuple) and has_scales and all([isinstance(name, str) for name in names]):
             hash(table)
             return table
     except (ValueError, TypeError):

@@ -167,3 +167,8 @@ def test_a_keys_escapes_are_found_at_every_offset():
         (message,) = messages("maxwell", stored([table], rows(Op.INSERT, None, [text])))
         spelled = "a" * offset + r"\uD83D\uDE00é\\u001f" + "b" * offset + r"\u001F"
         assert message.key.decode() == f'{{"database":"d","table":"t","pk.k":"{spelled}"}}'
+
+
+def test_a_table_whose_key_is_not_an_array_is_refused_as_damage():
+    with raises("data.malformed"):
+        lines("maxwell", stored([ORDERS._replace(key=b"")]))
