@@ -61,6 +61,8 @@ class _WarningCollector(logging.Logger):
 
 
 class _Callbacks:
+    """Collects what the clients report through their callbacks."""
+
     def __init__(self) -> None:
         self.all_down = False
         self.last_error = ""
