@@ -195,7 +195,7 @@ class StoreActor(SocketActor):
         if metadata.worth_keeping(offer.summary, offer.position):
             payload = offer.payloads[0] if offer.payloads else _NO_EVENTS
             waiting = [name for name, session in self._sessions.items() if session.waiting_after == metadata.end]
-            if not metadata.admits(len(payload), self._context.config.store_size, waiting):
+            if not metadata.has_room_for(len(payload), self._context.config.store_size, waiting):
                 self._replies += [(m.Full(offer.epoch, offer.seq), peer) for peer in (worker, self._reader)]
                 self._progress = self._progress._replace(full=True)
                 if self._progress.time is None:

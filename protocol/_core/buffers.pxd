@@ -7,7 +7,7 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
-# These mirror Record, Op and Ext in batch/format.py.
+# These mirror RecordType, Op and Ext in batch/format.py.
 cdef enum:
     RECORD_BEGIN = 0
     RECORD_ROWS = 1

@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 from tailrace.protocol.batch import _events
 from tailrace.protocol.batch.definitions import InvalidEventError
 from tailrace.protocol.batch.event_types import Begin, Commit, Ddl, Event, Heartbeat, Kind, Row
-from tailrace.protocol.batch.format import Batch, Record, Summary
+from tailrace.protocol.batch.format import Batch, RecordType, Summary
 from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.table_filter import TableFilter
@@ -123,13 +123,13 @@ def _event(record: tuple[Any, ...]) -> Event:
     kind, tx, time, file, pos, server_id, *rest = record
     head = {"tx": tx, "time": time, "file": file, "pos": pos, "server_id": server_id}
     match kind, rest:
-        case Record.BEGIN, []:
+        case RecordType.BEGIN, []:
             return Begin(**head)
-        case Record.COMMIT, [xid]:
+        case RecordType.COMMIT, [xid]:
             return Commit(**head, xid=xid)
-        case Record.HEARTBEAT, [from_server]:
+        case RecordType.HEARTBEAT, [from_server]:
             return Heartbeat(**head, from_server=from_server)
-        case Record.DDL, [ordinal, op, db, table, sql, tuple(effects), *packed] if len(packed) < 2:
+        case RecordType.DDL, [ordinal, op, db, table, sql, tuple(effects), *packed] if len(packed) < 2:
             name = ordinal if isinstance(ordinal, str) else f"{tx}:{ordinal}"
             outcome = DdlOutcome.unpack(packed[0]) if packed else None
             return Ddl(**head, id=name, op=op, db=db, table=table, sql=sql, effects=effects, outcome=outcome)
@@ -139,13 +139,13 @@ def _event(record: tuple[Any, ...]) -> Event:
 def _record(event: object) -> tuple[int, tuple[object, ...]]:
     """Validate any event but a Row, and return its record's type and the fields after the record's head."""
     if isinstance(event, Begin):
-        return Record.BEGIN, ()
+        return RecordType.BEGIN, ()
     if isinstance(event, Commit):
         if event.xid is not None and not (isinstance(event.xid, int) and 0 <= event.xid < 2**64):
             raise InvalidEventError("a Commit's xid must be None or an unsigned int of 64 bits.")
-        return Record.COMMIT, (event.xid,)
+        return RecordType.COMMIT, (event.xid,)
     if isinstance(event, Heartbeat):
-        return Record.HEARTBEAT, (bool(event.from_server),)
+        return RecordType.HEARTBEAT, (bool(event.from_server),)
     if isinstance(event, Ddl):
         if event.op not in ("ddl", "truncate"):
             raise InvalidEventError("a Ddl's op must be 'ddl' or 'truncate'.")
@@ -158,7 +158,7 @@ def _record(event: object) -> tuple[int, tuple[object, ...]]:
         if not isinstance(event.outcome, DdlOutcome | None):
             raise InvalidEventError("a Ddl's outcome must be None, or that of a Ddl.")
         packed = [event.outcome.pack()] if event.outcome else []
-        return Record.DDL, (ordinal, event.op, event.db, event.table, event.sql, event.effects, *packed)
+        return RecordType.DDL, (ordinal, event.op, event.db, event.table, event.sql, event.effects, *packed)
     raise InvalidEventError(
         f"a batch holds an object of type {type(event).__name__}, which is not a Begin, Row, Commit, Ddl or Heartbeat."
     )

@@ -38,7 +38,7 @@ from typing import NamedTuple
 from tailrace.protocol.position import Position
 
 
-class Record(IntEnum):
+class RecordType(IntEnum):
     """The type of a record, which is its first field."""
 
     BEGIN = 0

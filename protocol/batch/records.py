@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import msgpack
 
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 
@@ -130,8 +130,8 @@ class SnapshotEnd(DdlRecord):
 
 AnyRecord = BeginRecord | RowsRecord | CommitRecord | DdlRecord | HeartbeatRecord | RawRowsRecord
 
-_CLASSES = (BeginRecord, RowsRecord, CommitRecord, DdlRecord, HeartbeatRecord, RawRowsRecord)  # in `Record`'s order
-_DDL = int(Record.DDL)
+_CLASSES = (BeginRecord, RowsRecord, CommitRecord, DdlRecord, HeartbeatRecord, RawRowsRecord)  # in `RecordType`'s order
+_DDL = int(RecordType.DDL)
 _TYPES = {cls: number for number, cls in enumerate(_CLASSES)} | {SnapshotStart: _DDL, SnapshotEnd: _DDL}
 
 

@@ -4,16 +4,16 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.canal.entries import entry
-from tailrace.protocol.canal.packets import NO_BATCH, Refusal
+from tailrace.protocol.canal.packets import NO_BATCH, BadRequestError
 from tailrace.protocol.formats.canal.format import TextRecord
 
 REPLY_BYTES = 4 << 20
 MAX_UNACKNOWLEDGED = 100_000
 
 
-class Point(NamedTuple):
+class EntryPosition(NamedTuple):
     """A point after the store's batch `seq` and `records` records of the next. The count ignores any filter."""
 
     seq: int
@@ -23,11 +23,11 @@ class Point(NamedTuple):
 class ClientQueue:
     """One client's entries. The client chooses the size of its batches, so one may end inside a batch of the store."""
 
-    def __init__(self, start: Point, ids: Iterator[int]) -> None:
+    def __init__(self, start: EntryPosition, ids: Iterator[int]) -> None:
         self._ids = ids
-        self._sent: deque[tuple[int, Point]] = deque()
+        self._sent: deque[tuple[int, EntryPosition]] = deque()
         """The id of each batch that is not acknowledged, and where it starts."""
-        self._ready: deque[tuple[bytes, Point]] = deque()
+        self._ready: deque[tuple[bytes, EntryPosition]] = deque()
         """Each entry that is not sent, and where it starts."""
         self._ready_bytes = 0
         self._read = start
@@ -38,12 +38,12 @@ class ClientQueue:
         return self._read.seq
 
     @property
-    def done(self) -> Point:
+    def done(self) -> EntryPosition:
         """Everything before this point is acknowledged or filtered out."""
         return self._sent[0][1] if self._sent else self._unsent
 
     @property
-    def _unsent(self) -> Point:
+    def _unsent(self) -> EntryPosition:
         return self._ready[0][1] if self._ready else self._read
 
     def has(self, size: int) -> bool:
@@ -55,25 +55,25 @@ class ClientQueue:
         seq, first = self._read
         wanted: list[int] = []
         for at in range(first, len(records)):
-            if records[at].kind == Record.COMMIT and wanted and records[wanted[-1]].kind == Record.BEGIN:
+            if records[at].kind == RecordType.COMMIT and wanted and records[wanted[-1]].kind == RecordType.BEGIN:
                 wanted.pop()
             elif wants(records[at]):
                 wanted.append(at)
         for at in wanted:
             record = records[at]
-            if record.kind == Record.BEGIN and at + 1 < len(records):
+            if record.kind == RecordType.BEGIN and at + 1 < len(records):
                 record = record._replace(thread_id=records[at + 1].thread_id)
             encoded = entry(record)
-            self._ready.append((encoded, Point(seq, at)))
+            self._ready.append((encoded, EntryPosition(seq, at)))
             self._ready_bytes += len(encoded)
-        self._read = Point(seq + 1)
+        self._read = EntryPosition(seq + 1)
 
     def take(self, size: int) -> tuple[int, list[bytes]]:
         """Return the id and the entries of a new batch of up to `size` entries."""
         if not self._ready:
             return NO_BATCH, []
         if len(self._sent) >= MAX_UNACKNOWLEDGED:
-            raise Refusal(f"{MAX_UNACKNOWLEDGED} batches are not acknowledged. Acknowledge them, or roll back.")
+            raise BadRequestError(f"{MAX_UNACKNOWLEDGED} batches are not acknowledged. Acknowledge them, or roll back.")
         self._sent.append((next(self._ids), self._unsent))
         entries: list[bytes] = []
         taken = 0
@@ -85,13 +85,15 @@ class ClientQueue:
 
     def acknowledge(self, batch: int) -> None:
         """Acknowledge a batch, which must be the oldest one that is waiting."""
-        if not self.awaits(batch):
-            raise Refusal(f"batch {batch} is not waiting for an ack: it was acknowledged, rolled back or never sent.")
+        if not self.is_unacknowledged(batch):
+            raise BadRequestError(
+                f"batch {batch} is not waiting for an ack: it was acknowledged, rolled back or never sent."
+            )
         if batch != self._sent[0][0]:
-            raise Refusal(f"batch {batch} cannot be acknowledged before batch {self._sent[0][0]}.")
+            raise BadRequestError(f"batch {batch} cannot be acknowledged before batch {self._sent[0][0]}.")
         self._sent.popleft()
 
-    def awaits(self, batch: int) -> bool:
+    def is_unacknowledged(self, batch: int) -> bool:
         """Return whether this batch was sent and is not yet acknowledged."""
         return any(batch == sent for sent, _ in self._sent)
 
@@ -100,10 +102,10 @@ class ClientQueue:
         self._go_to(self.done)
         self._sent.clear()
 
-    def forget_ready(self) -> None:
+    def discard_unsent(self) -> None:
         """Go back to the first entry that is not sent, so that another filter applies from there."""
         self._go_to(self._unsent)
 
-    def _go_to(self, point: Point) -> None:
+    def _go_to(self, point: EntryPosition) -> None:
         self._read, self._ready_bytes = point, 0
         self._ready.clear()

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.canal.protobuf import blob, number, text, varint
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats.canal.column_types import ColumnType, column_types
 from tailrace.protocol.formats.canal.format import TextImage, TextRecord
 from tailrace.protocol.schema.table import Table
 
-_ENTRY_TYPES = {Record.BEGIN: 1, Record.ROWS: 2, Record.DDL: 2, Record.COMMIT: 3}
+_ENTRY_TYPES = {RecordType.BEGIN: 1, RecordType.ROWS: 2, RecordType.DDL: 2, RecordType.COMMIT: 3}
 _EVENTS = ("INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "ERASE", "QUERY", "TRUNCATE", "RENAME", "CINDEX", "DINDEX")
 _EVENT_TYPES = {name: code for code, name in enumerate(_EVENTS, 1)}
 _COMMON_HEADER = number(1, 1) + text(5, "UTF-8") + number(7, 2)
@@ -45,9 +45,9 @@ def entry(record: TextRecord) -> bytes:
         text(9, record.table),
         text(13, record.tx) if record.tx and _GTID.fullmatch(record.tx) else b"",
     ]
-    if record.kind == Record.BEGIN:
+    if record.kind == RecordType.BEGIN:
         value = number(4, record.thread_id)
-    elif record.kind == Record.COMMIT:
+    elif record.kind == RecordType.COMMIT:
         value = text(2, str(record.xid or 0))
     else:
         header.append(number(11, _EVENT_TYPES[record.type]))

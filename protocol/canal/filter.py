@@ -6,21 +6,21 @@ from functools import lru_cache
 import re2  # type: ignore[import-untyped]
 
 from tailrace.protocol.batch.events import Ddl, Events
-from tailrace.protocol.batch.format import Batch, Record
-from tailrace.protocol.canal.packets import Refusal
+from tailrace.protocol.batch.format import Batch, RecordType
+from tailrace.protocol.canal.packets import BadRequestError
 from tailrace.protocol.formats.canal.format import TextRecord
 
 MAX_FILTER_BYTES = 32 << 10
 _MAX_MEMORY = 2 << 20
 
 
-class Filter:
+class SubscriptionFilter:
     """A compiled filter. The patterns come from the network, so RE2 runs them, in linear time and bounded memory."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         if len(text.encode()) > MAX_FILTER_BYTES:
-            raise Refusal(f"the filter is longer than {MAX_FILTER_BYTES} bytes.")
+            raise BadRequestError(f"the filter is longer than {MAX_FILTER_BYTES} bytes.")
         options = re2.Options()
         options.case_sensitive, options.dot_nl, options.never_capture = False, True, True
         options.log_errors, options.max_mem = False, _MAX_MEMORY
@@ -29,7 +29,7 @@ class Filter:
             compiled = re2.compile("|".join(patterns) or ".*", options)
         except re2.error as error:
             why = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
-            raise Refusal(
+            raise BadRequestError(
                 f"the filter cannot be used ({why[:200]}). It takes regular expressions without look-around or "
                 r"back-references, joined by commas, such as shop\..*,crm\.users"
             ) from None
@@ -50,5 +50,5 @@ class Filter:
                 if any(self._matches(f"{name[0]}.{name[1]}") for name in names if name):
                     statements.add((event.tx, event.pos))
         return lambda record: (
-            self.wants(record) or (record.kind == Record.DDL and (record.tx, record.pos) in statements)
+            self.wants(record) or (record.kind == RecordType.DDL and (record.tx, record.pos) in statements)
         )

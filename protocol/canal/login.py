@@ -25,7 +25,7 @@ class Account(NamedTuple):
     def __repr__(self) -> str:
         return "Account(...)"
 
-    def admits(self, user: bytes, answer: bytes, seed: bytes) -> bool:
+    def accepts_login(self, user: bytes, answer: bytes, seed: bytes) -> bool:
         """Check a login. `answer` is SHA1(password) XOR SHA1(seed + digest) in hex; canal-python sends the password."""
         hashes = [_sha1(answer)]
         if re.fullmatch(rb"[0-9a-fA-F]{40}", answer):

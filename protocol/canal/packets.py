@@ -30,7 +30,7 @@ class PacketType(IntEnum):
     CLIENTROLLBACK = 12
 
 
-class Refusal(Exception):
+class BadRequestError(Exception):
     """The client's request is rejected. It gets Canal's error `code`, and the connection stays open."""
 
     def __init__(self, why: str, code: int = 400) -> None:
@@ -104,7 +104,7 @@ def request_size(header: bytes) -> int:
 
 
 def read_request(data: bytes) -> Request:
-    """Parse a Packet. Raise BadPacketError if it is malformed, and Refusal if it is invalid or unsupported."""
+    """Parse a Packet. Raise BadPacketError if it is malformed, and BadRequestError if it is invalid or unsupported."""
     packet = Fields(data)
     kind, body = packet.number(3), Fields(packet.blob(5))
     match kind:
@@ -126,19 +126,19 @@ def read_request(data: bytes) -> Request:
         case PacketType.CLIENTACK:
             ack = AckRequest(*_client_of(body), body.number(3))
             if not ack.batch:
-                raise Refusal("an ack needs a batch id.", 402)
+                raise BadRequestError("an ack needs a batch id.", 402)
             return ack
         case PacketType.CLIENTROLLBACK:
             return RollbackRequest(*_client_of(body), body.number(3))
-    raise Refusal(f"packets of type {kind} are not supported.")
+    raise BadRequestError(f"packets of type {kind} are not supported.")
 
 
 def _client_of(body: Fields, field: int = 1) -> tuple[str, int]:
     destination, given = body.text(field), body.text(field + 1)
     if not destination or not given:
-        raise Refusal("the request lacks a destination or a client id.", 401)
+        raise BadRequestError("the request lacks a destination or a client id.", 401)
     if (client := client_id(given)) is None:
-        raise Refusal("a client id is a number from -32768 to 32767, such as 1001.")
+        raise BadRequestError("a client id is a number from -32768 to 32767, such as 1001.")
     return destination, client
 
 

@@ -24,7 +24,7 @@ cdef struct Field:
     bint in_key
 
 
-def additions(bytes payload not None, size_t min_rows):
+def read_inserts(bytes payload not None, size_t min_rows):
     cdef RecordCursor records = open_payload(payload, bytes)
     cdef const RowsHead* rows = &records.rows
     cdef size_t count = 0, runs = 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.batch.records import RawRowsRecord, pack_records, read_records
 from tailrace.protocol.batch.table_cache import cached
-from tailrace.protocol.binlog.rows._rows import Keys
+from tailrace.protocol.binlog.rows._rows import KeyReader
 from tailrace.protocol.binlog.rows.decode import plan_of
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.binlog.rows.sizes import row_size
@@ -67,20 +67,20 @@ def pack_chunk(
 
 def row_keys(chunk: Chunk) -> list[Key]:
     """Return the key of each row in the chunk."""
-    return Keys(_plan(chunk.layout)).of_result(chunk.body)
+    return KeyReader(_plan(chunk.layout)).of_result(chunk.body)
 
 
 def last_key(layout: bytes, body: bytes) -> Key | None:
     """Return the key of the last row in a chunk's body, or None if the table has no key."""
     plan = _plan(layout)
-    return Keys(plan).last(body) if plan.table.key else None
+    return KeyReader(plan).last(body) if plan.table.key else None
 
 
 def without_keys(chunk: Chunk, keys: Container[Key]) -> Chunk:
     """Return the chunk without the rows of these keys. `last` and `whole` stay, since they say how far it read."""
     if not keys:
         return chunk
-    body, count = Keys(_plan(chunk.layout)).without(chunk.body, keys)
+    body, count = KeyReader(_plan(chunk.layout)).without(chunk.body, keys)
     return chunk._replace(body=body, count=count)
 
 
@@ -92,7 +92,7 @@ def keys_in(
     Each key comes with whether it is an after image that lacks some columns. Chunks have event type 0 and are left out.
     """
     readers = {
-        number: Keys(plan) for number, layout in batch.layouts if (plan := _plan(layout)).table[:2] == (db, table)
+        number: KeyReader(plan) for number, layout in batch.layouts if (plan := _plan(layout)).table[:2] == (db, table)
     }
     keys = []
     for record in read_records(batch.records) if readers else ():

@@ -97,7 +97,7 @@ class StoreMetadata:
         """Return whether to store a batch. One without events is stored only if it closes an open transaction."""
         return bool(summary.events) or (not position.rows and self.last_whole < self.end)
 
-    def admits(self, size: int, limit: int, waiting: Collection[str]) -> bool:
+    def has_room_for(self, size: int, limit: int, waiting: Collection[str]) -> bool:
         """Return whether a batch fits. `waiting` names the cursors whose clients have every batch and ask for more.
 
         Some clients acknowledge only whole transactions. If only waiting clients hold the oldest batch, and no stored

@@ -39,7 +39,7 @@ class Payload(NamedTuple):
     @classmethod
     def read(cls, payload: bytes, keep_packed: bool = False) -> "Payload":
         """Decode a batch. With `keep_packed`, a batch that only adds many rows keeps its images as bytes."""
-        if keep_packed and (found := _copy.additions(payload, _MIN_PACKED_ROWS)):
+        if keep_packed and (found := _copy.read_inserts(payload, _MIN_PACKED_ROWS)):
             return cls(found[0], name_records(found[1]), True)
         decoder = _ValueDecoder()
         return cls(*read_payload(payload, decoder.decode), decoder.partial)

@@ -8,7 +8,7 @@ from decimal import Decimal
 import msgpack
 
 from tailrace.protocol.batch.events import Events
-from tailrace.protocol.batch.format import Batch, Ext, Op, Record, Summary
+from tailrace.protocol.batch.format import Batch, Ext, Op, RecordType, Summary
 from tailrace.protocol.batch.values import JSON_NULL, Geometry
 from tailrace.protocol.formats.tailrace import _tailrace
 from tailrace.protocol.schema.table import Column, Table
@@ -37,7 +37,7 @@ def record(kind, *rest, tx=TX, time=TIME):
 
 
 def rows(op, *images, table=0, ordinal=0, **head):
-    return record(Record.ROWS, 9, table, op, ordinal, list(images), **head)
+    return record(RecordType.ROWS, 9, table, op, ordinal, list(images), **head)
 
 
 def payload(tables, *records):

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from tailrace.protocol.batch.events import Begin, Commit, Ddl, Event, Events, Heartbeat, Kind, Row
-from tailrace.protocol.batch.format import Batch, Ext, Op, Record, Summary
+from tailrace.protocol.batch.format import Batch, Ext, Op, RecordType, Summary
 from tailrace.protocol.errors import MalformedError, UsageError
 from tests.protocol.payloads import (
     ABSENT,
@@ -28,13 +28,13 @@ from tests.support.errors import raises
 
 TABLES = [ORDERS, ORDERS._replace(db="mysql", name="notes", key=())]
 RECORDS = [
-    record(Record.BEGIN),
+    record(RecordType.BEGIN),
     rows(Op.INSERT, None, order(1), None, order(2)),
     rows(Op.UPDATE, order(1), order(3, "12.00"), ordinal=5),
     rows(Op.DELETE, order(2), None, table=1, ordinal=6),
-    record(Record.COMMIT, 77),
-    record(Record.DDL, 0, "truncate", "shop", "orders", "TRUNCATE orders", ["x"], tx="next"),
-    record(Record.HEARTBEAT, True, tx=None, time=0),
+    record(RecordType.COMMIT, 77),
+    record(RecordType.DDL, 0, "truncate", "shop", "orders", "TRUNCATE orders", ["x"], tx="next"),
+    record(RecordType.HEARTBEAT, True, tx=None, time=0),
 ]
 SUMMARY = Summary(1, 4, 1, 1, 1, (("shop", "orders"), ("mysql", "notes")), TIME, True)
 HEAD = {"tx": TX, "time": TIME, "file": "binlog.000002", "pos": 568, "server_id": 1}

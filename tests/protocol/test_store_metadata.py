@@ -29,7 +29,7 @@ def test_no_batch_is_freed_early_and_only_an_open_transaction_passes_the_bound_a
             case 0 if metadata.end < len(coming):
                 size, position = coming[metadata.end]
                 held = coming[metadata.freed : metadata.end]
-                if metadata.admits(size, 100, [each for each, seq in received.items() if seq == metadata.end]):
+                if metadata.has_room_for(size, 100, [each for each, seq in received.items() if seq == metadata.end]):
                     assert sum(each for each, _ in held) + size <= 100 or all(at == OPEN for _, at in held)
                     metadata.append(size, position)
             case 1:
@@ -52,19 +52,19 @@ def test_no_batch_is_freed_early_and_only_an_open_transaction_passes_the_bound_a
 
 def test_with_no_cursor_the_store_keeps_everything_and_fills():
     metadata = metadata_with()
-    assert metadata.admits(500, 100, [])
+    assert metadata.has_room_for(500, 100, [])
     metadata.append(500, OPEN)
-    assert not metadata.admits(1, 100, [])
+    assert not metadata.has_room_for(1, 100, [])
     assert metadata.min_acked == 0
 
 
 def test_an_open_transaction_passes_the_bound_only_for_readers_that_wait_for_more():
     metadata = metadata_with("a", "b")
     metadata.append(100, OPEN)
-    assert not metadata.admits(1, 100, ["a"])
-    assert metadata.admits(1, 100, ["a", "b"])
+    assert not metadata.has_room_for(1, 100, ["a"])
+    assert metadata.has_room_for(1, 100, ["a", "b"])
     metadata.append(1, WHOLE)
-    assert not metadata.admits(1, 100, ["a", "b"])
+    assert not metadata.has_room_for(1, 100, ["a", "b"])
 
 
 def test_a_batch_without_events_is_kept_only_to_close_a_transaction():

@@ -14,7 +14,7 @@ from decimal import Decimal
 import pytest
 
 from tailrace.protocol.batch.events import Events, Row
-from tailrace.protocol.batch.format import Batch, Ext, Op, Record, Summary
+from tailrace.protocol.batch.format import Batch, Ext, Op, RecordType, Summary
 from tailrace.protocol.batch.values import JSON_NULL, Geometry
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
@@ -217,8 +217,8 @@ def test_a_damaged_payload_is_read_or_refused_but_never_crashes():
     short = [case for case in VALUES if len(case[3]) < 99]
     table = Table("d", "t", tuple(case[0]._replace(name=f"c{index}") for index, case in enumerate(short)), ("c1",))
     image = [case[1] for case in short]
-    ddl = record(Record.DDL, 1, "ddl", "d", "t", "sql", ["a"])
-    whole = payload([table], record(Record.BEGIN), rows(Op.UPDATE, image, image), ddl, record(Record.COMMIT, 1))
+    ddl = record(RecordType.DDL, 1, "ddl", "d", "t", "sql", ["a"])
+    whole = payload([table], record(RecordType.BEGIN), rows(Op.UPDATE, image, image), ddl, record(RecordType.COMMIT, 1))
     dice = random.Random(5)
     damaged = [whole[:size] for size in range(len(whole))]
     for _ in range(6000):

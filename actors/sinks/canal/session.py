@@ -16,7 +16,7 @@ from tailrace.actors.sinks.canal.requests import RequestStats
 from tailrace.actors.sinks.canal.subscription import CursorLostError, Subscription
 from tailrace.actors.sinks.canal.url import CanalUrl
 from tailrace.protocol.canal import packets as p
-from tailrace.protocol.canal.filter import Filter
+from tailrace.protocol.canal.filter import SubscriptionFilter
 from tailrace.protocol.canal.protobuf import BadPacketError
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.messages import Command
@@ -81,9 +81,9 @@ class ClientSession:
             while True:
                 try:
                     self._answer_counted(self._receive())
-                except p.Refusal as refusal:
-                    self.connection.send(p.failure(str(refusal), refusal.code))
-        except (p.Refusal, BadPacketError, CursorLostError) as error:
+                except p.BadRequestError as error:
+                    self.connection.send(p.failure(str(error), error.code))
+        except (p.BadRequestError, BadPacketError, CursorLostError) as error:
             last_frame = p.failure(str(error))
             self._log_close(str(error))
         except TimeoutError:
@@ -105,9 +105,9 @@ class ClientSession:
         self.connection.send(p.handshake(seed))
         login, account = self._receive(), self._url.account
         if not isinstance(login, p.LoginRequest):
-            raise p.Refusal("the first request must be a login.")
-        if account and not account.admits(login.user, login.password, seed):
-            raise p.Refusal("the user or the password is wrong.")
+            raise p.BadRequestError("the first request must be a login.")
+        if account and not account.accepts_login(login.user, login.password, seed):
+            raise p.BadRequestError("the user or the password is wrong.")
         self.connection.timeout = self._url.idle_timeout
         if login.subscribe:
             self._answer_counted(login.subscribe)
@@ -126,8 +126,8 @@ class ClientSession:
         self._found_nothing = False
         try:
             self._answer(request)
-        except p.Refusal as refusal:
-            code = refusal.code
+        except p.BadRequestError as error:
+            code = error.code
             raise
         finally:
             seconds, sent = time.monotonic() - began, self.connection.bytes_sent - sent
@@ -136,15 +136,15 @@ class ClientSession:
     def _answer(self, request: p.Request) -> None:
         """Handle a request. A successful acknowledgement or rollback has no reply."""
         if isinstance(request, p.LoginRequest):
-            raise p.Refusal("this connection is logged in already.")
+            raise p.BadRequestError("this connection is logged in already.")
         if request.destination != self._url.destination:
             # Clients roll back before they subscribe, and would mistake a rejection of that for the next reply.
             if isinstance(request, p.RollbackRequest):
                 return
-            raise p.Refusal(f"this server has only the destination {self._url.destination}.")
+            raise p.BadRequestError(f"this server has only the destination {self._url.destination}.")
         match request:
             case p.SubscribeRequest(_, client, text):
-                filter = Filter(text)
+                filter = SubscriptionFilter(text)
                 self._subscription(client).subscribe(filter)
                 logger.info("%s subscribed to %s as client %d.", self.peer, self._url.cursor, client)
                 self.connection.send(p.success())
@@ -154,7 +154,7 @@ class ClientSession:
                 self.connection.send(p.success())
             case p.GetRequest(_, client, size, seconds):
                 if not self._is_known(client) or not self._subscription(client).filter:
-                    raise p.Refusal(f"client {client} should subscribe first.")
+                    raise p.BadRequestError(f"client {client} should subscribe first.")
                 if seconds is not None:
                     seconds = min(seconds, self.connection.timeout)
                 batch, entries = self._subscriptions[client].get(size, seconds, self.connection.has_ended)
@@ -162,7 +162,7 @@ class ClientSession:
                 self.connection.send(p.messages(batch, entries))
             case p.AckRequest(_, client, batch) if batch != p.NO_BATCH:
                 if client not in self._subscriptions:
-                    raise p.Refusal(f"batch {batch} was not sent over this connection, so it comes again.")
+                    raise p.BadRequestError(f"batch {batch} was not sent over this connection, so it comes again.")
                 self._subscriptions[client].acknowledge(batch)
             case p.RollbackRequest(_, client, batch) if client in self._subscriptions:
                 self._subscriptions[client].roll_back(batch)

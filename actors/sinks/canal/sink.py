@@ -16,7 +16,7 @@ from tailrace.actors.sinks.canal.session import ClientRegistry, ClientSession
 from tailrace.actors.sinks.canal.url import CanalUrl
 from tailrace.protocol.canal import packets
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.formats.canal.format import zone_named
+from tailrace.protocol.formats.canal.format import parse_timezone
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class CanalServer(ServerDestination):
 
     def __init__(self, url: CanalUrl) -> None:
         self._url = url
-        self._zone = zone_named("UTC" if url.timezone is None else url.timezone)
+        self._zone = parse_timezone("UTC" if url.timezone is None else url.timezone)
         self._listener: socket.socket | None = None
         self._sessions: set[ClientSession] = set()
         self._closed = False

@@ -8,8 +8,8 @@ from datetime import tzinfo
 
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.store.client import CursorClient
-from tailrace.protocol.canal.client_queue import ClientQueue, Point
-from tailrace.protocol.canal.filter import Filter
+from tailrace.protocol.canal.client_queue import ClientQueue, EntryPosition
+from tailrace.protocol.canal.filter import SubscriptionFilter
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats.canal.format import text_records
 from tailrace.protocol.messages import pack, unpack
@@ -43,16 +43,16 @@ class Subscription:
                 "To keep changes for an id that has not connected yet, name it in the option clients.",
                 name,
             )
-        self.filter = None if text is None else Filter(text)
-        self._queue = ClientQueue(Point(opened.seq, records), ids)
+        self.filter = None if text is None else SubscriptionFilter(text)
+        self._queue = ClientQueue(EntryPosition(opened.seq, records), ids)
         self._saved = (self._queue.done, text) if token else None
         self._end = opened.end
 
-    def subscribe(self, filter: Filter | None) -> None:
+    def subscribe(self, filter: SubscriptionFilter | None) -> None:
         """Set the filter. None ends the subscription, but keeps the cursor."""
         if filter is None:
             self._queue.roll_back()
-        self._queue.forget_ready()
+        self._queue.discard_unsent()
         self._client.rewind(self._queue.after)
         self.filter = filter
         self.save()
@@ -87,7 +87,7 @@ class Subscription:
 
     def roll_back(self, batch: int) -> None:
         """Roll back every unacknowledged batch if `batch` is one of them, or is 0."""
-        if not batch or self._queue.awaits(batch):
+        if not batch or self._queue.is_unacknowledged(batch):
             self._queue.roll_back()
             self._client.rewind(self._queue.after)
 

@@ -32,7 +32,7 @@ cdef int pack_compressed(Buffer* out, Span value, const ColumnPlan* column, Buff
     return column.pack(out, span_of(plain), column, scratch)
 
 
-cdef int pack_image(Buffer* out, Plan plan, const Value* values, const Value* before, Buffer* scratch) except -1:
+cdef int pack_image(Buffer* out, RowPlan plan, const Value* values, const Value* before, Buffer* scratch) except -1:
     """`values` is NULL for an image that the row lacks. Only an update's second image has diffs, against `before`."""
     cdef size_t index
     cdef const ColumnPlan* column

@@ -1,11 +1,11 @@
 # Extracts rows' keys, which have the same bytes from the binlog as from a result set. A key is a msgpack array of its
 # values. Text keeps its stored bytes, and ENUM and SET their numbers, so that no conversion loses anything.
 
-cdef class Keys:
-    cdef Plan plan
+cdef class KeyReader:
+    cdef RowPlan plan
     cdef Buffer out, scratch, values
 
-    def __cinit__(self, Plan plan not None):
+    def __cinit__(self, RowPlan plan not None):
         self.plan = plan
 
     cdef bytes key(self, const Value* values, const Value* before):

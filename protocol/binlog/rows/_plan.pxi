@@ -57,7 +57,7 @@ cdef PackValue key_packer(PackValue pack, kind, column) except NULL:
     return pack if column.charset in (None, "binary") or column.type in mariadb_types.AS_TEXT else pack_bytes
 
 
-cdef class Plan:
+cdef class RowPlan:
     cdef readonly object table
     cdef bytes packed_table
     cdef bytes value_sizes

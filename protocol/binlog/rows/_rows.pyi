@@ -4,7 +4,7 @@ from tailrace.protocol.batch.format import Batch
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.schema.table import Table
 
-class Plan:
+class RowPlan:
     """A `Layout` that is prepared for decoding rows."""
 
     def __init__(self, layout: Layout) -> None: ...
@@ -12,7 +12,7 @@ class Plan:
     def table(self) -> Table:
         """The table's definition, without hidden columns."""
 
-def decode_records(plans: dict[int, Plan], records: bytes) -> Batch:
+def decode_records(plans: dict[int, RowPlan], records: bytes) -> Batch:
     """Decode a `RawBatch`'s records. `plans` must have each table number that they use."""
 
 class ResultRows:
@@ -30,10 +30,10 @@ class ResultRows:
     def take(self, max_bytes: int) -> tuple[bytes, int]:
         """Remove rows, and return their body and their count. A row that is larger than `max_bytes` comes alone."""
 
-class Keys:
+class KeyReader:
     """Extracts primary keys. A row gives the same bytes from the binlog as from a result set (see _keys.pxi)."""
 
-    def __init__(self, plan: Plan) -> None: ...
+    def __init__(self, plan: RowPlan) -> None: ...
     def of_result(self, body: bytes) -> list[bytes]:
         """Return the key of each row of a result's body."""
     def last(self, body: bytes) -> bytes | None:

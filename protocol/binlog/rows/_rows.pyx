@@ -52,7 +52,7 @@ cdef class BatchDecoder:
 
     cdef run(self, dict plans, bytes records):
         cdef RecordCursor cursor = open_raw_records(records, plans)
-        cdef bytes tables = msgpack.packb([(number, (<Plan?>plan).packed_table) for number, plan in plans.items()])
+        cdef bytes tables = msgpack.packb([(number, (<RowPlan?>plan).packed_table) for number, plan in plans.items()])
         reserve(&self.out, len(tables) + 2 * len(records))
         put_bytes(&self.out, tables)
         while cursor.next():
@@ -81,7 +81,7 @@ cdef class BatchDecoder:
             self.time, self.idle = head.time, False
         return 0
 
-    cdef int raw_rows(self, Plan plan, const Head* head, RawRows* raw) except -1:
+    cdef int raw_rows(self, RowPlan plan, const Head* head, RawRows* raw) except -1:
         """Decode one record, and return whether it gave any row. An error is given the table and the position."""
         cdef uint64_t earlier = self.counts[<int>RECORD_ROWS]
         try:
@@ -98,7 +98,7 @@ cdef class BatchDecoder:
         self.tables[plan.table[:2]] = None
         return True
 
-    cdef int rows(self, Plan plan, RawRows* raw) except -1:
+    cdef int rows(self, RowPlan plan, RawRows* raw) except -1:
         cdef RowsFormat format
         cdef uint64_t index
         open_rows(&raw.body, &format, plan.value_sizes, <uint8_t>raw.event_type)
@@ -121,7 +121,7 @@ cdef class BatchDecoder:
             malformed("a rows event has more rows than were counted")
         return 0
 
-    cdef int result_rows(self, Plan plan, RawRows* raw) except -1:
+    cdef int result_rows(self, RowPlan plan, RawRows* raw) except -1:
         cdef Value* values = <Value*>reserve(&self.values, plan.count * sizeof(Value))
         if raw.event_type or raw.count > min(left(&raw.body), <size_t>0x7FFFFFFF):
             malformed("a chunk does not hold the rows that its record says")
@@ -143,11 +143,11 @@ cdef class BatchDecoder:
         self.counts[<int>RECORD_ROWS] += count
         return pack_array(&self.out, 2 * count)
 
-    cdef int row(self, Plan plan, const Value* before, const Value* after) except -1:
+    cdef int row(self, RowPlan plan, const Value* before, const Value* after) except -1:
         pack_image(&self.out, plan, before, NULL, &self.scratch)
         return pack_image(&self.out, plan, after, before, &self.scratch)
 
-    cdef int versioned_row(self, Plan plan, RawRows* raw, uint64_t ordinal, Value* before, Value* after) except -1:
+    cdef int versioned_row(self, RowPlan plan, RawRows* raw, uint64_t ordinal, Value* before, Value* after) except -1:
         """Write the change to the table's current rows. The binlog has a delete as an update that ends the period."""
         cdef size_t row_end = plan.row_end
         cdef bint was = before != NULL and is_current(&before[row_end])

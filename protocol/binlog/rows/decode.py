@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 from tailrace.protocol.batch.format import Batch
 from tailrace.protocol.batch.table_cache import cached
-from tailrace.protocol.binlog.rows._rows import Plan, decode_records
+from tailrace.protocol.binlog.rows._rows import RowPlan, decode_records
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.errors import MalformedError
 
 
-def plan_of(packed: bytes) -> Plan:
+def plan_of(packed: bytes) -> RowPlan:
     """Compile a packed `Layout` into the plan by which its rows are decoded."""
     try:
-        plan = Plan(Layout.unpack(packed))
+        plan = RowPlan(Layout.unpack(packed))
         hash(plan.table)  # Its names become keys.
         names = {column.name for column in plan.table.columns}
     except (ValueError, TypeError, OverflowError, LookupError) as error:

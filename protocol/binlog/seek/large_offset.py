@@ -34,7 +34,7 @@ class LargeOffsetStart:
                 skimmer.checksum, self._is_described = FormatDescription.of(event).checksum, True
                 skimmer.offset += event.size
             at += event.size
-        at = skimmer.pass_to(data, at, offset)
+        at = skimmer.skip_to(data, at, offset)
         if skimmer.offset > offset:
             raise MalformedError(f"no event starts at {self._position.file}:{offset}")
         return head + data[at:]

@@ -162,7 +162,7 @@ cdef class Frames:
 cdef class Skimmer(Frames):
     cdef public bint stops_at_transactions, stops_at_payloads
 
-    def pass_to(self, bytes data, size_t at, uint64_t offset):
+    def skip_to(self, bytes data, size_t at, uint64_t offset):
         cdef Span source = span_of(data)
         cdef Frame frame
         take(&source, at)

@@ -17,7 +17,7 @@ class Skimmer(Frames):
 
     stops_at_transactions: bool
     stops_at_payloads: bool
-    def pass_to(self, data: bytes, at: int, offset: int) -> int:
+    def skip_to(self, data: bytes, at: int, offset: int) -> int:
         """Return the index of the first event that starts at or after `offset` in this file, or `len(data)`."""
     def skim(self, data: bytes, at: int) -> int:
         """Return the index of the next event that is not skipped, which becomes the latest; or `len(data)`."""
@@ -29,7 +29,7 @@ class MappedTable:
     @property
     def layout(self) -> bytes | None:
         """The table's packed `Layout`."""
-    def count_as(self, min_size: int, compressed: tuple[int, ...]) -> None:
+    def set_row_size(self, min_size: int, compressed: tuple[int, ...]) -> None:
         """Size its rows by these fields of a `RowSize`, and not only by their bytes."""
 
 class Scanner(Frames):
@@ -39,11 +39,11 @@ class Scanner(Frames):
     """How many leading rows of the next transaction were already delivered, and are dropped."""
     latest_time: int
     """When the latest transaction that has ended was written, in microseconds."""
-    leaves_openings: bool
+    stops_at_begin: bool
     """Every event that opens a transaction is left to the caller."""
     is_group: bool
     """The open transaction lasts until a commit or rollback, rather than for one statement."""
-    is_watched: bool
+    stops_at_end: bool
     """The event that ends the open transaction is left to the caller."""
     is_skipped: bool
     """The open transaction's rows are not read."""
@@ -84,11 +84,11 @@ class Scanner(Frames):
         """End the transaction: drop the held records, and move the boundary and the GTID run past it."""
     def abandon(self) -> int:
         """Drop the open transaction as if it had never begun."""
-    def settle(self) -> None:
+    def advance_boundary(self) -> None:
         """Move the boundary to the end of the latest event."""
-    def learn(self, body: bytes, table: MappedTable) -> None:
+    def add_table_map(self, body: bytes, table: MappedTable) -> None:
         """Register a table map, and from now on accept every identical one without the caller."""
-    def forget_maps(self) -> None:
+    def clear_table_maps(self) -> None:
         """Forget the registered table maps, so that the caller sees each one again."""
     def head(self, record: int, more: int, event: bytes) -> bytes:
         """Return the packed head of a record of the open transaction, which `more` fields will follow."""

@@ -28,7 +28,7 @@ cdef class MappedTable:
         self.number = number
         self.layout = layout
 
-    def count_as(self, size_t min_size, compressed):
+    def set_row_size(self, size_t min_size, compressed):
         sizes = bytearray(self.value_sizes)
         for index in compressed:
             sizes[2 * index] |= SIZE_COMPRESSED
@@ -53,7 +53,7 @@ cdef class Scanner(Frames):
     cdef readonly uint64_t boundary
     cdef public uint64_t delivered, latest_time
     cdef readonly uint64_t passed
-    cdef public bint leaves_openings
+    cdef public bint stops_at_begin
 
     # The current run of consecutive GTIDs. From `run_first` up to `run_next` they are finished. Those from
     # there up to `run_limit` have not been seen before.
@@ -62,7 +62,7 @@ cdef class Scanner(Frames):
 
     # The open transaction.
     cdef readonly bint is_open
-    cdef public bint is_group, is_watched, is_skipped
+    cdef public bint is_group, stops_at_end, is_skipped
     cdef public uint64_t ordinal, thread_id
     cdef bint is_numbered
     cdef uint64_t time, opened_at
@@ -119,7 +119,7 @@ cdef class Scanner(Frames):
         cdef uint8_t type = frame.type
         cdef Span body = frame.body
         if not self.is_open:
-            if self.leaves_openings:
+            if self.stops_at_begin:
                 return 0
             if type == GTID_EVENT or type == MARIADB_GTID_EVENT:
                 return self.on_gtid(frame)
@@ -137,10 +137,10 @@ cdef class Scanner(Frames):
             return self.is_skipped or self.on_table_map(body)
         if 23 <= type <= 25 or 30 <= type <= 32 or type == PARTIAL_UPDATE_ROWS_EVENT:
             return self.is_skipped or self.on_rows(frame)
-        if type == XID_EVENT and not self.is_watched:
+        if type == XID_EVENT and not self.stops_at_end:
             self.commit(frame.header, True, take_le(&body, 8))
             return 1
-        if type == QUERY_EVENT and not self.is_watched and is_query(body, b"COMMIT", 6):
+        if type == QUERY_EVENT and not self.stops_at_end and is_query(body, b"COMMIT", 6):
             self.commit(frame.header, False, 0)
             return 1
         return type == ROWS_QUERY_EVENT or type == ANNOTATE_ROWS_EVENT
@@ -293,7 +293,7 @@ cdef class Scanner(Frames):
         return self.abandon()
 
     cpdef int abandon(self) except -1:
-        self.is_open = self.is_group = self.is_watched = self.is_skipped = self.is_numbered = False
+        self.is_open = self.is_group = self.stops_at_end = self.is_skipped = self.is_numbered = False
         self.held.size = self.held_growth = self.resume_at = 0
         self.held_layouts.clear()
         self.tables_by_id.clear()
@@ -303,7 +303,7 @@ cdef class Scanner(Frames):
         cdef Span source = span_of(event)
         self.commit(take(&source, HEADER_SIZE), xid is not None, xid or 0)
 
-    def settle(self):
+    def advance_boundary(self):
         self.boundary = self.offset
 
     def start_run(self, bytes key not None, str prefix not None, uint64_t number, uint64_t limit):
@@ -324,13 +324,13 @@ cdef class Scanner(Frames):
         else:
             self.open_unnumbered(take(&source, HEADER_SIZE), time)
 
-    def learn(self, bytes body not None, MappedTable table not None):
+    def add_table_map(self, bytes body not None, MappedTable table not None):
         if len(self.maps) >= MAX_TABLE_MAPS:
             self.maps.clear()
         self.maps[body[8:]] = table
         self.on_table_map(span_of(body))
 
-    def forget_maps(self):
+    def clear_table_maps(self):
         self.maps.clear()
 
     def head(self, int record, int more, bytes event not None):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from tailrace.protocol.batch.format import RawBatch, Record
+from tailrace.protocol.batch.format import RawBatch, RecordType
 from tailrace.protocol.batch.records import CommitRecord, HeartbeatRecord, pack_records, read_records
 from tailrace.protocol.binlog import errors
 from tailrace.protocol.binlog.events import header
@@ -96,7 +96,7 @@ class TransactionAssembler:
         """The assembler's own copy of the reader state. Its changes go out with the next batch."""
         self._statements = StatementProcessor(history, self._scanner, self.state)
         self._prepared_xa = xa.PreparedXaStore(self.state.binlog, open_spill, history.tables.text)
-        self._scanner.leaves_openings = self.state.binlog.skip is not None
+        self._scanner.stops_at_begin = self.state.binlog.skip is not None
         self._is_skip_requested = False
         self._emitted = position
         self._has_format = False
@@ -164,7 +164,7 @@ class TransactionAssembler:
         """Continue at this offset of a file, and discard the open transaction."""
         self._abandon()
         self._scanner.file, self._scanner.offset = file, offset
-        self._scanner.settle()
+        self._scanner.advance_boundary()
 
     def close(self) -> None:
         """Release the spill files."""
@@ -236,7 +236,7 @@ class TransactionAssembler:
         elif T.WRITE_ROWS_COMPRESSED_V1 <= kind <= T.DELETE_ROWS_COMPRESSED_V1:
             yield from self._scan(header.inflate_rows(event), inner=True)
         elif kind == T.PARTIAL_ROW_DATA:
-            scanner.is_watched = True  # Python must see the transaction's end, to check for a missing fragment.
+            scanner.stops_at_end = True  # Python must see the transaction's end, to check for a missing fragment.
             if rows := self._fragments.take(event):
                 yield from self._scan(rows, inner=True)
         else:
@@ -258,8 +258,8 @@ class TransactionAssembler:
     def _table_map(self, event: BinlogEvent, here: Position) -> Steps:
         table = yield from self._history.resolve(event.body, here)
         if table.layout:
-            table.count_as(*row_size(table.layout))
-        self._scanner.learn(event.body, table)
+            table.set_row_size(*row_size(table.layout))
+        self._scanner.add_table_map(event.body, table)
 
     def _payload(self, event: BinlogEvent) -> Steps:
         scanner = self._scanner
@@ -279,17 +279,17 @@ class TransactionAssembler:
         scanner = self._scanner
         if self.state.binlog.skip == (scanner.file, scanner.boundary):
             log.warning("Skipping the transaction at %s:%d, whose changes are lost.", scanner.file, scanner.start)
-            scanner.is_skipped = scanner.is_watched = self._is_skip_requested = True
-        elif scanner.leaves_openings:
+            scanner.is_skipped = scanner.stops_at_end = self._is_skip_requested = True
+        elif scanner.stops_at_begin:
             self._clear_skip()
 
     def _clear_skip(self) -> None:
-        self._scanner.leaves_openings = self._is_skip_requested = False
+        self._scanner.stops_at_begin = self._is_skip_requested = False
         self.state.binlog.skip = None
 
     def _advance_boundary(self) -> None:
         if not self._scanner.is_open:
-            self._scanner.settle()
+            self._scanner.advance_boundary()
 
     def _format_description(self, event: BinlogEvent) -> Steps:
         scanner = self._scanner
@@ -389,7 +389,7 @@ class TransactionAssembler:
     def _buffer_rows(self) -> None:
         """Move the scanner's records of the open transaction into the buffer."""
         scanner = self._scanner
-        scanner.is_watched = True
+        scanner.stops_at_end = True
         if scanner.held_size:
             layouts, records, growth = scanner.take_held()
             self._buffer.add(RecordRun(layouts, records, scanner.ordinal, growth))
@@ -426,7 +426,7 @@ class TransactionAssembler:
                 yield self.take_batch()
             yield from self._emit_buffered(begin)
             if not is_empty:
-                (head,) = read_records(scanner.head(Record.BEGIN, 0, event.header))
+                (head,) = read_records(scanner.head(RecordType.BEGIN, 0, event.header))
                 commit = CommitRecord(read_records(begin)[0].tx, head.time, head.file, head.pos, head.server_id, None)
                 scanner.emit({}, pack_records(commit))
             self._prepared_xa.drop(xid)

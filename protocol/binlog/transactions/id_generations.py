@@ -5,14 +5,14 @@ An id is a transaction's name and an ordinal. Each such seek starts a generation
 
 import msgpack
 
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.batch.records import DdlRecord, RawRowsRecord
 
 ORDINALS_PER_GENERATION = 10**12
 # Every batch passes through here, and editing the unpacked arrays is faster than replacing named records.
 _ORDINAL_AT = {
     kind: 1 + record._fields.index("ordinal")
-    for kind, record in ((Record.RAW_ROWS, RawRowsRecord), (Record.DDL, DdlRecord))
+    for kind, record in ((RecordType.RAW_ROWS, RawRowsRecord), (RecordType.DDL, DdlRecord))
 }
 
 

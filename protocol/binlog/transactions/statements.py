@@ -6,7 +6,7 @@ import unicodedata
 
 import msgpack
 
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.binlog import errors
 from tailrace.protocol.binlog.events.header import BinlogEvent
 from tailrace.protocol.binlog.events.query import Query, forget_touched
@@ -106,7 +106,7 @@ class StatementProcessor:
         """Mark the tables that the open transaction's DDL touched as unknown."""
         for statement in self._open_ddl:
             forget_touched(self._history.catalog, statement, "its DDL is in a transaction that did not commit")
-            self._scanner.forget_maps()
+            self._scanner.clear_table_maps()
 
     def end_transaction(self) -> None:
         """Allow the ended transaction's schema changes to become durable."""
@@ -179,15 +179,17 @@ class StatementProcessor:
         scanner, history, where = self._scanner, self._history, self._where
         self.save_schema_changes()
         self._open_ddl.append(statement)
-        scanner.is_watched = True
-        scanner.forget_maps()
+        scanner.stops_at_end = True
+        scanner.clear_table_maps()
         if scanner.is_skipped:
             forget_touched(history.catalog, statement, f"the DDL at {where} is in a transaction that was passed over")
             return
         for change in history.catalog.apply(statement):
             if history.captures_change(change) and scanner.ordinal >= scanner.delivered:
                 fields = scanner.ordinal, *change.fields(statement.text)
-                scanner.hold(scanner.head(Record.DDL, len(fields), event.header) + b"".join(map(msgpack.packb, fields)))
+                scanner.hold(
+                    scanner.head(RecordType.DDL, len(fields), event.header) + b"".join(map(msgpack.packb, fields))
+                )
             scanner.ordinal += 1
         history.warn_about_unlogged(statement.tables or ())
         if query.error and not statement.is_partial_failure:

@@ -138,7 +138,7 @@ class _PrepareReader(TransactionAssembler):
     def read(self, runs: Iterator[bytes], commit: Position, altered: set[Name]) -> Generator[None, None, PreparedXa]:
         """Scan events until the prepare, and return the transaction. `altered` has the tables with DDL since then."""
         self._commit_at, self._altered = commit._replace(rows=0), altered
-        self._scanner.leaves_openings = True
+        self._scanner.stops_at_begin = True
         start = self.position
         try:
             for data in runs:

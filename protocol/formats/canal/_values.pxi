@@ -1,9 +1,9 @@
 # Writes a value as Canal's text, in UTF-8 and unescaped (LogEventConvert.parseOneRow).
 
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 
 cdef tuple CANAL_OPS = ("INSERT", "UPDATE", "DELETE", "INSERT")
-cdef tuple RECORDS = tuple(Record)
+cdef tuple RECORDS = tuple(RecordType)
 
 
 cdef int put_latin1(Buffer* out, const uint8_t* data, size_t size) except -1:

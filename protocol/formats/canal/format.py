@@ -10,7 +10,7 @@ from types import EllipsisType
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.batch.records import DdlRecord, SnapshotEnd, SnapshotStart
 from tailrace.protocol.formats import Format, Message, _flat, choice, flag, invalid_value
 from tailrace.protocol.formats._murmur import java_hash
@@ -34,7 +34,7 @@ TextImage = Sequence[str | EllipsisType | None]
 class TextRecord(NamedTuple):
     """A BEGIN, ROWS, COMMIT or DDL record with Canal's texts. A field that its kind lacks keeps its default."""
 
-    kind: Record
+    kind: RecordType
     tx: str | None
     time: int
     file: str | None
@@ -74,7 +74,7 @@ def _ddl_entry(ddl: DdlRecord, previous: DdlRecord | None) -> TextRecord | None:
     if kind == "ALTER" and (outcome := ddl.outcome) and (outcome.renamed_from or not outcome.exists):
         kind = "RENAME"
     table = "" if verb == "DROP DATABASE" else ddl.table or ""
-    return TextRecord(Record.DDL, *ddl[:5], kind, ddl.db or "", table, sql=ddl.sql)
+    return TextRecord(RecordType.DDL, *ddl[:5], kind, ddl.db or "", table, sql=ddl.sql)
 
 
 class CanalFormat(Format):
@@ -87,7 +87,7 @@ class CanalFormat(Format):
         self._partition_by = choice(options, "partition_by", *PARTITIONS)
         self._hashes_as_canal = choice(options, "partition_hash", "murmur2", "canal") == "canal"
         self._drops_ddl = flag(options, "filter.query.ddl", False)
-        self._localize = _localizer(zone_named(options.get("timezone", "UTC")))
+        self._localize = _localizer(parse_timezone(options.get("timezone", "UTC")))
 
     def lines(self, stored: StoredBatch) -> bytes:
         return self._writer(stored).lines()
@@ -135,7 +135,7 @@ def _flat_ddl(entry: TextRecord, stored: StoredBatch) -> bytes:
     return compact(dict(sorted(fields.items())))
 
 
-def zone_named(name: str) -> tzinfo:
+def parse_timezone(name: str) -> tzinfo:
     """Parse a zone's name, or an offset such as `+08:00`. Canal gives a TIMESTAMP in the zone of its own machine."""
     if name.upper() == "UTC":
         return UTC

@@ -12,7 +12,7 @@ from tailrace.actors.source.chunks import ChunkReader, TableChangedError
 from tailrace.actors.source.errors import ServerError, SourceConnectionError
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.batch.events import Events
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.table import Table
@@ -53,7 +53,7 @@ def afters(batch):
     while items.tell() < len(data):
         size = items.read_array_header()
         head = [items.unpack() for _ in range(size - 1)]
-        if head[0] != Record.ROWS:
+        if head[0] != RecordType.ROWS:
             items.skip()
             continue
         for _ in range(items.read_array_header() // 2):

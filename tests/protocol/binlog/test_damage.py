@@ -6,11 +6,11 @@ import msgpack
 import pytest
 
 from tailrace.protocol.batch.events import Events
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.binlog.events.gtid_event import GtidEvent
 from tailrace.protocol.binlog.events.header import HEADER, MAGIC, BinlogEvent, EventType
 from tailrace.protocol.binlog.events.table_map import TableMap
-from tailrace.protocol.binlog.rows._rows import Plan
+from tailrace.protocol.binlog.rows._rows import RowPlan
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.errors import MalformedError, TailraceError
@@ -45,7 +45,7 @@ def logged(request):
         data = (log.server.datadir / batches[-1].position.file).read_bytes()
     unpacker = msgpack.Unpacker()
     unpacker.feed(b"".join(batch.records for batch in batches))
-    records = [record for record in unpacker if record[0] == Record.RAW_ROWS]
+    records = [record for record in unpacker if record[0] == RecordType.RAW_ROWS]
     at = len(MAGIC)
     while (header := HEADER.unpack_from(data, at))[1] != EventType.TABLE_MAP:
         at += header[3]
@@ -110,7 +110,7 @@ def test_a_garbled_table_map_is_read_or_refused(logged):
     refused = 0
     for at, damaged in enumerate([*(body[:size] for size in range(len(body))), *garbled(body, 3000)]):
         try:
-            Plan(Layout.unpack(Layout.of(TableMap.parse(damaged, dialect), known if at % 2 else None, {}).pack()))
+            RowPlan(Layout.unpack(Layout.of(TableMap.parse(damaged, dialect), known if at % 2 else None, {}).pack()))
         except TailraceError:
             refused += 1
     assert refused > 1500

@@ -4,50 +4,50 @@ from contextlib import suppress
 
 import pytest
 
-from tailrace.protocol.batch.format import Record
+from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.canal import packets
-from tailrace.protocol.canal.client_queue import REPLY_BYTES, ClientQueue, Point
+from tailrace.protocol.canal.client_queue import REPLY_BYTES, ClientQueue, EntryPosition
 from tailrace.protocol.canal.entries import entry
-from tailrace.protocol.canal.filter import MAX_FILTER_BYTES, Filter
+from tailrace.protocol.canal.filter import MAX_FILTER_BYTES, SubscriptionFilter
 from tailrace.protocol.canal.protobuf import BadPacketError, blob, number, text
 from tailrace.protocol.formats.canal.format import TextRecord
 
 
 def ddl(table, pos=0, sql="", db="shop"):
-    return TextRecord(Record.DDL, None, 0, "binlog.1", pos, 1, "ALTER", db, table, sql=sql)
+    return TextRecord(RecordType.DDL, None, 0, "binlog.1", pos, 1, "ALTER", db, table, sql=sql)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_each_wanted_entry_is_acknowledged_once_and_in_order_through_rollbacks_and_restarts(seed):
     chance, places, ids = random.Random(seed), itertools.count(), itertools.count(1)
     stored = [[ddl(chance.choice("ab"), next(places)) for _ in range(chance.randrange(6))] for _ in range(40)]
-    wants = Filter(r"shop\.a").wants
-    outbox, sent, acknowledged = ClientQueue(Point(0), ids), [], []
-    while outbox.done < Point(len(stored)):
+    wants = SubscriptionFilter(r"shop\.a").wants
+    queue, sent, acknowledged = ClientQueue(EntryPosition(0), ids), [], []
+    while queue.done < EntryPosition(len(stored)):
         step = chance.random()
-        if step < 0.3 and outbox.after < len(stored):
-            outbox.add(stored[outbox.after], wants)
-        elif step < 0.6 and outbox.has(1):
-            sent.append(outbox.take(chance.randint(1, 5)))
+        if step < 0.3 and queue.after < len(stored):
+            queue.add(stored[queue.after], wants)
+        elif step < 0.6 and queue.has(1):
+            sent.append(queue.take(chance.randint(1, 5)))
         elif step < 0.85 and sent:
             batch, entries = sent.pop(0)
-            outbox.acknowledge(batch)
+            queue.acknowledge(batch)
             acknowledged += entries
         elif step > 0.97:
-            outbox, sent = ClientQueue(outbox.done, ids), []
+            queue, sent = ClientQueue(queue.done, ids), []
         elif step > 0.94:
-            outbox.roll_back()
+            queue.roll_back()
             sent = []
         elif step > 0.91:
-            outbox.forget_ready()
+            queue.discard_unsent()
     assert acknowledged == [entry(record) for records in stored for record in records if record.table == "a"]
 
 
 def test_a_reply_ends_with_the_entry_that_fills_it():
-    outbox = ClientQueue(Point(0), itertools.count(1))
-    outbox.add([ddl("a", sql="x" * (REPLY_BYTES // 2))] * 3, lambda _: True)
-    assert outbox.has(1000)
-    assert [len(outbox.take(1000)[1]) for _ in range(3)] == [2, 1, 0]
+    queue = ClientQueue(EntryPosition(0), itertools.count(1))
+    queue.add([ddl("a", sql="x" * (REPLY_BYTES // 2))] * 3, lambda _: True)
+    assert queue.has(1000)
+    assert [len(queue.take(1000)[1]) for _ in range(3)] == [2, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -62,14 +62,17 @@ def test_a_reply_ends_with_the_entry_that_fills_it():
     ],
 )
 def test_a_filter_matches_whole_names_in_any_case(filter, wanted):
-    assert [table for table in ("t", "t2", "Orders", "") if Filter(filter).wants(ddl(table))] == [*wanted.split(), ""]
+    assert [table for table in ("t", "t2", "Orders", "") if SubscriptionFilter(filter).wants(ddl(table))] == [
+        *wanted.split(),
+        "",
+    ]
 
 
 def test_a_filter_cannot_take_unbounded_time_or_memory():
-    assert not Filter("(.*.*)*(.+)+x").wants(ddl("a" * 64))
+    assert not SubscriptionFilter("(.*.*)*(.+)+x").wants(ddl("a" * 64))
     for filter in ("((a{1000}){1000}){1000}", r"\pL{1000}" * 100, "a" * (MAX_FILTER_BYTES + 1), "(?!a).*"):
-        with pytest.raises(packets.Refusal):
-            Filter(filter)
+        with pytest.raises(packets.BadRequestError):
+            SubscriptionFilter(filter)
 
 
 @pytest.mark.parametrize(("timeout", "unit", "seconds"), [(-1, 3, None), (0, 3, 0), (2, 4, 120), (500, -1, 0.5)])
@@ -85,6 +88,6 @@ def test_a_damaged_request_is_read_or_refused():
         damaged = bytearray(whole)
         at = chance.randrange(len(whole))
         damaged[at : at + chance.randrange(3)] = chance.randbytes(chance.randrange(3))
-        with suppress(BadPacketError, packets.Refusal):
+        with suppress(BadPacketError, packets.BadRequestError):
             outcomes += isinstance(packets.read_request(bytes(damaged)), packets.Request)
     assert 0 < outcomes < 5000

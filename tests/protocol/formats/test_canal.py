@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from tailrace.protocol.batch.format import Ext, Op, Record
+from tailrace.protocol.batch.format import Ext, Op, RecordType
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats.canal.column_types import column_types
 from tailrace.protocol.formats.canal.format import text_records
@@ -67,7 +67,7 @@ def test_rows_go_to_kafka_one_by_one_and_each_key_keeps_its_partition():
 
 def test_a_snapshots_chunk_becomes_inserts_of_a_size_that_a_broker_takes():
     images = [image for key in range(3000) for image in (None, order(key, note="n" * 1000))]
-    start = record(Record.DDL, 0, "ddl", "shop", "orders", "", [], DdlOutcome(ORDERS).pack())
+    start = record(RecordType.DDL, 0, "ddl", "shop", "orders", "", [], DdlOutcome(ORDERS).pack())
     made = messages("canal?partition_by=table", stored([ORDERS], start, rows(Op.READ, *images, ordinal=1)))
     assert max(len(each.value) for each in made) < 140_000
     assert len({each.id for each in made}) == len(made)
@@ -113,7 +113,7 @@ def test_a_type_known_only_from_the_log_is_spelled_as_the_server_would():
     ],
 )
 def test_a_statements_type_is_found_behind_comments_and_modifiers(sql, kind):
-    batch = stored([], record(Record.DDL, 0, "ddl", "d", "t", sql, []))
+    batch = stored([], record(RecordType.DDL, 0, "ddl", "d", "t", sql, []))
     assert [(each["type"], each["sql"]) for each in lines("canal", batch)] == [(kind, sql)]
     assert [(each.type, each.table) for each in text_records(batch)] == [(kind, "t")]
     assert lines("canal?filter.query.ddl=true", batch) == []

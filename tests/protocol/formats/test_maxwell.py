@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from tailrace.protocol.batch.format import Ext, Op, Record
+from tailrace.protocol.batch.format import Ext, Op, RecordType
 from tailrace.protocol.formats import FORMAT_OPTIONS
 from tailrace.protocol.formats.maxwell.options import MaxwellOptions
 from tailrace.protocol.schema.table import Column, Table
@@ -23,7 +23,7 @@ def marks(found):
 
 
 def test_a_row_has_maxwells_default_fields_in_order():
-    batch = stored([ORDERS], rows(Op.UPDATE, order(7), order(7, "12.00")), record(Record.COMMIT, 31))
+    batch = stored([ORDERS], rows(Op.UPDATE, order(7), order(7, "12.00")), record(RecordType.COMMIT, 31))
     assert messages("maxwell", batch)[0].value == (
         b'{"database":"shop","table":"orders","type":"update","ts":1772357400,"xid":31,"commit":true,'
         b'"data":{"id":7,"total":12.00,"note":"n"},"old":{"total":9.50}}'
@@ -56,10 +56,10 @@ def test_a_transaction_of_many_batches_has_the_logs_xid_on_every_row_across_a_re
 def test_the_last_row_that_handlers_leave_is_the_commit_even_without_begins_and_commits():
     events = events_of(
         [ORDERS],
-        record(Record.BEGIN),
+        record(RecordType.BEGIN),
         rows(Op.INSERT, None, order(1), None, order(2), None, order(3), None, order(4)),
-        record(Record.COMMIT, 31),
-        record(Record.BEGIN, tx="next"),
+        record(RecordType.COMMIT, 31),
+        record(RecordType.BEGIN, tx="next"),
         rows(Op.INSERT, None, order(5), tx="next"),
     )
     del events[4], events[1]

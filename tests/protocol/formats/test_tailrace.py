@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from tailrace.protocol.batch.format import Ext, Op, Record
+from tailrace.protocol.batch.format import Ext, Op, RecordType
 from tailrace.protocol.schema.table import Column, Table
 from tests.protocol.payloads import (
     ABSENT,
@@ -46,14 +46,14 @@ def test_a_row_is_one_line_with_its_fields_in_order():
 
 
 def test_a_statement_adds_its_sql_and_effects():
-    assert text(payload([], record(Record.DDL, 0, "ddl", "shop", None, 'DROP\n"x"', ["a", "b"]))) == (
+    assert text(payload([], record(RecordType.DDL, 0, "ddl", "shop", None, 'DROP\n"x"', ["a", "b"]))) == (
         f'{{"id":"{TX}:0","op":"ddl","db":"shop","table":null,"key":null,"before":null,"after":null,{PLACE},'
         '"sql":"DROP\\n\\"x\\"","effects":["a","b"]}\n'
     )
 
 
 def test_begins_commits_and_heartbeats_make_no_line():
-    records = record(Record.BEGIN), record(Record.COMMIT, 5), record(Record.HEARTBEAT, True, tx=None)
+    records = record(RecordType.BEGIN), record(RecordType.COMMIT, 5), record(RecordType.HEARTBEAT, True, tx=None)
     assert text(payload([], *records)) == ""
 
 
@@ -147,4 +147,4 @@ def test_a_value_without_a_json_form_is_an_error_that_says_where_it_is(stored):
 
 def test_undecoded_rows_are_refused_and_not_skipped():
     with raises("data.malformed"):
-        text(payload([ORDERS], record(Record.RAW_ROWS, 1, 0, 30, 0, 1, b"")))
+        text(payload([ORDERS], record(RecordType.RAW_ROWS, 1, 0, 30, 0, 1, b"")))

@@ -10,7 +10,7 @@ import msgpack
 from tailrace.actors.readers.file import FileReader
 from tailrace.protocol import messages
 from tailrace.protocol.batch.events import Events
-from tailrace.protocol.batch.format import Batch, Record, Summary
+from tailrace.protocol.batch.format import Batch, RecordType, Summary
 from tailrace.protocol.binlog._packets import Packets, find_events
 from tailrace.protocol.binlog.events.header import HEADER, MAGIC, BinlogEvent, EventType, FormatDescription
 from tailrace.protocol.binlog.gtid import decode_gtids, parse_gtids
@@ -102,7 +102,7 @@ class Targets:
     def rows(self, rng, batches=None):
         """Row images, with the count that the scanner found before the damage."""
         layouts, records, *_ = raw = rng.choice(batches or self._raw)
-        *head, body = rng.choice([record for record in values_in(records) if record[0] == Record.RAW_ROWS])
+        *head, body = rng.choice([record for record in values_in(records) if record[0] == RecordType.RAW_ROWS])
         damaged = garbled(rng, body)
         if rng.random() < 0.7:  # Most changes of length get no further than the walk over the row.
             damaged = (damaged + body[len(damaged) :])[: len(body)]

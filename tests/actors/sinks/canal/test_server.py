@@ -174,8 +174,8 @@ def test_without_the_extra_the_error_gives_the_command_for_this_environment(monk
 def test_a_hash_from_canals_settings_stands_for_its_password(db):
     ((digest,),) = db.sql("SELECT UPPER(SHA1(UNHEX(SHA1('pw'))))")
     account = CanalUrl.parse(f"canal://me@127.0.0.1/example?password-hash={digest}").account
-    assert account.admits(b"me", b"pw", b"12345678")
-    assert not account.admits(b"me", digest.encode(), b"12345678")
+    assert account.accepts_login(b"me", b"pw", b"12345678")
+    assert not account.accepts_login(b"me", digest.encode(), b"12345678")
 
 
 def test_timestamps_are_in_the_urls_zone_or_else_in_that_of_the_canal_format(shop, tailrace, port):
