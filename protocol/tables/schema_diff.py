@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tailrace.protocol.schema.effects import keeps_values
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.tables.values import AS_TEXT, FLOAT_AS_TEXT, kind_of
+from tailrace.protocol.tables.values import AS_TEXT, kind_of
 
 TableName = tuple[str, str]
 """A database or schema, which is empty where there is none, and a table in it."""
@@ -68,8 +68,7 @@ def apply_as_text(table: Table, patterns: Sequence[str]) -> Table:
     def convert(column: Column) -> Column:
         name = f"{table.db}.{table.name}.{column.name}"
         if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns) and kind_of(column) != "bytes":
-            declared = FLOAT_AS_TEXT if column.type == "float" else AS_TEXT
-            return Column(column.name, "longtext", charset="utf8mb4", declared=declared)
+            return Column(column.name, "longtext", charset="utf8mb4", declared=AS_TEXT)
         return column
 
     return table._replace(columns=tuple(map(convert, table.columns))) if patterns else table
@@ -77,15 +76,13 @@ def apply_as_text(table: Table, patterns: Sequence[str]) -> Table:
 
 def turns_to_text(old: Column, new: Column) -> bool:
     """Return whether `as-text` applies to `new` and did not apply to `old`."""
-    return _is_as_text(new) and not _is_as_text(old)
+    return new.declared == AS_TEXT != old.declared
 
 
 def widens(old: Column, new: Column) -> bool:
     """Return whether `new` holds every value of `old` unchanged. A destination's columns have no constraints."""
-    if _is_as_text(new):
-        return not _would_respell(old, new)
     bare = {"nullable": True, "generated": None, "auto_increment": False}
-    return keeps_values(old._replace(**bare), new._replace(**bare))  # type: ignore[arg-type]
+    return new.declared == AS_TEXT or keeps_values(old._replace(**bare), new._replace(**bare))  # type: ignore[arg-type]
 
 
 def diff_by_name(old: Table, new: Table) -> SchemaDiff:
@@ -96,20 +93,19 @@ def diff_by_name(old: Table, new: Table) -> SchemaDiff:
 def diff_for_ddl(table: DestinationTable, new: Table, sources: Sequence[str | None] | None) -> SchemaDiff:
     """Return the change for DDL. It keeps what handlers did: their added columns, removed columns and key."""
     old, announced = table.schema, table.announced
-    existing = {column.name: column for column in old.columns}
+    existing = _names(old)
     if sources is None:
-        known = _names(old) | _names(announced or old)
+        known = existing | _names(announced) if announced else existing
         sources = [each.name if each.name in known else None for each in new.columns]
     from_source = _names(announced) if announced else set(filter(None, sources))
-    if not announced and from_source <= _names(old) and from_source:
+    if not announced and from_source <= existing and from_source:
         # No handler has removed or renamed a column, so any other declared one is the source's, and is dropped.
         from_source |= {each.name for each in old.columns if each.declared}
     columns, kept = [], {}
     for column, source in zip(new.columns, sources, strict=True):
-        if source and source in existing:
+        if source in existing:
             kept[column.name] = source
-            columns.append(column._replace(declared=AS_TEXT) if _would_respell(existing[source], column) else column)
-        elif source not in from_source:
+        if source in existing or source not in from_source:
             columns.append(column)
     for column in old.columns:
         if column.name not in from_source and column.name not in kept.values() and column.name not in _names(new):
@@ -133,15 +129,6 @@ def diff_for_rows(old: Table, new: Table, is_unused: Callable[[Column], bool]) -
         is_better = is_offered and (_is_wider(existing, column) or (_is_untyped(existing) and is_unused(existing)))
         columns.append(column if is_better else existing)
     return diff_by_name(old, new._replace(columns=(*columns, *offered.values())))
-
-
-def _is_as_text(column: Column) -> bool:
-    return column.declared in (AS_TEXT, FLOAT_AS_TEXT)
-
-
-def _would_respell(old: Column, new: Column) -> bool:
-    """A column that has stored a FLOAT with all its digits must go on so, or changes would not find their rows."""
-    return (old.declared, new.declared) == (AS_TEXT, FLOAT_AS_TEXT)
 
 
 def _is_wider(old: Column, new: Column) -> bool:

@@ -21,8 +21,8 @@ Values = Sequence[Any]
 """One column's values in several rows."""
 ABSENT = object()
 """Stands for a column that a partial row image lacks."""
-AS_TEXT, FLOAT_AS_TEXT = "as-text", "as-text float"
-"""The stored `Column.declared` of a column that the option `as-text` applies to. The second gets a FLOAT's digits."""
+AS_TEXT = "as-text"
+"""The stored `Column.declared` of a column that the option `as-text` applies to."""
 
 
 class Json(str):
@@ -102,8 +102,6 @@ def join_texts(values: Values, separator: str = "\n") -> str:
 def check_values(column: Column, values: Values) -> Values:
     """Convert values to the column's type. Refuse any that would be rounded or reinterpreted, as a handler's may be."""
     kind = kind_of(column)
-    if column.declared == FLOAT_AS_TEXT:
-        values = [shortest_float(value) if type(value) is float else value for value in values]
     if not set(map(type, values)) <= {_TYPES.get(kind, str), _NONE}:
         values = map_values(lambda value: _convert(kind, value), values)
     pattern = kind in _PATTERNS and _pattern(kind, column.scale)

@@ -87,17 +87,15 @@ def test_a_value_that_postgresql_cannot_hold_halts_until_a_setting_decides_it(ta
 
 
 @pytest.mark.slow
-def test_a_float_under_as_text_has_the_digits_of_events(tailrace, db):
+def test_a_float_under_as_text_is_its_exact_value_so_a_delete_finds_it_after_the_column_is_widened(tailrace, db):
     every = replicas.every(tailrace.folder)
     run = ("run", db.url, "--until-end", *replicas.arguments(every, "as-text=*"))
-    db.sql(
-        "CREATE TABLE t (f FLOAT, d DOUBLE)", "INSERT INTO t VALUES " + ",".join(["(0.1, 0.10000000149011612)"] * 40)
-    )
-    tailrace(*run)
-    db.sql("DELETE FROM t LIMIT 39")
-    tailrace(*run)
-    for destination in every:
-        assert list(destination.sql(f"SELECT * FROM {destination.name(db.name, 't')}")) == [
-            ("0.1", "0.10000000149011612")
-        ]
+    db.sql("CREATE TABLE t (f FLOAT)", "INSERT INTO t VALUES " + ",".join(["(0.1)"] * 40))
+    for statements in (["DELETE FROM t LIMIT 38"], ["ALTER TABLE t MODIFY f DOUBLE", "DELETE FROM t LIMIT 1"]):
+        tailrace(*run)
+        db.sql(*statements)
+        tailrace(*run)
+        expected = list(db.sql("SELECT CAST(CAST(f AS DOUBLE) AS CHAR) FROM t"))
+        for destination in every:
+            assert list(destination.sql(f"SELECT * FROM {destination.name(db.name, 't')}")) == expected
     tailrace("verify", db.url, every[0].url)
