@@ -36,24 +36,20 @@ class MetadataTables:
         self._checkpoint, self._tables = map(writer.format_name, self.names)
         self.state = WriterState()
         """The state that was last loaded or saved."""
-
-    def exist(self) -> bool:
-        """Return whether both tables exist. The other methods, except `load` and `save`, need them."""
-        return all(map(self._writer.has_table, self.names))
+        self._is_created = False
 
     def load(self, lock: bool) -> WriterState:
         """Return the stored state. With `lock`, no other writer can change it until this transaction ends."""
-        self.state = WriterState()
-        if self.exist():
-            if lock:
-                self._lock_writer()
-            self.state = WriterState(self.read_checkpoint(), self.read_tables())
+        exists = [self._writer.has_table(name) for name in self.names]  # A user may have dropped only one.
+        if lock and exists[0]:
+            self._lock_writer()
+        self.state, self._is_created = WriterState(self.read_checkpoint(), self.read_tables()), all(exists)
         return self.state
 
     def save(self, state: WriterState, previous: Checkpoint | None) -> bool:
         """Store the state without a commit, or return False if the stored checkpoint is not `previous`."""
         assert state.checkpoint
-        if not previous:
+        if not self._is_created:
             self._create()
         # The checkpoint was loaded under its lock, and another writer stores its id first. So that id is enough.
         if self._lock_writer() != (previous and previous.writer):
@@ -80,6 +76,7 @@ class MetadataTables:
             if not self._writer.has_table(name):
                 for step in self._writer.create_steps(name, schema):
                     self._writer.query(step.sql)
+        self._is_created = True
 
     def _lock_writer(self) -> str | None:
         """Return the writer's id. Wait for a commit under way, and block others until this transaction ends."""
@@ -89,7 +86,8 @@ class MetadataTables:
 
     def read_checkpoint(self) -> Checkpoint | None:
         """Return the checkpoint, or None if no stream has written here."""
-        if not (rows := self._run(f"SELECT place, writer FROM {self._checkpoint}")):
+        sql = f"SELECT place, writer FROM {self._checkpoint}"
+        if not (rows := self._writer.has_table(self.names[0]) and self._run(sql)):
             return None
         format, fields = self._parse(rows[0][0])
         if format != _FORMAT:
@@ -99,7 +97,8 @@ class MetadataTables:
 
     def read_tables(self) -> dict[TableName, DestinationTable]:
         """Return the destination's tables, by their source's names."""
-        return decode_tables([self._parse(text) for (text,) in self._run(f"SELECT copy FROM {self._tables}")])
+        rows = self._run(f"SELECT copy FROM {self._tables}") if self._writer.has_table(self.names[1]) else []
+        return decode_tables([self._parse(text) for (text,) in rows])
 
     def read_intent(self) -> Any:
         """Return the record of unfinished DDL, or None."""

@@ -250,10 +250,10 @@ class SqlWriter(ReadableTableWriter):
     # Reading back
 
     def read_checkpoint(self) -> Checkpoint | None:
-        return self._metadata.read_checkpoint() if self._metadata.exist() else None
+        return self._metadata.read_checkpoint()
 
     def read_tables(self) -> Mapping[TableName, DestinationTable]:
-        return self._metadata.read_tables() if self._metadata.exist() else {}
+        return self._metadata.read_tables()
 
     def read_rows(self, table: DestinationTable) -> Iterator[RowSet]:
         columns = table.schema.columns

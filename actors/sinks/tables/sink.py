@@ -79,9 +79,9 @@ class TableSink(Destination):
         writer = self.writer
         previous, tables = found = writer.open(write=True)
         checkpoint = self._admission.resume_point(found, state)
-        if previous and previous.stream != state.stream:
+        if not previous or previous.stream != state.stream:
             tables = {}
-        elif previous and previous.seq != checkpoint.seq:
+        elif previous.seq != checkpoint.seq:
             # The batches that it missed may have dropped these tables. If not, their snapshots create them again.
             tables = {source: table for source, table in tables.items() if writer.has_table(table.name)}
         if not writer.commit(WriterState(checkpoint, tables), previous):

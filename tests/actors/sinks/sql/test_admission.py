@@ -199,3 +199,19 @@ def test_a_destination_that_joins_behind_ddl_which_changed_rows_needs_a_snapshot
     obey(tailrace, tailrace.error(*run))
     tailrace(*run)
     destination.check(filled)
+
+
+@pytest.mark.parametrize("kind", replicas.KINDS)
+@pytest.mark.parametrize(
+    ("dropped", "code"),
+    [("_tailrace_cursor", "table.takeover_needs_snapshot"), ("_tailrace_tables", "destination.foreign")],
+)
+def test_dropping_one_of_tailraces_tables_does_not_let_a_new_stream_in(tailrace, filled, kind, dropped, code):
+    destination = replicas.of_kind(kind, tailrace.folder)
+    run = ("run", filled.url, "--until-end")
+    tailrace(*run, *destination.to(), "--state", "lost")
+    destination.sql(f"DROP TABLE {'tailrace.' * (kind == 'postgresql')}{dropped}")
+    filled.sql("DELETE FROM t")
+    assert tailrace.error(*run, *destination.to(), "--snapshot", "never").code == code
+    tailrace(*run, *destination.to("takeover=true"))
+    destination.check(filled)
