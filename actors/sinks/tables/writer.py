@@ -13,7 +13,7 @@ from tailrace.protocol.schema.table import Column
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.hints import then_restart
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
-from tailrace.protocol.tables.values import Row, RowSet, UnstorableValueError, Values, check_values
+from tailrace.protocol.tables.values import AS_TEXT, Row, RowSet, UnstorableValueError, Values, check_values, kind_of
 
 ManualStep = Literal["create", "empty", "drop"]
 
@@ -148,8 +148,12 @@ class TableWriter(ABC):
     def unstorable(self, table: DestinationTable, column: Column, error: UnstorableValueError) -> TailraceError:
         """Return the error for a value that the destination cannot store, with the settings that resolve it."""
         where = f"{table.source}.{column.name}"
-        as_text = f"as-text={quote(where)} to make it a text column" if error.as_text_helps else ""
-        hint = f"Add to the destination's URL {'; or '.join(filter(None, (error.setting, as_text)))}. Then run again."
+        settings = [error.setting] if error.setting else []
+        if error.as_text_helps and column.declared != AS_TEXT and kind_of(column) != "bytes":
+            settings.append(f"as-text={quote(where)} to make it a text column")
+        hint = f"Add to the destination's URL {'; or '.join(settings)}. Then run again."
+        if not settings:
+            hint = then_restart("Change that value in the source or in a handler, or drop the column in a handler.")
         message = f"{self.name} cannot store {error.what} in {where}."
         return TailraceError(message, code="table.unstorable_value", hint=hint)
 

@@ -9,6 +9,7 @@ from tailrace.protocol.batch.records import DdlRecord
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import ResumeState
+from tailrace.protocol.tables.schema_diff import apply_as_text
 from tests.support import replicas
 from tests.support.errors import raises
 
@@ -34,14 +35,17 @@ def create(sink, definition=TABLE):
     return sink._planner.tables["shop", "t"]
 
 
+def apply_ddl(sink, ddl):
+    sink._planner.apply(sink._planner.plan_ddl(ddl))
+    sink._save(sink._checkpoint._replace(records=1))
+
+
 def swap(sink):
     if not sink._checkpoint.records:
-        ddl = DdlRecord(None, 0, "", 0, 0, 0, "ddl", "shop", "u", "ALTER", ("brings_rows",), SWAP)
-        sink._planner.apply(sink._planner.plan_ddl(ddl))
-        sink._save(sink._checkpoint._replace(records=1))
+        apply_ddl(sink, DdlRecord(None, 0, "", 0, 0, 0, "ddl", "shop", "u", "ALTER", ("brings_rows",), SWAP))
 
 
-def is_killed_in_swap(sink, steps):
+def is_killed_after(sink, steps, change=swap):
     """Kills the writer after this many of its durable statements, if it has that many."""
     durable, real = itertools.count(), sink.writer.query
 
@@ -53,7 +57,7 @@ def is_killed_in_swap(sink, steps):
 
     sink.writer.query = query
     try:
-        swap(sink)
+        change(sink)
     except Killed:
         return True
     return False
@@ -65,7 +69,7 @@ def test_ddl_in_mysql_is_done_once_wherever_its_writer_is_killed(tmp_path):
         with opened(destination.url, tmp_path) as sink:
             create(sink)
             destination.sql("INSERT INTO t VALUES (1, 2)")
-            if not is_killed_in_swap(sink, steps):
+            if not is_killed_after(sink, steps):
                 break
         with opened(destination.url, tmp_path) as sink:
             swap(sink)
@@ -78,7 +82,7 @@ def test_finished_ddl_does_not_leave_the_checkpoint_behind_a_cursor_that_was_add
     url = replicas.Mysql().to("stale=accept")[1]
     with opened(url, tmp_path) as sink:
         create(sink)
-        assert is_killed_in_swap(sink, 0)
+        assert is_killed_after(sink, 0)
     with opened(url, tmp_path, ResumeState("stream", 5, None, 5)) as sink:
         assert list(sink.writer.read_tables()) == [("shop", "u")]
         assert sink.writer.read_checkpoint().seq == sink.delivered(5) == 5
@@ -88,7 +92,7 @@ def test_a_takeover_abandons_the_other_streams_unfinished_ddl(tmp_path):
     destination = replicas.Mysql()
     with opened(destination.url, tmp_path) as sink:
         create(sink)
-        assert is_killed_in_swap(sink, 0)
+        assert is_killed_after(sink, 0)
     destination.sql("DROP TABLE t")
     with opened(destination.to("takeover=true")[1], tmp_path, START._replace(stream="other")) as sink:
         assert sink.writer.read_checkpoint().stream == "other" and not sink.writer.read_tables()
@@ -153,3 +157,25 @@ def test_a_copy_that_postgresql_does_not_answer_is_unavailable(tmp_path):
         with raises("destination.unavailable"):
             writer.upsert(table, writer.encode(table, TABLE.columns, [(n, n) for n in range(1_000_000)]))
         assert writer.silence_timeout == 1
+
+
+def test_a_table_that_was_being_created_again_at_a_kill_is_recorded_under_a_cursor_that_was_added_since(tmp_path):
+    destination = replicas.Mysql()
+    url = destination.to("stale=accept")[1]
+    with opened(url, tmp_path) as sink:
+        create(sink)
+        destination.sql("DROP TABLE t")
+        ddl = DdlRecord(None, 0, "", 0, 0, 0, "truncate", "shop", "t", "TRUNCATE t", (), None)
+        assert is_killed_after(sink, 0, lambda sink: apply_ddl(sink, ddl))
+    with opened(url, tmp_path, ResumeState("stream", 5, None, 5)) as sink:
+        assert list(sink.writer.read_tables()) == [("shop", "t")]
+    assert destination.tables("shop") - replicas.OWN_TABLES == {"t"}
+
+
+@pytest.mark.parametrize(("type", "patterns", "helps"), [("int", [], True), ("int", ["*"], False), ("blob", [], False)])
+def test_a_hint_offers_as_text_only_where_that_would_change_the_column(tmp_path, monkeypatch, type, patterns, helps):
+    monkeypatch.chdir(tmp_path)
+    schema = apply_as_text(Table("shop", "t", (Column("v", type),)), patterns)
+    with opened(replicas.Sqlite(tmp_path).url, tmp_path) as sink, raises("table.unstorable_value") as caught:
+        sink.writer.encode(create(sink, schema), schema.columns, [(1 if type == "blob" else b"bytes",)])
+    assert ("as-text=shop.t.v" in caught.value.hint, "takeover=true" in caught.value.hint) == (helps, not helps)
