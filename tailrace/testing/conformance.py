@@ -227,6 +227,17 @@ class TableDestinationSuite(DestinationSuite):
             self._deliver(f"after {'; '.join(statements)}")
         assert self.rows("articles") is None, "a table that the source dropped is still there"
 
+    def test_changes_find_their_rows_without_a_key_or_a_whole_image(self) -> None:
+        self._source.sql("INSERT INTO audit VALUES (1, NULL), (1, NULL), (1, NULL), (1, NULL), (1, 'other')")
+        self._deliver()
+        some = "WHERE status IS NULL LIMIT"
+        self._source.sql(f"DELETE FROM audit {some} 2", f"UPDATE audit SET id = 2 {some} 1")
+        self._deliver("after changes to some of several equal rows")
+        self._source.sql("SET binlog_row_image = MINIMAL", "UPDATE orders SET id = 9 WHERE id = 1")
+        self._source.sql("UPDATE orders SET status = 'paid' WHERE id = 2")
+        if self._start("--until-end").expect("ok", "table.partial_update") == "ok":
+            self._check("after updates with partial row images")
+
 
 def _sorted(rows: _Rows) -> list[list[tuple[str, Any]]]:
     """Columns that a destination adds for itself start with an underscore, and are left out."""
