@@ -32,4 +32,6 @@ def run_cluster(config: PipelineConfig) -> Failed | None:
 
         on_stop(forward_signal)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        return outcome.get()
+        failure = outcome.get()
+        supervisor.stop(block=False)
+        return failure

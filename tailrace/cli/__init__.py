@@ -1,8 +1,11 @@
 """The `tailrace` command parses its arguments, runs one command, and reports any error."""
 
+import atexit
 import importlib
 import os
 import sys
+import threading
+import time
 from collections.abc import Sequence
 
 from tailrace.actors.runtime.signals import on_stop
@@ -11,6 +14,15 @@ from tailrace.cli.commands import Arguments
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import TailraceError, UsageError, set_state_folder
 from tailrace.settings.sources import gather
+
+
+@atexit.register
+def _join_threads() -> None:
+    """Give daemon threads half a second to end. One that wakes while the interpreter shuts down can crash it."""
+    deadline = time.monotonic() + 0.5
+    for thread in threading.enumerate():
+        if thread.daemon and thread.is_alive():
+            thread.join(deadline - time.monotonic())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -174,3 +174,15 @@ def test_a_full_store_says_whom_it_waits_for(tailrace, shop):
 def test_a_worker_s_death_at_the_end_is_not_hidden(tailrace, shop):
     tailrace.write("last.py", "import os, tailrace\nclass Last(tailrace.Handler):\n    def stop(self): os._exit(9)")
     assert "status 9" in tailrace.error("run", *fill(shop, 1), "--handler", "last:Last")
+
+
+@pytest.mark.parametrize("options", [(), ("--log-format", "json")])
+def test_no_thread_is_left_to_crash_the_interpreter_while_it_shuts_down(tailrace, shop, options):
+    # The exit function that is registered first runs last.
+    (tailrace.folder / "sitecustomize.py").write_text(
+        "import atexit, sys, threading\n"
+        "if '--until-end' in sys.orig_argv:\n"
+        "    atexit.register(lambda: print(*(each.name for each in threading.enumerate())))\n"
+    )
+    run = ("run", shop.url, "--until-end", "--to", "out.jsonl", *options)
+    assert tailrace(*run, env={"PYTHONPATH": str(tailrace.folder)}).stdout.split() == ["MainThread"]
