@@ -9,7 +9,7 @@ from tailrace.actors.source.search import PositionSearch
 from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.binlog.gtid import parse_gtids
 from tailrace.protocol.binlog.seek.start_position import StartPosition
-from tailrace.protocol.errors import command
+from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.position import Position
 from tailrace.protocol.snapshot.batch_changes import is_at_or_past
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState
@@ -43,7 +43,10 @@ def find_resume_point(
         binlog.gtid_dedup_until = server.status()[:2] if start.kind == "gtid" else None
     elif binlog.seek:
         start = StartPosition.parse(binlog.seek)
-        found = server.locate(start, option=command("seek"))
+        try:
+            found = server.locate(start, option=command("seek"))
+        except UsageError as error:  # The mistake was in an earlier command, so this run halts.
+            raise TailraceError(error.message, code=error.code, hint=error.hint) from None
         generation = binlog.id_generation + (not is_same or not _is_later(server, found, position))
         binlog.clear()
         binlog.id_generation = generation

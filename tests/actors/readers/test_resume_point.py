@@ -362,3 +362,15 @@ def test_a_seek_back_gives_changes_again_under_new_ids_and_a_bad_one_can_be_repl
     events = tailrace.events()
     assert len({event.pop("id") for event in events}) == 4
     assert events[:2] == events[2:]
+
+
+@pytest.mark.slow
+def test_a_seek_that_the_server_cannot_read_halts_the_next_run_and_shows_in_status(tailrace, pair):
+    run = ("run", pair.db.url, *TO_FILE, "--until-end")
+    tailrace(*run)
+    is_mariadb = "MariaDB" in pair.db.sql("SELECT @@version")[0][0]
+    tailrace("seek", "gtid:11111111-1111-1111-1111-111111111111:5" if is_mariadb else "gtid:0-1-5")
+    assert tailrace.error(*run, status=1).code == "settings.invalid_start"
+    assert "settings.invalid_start" in tailrace("status", "--json", check=False).stdout
+    tailrace("seek", "now")
+    tailrace(*run)
