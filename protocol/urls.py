@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from tailrace.protocol.errors import UsageError
 
-_HOST_PORT = re.compile(r"(?:([\w.-]{1,253})|\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\])(?::([0-9]{0,5}))?")
+_HOST_PORT = re.compile(r"(?:([^:\[\]]{1,253})|\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\])(?::([0-9]{0,5}))?")
 
 
 class HostPort(NamedTuple):
@@ -24,7 +24,7 @@ class HostPort(NamedTuple):
             host, port = found[1] or found[2], int(found[3] or default_port)
             # The socket module would raise UnicodeError, not OSError, for a name with an empty or overlong label.
             with suppress(UnicodeError):
-                if 0 < port < 65536 and host.encode("idna"):
+                if 0 < port < 65536 and re.fullmatch(rb"[\w.:%-]+" if found[2] else rb"[\w.-]+", host.encode("idna")):
                     return cls(host, port)
         raise ValueError("takes HOST:PORT, with a port from 1 to 65535")
 

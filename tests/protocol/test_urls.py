@@ -3,7 +3,7 @@ import pytest
 from tailrace.protocol.urls import HostPort
 
 
-@pytest.mark.parametrize("text", ["db.example:1", "127.0.0.1:65535", "[::1]:80", "[fe80::1%eth0]:80"])
+@pytest.mark.parametrize("text", ["db.example:1", "127.0.0.1:65535", "[::1]:80", "[fe80::1%eth0]:80", "ตัวอย่าง.ไทย:1"])
 def test_an_address_is_printed_as_it_was_written(text):
     assert str(HostPort.parse(text)) == text
 
