@@ -129,9 +129,12 @@ class SnapshotEnd(DdlRecord):
 
 
 AnyRecord = BeginRecord | RowsRecord | CommitRecord | DdlRecord | HeartbeatRecord | RawRowsRecord
+Plain = tuple[Any, ...]
+"""A record as msgpack unpacks it. Only this module looks inside one."""
 
 _CLASSES = (BeginRecord, RowsRecord, CommitRecord, DdlRecord, HeartbeatRecord, RawRowsRecord)  # in `RecordType`'s order
-_DDL = int(RecordType.DDL)
+_ROWS, _DDL = int(RecordType.ROWS), int(RecordType.DDL)
+_new: Any = tuple.__new__  # This is three times as fast as a NamedTuple's constructor.
 _TYPES = {cls: number for number, cls in enumerate(_CLASSES)} | {SnapshotStart: _DDL, SnapshotEnd: _DDL}
 
 
@@ -140,10 +143,10 @@ def read_records(records: bytes) -> list[AnyRecord]:
     return name_records(_unpacker(records, unicode_errors="surrogateescape"))
 
 
-def read_payload(payload: bytes, ext_hook: Callable[[int, bytes], object]) -> tuple[dict[int, bytes], list[AnyRecord]]:
+def read_payload(payload: bytes, ext_hook: Callable[[int, bytes], object]) -> tuple[dict[int, bytes], list[Plain]]:
     """Return a `Batch`'s packed tables by number, and its records. `ext_hook` makes the value of each `Ext`."""
     unpacker = _unpacker(payload, ext_hook=ext_hook)
-    return dict(next(unpacker)), name_records(unpacker)
+    return dict(next(unpacker)), list(unpacker)
 
 
 def split_records(records: bytes) -> Iterator[tuple[AnyRecord, bytes]]:
@@ -153,10 +156,18 @@ def split_records(records: bytes) -> Iterator[tuple[AnyRecord, bytes]]:
         yield name_records([fields])[0], records[start : (start := unpacker.tell())]
 
 
-def name_records(unpacked: Iterable[tuple[Any, ...]]) -> list[AnyRecord]:
-    """Convert records from the plain tuples that msgpack makes of them. Their fields are not checked."""
-    new: Any = tuple.__new__  # This is three times as fast as a NamedTuple's constructor.
-    return [name_ddl(each) if each[0] == _DDL else new(_CLASSES[each[0]], each[1:]) for each in unpacked]
+def name_records(unpacked: Iterable[Plain]) -> list[AnyRecord]:
+    """Convert records from plain tuples. Their fields are not checked."""
+    return [name_ddl(each) if each[0] == _DDL else _new(_CLASSES[each[0]], each[1:]) for each in unpacked]
+
+
+def name_changes(unpacked: Iterable[Plain], start: int) -> Iterator[tuple[int, RowsRecord | DdlRecord]]:
+    """Yield only the rows and DDL, each with its index counted from `start`. They may be a third of all records."""
+    for at, each in enumerate(unpacked, start):
+        if each[0] == _ROWS:
+            yield at, _new(RowsRecord, each[1:])
+        elif each[0] == _DDL:
+            yield at, name_ddl(each)
 
 
 def pack_records(*records: AnyRecord) -> bytes:
@@ -169,7 +180,7 @@ def pack_records(*records: AnyRecord) -> bytes:
     return packed
 
 
-def name_ddl(fields: tuple[Any, ...]) -> DdlRecord:
+def name_ddl(fields: Plain) -> DdlRecord:
     """Convert one DDL record from its plain tuple."""
     record = DdlRecord(*fields[1:])
     return record if record.sql else (SnapshotStart if record.packed_outcome else SnapshotEnd)(*record)

@@ -70,11 +70,15 @@ class KeyedCompactor(ChangeCompactor):
         self._rows: dict[Any, Row] = {}
 
     def insert(self, rows: Sequence[Row]) -> None:
-        self._rows.update(zip(map(self._key_of, rows), rows, strict=True))
+        if len(rows) == 1:  # Most transactions insert one row, for which setting up the loop costs the most.
+            self._rows[self._key_of(rows[0])] = rows[0]
+        else:
+            self._rows.update(zip(map(self._key_of, rows), rows, strict=True))
 
     def change(self, images: Sequence[Any], partial: bool) -> None:
         key_of, rows, deleted = self._key_of, self._rows, self._deleted
-        for before, after in zip(images[::2], images[1::2], strict=True):
+        for before in (rest := iter(images)):
+            after = next(rest)
             if partial:
                 before, after = before or after, after and overlay(before or after, after)
                 if ABSENT in self._as_row(key_of(before)):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from tailrace.protocol.batch.format import Ext
-from tailrace.protocol.batch.records import AnyRecord, name_records, read_payload
+from tailrace.protocol.batch.records import Plain, read_payload
 from tailrace.protocol.formats import _copy
 from tailrace.protocol.tables.values import ABSENT, Json
 
@@ -30,17 +30,17 @@ class _ValueDecoder:
 
 
 class Payload(NamedTuple):
-    """A batch's packed tables by number, its records, and whether some row image may lack a column."""
+    """A batch's packed tables by number, its records for `name_records`, and whether an image may lack a column."""
 
     tables: dict[int, bytes]
-    records: list[AnyRecord]
+    records: list[Plain]
     partial: bool
 
     @classmethod
     def read(cls, payload: bytes, keep_packed: bool = False) -> "Payload":
         """Decode a batch. With `keep_packed`, a batch that only adds many rows keeps its images as bytes."""
         if keep_packed and (found := _copy.read_inserts(payload, _MIN_PACKED_ROWS)):
-            return cls(found[0], name_records(found[1]), True)
+            return cls(*found, True)
         decoder = _ValueDecoder()
         return cls(*read_payload(payload, decoder.decode), decoder.partial)
 
