@@ -150,7 +150,7 @@ class Broker:
         return {name: len(topic.partitions) for name, topic in found.items() if name.startswith(prefix)}
 
     def _ends(self, places):
-        """None while a new topic is listed but has no leader."""
+        """None while a partition has no leader yet, or is changing it."""
         latest = dict.fromkeys(places, OffsetSpec.latest())
         answers = self.admin.list_offsets(latest, isolation_level=IsolationLevel.READ_UNCOMMITTED)
         try:

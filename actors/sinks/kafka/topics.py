@@ -32,7 +32,11 @@ _NO_LEADER_YET = (
     KafkaError._NOENT,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.OFFSET_NOT_AVAILABLE,
 )
+"""The errors with which a request for offsets fails while a partition is new, or its leader is changing."""
 
 Partition = tuple[str, int]
 
