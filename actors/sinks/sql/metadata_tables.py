@@ -40,10 +40,13 @@ class MetadataTables:
 
     def load(self, lock: bool) -> WriterState:
         """Return the stored state. With `lock`, no other writer can change it until this transaction ends."""
-        exists = [self._writer.has_table(name) for name in self.names]  # A user may have dropped only one.
-        if lock and exists[0]:
+        # Each table is looked up once. A checkpoint that another writer creates later would be read without its lock.
+        has_checkpoint, has_tables = map(self._writer.has_table, self.names)
+        if lock and has_checkpoint:
             self._lock_writer()
-        self.state, self._is_created = WriterState(self.read_checkpoint(), self.read_tables()), all(exists)
+        checkpoint = self._select_checkpoint() if has_checkpoint else None
+        self.state = WriterState(checkpoint, self._select_tables() if has_tables else {})
+        self._is_created = has_checkpoint and has_tables  # A user may have dropped only one.
         return self.state
 
     def save(self, state: WriterState, previous: Checkpoint | None) -> bool:
@@ -86,8 +89,10 @@ class MetadataTables:
 
     def read_checkpoint(self) -> Checkpoint | None:
         """Return the checkpoint, or None if no stream has written here."""
-        sql = f"SELECT place, writer FROM {self._checkpoint}"
-        if not (rows := self._writer.has_table(self.names[0]) and self._run(sql)):
+        return self._select_checkpoint() if self._writer.has_table(self.names[0]) else None
+
+    def _select_checkpoint(self) -> Checkpoint | None:
+        if not (rows := self._run(f"SELECT place, writer FROM {self._checkpoint}")):
             return None
         format, fields = self._parse(rows[0][0])
         if format != _FORMAT:
@@ -97,8 +102,10 @@ class MetadataTables:
 
     def read_tables(self) -> dict[TableName, DestinationTable]:
         """Return the destination's tables, by their source's names."""
-        rows = self._run(f"SELECT copy FROM {self._tables}") if self._writer.has_table(self.names[1]) else []
-        return decode_tables([self._parse(text) for (text,) in rows])
+        return self._select_tables() if self._writer.has_table(self.names[1]) else {}
+
+    def _select_tables(self) -> dict[TableName, DestinationTable]:
+        return decode_tables([self._parse(text) for (text,) in self._run(f"SELECT copy FROM {self._tables}")])
 
     def read_intent(self) -> Any:
         """Return the record of unfinished DDL, or None."""

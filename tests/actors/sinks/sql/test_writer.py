@@ -179,3 +179,21 @@ def test_a_hint_offers_as_text_only_where_that_would_change_the_column(tmp_path,
     with opened(replicas.Sqlite(tmp_path).url, tmp_path) as sink, raises("table.unstorable_value") as caught:
         sink.writer.encode(create(sink, schema), schema.columns, [(1 if type == "blob" else b"bytes",)])
     assert ("as-text=shop.t.v" in caught.value.hint, "takeover=true" in caught.value.hint) == (helps, not helps)
+
+
+def test_a_writer_that_opens_while_another_creates_the_checkpoint_cannot_move_it_back(tmp_path):
+    url = replicas.Postgres().url
+    config = PipelineConfig(["mysql://unused"], state=str(tmp_path / "state"))
+    with closing(sink_for(url, config)) as first, closing(sink_for(url, config)) as second:
+        has_table = second.writer.has_table
+
+        def look_up_and_then_start_the_first(name):
+            second.writer.has_table, found = has_table, has_table(name)
+            first._acquire(START)
+            return found
+
+        second.writer.has_table = look_up_and_then_start_the_first
+        state = second.writer.open(write=True)
+        began = first._checkpoint
+        first._save(began._replace(records=1))
+        assert not second.writer.commit(state._replace(checkpoint=began._replace(writer="second")), state.checkpoint)
