@@ -129,8 +129,8 @@ class SnapshotEnd(DdlRecord):
 
 
 AnyRecord = BeginRecord | RowsRecord | CommitRecord | DdlRecord | HeartbeatRecord | RawRowsRecord
-Plain = tuple[Any, ...]
-"""A record as msgpack unpacks it. Only this module looks inside one."""
+RecordTuple = tuple[Any, ...]
+"""A record as msgpack unpacks it: its type, and then its fields. `as_records` converts it to a named tuple."""
 
 _CLASSES = (BeginRecord, RowsRecord, CommitRecord, DdlRecord, HeartbeatRecord, RawRowsRecord)  # in `RecordType`'s order
 _ROWS, _DDL = int(RecordType.ROWS), int(RecordType.DDL)
@@ -140,10 +140,12 @@ _TYPES = {cls: number for number, cls in enumerate(_CLASSES)} | {SnapshotStart: 
 
 def read_records(records: bytes) -> list[AnyRecord]:
     """Return the records of a `RawBatch`, or any others that are packed one after the other."""
-    return name_records(_unpacker(records, unicode_errors="surrogateescape"))
+    return as_records(_unpacker(records, unicode_errors="surrogateescape"))
 
 
-def read_payload(payload: bytes, ext_hook: Callable[[int, bytes], object]) -> tuple[dict[int, bytes], list[Plain]]:
+def read_payload(
+    payload: bytes, ext_hook: Callable[[int, bytes], object]
+) -> tuple[dict[int, bytes], list[RecordTuple]]:
     """Return a `Batch`'s packed tables by number, and its records. `ext_hook` makes the value of each `Ext`."""
     unpacker = _unpacker(payload, ext_hook=ext_hook)
     return dict(next(unpacker)), list(unpacker)
@@ -153,21 +155,24 @@ def split_records(records: bytes) -> Iterator[tuple[AnyRecord, bytes]]:
     """Yield what `read_records` returns, each record together with its own bytes."""
     unpacker, start = _unpacker(records, unicode_errors="surrogateescape"), 0
     for fields in unpacker:
-        yield name_records([fields])[0], records[start : (start := unpacker.tell())]
+        yield as_records([fields])[0], records[start : (start := unpacker.tell())]
 
 
-def name_records(unpacked: Iterable[Plain]) -> list[AnyRecord]:
-    """Convert records from plain tuples. Their fields are not checked."""
-    return [name_ddl(each) if each[0] == _DDL else _new(_CLASSES[each[0]], each[1:]) for each in unpacked]
+def as_records(unpacked: Iterable[RecordTuple]) -> list[AnyRecord]:
+    """Convert plain tuples to named tuples. Their fields are not checked."""
+    return [as_ddl_record(each) if each[0] == _DDL else _new(_CLASSES[each[0]], each[1:]) for each in unpacked]
 
 
-def name_changes(unpacked: Iterable[Plain], start: int) -> Iterator[tuple[int, RowsRecord | DdlRecord]]:
-    """Yield only the rows and DDL, each with its index counted from `start`. They may be a third of all records."""
+def enumerate_changes(unpacked: Iterable[RecordTuple], start: int) -> Iterator[tuple[int, RowsRecord | DdlRecord]]:
+    """Convert and yield only the rows and DDL records, each with its index counted from `start`.
+
+    This is faster than `as_records` for small transactions, in which two of three records are a begin or a commit.
+    """
     for at, each in enumerate(unpacked, start):
         if each[0] == _ROWS:
             yield at, _new(RowsRecord, each[1:])
         elif each[0] == _DDL:
-            yield at, name_ddl(each)
+            yield at, as_ddl_record(each)
 
 
 def pack_records(*records: AnyRecord) -> bytes:
@@ -180,7 +185,7 @@ def pack_records(*records: AnyRecord) -> bytes:
     return packed
 
 
-def name_ddl(fields: Plain) -> DdlRecord:
+def as_ddl_record(fields: RecordTuple) -> DdlRecord:
     """Convert one DDL record from its plain tuple."""
     record = DdlRecord(*fields[1:])
     return record if record.sql else (SnapshotStart if record.packed_outcome else SnapshotEnd)(*record)

@@ -2,7 +2,7 @@
 
 from functools import lru_cache, partial
 
-from tailrace.protocol.batch.records import name_ddl
+from tailrace.protocol.batch.records import as_ddl_record
 from tailrace.protocol.formats.statements import partition_key_of
 
 cdef enum Kind:
@@ -71,7 +71,7 @@ cdef class FlatWriter(BatchWriter):
     cdef object ddl_message, last_ddl
 
     cdef int ddl(self, const Head* head, DdlBody* ddl) except -1:
-        record = name_ddl(self.records.unpacked())
+        record = as_ddl_record(self.records.unpacked())
         message = self.ddl_message(id_of(head, &ddl.ordinal, 0), record, self.last_ddl)
         self.last_ddl = record
         if message is None:

@@ -70,14 +70,14 @@ class KeyedCompactor(ChangeCompactor):
         self._rows: dict[Any, Row] = {}
 
     def insert(self, rows: Sequence[Row]) -> None:
-        if len(rows) == 1:  # Most transactions insert one row, for which setting up the loop costs the most.
+        if len(rows) == 1:  # Most transactions insert one row, and a plain assignment is faster for that.
             self._rows[self._key_of(rows[0])] = rows[0]
         else:
             self._rows.update(zip(map(self._key_of, rows), rows, strict=True))
 
     def change(self, images: Sequence[Any], partial: bool) -> None:
         key_of, rows, deleted = self._key_of, self._rows, self._deleted
-        for before in (rest := iter(images)):
+        for before in (rest := iter(images)):  # For a few rows, this is faster than zip over two slices.
             after = next(rest)
             if partial:
                 before, after = before or after, after and overlay(before or after, after)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from tailrace.protocol.batch.format import Ext
-from tailrace.protocol.batch.records import Plain, read_payload
+from tailrace.protocol.batch.records import RecordTuple, read_payload
 from tailrace.protocol.formats import _copy
 from tailrace.protocol.tables.values import ABSENT, Json
 
@@ -30,10 +30,10 @@ class _ValueDecoder:
 
 
 class Payload(NamedTuple):
-    """A batch's packed tables by number, its records for `name_records`, and whether an image may lack a column."""
+    """A batch's packed tables by number, its records as plain tuples, and whether a row image may lack a column."""
 
     tables: dict[int, bytes]
-    records: list[Plain]
+    records: list[RecordTuple]
     partial: bool
 
     @classmethod

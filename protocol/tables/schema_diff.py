@@ -62,12 +62,17 @@ class SchemaDiff(NamedTuple):
         return tuple(map(self.sources.get, self.schema.key)) != old.key
 
 
+def supports_as_text(column: Column) -> bool:
+    """Return whether `as-text` can apply to the column. Binary columns stay binary."""
+    return kind_of(column) != "bytes"
+
+
 def apply_as_text(table: Table, patterns: Sequence[str]) -> Table:
     """Return the table with a text column in place of each one that an `as-text` pattern matches, except bytes."""
 
     def convert(column: Column) -> Column:
         name = f"{table.db}.{table.name}.{column.name}"
-        if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns) and kind_of(column) != "bytes":
+        if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns) and supports_as_text(column):
             return Column(column.name, "longtext", charset="utf8mb4", declared=AS_TEXT)
         return column
 
@@ -76,7 +81,7 @@ def apply_as_text(table: Table, patterns: Sequence[str]) -> Table:
 
 def turns_to_text(old: Column, new: Column) -> bool:
     """Return whether `as-text` applies to `new` and did not apply to `old`."""
-    return new.declared == AS_TEXT != old.declared
+    return new.declared == AS_TEXT and old.declared != AS_TEXT
 
 
 def widens(old: Column, new: Column) -> bool:

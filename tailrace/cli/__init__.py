@@ -18,7 +18,7 @@ from tailrace.settings.sources import gather
 
 @atexit.register
 def _join_threads() -> None:
-    """Give daemon threads half a second to end. One that wakes while the interpreter shuts down can crash it."""
+    """Give daemon threads half a second to end. A thread that wakes during shutdown can crash the interpreter."""
     deadline = time.monotonic() + 0.5
     for thread in threading.enumerate():
         if thread.daemon and thread.is_alive():

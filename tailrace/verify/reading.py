@@ -6,7 +6,7 @@ from typing import Any
 from tailrace.actors.readers.binlog import BinlogReader
 from tailrace.actors.source.chunks import ChunkReader, TableChangedError
 from tailrace.actors.source.url import SourceUrl
-from tailrace.protocol.batch.records import DdlRecord, RowsRecord, name_records
+from tailrace.protocol.batch.records import DdlRecord, RowsRecord, as_records
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.position import Position
@@ -26,7 +26,7 @@ def rows_of(chunks: ChunkReader, table: Table) -> Iterator[Sequence[Row]]:
     for chunk in _by_key(chunks, table) if table.key else chunks.scan(table, _CHUNK_BYTES):
         for part in split_chunk(chunk, _CHUNK_BYTES):
             batch = decoder.decode([(0, part.layout)], pack_chunk(part, 0, "", 0, "", 0, 0, 0))
-            for record in name_records(Payload.read(batch.payload).records):
+            for record in as_records(Payload.read(batch.payload).records):
                 assert isinstance(record, RowsRecord)
                 yield record.images[1::2]
 
@@ -52,7 +52,7 @@ def changes_of(source: SourceUrl, table: Table, start: Position) -> Iterator[tup
         reader.start()
         while reader.state is not State.STOPPED:
             if raw := reader.poll():
-                for record in name_records(Payload.read(decoder.decode(raw.layouts, raw.records).payload).records):
+                for record in as_records(Payload.read(decoder.decode(raw.layouts, raw.records).payload).records):
                     if isinstance(record, RowsRecord):
                         yield Position(record.file, record.pos), record.images
                     elif isinstance(record, DdlRecord) and record.table is not None:

@@ -45,7 +45,7 @@ def test_a_payload_gives_its_tables_and_converts_ext_values():
     rows = r.RowsRecord(*HEAD, 9, 3, 0, 0, (None, (msgpack.ExtType(Ext.DECIMAL, b"1.5"),)))
     payload = msgpack.packb([(3, TABLE.pack())]) + r.pack_records(rows, r.SnapshotStart.of(HEAD, 1, "a", "b", TABLE))
     tables, records = r.read_payload(payload, lambda code, data: data.decode())
-    read, start = r.name_records(records)
+    read, start = r.as_records(records)
     assert (tables, read.images, start.outcome) == ({3: TABLE.pack()}, (None, ("1.5",)), OUTCOME)
 
 
@@ -53,7 +53,7 @@ def test_changes_keep_their_indexes_among_all_records():
     rows, ddl = r.RowsRecord(*HEAD, 9, 3, 0, 0, (None, (1,))), r.SnapshotEnd.of(HEAD, 1, "a", "b")
     packed = r.pack_records(r.BeginRecord(*HEAD), rows, r.CommitRecord(*HEAD, 7), ddl)
     _, records = r.read_payload(msgpack.packb([]) + packed, lambda code, data: data)
-    assert list(r.name_changes(records, 10)) == [(11, rows), (13, ddl)]
+    assert list(r.enumerate_changes(records, 10)) == [(11, rows), (13, ddl)]
 
 
 def test_notes_is_an_alias_of_a_raw_batchs_reader_state():

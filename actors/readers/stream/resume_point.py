@@ -45,7 +45,7 @@ def find_resume_point(
         start = StartPosition.parse(binlog.seek)
         try:
             found = server.locate(start, option=command("seek"))
-        except UsageError as error:  # The mistake was in an earlier command, so this run halts.
+        except UsageError as error:  # An earlier `seek` gave this position, so this run's usage is not wrong.
             raise TailraceError(error.message, code=error.code, hint=error.hint) from None
         generation = binlog.id_generation + (not is_same or not _is_later(server, found, position))
         binlog.clear()

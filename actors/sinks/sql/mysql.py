@@ -233,9 +233,9 @@ class MysqlWriter(SqlWriter):
     def _run_with_intent(self, steps: Sequence[DdlStep], done: int, after: WriterState) -> bool:
         """Commit an intent before each step, so that after a kill only that one step is in doubt."""
         before, created = self._metadata.state, {step.creates for step in steps}
-        # A table that is created again may equal its stored entry, which a restart removes while the table is missing.
-        again = {source: table for source, table in after.tables.items() if table.name in created}
-        changes = list((again | dict(self._metadata.changed_tables(after))).items())
+        # A restart removes the entry of a missing table. So the intent lists each created table, even an unchanged one.
+        recreated = {source: table for source, table in after.tables.items() if table.name in created}
+        changes = list((recreated | dict(self._metadata.changed_tables(after))).items())
         assert after.checkpoint
         for at, step in enumerate(steps[done:], done):
             if not self._commit_intent((at, steps, changes, stored_fields(after.checkpoint)), before):

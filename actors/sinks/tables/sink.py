@@ -14,7 +14,7 @@ from tailrace.actors.sinks.tables.planner import SchemaPlan, SchemaPlanner
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.protocol.batch.format import Op
-from tailrace.protocol.batch.records import AnyRecord, CommitRecord, RowsRecord, name_changes, name_records
+from tailrace.protocol.batch.records import AnyRecord, CommitRecord, RowsRecord, as_records, enumerate_changes
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
@@ -116,7 +116,7 @@ class TableSink(Destination):
         if stored.position.rows:
             # The store makes room for a long transaction only once all that precedes it is acknowledged.
             self.flush()
-            if (end := _last_boundary(name_records(payload.records))) > start:
+            if (end := _last_boundary(as_records(payload.records))) > start:
                 self._apply(payload, start, end, here)
                 self._commit(here._replace(records=end))
                 start = end
@@ -131,7 +131,7 @@ class TableSink(Destination):
     def _apply(self, payload: Payload, start: int, end: int, here: Checkpoint) -> None:
         """Apply the records from `start` to `end`. `here` is the checkpoint of the batch, before any of its records."""
         tables, records, partial = payload
-        for at, record in name_changes(records[start:end], start):
+        for at, record in enumerate_changes(records[start:end], start):
             if isinstance(record, RowsRecord):
                 packed, images = tables[record.table_number], record.images
                 buffer, definition, indexes = self._routes.get(packed) or self._add_route(packed, record.tx, here, at)

@@ -12,8 +12,8 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.hints import then_restart
-from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
-from tailrace.protocol.tables.values import AS_TEXT, Row, RowSet, UnstorableValueError, Values, check_values, kind_of
+from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName, supports_as_text
+from tailrace.protocol.tables.values import AS_TEXT, Row, RowSet, UnstorableValueError, Values, check_values
 
 ManualStep = Literal["create", "empty", "drop"]
 
@@ -149,10 +149,11 @@ class TableWriter(ABC):
         """Return the error for a value that the destination cannot store, with the settings that resolve it."""
         where = f"{table.source}.{column.name}"
         settings = [error.setting] if error.setting else []
-        if error.as_text_helps and column.declared != AS_TEXT and kind_of(column) != "bytes":
+        if error.as_text_helps and column.declared != AS_TEXT and supports_as_text(column):
             settings.append(f"as-text={quote(where)} to make it a text column")
-        hint = f"Add to the destination's URL {'; or '.join(settings)}. Then run again."
-        if not settings:
+        if settings:
+            hint = f"Add to the destination's URL {'; or '.join(settings)}. Then run again."
+        else:
             hint = then_restart("Change that value in the source or in a handler, or drop the column in a handler.")
         message = f"{self.name} cannot store {error.what} in {where}."
         return TailraceError(message, code="table.unstorable_value", hint=hint)

@@ -146,7 +146,7 @@ def canal_records(bytes payload not None, localize):
             table = flat.table
             found.append((*common, op, table.db, table.name, table, pairs, records.rows.thread_id))
         elif head.type == RECORD_DDL:
-            found.append(name_ddl(records.unpacked()))
+            found.append(as_ddl_record(records.unpacked()))
         elif head.type == RECORD_COMMIT:
             found.append((*common, "", "", "", None, (), 0, records.xid()))
         elif head.type == RECORD_BEGIN:
