@@ -31,11 +31,22 @@ class SnapshotRequest(NamedTuple):
     """The tables, in the syntax of `--tables`. Empty means every captured table."""
     former: tuple[Name, ...] = ()
     """The tables that existed before a gap in the binlog. Those that no longer exist are reported as dropped."""
+    audience: tuple[str, ...] = ()
+    """The cursors that get the snapshot. Empty means every cursor."""
+    target: Name | None = None
+    """In place of `patterns`, one table by the name that the handlers give it. Each of its source tables is read."""
+    keys: bytes = b""
+    """Only these rows of `target` are needed, as `protocol.snapshot.keys.pack_keys` packs them. Empty means all."""
 
     @classmethod
-    def new(cls, patterns: str, former: tuple[Name, ...] = ()) -> Self:
+    def new(cls, patterns: str, former: tuple[Name, ...] = (), audience: tuple[str, ...] = ()) -> Self:
         """Return a request with a random id."""
-        return cls(os.urandom(8).hex(), patterns, former)
+        return cls(os.urandom(8).hex(), patterns, former, audience)
+
+    @classmethod
+    def repair(cls, cursor: str, target: Name, keys: bytes = b"") -> Self:
+        """Return a request to read a table destination's table again, or some of its rows, for that cursor alone."""
+        return cls(os.urandom(8).hex(), "", (), (cursor,), target, keys)
 
 
 class QueuedSnapshot(NamedTuple):
@@ -184,6 +195,7 @@ class _Entries(MutableMapping[K, T]):
 
 _XID = _Key[int | None]("log/xid", _DECIMAL)
 _SPOOLS = _Keys[int, bool]("copy/spool/", _BY_NUMBER, _FLAG)
+_AUDIENCE = _Key[tuple[str, ...]]("copy/audience", _PACKED, ())
 
 
 class BinlogState(_Section):
@@ -237,7 +249,9 @@ class SnapshotState(_Section):
     unlisted_tables = _Keys[Name, Name]("copy/stray/", _BY_TABLE, _PACKED)
     """The tables that reached a table destination without a snapshot, and that the catalog may not list."""
     requests = _Keys[str, SnapshotRequest]("copy/order/", _BY_TEXT, _record(SnapshotRequest))
-    """The requests that were made while no cluster ran, by id."""
+    """The requests that the reader has not yet served, by id."""
+    audience = _AUDIENCE
+    """The only cursors that get the batch in which this key is assigned. It means nothing for any later batch."""
     served_requests = _Key[Mapping[str, Sequence[str]]]("copy/served", _PACKED, MappingProxyType({}))
     """The ids of the latest requests whose tables were queued, each with its patterns that matched no table."""
     full_snapshot_after = _Key[int | None]("copy/full-after", _DECIMAL)
@@ -326,6 +340,11 @@ class ReaderCheckpoint(NamedTuple):
 def xid_of_batch(changes: StateChanges) -> int | None:
     """Return the xid of the transaction that a batch with these changes ends inside, if it has one."""
     return _XID.within(changes)
+
+
+def audience_of_batch(changes: StateChanges) -> tuple[str, ...]:
+    """Return the only cursors that get the events of a batch with these changes. Empty means every cursor."""
+    return _AUDIENCE.within(changes)
 
 
 def released_spools(changes: StateChanges) -> list[int]:

@@ -12,6 +12,14 @@ TableName = tuple[str, str]
 """A database or schema, which is empty where there is none, and a table in it."""
 
 
+class TableIndex(NamedTuple):
+    """A secondary index that Tailrace has created. It is never unique. It is stored by field order."""
+
+    name: str
+    """Its name in the destination, which no other index there has."""
+    columns: tuple[str, ...]
+
+
 class DestinationTable(NamedTuple):
     """A table that Tailrace has created in a destination. It is stored by field order."""
 
@@ -21,6 +29,13 @@ class DestinationTable(NamedTuple):
     """Its columns and key, under the source's names."""
     announced: Table | None = None
     """The definition that DDL last gave it. `schema` differs from this where handlers have changed the rows."""
+    is_stale: bool = False
+    """Its rows may differ from the source's, until a snapshot that has not yet started replaces them."""
+    is_frozen: bool = False
+    """It cannot take the source's changes, so it stays as it is until a snapshot replaces it."""
+    staging: "DestinationTable | None" = None
+    """The table that a repeated snapshot is filling, and that then replaces this one's columns and rows."""
+    indexes: tuple[TableIndex, ...] = ()
 
     @property
     def source(self) -> str:
@@ -43,6 +58,8 @@ class SchemaDiff(NamedTuple):
 
     schema: Table
     sources: Mapping[str, str]
+    fills: Mapping[str, object] = {}
+    """The value that existing rows get in each new column, as `TableWriter.encode` gives it. Others get NULL."""
 
     def pairs(self, old: Table) -> list[tuple[Column, Column]]:
         """Return each column that stays, as it was in `old` and as it will be."""

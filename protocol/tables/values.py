@@ -23,6 +23,10 @@ ABSENT = object()
 """Stands for a column that a partial row image lacks."""
 AS_TEXT = "as-text"
 """The stored `Column.declared` of a column that the option `as-text` applies to."""
+AS_BOOLEAN = "as-boolean"
+"""Likewise for `as-boolean`. The column's type is `tinyint`, and its values are 0 and 1."""
+AS_UUID = "as-uuid"
+"""Likewise for `as-uuid`. The column's type is `uuid`, and its values are text in lower case, with dashes."""
 
 
 class Json(str):

@@ -1,13 +1,13 @@
 """What a table destination stores about itself, beside its rows."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
-from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
+from tailrace.protocol.tables.schema_diff import DestinationTable, TableIndex, TableName
 
 
 class WriterState(NamedTuple):
@@ -35,12 +35,33 @@ def decode_checkpoint(fields: list[Any]) -> Checkpoint:
 
 def decode_tables(tables: list[Any]) -> dict[TableName, DestinationTable]:
     """Return the tables that JSON stored as these lists, by their source's names."""
+    return {(table.schema.db, table.schema.name): table for table in (_table(*fields) for fields in tables)}
 
-    def decode(db: str, name: str, columns: list[Any], key: list[str]) -> Table:
-        plain = (Column(*column) for column in columns)
-        return Table(db, name, tuple(column._replace(labels=tuple(column.labels)) for column in plain), tuple(key))
 
-    return {
-        (schema[0], schema[1]): DestinationTable(tuple(name), decode(*schema), announced and decode(*announced))
-        for name, schema, announced in tables
-    }
+def _table(
+    name: list[str],
+    schema: list[Any],
+    announced: list[Any] | None,
+    is_stale: bool = False,
+    is_frozen: bool = False,
+    staging: list[Any] | None = None,
+    indexes: Sequence[list[Any]] = (),
+) -> DestinationTable:
+    return DestinationTable(
+        _tuples(name),
+        _schema(*schema),
+        _schema(*announced) if announced else None,
+        is_stale,
+        is_frozen,
+        _table(*staging) if staging else None,
+        tuple(TableIndex(*_tuples(index)) for index in indexes),
+    )
+
+
+def _schema(db: str, name: str, columns: list[Any], *rest: Any) -> Table:
+    return Table(db, name, tuple(Column(*_tuples(column)) for column in columns), *map(_tuples, rest))
+
+
+def _tuples(value: Any) -> Any:
+    """JSON stores a tuple as a list."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -12,7 +12,13 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.hints import then_restart
-from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName, supports_as_text
+from tailrace.protocol.tables.schema_diff import (
+    DestinationTable,
+    SchemaDiff,
+    TableIndex,
+    TableName,
+    supports_as_text,
+)
 from tailrace.protocol.tables.values import AS_TEXT, Row, RowSet, UnstorableValueError, Values, check_values
 
 ManualStep = Literal["create", "empty", "drop"]
@@ -30,6 +36,10 @@ class TableWriter(ABC):
     """Whether it has `append`, `delete_matching` and `replace_rows`. If not, a table without a key is refused."""
     transactional_ddl = True
     """If False, schema changes get a commit of their own, with no row in it, and `recover` must finish them."""
+    fills_columns = False
+    """Whether `alter_table` applies `diff.fills`. If not, a new column with a default needs a snapshot."""
+    keeps_indexes = False
+    """Whether it has `create_index` and `drop_index`, which the option `indexes` needs."""
     loads_packed = False
     """Whether it has `encode_packed` and `load_packed`, the fast path for batches that only add rows."""
     reserved_names: Sequence[TableName] = ()
@@ -62,7 +72,8 @@ class TableWriter(ABC):
     def alter_table(self, table: DestinationTable, diff: SchemaDiff) -> None:
         """Give the table the columns and key of `diff.schema`, and keep its rows.
 
-        A column takes the values of the old column that `diff.sources` names for it. If there is none, it is NULL.
+        A column takes the values of the old column that `diff.sources` names for it. If there is none, it is NULL,
+        or its value in `diff.fills`. Users' views, indexes and grants on the table must stay.
         """
 
     @abstractmethod
@@ -125,6 +136,10 @@ class TableWriter(ABC):
         """Return whether `alter_table` would have anything to do."""
         return diff.schema != table.schema or diff.sources != {each.name: each.name for each in table.schema.columns}
 
+    def stores_alike(self, table: DestinationTable, old: Column, new: Column) -> bool:
+        """Return whether the table's column `old` would have the same type here if it were `new`."""
+        return False
+
     def casts_to_text(self, column: Column) -> bool:
         """Return whether `alter_table` turns this column's values into the very texts that `as-text` gives them."""
         return False
@@ -158,7 +173,30 @@ class TableWriter(ABC):
         message = f"{self.name} cannot store {error.what} in {where}."
         return TailraceError(message, code="table.unstorable_value", hint=hint)
 
-    # Optional: rare changes, and the fast path
+    # Optional: repeated snapshots, and indexes
+
+    def replace_table(self, table: DestinationTable, staging: DestinationTable) -> None:
+        """Give `table` the columns, key and rows of `staging`, and drop `staging`, which `create_table` made.
+
+        Readers must see all the old rows or all the new ones. Users' views, indexes and grants on `table` must stay, as
+        far as their columns do. Columns are matched by name, and the old values may not fit the new types or key.
+        """
+        self.drop_table(table.name)
+        self.rename_table(staging.name, table.name)
+
+    def create_index(self, table: DestinationTable, index: TableIndex) -> None:
+        """Create a non-unique index, which must never make a write fail. Do nothing if its columns cannot have one."""
+        raise NotImplementedError
+
+    def drop_index(self, table: DestinationTable, index: TableIndex) -> None:
+        """Drop an index for which `create_index` was called, if it exists."""
+        raise NotImplementedError
+
+    # Optional: updates, rare changes, and the fast path
+
+    def update_rows(self, table: DestinationTable, rows: RowSet) -> None:
+        """Do what `upsert` does. These rows come from updates, so nearly all of their keys exist."""
+        self.upsert(table, rows)
 
     def update(self, table: DestinationTable, key: RowSet, changed: RowSet) -> None:
         """Set only the columns of `changed`, which may include the key's, in the one row that has `key`."""
