@@ -100,7 +100,7 @@ def _transform_tables(
         if handler.applies(table.db, table.name) and table.columns and is_predictable:
             new = handler.transform_table(table)
         elif isinstance(handler, RoutingHandler):
-            new = Table(*handler.name_for(table.db, table.name), table.columns, table.key)
+            new = Table(*handler.name_for(table.db, table.name), *table[2:])
         if new is None:
             continue
         if keeps_tables and isinstance(handler, RedactingHandler | Outbox) and new.key != table.key:

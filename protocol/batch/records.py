@@ -111,9 +111,17 @@ class SnapshotStart(DdlRecord):
     __slots__ = ()
 
     @classmethod
-    def of(cls, head: RecordHead, ordinal: int, db: str, table: str, definition: Table) -> Self:
+    def of(
+        cls,
+        head: RecordHead,
+        ordinal: int,
+        db: str,
+        table: str,
+        definition: Table,
+        indexes: tuple[tuple[str, ...], ...] | None = None,
+    ) -> Self:
         """Return the record that starts a snapshot of `db`.`table`, whose rows have this definition."""
-        outcome = DdlOutcome(definition, sources=tuple(column.name for column in definition.columns))
+        outcome = DdlOutcome(definition, sources=tuple(column.name for column in definition.columns), indexes=indexes)
         return cls(*head, ordinal, "ddl", db, table, "", (), outcome.pack())
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from tailrace.protocol.errors import MalformedError, command
-from tailrace.protocol.schema import actions
+from tailrace.protocol.schema import actions, shadows
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import resorted
 from tailrace.protocol.schema.definition import Definition
@@ -101,6 +101,11 @@ class Catalog:
         """Return the table's full definition, or None if it is not known."""
         entry = self._entry(db, name)
         return entry if isinstance(entry, Definition) else None
+
+    def shadow_of(self, db: str, name: str) -> str | None:
+        """Return the real table's name if this is a shadow table of an online schema change."""
+        real = (each for each in shadows.real_names(name) if self.lists(db, each))
+        return next(real, None)
 
     def is_view(self, db: str, name: str) -> bool:
         """Return whether the name is a view's. A statement that writes to a view changes some other table."""
@@ -263,7 +268,7 @@ class Catalog:
             return DdlOutcome()
         table = definition.visible()
         old_names = tuple(column.name if sources is None else sources.get(column.name) for column in table.columns)
-        return DdlOutcome(table, sources=old_names)
+        return DdlOutcome(table, sources=old_names, indexes=definition.secondary_indexes())
 
     def _change_database(self, action: actions.DatabaseAction) -> list[Change]:
         database = self._database(action.db)

@@ -1,9 +1,11 @@
 """A definition is all that the catalog keeps of a table: what decoding needs, and what later DDL depends on."""
 
+from itertools import takewhile
 from typing import Any, NamedTuple, Self
 
 from tailrace.protocol.schema.encodings import WIDTHS
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.schema.types import GEOMETRIES
 
 
 class IndexPart(NamedTuple):
@@ -31,6 +33,7 @@ class Index(NamedTuple):
     """The server created it for a foreign key, and drops it once another index can serve that key."""
     using_hash: bool = False
     """A MEMORY table's index was declared USING HASH. MariaDB makes it `hashed` when the table changes its engine."""
+    fulltext: bool = False
 
 
 class Period(NamedTuple):
@@ -93,6 +96,18 @@ class Definition(NamedTuple):
                 and all(p.column in eligible and p.covers(eligible[p.column]) for p in index.parts)
             )
         ]
+
+    def secondary_indexes(self) -> tuple[tuple[str, ...], ...]:
+        """Return the visible columns of each index but the key's, in sorted order and without duplicates.
+
+        FULLTEXT and SPATIAL indexes are left out, and an index with an expression ends before that expression.
+        """
+        table = self.visible()
+        plain = {column.name for column in table.columns if column.type not in (*GEOMETRIES, "vector")}
+        found = {
+            tuple(takewhile(plain.__contains__, (part.column or "" for part in index.parts))) for index in self.indexes
+        }
+        return tuple(sorted(found - {(), table.key}))
 
     def _key(self) -> tuple[str, ...]:
         return tuple(part.column for index in self.candidates()[:1] for part in index.parts if part.column is not None)

@@ -13,13 +13,14 @@ class DdlOutcome(NamedTuple):
 
     `definition` is None if the table is gone or unknown. `renamed_from` is its previous database and name. `sources`
     has each column's previous name, or None for a new column. `sources` itself is None if the table is new or has no
-    `definition`.
+    `definition`. `indexes` has the column names of each secondary index, and is None if they are not known.
     """
 
     definition: Table | None = None
     exists: bool = True
     renamed_from: tuple[str, str] | None = None
     sources: tuple[str | None, ...] | None = None
+    indexes: tuple[tuple[str, ...], ...] | None = None
 
     def pack(self) -> bytes:
         """Return the outcome as msgpack."""

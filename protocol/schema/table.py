@@ -53,6 +53,8 @@ class Table(NamedTuple):
     Without a PRIMARY KEY, these are the columns of the first unique index over whole NOT NULL columns. The server
     treats that index as the primary key, and the binlog's metadata does not tell the two apart.
     """
+    shadow_of: str | None = None
+    """In a shadow table of an online schema change, this is the name of the real table, in the same database."""
 
     def pack(self) -> bytes:
         """Return the table as msgpack."""
@@ -61,5 +63,5 @@ class Table(NamedTuple):
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         """Reverse `pack`."""
-        db, name, columns, key = msgpack.unpackb(packed, use_list=False)
-        return cls(db, name, tuple(Column(*column) for column in columns), key)
+        db, name, columns, *rest = msgpack.unpackb(packed, use_list=False)
+        return cls(db, name, tuple(Column(*column) for column in columns), *rest)

@@ -179,6 +179,8 @@ class KeepRows(BuiltinHandler):
             return None if self.keeps else row
         if not self._where:
             return row if self.keeps else None
+        if row.op == "delete" and (row.tx or "").startswith("snapshot-"):
+            return row  # A repair by key deletes the row before it reads it, and gives only the key's columns.
         if (definition := self.definition_of(row)) is not self._definition:
             self._definition, self._by_name = definition, {column.name.lower(): column for column in definition.columns}
         before, after = row.before or {}, row.after or {}

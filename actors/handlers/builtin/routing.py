@@ -62,6 +62,12 @@ class RoutingHandler(BuiltinHandler):
     def name_for(self, db: str, table: str) -> tuple[str, str]:
         return self.to.filled(db=db, table=table) if self.applies(db, table) else (db, table)
 
+    def renamed(self, table: Table) -> Table:
+        """Return a definition under its new name. A shadow table then refers to its real table's new name."""
+        db, name = self.name_for(table.db, table.name)
+        shadow_of = table.shadow_of and self.name_for(table.db, table.shadow_of)[1]
+        return table._replace(db=db, name=name, shadow_of=shadow_of)
+
     def before(self, events: Events) -> Iterable[Event]:
         for db, table in events.summary.tables:
             self._check_collision(db, table)
@@ -106,8 +112,7 @@ class Rename(RoutingHandler):
                 raise ValueError("could give several tables one name", f"Put {field} in to, or use merge.")
 
     def transform_table(self, table: Table) -> Table:
-        db, name = self.name_for(table.db, table.name)
-        return table._replace(db=db, name=name)
+        return self.renamed(table)
 
     def transform_row(self, row: Row) -> Row:
         row.definition = table = self.definition_of(row)
@@ -146,7 +151,7 @@ class Merge(RoutingHandler):
                 raise self.error("handler.duplicate_column", problem, "Set shard-column to another name.")
             columns += (Column(self._column, "varchar", False, length=255, charset="utf8mb4", declared="varchar(255)"),)
             key = key and (self._column, *key)
-        return Table(*self.name_for(table.db, table.name), columns, key)
+        return self.renamed(table._replace(columns=columns, key=key))
 
     def transform_row(self, row: Row) -> Row:
         row.definition = table = self.definition_of(row)
