@@ -51,6 +51,10 @@ class Started(NamedTuple):
     """The process has started work."""
 
 
+class DestinationOpened(NamedTuple):
+    """A sink has opened its destination, and the snapshot requests that it made while opening are durable."""
+
+
 class Stop(NamedTuple):
     """The process must finish this epoch's batches up to `through` (None means all in flight), and take no more."""
 
@@ -86,7 +90,7 @@ class Failed(NamedTuple):
     usage: bool = False
     traceback: str = ""
     seq: int | None = None
-    """This batch will never reach the store."""
+    """This batch will never reach the store. From a sink, it is the last stored batch that went to `write`."""
     code: str = ""
     hint: str = ""
 
@@ -113,6 +117,20 @@ class Progress(NamedTuple):
     cursors: Mapping[str, int] = {}
     attached: Sequence[str] = ()
     """A client is reading each of these cursors."""
+    requests: int = 0
+    """This many snapshot requests are saved, and the reader has not yet served them."""
+    retained_size: int = 0
+    """The store keeps this many bytes of delivered batches for replay. `size` does not include them."""
+    retained_since: float | None = None
+    """A replay can start at this time, in seconds since 1970. It is None if nothing is retained."""
+
+
+class Sync(NamedTuple):
+    """The store must commit what it has received, and send a `Progress` and then `Synced`."""
+
+
+class Synced(NamedTuple):
+    """The store answers `Sync`."""
 
 
 class Seal(NamedTuple):
@@ -213,6 +231,12 @@ class Full(NamedTuple):
     seq: int
 
 
+class Backlog(NamedTuple):
+    """The store tells the reader how many batches with an audience each attached cursor has yet to acknowledge."""
+
+    cursors: Mapping[str, int]
+
+
 # The store exchanges these with sinks and consumers. Here `seq` counts the stream's stored batches from 1.
 # Every request is idempotent, so a client survives a restart of the store by asking again.
 
@@ -280,7 +304,7 @@ class Close(NamedTuple):
     token: bytes
 
 
-# These messages of the control socket are public. The store also accepts a `Command` that changes a cursor.
+# These messages of the control socket are public. The store also accepts some `Command`s.
 
 
 class Command(NamedTuple):

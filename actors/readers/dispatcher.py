@@ -49,6 +49,8 @@ class Dispatcher(SocketActor):
         self._completed: list[m.Completed] = []
         self._awaiting: deque[tuple[int, m.Completed]] = deque()
         self._snapshot_requests: deque[SnapshotRequest] = deque()
+        self._backlog: dict[str, int] = {}
+        """The store's latest `Backlog`. The readers' threads read it, so it is changed in place."""
         self._spill = StateFolder(context.config.state).spill
         self._released_spools: deque[tuple[int, int]] = deque()
         self._blocked = Stopwatch()
@@ -57,7 +59,7 @@ class Dispatcher(SocketActor):
 
     def prepare(self) -> None:
         self._work = self.listen(Channel.bind(self._context.sockets.work))
-        readers = _readers_for(self._context, self._snapshot_requests)
+        readers = _readers_for(self._context, self._snapshot_requests, self._backlog)
         self._chain = ChainedReader(HostedReader(reader, self.actor_ref) for reader in readers)
         self._actor = ReaderActor.start(self._chain, self.actor_ref)
         self._call("initialize")
@@ -87,8 +89,13 @@ class Dispatcher(SocketActor):
             case m.Stop():
                 self._stopping, self._paused = message, False
                 self._chain.stop()
-            case m.Command("snapshot", arguments):
-                self._snapshot_requests.append(SnapshotRequest(**arguments))
+            case m.Command("snapshot", arguments) | Received(m.Command("snapshot", arguments)):
+                request = SnapshotRequest(**arguments)
+                self._snapshot_requests.append(request._replace(audience=tuple(request.audience or ())))
+            case Received(m.Backlog(cursors)):
+                self._backlog.update(cursors)
+                for name in self._backlog.keys() - cursors.keys():
+                    del self._backlog[name]
             case m.Transition():
                 self.parent.tell(message)
             case m.Completed():
@@ -186,7 +193,7 @@ class Dispatcher(SocketActor):
         return None
 
 
-def _readers_for(context: ProcessContext, requests: deque[SnapshotRequest]) -> list[Reader]:
+def _readers_for(context: ProcessContext, requests: deque[SnapshotRequest], backlog: dict[str, int]) -> list[Reader]:
     """Return the readers in the order in which they run. They take snapshot requests from `requests`."""
     config = context.config
     spill = StateFolder(config.state).spill
@@ -205,12 +212,14 @@ def _readers_for(context: ProcessContext, requests: deque[SnapshotRequest]) -> l
     from tailrace.actors.source.url import SourceUrl
 
     source = SourceUrl.parse(config.source[0], config.password)
+    repair = GapRepair(config)
+    repair.backlog = backlog
     options: dict[str, Any] = {
         "tables": config.tables,
         "folder": spill,
         "replica": ReplicaOptions(config.server_id, config.source_timeout),
         "schema": schema,
-        "repair": GapRepair(config),
+        "repair": repair,
         "snapshot_rate": config.snapshot_rate,
         "orders": requests,
         "waits": context.restarted,

@@ -40,6 +40,10 @@ class PipelineConfig(NamedTuple):
     """These are the cursors of the entries of `to`, in order."""
     client_cursors: Mapping[str, Sequence[str]] = {}
     """This maps the cursor of each destination that serves clients to the client cursors that its URL declares."""
+    table_cursors: Sequence[str] = ()
+    """These are the cursors in `cursors` that belong to table destinations."""
+    retain: float = 0
+    """The store keeps delivered batches for this many seconds."""
 
     def __repr__(self) -> str:
         return "PipelineConfig(...)"
@@ -48,6 +52,21 @@ class PipelineConfig(NamedTuple):
     def reads_server(self) -> bool:
         """The source is a server, not binlog files."""
         return "://" in self.source[0]
+
+    def server_of(self, cursor: str) -> str | None:
+        """Return the cursor of the destination that serves clients, if `cursor` is that one or a client's."""
+        server = cursor.partition("/")[0]
+        return server if server in self.client_cursors else None
+
+    def names_of(self, cursor: str) -> tuple[str, str]:
+        """Return the names by which an audience can include a cursor: its own, and its server's if it has one."""
+        return cursor, self.server_of(cursor) or cursor
+
+    def handlers_digest(self, stream: str) -> str:
+        """Return a digest of the handlers and their options. The stream's id salts it, since options may be secret."""
+        import hashlib
+
+        return hashlib.sha256("\0".join((stream, *self.handler)).encode(errors="surrogatepass")).hexdigest()
 
     def origin(self) -> dict[str, str]:
         """Return the settings that decide where a stream begins, and so cannot change. The reader checks the server."""

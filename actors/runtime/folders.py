@@ -13,7 +13,8 @@ from typing import Self
 
 from tailrace.protocol.errors import TailraceError
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 added the audiences of batches. A release that ignored them would deliver batches to the wrong cursors."""
 _FORMAT_PREFIX = "tailrace state "
 _SOCKET_PREFIX = "tailrace-"
 _MAX_SOCKET_PARENT = 70
@@ -135,11 +136,14 @@ class StateFolder:
 
     def exists(self) -> bool:
         """Return whether this is a state folder. Refuse one that this release cannot read, without changing it."""
+        return self._version() is not None
+
+    def _version(self) -> int | None:
         try:
             text = self._format.read_text(errors="replace")
         except FileNotFoundError:
             if not any(map(os.path.lexists, (self.store, self.spill, self.announcement))):
-                return False
+                return None
             text = ""
         except OSError as error:
             raise self.unusable(error) from None
@@ -151,7 +155,7 @@ class StateFolder:
             message = f"{self.name} was written by a newer Tailrace (format {version}; this one reads {FORMAT})."
             hint = "Upgrade Tailrace, or choose another folder with --state."
             raise TailraceError(message, code="state.newer_format", hint=hint)
-        return True
+        return int(version)
 
     def require(self) -> None:
         """Raise unless this is a state folder."""
@@ -163,6 +167,14 @@ class StateFolder:
         """Mark a new folder durably as a state folder of this release."""
         _replace(self._format, f"{_FORMAT_PREFIX}{FORMAT}\n".encode())
         sync_folder(self.path.parent)
+
+    def upgrade_format(self) -> None:
+        """Mark an older release's folder as this release's, before its store is written. Refuse a newer one."""
+        if self._format.exists() and self._version() != FORMAT:
+            try:
+                self.save_format()
+            except OSError as error:
+                raise self.unusable(error) from None
 
     def stream(self) -> str | None:
         """Return the stream's id. It is kept outside the store, so that a lost store is not taken for a new one."""

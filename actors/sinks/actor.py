@@ -4,7 +4,7 @@ import logging
 import time
 from typing import Any
 
-from tailrace.actors.runtime.actor import Actor
+from tailrace.actors.runtime.actor import Actor, failure_of
 from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.runtime.folders import StateFolder
@@ -37,6 +37,8 @@ class SinkActor(Actor):
         self._client: CursorClient | None = None
         self._is_open = False
         self._written = 0
+        self._attempted: int | None = None
+        """The last batch that was passed to `write`."""
         self._unflushed = False
         self._flushed_at = self._flush_by = 0.0
         self._outage: tuple[float, str] | None = None
@@ -63,12 +65,17 @@ class SinkActor(Actor):
             self._back_off(error)
         self.parent.tell(m.Ready())
 
+    def fail(self, error: BaseException) -> None:
+        self._failed = True
+        self.parent.tell(failure_of(error)._replace(seq=self._attempted))
+
     def handle(self, message: Any) -> None:
         try:
             match message:
                 case m.Start() if isinstance(self._sink, ServerDestination):
                     self._sink.serve(self._context.sockets, self.fail)
                     self._context.gauges[COUNTS + "requests"] = self._sink.counts
+                    self.parent.tell(m.DestinationOpened())
                     self.parent.tell(m.Started())
                 case m.Stop() if isinstance(self._sink, ServerDestination):
                     self._sink.close()
@@ -86,6 +93,7 @@ class SinkActor(Actor):
         self._client = client = CursorClient(self._context.sockets, self._name)
         self._state = ResumeState(*client.open())
         self._sink.flush_now = lambda: self._flush(client)
+        self._sink.request_snapshot = client.request_snapshot
         self._attempt(client)
         self.parent.tell(m.Started())
 
@@ -111,12 +119,14 @@ class SinkActor(Actor):
         client.rewind(self._written)
         if self._state.resume_token is None:
             self._flush(client)
+        self.parent.tell(m.DestinationOpened())
 
     def _step(self, client: CursorClient) -> None:
         flush_at = self._flushed_at + _FLUSH_LINGER
         stored = client.get(max(0.0, flush_at - time.monotonic()) if self._unflushed else _IDLE_INTERVAL)
         if stored:
             self._state = self._state._replace(end=max(self._state.end, stored.seq))
+            self._attempted = stored.seq
             with self._writing:
                 self._sink.write(stored)
             self._meter.count(stored.batch.summary.rows, len(stored.batch.payload))

@@ -9,6 +9,7 @@ from tailrace.actors.runtime.meter import Counts
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.state.checkpoint import ResumeState
+from tailrace.protocol.state.reader_state import SnapshotRequest
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 RESUME_HINT = "Fix that, and run the same command again. It resumes with nothing lost."
@@ -59,7 +60,7 @@ class Destination:
 
     The sink actor's thread makes every call, in this order: `check`, `open`, any number of `write`, `flush` and `idle`,
     then `close`. Batches come in commit order, and those that were not acknowledged come again after the next `open`.
-    After an UnavailableError the actor calls `close`, waits, and calls `open`. Any other error halts the cluster.
+    After an UnavailableError the actor calls `close`, waits, and calls `open`. Any other error parks the sink.
     """
 
     fence: WriterFence | None = None
@@ -70,6 +71,12 @@ class Destination:
 
     flush_now: Callable[[], None] = staticmethod(lambda: None)
     """Set by the actor, for use in `write`. Calls `flush`, and saves its result with the previous batch's cursor."""
+
+    request_snapshot: Callable[[SnapshotRequest], None] = staticmethod(lambda _: None)
+    """Set by the actor, for use in `open`, `write` and `flush`. Returns when the request is durable.
+
+    A request whose id is saved or was lately served does nothing. A stream of binlog files raises `snapshot.no_server`.
+    """
 
     def check(self) -> None:
         """Raise a TailraceError if the destination cannot be used. Write nothing."""
@@ -88,7 +95,7 @@ class Destination:
         return self.fence.resumes_after if self.fence else state.seq
 
     def write(self, stored: StoredBatch) -> None:
-        """Accept a batch. It need not be durable until `flush` returns."""
+        """Accept a batch. It need not be durable until `flush` returns. One for other cursors has no events."""
         raise NotImplementedError
 
     def flush(self) -> bytes | None:
@@ -114,7 +121,7 @@ class ServerDestination(Destination):
     """A destination whose clients each fetch from their own cursor. It gets `check`, `serve`, `counts` and `close`."""
 
     def serve(self, sockets: SocketFolder, fail: Callable[[BaseException], object]) -> None:
-        """Start serving on other threads, and return. Any of them may call `fail`, which halts the cluster."""
+        """Start serving on other threads, and return. Any of them may call `fail`, which parks the sink."""
         raise NotImplementedError
 
     def counts(self) -> list[Counts]:

@@ -10,18 +10,21 @@ from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.store import open_store
 from tailrace.actors.store.gauges import StoreGauges
 from tailrace.actors.store.opening import cursor_command, metadata_for, require_cursor
+from tailrace.actors.store.requests import SavedRequests
 from tailrace.protocol import messages as m
 from tailrace.protocol.batch.format import Batch
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.flow import Sequencer
 from tailrace.protocol.lifecycle import Reason
-from tailrace.protocol.state.reader_state import xid_of_batch
-from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.protocol.position import Position
+from tailrace.protocol.state.audiences import AudienceIndex
+from tailrace.protocol.state.reader_state import SnapshotRequest, audience_of_batch, xid_of_batch
+from tailrace.protocol.state.store_metadata import NO_EVENTS, StoredBatch
 
 _REPLY_BYTES = 512 << 10
 _REPLY_BATCHES = 256
 _PROGRESS_INTERVAL = 0.05
-_NO_EVENTS = m.pack([])
+_PROBE_INTERVAL = 1.0
 
 
 @dataclass(slots=True)
@@ -51,9 +54,13 @@ class StoreActor(SocketActor):
     def __init__(self, context: ProcessContext) -> None:
         super().__init__(context.supervisor)
         self._context = context
+        self._names_of = context.config.names_of
         self._offers = Sequencer[tuple[m.Offer, bytes]]()
         self._sessions: dict[str, _Session] = {}
         self._reader = b""
+        self._audiences = AudienceIndex()
+        self._backlog: dict[str, int] = {}
+        """The backlog that the reader was last told of."""
         self._replies: list[tuple[m.Message, bytes]] = []
         self._progress = m.Progress()
         self._sealed: Reason | None = None
@@ -81,17 +88,39 @@ class StoreActor(SocketActor):
                 self._flush()
                 self._report()
                 self.parent.tell(m.Sealed(self._offers.epoch, self._offers.passed))
+            case m.Sync():
+                self._flush()
+                self._report()
+                self.parent.tell(m.Synced())
+            case m.Command("detach", {"cursor": str(cursor)}):
+                self._detach([name for name in self._sessions if cursor in self._names_of(name)])
+            case "probe":
+                # A client that was killed sent no `Close`, and its backlog would pause a snapshot forever.
+                behind = {name: each.peer for name, each in self._sessions.items() if self._backlog.get(name)}
+                self._detach([name for name, peer in behind.items() if not self._channel.send(m.Hello(), peer)])
             case Received(request, _, peer):
                 self._answer(request, peer)
-                if not self._flush_pending:
-                    self._flush_pending = True
-                    self.actor_ref.tell("flush")
+                self._flush_soon()
+
+    def _flush_soon(self) -> None:
+        if not self._flush_pending:
+            self._flush_pending = True
+            self.actor_ref.tell("flush")
+
+    def _detach(self, cursors: list[str]) -> None:
+        for name in cursors:
+            del self._sessions[name]
+        self._flush_soon()
 
     def _open(self) -> None:
         self._store = open_store(self._context.config.state, write=True)
-        self._metadata = metadata_for(self._context.config, self._store.read_metadata())
+        saved = self._store.read_metadata()
+        self._metadata = metadata_for(self._context.config, saved, restarted=self._context.restarted)
         self._store.commit(self._metadata)
-        self._gauges = StoreGauges(self._context.gauges, self._metadata, self.busy)
+        self._requests = SavedRequests(self._store)
+        for seq, audience in self._store.read_audiences(self._metadata.freed + 1, self._metadata.end).items():
+            self._audiences.add(seq, audience, 0)
+        self._gauges = StoreGauges(self._context, self._metadata, self._audiences, self.busy)
         self._context.sockets.restore()  # Opening the store may have taken long.
         self._channel = self.listen(Channel.bind(self._context.sockets.store))
         self._serving = True
@@ -116,13 +145,23 @@ class StoreActor(SocketActor):
                 self._offers.add(epoch, seq, (request, peer))
             case m.Resume(epoch) if epoch >= self._offers.epoch:
                 self._offers.raise_epoch(epoch)
-                self._reader = peer
+                self._reader, self._backlog = peer, {}
                 self._replies.append((m.Resumed(self._metadata.position, self._store.read_entries()), peer))
+            case m.Command("snapshot", arguments) if self._metadata.reads_server:
+                # A reader that resumes later finds the request in `Resumed`.
+                if self._requests.save(SnapshotRequest(**arguments)):
+                    self._changed = True
+                    self._tell_reader(request)
+                self._replies.append((m.Answer({"id": arguments["id"], "full": self._progress.full}), peer))
             case _:
                 try:
                     self._serve_client(request, peer)
                 except TailraceError as error:
                     self._replies.append((failure_of(error), peer))
+
+    def _tell_reader(self, message: m.Message) -> None:
+        if self._reader:
+            self._replies.append((message, self._reader))
 
     def _serve_client(self, request: m.Message, peer: bytes) -> None:
         """Change only the metadata in memory, so that any error here is the client's fault and not the disk's."""
@@ -146,6 +185,8 @@ class StoreActor(SocketActor):
                 self._replies.append((m.Acked(seq, resume_token), peer))
             case m.Close(name, token) if name in self._sessions and self._sessions[name].token == token:
                 del self._sessions[name]
+            case m.Command("snapshot"):
+                raise TailraceError("cannot snapshot tables while reading binlog files.", code="snapshot.no_server")
             case m.Command("cursors"):
                 self._replies.append((m.Answer(list(metadata.cursors)), peer))
             case m.Command("add" | "drop" as verb, {"cursor": str(name), **options}):
@@ -173,27 +214,41 @@ class StoreActor(SocketActor):
         for name in self._sessions.keys() - self._metadata.cursors.keys():
             self._replies.append((failure_of(_dropped(name)), self._sessions.pop(name).peer))
         self._store.free_batches(self._metadata)
+        self._audiences.free(self._metadata.freed)
         before = self._offers.passed
         while not self._sealed and (due := self._offers.take()) and self._accept(*due):
             self._offers.advance()
         self._gauges.full.run(self._progress.full)
+        self._report_backlog()
         if self._offers.passed > before:
             self._replies.append((m.Stored(self._offers.epoch, self._offers.passed), self._reader))
         if self._changed:
             self._store.commit(self._metadata)
             self._changed = False
-        for session in self._sessions.values():
-            self._deliver(session)
+        for name, session in self._sessions.items():
+            self._deliver(name, session)
         for reply, peer in self._replies:
             self._channel.send(reply, peer)
         self._replies.clear()
         self.alarm(0 if self._sealed else _PROGRESS_INTERVAL, "report")
 
+    def _report_backlog(self) -> None:
+        """Tell the reader the backlog if it has changed. A server's is that of its slowest attached client."""
+        backlog: dict[str, int] = {}
+        for cursor in self._sessions:
+            count = self._audiences.batches_after(self._metadata.cursors[cursor].seq, self._names_of(cursor))
+            backlog |= {name: max(count, backlog.get(name, 0)) for name in self._names_of(cursor)}
+        if backlog != self._backlog:
+            self._backlog = backlog
+            self._tell_reader(m.Backlog(backlog))
+        if any(backlog.values()):
+            self.alarm(_PROBE_INTERVAL, "probe")
+
     def _accept(self, offer: m.Offer, worker: bytes) -> bool:
         """Add an offered batch to the transaction. Return False if the store is full."""
         metadata = self._metadata
         if metadata.worth_keeping(offer.summary, offer.position):
-            payload = offer.payloads[0] if offer.payloads else _NO_EVENTS
+            payload = offer.payloads[0] if offer.payloads else NO_EVENTS.payload
             waiting = [name for name, session in self._sessions.items() if session.waiting_after == metadata.end]
             if not metadata.has_room_for(len(payload), self._context.config.store_size, waiting):
                 self._replies += [(m.Full(offer.epoch, offer.seq), peer) for peer in (worker, self._reader)]
@@ -202,15 +257,12 @@ class StoreActor(SocketActor):
                     # A store that is full when it opens has no durable batch of this run to measure the lag by.
                     self._progress = self._progress._replace(time=offer.time, lag=_lag(offer))
                 return False
-            seq = metadata.append(len(payload), offer.position)
-            self._gauges.stored(offer.summary, len(payload))
-            now = time.time_ns() // 1000
-            xid = xid_of_batch(offer.reader_state)
-            self._store.append_batch(StoredBatch(seq, offer.position, Batch(payload, offer.summary), now, xid))
-            self._changed = True
+            state = offer.reader_state
+            self._append(Batch(payload, offer.summary), offer.position, xid_of_batch(state), audience_of_batch(state))
         moved = offer.position != metadata.position
         self._changed |= moved or bool(offer.reader_state)
         self._store.update_entries(offer.reader_state)
+        self._requests.follow(offer.reader_state)
         metadata.position = offer.position
         progress = self._progress._replace(full=False, advances=self._progress.advances + (moved or offer.idle))
         if offer.time:
@@ -219,12 +271,20 @@ class StoreActor(SocketActor):
         self._replies.append((m.Stored(offer.epoch, offer.seq), worker))
         return True
 
-    def _deliver(self, session: _Session) -> None:
+    def _append(self, batch: Batch, position: Position, xid: int | None, audience: tuple[str, ...]) -> None:
+        seq = self._metadata.append(len(batch.payload), position)
+        if audience:
+            self._audiences.add(seq, audience, batch.summary.rows)
+        self._gauges.stored(batch.summary, len(batch.payload))
+        self._store.append_batch(StoredBatch(seq, position, batch, time.time_ns() // 1000, xid, audience))
+        self._changed = True
+
+    def _deliver(self, name: str, session: _Session) -> None:
         if (after := session.waiting_after) is None or after < self._metadata.freed:
             return
         if after < self._metadata.end:
             last = min(self._metadata.end, after + _REPLY_BATCHES)
-            heads, payloads = self._store.read_batches(after + 1, last, _REPLY_BYTES)
+            heads, payloads = self._store.read_batches(after + 1, last, _REPLY_BYTES, self._names_of(name))
             self._channel.send(m.Batches(after, heads, payloads), session.peer)
             self._gauges.sent(after + len(heads))
         elif self._sealed:
@@ -234,4 +294,5 @@ class StoreActor(SocketActor):
         session.waiting_after = None
 
     def _report(self) -> None:
-        self.parent.tell(self._metadata.report(self._progress)._replace(attached=list(self._sessions)))
+        progress = self._metadata.report(self._progress)
+        self.parent.tell(progress._replace(attached=list(self._sessions), requests=self._requests.count))

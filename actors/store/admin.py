@@ -9,11 +9,12 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.control import ClusterGoneError, ask
 from tailrace.actors.runtime.discovery import find_cluster
-from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.runtime.folders import SocketFolder, StateFolder
 from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.actors.store import open_store
 from tailrace.protocol.errors import TailraceError, UsageError, command
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 5.0
 """A wait that takes longer than this is explained in the log."""
+_ATTEMPTS = 3
 
 
 def read_metadata(state: str) -> StoreMetadata | None:
@@ -99,24 +101,35 @@ def reset(state: str) -> dict[str, int]:
     return missed
 
 
-def snapshot_request(tables: Sequence[str]) -> SnapshotRequest:
+def snapshot_request(tables: Sequence[str], audience: Sequence[str] = ()) -> SnapshotRequest:
     """Return a new request for these tables or patterns. A name without a database matches in every database."""
-    return SnapshotRequest.new(",".join(map(_pattern, tables)))
+    return SnapshotRequest.new(",".join(map(_pattern, tables)), audience=tuple(audience))
 
 
 def send_snapshot_request(state: str, request: SnapshotRequest) -> bool:
-    """Send a request through the running cluster, and wait until it is durable. Return False if no cluster runs."""
+    """Send a request through the running cluster, and wait until it is served, or saved in a full store.
+
+    Return False if no cluster runs.
+    """
+    arguments: dict[str, object] = {"id": request.id, "patterns": request.patterns}
+    if request.audience:
+        arguments["audience"] = request.audience
     folder, backoff, explain_at = StateFolder(state), Backoff(0.05, 1.0), time.monotonic() + _QUIET_SECONDS
-    # The request is repeated, because the reader may be restarted before the store has it.
+    # The request is repeated, because the store may be restarted before it has saved it.
     while sockets := find_cluster(folder):
+        is_full = False
         with suppress(ClusterGoneError):
-            ask(sockets, Command("snapshot", {"id": request.id, "patterns": request.patterns}))
+            ask(sockets, Command("snapshot", arguments))
+            is_full = _ask_until_answered(sockets, Command("snapshot", request._asdict()))["full"]
         time.sleep(backoff.next_delay())
         unmatched = read_reader_state(state).snapshot.served_requests.get(request.id)
         if unmatched:
             raise _no_such_table(unmatched[0])
         if unmatched is not None:
             logger.info("The snapshot has started. To see its progress: %s", command("status", state))
+            return True
+        if time.monotonic() > explain_at and is_full:
+            logger.info("The request is saved. The store is full, and the snapshot starts when it has room.")
             return True
         if time.monotonic() > explain_at:
             explain_at = math.inf
@@ -131,6 +144,18 @@ def save_snapshot_request(state: str, request: SnapshotRequest) -> None:
         if unmatched := TableFilter(request.patterns, ignore_case=True).unmatched(_known_tables(reader_state)):
             raise _no_such_table(unmatched[0])
         reader_state.snapshot.requests[request.id] = request
+
+
+def submit_snapshot_request(state: str, request: SnapshotRequest) -> bool:
+    """Make a request durable, without a check of its tables. Return whether a running cluster took it."""
+    with suppress(ClusterGoneError):
+        if sockets := find_cluster(StateFolder(state)):
+            _ask_until_answered(sockets, Command("snapshot", request._asdict()))
+            return True
+    with _edit_stream(state) as (metadata, reader_state):
+        _require_server(state, metadata, "snapshot tables")
+        reader_state.snapshot.requests[request.id] = request
+    return False
 
 
 def resnapshot(state: str) -> None:
@@ -163,6 +188,17 @@ def _ask_store(state: str, request: Command) -> bool:
     if sockets := find_cluster(StateFolder(state)):
         ask(sockets, request, sockets.store)
     return sockets is not None
+
+
+def _ask_until_answered(sockets: SocketFolder, request: Command) -> Any:
+    """Send an idempotent command to the store. It is repeated, because a store that restarts loses what was queued."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return ask(sockets, request, sockets.store)
+        except TailraceError as error:
+            if error.code != "cluster.no_answer":
+                raise
+    return ask(sockets, request, sockets.store)
 
 
 def _require_server(state: str, metadata: StoreMetadata, action: str, hint: str = "") -> None:

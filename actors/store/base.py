@@ -1,7 +1,7 @@
 """The interface that every state store implements."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 
 from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
@@ -29,11 +29,18 @@ class StateStore(AbstractContextManager["StateStore"]):
         """Return the reader state as its stored keys and values."""
 
     @abstractmethod
-    def read_batches(self, first: int, last: int, max_bytes: int) -> tuple[list[bytes], list[bytes]]:
+    def read_batches(
+        self, first: int, last: int, max_bytes: int, names: Collection[str] | None = None
+    ) -> tuple[list[bytes], list[bytes]]:
         """Return the heads and payloads of the batches from `first` to `last`, and always at least one batch.
 
-        The result ends early once it has `max_bytes` of payload, or just before a damaged batch.
+        The result ends early once it has `max_bytes` of payload, or just before a damaged batch. With `names`, which
+        are a cursor's as for `audiences.is_for`, a batch for other cursors is returned without its events.
         """
+
+    @abstractmethod
+    def read_audiences(self, first: int, last: int) -> dict[int, tuple[str, ...]]:
+        """Return the audience of each batch from `first` to `last` that has one, in order."""
 
     @abstractmethod
     def append_batch(self, stored: StoredBatch) -> None:

@@ -10,6 +10,7 @@ from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.lifecycle import Reason
+from tailrace.protocol.state.reader_state import SnapshotRequest
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 _RESEND_INTERVAL = 1.0
@@ -32,6 +33,7 @@ class CursorClient:
         self._is_probing = False
         self._received = 0
         self._saved: m.Acked | None = None
+        self._saved_request: str | None = None
         self.acked = 0
 
     def open(self) -> m.Opened:
@@ -73,6 +75,10 @@ class CursorClient:
         self._request(
             request, lambda: self.acked >= seq if resume_token is None else self._saved == (seq, resume_token)
         )
+
+    def request_snapshot(self, request: SnapshotRequest) -> None:
+        """Ask the reader for a snapshot, and return when the request is durable."""
+        self._request(m.Command("snapshot", request._asdict()), lambda: self._saved_request == request.id)
 
     def rewind(self, seq: int) -> None:
         """Make `get` return the batches after `seq` again."""
@@ -121,6 +127,8 @@ class CursorClient:
                 self._batches.extend(map(StoredBatch.of, heads, payloads))
                 self._received += len(heads)
                 self._asked_at, self._is_probing = None, False
+            case m.Answer({"id": str(id)}):
+                self._saved_request = id
             case m.Answer() if self._is_probing:
                 self._send_get()
             case m.Acked(seq):

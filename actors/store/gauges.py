@@ -2,18 +2,24 @@
 
 import time
 
-from tailrace.actors.runtime.meter import COUNTS, Counts, Gauges, Meter, Stopwatch
+from tailrace.actors.runtime.context import ProcessContext
+from tailrace.actors.runtime.meter import COUNTS, Counts, Meter, Stopwatch
 from tailrace.protocol.batch.format import Summary
-from tailrace.protocol.state.lag_index import LagIndex
+from tailrace.protocol.state.audiences import AudienceIndex
+from tailrace.protocol.state.lag_index import LagIndex, LagSample
 from tailrace.protocol.state.store_metadata import StoreMetadata
 
 
 class StoreGauges:
     """The store's thread records what happens, and the thread that sends status reports reads the gauges."""
 
-    def __init__(self, gauges: Gauges, metadata: StoreMetadata, busy: Stopwatch) -> None:
+    def __init__(
+        self, context: ProcessContext, metadata: StoreMetadata, audiences: AudienceIndex, busy: Stopwatch
+    ) -> None:
+        gauges, self._names_of = context.gauges, context.config.names_of
         self.full = Stopwatch()
         self._metadata = metadata
+        self._audiences = audiences
         self._index = index = LagIndex(metadata.end, time.monotonic())
         self._sent = metadata.freed
         self._counted_from = metadata.end
@@ -30,7 +36,7 @@ class StoreGauges:
             freed_bytes=lambda: index.at(metadata.freed).size,
         )
         gauges[COUNTS + "cursors"] = self._acknowledged
-        gauges["behind"] = lambda: {name: self._behind(cursor.seq) for name, cursor in metadata.cursors.copy().items()}
+        gauges["behind"] = lambda: {name: self._behind(seq, name) for name, (seq, _) in metadata.cursors.copy().items()}
         gauges["unsent"] = lambda: self._behind(max(self._sent, metadata.freed))
 
     def stored(self, summary: Summary, size: int) -> None:
@@ -45,10 +51,14 @@ class StoreGauges:
 
     def _acknowledged(self) -> list[Counts]:
         samples = {name: self._index.at(cursor.seq) for name, cursor in self._metadata.cursors.copy().items()}
-        return [("cursor", name, {"rows": sample.rows}) for name, sample in samples.items()]
+        return [("cursor", name, {"rows": self._rows(sample, name)}) for name, sample in samples.items()]
 
-    def _behind(self, seq: int) -> dict[str, float | None]:
+    def _rows(self, sample: LagSample, cursor: str | None) -> int:
+        """Count the rows up to a sample. With a cursor, leave out those that only other cursors get."""
+        return sample.rows - (self._audiences.rows_for_others(sample.seq, self._names_of(cursor)) if cursor else 0)
+
+    def _behind(self, seq: int, cursor: str | None = None) -> dict[str, float | None]:
         sample = self._index.at(seq)
         seconds = 0.0 if sample.time is None else round(time.monotonic() - sample.time, 3)
-        rows = self._index.end.rows - sample.rows if seq >= self._counted_from else None
+        rows = self._rows(self._index.end, cursor) - self._rows(sample, cursor) if seq >= self._counted_from else None
         return {"rows_behind": rows, "seconds_behind": seconds}

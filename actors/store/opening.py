@@ -11,17 +11,22 @@ from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, StoreMetadat
 logger = logging.getLogger(__name__)
 
 
-def metadata_for(config: PipelineConfig, saved: StoreMetadata | None) -> StoreMetadata:
-    """Return the metadata that a run starts with. A stream has begun once it has a position."""
+def metadata_for(config: PipelineConfig, saved: StoreMetadata | None, *, restarted: bool = False) -> StoreMetadata:
+    """Return the metadata that a run starts with. A stream has begun once it has a position.
+
+    `restarted` says that the store replaces one that crashed, so a missing cursor may have been dropped in this run.
+    """
     if saved and saved.position:
         metadata = saved
         check_origin(config, saved)
     else:
         # A run that failed before its first position may already have fenced destinations with the stream's id.
         metadata = StoreMetadata(saved.stream if saved else os.urandom(16).hex(), config.origin())
+    metadata.handlers = config.handlers_digest(metadata.stream)
     wanted = [*config.cursors, *config.consumer]
     for name in wanted:
-        require_cursor(config, metadata, name)
+        if not (restarted and metadata.freed):
+            require_cursor(config, metadata, name)
     if metadata is not saved:
         # A server opens these cursors only when it starts, and the store may have restarted since then.
         for server, clients in config.client_cursors.items():
@@ -29,7 +34,7 @@ def metadata_for(config: PipelineConfig, saved: StoreMetadata | None) -> StoreMe
                 metadata.add(client, server)
     if STANDARD_OUTPUT not in wanted:
         metadata.cursors.pop(STANDARD_OUTPUT, None)
-    for name in sorted(name for name in metadata.cursors if name not in wanted and not _server_of(config, name)):
+    for name in sorted(name for name in metadata.cursors if name not in wanted and not config.server_of(name)):
         logger.warning(
             "The cursor %r is not part of this run. The store keeps its changes, and pauses the stream when it is "
             "full. To discard those changes, run: %s",
@@ -42,12 +47,14 @@ def metadata_for(config: PipelineConfig, saved: StoreMetadata | None) -> StoreMe
 def require_cursor(config: PipelineConfig, metadata: StoreMetadata, name: str) -> None:
     """Add a missing cursor, but only while the store still has the stream's first event.
 
-    The exception is a new client of a destination that already has the stream. It starts at the oldest stored batch.
+    Two kinds of cursor may start later, at the oldest undelivered batch: a new client of a destination that already has
+    the stream, and a table destination, which asks for a snapshot if the stream reads a server.
     """
     if name in metadata.cursors:
         return
-    server = _server_of(config, name)
-    if metadata.freed and not (server and (server in metadata.cursors or metadata.clients_of(server))):
+    server = config.server_of(name)
+    is_client = server and (server in metadata.cursors or metadata.clients_of(server))
+    if metadata.freed and not is_client and not (metadata.reads_server and name in config.table_cursors):
         what = "standard output" if name == STANDARD_OUTPUT else repr(name)
         raise TailraceError(
             f"{what} is new to this stream, whose earlier changes are already delivered and freed.",
@@ -82,8 +89,3 @@ def check_origin(config: PipelineConfig, metadata: StoreMetadata) -> None:
         hint="To resume it, run the command that began it. To start a new stream, choose another folder with --state. "
         f"Or discard this stream: {command('reset')}",
     )
-
-
-def _server_of(config: PipelineConfig, cursor: str) -> str | None:
-    server = cursor.partition("/")[0]
-    return server if server in config.client_cursors else None

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,8 @@ from typing import Any
 from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
 from tailrace.actors.store.base import StateStore
 from tailrace.protocol.errors import TailraceError, command
-from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
+from tailrace.protocol.state.audiences import is_for
+from tailrace.protocol.state.store_metadata import NO_EVENTS, StoredBatch, StoreMetadata
 
 _SETUP = """
 PRAGMA page_size = 65536;
@@ -24,6 +25,7 @@ BEGIN;
 CREATE TABLE IF NOT EXISTS ledger (one INTEGER PRIMARY KEY, crc INTEGER, value BLOB, notes INTEGER, crcs INTEGER);
 CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, crc INTEGER, value BLOB);
 CREATE TABLE IF NOT EXISTS batches (seq INTEGER PRIMARY KEY, size INTEGER, crc INTEGER, head BLOB, payload BLOB);
+CREATE TABLE IF NOT EXISTS audiences (seq INTEGER PRIMARY KEY, crc INTEGER, head BLOB);
 COMMIT;
 """
 _LOCK_TIMEOUT = 10
@@ -43,13 +45,18 @@ def _checksum(*parts: object) -> int:
 
 
 class SqliteStore(StateStore):
-    """A `StateStore` in SQLite. The table `ledger` has the metadata, and `notes` has the reader state."""
+    """A `StateStore` in SQLite. The table `ledger` has the metadata, and `notes` has the reader state.
+
+    For each batch with an audience, `audiences` has the head that other cursors get. It has a checksum of its own, so
+    that the payload need not be read for them.
+    """
 
     def __init__(self, folder: StateFolder, *, write: bool) -> None:
         self._folder = folder
         with self._translate_errors(), ExitStack() as resources:
             if write:
                 self._lock(resources)
+                folder.upgrade_format()
             # Read the id first, because a running store writes it only after it has committed a position.
             self._stream = folder.stream()
             if self._stream is not None and not (folder.store.is_file() and folder.store.stat().st_size):
@@ -109,21 +116,42 @@ class SqliteStore(StateStore):
             raise self._damaged("an entry of the reader state fails its checksum")
         return {name.decode(): value for name, _, value in rows}
 
-    def read_batches(self, first: int, last: int, max_bytes: int) -> tuple[list[bytes], list[bytes]]:
+    def read_batches(
+        self, first: int, last: int, max_bytes: int, names: Collection[str] | None = None
+    ) -> tuple[list[bytes], list[bytes]]:
         heads: list[bytes] = []
         payloads: list[bytes] = []
+        limited = {} if names is None else self._with_audience(first, last)
         with self._translate_errors():
             for seq in range(first, last + 1):
+                if names is not None and seq in limited and not is_for(limited[seq].audience, names):
+                    heads.append(limited[seq].head())
+                    payloads.append(NO_EVENTS.payload)
+                    continue
                 row = self._batch_row(seq)
-                if row is None or row[0] != _checksum(*row[1:]) or StoredBatch.of(row[1], b"").seq != seq:
+                stored = StoredBatch.of(*row[1:]) if row and row[0] == _checksum(*row[1:]) else None
+                if row is None or stored is None or stored.seq != seq:
                     if heads:
                         break
                     raise self._damaged(f"batch {seq} {'fails its checksum' if row else 'is missing'}")
+                if names is not None and not is_for(stored.audience, names):
+                    row = (0, stored.without_events().head(), NO_EVENTS.payload)
                 heads.append(row[1])
                 payloads.append(row[2])
                 if (max_bytes := max_bytes - len(row[2])) <= 0:
                     break
         return heads, payloads
+
+    def read_audiences(self, first: int, last: int) -> dict[int, tuple[str, ...]]:
+        return {seq: stored.audience for seq, stored in self._with_audience(first, last).items()}
+
+    def _with_audience(self, first: int, last: int) -> dict[int, StoredBatch]:
+        """Return these batches without their events. A damaged row is left out, since `batches` has the same facts."""
+        with self._translate_errors():
+            select = "SELECT crc, head FROM audiences WHERE seq BETWEEN ? AND ? ORDER BY seq"
+            rows = self._sql.execute(select, (first, last)).fetchall()
+        intact = (StoredBatch.of(head, NO_EVENTS.payload) for crc, head in rows if crc == _checksum(head))
+        return {stored.seq: stored for stored in intact}
 
     def _batch_row(self, seq: int) -> tuple[int, bytes, bytes] | None:
         select = "SELECT crc, head, CASE WHEN size < ? THEN payload END FROM batches WHERE seq = ?"
@@ -134,6 +162,9 @@ class SqliteStore(StateStore):
             return row[0], row[1], blob.read()
 
     def append_batch(self, stored: StoredBatch) -> None:
+        if stored.audience:
+            head = stored.without_events().head()
+            self._write("INSERT INTO audiences VALUES (?, ?, ?)", stored.seq, _checksum(head), head)
         head, payload = stored.head(), stored.batch.payload
         values = (stored.seq, len(payload), _checksum(head, payload), head)
         if len(payload) < _LARGE_PAYLOAD:
@@ -158,6 +189,7 @@ class SqliteStore(StateStore):
         if (last := metadata.min_acked) > metadata.freed:
             (size,) = self._select("SELECT total(size) FROM batches WHERE seq <= ?", last)
             self._write("DELETE FROM batches WHERE seq <= ?", last)
+            self._write("DELETE FROM audiences WHERE seq <= ?", last)
             metadata.freed, metadata.size = last, metadata.size - int(size)
 
     def commit(self, metadata: StoreMetadata) -> None:

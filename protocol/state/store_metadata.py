@@ -12,6 +12,7 @@ from tailrace.protocol.position import Position
 
 STANDARD_OUTPUT = "-"
 MAX_CLIENTS = 32
+NO_EVENTS = Batch(pack([]), Summary())
 
 
 def check_consumer_name(name: str) -> str:
@@ -33,10 +34,17 @@ class StoredBatch(NamedTuple):
     """When the batch was stored, in microseconds since 1970."""
     xid: int | None = None
     """The XID of the transaction that the batch leaves open, whose COMMIT is in a later batch."""
+    audience: tuple[str, ...] = ()
+    """The cursors that get its events. Any other cursor gets `without_events()`. Empty means every cursor."""
+
+    def without_events(self) -> Self:
+        """Return the batch as a cursor outside its audience gets it."""
+        return self._replace(batch=NO_EVENTS)
 
     def head(self) -> bytes:
         """Return every field but the payload, packed as it is stored and sent."""
-        return pack((self.seq, self.position, self.batch.summary, self.time, self.xid))
+        fields = (self.seq, self.position, self.batch.summary, self.time, self.xid)
+        return pack((*fields, self.audience) if self.audience else fields)
 
     @classmethod
     def of(cls, head: bytes, payload: bytes) -> Self:
@@ -71,6 +79,8 @@ class StoreMetadata:
     freed: int = 0
     """The last batch deleted."""
     size: int = 0
+    handlers: str | None = None
+    """A digest of the handlers of the latest run. It is None if that is unknown."""
 
     def pack(self) -> bytes:
         """Return the stored form."""

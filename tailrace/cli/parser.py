@@ -13,6 +13,7 @@ from tailrace.settings.table import SETTINGS, Setting
 
 _SOURCE_FLAGS = ("tables", "password-file", "snapshot", "from", "schema", "server-id")
 DOCTOR_FLAGS = (*_SOURCE_FLAGS, "state", "to", "consumer", "format")
+_VERIFY_FLAGS = ("tables", "password-file", "state", "to", "handler")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -74,9 +75,10 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     command("demo", "run a demo on a throwaway server", (), module="run")
     doctor = command("doctor", "check the source, the stream and its destinations, and print each fix", DOCTOR_FLAGS)
     doctor.add_argument("source", nargs="*", metavar="SOURCE", help="the server's URL, as for tailrace run")
-    verify = command("verify", "list the rows that differ in a table destination", ("tables", "password-file"))
-    verify.add_argument("url", metavar="SOURCE", help="the server that the stream reads")
-    verify.add_argument("destination", metavar="DEST", help="a sqlite:///, postgresql:// or mysql:// URL, as for --to")
+    verify = command("verify", "list or repair the rows that differ in a table destination", _VERIFY_FLAGS)
+    verify.add_argument("url", nargs="?", metavar="SOURCE", help="the stream's server (default: from the settings)")
+    verify.add_argument("destination", nargs="?", metavar="DEST", help="a table destination (default: those in --to)")
+    verify.add_argument("--repair", action="store_true", help="have the stream read the rows that differ again")
     verify.add_argument("--wait", action=_Once, metavar="TIME", help="how long DEST may stall (default: 30s)")
     migrate = command("migrate", f"write {CONFIG} from the settings of Debezium, Canal or Maxwell", ())
     migrate.add_argument("file", nargs="+", metavar="FILE", help="its settings, then any worker's or server's settings")
@@ -91,7 +93,7 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     scale = command("scale", "add or drain workers while the cluster runs")
     scale.add_argument("count", metavar="N", help="the new number of workers")
     command("pause", "stop reading the source, and keep the cluster running", module="control")
-    command("resume", "continue reading after a pause", module="control")
+    command("resume", "continue after a pause, and retry parked destinations", module="control")
     worker = command("worker", "run the handlers for a cluster on another machine", ("handler",))
     worker.add_argument("--join", action=_Once, metavar="ADDRESS", help="the cluster's --listen, as tcp://HOST:PORT")
     worker.add_argument("--key", action=_Once, metavar="FILE", help="this worker's key, from tailrace keys")
@@ -103,6 +105,7 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     cursors.add_argument("name", nargs="?", metavar="NAME", help="the cursor to add or drop")
     snapshot = command("snapshot", "snapshot tables again, in the running cluster or in the next run")
     snapshot.add_argument("table", nargs="*", metavar="TABLE", help="a name, DATABASE.TABLE, or a pattern")
+    snapshot.add_argument("--for", action="append", metavar="CURSOR", help="send it only to this cursor; repeatable")
     snapshot.add_argument("--anew", action="store_true", help="after a binlog gap, start now and snapshot every table")
     seek = command("seek", "make the next run start at another position, and lose the changes in between")
     seek.add_argument("start", metavar="START", help="now, earliest, FILE:POS, gtid:SET or a time")

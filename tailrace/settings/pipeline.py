@@ -8,7 +8,7 @@ from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.sinks.registry import capabilities_of, cursor_of
+from tailrace.actors.sinks.registry import capabilities_of, cursor_of, table_cursors
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import UsageError, command
@@ -104,7 +104,9 @@ def _with_destinations(config: PipelineConfig, is_given: bool) -> PipelineConfig
             raise UsageError(message, code="settings.duplicate_destination", hint=hint)
     capabilities = zip(cursors, map(capabilities_of, destinations), strict=True)
     clients = {name: each.client_cursors for name, each in capabilities if each.serves_clients}
-    return config._replace(to=destinations, cursors=cursors, client_cursors=clients)
+    return config._replace(
+        to=destinations, cursors=cursors, client_cursors=clients, table_cursors=table_cursors(cursors)
+    )
 
 
 def _conflict(message: str, hint: str = "Leave it out.") -> UsageError:

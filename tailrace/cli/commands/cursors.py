@@ -1,15 +1,18 @@
 """`tailrace cursors` lists, adds and drops cursors."""
 
 import logging
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from tailrace.actors.sinks.registry import cursor_capabilities, owner_of
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.sinks.registry import cursor_capabilities, cursor_of, owner_of
 from tailrace.actors.store import admin
 from tailrace.cli import text
 from tailrace.cli.commands import Arguments
 from tailrace.cli.commands.status import read_status
-from tailrace.protocol.errors import UsageError, command
+from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.plural import counted
 
 logger = logging.getLogger(__name__)
@@ -32,6 +35,21 @@ def cursors(arguments: Arguments) -> None:
         _report_drop(before, name)
 
 
+def find_cursor(folder: StateFolder, name: str) -> str:
+    """Return the cursor with this name, or that of a destination as it is written in `--to`."""
+    metadata = admin.read_metadata(folder.name)
+    listed = sorted(metadata.cursors) if metadata else []
+    known = {each for cursor in listed for each in (cursor, owner_of(cursor))}
+    if name in known:
+        return name
+    with suppress(TailraceError):
+        if (cursor := cursor_of(name, folder)) in known:
+            return cursor
+    shown = "with that URL" if re.search(r"[@?#]|https?:", name, re.I) else repr(name)  # A URL may hold a secret.
+    hint = f"Its cursors are: {', '.join(listed)}" if listed else "It has no cursors yet."
+    raise UsageError(f"the stream in {folder.name} has no cursor {shown}.", code="cursor.not_found", hint=hint)
+
+
 def _report_drop(status: Mapping[str, Any], name: str) -> None:
     cursor: Mapping[str, Any] = next((each for each in status["cursors"] if each["name"] == name), {})
     if batches := cursor.get("batches_behind"):
@@ -41,6 +59,6 @@ def _report_drop(status: Mapping[str, Any], name: str) -> None:
     else:
         logger.info("Dropped %r. The store keeps no more changes for it.", name)
     if any((actor["name"], actor["role"]) == (name, "sink") for actor in status["actors"]) and cursor.get("attached"):
-        logger.warning("It is a destination of the running cluster, which will halt. Remove it from --to, and rerun.")
+        logger.warning("It is a destination of the running cluster, and its sink ends. Remove it from --to.")
     elif cursor.get("attached"):
         logger.warning("A consumer was attached to it. That consumer gets an error.")
