@@ -42,10 +42,11 @@ class Case:
     lines: tuple
 
     @classmethod
-    def all(cls):
+    def all(cls, folders=("schema", "transactions", "values")):
         return [
             cls(path.relative_to(FOLDER).with_suffix("").as_posix(), tuple(path.read_text("utf-8").splitlines()))
-            for path in sorted(FOLDER.rglob("*.sql"))
+            for folder in folders
+            for path in sorted((FOLDER / folder).rglob("*.sql"))
         ]
 
     def setting(self, name):

@@ -261,6 +261,13 @@ class Consumer(Destination):
         workload.check_changes(changes)
 
 
+def children_of(cluster):
+    """Return the id and role of each child process, also of those that are still starting, which `status` omits."""
+    listing = ["ps", "-ww", "-o", "pid=,args=", "--ppid", str(cluster.process.pid)]
+    lines = subprocess.run(listing, capture_output=True, text=True).stdout.splitlines()
+    return [(int(line.split()[0]), line.split()[-1]) for line in lines if "tailrace.actors.runtime.child" in line]
+
+
 class Crashes:
     """One stream and its kills. `arguments` are those of `tailrace run`, without the source and the destinations."""
 
@@ -330,19 +337,13 @@ class Crashes:
             if not any(each.crash() for each in chance.sample(self._destinations, len(self._destinations))):
                 return
         else:
-            children = self._cluster.wait_for(self._children)
+            children = self._cluster.wait_for(lambda: children_of(self._cluster))
             if not (fitting := [(pid, role) for pid, role in children if victim in (role, "any")]):
                 return
             pid, victim = chance.choice(fitting)
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         self.kills[victim] += 1
-
-    def _children(self):
-        """Those that are still starting too, which `status` does not list."""
-        listing = ["ps", "-ww", "-o", "pid=,args=", "--ppid", str(self._cluster.process.pid)]
-        lines = subprocess.run(listing, capture_output=True, text=True).stdout.splitlines()
-        return [(int(line.split()[0]), line.split()[-1]) for line in lines if "tailrace.actors.runtime.child" in line]
 
     def _end_cluster(self, kill):
         assert self._cluster.process.poll() is None, self._cluster.log

@@ -39,6 +39,7 @@ class ServerTable(NamedTuple):
     definition: object
     content: oracle.Table
     indexes: list
+    unique_columns: set
 
 
 class Step(NamedTuple):
@@ -66,14 +67,15 @@ def counted(name, table_state, without=()):
     return Counter(cases.comparable(name, row, {name: table_state.content}) for row in rows)
 
 
-class RandomRun:
+class RandomSource:
+    """Two databases, a generator of statements for them, and their tables as the server last showed them."""
+
     def __init__(self, server, seed, generator):
         self.server, self.random = server, random.Random(seed)
-        self.stops = random.Random(seed)  # This is separate, since the number of restarts depends on timing.
         self.db, self.other = server.database(), server.database()
         self.watcher = oracle.connect(server)
         self.dialect = Dialect.of(*self.query("SELECT @@version, @@lower_case_table_names")[0])
-        self.tables, self.steps, self.stream, self.tally = {}, [], Stream(), Counter()
+        self.tables, self.tally = {}, Counter()
         self.sql = generator(
             self.random,
             (self.db.name, self.other.name),
@@ -81,10 +83,6 @@ class RandomRun:
             lambda *name: table_state.content.types if (table_state := self.table_state(name)) else {},
             lambda *name: table_state.indexes if (table_state := self.table_state(name)) else [],
         )
-        self.log = self.last_log()
-
-    def last_log(self):
-        return Path(self.query("SELECT @@log_bin_basename")[0][0]).with_name(self.server.position().partition(":")[0])
 
     def revive(self, sql):
         """Some statements crash the server itself. The run continues with whatever the server recovers."""
@@ -94,7 +92,6 @@ class RandomRun:
         self.server.kill()
         self.server.start()
         self.watcher = oracle.connect(self.server)
-        self.log = self.last_log()
 
     def close(self):
         with suppress(pymysql.Error):  # A server that died must not hide the statement that killed it.
@@ -125,13 +122,8 @@ class RandomRun:
         key = tuple(part[4] for part in parts if has_key and part[2] == parts[0][2])
         table = build(TableRow(*name, "", None, None), columns, (), self.dialect).table()._replace(key=key)
         content = oracle.Table({column.name: column.type for column in table.columns}, key, [])
-        self.tables[name] = ServerTable(table, content, sorted({part[2] for part in parts}))
-        self.look_at_rows(name)
-
-    def look_at_rows(self, name):
-        table_state = self.tables[name]
-        rows = oracle.select(self.watcher, qualified(name), table_state.content.types)
-        self.tables[name] = table_state._replace(content=table_state.content._replace(rows=rows))
+        unique = {part[4] for part in parts if not part[1]}
+        self.tables[name] = ServerTable(table, content, sorted({part[2] for part in parts}), unique)
 
     def garbles_labels(self, sql):
         """CONVERT TO keeps the bytes of labels. The catalog does not follow that, and leaves the table unknown."""
@@ -142,6 +134,31 @@ class RandomRun:
         ]
         charsets = {column.charset for table in tables for column in table.columns if column.labels}
         return "CONVERT TO" in sql and charsets and ("SET DEFAULT" in sql or charsets & {"ucs2", "utf16"})
+
+
+class RandomRun(RandomSource):
+    def __init__(self, server, seed, generator):
+        super().__init__(server, seed, generator)
+        self.stops = random.Random(seed)  # This is separate, since the number of restarts depends on timing.
+        self.steps, self.stream = [], Stream()
+        self.log = self.last_log()
+
+    def last_log(self):
+        return Path(self.query("SELECT @@log_bin_basename")[0][0]).with_name(self.server.position().partition(":")[0])
+
+    def revive(self, sql):
+        super().revive(sql)
+        self.log = self.last_log()
+
+    def look(self, name):
+        super().look(name)
+        if name in self.tables:
+            self.look_at_rows(name)
+
+    def look_at_rows(self, name):
+        table_state = self.tables[name]
+        rows = oracle.select(self.watcher, qualified(name), table_state.content.types)
+        self.tables[name] = table_state._replace(content=table_state.content._replace(rows=rows))
 
     def play(self):
         """Whether the server took the statement."""

@@ -2,7 +2,6 @@
 
 from tests.support.servers import quoted
 
-TABLES = ("t", "u", "T", "odd `one`", "größe")
 COLUMNS = ("id", "a", "b", "c", "d", "e", "key", "first", "period", "x y", "é", "名")
 CHARSETS = ("latin1", "utf8", "utf8mb4", "utf8mb4", "cp1251", "gbk", "ucs2", "utf16", "ascii", "binary")
 COLLATIONS = ("latin1_bin", "utf8_general_ci", "utf8mb4_bin", "koi8r_general_ci")
@@ -25,6 +24,7 @@ class RandomSql:
 
     DML = 0.7
     """This is its share of the generated statements."""
+    TABLES = ("t", "u", "T", "odd `one`", "größe")
 
     def __init__(self, random, databases, dialect, columns, indexes):
         self.random, self.databases, self.mariadb = random, databases, dialect.mariadb
@@ -40,7 +40,7 @@ class RandomSql:
 
     def table(self, exists=None):
         for _ in range(8):
-            name = self.pick(*self.databases, *[self.databases[0]] * 4), self.pick(*TABLES)
+            name = self.pick(*self.databases, *[self.databases[0]] * 4), self.pick(*self.TABLES)
             if exists is None or bool(self.columns(*name)) == exists:
                 break
         return name
@@ -121,7 +121,7 @@ class RandomSql:
         definition = self.definition(columns)
         # Two faults of servers: MySQL 8 can crash where it alters a table and moves it to another database, and
         # MariaDB leaves the old table behind where it copies one whose file name needs escapes.
-        target = self.table(False) if self.mariadb else (name[0], self.pick(*TABLES))
+        target = self.table(False) if self.mariadb else (name[0], self.pick(*self.TABLES))
         rename = f"RENAME {self.pick('', 'TO ', 'AS ')}{self.spelled(target)}"
         rename = "FORCE" if self.mariadb and len(name[1]) > 1 else rename
         return self.pick(

@@ -1,0 +1,12 @@
+-- The replicas are not in --to while the migrations pass.
+CREATE TABLE fees (id INT PRIMARY KEY, fee DECIMAL(6,3))
+CREATE TABLE days (id INT PRIMARY KEY) PARTITION BY RANGE (id) (PARTITION gone VALUES LESS THAN (5), PARTITION rest VALUES LESS THAN MAXVALUE)
+INSERT INTO fees VALUES (1,0.125),(2,3.999)
+INSERT INTO days VALUES (4),(5)
+-- run
+-- in place
+ALTER TABLE fees ADD waived BOOL NOT NULL DEFAULT TRUE
+ALTER TABLE fees MODIFY fee DECIMAL(6,1)
+ALTER TABLE days DROP PARTITION gone
+-- run without replicas
+INSERT INTO days VALUES (6)
