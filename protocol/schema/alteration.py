@@ -255,7 +255,7 @@ class Alteration:
             parts = tuple(follow(part) for part in index.parts if part.column is None or lower(part.column) in now)
             if parts and parts != (IndexPart(ROW_END.name),) * old.versioned:
                 kind = "UNIQUE" if index.unique else "FOREIGN" if index.implied else "KEY"
-                kind = "PRIMARY" if name == "primary" else kind
+                kind = "PRIMARY" if name == "primary" else "FULLTEXT" if index.fulltext else kind
                 clauses.append(IndexClause(kind, self.renamed_indexes.get(name, index.name), parts, index.using_hash))
         added = []
         for clause in self.indexes:

@@ -105,7 +105,7 @@ class Definition(NamedTuple):
         table = self.visible()
         plain = {column.name for column in table.columns if column.type not in (*GEOMETRIES, "vector")}
         found = {
-            tuple(takewhile(plain.__contains__, (part.column or "" for part in index.parts))) for index in self.indexes
+            tuple(takewhile(plain.__contains__, (part.column or "" for part in index.parts))) for index in self.indexes if not index.fulltext
         }
         return tuple(sorted(found - {(), table.key}))
 

@@ -113,7 +113,7 @@ def build_indexes(
                 index = index._replace(using_hash=clause.using_hash)
             else:
                 index = index._replace(hashed=clause.using_hash or is_long(clause.parts, by_name, engine))
-        indexes.append(index)
+        indexes.append(index._replace(fulltext=clause.kind == "FULLTEXT"))
     return tuple(indexes)
 
 

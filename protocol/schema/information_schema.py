@@ -130,5 +130,6 @@ def _indexes(rows: Sequence[IndexRow], columns: Sequence[Column], dialect: Diale
         parts = (IndexPart(row.column_name, None if row.index_type == "SPATIAL" else row.sub_part) for row in own)
         unique = not int(first.non_unique)
         hashed = dialect.mariadb and unique and first.index_type == "HASH" and engine != "memory"
-        indexes.append(Index(name, unique, tuple(resolve(part, by_name) for part in parts), hashed))
+        resolved = tuple(resolve(part, by_name) for part in parts)
+        indexes.append(Index(name, unique, resolved, hashed, fulltext=first.index_type == "FULLTEXT"))
     return indexes
