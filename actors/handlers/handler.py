@@ -22,6 +22,8 @@ class Handler:
 
     ordered: bool = False
     """If true, this handler and those after it run in one process, and see every batch in commit order."""
+    repeatable: bool = False
+    """If true, `tailrace verify` may run `before` again: it has no side effect, and depends only on each row."""
 
     _running = False
 

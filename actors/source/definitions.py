@@ -9,11 +9,13 @@ from tailrace.actors.source.errors import ServerError
 from tailrace.actors.source.privileges import scopes_of
 from tailrace.protocol.schema import encodings, information_schema
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.schema.context import Name, UnsupportedDdlError
+from tailrace.protocol.schema.context import MODE_ANSI_QUOTES, DdlContext, Name, UnsupportedDdlError
 from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.information_schema import ColumnRow, IndexRow, TableRow
+from tailrace.protocol.schema.merge_tables import read_union
 from tailrace.protocol.schema.table import Column
+from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.table_filter import quote
 
 Query = Callable[..., list[tuple[Any, ...]]]
@@ -113,7 +115,8 @@ def _define(catalog: Catalog, query: Query, table: TableRow, columns: list[Colum
     try:
         definition = information_schema.build(table, columns, indexes, catalog.dialect)
         exact = tuple(_with_exact_labels(catalog.dialect, query, definition, column) for column in definition.columns)
-        catalog.define(_with_index_order(query, definition._replace(columns=exact)))
+        definition = _with_index_order(query, definition._replace(columns=exact))
+        catalog.define(_with_union(catalog.dialect, query, definition) if definition.is_merge else definition)
     except UnsupportedDdlError as error:
         catalog.forget(table.db, table.name, f"the server's description leaves it uncertain: {error}")
 
@@ -125,6 +128,17 @@ def _with_index_order(query: Query, table: Definition) -> Definition:
     with suppress(ServerError, ValueError):  # The table was dropped or altered meanwhile.
         names = [row[2] for row in query(f"SHOW INDEX FROM {quote(table.db)}.{quote(table.name)}")]
         return table._replace(indexes=tuple(sorted(table.indexes, key=lambda i: names.index(i.name))), ordered=True)
+    return table
+
+
+def _with_union(dialect: Dialect, query: Query, table: Definition) -> Definition:
+    """Add the tables that a MERGE table shows. Only its CREATE statement lists them."""
+    with suppress(ServerError, UnsupportedDdlError):
+        sql = query(f"SHOW CREATE TABLE {quote(table.db)}.{quote(table.name)}")[0][1]
+        context = DdlContext(dialect, table.db, MODE_ANSI_QUOTES, "utf8mb4", "")
+        tokens = Tokens(sql.encode() if isinstance(sql, str) else sql, context)
+        tokens.skip_to(("UNION",))
+        return table._replace(union=read_union(tokens) if tokens.accept("UNION") else ())
     return table
 
 

@@ -53,6 +53,8 @@ class SchemaHistory:
 
     def captures_change(self, change: Change) -> bool:
         """Return whether a schema change may affect a captured table."""
+        if not change.is_delivered:
+            return False
         if change.db is None:
             return True
         if change.table is None:
@@ -96,6 +98,7 @@ class SchemaHistory:
             self.unlisted.add((db, name))
             if self.catalog.is_free(db, name):
                 self.catalog.forget(db, name, "it was made where the log does not show it, or is hidden")
+        layout = layout._replace(table=layout.table._replace(shadow_of=self.catalog.shadow_of(db, name)))
         return MappedTable(layout.value_sizes(), next(self._numbers), layout.pack())
 
     def _layout(self, table_map: TableMap, position: Position) -> Layout:

@@ -7,7 +7,7 @@ from tailrace.protocol.schema.columns import read_column, read_column_name, read
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import MAX_COLUMNS, MAX_INDEXES, indexes_of
 from tailrace.protocol.schema.dialect import lower
-from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
+from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, DROPS_ROWS
 from tailrace.protocol.schema.indexes import at_index, read_index, read_index_parts
 from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.schema.types import read_type
@@ -34,8 +34,7 @@ _OPTIONS = frozenset(
     "ALGORITHM AUTOEXTEND_SIZE AUTO_INCREMENT AVG_ROW_LENGTH CHECKSUM COMMENT COMPRESSION CONNECTION "  # noqa: SIM905
     "DELAY_KEY_WRITE DIRECTORY ENCRYPTION ENGINE_ATTRIBUTE INSERT_METHOD KEY_BLOCK_SIZE LOCK MAX_ROWS MIN_ROWS "
     "PACK_KEYS PAGE_CHECKSUM PASSWORD ROW_FORMAT SECONDARY_ENGINE SECONDARY_ENGINE_ATTRIBUTE "
-    "STATS_AUTO_RECALC STATS_PERSISTENT STATS_SAMPLE_PAGES STORAGE TABLESPACE TABLE_CHECKSUM TRANSACTIONAL "
-    "UNION".split()
+    "STATS_AUTO_RECALC STATS_PERSISTENT STATS_SAMPLE_PAGES STORAGE TABLESPACE TABLE_CHECKSUM TRANSACTIONAL".split()
 )
 _NO_REBUILD = ("ENABLE", "DISABLE", "ALGORITHM", "LOCK")
 _CONDITIONAL = ("ADD", "DROP", "MODIFY", "ALTER")
@@ -104,6 +103,9 @@ def _read_clause(tokens: Tokens, change: Alteration) -> None:
     for words, effects in _FINAL_CLAUSES.items():
         if tokens.accept(*words):
             change.effects += effects
+            if words[0] == "REORGANIZE" and _lists_values(tokens):
+                # The server drops the rows that no new LIST partition takes. It refuses to shrink a RANGE.
+                change.effects.append(DROPS_ROWS)
             tokens.skip_to(())
             return
     if tokens.accept("ADD"):
@@ -140,6 +142,13 @@ def _read_clause(tokens: Tokens, change: Alteration) -> None:
         tokens.take()
         tokens.accept("=")
         tokens.skip()
+
+
+def _lists_values(tokens: Tokens) -> bool:
+    """Consume tokens up to VALUES IN, and return whether that was found."""
+    while not tokens.at(";") and not tokens.at("VALUES", "IN"):
+        tokens.take()
+    return not tokens.at(";")
 
 
 def _read_add(tokens: Tokens, change: Alteration) -> None:
@@ -265,7 +274,7 @@ def read_alter_sequence(tokens: Tokens) -> Action:
     if_exists = tokens.accept("IF", "EXISTS")
     name = tokens.table()
     tokens.skip_to(("AS",))
-    if not tokens.accept("AS"):
-        return Touch(name)
-    adjusted = dict.fromkeys(create.SEQUENCE_VALUES, create.sequence_fields(read_type(tokens)))
-    return AlterTable(name, name, Alteration(tokens.context.dialect, adjusted=adjusted), if_exists)
+    change = Alteration(tokens.context.dialect, effects=[CONVERTS_VALUES])  # The sequence's row holds its settings.
+    if tokens.accept("AS"):
+        change.adjusted = dict.fromkeys(create.SEQUENCE_VALUES, create.sequence_fields(read_type(tokens)))
+    return AlterTable(name, name, change, if_exists)

@@ -101,7 +101,7 @@ class Alteration:
                 raise UnsupportedDdlError("it converts to its database's character set, which is not known")
         if self.options.names_charset and (self.mariadb or not forced):  # In MySQL, CONVERT TO takes precedence.
             charset = self.options.charset or charset_of(old.db)
-        slots = self._arrange_columns(old, charset, forced)
+        slots = _with_renamed_inputs(self._arrange_columns(old, charset, forced))
         versioned = (old.versioned or self.options.versioned) and not self.ends_versioning
         if versioned and not any(slot.column.row_end for slot in slots):
             slots += [_Slot(each, each) for each in (ROW_START, ROW_END)]
@@ -119,6 +119,8 @@ class Alteration:
             versioned=versioned,
             periods=tuple(self._with_renamed_columns(each) for each in periods),
         )
+        if table.is_merge:
+            table = table._replace(union=old.union if self.options.union is None else self.options.union)
         kept, added = self._indexes(old, now)
         sort = not self.mariadb or bool(added) or self._breaks_key(old, now)
         new = assemble(table, kept + added, self.dialect, sort=sort)
@@ -135,11 +137,11 @@ class Alteration:
             if not slot.old
         )
         converts = any(
-            (slot.change or column._replace(name="", default=None) != slot.old._replace(name="", default=None))
-            and not keeps_values(slot.old, column)
+            (slot.change or _attributes(column) != _attributes(slot.old)) and not keeps_values(slot.old, column)
             for slot, column in pairs
             if slot.old
         )
+        converts |= _changes_an_input(new, pairs, converts_text=bool(forced)) or old.is_merge != new.is_merge
         sources = {column.name: slot.old.name for slot, column in pairs if slot.old}
         return AlterResult(new, sources, self._effects(fills, converts))
 
@@ -161,7 +163,9 @@ class Alteration:
 
     def _effects(self, fills: bool, converts: bool) -> tuple[str, ...]:
         empties = self.options.engine == "blackhole"
-        return (*self.effects, *[DROPS_ROWS] * empties, *[FILLS_COLUMN] * fills, *[CONVERTS_VALUES] * converts)
+        converts |= self.options.union is not None
+        effects = (*self.effects, *[DROPS_ROWS] * empties, *[FILLS_COLUMN] * fills, *[CONVERTS_VALUES] * converts)
+        return tuple(dict.fromkeys(effects))
 
     def _with_renamed_columns(self, period: Period) -> Period:
         names = self.renamed_columns | {each.old: each.clause.name for each in self.columns if each.old}
@@ -264,6 +268,34 @@ class Alteration:
                 added.append(clause)
                 names.add(name)
         return clauses, added
+
+
+def _attributes(column: Column) -> Column:
+    """Return a column without the fields that can change while its values stay the same."""
+    return column._replace(name="", default=None, inputs=None)
+
+
+def _with_renamed_inputs(slots: list[_Slot]) -> list[_Slot]:
+    """Follow column renames in expressions. One that the statement itself writes may use the old or the new name."""
+    names = {lower(slot.old.name): slot.column.name for slot in slots if slot.old}
+
+    def follow(slot: _Slot, inputs: tuple[str, ...]) -> _Slot:
+        renamed = tuple(names.get(lower(name), name) for name in inputs)
+        return slot._replace(column=slot.column._replace(inputs=renamed + inputs if slot.change else renamed))
+
+    return [follow(slot, slot.column.inputs) if slot.column.inputs else slot for slot in slots]
+
+
+def _changes_an_input(new: Definition, pairs: list[tuple[_Slot, Column]], *, converts_text: bool) -> bool:
+    """Return whether a generated column may get other values. A definition lacks collations, so any change counts."""
+    changed = {column.name for slot, column in pairs if slot.change or (converts_text and column.charset)}
+    computed = set(new.computed_columns())
+    redefines = any(slot.old and column.name in changed for slot, column in pairs)
+    return any(
+        redefines if column.inputs is None else not changed.isdisjoint(column.inputs)
+        for slot, column in pairs
+        if slot.old and column.name in computed
+    )
 
 
 def _name_of(clause: IndexClause) -> str:

@@ -9,36 +9,25 @@ from typing import Any, NamedTuple
 import msgpack
 
 from tailrace.protocol.errors import MalformedError, command
-from tailrace.protocol.schema import actions, shadows
+from tailrace.protocol.schema import actions, merge_tables
+from tailrace.protocol.schema.change import Change
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import resorted
 from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.dump import read_dump
-from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
+from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
+from tailrace.protocol.schema.shadow_names import is_shadow_name
+from tailrace.protocol.schema.shadow_tables import ShadowNote, ShadowTables
 from tailrace.protocol.schema.statement import Statement, StatementKind
 from tailrace.protocol.schema.table import Table
 
+__all__ = ["Catalog", "Change"]
+
 _PREFIX = "schema/"
+_NOTE = "shadow"  # This follows a table's key in the key of its note.
 _UNSEEN = "its definition has not been seen"  # This text is stored and compared, so it must not change.
-
-
-class Change(NamedTuple):
-    """What one statement did to one table or, if `table` and `outcome` are None, to a database.
-
-    `op` is `ddl` or `truncate`. `effects` says how rows changed without row events; see the module `effects`.
-    """
-
-    op: str
-    db: str
-    table: str | None
-    effects: tuple[str, ...] = ()
-    outcome: DdlOutcome | None = None
-
-    def fields(self, sql: str) -> tuple[object, ...]:
-        """Return the fields that follow the ordinal in a `DdlRecord`."""
-        return self.op, self.db, self.table, sql, self.effects, *([self.outcome.pack()] if self.outcome else [])
 
 
 class _NotTable(Enum):
@@ -67,6 +56,9 @@ class _Database:
     charset: str | None = None
     why: str | None = _UNSEEN
     entries: dict[str, _Entry] = field(default_factory=dict)
+    notes: dict[str, ShadowNote] = field(default_factory=dict)
+    shadow_names: set[str] = field(default_factory=set)
+    """The tables among `entries` whose names are like those of shadow tables."""
 
 
 class Catalog:
@@ -80,6 +72,9 @@ class Catalog:
         self._databases: dict[str, _Database] = {}
         self._has_every_database = False
         self._changes: dict[str, bytes | None] = {}
+        self._merge_tables: set[Name] = set()
+        """Every MERGE table, and names that once were one's."""
+        self._shadows = ShadowTables(self, self._perform)
         for key in sorted(key for key in state if key.startswith(_PREFIX)):
             try:
                 self._restore(key.removeprefix(_PREFIX).split("/"), msgpack.unpackb(state[key], use_list=False))
@@ -95,7 +90,7 @@ class Catalog:
     def table(self, db: str, name: str) -> Table | None:
         """Return the table's columns and key, or None if it is not known."""
         definition = self.definition(db, name)
-        return definition.table() if definition else None
+        return definition.table()._replace(shadow_of=self.shadow_of(db, name)) if definition else None
 
     def definition(self, db: str, name: str) -> Definition | None:
         """Return the table's full definition, or None if it is not known."""
@@ -104,8 +99,14 @@ class Catalog:
 
     def shadow_of(self, db: str, name: str) -> str | None:
         """Return the real table's name if this is a shadow table of an online schema change."""
-        real = (each for each in shadows.real_names(name) if self.lists(db, each))
-        return next(real, None)
+        return self._shadows.real_table(db, name)
+
+    def changed_with(self, db: str, name: str) -> list[Name]:
+        """List the other tables whose rows may change with this one's, without row events, because of a MERGE table."""
+        if not self._merge_tables:
+            return []
+        merges = (self.definition(*each) for each in sorted(self._merge_tables))
+        return merge_tables.changed_with((db, name), [each for each in merges if each and each.is_merge], self)
 
     def is_view(self, db: str, name: str) -> bool:
         """Return whether the name is a view's. A statement that writes to a view changes some other table."""
@@ -117,7 +118,12 @@ class Catalog:
 
     def lists(self, db: str, name: str) -> bool:
         """Return whether `names` includes this table."""
-        return isinstance(self._database(db).entries.get(self.dialect.folded(name)), Definition | _Unknown)
+        return self.listed_name(db, name) is not None
+
+    def listed_name(self, db: str, name: str) -> str | None:
+        """Return the table's name as `names` spells it, or None if `names` does not include it."""
+        entry = self._database(db).entries.get(self.dialect.folded(name))
+        return entry.name if isinstance(entry, Definition | _Unknown) else None
 
     def why_unknown(self, db: str, name: str) -> str:
         """Return a clause that says why the table is unknown, such as `it is a view`. It is empty for a known table."""
@@ -131,6 +137,34 @@ class Catalog:
     def names(self) -> list[Name]:
         """List every table that may exist, whether its definition is known or not."""
         return [(database.name, name) for database in self._databases.values() for name in _tables_of(database)]
+
+    def names_in(self, db: str) -> list[str]:
+        """List the tables that may exist in one database."""
+        return _tables_of(self._database(db))
+
+    def shadow_names_in(self, db: str) -> list[str]:
+        """List a database's tables whose names are like those of shadow tables."""
+        return [name for each in sorted(self._database(db).shadow_names) if (name := self.listed_name(db, each))]
+
+    def notes_in(self, db: str) -> Mapping[str, ShadowNote]:
+        """Return the notes on a database's tables, by their case-folded names."""
+        return self._database(db).notes
+
+    def set_note(self, db: str, name: str, note: ShadowNote | None) -> None:
+        """Set or remove the note on a listed table."""
+        notes, folded = self._database(db).notes, self.dialect.folded(name)
+        if notes.pop(folded, None) != note:
+            self._changes[self._key(db, name, _NOTE)] = note and msgpack.packb(note)
+        if note:
+            notes[folded] = note
+
+    def outcome(self, name: Name, sources: Mapping[str, str] | None = None) -> DdlOutcome:
+        """Describe the table's current state. Without `sources`, every column has kept its name."""
+        if not (definition := self.definition(*name)):
+            return DdlOutcome()
+        table = definition.visible()
+        old_names = tuple(column.name if sources is None else sources.get(column.name) for column in table.columns)
+        return DdlOutcome(table, sources=old_names, indexes=definition.secondary_indexes())
 
     def forget(self, db: str, name: str, why: str) -> None:
         """Mark a table as unknown, for this reason."""
@@ -169,7 +203,7 @@ class Catalog:
 
     def apply(self, statement: Statement) -> list[Change]:
         """Apply a statement. Return its changes to tables and databases in order, or none if it is not DDL."""
-        changes = [change for action in statement.actions for change in self._perform(action)]
+        changes = self._shadows.apply(statement.actions)
         return changes if statement.kind is StatementKind.DDL else []
 
     def load_dump(self, sql: bytes) -> None:
@@ -196,13 +230,13 @@ class Catalog:
             case actions.DropTable(name):
                 if not self.is_view(*name):
                     self._set(*name, _NotTable.ABSENT)
-                return [_dropped(*name)]
+                return [Change.dropped(*name)]
             case actions.Truncate(name):
-                return [Change("truncate", *name, (), self._outcome(name))]
+                return [Change("truncate", *name, (), self.outcome(name))]
             case actions.Touch(name, why, effects):
                 if why:
                     self.forget(*name, why)
-                return [Change("ddl", *name, effects, self._outcome(name))]
+                return [Change("ddl", *name, effects, self.outcome(name))]
             case actions.CreateView(name):
                 self.define_view(*name)
             case actions.DropView(name):
@@ -233,7 +267,10 @@ class Catalog:
         except UnsupportedDdlError as error:
             self.forget(db, name, f"its CREATE statement leaves it uncertain: {error}")
         dropped = action.replaces and before is not _NotTable.ABSENT
-        return [Change("ddl", db, name, (DROPS_ROWS,) * dropped, self._outcome(action.name)._replace(sources=None))]
+        created = self.definition(db, name)
+        has_rows = created is not None and (created.is_merge or created.columns[0].sequence)
+        effects = (*[DROPS_ROWS] * dropped, *[CONVERTS_VALUES] * has_rows)
+        return [Change("ddl", db, name, effects, self.outcome(action.name)._replace(sources=None))]
 
     def _alter_table(self, action: actions.AlterTable) -> list[Change]:
         old, new, change = action.name, action.new_name, action.change
@@ -256,25 +293,17 @@ class Catalog:
             self.forget(*new, f"it was renamed from {'.'.join(old)!r}, which is not known")
         elif before is _NotTable.ABSENT:
             self.forget(*new, "it was made where the log does not show it")
-        outcome = self._outcome(new, sources)
+        outcome = self.outcome(new, sources)
         if old == new:
             return [Change("ddl", *new, effects, outcome)]
         effects = tuple(dict.fromkeys((BRINGS_ROWS, *effects)))
-        return [Change("ddl", *new, effects, outcome._replace(renamed_from=old)), _dropped(*old)]
-
-    def _outcome(self, name: Name, sources: Mapping[str, str] | None = None) -> DdlOutcome:
-        """Describe the table's current state. Without `sources`, every column has kept its name."""
-        if not (definition := self.definition(*name)):
-            return DdlOutcome()
-        table = definition.visible()
-        old_names = tuple(column.name if sources is None else sources.get(column.name) for column in table.columns)
-        return DdlOutcome(table, sources=old_names, indexes=definition.secondary_indexes())
+        return [Change("ddl", *new, effects, outcome._replace(renamed_from=old)), Change.dropped(*old)]
 
     def _change_database(self, action: actions.DatabaseAction) -> list[Change]:
         database = self._database(action.db)
         changes = [Change("ddl", action.db, None)]
         if isinstance(action, actions.DropDatabase):
-            changes = [_dropped(action.db, name) for name in sorted(_tables_of(database))]
+            changes = [Change.dropped(action.db, name) for name in sorted(_tables_of(database))]
             changes.append(Change("ddl", action.db, None, (DROPS_ROWS,)))
             self._reset(_Database(action.db, exists=False, why=None))
         elif isinstance(action, actions.AlterDatabase):
@@ -299,6 +328,9 @@ class Catalog:
 
     def _set(self, db: str, name: str, entry: _Entry) -> None:
         database, folded = self._database(db), self.dialect.folded(name)
+        if (note := database.notes.get(folded)) and (note.moved or isinstance(entry, _NotTable)):
+            self.set_note(db, name, None)
+        self._index(database, folded, entry)
         if entry is _NotTable.ABSENT and database.why is None:
             if database.entries.pop(folded, None):
                 self._changes[self._key(db, name)] = None
@@ -311,7 +343,18 @@ class Catalog:
         database.entries[folded] = entry
         self._changes[self._key(db, name)] = msgpack.packb(entry.value if isinstance(entry, _NotTable) else entry)
 
+    def _index(self, database: _Database, folded: str, entry: _Entry) -> None:
+        """Keep track of the few tables that need special care, so that no statement has to search for them."""
+        if isinstance(entry, _NotTable):
+            database.shadow_names.discard(folded)
+        elif is_shadow_name(folded):
+            database.shadow_names.add(folded)
+        if isinstance(entry, Definition) and entry.is_merge:
+            self._merge_tables.add((entry.db, entry.name))
+
     def _reset(self, database: _Database) -> None:
+        for name in list(self.notes_in(database.name)):
+            self.set_note(database.name, name, None)
         for name in self._database(database.name).entries:
             self._changes[self._key(database.name, name)] = None
         if database.exists is False and self._has_every_database:
@@ -335,15 +378,14 @@ class Catalog:
             self._has_every_database = bool(value)
         elif len(names) == 1:
             self._databases[names[0]] = _Database(*value)
+        elif len(names) == 3:
+            self._databases[names[0]].notes[names[1]] = ShadowNote(*value)
         elif isinstance(value, int):
             self._databases[names[0]].entries[names[1]] = _NotTable(value)
         else:
             entry = _Unknown(*value) if len(value) == len(_Unknown._fields) else Definition.from_tuple(value)
             self._databases[names[0]].entries[names[1]] = entry
-
-
-def _dropped(db: str, name: str) -> Change:
-    return Change("ddl", db, name, (DROPS_ROWS,), DdlOutcome(exists=False))
+            self._index(self._databases[names[0]], names[1], entry)
 
 
 def _tables_of(database: _Database) -> list[str]:

@@ -1,14 +1,17 @@
 """This module parses one column's definition in CREATE TABLE or ALTER TABLE."""
 
+import re
 from dataclasses import dataclass
 
 from tailrace.protocol.schema import encodings
-from tailrace.protocol.schema.context import UnsupportedDdlError
+from tailrace.protocol.schema.context import MODE_EMPTY_STRING_IS_NULL, UnsupportedDdlError
+from tailrace.protocol.schema.generated import read_names
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.schema.types import Type, read_type
 
 _ENDS = (",", ")", ";", "FIRST", "AFTER", "PARTITION", "REMOVE")
+_EMPTY = re.compile(rb"[Nn]?''|\"\"")
 
 # Each attribute maps to the fields that it sets. Of two that start alike, the longer comes first.
 _ATTRIBUTES: dict[tuple[str, ...], dict[str, object]] = {
@@ -58,6 +61,7 @@ class ColumnClause:
     references: bool = False
     versioned: bool = False
     row_end: bool = False
+    inputs: tuple[str, ...] | None = None
 
     def column(self, table_charset: str | None, *, mariadb: bool, forced: str | None = None) -> Column:
         """Resolve the clause into a column. `forced` is the character set of CONVERT TO."""
@@ -68,6 +72,7 @@ class ColumnClause:
             auto_increment=self.auto_increment,
             invisible=self.invisible,
             row_end="declared" if self.row_end else None,
+            inputs=self.inputs,
         )
 
 
@@ -104,7 +109,7 @@ def _read_attribute(tokens: Tokens, clause: ColumnClause) -> None:
     elif tokens.accept("ON", "UPDATE"):
         read_value(tokens)
     elif tokens.accept("AS"):
-        tokens.skip()
+        clause.inputs = read_names(tokens)
         clause.generated = "virtual"
     elif tokens.accept_any(*_WITH_A_VALUE):
         tokens.accept("=")
@@ -157,6 +162,13 @@ def read_value(tokens: Tokens) -> str | None:
     # Consume adjacent strings, a call's arguments, and the tokens that a number such as 1.5e-3 was split into.
     while tokens.peek().kind == "string" or tokens.word in ("(", ".", "+", "-") or _continues_number(tokens):
         tokens.skip()
+    context = tokens.context
+    if (
+        context.dialect.mariadb
+        and context.sql_mode & MODE_EMPTY_STRING_IS_NULL
+        and _EMPTY.fullmatch(tokens.sql, start, tokens.taken_to)
+    ):
+        return None
     try:
         return encodings.decode(tokens.sql[start : tokens.taken_to], tokens.context.client_charset)
     except UnsupportedDdlError:  # The string's bytes are not valid text.

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from tailrace.protocol.schema.dialect import Dialect
 
-# These are bits of sql_mode. MySQL 8 dropped the last three, and leaves them unset.
+# These are bits of sql_mode. MySQL 8 dropped ORACLE, MSSQL and MAXDB, and leaves them unset.
 MODE_REAL_AS_FLOAT = 1 << 0
 MODE_ANSI_QUOTES = 1 << 2
 MODE_NO_BACKSLASH_ESCAPES = 1 << 20
 MODE_ORACLE = 1 << 9
 MODE_MSSQL = 1 << 10
 MODE_MAXDB = 1 << 12
+MODE_EMPTY_STRING_IS_NULL = 1 << 32  # In MySQL, this bit has another meaning.
 
 Name = tuple[str, str]  # A database, and a table in it.
 

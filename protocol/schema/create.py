@@ -10,7 +10,9 @@ from tailrace.protocol.schema.columns import ColumnClause, read_column
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.definition import Definition, IndexPart, Period
 from tailrace.protocol.schema.dialect import Dialect, lower
+from tailrace.protocol.schema.generated import with_resolved_inputs
 from tailrace.protocol.schema.indexes import IndexClause, at_index, build_indexes, in_order, is_long, read_index
+from tailrace.protocol.schema.merge_tables import read_union
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.schema.types import Type, accept_charset_keyword, read_type
@@ -46,6 +48,8 @@ class Options:
     names_charset: bool = False
     engine: str | None = None
     versioned: bool = False
+    union: tuple[Name, ...] | None = None
+    sequence: bool = False
 
     def accept(self, tokens: Tokens) -> bool:
         """Consume one option that affects the definition, and return whether one came next."""
@@ -62,6 +66,11 @@ class Options:
             self.engine = tokens.name_or_string().lower()
         elif tokens.accept("WITH", "SYSTEM", "VERSIONING"):
             self.versioned = True
+        elif tokens.accept("UNION"):
+            self.union = read_union(tokens)
+        elif tokens.accept("SEQUENCE"):
+            tokens.accept("=")
+            self.sequence = tokens.take().word == "1"
         else:
             return False
         return True
@@ -96,7 +105,11 @@ class TableBody:
         versioned = self.options.versioned or any(clause.versioned for clause in self.columns)
         if versioned and not any(clause.row_end for clause in self.columns):
             columns += [ROW_START, ROW_END]
+        if self.options.sequence:
+            columns = [column._replace(sequence=True) for column in columns]
         table = Definition(*self.name, tuple(columns), (), charset, self.options.engine, versioned)
+        if table.is_merge:
+            table = table._replace(union=self.options.union or ())
         return assemble(table._replace(periods=tuple(self.periods)), self.indexes, self.dialect)
 
 
@@ -108,7 +121,7 @@ def assemble(table: Definition, clauses: Sequence[IndexClause], dialect: Dialect
     columns = tuple(each._replace(nullable=False) if lower(each.name) in required else each for each in table.columns)
     indexes = build_indexes([_complete(clause, table) for clause in clauses], columns, table.engine, mariadb=mariadb)
     indexes = in_order(indexes, table.columns, dialect) if sort else indexes
-    return table._replace(columns=columns, indexes=indexes, mariadb=mariadb)
+    return table._replace(columns=with_resolved_inputs(columns), indexes=indexes, mariadb=mariadb)
 
 
 def resorted(table: Definition, dialect: Dialect) -> Definition:

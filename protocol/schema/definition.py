@@ -61,6 +61,13 @@ class Definition(NamedTuple):
     periods: tuple[Period, ...] = ()
     mariadb: bool = False
     """In MariaDB, only the first index can stand in for a primary key."""
+    union: tuple[tuple[str, str], ...] | None = None
+    """The tables whose rows a MERGE table shows. It is None if they are not known."""
+
+    @property
+    def is_merge(self) -> bool:
+        """Whether this is a MERGE table."""
+        return self.engine in ("merge", "mrg_myisam")
 
     @property
     def is_versioned_by_transaction(self) -> bool:
@@ -105,7 +112,9 @@ class Definition(NamedTuple):
         table = self.visible()
         plain = {column.name for column in table.columns if column.type not in (*GEOMETRIES, "vector")}
         found = {
-            tuple(takewhile(plain.__contains__, (part.column or "" for part in index.parts))) for index in self.indexes if not index.fulltext
+            tuple(takewhile(plain.__contains__, (part.column or "" for part in index.parts)))
+            for index in self.indexes
+            if not index.fulltext
         }
         return tuple(sorted(found - {(), table.key}))
 

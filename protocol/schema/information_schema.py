@@ -1,15 +1,17 @@
 """This module builds a table's definition from its rows in information_schema. Fields have the columns' names."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
 from tailrace.protocol.schema import encodings
-from tailrace.protocol.schema.context import DdlContext, UnsupportedDdlError
+from tailrace.protocol.schema.context import MODE_ANSI_QUOTES, DdlContext, UnsupportedDdlError
 from tailrace.protocol.schema.create import ROW_END, ROW_START
 from tailrace.protocol.schema.definition import Definition, Index, IndexPart
 from tailrace.protocol.schema.dialect import Dialect, lower
+from tailrace.protocol.schema.generated import read_names, with_resolved_inputs
 from tailrace.protocol.schema.indexes import resolve
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
@@ -56,7 +58,7 @@ def build(table: TableRow, columns: Sequence[ColumnRow], indexes: Sequence[Index
     columns = sorted(columns, key=lambda row: row.ordinal_position)
     if not columns or columns[-1].ordinal_position != len(columns):
         raise UnsupportedDdlError("some of its columns are not shown, as when the account lacks SELECT on them")
-    built = [_column(row, dialect) for row in columns]
+    built = list(with_resolved_inputs([_column(row, columns, dialect) for row in columns]))
     if table.table_type == "SEQUENCE":
         built = [column._replace(sequence=True) for column in built]
     versioned = table.table_type == "SYSTEM VERSIONED"
@@ -90,7 +92,7 @@ def _typed(text: str | bytes, charset: str | None, dialect: Dialect) -> Column:
     return Column("", found.name, charset=charset, labels=labels, declared=found.name)
 
 
-def _column(row: ColumnRow, dialect: Dialect) -> Column:
+def _column(row: ColumnRow, columns: Sequence[ColumnRow], dialect: Dialect) -> Column:
     extra = (row.extra or "").upper()
     return _typed(row.column_type, row.character_set_name, dialect)._replace(
         name=row.column_name,
@@ -100,7 +102,24 @@ def _column(row: ColumnRow, dialect: Dialect) -> Column:
         auto_increment="AUTO_INCREMENT" in extra,
         invisible="INVISIBLE" in extra,
         row_end="declared" if row.generation_expression == "ROW END" else None,
+        inputs=_inputs(row.generation_expression, columns, dialect),
     )
+
+
+def _inputs(expression: str | bytes | None, columns: Sequence[ColumnRow], dialect: Dialect) -> tuple[str, ...] | None:
+    """Return the names in a generated column's expression, or all columns if that cannot be parsed."""
+    if not expression or expression in ("ROW START", "ROW END"):
+        return None
+    sql = expression.encode() if isinstance(expression, str) else expression
+    if not dialect.mariadb and dialect.version >= (8, 0, 0):
+        sql = re.sub(rb"\\(.)", rb"\1", sql, flags=re.S)  # The expression is escaped as if it were in a string.
+    try:
+        names = read_names(Tokens(b"(%s)" % sql, DdlContext(dialect, None, MODE_ANSI_QUOTES, "utf8mb4", "")))
+    except UnsupportedDdlError:
+        return tuple(row.column_name for row in columns)
+    # MySQL 8 shows each byte of a name in UTF-8 as a character of its own.
+    garbled = {lower(row.column_name.encode().decode("latin-1")): row.column_name for row in columns}
+    return (*names, *(garbled[name] for name in map(lower, names) if name in garbled))
 
 
 def _default(row: ColumnRow, dialect: Dialect) -> str | None:

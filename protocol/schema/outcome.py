@@ -14,6 +14,7 @@ class DdlOutcome(NamedTuple):
     `definition` is None if the table is gone or unknown. `renamed_from` is its previous database and name. `sources`
     has each column's previous name, or None for a new column. `sources` itself is None if the table is new or has no
     `definition`. `indexes` has the column names of each secondary index, and is None if they are not known.
+    `shadow_of` is as in `Table`, but is also set if a shadow table is gone or unknown.
     """
 
     definition: Table | None = None
@@ -21,6 +22,12 @@ class DdlOutcome(NamedTuple):
     renamed_from: tuple[str, str] | None = None
     sources: tuple[str | None, ...] | None = None
     indexes: tuple[tuple[str, ...], ...] | None = None
+    shadow_of: str | None = None
+
+    @property
+    def real_table(self) -> str | None:
+        """The real table's name if this outcome or its definition is a shadow table's, or else None."""
+        return self.shadow_of or (self.definition.shadow_of if self.definition else None)
 
     def pack(self) -> bytes:
         """Return the outcome as msgpack."""

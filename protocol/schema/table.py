@@ -39,6 +39,8 @@ class Column(NamedTuple):
     """This is `declared` or `implicit` for the ROW END column of a system-versioned table."""
     sequence: bool = False
     """The column belongs to a MariaDB sequence, whose one row is replaced by each insert."""
+    inputs: tuple[str, ...] | None = None
+    """The columns that a generated column's expression reads. It is None for other columns, and if it is not known."""
 
 
 class Table(NamedTuple):
@@ -54,7 +56,10 @@ class Table(NamedTuple):
     treats that index as the primary key, and the binlog's metadata does not tell the two apart.
     """
     shadow_of: str | None = None
-    """In a shadow table of an online schema change, this is the name of the real table, in the same database."""
+    """In a shadow table of an online schema change, this is the name of the real table, in the same database.
+
+    A table that a tool shares between all its changes has no real table, and has its own name here.
+    """
 
     def pack(self) -> bytes:
         """Return the table as msgpack."""
