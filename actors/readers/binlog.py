@@ -116,13 +116,16 @@ class BinlogReader(SteppedReader):
         queue = SnapshotQueue(
             saved.reader_state,
             takes_snapshots=self._takes_snapshots,
-            has_table_destination=self._has_table_destination or bool(repair and repair.table_destinations()),
+            has_table_destination=self._has_table_destination,
+            table_destinations=repair.table_destinations if repair else tuple,
             requirements=self._requirements,
             last_batch=repair.last_batch if repair else None,
         )
         with ExitStack() as stack:
             folder = self._folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-snapshot-")))
             watermark = Watermark(saved.position or stream.checkpoint.position or Position("", 0), 0)
-            emitter = SnapshotEmitter(queue, self._rate_limiter, folder, watermark)
+            emitter = SnapshotEmitter(
+                queue, self._rate_limiter, folder, watermark, backlog=repair.backlog if repair else {}
+            )
             self._coordinator = SnapshotCoordinator(stream, emitter, self._requests, saved, repair)
             yield from self._coordinator.run(ends_when_done=self._ends_after_snapshots)

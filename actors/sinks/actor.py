@@ -23,6 +23,7 @@ _MIN_FLUSH_INTERVAL = 0.25
 """With a backlog, flushes are spaced to take a tenth of the time, between this and the destination's interval."""
 _FLUSH_LINGER = 0.02
 """Without a backlog, batches are written at once, but their flush waits this long for more batches to share it."""
+_MAX_LISTED_TABLES = 100
 _MAX_RETRY_AFTER = 3600.0
 _RETRY_POLL_INTERVAL = 0.05
 
@@ -55,6 +56,8 @@ class SinkActor(Actor):
         # During a step, the only message that can be waiting is Stop.
         self._sink.stopping = lambda: not self.actor_inbox.empty()
         self._context.gauges["unavailable"] = self._outage_gauge
+        self._context.gauges["stale_tables"] = lambda: self._sink.stale_tables()[:_MAX_LISTED_TABLES]
+        self._context.gauges["stale_count"] = lambda: len(self._sink.stale_tables())
         try:
             self._sink.check()
         except UnavailableError as error:

@@ -110,6 +110,10 @@ class Destination:
         """
         return written
 
+    def stale_tables(self) -> list[str]:
+        """Return the tables that may differ from the source's until a snapshot. Another thread calls this."""
+        return []
+
     def idle(self) -> None:
         """Check the connection, if that is useful. Called about once a second while there is nothing to write."""
 

@@ -141,7 +141,7 @@ def save_snapshot_request(state: str, request: SnapshotRequest) -> None:
     """Save a request for the next run. Each of its patterns must match a table in the saved schema."""
     with _edit_stream(state) as (metadata, reader_state):
         _require_server(state, metadata, "snapshot tables")
-        if unmatched := TableFilter(request.patterns, ignore_case=True).unmatched(_known_tables(reader_state)):
+        if unmatched := TableFilter(request.patterns, ignore_case=True).unmatched(known_tables(reader_state)):
             raise _no_such_table(unmatched[0])
         reader_state.snapshot.requests[request.id] = request
 
@@ -162,7 +162,7 @@ def resnapshot(state: str) -> None:
     """Make the next run start at the server's current position, and truncate and snapshot every table."""
     with _edit_stream(state) as (metadata, reader_state):
         _require_server(state, metadata, "snapshot tables")
-        request = SnapshotRequest.new("", tuple(_known_tables(reader_state)))
+        request = SnapshotRequest.new("", tuple(known_tables(reader_state)))
         reader_state.binlog.seek = "now"
         reader_state.snapshot.requests[request.id] = request
 
@@ -207,7 +207,8 @@ def _require_server(state: str, metadata: StoreMetadata, action: str, hint: str 
         raise TailraceError(message, code="state.no_server", hint=hint)
 
 
-def _known_tables(reader_state: ReaderState) -> list[Name]:
+def known_tables(reader_state: ReaderState) -> list[Name]:
+    """Return the tables that the saved schema lists."""
     from tailrace.protocol.schema.catalog import Catalog
     from tailrace.protocol.schema.dialect import Dialect
 

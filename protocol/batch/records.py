@@ -159,6 +159,14 @@ def read_payload(
     return dict(next(unpacker)), list(unpacker)
 
 
+def records_offset(payload: bytes) -> int:
+    """Return the offset in a `Batch`'s payload at which its records start."""
+    unpacker = _unpacker(payload)
+    unpacker.skip()
+    offset: int = unpacker.tell()
+    return offset
+
+
 def split_records(records: bytes) -> Iterator[tuple[AnyRecord, bytes]]:
     """Yield what `read_records` returns, each record together with its own bytes."""
     unpacker, start = _unpacker(records, unicode_errors="surrogateescape"), 0

@@ -1,14 +1,16 @@
-"""Decides which tables need a snapshot, and keeps the progress of each in the reader state."""
+"""Decides which tables need a snapshot and for whom, and keeps the progress of each in the reader state."""
 
 import logging
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.context import Name
-from tailrace.protocol.schema.effects import BRINGS_ROWS
+from tailrace.protocol.schema.defaults import added_values
+from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, FILLS_COLUMN
 from tailrace.protocol.schema.table import Table
+from tailrace.protocol.snapshot.keys import key_of, unpack_keys
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderState, SnapshotRequest
 from tailrace.protocol.table_filter import TableFilter
@@ -40,8 +42,11 @@ def has_work(state: ReaderState, patterns: str) -> bool:
 class SnapshotQueue:
     """The tables that wait for a snapshot or are in one. The next batch must carry `state.take_changes()`.
 
-    With `takes_snapshots`, it queues each table that enters the stream with rows. With `has_table_destination`, it
-    queues each table whose rows DDL has changed. `last_batch` returns the store's latest batch number.
+    With `takes_snapshots`, it queues each table that enters the stream with rows. If there are table destinations, it
+    queues for them each table whose rows DDL has changed. `table_destinations` returns their cursors, and
+    `has_table_destination` stands for one that has no cursor. `last_batch` returns the store's latest batch number.
+
+    A table has one snapshot at a time. One that is wanted meanwhile by other cursors waits until that one is complete.
     """
 
     def __init__(
@@ -49,7 +54,8 @@ class SnapshotQueue:
         state: ReaderState,
         *,
         takes_snapshots: bool,
-        has_table_destination: bool,
+        has_table_destination: bool = False,
+        table_destinations: Callable[[], Sequence[str]] = tuple,
         requirements: SnapshotRequirements | None = None,
         last_batch: Callable[[], int] | None = None,
     ) -> None:
@@ -58,11 +64,18 @@ class SnapshotQueue:
         self._saved = self.state.snapshot
         self._takes_snapshots = takes_snapshots
         self._has_table_destination = has_table_destination
+        self._table_destinations = table_destinations
         self._last_batch = last_batch
         self.fold_case: Callable[[str], str] = str
         """Normalizes a name as the server does when it compares names."""
+        self.definition_of: Callable[[str, str], Table | None] = lambda db, table: None
+        """Returns a table's definition at the stream's position, if it is known."""
         self.snapshots: dict[Name, QueuedSnapshot] = dict(self._saved.tables)
         """The queued snapshots by `name()`. They can be ahead of the reader state, which holds no redacted key."""
+        self.waiting: dict[Name, tuple[QueuedSnapshot, ...]] = dict(self._saved.waiting)
+        """For some of those tables, the snapshots that come next."""
+        self.replaced: set[Name] = set()
+        """The tables whose entry in `snapshots` was replaced, so that a running snapshot must be discarded."""
 
     def name(self, db: str, table: str) -> Name:
         """Return the table's key in `snapshots`."""
@@ -78,14 +91,18 @@ class SnapshotQueue:
             former = [self._filter(text) for text in patterns]
             for db, table in sorted(existing):
                 if tables.captures(db, table) and not (former and former[-1].captures(db, table)):
-                    self.put(QueuedSnapshot(db, table, truncates=any(each.captures(db, table) for each in former)))
+                    self.add(QueuedSnapshot(db, table, truncates=any(each.captures(db, table) for each in former)))
             self._saved.patterns = (*(text for text in patterns if text != tables.text), tables.text)
         for request in list(self._saved.requests.values()):
             self.serve(request, tables, existing)
-            del self._saved.requests[request.id]
+
+    # Requests
 
     def serve(self, request: SnapshotRequest, tables: TableFilter, existing: Sequence[Name]) -> list[Name]:
         """Queue the requested tables from their start, and return their names. A repeated request does nothing."""
+        # The store may have saved the request since this state was read from it.
+        self._saved.requests[request.id] = request
+        del self._saved.requests[request.id]
         served = self._saved.served_requests
         if request.id in served:
             return []
@@ -95,30 +112,78 @@ class SnapshotQueue:
         for pattern in unmatched:
             log.warning("No captured table matches %r, so there is none to snapshot.", pattern)
         self._saved.served_requests = dict([*served.items(), (request.id, unmatched)][-_MAX_SERVED_REQUESTS:])
+        if request.target:
+            chosen = self.requirements.sources_of(request.target, captured)
+            chosen = chosen if chosen or self.requirements.is_predictable else captured
+        else:
+            chosen = [name for name in captured if not request.patterns or wanted.captures(*name)]
+        if self._last_batch and not request.keys:
+            self._saved.recent_requests = (
+                *self._saved.recent_requests[1 - _MAX_SERVED_REQUESTS :],
+                (self._last_batch(), request._replace(former=())),
+            )
+            if chosen == captured and not request.audience:
+                self._saved.full_snapshot_after = self._last_batch()
+        if request.audience and set(request.audience) <= set(self._table_destinations()):
+            chosen = [name for name in chosen if not self._is_shadow(*name)]
         present = {self.name(*name) for name in captured}
         dropped = [name for name in request.former if tables.captures(*name) and self.name(*name) not in present]
-        chosen = [name for name in captured if not request.patterns or wanted.captures(*name)]
-        if self._last_batch and chosen == captured:
-            self._saved.full_snapshot_after = self._last_batch()
-        return [
-            *(self.put(QueuedSnapshot(*name, truncates=True, is_dropped=True)) for name in dropped),
-            *(self.put(QueuedSnapshot(*name, truncates=True)) for name in chosen),
-        ]
+        snapshots = [QueuedSnapshot(*name, True, is_dropped=True, audience=request.audience) for name in dropped]
+        for name in chosen:
+            snapshots.append(self._narrowed(self._whole(*name, request.audience, request.removes_rows), request.keys))
+        return [self.add(each) for each in snapshots if each.reread_keys or not each.is_by_key]
+
+    def _whole(self, db: str, table: str, audience: tuple[str, ...], removes_rows: bool) -> QueuedSnapshot:
+        """A shard of a merged table cannot be truncated. If it has a key and has lost no rows, it need not be."""
+        definition = not removes_rows and self.requirements.merges(db, table) and self.definition_of(db, table)
+        return QueuedSnapshot(db, table, truncates=not (definition and definition.key), audience=audience)
+
+    def _narrowed(self, whole: QueuedSnapshot, packed_keys: bytes) -> QueuedSnapshot:
+        """Return the snapshot of only these rows, or `whole` if the source's keys cannot be told from them."""
+        if not packed_keys or not (table := self.definition_of(whole.db, whole.table)):
+            return whole
+        keys = []
+        for values in unpack_keys(packed_keys):
+            if (own := self.requirements.source_key(whole.db, whole.table, values)) == {}:
+                continue
+            if not (key := own and key_of(table, own)):
+                return whole
+            keys.append(key)
+        return whole._replace(
+            truncates=False,
+            is_by_key=True,
+            is_scanned=True,
+            key_definition=key_definition(table),
+            reread_keys=tuple(dict.fromkeys(keys)),
+        )
+
+    def _is_shadow(self, db: str, table: str) -> bool:
+        definition = self.definition_of(db, table)
+        return bool(definition and definition.shadow_of)
+
+    # What the binlog shows
 
     def on_gap(self, *, is_in_batch: bool = False) -> None:
-        """Record that the stream omits or repeats changes here, and that no snapshot repairs that.
+        """Record that the stream omits or repeats changes here, and that a cursor which is added later misses that.
 
         With `is_in_batch`, the gap is inside a batch that is still to be stored, not between two batches.
         """
         if self._last_batch:
             self._saved.gap_after, self._saved.full_snapshot_after = self._last_batch() + is_in_batch, None
 
+    def on_unlogged_change(self, db: str, table: str, *, removes_rows: bool = True) -> None:
+        """Handle a change to a table's rows that has no row events. Only table destinations get the table again."""
+        audience = () if self._has_table_destination else tuple(self._table_destinations())
+        if audience or self._has_table_destination:
+            self.add(self._whole(db, table, audience, removes_rows))
+        self.on_gap(is_in_batch=True)
+
     def on_unlisted_table(self, db: str, table: str) -> None:
         """Handle binlog rows of a table that was not known to exist, and so may have earlier rows."""
         name, unlisted = self.name(db, table), self._saved.unlisted_tables
-        if self._takes_snapshots and name not in self.snapshots:
-            self.put(QueuedSnapshot(db, table, truncates=True))
-        elif self._has_table_destination and not self._takes_snapshots and name not in unlisted:
+        if self._takes_snapshots:
+            self.add(QueuedSnapshot(db, table, truncates=True), restarts=False)
+        elif name not in unlisted and (self._has_table_destination or self._table_destinations()):
             unlisted[name] = name
 
     def on_rows(self, name: Name) -> None:
@@ -130,56 +195,131 @@ class SnapshotQueue:
         """Handle rows that moved to these keys with partial images. Return whether the scan must start over."""
         snapshot = self.snapshots[name]
         reread = tuple(dict.fromkeys((*snapshot.reread_keys, *keys)))
-        if is_too_many := len(reread) > _MAX_REREAD_KEYS:
-            snapshot, reread = snapshot._replace(last_key=None, is_scanned=False), ()
-        self.put(snapshot._replace(reread_keys=reread))
-        return is_too_many
+        if len(reread) <= _MAX_REREAD_KEYS:
+            self.put(snapshot._replace(reread_keys=reread))
+            return False
+        rescan = snapshot._replace(last_key=None, is_scanned=False, reread_keys=())
+        self.put(snapshot.restarted() if snapshot.is_by_key else rescan)
+        return True
 
     def on_ddl(self, change: Change, sql: str) -> None:
         """Queue, restart or drop a table's snapshot, as a schema change requires."""
         assert change.table is not None
         name, outcome = self.name(change.db, change.table), change.outcome
-        snapshot = self.snapshots.get(name)
-        # After CREATE OR REPLACE, the binlog has every row of the table.
-        is_new = outcome and outcome.definition and outcome.sources is None and BRINGS_ROWS not in change.effects
-        changes_rows = bool(change.effects) and not is_new
         if outcome and not outcome.exists:
             self.drop(name)
-        elif (
-            (self._has_table_destination and changes_rows)
-            or (self._takes_snapshots and BRINGS_ROWS in change.effects)
-            or (outcome and outcome.renamed_from and self.name(*outcome.renamed_from) in self.snapshots)
-            or (snapshot and (snapshot.is_dropped or (snapshot.number and _may_reorder_keys(snapshot, sql))))
-        ):
-            self.put(QueuedSnapshot(change.db, change.table, truncates=True))
-        elif changes_rows:
-            # A table destination that is added later would replay this statement without its effect on the rows.
-            self.on_gap(is_in_batch=True)
+            return
+        snapshot = self.snapshots.get(name)
+        if snapshot and (snapshot.is_dropped or (snapshot.number and _may_reorder_keys(snapshot, sql))):
+            self.put(snapshot.restarted())
+        if outcome and outcome.definition and outcome.definition.shadow_of:
+            return
+        if outcome and outcome.renamed_from:
+            for each in self._all_of(self.name(*outcome.renamed_from)):
+                self.add(each.restarted()._replace(db=change.db, table=change.table))
+        if self._takes_snapshots and BRINGS_ROWS in change.effects:
+            self.add(QueuedSnapshot(change.db, change.table, truncates=True))
+        elif self._changes_rows(change):
+            self.on_unlogged_change(change.db, change.table, removes_rows=not _only_fills(change))
+
+    def _changes_rows(self, change: Change) -> bool:
+        """Return whether DDL changed rows in a way that a table destination cannot follow by itself."""
+        outcome, requirements = change.outcome, self.requirements
+        if outcome and outcome.definition and outcome.sources is None:
+            # After CREATE OR REPLACE, the binlog has every row of the table.
+            return BRINGS_ROWS in change.effects or CONVERTS_VALUES in change.effects
+        if outcome and change.effects == (FILLS_COLUMN,) and (values := added_values(outcome)) is not None:
+            return not requirements.keeps_values(values) or requirements.drops_ddl(change.db, change.table or "")
+        return bool(change.effects)
+
+    # The entries
 
     def next_number(self) -> int:
         """Return a snapshot number that the stream has not used."""
         self._saved.last_number += 1
         return self._saved.last_number
 
+    def add(self, new: QueuedSnapshot, *, restarts: bool = True) -> Name:
+        """Queue a snapshot that has not begun, and return its key in `snapshots`. No cursor gets more than it needs.
+
+        Without `restarts`, a running snapshot of the whole table for the same cursors is enough.
+        """
+        name = self.name(new.db, new.table)
+        queued = self._all_of(name)
+        if not restarts and any(each.covers(new._replace(truncates=False)) for each in queued):
+            return name
+        if any(not each.number and each.covers(new) for each in queued):
+            return name
+        queued = [each for each in queued if not new.covers(each)]
+        for at, each in enumerate(queued):
+            if joined := _joined(each, new):
+                queued[at] = joined
+                break
+        else:
+            queued.append(new)
+        if queued[0] is not self.snapshots.get(name):
+            self.replaced.add(name)
+            self.put(queued[0])
+        self._set_waiting(name, queued[1:])
+        return name
+
     def put(self, snapshot: QueuedSnapshot) -> Name:
-        """Queue a snapshot or save its progress, and return its key in `snapshots`."""
+        """Save the progress of a table's current snapshot, and return its key in `snapshots`."""
         db, table = snapshot.db, snapshot.table
         name = self.name(db, table)
         self.snapshots[name] = snapshot
         key_columns = (column for column, *_ in snapshot.key_definition or ())
         if (snapshot.last_key or snapshot.reread_keys) and self.requirements.hides(db, table, key_columns):
             # The progress is a key's value, which a handler redacts. It is not saved, so a later run starts over.
-            snapshot = QueuedSnapshot(db, table, truncates=True)
+            snapshot = snapshot.restarted()
         self._saved.tables[name] = snapshot
         return name
+
+    def complete(self, name: Name) -> None:
+        """Remove a table's current snapshot, and let the next one take its place."""
+        waiting = self.waiting.get(name, ())
+        self.drop(name)
+        if waiting:
+            self.replaced.add(name)
+            self.put(waiting[0])
+            self._set_waiting(name, waiting[1:])
 
     def drop(self, name: Name) -> None:
         """Remove a table from the queue."""
         self.snapshots.pop(name, None)
+        self._set_waiting(name, ())
         del self._saved.tables[name], self._saved.unlisted_tables[name]
+
+    def _all_of(self, name: Name) -> list[QueuedSnapshot]:
+        return [self.snapshots[name], *self.waiting.get(name, ())] if name in self.snapshots else []
+
+    def _set_waiting(self, name: Name, snapshots: Iterable[QueuedSnapshot]) -> None:
+        if waiting := tuple(snapshots):
+            self.waiting[name] = self._saved.waiting[name] = waiting
+        elif self.waiting.pop(name, None):
+            del self._saved.waiting[name]
 
     def _filter(self, patterns: str) -> TableFilter:
         return TableFilter(patterns, ignore_case=self.fold_case("A") != "A")
+
+
+def _joined(old: QueuedSnapshot, new: QueuedSnapshot) -> QueuedSnapshot | None:
+    """Return one snapshot that serves the cursors of both, if they want the same of the table."""
+    kinds = {(each.is_by_key, each.truncates, each.is_dropped, each.key_definition) for each in (old, new)}
+    if old.number or len(kinds) > 1 or not (old.audience and new.audience):
+        return None
+    keys = tuple(dict.fromkeys(old.reread_keys + new.reread_keys))
+    joined = old._replace(audience=tuple(dict.fromkeys(old.audience + new.audience)), reread_keys=keys)
+    return joined.restarted() if len(keys) > _MAX_REREAD_KEYS else joined
+
+
+def _only_fills(change: Change) -> bool:
+    """Return whether DDL left every row under its key, and only gave it values in new columns."""
+    outcome = change.outcome
+    if change.effects != (FILLS_COLUMN,) or not outcome or not outcome.definition or outcome.sources is None:
+        return False
+    pairs = zip(outcome.definition.columns, outcome.sources, strict=False)
+    return all(source for column, source in pairs if column.name in outcome.definition.key)
 
 
 def _may_reorder_keys(snapshot: QueuedSnapshot, sql: str) -> bool:

@@ -15,7 +15,7 @@ from tailrace.protocol.table_filter import quote
 
 _MAX_LISTED = 4096
 _ONE_WEIGHT = re.compile(r"\w+_bin|(utf|ucs|ascii|latin1)\w*_general(_nopad)?_c[is]|latin1_swedish(_nopad)?_ci")
-_PLAIN = re.compile(r"[-0-9a-f:. ]+")
+PLAIN = re.compile(r"[-0-9a-f:. ]+")
 
 
 class KeyPart(NamedTuple):
@@ -115,6 +115,6 @@ def _literal(column: Column, value: Any) -> str:
         if value.code in (Ext.GEOMETRY, Ext.VECTOR):
             return f"x'{value.data.hex()}'"
         value = value.data.decode("latin-1").replace("T", " ").removesuffix("Z")
-    if not isinstance(value, str) or not _PLAIN.fullmatch(value):
+    if not isinstance(value, str) or not PLAIN.fullmatch(value):
         raise MalformedError(f"a key has a value that its column {column.name!r} cannot hold")
     return value if is_number else f"'{value}'"

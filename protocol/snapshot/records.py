@@ -15,6 +15,9 @@ from tailrace.protocol.schema.table import Table
 Key = bytes
 """A row's key, the same from a chunk as from the binlog (see binlog/rows/_keys.pxi). Only the server can order keys."""
 
+REPEATS_CHANGES = "repeats_changes"
+"""The effect of the truncate that table destinations get after a seek backwards. A snapshot follows it later."""
+
 _plan = cached(plan_of)
 
 

@@ -1,10 +1,18 @@
-"""Lets the handlers place requirements on a table's snapshot."""
+"""Says what the stream's handlers mean for snapshots."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tailrace.protocol.schema.context import Name
 
 
 class SnapshotRequirements:
-    """The base class requires nothing. Tables have their names in the source."""
+    """The base class stands for no handlers, and requires nothing. Tables have their names in the source."""
+
+    is_predictable = True
+    """Whether `sources_of` is certain. A user's handler may give any row any table name."""
+    passes_snapshots = True
+    """Whether it is certain that destinations learn of the start and the end of each table's snapshot."""
 
     def hides(self, db: str, table: str, columns: Iterable[str]) -> bool:
         """Return whether the values of any of these columns must stay out of the state folder."""
@@ -13,3 +21,27 @@ class SnapshotRequirements:
     def drops_updates(self, db: str, table: str) -> bool:
         """Return whether a handler may drop an update, which then cannot replace a row dropped from a chunk."""
         return False
+
+    def drops_ddl(self, db: str, table: str) -> bool:
+        """Return whether destinations may not learn the table's new definition from its DDL."""
+        return False
+
+    def merges(self, db: str, table: str) -> bool:
+        """Return whether the table may be one shard of a merged table."""
+        return False
+
+    def masks(self, column: str) -> bool:
+        """Return whether a built-in handler replaces the values of a column with this name, in any table."""
+        return False
+
+    def keeps_values(self, columns: Iterable[str]) -> bool:
+        """Return whether it is certain that no handler changes the values of columns with these names."""
+        return True
+
+    def sources_of(self, target: Name, tables: Iterable[Name]) -> list[Name]:
+        """Return those of `tables` that reach the destinations as `target`, unless a user's handler renames them."""
+        return [name for name in tables if name == target]
+
+    def source_key(self, db: str, table: str, key: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        """Return a destination's key in this table's terms. It is empty for another table's row, or None if unknown."""
+        return key

@@ -37,6 +37,8 @@ class SnapshotRequest(NamedTuple):
     """In place of `patterns`, one table by the name that the handlers give it. Each of its source tables is read."""
     keys: bytes = b""
     """Only these rows of `target` are needed, as `protocol.snapshot.keys.pack_keys` packs them. Empty means all."""
+    removes_rows: bool = True
+    """Whether the audience may have rows that the source has lost."""
 
     @classmethod
     def new(cls, patterns: str, former: tuple[Name, ...] = (), audience: tuple[str, ...] = ()) -> Self:
@@ -47,6 +49,10 @@ class SnapshotRequest(NamedTuple):
     def repair(cls, cursor: str, target: Name, keys: bytes = b"") -> Self:
         """Return a request to read a table destination's table again, or some of its rows, for that cursor alone."""
         return cls(os.urandom(8).hex(), "", (), (cursor,), target, keys)
+
+    def is_whole_for(self, cursor: str) -> bool:
+        """Return whether this cursor gets all rows of the requested tables."""
+        return not self.keys and (not self.audience or cursor in self.audience)
 
 
 class QueuedSnapshot(NamedTuple):
@@ -74,6 +80,19 @@ class QueuedSnapshot(NamedTuple):
     """For a table without a key, how much of its spool file has been emitted."""
     is_dropped: bool = False
     """The table was dropped during a gap in the binlog, so the snapshot only reports the drop."""
+    audience: tuple[str, ...] = ()
+    """The cursors that get the snapshot. Empty means every cursor."""
+    is_by_key: bool = False
+    """Only the rows of `reread_keys` are read. Each is deleted first, since the source may not have it."""
+
+    def restarted(self) -> "QueuedSnapshot":
+        """Return a snapshot of the whole table for the same cursors, from its beginning."""
+        return QueuedSnapshot(self.db, self.table, truncates=True, audience=self.audience)
+
+    def covers(self, other: "QueuedSnapshot") -> bool:
+        """Return whether this snapshot, from its beginning, gives `other`'s cursors all that `other` would."""
+        reaches = not self.audience or bool(other.audience and set(other.audience) <= set(self.audience))
+        return reaches and not self.is_by_key and self.truncates >= (other.truncates or other.is_by_key)
 
     @property
     def label(self) -> str:
@@ -101,6 +120,10 @@ class _Codec(NamedTuple):
 
 def _record(cls: Callable[..., object]) -> _Codec:
     return _Codec(msgpack.packb, lambda packed: cls(*_PACKED.decode(packed)))
+
+
+def _each(convert: Callable[..., object]) -> _Codec:
+    return _Codec(msgpack.packb, lambda packed: tuple(convert(*fields) for fields in _PACKED.decode(packed)))
 
 
 _TEXT = _Codec(str.encode, bytes.decode)
@@ -244,6 +267,8 @@ class SnapshotState(_Section):
     """The number of the latest snapshot."""
     tables = _Keys[Name, QueuedSnapshot]("copy/table/", _BY_TABLE, _record(QueuedSnapshot))
     """The tables whose snapshot is not complete, by their case-folded name."""
+    waiting = _Keys[Name, tuple[QueuedSnapshot, ...]]("copy/waiting/", _BY_TABLE, _each(QueuedSnapshot))
+    """The snapshots that follow a table's entry in `tables`, for other cursors or other rows."""
     spools = _SPOOLS
     """The numbers of the snapshots whose spool file is still needed."""
     unlisted_tables = _Keys[Name, Name]("copy/stray/", _BY_TABLE, _PACKED)
@@ -254,16 +279,20 @@ class SnapshotState(_Section):
     """The only cursors that get the batch in which this key is assigned. It means nothing for any later batch."""
     served_requests = _Key[Mapping[str, Sequence[str]]]("copy/served", _PACKED, MappingProxyType({}))
     """The ids of the latest requests whose tables were queued, each with its patterns that matched no table."""
+    recent_requests = _Key[tuple[tuple[int, SnapshotRequest], ...]](
+        "copy/recent", _each(lambda seq, request: (seq, SnapshotRequest(*request))), ()
+    )
+    """The latest served requests for whole tables, each with a batch number that its snapshots come after."""
     full_snapshot_after = _Key[int | None]("copy/full-after", _DECIMAL)
     """The batches after this one truncate and snapshot every captured table, and no gap has occurred since."""
     gap_after = _Key[int | None]("copy/gap-after", _DECIMAL)
-    """The batch number of the latest gap: a seek, a skip or DDL that changed rows, with no snapshot after it."""
+    """The batch number of the latest gap: a seek, a skip or DDL that changed rows without row events."""
 
     def full_snapshot_follows(self, seq: int) -> bool:
-        """Return whether the batches after `seq` snapshot every table, or a request for that is waiting."""
+        """Return whether the batches after `seq` snapshot every table for all cursors, or a request for that waits."""
         if (after := self.full_snapshot_after) is not None and after >= seq:
             return True
-        return any(request.patterns in ("", "*.*") for request in self.requests.values())
+        return any(each.patterns in ("", "*.*") and not each.audience for each in self.requests.values())
 
     def gap_follows(self, seq: int) -> bool:
         """Return whether the batches after `seq` omit or repeat changes."""

@@ -8,10 +8,16 @@ from typing import Any, NamedTuple
 
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.tables.defaults import overlay
-from tailrace.protocol.tables.hints import GENERATED_HINT, then_restart
+from tailrace.protocol.tables.partial_images import overlay
 from tailrace.protocol.tables.schema_diff import DestinationTable
 from tailrace.protocol.tables.values import ABSENT, Row
+
+
+class UnidentifiedRowError(TailraceError):
+    """A change lacks the columns that identify its row."""
+
+    code = "table.unidentified_row"
+    hint = "Set binlog_row_image=FULL on the source. Have handlers keep a row's key in both of its images."
 
 
 class ChangeSet(NamedTuple):
@@ -22,6 +28,8 @@ class ChangeSet(NamedTuple):
     deleted_keys: Sequence[Row] = ()
     deleted_rows: Sequence[tuple[Row, int]] = ()
     """Rows of a table without a key, each with the number of its occurrences to delete."""
+    updated_rows: Sequence[Row] = ()
+    """Whole rows whose keys the table most likely has."""
     rows: Sequence[Row] = ()
     replaces_all: bool = False
     """Whether `rows` take the place of all the table's rows."""
@@ -49,16 +57,12 @@ class ChangeCompactor(ABC):
     def take(self) -> list[ChangeSet]:
         """Return the writes for all changes so far, in order, and forget those changes."""
 
-    def _unidentified(self) -> TailraceError:
-        fix = "Set binlog_row_image=FULL on the source."
-        fix += GENERATED_HINT * any(column.generated for column in self._table.schema.columns)
-        hint = then_restart(f"{fix} Have handlers keep a row's key in both of its images.")
-        message = f"a change to {self._table.source} lacks the columns that identify its row."
-        return TailraceError(message, code="table.unidentified_row", hint=hint)
+    def _unidentified(self) -> UnidentifiedRowError:
+        return UnidentifiedRowError(f"a change to {self._table.source} lacks the columns that identify its row.")
 
 
 class KeyedCompactor(ChangeCompactor):
-    """Keeps the last change to each key. An update becomes a delete of its old key and an upsert of its new row."""
+    """Keeps the last change to each key. An update stays an update, unless it moves its row to another key."""
 
     def __init__(self, table: DestinationTable) -> None:
         super().__init__(table)
@@ -67,6 +71,7 @@ class KeyedCompactor(ChangeCompactor):
         self._finished: list[ChangeSet] = []
         self._updates: list[tuple[Row, Row]] = []
         self._deleted: dict[Any, None] = {}
+        """The keys whose earlier row is gone. Those that are also in `_rows` are written as updates."""
         self._rows: dict[Any, Row] = {}
 
     def insert(self, rows: Sequence[Row]) -> None:
@@ -109,8 +114,11 @@ class KeyedCompactor(ChangeCompactor):
         return not (self._updates or self._deleted or self._rows)
 
     def take(self) -> list[ChangeSet]:
-        keys = list(self._deleted if self._is_composite else zip(self._deleted))
-        taken = [*self._finished, ChangeSet(self._updates, keys, rows=list(self._rows.values()))]
+        rows = self._rows
+        deleted = [key for key in self._deleted if key not in rows]
+        updated = [rows.pop(key) for key in self._deleted if key in rows]
+        keys = deleted if self._is_composite else list(zip(deleted))
+        taken = [*self._finished, ChangeSet(self._updates, keys, (), updated, list(rows.values()))]
         self._finished, self._updates = [], []
         self._deleted.clear()
         self._rows.clear()

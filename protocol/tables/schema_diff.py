@@ -1,15 +1,16 @@
 """Decides which columns and key a destination's table has after DDL, or for rows with a definition of their own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tailrace.protocol.schema.effects import keeps_values
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.tables.values import AS_TEXT, kind_of
+from tailrace.protocol.tables.column_options import option_of
+from tailrace.protocol.tables.values import AS_TEXT
 
 TableName = tuple[str, str]
 """A database or schema, which is empty where there is none, and a table in it."""
+STAGING_PREFIX = "_tailrace_staging_"
 
 
 class TableIndex(NamedTuple):
@@ -36,11 +37,22 @@ class DestinationTable(NamedTuple):
     staging: "DestinationTable | None" = None
     """The table that a repeated snapshot is filling, and that then replaces this one's columns and rows."""
     indexes: tuple[TableIndex, ...] = ()
+    """Its secondary indexes. Those of a staging table are only created once it has replaced the table."""
 
     @property
     def source(self) -> str:
         """The source table's name, for messages."""
         return f"{self.schema.db}.{self.schema.name}"
+
+    @property
+    def is_staging(self) -> bool:
+        """Whether it is another table's staging table."""
+        return self.name[1].startswith(STAGING_PREFIX)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it needs no snapshot, and is in no repeated one."""
+        return not (self.is_stale or self.staging)
 
     @property
     def key_indexes(self) -> list[int]:
@@ -77,28 +89,6 @@ class SchemaDiff(NamedTuple):
     def changes_key(self, old: Table) -> bool:
         """Return whether the key has other columns than that of `old`. A renamed column is the same column."""
         return tuple(map(self.sources.get, self.schema.key)) != old.key
-
-
-def supports_as_text(column: Column) -> bool:
-    """Return whether `as-text` can apply to the column. Binary columns stay binary."""
-    return kind_of(column) != "bytes"
-
-
-def apply_as_text(table: Table, patterns: Sequence[str]) -> Table:
-    """Return the table with a text column in place of each one that an `as-text` pattern matches, except bytes."""
-
-    def convert(column: Column) -> Column:
-        name = f"{table.db}.{table.name}.{column.name}"
-        if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns) and supports_as_text(column):
-            return Column(column.name, "longtext", charset="utf8mb4", declared=AS_TEXT)
-        return column
-
-    return table._replace(columns=tuple(map(convert, table.columns))) if patterns else table
-
-
-def turns_to_text(old: Column, new: Column) -> bool:
-    """Return whether `as-text` applies to `new` and did not apply to `old`."""
-    return new.declared == AS_TEXT and old.declared != AS_TEXT
 
 
 def widens(old: Column, new: Column) -> bool:
@@ -142,13 +132,17 @@ def diff_for_ddl(table: DestinationTable, new: Table, sources: Sequence[str | No
 
 
 def diff_for_rows(old: Table, new: Table, is_unused: Callable[[Column], bool]) -> SchemaDiff:
-    """Return the change for rows defined by `new`. It only adds and widens, since later rows may fit `old` again."""
+    """Return the change for rows defined by `new`. It narrows no column, since later rows may fit `old` again."""
     offered = {column.name: column for column in new.columns}
     columns = []
     for existing in old.columns:
         column = offered.pop(existing.name, existing)
         is_offered = column != existing and not _is_untyped(column)
-        is_better = is_offered and (_is_wider(existing, column) or (_is_untyped(existing) and is_unused(existing)))
+        is_better = is_offered and (
+            option_of(column) != option_of(existing)
+            or _is_wider(existing, column)
+            or (_is_untyped(existing) and is_unused(existing))
+        )
         columns.append(column if is_better else existing)
     return diff_by_name(old, new._replace(columns=(*columns, *offered.values())))
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 from typing import Any
+from uuid import UUID
 
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.types import BLOBS, GEOMETRIES
@@ -75,6 +76,7 @@ _PATTERNS = {
     "time": f"-?{_TIME}%s",
 }
 _TYPES = {"integer": int, "float": float, "bytes": bytes, "json": Json}
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}", re.I | re.A)
 _NONE = type(None)
 _FLOAT32 = struct.Struct("f")
 
@@ -106,11 +108,15 @@ def join_texts(values: Values, separator: str = "\n") -> str:
 def check_values(column: Column, values: Values) -> Values:
     """Convert values to the column's type. Refuse any that would be rounded or reinterpreted, as a handler's may be."""
     kind = kind_of(column)
+    if column.declared == AS_UUID:
+        return map_values(_uuid_text, values)
     if not set(map(type, values)) <= {_TYPES.get(kind, str), _NONE}:
         values = map_values(lambda value: _convert(kind, value), values)
     pattern = kind in _PATTERNS and _pattern(kind, column.scale)
     if pattern and ("" in values or not pattern.fullmatch(join_texts(values, ";") + ";")):
         raise UnstorableValueError(f"a value that is not a {column.type} of the column's precision")
+    if column.declared == AS_BOOLEAN and not set(values) <= {0, 1, None}:
+        raise UnstorableValueError("a number other than 0 or 1 as a boolean")
     return values
 
 
@@ -118,6 +124,14 @@ def check_values(column: Column, values: Values) -> Values:
 def _pattern(kind: str, scale: int | None) -> re.Pattern[str]:
     fraction = "" if scale == 0 else rf"(?>\.[0-9]{{1,{scale or 30}}}+)?+"
     return re.compile(f"(?>{_PATTERNS[kind] % fraction};)++|;")
+
+
+def _uuid_text(value: Any) -> str:
+    if isinstance(value, bytes) and len(value) == 16:
+        return str(UUID(bytes=value))
+    if isinstance(value, str) and _UUID.fullmatch(value):
+        return str(UUID(value))
+    raise UnstorableValueError("a value that is not a UUID")
 
 
 def _convert(kind: str, value: Any) -> Any:

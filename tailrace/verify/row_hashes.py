@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.tables.defaults import fill_defaults, overlay
+from tailrace.protocol.tables.partial_images import defaults_of, overlay
 from tailrace.protocol.tables.schema_diff import DestinationTable
 from tailrace.protocol.tables.values import ABSENT, Row, RowSet, Values, canonical_json, map_values
 
@@ -57,7 +57,7 @@ class RowHasher:
         rows: list[Row] = []
         for before, after in zip(images[::2], images[1::2], strict=True):
             if after and ABSENT in after:
-                after = overlay(before, after) if before else fill_defaults(self._table, after)
+                after = overlay(before or defaults_of(self._table), after)
             rows += filter(None, (before, after))
         blanked = [tuple(None if value is ABSENT else value for value in row) for row in rows]
         hashes = (

@@ -40,6 +40,8 @@ class BuiltinHandler(Handler):
     """`resolved` consumes these options, so the constructor never gets them."""
     drops_updates = False
     """The handler may drop an update of a row that destinations keep, so a snapshot cannot rely on that update."""
+    drops_ddl = False
+    """The handler may drop an ALTER TABLE or its outcome, so destinations cannot fill a new column by themselves."""
 
     def __init__(self, tables: object) -> None:
         self.tables = options.patterns(tables)

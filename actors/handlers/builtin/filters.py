@@ -167,6 +167,7 @@ class KeepRows(BuiltinHandler):
         self._where = [Condition(name.lower(), written) for name, written in (where or {}).items()]
         self._columns = options.Columns("where", [each.column.rstrip("?") for each in self._where]) if where else None
         self.drops_updates = ops is not None and ("update" in self._ops) != self.keeps
+        self.drops_ddl = "ddl" not in self._ops if self.keeps else "ddl" in self._ops and not where
         self._definition: Table | None = None
 
     def transform_table(self, table: Table) -> Table:

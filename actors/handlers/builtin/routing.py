@@ -134,30 +134,33 @@ class Merge(RoutingHandler):
     """Shards become one table. No event can empty part of a table, so one that empties a shard is never forwarded."""
 
     name = "merge"
+    drops_ddl = True
 
     def __init__(self, tables: object, to: object, shard_column: object = "_shard", stale: object = "halt") -> None:
         super().__init__(tables, to)
         is_off = str(shard_column).lower() == "false"
-        self._column = None if is_off else options.text("shard-column", shard_column)
+        self.shard_column = None if is_off else options.text("shard-column", shard_column)
         if (choice := str(stale).strip().lower()) not in ("halt", "accept"):
             raise ValueError('takes "halt" or "accept" for stale')
         self._accepts = choice == "accept"
 
     def transform_table(self, table: Table) -> Table:
         columns, key = table.columns, table.key
-        if self._column:
-            if self._column.lower() in (column.name.lower() for column in columns):
-                problem = f"adds the column {self._column!r}, which {label(table)} already has"
+        if self.shard_column:
+            if self.shard_column.lower() in (column.name.lower() for column in columns):
+                problem = f"adds the column {self.shard_column!r}, which {label(table)} already has"
                 raise self.error("handler.duplicate_column", problem, "Set shard-column to another name.")
-            columns += (Column(self._column, "varchar", False, length=255, charset="utf8mb4", declared="varchar(255)"),)
-            key = key and (self._column, *key)
+            columns += (
+                Column(self.shard_column, "varchar", False, length=255, charset="utf8mb4", declared="varchar(255)"),
+            )
+            key = key and (self.shard_column, *key)
         return self.renamed(table._replace(columns=columns, key=key))
 
     def transform_row(self, row: Row) -> Row:
         row.definition = table = self.definition_of(row)
-        if self._column:
+        if self.shard_column:
             for image in images(row):
-                image[self._column] = f"{row.db}.{row.table}"
+                image[self.shard_column] = f"{row.db}.{row.table}"
         row.db, row.table = table.db, table.name
         return row
 
@@ -201,7 +204,7 @@ class Outbox(BuiltinHandler):
     """Each inserted row is a message. One column names its table, and another is its key. Other changes are dropped."""
 
     name = "outbox"
-    drops_updates = True
+    drops_updates = drops_ddl = True
 
     def __init__(
         self, tables: object, route: object = "aggregatetype", key: object = "aggregateid", to: object = "{db}.{route}"

@@ -1,12 +1,14 @@
-"""This module tells the reader what the built-in handlers require of its snapshots."""
+"""This module tells the reader and the table sinks what the built-in handlers mean for snapshots."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from tailrace.actors.handlers.builtin.base import BuiltinHandler
-from tailrace.actors.handlers.builtin.redacting import RedactingHandler
-from tailrace.actors.handlers.builtin.routing import Outbox, RoutingHandler
+from tailrace.actors.handlers.builtin.redacting import Hash, Mask, RedactingHandler
+from tailrace.actors.handlers.builtin.routing import Merge, Outbox, RoutingHandler
 from tailrace.actors.handlers.loading import class_of
 from tailrace.actors.handlers.spec import HandlerSpec
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 
 
@@ -25,6 +27,10 @@ class HandlerRequirements(SnapshotRequirements):
 
     def __init__(self, specs: Sequence[str]) -> None:
         self._handlers = list(builtin_handlers(specs))
+        self._has_custom = len(self._handlers) < len(specs)
+        self.is_predictable = not self._has_custom and not any(isinstance(each, Outbox) for each, _ in self._handlers)
+        has_merge = any(isinstance(each, Merge) for each, _ in self._handlers)
+        self.passes_snapshots = self.is_predictable and not has_merge
 
     def _reached_by(self, db: str, table: str) -> Iterator[BuiltinHandler]:
         for handler, is_predictable in self._handlers:
@@ -39,3 +45,36 @@ class HandlerRequirements(SnapshotRequirements):
 
     def drops_updates(self, db: str, table: str) -> bool:
         return any(handler.drops_updates for handler in self._reached_by(db, table))
+
+    def drops_ddl(self, db: str, table: str) -> bool:
+        return any(handler.drops_ddl for handler in self._reached_by(db, table))
+
+    def merges(self, db: str, table: str) -> bool:
+        return any(isinstance(handler, Merge) for handler in self._reached_by(db, table))
+
+    def masks(self, column: str) -> bool:
+        return any(isinstance(handler, Mask | Hash) and handler.hides(column) for handler, _ in self._handlers)
+
+    def keeps_values(self, columns: Iterable[str]) -> bool:
+        return not self._has_custom and not any(map(self.masks, columns))
+
+    def sources_of(self, target: Name, tables: Iterable[Name]) -> list[Name]:
+        return [name for name in tables if self._name_for(name) == target]
+
+    def _name_for(self, name: Name | None) -> Name | None:
+        for handler, _ in self._handlers:
+            name = name and handler.name_for(*name)
+        return name
+
+    def source_key(self, db: str, table: str, key: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        if not self.is_predictable or self.hides(db, table, key):
+            return None
+        key = dict(key)
+        for handler, _ in self._handlers:
+            if isinstance(handler, Merge) and handler.applies(db, table):
+                if not handler.shard_column or handler.shard_column not in key:
+                    return None
+                if key.pop(handler.shard_column) != f"{db}.{table}":
+                    return {}
+            db, table = handler.name_for(db, table) or (db, table)
+        return key

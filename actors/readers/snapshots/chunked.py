@@ -60,6 +60,8 @@ class ChunkedSnapshot(TableSnapshot):
         self._recent_xa: deque[tuple[float, ChangedKeys]] = deque()
         self._max_rows = min(max_rows(layout_of(table), CHUNK_BYTES), _MAX_ROWS)
         self._rows = min(self._max_rows, _INITIAL_ROWS)
+        if snapshot.is_by_key:
+            self.estimate = snapshot.rows + len(snapshot.reread_keys)
 
     def on_batch(self, batch: RawBatch, changed_keys: ChangedKeys | None) -> None:
         for job in (*self._jobs, self._reread):
@@ -138,7 +140,10 @@ class ChunkedSnapshot(TableSnapshot):
             )
         # Keys that changed again go last, so that they do not delay the others.
         left = sorted((key for key in self.snapshot.reread_keys if key not in done), key=changed.__contains__)
-        return self._emitter.batch(self.snapshot._replace(reread_keys=tuple(left)), kept)
+        snapshot, deletes = self.snapshot._replace(reread_keys=tuple(left)), b""
+        if snapshot.is_by_key and done:
+            snapshot, deletes = self._emitter.deletes(snapshot, self._table, sorted(done))
+        return self._emitter.batch(snapshot, kept, deletes)
 
     def _adjust_chunk_size(self, chunk: Chunk) -> None:
         if chunk.count:
@@ -146,6 +151,8 @@ class ChunkedSnapshot(TableSnapshot):
 
     def _schedule(self) -> None:
         rate_limiter = self._emitter.rate_limiter
+        if not self._emitter.has_room_for(self.snapshot):
+            return
         while self._pool.has_room and rate_limiter.is_ready and (job := self._next_job()):
             rate_limiter.consume(job.rows)
             job.changed = ChangedKeyLog()

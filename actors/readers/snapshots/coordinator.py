@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
@@ -26,9 +26,10 @@ from tailrace.protocol.binlog.schema_history import UnknownTableError
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.context import Name
+from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import ChangedKeys, ddl_in, is_at_or_past, tables_with_rows
 from tailrace.protocol.snapshot.queue import key_definition
-from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderCheckpoint, SnapshotRequest
+from tailrace.protocol.state.reader_state import ReaderCheckpoint, SnapshotRequest
 
 log = logging.getLogger(__name__)
 
@@ -79,12 +80,18 @@ class SnapshotCoordinator:
         self._retries: dict[Name, _Retry] = {}
         stream.is_needed = lambda: self._is_busy
         stream.batch_boundaries = self._batch_boundaries
+        self._queue.definition_of = self._definition_of
+        emitter.indexes_of = self._indexes_of
 
     def progress(self) -> dict[str, object] | None:
         """Return the progress for `status`, or None if the queue is empty. Any thread may call this."""
-        snapshots, running = self._queue.snapshots, self._running.copy()
+        snapshots, waiting, running = self._queue.snapshots.copy(), self._queue.waiting.copy(), self._running.copy()
         tables = [each.stats(snapshot) for name, each in running.items() if (snapshot := snapshots.get(name))]
-        return {"tables": tables, "waiting": max(len(snapshots) - len(tables), 0)} if snapshots else None
+        pending = Counter[str]()
+        for name, snapshot in snapshots.items():
+            pending.update({cursor for each in (snapshot, *waiting.get(name, ())) for cursor in each.audience or [""]})
+        counts = {"waiting": max(len(snapshots) - len(tables), 0), "pending": dict(pending)}
+        return {"tables": tables, **counts} if snapshots else None
 
     def run(self, *, ends_when_done: bool) -> ReadLoop:
         """Yield batches, and None after each wait. With `ends_when_done`, end once the queue is empty."""
@@ -133,22 +140,33 @@ class SnapshotCoordinator:
             time.sleep(0.0005)
         return [position for each in scans if (position := each.batch_boundary)]
 
-    def _open(self) -> bytes:
-        """Return the records that must start this run's first batch. There are some only after a seek."""
+    def _definition_of(self, db: str, table: str) -> Table | None:
+        catalog = self._stream.history.catalog
+        definition = catalog.definition(db, table)
+        return definition.visible()._replace(shadow_of=catalog.shadow_of(db, table)) if definition else None
+
+    def _indexes_of(self, db: str, table: str) -> tuple[tuple[str, ...], ...] | None:
+        definition = self._stream.history.catalog.definition(db, table)
+        return definition.secondary_indexes() if definition else None
+
+    def _open(self) -> Iterator[RawBatch]:
+        """Fill the queue before this run's first batch. After a seek backwards, a batch of its own comes first."""
         if self._is_open:
-            return b""
+            return
         self._is_open = True
         queue, history = self._queue, self._stream.history
-        first = self._repair.queue_snapshots(self._saved, self._stream, queue) if self._repair else b""
+        records = self._repair.queue_snapshots(self._saved, self._stream, queue) if self._repair else b""
+        if records:
+            yield RawBatch((), records, self._emitter.position, queue.state.take_changes())
         queue.open(history.tables, history.catalog.names())
-        return first
 
     def _forward(self, batch: RawBatch) -> ReadLoop:
         queue = self._queue
-        first = self._open()
+        yield from self._open()
         unlisted = self._stream.history.unlisted
         while unlisted:
             queue.on_unlisted_table(*unlisted.pop())
+        self._close_replaced()
         changes = ddl_in(batch)
         altered = {queue.name(change.db, change.table or "") for change, _ in changes}
         written = {queue.name(*name): name for name in tables_with_rows(batch)} if queue.snapshots else {}
@@ -157,6 +175,7 @@ class SnapshotCoordinator:
                 yield from running.before_batch(batch, has_rows=name in written)
             if name in altered or name not in queue.snapshots:
                 self._close(name)
+        self._close_replaced()
         for name in written.keys() & queue.snapshots.keys():
             queue.on_rows(name)
             changed_keys = ChangedKeys.of(batch, written[name]) if queue.snapshots[name].key_definition else None
@@ -170,16 +189,15 @@ class SnapshotCoordinator:
             self._retries.pop(name, None)
         self._emitter.watermark = Watermark(batch.position, self._stream.transaction_count)
         if queue.state.has_changes:
-            changed = {**batch.reader_state, **queue.state.take_changes()}
-            batch = batch._replace(records=first + batch.records, reader_state=changed)
+            batch = batch._replace(reader_state={**batch.reader_state, **queue.state.take_changes()})
         yield batch
 
     def _advance(self) -> ReadLoop:
         queue, history = self._queue, self._stream.history
-        self._open()
+        yield from self._open()
         while self._requests:
-            for name in queue.serve(self._requests.popleft(), history.tables, history.catalog.names()):
-                self._close(name)
+            queue.serve(self._requests.popleft(), history.tables, history.catalog.names())
+        self._close_replaced()
         for name in list(islice(queue.snapshots, POOL_SIZE)):
             try:
                 if name not in self._running:
@@ -191,6 +209,7 @@ class SnapshotCoordinator:
                             self._retries.pop(name, None)
             except ChunkReadError as failure:
                 self._schedule_retry(name, failure)
+            self._close_replaced()
             if name not in queue.snapshots:
                 self._close(name)
                 self._retries.pop(name, None)
@@ -209,6 +228,8 @@ class SnapshotCoordinator:
             is_offered = retry.error.code in _HINTS_AT_TABLES
             hint = "" if is_offered else "To continue without this table, leave it out with --tables."
             raise retry.error.with_context(f"cannot snapshot {snapshot.label!r}: ", hint=hint)
+        if snapshot.is_dropped and catalog.lists(snapshot.db, snapshot.table):
+            self._queue.put(snapshot := snapshot.restarted())
         if snapshot.is_dropped:
             snapshot, records = emitter.begin(snapshot, None)
             yield emitter.batch(snapshot, start_records=records, is_last=True)
@@ -217,14 +238,12 @@ class SnapshotCoordinator:
         is_stale = retry and isinstance(retry.error, TableChangedError) and retry.tries > 1
         if is_stale or not (catalog.definition(*source_name) or catalog.is_free(*source_name)):
             yield from self._recover_definition(*source_name)
-        definition = catalog.definition(*source_name)
-        if definition is None:
-            self._queue.drop(name)
+        if not (table := self._definition_of(*source_name)):
+            self._queue.complete(name)
             return
-        table = definition.visible()
-        if snapshot.number and snapshot.key_definition != key_definition(table):
+        if (snapshot.number or snapshot.is_by_key) and snapshot.key_definition != key_definition(table):
             log.info("The snapshot of %r starts over, since its key has changed.", snapshot.label)
-            self._queue.put(snapshot := QueuedSnapshot(*source_name, truncates=True))
+            self._queue.put(snapshot := snapshot.restarted())
         self._pool = self._pool or ConnectionPool(stream.source, stream.identity)
         self._running[name] = (ChunkedSnapshot if table.key else FullScanSnapshot)(emitter, self._pool, snapshot, table)
 
@@ -257,6 +276,10 @@ class SnapshotCoordinator:
     def _close(self, name: Name) -> None:
         if running := self._running.pop(name, None):
             running.close()
+
+    def _close_replaced(self) -> None:
+        while self._queue.replaced:
+            self._close(self._queue.replaced.pop())
 
     def _close_all(self) -> None:
         for name in list(self._running):

@@ -228,7 +228,7 @@ def emit_spool(emitter: SnapshotEmitter, snapshot: QueuedSnapshot) -> Iterator[R
     except spool.DamagedSpoolError as error:
         log.warning("The snapshot of %r starts over, since %s", snapshot.label, error.message)
         del emitter.queue.state.snapshot.spools[snapshot.number]
-        yield emitter.batch(QueuedSnapshot(snapshot.db, snapshot.table, truncates=True))
+        yield emitter.batch(snapshot.restarted())
     else:
         del emitter.queue.state.snapshot.spools[snapshot.number]
         yield emitter.batch(snapshot, is_last=True)

@@ -19,6 +19,7 @@ from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.queue import SnapshotQueue
+from tailrace.protocol.snapshot.records import REPEATS_CHANGES
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, SnapshotRequest
 from tailrace.protocol.state.store_metadata import StoreMetadata
 from tailrace.protocol.table_filter import quote
@@ -44,6 +45,8 @@ class GapRepair:
 
     def __init__(self, config: PipelineConfig) -> None:
         self._config = config
+        self.backlog: dict[str, int] = {}
+        """The store's latest counts for `SnapshotEmitter.backlog`. The dispatcher keeps them up to date."""
 
     def table_destinations(self) -> list[str]:
         """Return the cursors of the stream's table destinations."""
@@ -54,7 +57,7 @@ class GapRepair:
         return self._metadata().end
 
     def queue_snapshots(self, saved: ReaderCheckpoint, stream: BinlogStream, queue: SnapshotQueue) -> bytes:
-        """Call this before the first batch since `saved` is emitted. Return the records that must start that batch."""
+        """Call this before the first batch since `saved` is emitted. Return records that must precede that batch."""
         if not (gap := _gap_between(saved, stream.checkpoint)):
             return b""
         destinations = zip(self._config.cursors, self._config.to, strict=True)
@@ -69,11 +72,15 @@ class GapRepair:
         known = {*Catalog(history.dialect, saved.reader_state).names(), *queue.state.snapshot.unlisted_tables}
         former = sorted(name for name in known if history.tables.captures(*name))
         _require_select(stream, former, gap, exact)
-        request = SnapshotRequest.new("", tuple(former))
+        queue.on_gap()
+        request = SnapshotRequest.new("", tuple(former), tuple(exact))
         if queue.serve(request._replace(id=gap.request_id or request.id), history.tables, history.catalog.names()):
             log.warning("Every table gets a new snapshot after this %s, to keep %s exact.", gap.command, exact[0])
         # Old changes must not be applied to newer rows: a moved key may be taken, and a column may have another type.
-        return _truncates(former, stream, queue.next_number()) if gap.replays else b""
+        if not (gap.replays and former):
+            return b""
+        queue.state.snapshot.audience = request.audience
+        return _truncates(former, stream, queue.next_number())
 
     def _metadata(self) -> StoreMetadata:
         metadata = admin.read_metadata(self._config.state)
@@ -100,7 +107,8 @@ def _truncates(tables: Sequence[Name], stream: BinlogStream, number: int) -> byt
     head, records = record_head(number, position, stream.server_id), []
     for ordinal, name in enumerate(tables):
         definition = stream.history.catalog.definition(*name)
-        records.append(truncate_record(head, ordinal, *name, definition.visible() if definition else None))
+        table = definition.visible() if definition else None
+        records.append(truncate_record(head, ordinal, *name, table, (REPEATS_CHANGES,)))
     return pack_records(*records)
 
 

@@ -3,23 +3,24 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tailrace.actors.readers.snapshots.pool import ConnectionPool, RateLimiter
 from tailrace.actors.readers.snapshots.watermarks import Watermark
 from tailrace.actors.source.server import SourceServer
-from tailrace.protocol.batch.format import RawBatch
-from tailrace.protocol.batch.records import DdlRecord, RecordHead, SnapshotEnd, SnapshotStart, pack_records
+from tailrace.protocol.batch.format import Op, RawBatch
+from tailrace.protocol.batch.records import DdlRecord, RecordHead, RowsRecord, SnapshotEnd, SnapshotStart, pack_records
 from tailrace.protocol.plural import counted
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import ChangedKeys
+from tailrace.protocol.snapshot.keys import image_of
 from tailrace.protocol.snapshot.queue import SnapshotQueue
-from tailrace.protocol.snapshot.records import Chunk, growth_of, pack_chunk
+from tailrace.protocol.snapshot.records import Chunk, Key, growth_of, pack_chunk
 from tailrace.protocol.state.reader_state import QueuedSnapshot
 from tailrace.protocol.table_filter import quote
 
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 20
 """The target size of a decoded chunk. A read is cut off at four times this size."""
+_MAX_BACKLOG = 4
 
 
 def record_head(number: int, position: Position, server_id: int) -> RecordHead:
@@ -34,11 +36,13 @@ def record_head(number: int, position: Position, server_id: int) -> RecordHead:
     return RecordHead(f"snapshot-{number}", time.time_ns() // 1000, position.file, position.offset, server_id)
 
 
-def truncate_record(head: RecordHead, ordinal: int, db: str, name: str, table: Table | None) -> DdlRecord:
+def truncate_record(
+    head: RecordHead, ordinal: int, db: str, name: str, table: Table | None, effects: tuple[str, ...] = ()
+) -> DdlRecord:
     """Return a record that empties a table in the destinations. `table` is its definition, if that is known."""
     outcome = DdlOutcome(table, sources=table and tuple(column.name for column in table.columns))
     sql = f"TRUNCATE TABLE {quote(db)}.{quote(name)}"
-    return DdlRecord(*head, ordinal, "truncate", db, name, sql, (), outcome.pack())
+    return DdlRecord(*head, ordinal, "truncate", db, name, sql, effects, outcome.pack())
 
 
 @dataclass
@@ -52,6 +56,14 @@ class SnapshotEmitter:
     server_id: int = 0
     secret: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
     """The key for the spool files of tables with redacted columns. It is never saved."""
+    indexes_of: Callable[[str, str], tuple[tuple[str, ...], ...] | None] = lambda db, table: None
+    """Returns a table's secondary indexes at the stream's position, if they are known."""
+    backlog: Mapping[str, int] = field(default_factory=dict)
+    """For each cursor that is being read, how many of the stored batches for it alone it has not acknowledged."""
+
+    def has_room_for(self, snapshot: QueuedSnapshot) -> bool:
+        """Return whether the audience keeps up. Other changes would wait behind chunks that pile up in the store."""
+        return all(self.backlog.get(cursor, 0) < _MAX_BACKLOG for cursor in snapshot.audience)
 
     @property
     def position(self) -> Position:
@@ -61,32 +73,44 @@ class SnapshotEmitter:
     def begin(self, snapshot: QueuedSnapshot, table: Table | None) -> tuple[QueuedSnapshot, bytes]:
         """Return the snapshot with its number, and its first records. Without `table`, they drop the table."""
         snapshot = snapshot._replace(number=self.queue.next_number())
+        if snapshot.is_by_key:
+            return snapshot, b""
         db, name, head = snapshot.db, snapshot.table, self._head(snapshot)
         records = [truncate_record(head, 0, db, name, table)] if snapshot.truncates else []
         if table:
-            records.append(SnapshotStart.of(head, len(records), db, name, table))
+            records.append(SnapshotStart.of(head, len(records), db, name, table, self.indexes_of(db, name)))
         else:
             sql, outcome = f"DROP TABLE {quote(db)}.{quote(name)}", DdlOutcome(exists=False).pack()
             records.append(DdlRecord(*head, len(records), "ddl", db, name, sql, (DROPS_ROWS,), outcome))
         return snapshot._replace(ordinal=len(records)), pack_records(*records)
+
+    def deletes(self, snapshot: QueuedSnapshot, table: Table, keys: Collection[Key]) -> tuple[QueuedSnapshot, bytes]:
+        """Return the snapshot with these deletes counted, and their record. It must start a batch with a chunk."""
+        images = [image for key in keys for image in (image_of(table, key), None)]
+        record = RowsRecord(*self._head(snapshot), 0, 0, Op.DELETE, snapshot.ordinal, images)
+        return snapshot._replace(ordinal=snapshot.ordinal + len(keys)), pack_records(record)
 
     def batch(
         self, snapshot: QueuedSnapshot, chunk: Chunk | None = None, start_records: bytes = b"", *, is_last: bool = False
     ) -> RawBatch:
         """Return a batch with the chunk's rows. It saves `snapshot`, with those rows counted, as the progress."""
         layouts, records, growth = [], start_records, 0
-        if chunk and chunk.count:
+        if chunk and (chunk.count or start_records):
             layouts.append((0, chunk.layout))
+        if chunk and chunk.count:
             growth = growth_of(chunk)
             records += pack_chunk(chunk, 0, *self._head(snapshot), snapshot.ordinal)
             snapshot = snapshot._replace(ordinal=snapshot.ordinal + chunk.count, rows=snapshot.rows + chunk.count)
         name = self.queue.put(snapshot)
         if is_last:
-            self.queue.drop(name)
-            if not snapshot.is_dropped:
+            self.queue.complete(name)
+            if not (snapshot.is_dropped or snapshot.is_by_key):
                 end = SnapshotEnd.of(self._head(snapshot), snapshot.ordinal, snapshot.db, snapshot.table)
                 records += pack_records(end)
-                log.info("The snapshot of %r is complete: %s.", snapshot.label, counted(snapshot.rows, "row"))
+                whose = f" for {', '.join(snapshot.audience)}" * bool(snapshot.audience)
+                log.info("The snapshot of %r%s is complete: %s.", snapshot.label, whose, counted(snapshot.rows, "row"))
+        if records and snapshot.audience:
+            self.queue.state.snapshot.audience = snapshot.audience
         return RawBatch(layouts, records, self.position, self.queue.state.take_changes(), growth=growth)
 
     def _head(self, snapshot: QueuedSnapshot) -> RecordHead:
@@ -133,7 +157,8 @@ class TableSnapshot:
         rate = (rows - first) / max(time.monotonic() - since, 0.001)
         total = self.estimate if self.estimate is None else max(self.estimate, rows)
         left = round((total - rows) / rate) if total and total > rows and rate > 0 else None
-        return {"table": snapshot.label, "rows": rows, "estimate": total, "rate": round(rate), "seconds_left": left}
+        progress = {"rows": rows, "estimate": total, "rate": round(rate), "seconds_left": left}
+        return {"table": snapshot.label, **progress, "audience": list(snapshot.audience)}
 
     def _rows_read(self, snapshot: QueuedSnapshot) -> int:
         return snapshot.rows

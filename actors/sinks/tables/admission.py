@@ -20,37 +20,34 @@ from tailrace.protocol.plural import counted
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.reader_state import ReaderState
 from tailrace.protocol.table_filter import TableFilter
-from tailrace.protocol.tables.hints import WITH_SNAPSHOT
+from tailrace.protocol.tables.hints import WITH_SNAPSHOT, snapshot_command
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 
 logger = logging.getLogger(__name__)
 
 
 class Admission:
-    """Applies the resume rule, and admits a new cursor only if the stream will make the tables equal to the source's.
+    """Applies the resume rule, and finds out what a new cursor needs for its tables to equal the source's.
 
     It reads the destination, the state folder and the source, and writes nothing.
     """
 
     def __init__(self, writer: TableWriter, config: PipelineConfig, cursor: str) -> None:
         self._writer, self._config, self._cursor = writer, config, cursor
-        self._snapshot_all = command("snapshot '*'")
         self.fence = WriterFence(writer.name, self._hint_for, takeover=writer.settings.takeover)
 
-    def resume_point(self, found: WriterState, state: ResumeState) -> Checkpoint:
-        """Return the checkpoint at which the destination resumes, or raise if it must not."""
+    def resume_point(self, found: WriterState, state: ResumeState) -> tuple[Checkpoint, bool]:
+        """Return the checkpoint at which the destination resumes, and whether it needs a backfill. Or refuse it."""
         checkpoint = self.fence.resume(found.checkpoint, state, state.acknowledged())
-        if state.resume_token is None:
-            self._check_new_cursor(found, state)
-        return checkpoint
+        return checkpoint, state.resume_token is None and self._check_new_cursor(found, state)
 
     def _hint_for(self, reason: RefusalReason) -> str:
-        refill = f"run: {cursor_command('add', self._cursor)} && {self._snapshot_all}"
+        refill = f"run: {cursor_command('add', self._cursor)}"
         takeover = "To drop its tables and fill them again, add takeover=true to its URL, and"
         return {
             RefusalReason.AHEAD: f"{takeover} {WITH_SNAPSHOT}. First forget this stream: {command('reset')}",
-            RefusalReason.BEHIND: f"To snapshot every table again, {refill}\nTo give it only the changes from here on, "
-            "which leaves it stale, run only the first command, and add stale=accept to its URL.",
+            RefusalReason.BEHIND: f"To have its tables backfilled by the next run, {refill}\nTo give it only the "
+            "changes from here on, which leaves it stale, also add stale=accept to its URL.",
             RefusalReason.FOREIGN: f"{takeover} {WITH_SNAPSHOT}.",
             RefusalReason.FENCED: "Give each run a destination of its own.",
         }.get(reason, f"{takeover} {refill}")
@@ -60,7 +57,8 @@ class Admission:
         config = self._config
         return config.snapshot != "never" or self._snapshot_follows(admin.read_reader_state(config.state), seq)
 
-    def _check_new_cursor(self, found: WriterState, state: ResumeState) -> None:
+    def _check_new_cursor(self, found: WriterState, state: ResumeState) -> bool:
+        """Return whether the destination needs a snapshot of every table that nobody has requested."""
         writer, config, reader_state = self._writer, self._config, admin.read_reader_state(self._config.state)
         existing = {source: table for source, table in found.tables.items() if writer.has_table(table.name)}
         own = found.checkpoint if found.checkpoint and found.checkpoint.stream == state.stream else None
@@ -70,26 +68,31 @@ class Admission:
         has_gap = reader_state.snapshot.gap_follows(seq if existing else seq + 1)
         takes_over = bool(existing) and not own
         if not (takes_over or has_gap or (has_missed and (existing or has_snapshot))):
-            return
+            return False
         if self._snapshot_follows(reader_state, seq) or (has_snapshot and not has_missed and not has_gap):
             self._check_leftovers(existing, bool(own))
-        elif takes_over:
+            return False
+        if takes_over and not (has_snapshot and config.reads_server):
             raise self._takeover_refusal(len(existing))
-        elif writer.settings.accepts_stale:
+        if writer.settings.accepts_stale and not takes_over:
             logger.warning("%s lacks some of this stream's changes, which stale=accept allows.", writer.name)
-        else:
-            snapshot = f"To snapshot every table again, run: {self._snapshot_all}\n" * config.reads_server
+            return False
+        if not config.reads_server:
             raise TailraceError(
-                f"{writer.name} would differ from the source, since the stream went on without it. It is unchanged.",
+                f"{writer.name} would differ from the source, since the stream went on without it, and binlog files "
+                "have no snapshot. It is unchanged.",
                 code="table.needs_snapshot",
-                hint=f"{snapshot}To give it only later changes, which leaves it stale, add stale=accept to its URL.",
+                hint="To give it only later changes, which leaves it stale, add stale=accept to its URL.",
             )
+        self._check_leftovers(existing, bool(own))
+        return True
 
     def _snapshot_follows(self, reader_state: ReaderState, seq: int) -> bool:
         """Return whether a snapshot of every captured table follows. A waiting request for 'shop.*' may be one."""
         if reader_state.snapshot.full_snapshot_follows(seq):
             return True
-        if not (requests := reader_state.snapshot.requests.values()):
+        requests = [each for each in reader_state.snapshot.requests.values() if each.is_whole_for(self._cursor)]
+        if not (requests := [each for each in requests if not each.target]):
             return False
         captured, ignore_case = self._captured_tables()
         filters = (TableFilter(request.patterns, ignore_case=ignore_case) for request in requests)
@@ -99,7 +102,7 @@ class Admission:
         if not self._config.reads_server:
             hint = "Binlog files have no tables to snapshot. Give --to an empty destination, or run from the server."
         elif StateFolder(self._config.state).stream():
-            hint = f"To snapshot every table, also for the other destinations, run: {self._snapshot_all}"
+            hint = f"To snapshot every table for it, run: {snapshot_command('*', self._cursor)}"
         else:
             hint = f"To fill it again, keep takeover=true, and {WITH_SNAPSHOT}."
         message = (

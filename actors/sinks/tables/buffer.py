@@ -5,7 +5,7 @@ from tailrace.protocol.schema.table import Table
 from tailrace.protocol.tables.compaction import ChangeSet, compactor_for
 from tailrace.protocol.tables.payload import unpack_images
 from tailrace.protocol.tables.schema_diff import DestinationTable
-from tailrace.protocol.tables.values import ABSENT
+from tailrace.protocol.tables.values import ABSENT, AS_BOOLEAN, AS_UUID
 
 
 class TableBuffer:
@@ -16,10 +16,17 @@ class TableBuffer:
         self._packed: list[tuple[bytes, bytes]] = []
         """Packed images, each with the writer's encoding of them."""
         self.compactor = compactor_for(table, definition)
+        self.is_exact = table.is_exact and not table.is_staging
+        """If not, the table may have rows that the source has lost."""
+        self._loads_packed = not any(column.declared in (AS_BOOLEAN, AS_UUID) for column in table.schema.columns)
 
     def insert_packed(self, images: bytes) -> bool:
         """Hold new rows for the writer's fast path. Return False if they must be unpacked for the compactor."""
-        if part := self.compactor.can_be_bypassed() and self._writer.encode_packed(self._table, images):
+        if (
+            part := self._loads_packed
+            and self.compactor.can_be_bypassed()
+            and self._writer.encode_packed(self._table, images)
+        ):
             self._packed.append((images, part))
         return bool(part)
 
@@ -38,6 +45,8 @@ class TableBuffer:
     def _write_changes(self, changes: ChangeSet) -> None:
         writer, table, columns = self._writer, self._table, self._table.schema.columns
         for key, after in changes.updates:
+            if not self.is_exact and (new_key := tuple(after[at] for at in table.key_indexes)) != key:
+                writer.delete(table, writer.encode(table, table.key_columns, [new_key]))
             present, row = zip(
                 *(pair for pair in zip(columns, after, strict=True) if pair[1] is not ABSENT), strict=True
             )
@@ -46,6 +55,8 @@ class TableBuffer:
             writer.delete(table, writer.encode(table, table.key_columns, changes.deleted_keys))
         for row, count in changes.deleted_rows:
             writer.delete_matching(table, writer.encode(table, columns, [row]), count)
+        if changes.updated_rows:
+            writer.update_rows(table, writer.encode(table, columns, changes.updated_rows))
         if changes.rows:
             add = writer.upsert if table.schema.key else writer.replace_rows if changes.replaces_all else writer.append
             add(table, writer.encode(table, columns, changes.rows))

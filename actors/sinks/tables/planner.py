@@ -1,27 +1,30 @@
-"""Plans the schema changes by which a destination follows DDL and the definitions that rows come with."""
+"""Plans the schema changes by which a destination follows DDL and the definitions that rows come with.
 
-from collections.abc import Callable, Mapping, Sequence
+A table follows a change in place if it can. If its rows may then differ from the source's, it is stale. If its rows may
+not even fit, it is frozen instead: it stays as it is, and takes no changes. In both cases a snapshot follows,
+which the module `repairs` applies.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Any
 
-from tailrace.actors.sinks.tables.settings import fill_template
+from tailrace.actors.sinks.tables.indexes import indexes_after, plan_with_indexes
+from tailrace.actors.sinks.tables.names import free_name, protect_loaded_rows
+from tailrace.actors.sinks.tables.plan import SchemaPlan
 from tailrace.actors.sinks.tables.writer import TableWriter
-from tailrace.protocol.batch.records import DdlRecord, SnapshotEnd
-from tailrace.protocol.errors import TailraceError, command
-from tailrace.protocol.schema.effects import BRINGS_ROWS, DROPS_ROWS
+from tailrace.protocol.batch.records import DdlRecord
+from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.schema.defaults import added_values
+from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, DROPS_ROWS, FILLS_COLUMN
 from tailrace.protocol.schema.outcome import DdlOutcome
-from tailrace.protocol.schema.table import Table
+from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.snapshot.records import REPEATS_CHANGES
+from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 from tailrace.protocol.tables import schema_diff
-from tailrace.protocol.tables.hints import then_restart
+from tailrace.protocol.tables.column_options import apply_options, option_of
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
-
-
-@dataclass
-class SchemaPlan:
-    """The calls to make on the writer, and the resulting tables by their source's names. None removes a table."""
-
-    steps: list[Callable[[], None]] = field(default_factory=list)
-    tables: dict[TableName, DestinationTable | None] = field(default_factory=dict)
+from tailrace.protocol.tables.values import AS_TEXT
 
 
 @dataclass
@@ -32,7 +35,8 @@ class SchemaPlanner:
     tables: Mapping[TableName, DestinationTable]
     """The destination's tables by their source's names. `apply` replaces the mapping, and never changes it."""
     can_snapshot: bool
-    """Whether the stream takes a new snapshot of a table whose rows DDL has changed."""
+    """Whether the stream can take a new snapshot of a table. Binlog files cannot."""
+    requirements: SnapshotRequirements = field(default_factory=SnapshotRequirements)
     fills_new_tables: bool = False
     """Whether a snapshot gives each new table the rows that it already has in the source."""
 
@@ -43,31 +47,70 @@ class SchemaPlanner:
         if plan.tables:
             self.tables = {source: table for source, table in {**self.tables, **plan.tables}.items() if table}
 
+    def converted(self, definition: Table) -> Table:
+        """Return a definition with the types that the URL's options give its columns."""
+        return apply_options(definition._replace(shadow_of=None), self.writer.settings.column_options)
+
+    # Rows
+
     def plan_rows(self, definition: Table) -> SchemaPlan:
-        """Return the plan after which the destination can take rows with this definition."""
-        writer, plan = self.writer, SchemaPlan()
-        new = schema_diff.apply_as_text(definition, writer.settings.as_text)
-        if (table := self.tables.get((new.db, new.name))) is None:
-            self._protect_loaded_rows(new)
-            self._create(plan, new, None)
-        elif not writer.has_table(table.name):
-            raise self._missing(table)
-        elif table.schema != new:
-            # The first rows of an announced table show what the handlers make of it.
-            if table.schema == table.announced and not writer.has_rows(table):
-                diff = schema_diff.diff_by_name(table.schema, new)
-            else:
-                diff = schema_diff.diff_for_rows(table.schema, new, lambda column: not writer.has_rows(table, column))
-            if diff.schema != table.schema:
-                self._alter(plan, table, diff)
-                plan.tables[new.db, new.name] = table._replace(schema=diff.schema)
+        """Return the plan after which the destination can take rows with this definition, or ignores them."""
+        plan, source, new = SchemaPlan(), (definition.db, definition.name), self.converted(definition)
+        if (table := self.tables.get(source)) is None:
+            if not definition.shadow_of:
+                self._protect_loaded_rows(new)
+                plan.tables[source] = self._create(plan, source, new, None)
+        else:
+            staging = table.staging and self._take_rows(plan, table.staging, new)
+            after = self._take_rows(plan, table, new)
+            if staging and staging.is_frozen:
+                after = self._stale(plan, after, freezes=True)
+                plan.repairs.append(source)
+            elif after.is_frozen and table.is_exact:
+                plan.repairs.append(source)
+            if (after := after._replace(staging=after.staging and staging)) != table:
+                plan.tables[source] = after
         return plan
 
+    def _take_rows(self, plan: SchemaPlan, table: DestinationTable, new: Table) -> DestinationTable:
+        writer = self.writer
+        if table.is_frozen or table.schema == new:
+            return table
+        # The first rows of an announced table show what the handlers make of it.
+        if table.schema == table.announced and not writer.has_rows(table):
+            diff = schema_diff.diff_by_name(table.schema, new)
+        else:
+            diff = schema_diff.diff_for_rows(table.schema, new, lambda column: not writer.has_rows(table, column))
+        if diff.schema == table.schema:
+            return table
+        if self._needs_other_values(table, diff):
+            return table._replace(is_stale=True, is_frozen=True)
+        return self._alter(plan, table, diff)
+
+    def _needs_other_values(self, table: DestinationTable, diff: SchemaDiff) -> bool:
+        """Return whether an option of the URL now converts a column in a way that only a snapshot can."""
+        writer = self.writer
+        for was, column in diff.pairs(table.schema):
+            is_cast = column.declared == AS_TEXT and not option_of(was) and writer.casts_to_text(was)
+            if option_of(was) == option_of(column) or is_cast or not writer.has_rows(table):
+                continue
+            if self.can_snapshot and self._is_replaceable(table):
+                return True
+            is_compared = column.name in diff.schema.key or not diff.schema.key
+            if (column.declared != AS_TEXT or is_compared) and writer.has_rows(table, was):
+                raise TailraceError(
+                    f"{option_of(column) or 'the URL'} would spell the values that {writer.name} has in "
+                    f"{table.source}.{was.name} differently from the stream, and no snapshot can replace them.",
+                    code="table.as_text_on_key",
+                    hint=f"Use the earlier URL again. Or, in the destination, {writer.describe_step('empty', table)}",
+                )
+        return False
+
+    # DDL
+
     def plan_ddl(self, ddl: DdlRecord) -> SchemaPlan:
-        """Return the plan that follows a DDL record, which may also be the start or end of a snapshot."""
+        """Return the plan that follows a DDL record."""
         plan, outcome = SchemaPlan(), ddl.outcome or DdlOutcome()
-        if isinstance(ddl, SnapshotEnd):
-            return plan
         if ddl.db is None or ddl.table is None:
             for source in self.tables:
                 if source[0] == ddl.db and DROPS_ROWS in ddl.effects:
@@ -79,133 +122,161 @@ class SchemaPlanner:
             self._drop(plan, source)
         if not outcome.exists:
             return plan
-        new = outcome.definition and outcome.definition._replace(db=ddl.db, name=ddl.table)
-        new = new and schema_diff.apply_as_text(new, self.writer.settings.as_text)
-        if (table := self.tables.get(origin)) is None:
+        new = outcome.definition and self.converted(outcome.definition._replace(db=ddl.db, name=ddl.table))
+        if table := self.tables.get(origin):
+            plan.tables[origin] = None
+            plan.tables[source] = self._change(plan, ddl, outcome, table, new)
+        elif not (outcome.definition and outcome.definition.shadow_of):
             if BRINGS_ROWS in ddl.effects:
                 self._require_snapshot(source)
             if new and ddl.op != "truncate":
                 if ddl.sql and outcome.sources is not None and not (ddl.effects and self.can_snapshot):
                     self._protect_loaded_rows(new)
-                self._create(plan, new, new)
-        elif self.writer.has_table(table.name):
-            self._change(plan, ddl, table, source, new, outcome.sources)
-        elif ddl.op == "truncate":
-            plan.tables[source] = None
-            self._create(plan, new or table.schema, new or table.announced)
-        else:
-            raise self._missing(table)
+                is_stale = self.can_snapshot and bool({BRINGS_ROWS, CONVERTS_VALUES} & set(ddl.effects))
+                plan.tables[source] = self._create(plan, source, new, new, outcome)._replace(is_stale=is_stale)
         return plan
 
     def _change(
+        self, plan: SchemaPlan, ddl: DdlRecord, outcome: DdlOutcome, table: DestinationTable, new: Table | None
+    ) -> DestinationTable:
+        """Empty, alter and rename an existing table and its staging table, as far as the DDL requires."""
+        source = (ddl.db or "", ddl.table or "")
+        is_renamed = source != (table.schema.db, table.schema.name)
+        if REPEATS_CHANGES in ddl.effects and self._is_replaceable(table):
+            return self._stale(plan, table, freezes=True)
+        # A table that is created again has no sources.
+        is_created = bool(new and ddl.sql and outcome.sources is None)
+        empties = ddl.op == "truncate" or is_created
+        effects = set(ddl.effects) - {BRINGS_ROWS if is_renamed else "", DROPS_ROWS if empties else ""}
+        fills: Mapping[str, Any] = {}
+        if effects == {FILLS_COLUMN} and (values := self._constant_fills(plan, source, outcome)) is not None:
+            fills, effects = values, set()
+        if effects:
+            if not empties:
+                self._require_snapshot(source)
+            table = self._stale(plan, table)
+
+        def follow(each: DestinationTable) -> DestinationTable:
+            renamed = each.schema._replace(db=source[0], name=source[1])
+            if each.is_frozen:
+                return each._replace(schema=renamed)
+            diff = schema_diff.diff_by_name(renamed, renamed)
+            diff = schema_diff.diff_for_ddl(each, new, outcome.sources) if new else diff
+            if empties:
+                plan.call(self.writer.truncate_table, each.name)
+            elif not each.is_staging and self._must_freeze(each, diff):
+                plan.repairs += [source] * each.is_exact
+                return self._rename_columns(plan, each, diff)._replace(is_stale=True, is_frozen=True)
+            elif fills:
+                diff = diff._replace(fills=self._encoded(each._replace(schema=diff.schema), diff.added(), fills))
+            return self._alter(plan, each, diff, outcome)._replace(announced=new or each.announced)
+
+        staging = table.staging and follow(table.staging)
+        table = follow(table)._replace(staging=staging)
+        if is_renamed and (name := free_name(self.writer, self.tables, plan, source)) != table.name:
+            plan.call(self.writer.rename_table, table.name, name)
+            table = table._replace(name=name)
+        return table
+
+    def _constant_fills(self, plan: SchemaPlan, source: TableName, outcome: DdlOutcome) -> dict[str, Any] | None:
+        """Return the value of each new column in the existing rows, or None if a snapshot must bring them."""
+        values = added_values(outcome)
+        if values is None or not self.requirements.keeps_values(values):
+            return None
+        if not self.writer.fills_columns and any(value is not None for value in values.values()):
+            plan.repairs.append(source)  # The reader takes no snapshot for this DDL.
+            return None
+        return values
+
+    def _encoded(self, table: DestinationTable, added: list[Column], fills: Mapping[str, Any]) -> dict[str, object]:
+        columns = [column for column in added if fills.get(column.name) is not None]
+        row = tuple(fills[column.name] for column in columns)
+        return next(self.writer.encode(table, columns, [row]).dicts()) if columns else {}
+
+    def _must_freeze(self, table: DestinationTable, diff: SchemaDiff) -> bool:
+        """Rows that are not the source's may not fit a narrower column or another key."""
+        if self._needs_other_values(table, diff):
+            return True
+        if table.is_exact or not self.can_snapshot:
+            return False
+        narrows = any(
+            was != now and not schema_diff.widens(was, now) and not self.writer.stores_alike(table, was, now)
+            for was, now in diff.pairs(table.schema)
+        )
+        return (narrows or diff.changes_key(table.schema)) and self.writer.has_rows(table)
+
+    def _rename_columns(self, plan: SchemaPlan, table: DestinationTable, diff: SchemaDiff) -> DestinationTable:
+        """Apply only the renames of `diff`, since a staging table's columns are matched by name."""
+        renamed = {old: new for new, old in diff.sources.items()}
+        if len({renamed.get(each.name, each.name).lower() for each in table.schema.columns}) < len(
+            table.schema.columns
+        ):
+            renamed = {}
+
+        def rename(old: Table) -> Table:
+            columns = tuple(column._replace(name=renamed.get(column.name, column.name)) for column in old.columns)
+            return diff.schema._replace(columns=columns, key=tuple(renamed.get(name, name) for name in old.key))
+
+        sources = {renamed.get(column.name, column.name): column.name for column in table.schema.columns}
+        after = self._alter(plan, table, SchemaDiff(rename(table.schema), sources))
+        return after._replace(announced=table.announced and rename(table.announced))
+
+    # Steps
+
+    def _alter(
+        self, plan: SchemaPlan, table: DestinationTable, diff: SchemaDiff, outcome: DdlOutcome | None = None
+    ) -> DestinationTable:
+        writer = self.writer
+        self._require_key(diff.schema)
+        after = table._replace(
+            schema=diff.schema, indexes=indexes_after(writer, table, diff, outcome and outcome.indexes)
+        )
+
+        def alter() -> None:
+            if writer.needs_alter(table, diff):
+                plan.call(writer.alter_table, table, diff)
+
+        if table.is_staging:
+            alter()
+        else:
+            plan_with_indexes(writer, plan, table, after, alter)
+        return after
+
+    def _create(
         self,
         plan: SchemaPlan,
-        ddl: DdlRecord,
-        table: DestinationTable,
         source: TableName,
-        new: Table | None,
-        sources: Sequence[str | None] | None,
-    ) -> None:
-        """Empty, alter and rename an existing table, as far as the DDL requires."""
-        writer, origin, name = self.writer, (table.schema.db, table.schema.name), table.name
-        # A table that is created again has no sources.
-        empties = ddl.op == "truncate" or bool(new and ddl.sql and sources is None)
-        if not empties and set(ddl.effects) - ({BRINGS_ROWS} if origin != source else set()):
-            self._require_snapshot(source)
-        renamed = table.schema._replace(db=source[0], name=source[1])
-        diff = schema_diff.diff_for_ddl(table, new, sources) if new else schema_diff.diff_by_name(renamed, renamed)
-        if not empties and self.can_snapshot and set(ddl.effects) - {BRINGS_ROWS}:
-            # The rows may not fit a narrower column or another key, and a snapshot brings them again.
-            narrows = any(was != now and not schema_diff.widens(was, now) for was, now in diff.pairs(table.schema))
-            empties = narrows or diff.changes_key(table.schema)
-        if empties:
-            plan.steps.append(partial(writer.truncate_table, table.name))
-        self._alter(plan, table, diff, empties)
-        if origin != source:
-            plan.tables[origin] = None
-            if (name := self._free_name(plan, source)) != table.name:
-                plan.steps.append(partial(writer.rename_table, table.name, name))
-        if (after := DestinationTable(name, diff.schema, new or table.announced)) != table:
-            plan.tables[source] = after
-
-    def _alter(self, plan: SchemaPlan, table: DestinationTable, diff: SchemaDiff, is_emptied: bool = False) -> None:
-        writer, key = self.writer, diff.schema.key
-        self._require_key(diff.schema)
-        for was, column in () if is_emptied else diff.pairs(table.schema):
-            is_respelled = schema_diff.turns_to_text(was, column) and not writer.casts_to_text(was)
-            if is_respelled and (column.name in key or not key) and writer.has_rows(table, was):
-                raise TailraceError(
-                    f"as-text would spell the values that {writer.name} has in {table.source}.{was.name} differently "
-                    "from the stream, so changes would not find their rows.",
-                    code="table.as_text_on_key",
-                    hint=f"In the destination, {writer.describe_step('empty', table)}\n{_snapshot_hint(table)}",
-                )
-        if writer.needs_alter(table, diff):
-            plan.steps.append(partial(writer.alter_table, table, diff))
-
-    def _create(self, plan: SchemaPlan, schema: Table, announced: Table | None) -> None:
+        schema: Table,
+        announced: Table | None,
+        outcome: DdlOutcome | None = None,
+    ) -> DestinationTable:
+        writer = self.writer
         self._require_key(schema)
-        source = (schema.db, schema.name)
-        plan.tables[source] = table = DestinationTable(self._free_name(plan, source), schema, announced)
-        plan.steps.append(partial(self.writer.create_table, table))
+        bare = DestinationTable(free_name(writer, self.tables, plan, source), schema, announced)
+        table = bare._replace(indexes=indexes_after(writer, bare, SchemaDiff(schema, {}), outcome and outcome.indexes))
+        plan_with_indexes(writer, plan, bare, table, lambda: plan.call(writer.create_table, bare))
+        return table
+
+    def plan_drop(self, source: TableName) -> SchemaPlan:
+        """Return the plan that drops a table, if the destination has it."""
+        self._drop(plan := SchemaPlan(), source)
+        return plan
 
     def _drop(self, plan: SchemaPlan, source: TableName) -> None:
         if table := self.tables.get(source):
-            plan.steps.append(partial(self.writer.drop_table, table.name))
+            plan.call(self.writer.drop_table, self._without_staging(plan, table).name)
             plan.tables[source] = None
 
-    def _free_name(self, plan: SchemaPlan, source: TableName) -> TableName:
-        """Return the destination's name for a table. Raise if another table has it, or drop that in a takeover."""
-        writer, shown = self.writer, ".".join(source)
-        name = writer.name_for(*source)
-        if any(writer.same_name(name, each) for each in writer.reserved_names):
-            raise TailraceError(
-                f"{shown} has the name of one of Tailrace's own tables in {writer.name}.",
-                code="table.reserved_name",
-                hint=then_restart("Leave it out with --tables '!*._tailrace_*'."),
-            )
-        ours = [other for other, table in self.tables.items() if writer.same_name(table.name, name)]
-        if others := [other for other in ours if other not in plan.tables]:
-            template = "{db}_{table}" if others[0][0] != source[0] else "{table}_2"
-            raise TailraceError(
-                f"{shown} and {'.'.join(others[0])} would both be {writer.format_name(name)} in {writer.name}.",
-                code="table.name_conflict",
-                hint=f"To name it {fill_template(template, *source)}, add table={template} to the URL and run again.",
-            )
-        if not ours and writer.has_table(name):
-            if not writer.settings.takeover:
-                raise TailraceError(
-                    f"{writer.name} has a table {writer.format_name(name)} that this stream did not create.",
-                    code="table.already_exists",
-                    hint=f"Rename it. Or, to drop it and put {shown} there, add takeover=true to the URL.",
-                )
-            plan.steps.append(partial(writer.drop_table, name))
-        return name
-
     def _protect_loaded_rows(self, schema: Table) -> None:
-        """Refuse to take over what looks like this table's rows, such as a loaded dump, if no snapshot follows."""
-        writer = self.writer
-        if self.fills_new_tables or not writer.settings.takeover:
-            return
-        table = DestinationTable(writer.name_for(schema.db, schema.name), schema)
-        known = (*writer.reserved_names, *(own.name for own in self.tables.values()))
-        if any(writer.same_name(table.name, each) for each in known) or not writer.has_table(table.name):
-            return
-        if writer.shares_columns(table) and writer.has_rows(table):
-            then = f"\n{_snapshot_hint(table)}" * self.can_snapshot
-            raise TailraceError(
-                f"{writer.name} has rows in {writer.format_name(table.name)}. A takeover drops them, and no snapshot "
-                f"of {table.source} follows, so the table is unchanged.",
-                code="table.takeover_drops_rows",
-                hint=f"Rename it; or, in the destination, {writer.describe_step('drop', table)}{then}",
-            )
+        if self.writer.settings.takeover and not self.fills_new_tables:
+            protect_loaded_rows(self.writer, self.tables, schema)
 
     def _require_key(self, schema: Table) -> None:
         if not schema.key and not self.writer.keyless_tables:
             raise TailraceError(
                 f"{self.writer.name} cannot keep {schema.db}.{schema.name}, because that table has no primary key.",
                 code="table.no_key",
-                hint=then_restart("Give the table a primary key, or leave it out with --tables."),
+                hint="Give the table a primary key.",
             )
 
     def _require_snapshot(self, source: TableName) -> None:
@@ -216,13 +287,17 @@ class SchemaPlanner:
                 hint="To go on with the stale rows that the destination has, add stale=accept to its URL.",
             )
 
-    def _missing(self, table: DestinationTable) -> TailraceError:
-        return TailraceError(
-            f"{self.writer.name} no longer has {self.writer.format_name(table.name)}, its table for {table.source}.",
-            code="table.missing",
-            hint=f"In the destination, {self.writer.describe_step('create', table)}\n{_snapshot_hint(table)}",
-        )
+    def _stale(self, plan: SchemaPlan, table: DestinationTable, *, freezes: bool = False) -> DestinationTable:
+        """Return the table as one that waits for a snapshot which has not yet started."""
+        if not self._is_replaceable(table):
+            return table
+        return self._without_staging(plan, table)._replace(is_stale=True, is_frozen=table.is_frozen or freezes)
 
+    def _is_replaceable(self, table: DestinationTable) -> bool:
+        """Handlers that give a table no DDL, as `merge` does, leave only the rows of a snapshot, which are upserted."""
+        return bool(table.announced or table.staging or self.requirements.passes_snapshots)
 
-def _snapshot_hint(table: DestinationTable) -> str:
-    return f"Then request a snapshot of {table.source} with `{command('snapshot TABLE')}`, and run again."
+    def _without_staging(self, plan: SchemaPlan, table: DestinationTable) -> DestinationTable:
+        if table.staging:
+            plan.call(self.writer.drop_table, table.staging.name)
+        return table._replace(staging=None)

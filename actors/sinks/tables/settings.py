@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 from tailrace.actors.sinks.base import Capabilities
 from tailrace.actors.sinks.options import choice, invalid_option
+from tailrace.protocol.tables.values import AS_BOOLEAN, AS_TEXT, AS_UUID
 
-TABLE_OPTIONS = ("table", "as-text", "takeover", "stale")
+TABLE_OPTIONS = ("table", AS_TEXT, AS_BOOLEAN, AS_UUID, "indexes", "takeover", "stale")
 
 
 class TableSettings(NamedTuple):
@@ -17,19 +18,36 @@ class TableSettings(NamedTuple):
     as_text: tuple[str, ...] = ()
     takeover: bool = False
     accepts_stale: bool = False
+    as_boolean: tuple[str, ...] = ()
+    as_uuid: tuple[str, ...] = ()
+    copies_indexes: bool = False
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
         """Read the settings from a URL's options. Other options are ignored."""
         if "{table}" not in (table := check_template("table", options.get("table", "{table}"))):
             raise invalid_option("table", "must contain {table}", "For example, write table={db}_{table}.")
-        as_text = tuple(filter(None, options.get("as-text", "").split(",")))
+        as_text, as_boolean, as_uuid = (_patterns(options, name) for name in (AS_TEXT, AS_BOOLEAN, AS_UUID))
         takeover, stale = choice(options, "takeover", "false", "true"), choice(options, "stale", "halt", "accept")
-        return cls(table, as_text, takeover == "true", stale == "accept")
+        indexes = choice(options, "indexes", "false", "true")
+        return cls(table, as_text, takeover == "true", stale == "accept", as_boolean, as_uuid, indexes == "true")
+
+    @property
+    def column_options(self) -> dict[str, tuple[str, ...]]:
+        """The patterns of each option that changes a column's type. The first option that matches a column applies."""
+        options = {AS_TEXT: self.as_text, AS_BOOLEAN: self.as_boolean, AS_UUID: self.as_uuid}
+        return {option: patterns for option, patterns in options.items() if patterns}
 
     def capabilities(self) -> Capabilities:
         """Return what the destination's `capabilities_for` must return."""
         return Capabilities(keeps_tables=True, accepts_stale=self.accepts_stale)
+
+
+def _patterns(options: Mapping[str, str], name: str) -> tuple[str, ...]:
+    patterns = tuple(filter(None, map(str.strip, options.get(name, "").split(","))))
+    if name != AS_TEXT and any(pattern.count(".") < 2 and "*" not in pattern for pattern in patterns):
+        raise invalid_option(name, "takes DATABASE.TABLE.COLUMN", f"For example, write {name}=shop.orders.x,*.*.y.")
+    return patterns
 
 
 def fill_template(template: str, db: str, table: str) -> str:

@@ -1,8 +1,8 @@
 """Applies batches to a table destination, and commits only between the source's transactions."""
 
 import zlib
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 from tailrace.actors.runtime.config import PipelineConfig
@@ -10,34 +10,58 @@ from tailrace.actors.sinks.base import Destination, RewindRequested, Unavailable
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.tables.admission import Admission
 from tailrace.actors.sinks.tables.buffer import TableBuffer
-from tailrace.actors.sinks.tables.planner import SchemaPlan, SchemaPlanner
+from tailrace.actors.sinks.tables.plan import SchemaPlan
+from tailrace.actors.sinks.tables.repairs import RepairPlanner
+from tailrace.actors.sinks.tables.requests import RepairRequests
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.protocol.batch.format import Op
-from tailrace.protocol.batch.records import AnyRecord, CommitRecord, RowsRecord, as_records, enumerate_changes
+from tailrace.protocol.batch.records import (
+    AnyRecord,
+    CommitRecord,
+    DdlRecord,
+    RecordTuple,
+    RowsRecord,
+    SnapshotEnd,
+    SnapshotStart,
+    as_records,
+    enumerate_changes,
+)
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
-from tailrace.protocol.tables.defaults import fill_defaults
-from tailrace.protocol.tables.hints import then_restart
+from tailrace.protocol.tables.compaction import UnidentifiedRowError
+from tailrace.protocol.tables.partial_images import PartialImages
 from tailrace.protocol.tables.payload import Payload, unpack_images
-from tailrace.protocol.tables.schema_diff import TableName
+from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 from tailrace.protocol.tables.values import ABSENT
 
 _MAX_BUFFERED_BYTES = 2 << 20
 """The size of the batches after which their rows go to the writer, even if no commit is due."""
 _MAX_ROUTES = 4096
-_INSERTING = (int(Op.INSERT), int(Op.READ))
+_MAX_SCHEMA_CHANGES = 100
+"""The number of DDL records after which a commit is due."""
+_READ = int(Op.READ)
+_INSERTING = (int(Op.INSERT), _READ)
+
+
+class _Target(NamedTuple):
+    """One destination table for the rows of one table definition."""
+
+    buffer: TableBuffer
+    indexes: list[int] | None
+    """For each of the destination's columns, its index in an image, or -1. None if both have the same columns."""
 
 
 class _Route(NamedTuple):
-    """Where the rows of one table definition go."""
+    """Where the rows of one table definition go. A table that is frozen or ignored has no targets."""
 
-    buffer: TableBuffer
     definition: Table
-    indexes: list[int] | None
-    """For each of the destination's columns, its index in an image, or -1. None if both have the same columns."""
+    changes: tuple[_Target, ...]
+    reads: tuple[_Target, ...]
+    """During a repeated snapshot, its rows go to the staging table alone."""
 
 
 class TableSink(Destination):
@@ -49,8 +73,10 @@ class TableSink(Destination):
     def __init__(self, writer: TableWriter, config: PipelineConfig, cursor: str) -> None:
         self.writer, self._config = writer, config
         self._admission = Admission(writer, config, cursor)
+        self._requests = RepairRequests(writer.name, config, cursor)
         self.fence: WriterFence = self._admission.fence
         self._rewound: set[tuple[int, int]] = set()
+        self._committed_tables: Mapping[TableName, DestinationTable] = {}
 
     def check(self) -> None:
         with closing(self.writer):
@@ -61,49 +87,89 @@ class TableSink(Destination):
         if state:
             self._admission.resume_point(self.writer.open(write=False), state)
 
+    def stale_tables(self) -> list[str]:
+        return sorted(table.source for table in self._committed_tables.values() if not table.is_exact)
+
     def open(self, state: ResumeState) -> None:
         self.writer.check(self._config)
-        self._acquire(state)
-        self._buffers: dict[TableName, TableBuffer] = {}
+        self._requests.clear()
+        self._buffers: dict[TableName, dict[TableName, TableBuffer]] = {}
+        """By the source's name, and then by the destination's."""
         self._routes: dict[bytes, _Route] = {}
-        self._buffered_bytes = 0
-        self._written = self._checkpoint
-        """The checkpoint at the end of the last batch that was written."""
+        self._partial_images: dict[bytes, PartialImages] = {}
+        self._buffered_bytes = self._schema_changes = 0
         self._committable: Checkpoint | None = None
         """Where the uncommitted work ends, if that is between two transactions."""
         self._open_tx: tuple[str | None] | None = None
         """The transaction that has uncommitted rows, and may have more to come."""
+        self._table: TableName | None = None
+        """The table that is being written, and that a refusal would therefore be about."""
+        self._acquire(state)
+        self._written = self._checkpoint
+        """The checkpoint at the end of the last batch that was written."""
 
     def _acquire(self, state: ResumeState) -> None:
-        """Open the writer, fence any other, and finish a schema change that a kill interrupted."""
+        """Open the writer, fence any other, finish a schema change that a kill interrupted, and request repairs."""
         writer = self.writer
         previous, tables = found = writer.open(write=True)
-        checkpoint = self._admission.resume_point(found, state)
+        checkpoint, needs_backfill = self._admission.resume_point(found, state)
+        has_gap = needs_backfill
+        if needs_backfill:
+            self.request_snapshot(self._requests.backfill(is_empty=not tables))
         if not previous or previous.stream != state.stream:
             tables = {}
         elif previous.seq != checkpoint.seq:
             # The batches that it missed may have dropped these tables. If not, their snapshots create them again.
             tables = {source: table for source, table in tables.items() if writer.has_table(table.name)}
+            has_gap = not writer.settings.accepts_stale
         if not writer.commit(WriterState(checkpoint, tables), previous):
             raise UnavailableError(f"{writer.name} is unavailable: another run wrote to it while it was being opened.")
         self.fence.is_acquired = True
         recovered, self._committed_tables = writer.recover(WriterState(checkpoint, tables))
         self._checkpoint = recovered or checkpoint
         """The checkpoint as committed."""
-        self._planner = SchemaPlanner(writer, self._committed_tables, self._config.reads_server)
+        can_snapshot, requirements = self._config.reads_server, self._requests.requirements
+        self._planner = planner = RepairPlanner(writer, self._committed_tables, can_snapshot, requirements)
         if self._checkpoint != checkpoint:
             # The finished change has a checkpoint of its own, which is behind a cursor that was added since.
             self._save(self.fence.resume(recovered, state, state.acknowledged()))
         if writer.settings.takeover:
-            self._planner.fills_new_tables = self._admission.fills_new_tables(self._checkpoint.seq)
+            planner.fills_new_tables = needs_backfill or self._admission.fills_new_tables(self._checkpoint.seq)
+        frozen = planner.tables if has_gap else self._requests.skipped(self._checkpoint.seq + 1)
+        self._commit_plan(planner.plan_freeze(frozen))
+        for table in planner.tables.values() if writer.settings.column_options else ():
+            if planner.converted(table.schema) != table.schema:
+                self._commit_plan(planner.plan_missing((table.schema.db, table.schema.name)))
+                self._commit_plan(planner.plan_rows(table.schema))
+        if can_snapshot and (stale := [source for source, table in planner.tables.items() if not table.is_exact]):
+            for request in self._requests.forgotten(stale, self._checkpoint.seq):
+                self.request_snapshot(request)
+
+    def _commit_plan(self, plan: SchemaPlan) -> None:
+        """Apply a plan at the committed checkpoint."""
+        if plan.tables:
+            self._planner.apply(plan)
+            self._requests.add_tables(plan.repairs)
+            self._save(self._checkpoint)
 
     def write(self, stored: StoredBatch) -> None:
-        try:
+        with self._refusals():
             self._write(stored)
+
+    @contextmanager
+    def _refusals(self) -> Iterator[None]:
+        """Skip a refused table's changes if a snapshot replaces them. Otherwise add that way on to the error."""
+        try:
+            yield
         except TailraceError as error:
-            if isinstance(error, UnavailableError) or not (position := self._checkpoint.position):
+            if isinstance(error, UnavailableError) or error.code == "destination.fenced":
                 raise
-            raise error.with_context(hint=f"The destination's checkpoint is at {position}.") from None
+            if self._table and self._requests.skips(self._table, self._checkpoint.seq):
+                raise RewindRequested from None
+            hints = [self._requests.way_on(self._table)] if self._table else []
+            if position := self._checkpoint.position:
+                hints.append(f"The destination's checkpoint is at {position}.")
+            raise error.with_context(hint="\n".join(hints)) from None
 
     def _write(self, stored: StoredBatch) -> None:
         checkpoint, digest, start = self._checkpoint, zlib.crc32(stored.batch.payload), 0
@@ -132,63 +198,136 @@ class TableSink(Destination):
         """Apply the records from `start` to `end`. `here` is the checkpoint of the batch, before any of its records."""
         tables, records, partial = payload
         for at, record in enumerate_changes(records[start:end], start):
-            if isinstance(record, RowsRecord):
-                packed, images = tables[record.table_number], record.images
-                buffer, definition, indexes = self._routes.get(packed) or self._add_route(packed, record.tx, here, at)
-                self._open_tx = (record.tx,)
-                if isinstance(images, bytes):
-                    if not indexes and buffer.insert_packed(images):
-                        continue
-                    images, partial = unpack_images(images)
-                if record.op in _INSERTING:
-                    rows = images[1::2]
-                    if partial:
-                        rows = [fill_defaults(definition, row) if ABSENT in row else row for row in rows]
-                    buffer.compactor.insert(_reorder(indexes, rows) if indexes else rows)
-                else:
-                    buffer.compactor.change(_reorder(indexes, images) if indexes else images, partial)
+            if not isinstance(record, RowsRecord):
+                self._apply_ddl(record, records, here, at)
+                continue
+            packed, images, op = tables[record.table_number], record.images, record.op
+            route = self._routes.get(packed) or self._add_route(packed, record.tx, here, at)
+            self._open_tx = (record.tx,)
+            if not (targets := route.reads if op == _READ else route.changes):
+                continue
+            if isinstance(images, bytes):
+                if len(targets) == 1 and not targets[0].indexes and targets[0].buffer.insert_packed(images):
+                    continue
+                images, partial = unpack_images(images)
+            if partial:
+                self._apply_partial(packed, route.definition, targets, images, is_insert=op in _INSERTING)
+            elif op in _INSERTING:
+                for buffer, indexes in targets:
+                    buffer.compactor.insert(_reorder(indexes, images[1::2]) if indexes else images[1::2])
             else:
-                self._write_buffers()
-                self._change_schema(self._planner.plan_ddl(record), here, at, at + 1)
+                for buffer, indexes in targets:
+                    buffer.compactor.change(_reorder(indexes, images) if indexes else images, False)
+
+    def _apply_partial(
+        self, packed: bytes, definition: Table, targets: Sequence[_Target], images: Sequence[Any], *, is_insert: bool
+    ) -> None:
+        """Apply rows whose images may lack columns, and request those that cannot be worked out."""
+        self._table = source = definition.db, definition.name
+        if not (partial := self._partial_images.get(packed)):
+            requests = self._requests
+            partial = PartialImages(definition, requests.requirements.masks, is_mariadb=requests.is_mariadb)
+            self._partial_images[packed] = partial
+        can_snapshot, is_missed = self._planner.can_snapshot, False
+        if is_insert:
+            rows, keys = partial.complete_inserts(images[1::2])
+            if keys and not can_snapshot:
+                raise partial.missing_column(images[1::2])
+            for buffer, indexes in targets if rows else ():
+                buffer.compactor.insert(_reorder(indexes, rows) if indexes else rows)
+        else:
+            keys = partial.doubtful_keys(images) if can_snapshot else []
+            try:
+                for buffer, indexes in targets:
+                    buffer.compactor.change(_reorder(indexes, images) if indexes else images, True)
+            except UnidentifiedRowError:
+                if not can_snapshot:
+                    raise
+                is_missed = True
+        if is_missed or (keys and not self._requests.add_rows(source, definition.key, keys)):
+            # This plan has no steps, so the buffers and routes stay valid.
+            self._planner.apply(plan := self._planner.plan_repair(source))
+            self._requests.add_tables(plan.repairs)
+            for buffer, _ in targets:
+                buffer.is_exact = False
+        self._table = None
+
+    def _apply_ddl(self, ddl: DdlRecord, records: Sequence[RecordTuple], here: Checkpoint, at: int) -> None:
+        planner, source, outcome = self._planner, (ddl.db or "", ddl.table or ""), ddl.outcome or DdlOutcome()
+        if _starts_repeated_snapshot(records, at):
+            return
+        self._write_buffers()
+        self._table = source if ddl.table else None
+        is_start = isinstance(ddl, SnapshotStart)
+        if source in self._requests.skipped(here.seq + 1) and (not ddl.sql or source not in planner.tables):
+            plan = planner.plan_drop(outcome.renamed_from) if outcome.renamed_from else SchemaPlan()
+        else:
+            if outcome.exists and (origin := outcome.renamed_from or source) in planner.tables:
+                is_emptied = is_start or ddl.op == "truncate"
+                self._change_schema(planner.plan_missing(origin, is_emptied=is_emptied), here, at, at)
+            if is_start:
+                plan = planner.plan_snapshot_start(ddl, truncates=_starts_repeated_snapshot(records, at - 1))
+            else:
+                plan = planner.plan_snapshot_end(source) if isinstance(ddl, SnapshotEnd) else planner.plan_ddl(ddl)
+        self._change_schema(plan, here, at, at + 1)
+        self._table = None
+        # A database holds locks on each table that a transaction has changed, and has room for only so many.
+        self._schema_changes += bool(plan.steps)
+        if self._schema_changes >= _MAX_SCHEMA_CHANGES and not outcome.renamed_from and self._open_tx != (ddl.tx,):
+            self._commit(self._checkpoint_at(here, at + 1))
 
     def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> _Route:
-        definition = Table.unpack(packed)
+        definition, planner = Table.unpack(packed), self._planner
         source = (definition.db, definition.name)
-        if buffer := self._buffers.get(source):
-            buffer.write()
-        plan = self._planner.plan_rows(definition)
+        if source in self._requests.skipped(here.seq + 1):
+            return _Route(definition, (), ())
+        self._write_buffers_of(source)
+        self._table = source
+        self._prepare_for_rows(planner.plan_missing(source), definition, tx, here, at)
+        self._prepare_for_rows(planner.plan_rows(definition), definition, tx, here, at)
+        self._table = None
+        table = planner.tables.get(source)
+        live = (self._target(table, definition),) if table and not table.is_frozen else ()
+        staging = (self._target(table.staging, definition),) if table and table.staging else ()
+        if len(self._routes) >= _MAX_ROUTES:
+            self._routes.clear()
+            self._partial_images.clear()
+        self._routes[packed] = route = _Route(definition, live + staging, staging or live)
+        return route
+
+    def _prepare_for_rows(self, plan: SchemaPlan, definition: Table, tx: str | None, here: Checkpoint, at: int) -> None:
         if self._needs_own_commit(plan) and self._open_tx == (tx,):
             self._rewind(plan, definition, (here.seq, at))
         self._change_schema(plan, here, at, at)
-        table = self._planner.tables[source]
-        if source not in self._buffers:
-            self._buffers[source] = TableBuffer(self.writer, table, definition)
+
+    def _target(self, table: DestinationTable, definition: Table) -> _Target:
+        buffers = self._buffers.setdefault((definition.db, definition.name), {})
+        if table.name not in buffers:
+            buffers[table.name] = TableBuffer(self.writer, table, definition)
         offered = {column.name: index for index, column in enumerate(definition.columns)}
         indexes = [offered.get(column.name, -1) for column in table.schema.columns]
-        if len(self._routes) >= _MAX_ROUTES:
-            self._routes.clear()
-        same = indexes == list(range(len(definition.columns)))
-        self._routes[packed] = route = _Route(self._buffers[source], definition, None if same else indexes)
-        return route
+        return _Target(buffers[table.name], None if indexes == list(range(len(definition.columns))) else indexes)
 
     def _needs_own_commit(self, plan: SchemaPlan) -> bool:
         return bool(plan.steps) and not self.writer.transactional_ddl
 
     def _change_schema(self, plan: SchemaPlan, here: Checkpoint, before: int, after: int) -> None:
         """`before` and `after` count the batch's records that are applied before the plan, and once it is done."""
-
-        def checkpoint(records: int) -> Checkpoint:
-            return here._replace(records=records, position=self._written.position) if records else self._written
-
         if self._needs_own_commit(plan):
-            self._commit(checkpoint(before))
+            table = self._table
+            self._commit(self._checkpoint_at(here, before))
+            self._table = table
         self._planner.apply(plan)
+        self._requests.add_tables(plan.repairs)
         if self._needs_own_commit(plan):
-            self._save(checkpoint(after))
+            self._save(self._checkpoint_at(here, after))
         for source in plan.tables:
             self._buffers.pop(source, None)
         if plan.steps or plan.tables:
             self._routes.clear()
+
+    def _checkpoint_at(self, here: Checkpoint, records: int) -> Checkpoint:
+        return here._replace(records=records, position=self._written.position) if records else self._written
 
     def _rewind(self, plan: SchemaPlan, definition: Table, where: tuple[int, int]) -> None:
         """Undo the half of a transaction that DDL would commit, change the table, and ask for the batches again."""
@@ -196,19 +335,24 @@ class TableSink(Destination):
             raise TailraceError(
                 f"the rows of one transaction give {definition.db}.{definition.name} different keys.",
                 code="table.conflicting_keys",
-                hint=then_restart("Have the handlers set the same key on every row of a table."),
+                hint="Have the handlers set the same key on every row of a table.",
             )
         self._rewound.add(where)
         self.writer.rollback()
         self._planner.tables = self._committed_tables
-        self._planner.apply(plan)
-        self._save(self._checkpoint)
+        self._commit_plan(plan)
         raise RewindRequested
 
     def _write_buffers(self) -> None:
-        for buffer in self._buffers.values():
-            buffer.write()
+        for source in self._buffers:
+            self._write_buffers_of(source)
         self._buffered_bytes = 0
+
+    def _write_buffers_of(self, source: TableName) -> None:
+        self._table = source
+        for buffer in self._buffers.get(source, {}).values():
+            buffer.write()
+        self._table = None
 
     def _commit(self, checkpoint: Checkpoint) -> None:
         self._write_buffers()
@@ -217,13 +361,18 @@ class TableSink(Destination):
 
     def _save(self, checkpoint: Checkpoint) -> None:
         """Commit all that the writer has accepted, with this checkpoint. Raise if this writer is fenced."""
+        # A request is durable first, so that a kill can only repeat it.
+        for request in self._requests.take():
+            self.request_snapshot(request)
         if not self.writer.commit(WriterState(checkpoint, self._planner.tables), self._checkpoint):
             raise self.fence.refusal(RefusalReason.FENCED)
         self._checkpoint, self._committed_tables = checkpoint, self._planner.tables
+        self._schema_changes = 0
 
     def flush(self) -> bytes | None:
         if self._committable:
-            self._commit(self._committable)
+            with self._refusals():
+                self._commit(self._committable)
             self._rewound.clear()
         return self._checkpoint.resume_token
 
@@ -232,6 +381,14 @@ class TableSink(Destination):
 
     def close(self) -> None:
         self.writer.close()
+
+
+def _starts_repeated_snapshot(records: Sequence[RecordTuple], at: int) -> bool:
+    """Return whether the record at this index is the truncate that comes just before a snapshot's start."""
+    match as_records(records[at : at + 2]) if at >= 0 else ():
+        case [DdlRecord(op="truncate") as truncate, SnapshotStart() as start]:
+            return (truncate.tx, truncate.db, truncate.table) == (start.tx, start.db, start.table)
+    return False
 
 
 def _last_boundary(records: Sequence[AnyRecord]) -> int:

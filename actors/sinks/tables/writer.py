@@ -11,13 +11,12 @@ from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.state.checkpoint import Checkpoint
-from tailrace.protocol.tables.hints import then_restart
+from tailrace.protocol.tables.column_options import option_of, supports_as_text
 from tailrace.protocol.tables.schema_diff import (
     DestinationTable,
     SchemaDiff,
     TableIndex,
     TableName,
-    supports_as_text,
 )
 from tailrace.protocol.tables.values import AS_TEXT, Row, RowSet, UnstorableValueError, Values, check_values
 
@@ -166,10 +165,12 @@ class TableWriter(ABC):
         settings = [error.setting] if error.setting else []
         if error.as_text_helps and column.declared != AS_TEXT and supports_as_text(column):
             settings.append(f"as-text={quote(where)} to make it a text column")
-        if settings:
+        if (option := option_of(column)) not in (None, AS_TEXT):
+            hint = f"Leave that column out of {option} in the destination's URL, and run again."
+        elif settings:
             hint = f"Add to the destination's URL {'; or '.join(settings)}. Then run again."
         else:
-            hint = then_restart("Change that value in the source or in a handler, or drop the column in a handler.")
+            hint = "Change that value in the source or in a handler, or drop the column in a handler."
         message = f"{self.name} cannot store {error.what} in {where}."
         return TailraceError(message, code="table.unstorable_value", hint=hint)
 
@@ -203,7 +204,7 @@ class TableWriter(ABC):
         raise TailraceError(
             f"{self.name} cannot apply an update to {table.source} whose row image lacks some columns.",
             code="table.partial_update",
-            hint=then_restart("Set binlog_row_image=FULL on the source."),
+            hint="Set binlog_row_image=FULL on the source.",
         )
 
     def append(self, table: DestinationTable, rows: RowSet) -> None:

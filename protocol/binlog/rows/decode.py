@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable
 
-from tailrace.protocol.batch.format import Batch
+from tailrace.protocol.batch.format import Batch, Op, RecordType
+from tailrace.protocol.batch.records import RowsRecord, records_offset, split_records
 from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.binlog.rows._rows import RowPlan, decode_records
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.errors import MalformedError
+from tailrace.protocol.schema.table import Table
+
+_ROWS_START = bytes([0x90 | len(RowsRecord._fields) + 1, RecordType.ROWS])
 
 
 def plan_of(packed: bytes) -> RowPlan:
@@ -32,4 +36,17 @@ class Decoder:
 
     def decode(self, layouts: Iterable[tuple[int, bytes]], records: bytes) -> Batch:
         """Decode records, given the packed layout for each table number."""
-        return decode_records({number: self._plan(packed) for number, packed in layouts}, records)
+        plans = {number: self._plan(packed) for number, packed in layouts}
+        if records.startswith(_ROWS_START) and 0 in plans:
+            record, packed = next(split_records(records))
+            if isinstance(record, RowsRecord) and record.op == Op.DELETE and str(record.tx).startswith("snapshot-"):
+                return _with_deletes(decode_records(plans, records[len(packed) :]), record, packed, plans[0].table)
+        return decode_records(plans, records)
+
+
+def _with_deletes(batch: Batch, record: RowsRecord, packed: bytes, table: Table) -> Batch:
+    """A snapshot by key starts with deletes that need no decoding. Put them before the batch's first record."""
+    payload, summary = batch
+    start = records_offset(payload)
+    summary = summary._replace(rows=summary.rows + len(record.images) // 2, tables=(table[:2],), time=record.time)
+    return Batch(payload[:start] + packed + payload[start:], summary)

@@ -4,7 +4,7 @@ import pytest
 
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.tables.compaction import compactor_for
-from tailrace.protocol.tables.defaults import overlay
+from tailrace.protocol.tables.partial_images import overlay
 from tailrace.protocol.tables.schema_diff import DestinationTable
 from tailrace.protocol.tables.values import ABSENT
 
@@ -33,5 +33,5 @@ def test_compacted_changes_have_the_same_result_as_the_changes_themselves(partia
                 destination[after[0]] = overlay(destination.pop(key), after)
             for (key,) in changes.deleted_keys:
                 destination.pop(key, None)
-            destination.update((row[0], row) for row in changes.rows)
+            destination.update((row[0], row) for row in (*changes.updated_rows, *changes.rows))
         assert destination == source

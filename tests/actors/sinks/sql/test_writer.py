@@ -9,7 +9,7 @@ from tailrace.protocol.batch.records import DdlRecord
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import ResumeState
-from tailrace.protocol.tables.schema_diff import apply_as_text
+from tailrace.protocol.tables.column_options import apply_options
 from tests.support import replicas
 from tests.support.errors import raises
 
@@ -175,7 +175,7 @@ def test_a_table_that_was_being_created_again_at_a_kill_is_recorded_under_a_curs
 @pytest.mark.parametrize(("type", "patterns", "helps"), [("int", [], True), ("int", ["*"], False), ("blob", [], False)])
 def test_a_hint_offers_as_text_only_where_that_would_change_the_column(tmp_path, monkeypatch, type, patterns, helps):
     monkeypatch.chdir(tmp_path)
-    schema = apply_as_text(Table("shop", "t", (Column("v", type),)), patterns)
+    schema = apply_options(Table("shop", "t", (Column("v", type),)), {"as-text": patterns})
     with opened(replicas.Sqlite(tmp_path).url, tmp_path) as sink, raises("table.unstorable_value") as caught:
         sink.writer.encode(create(sink, schema), schema.columns, [(1 if type == "blob" else b"bytes",)])
     assert ("as-text=shop.t.v" in caught.value.hint, "takeover=true" in caught.value.hint) == (helps, not helps)

@@ -1,0 +1,89 @@
+"""Plans how a snapshot replaces a table's rows: it fills a staging table, which then replaces the table in one step."""
+
+import os
+from collections.abc import Iterable
+
+from tailrace.actors.sinks.tables.indexes import indexes_after, plan_with_indexes
+from tailrace.actors.sinks.tables.plan import SchemaPlan
+from tailrace.actors.sinks.tables.planner import SchemaPlanner
+from tailrace.protocol.batch.records import DdlRecord
+from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.tables import schema_diff
+from tailrace.protocol.tables.schema_diff import STAGING_PREFIX, DestinationTable, TableName
+
+
+class RepairPlanner(SchemaPlanner):
+    """Adds the plans for snapshots, and for tables that need one."""
+
+    def plan_snapshot_start(self, start: DdlRecord, *, truncates: bool) -> SchemaPlan:
+        """Return the plan for the start of a table's snapshot. With `truncates`, it replaces the earlier rows."""
+        source, outcome, writer = (start.db or "", start.table or ""), start.outcome, self.writer
+        if not ((table := self.tables.get(source)) and outcome and outcome.definition):
+            return self.plan_ddl(start)
+        plan, schema = SchemaPlan(), self.converted(outcome.definition._replace(db=source[0], name=source[1]))
+        table = self._without_staging(plan, table)
+        if not ((truncates or table.is_frozen) and writer.has_rows(table)):
+            table = table._replace(is_stale=False, is_frozen=False)
+            plan.tables[source] = self._change(plan, start, outcome, table, schema)
+            return plan
+        # The staging table starts with what the handlers made of the table.
+        diff = schema_diff.diff_for_ddl(table, schema, None) if table.announced else schema_diff.SchemaDiff(schema, {})
+        self._require_key(diff.schema)
+        staging = DestinationTable((table.name[0], STAGING_PREFIX + os.urandom(6).hex()), diff.schema, schema)
+        plan.call(writer.create_table, staging)
+        indexes = indexes_after(writer, table, diff, outcome.indexes)
+        plan.tables[source] = table._replace(staging=staging._replace(indexes=indexes))
+        return plan
+
+    def plan_snapshot_end(self, source: TableName) -> SchemaPlan:
+        """Return the plan that replaces a table with its staging table, if it has one."""
+        plan, writer = SchemaPlan(), self.writer
+        if (table := self.tables.get(source)) and (staging := table.staging):
+            diff = schema_diff.diff_by_name(table.schema, staging.schema)
+            indexes = indexes_after(writer, table, diff, [index.columns for index in staging.indexes])
+            plan.tables[source] = after = staging._replace(name=table.name, indexes=indexes)
+            plan_with_indexes(writer, plan, table, after, lambda: plan.call(writer.replace_table, table, staging))
+            plan.repairs += [source] * after.is_stale
+        return plan
+
+    def plan_repair(self, source: TableName) -> SchemaPlan:
+        """Return the plan for a table that has missed a change, and of which the reader takes no snapshot by itself."""
+        plan, table = SchemaPlan(), self.tables[source]
+        if not self._is_replaceable(table):
+            return SchemaPlan(repairs=[source])
+        # A running snapshot is completed first, or else frequent misses could keep any from being completed.
+        staging = table.staging and table.staging._replace(is_stale=True)
+        if (after := table._replace(is_stale=True, staging=staging)) != table:
+            plan.tables[source] = after
+            plan.repairs += [source] * table.is_exact
+        return plan
+
+    def plan_freeze(self, sources: Iterable[TableName]) -> SchemaPlan:
+        """Return the plan after which these tables take no changes until a snapshot that is known to follow."""
+        plan = SchemaPlan()
+        for source in sources:
+            if (table := self.tables.get(source)) and (table.staging or not table.is_frozen):
+                plan.tables[source] = self._stale(plan, table, freezes=True)
+        return plan
+
+    def plan_missing(self, source: TableName, *, is_emptied: bool = False) -> SchemaPlan:
+        """Return the plan that repairs a table if a user has dropped it or its staging table.
+
+        With `is_emptied`, the next record replaces all its rows anyway.
+        """
+        plan, writer, table = SchemaPlan(), self.writer, self.tables.get(source)
+        if not table or all(writer.has_table(each.name) for each in (table, table.staging) if each):
+            return plan
+        if not (self.can_snapshot or is_emptied):
+            raise TailraceError(
+                f"{writer.name} no longer has {writer.format_name(table.name)}, its table for {table.source}.",
+                code="table.missing",
+                hint=f"Restore it. Or, in the destination, {writer.describe_step('create', table)}",
+            )
+        if table.staging or not is_emptied:
+            plan.repairs.append(source)
+            table = self._stale(plan, table)
+        if not writer.has_table(table.name):
+            plan.call(writer.create_table, table := table._replace(indexes=()))
+        plan.tables[source] = table
+        return plan

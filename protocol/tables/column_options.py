@@ -1,0 +1,54 @@
+"""Applies the options `as-text`, `as-boolean` and `as-uuid`, which give a column another type in a destination."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.tables.values import AS_BOOLEAN, AS_TEXT, AS_UUID, kind_of
+
+_UUID_TYPES = {(type, 16) for type in ("binary", "varbinary")} | {
+    (type, length) for type in ("char", "varchar") for length in (32, 36)
+}
+
+
+def option_of(column: Column) -> str | None:
+    """Return the option that gave a destination's column its type, if one did."""
+    return column.declared if column.declared in (AS_TEXT, AS_BOOLEAN, AS_UUID) else None
+
+
+def supports_as_text(column: Column) -> bool:
+    """Return whether `as-text` can apply to the column. Binary columns stay binary."""
+    return kind_of(column) != "bytes"
+
+
+def apply_options(table: Table, options: Mapping[str, Sequence[str]]) -> Table:
+    """Return the table with another type for each column that an option matches. `options` has each one's patterns."""
+
+    def convert(column: Column) -> Column:
+        name = f"{table.db}.{table.name}.{column.name}"
+        for option, patterns in options.items():
+            is_named = name in patterns
+            if (is_named or any(fnmatchcase(name, each) for each in patterns)) and _fits(option, column, is_named):
+                return _CONVERTED[option]._replace(name=column.name)
+        return column
+
+    return table._replace(columns=tuple(map(convert, table.columns))) if options else table
+
+
+def _fits(option: str, column: Column, is_named: bool) -> bool:
+    """A wildcard matches only the types that usually hold such values. A column that is named may have others."""
+    if option == AS_TEXT:
+        return supports_as_text(column)
+    if column.declared == option or (is_named and kind_of(column) in _NAMED_KINDS[option]):
+        return True
+    if option == AS_BOOLEAN:
+        return (column.declared or "").startswith("tinyint(1)") or (column.type, column.length) == ("bit", 1)
+    return (column.type, column.length) in _UUID_TYPES
+
+
+_NAMED_KINDS = {AS_BOOLEAN: ("integer",), AS_UUID: ("text", "bytes")}
+_CONVERTED = {
+    AS_TEXT: Column("", "longtext", charset="utf8mb4", declared=AS_TEXT),
+    AS_BOOLEAN: Column("", "tinyint", declared=AS_BOOLEAN),
+    AS_UUID: Column("", "uuid", declared=AS_UUID),
+}
