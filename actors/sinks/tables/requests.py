@@ -53,6 +53,11 @@ class RepairRequests:
         logger.info("%s lacks this stream's earlier changes, so it gets a snapshot of every table.", self._name)
         return SnapshotRequest.new("", audience=(self._cursor,))._replace(removes_rows=not is_empty)
 
+    def for_table(self, table: TableName) -> SnapshotRequest:
+        """Return the request for one whole table."""
+        logger.info("%s needs a new snapshot of %r, and requests it.", self._name, ".".join(table))
+        return SnapshotRequest.repair(self._cursor, table)
+
     def add_tables(self, tables: Iterable[TableName]) -> None:
         """Note that these tables are needed whole."""
         self._tables.update(dict.fromkeys(tables))
@@ -73,8 +78,7 @@ class RepairRequests:
     def take(self) -> Iterator[SnapshotRequest]:
         """Yield the requests for all that was noted, and forget it."""
         for table in self._tables:
-            logger.info("%s needs a new snapshot of %r, and has requested it.", self._name, ".".join(table))
-            yield SnapshotRequest.repair(self._cursor, table)
+            yield self.for_table(table)
         for (table, columns), wanted in self._rows.items():
             keys = [] if table in self._tables else list(wanted)
             for at in range(0, len(keys), MAX_REQUESTED_KEYS):
@@ -94,7 +98,7 @@ class RepairRequests:
             return []
         metadata, snapshot = stream[0], stream[1].reader_state.snapshot
         is_due = seq < metadata.end or snapshot.tables or snapshot.requests
-        return [] if is_due else [SnapshotRequest.repair(self._cursor, table) for table in stale]
+        return [] if is_due else list(map(self.for_table, stale))
 
     # The way on after a refusal
 

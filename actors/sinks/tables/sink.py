@@ -129,6 +129,9 @@ class TableSink(Destination):
         self._checkpoint = recovered or checkpoint
         """The checkpoint as committed."""
         can_snapshot, requirements = self._config.reads_server, self._requests.requirements
+        for source, table in self._committed_tables.items():
+            if can_snapshot and table.is_stale and table != tables.get(source):  # The writer gave up on its DDL.
+                self.request_snapshot(self._requests.for_table(source))
         self._planner = planner = RepairPlanner(writer, self._committed_tables, can_snapshot, requirements)
         if self._checkpoint != checkpoint:
             # The finished change has a checkpoint of its own, which is behind a cursor that was added since.
