@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -54,13 +54,14 @@ class Control:
             while sockets.alive():
                 time.sleep(0.02)
 
-    def snapshot(self, table: str, /, *more: str) -> None:
+    def snapshot(self, table: str, /, *more: str, audience: Iterable[str] = ()) -> None:
         """Snapshot tables again. Each argument is `TABLE`, `DATABASE.TABLE` or a pattern such as `shop.order_*`.
 
+        `audience` names the cursors that get the snapshot, as `status()` lists them. By default, all do.
         This returns when the request is durable, which is before the snapshot ends. It raises `snapshot.unknown_table`
         if an argument matches no captured table.
         """
-        request = admin.snapshot_request((table, *more))
+        request = admin.snapshot_request((table, *more), [audience] if isinstance(audience, str) else list(audience))
         require_cluster(self._folder)
         if not admin.send_snapshot_request(str(self._folder.path), request):
             message = "the cluster ended, and may not have saved the snapshot request."

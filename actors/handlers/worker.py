@@ -47,6 +47,7 @@ class Worker(SocketActor):
         self._ordered: Channel | None = None
         self._work: Channel | None = None
         self._draining = self._stopping = self._closing = False
+        self._unanswered_syncs = 0
         self._needs_later_hooks = True
         """Some handler overrides `retry` or `after`, or is ordered."""
 
@@ -88,6 +89,8 @@ class Worker(SocketActor):
                 self._leave()
             case Received(m.Released()):
                 self._stopping = True
+            case m.Sync():
+                self._unanswered_syncs += 1
             case m.Start():
                 self._chain.tell(ChainCommand.START)
             case m.Stop(epoch, through):
@@ -101,6 +104,9 @@ class Worker(SocketActor):
                 self.parent.tell(m.Started())
             case ChainCommand.STOP:
                 self.parent.tell(m.Done(Reason.STOPPED))
+        while self._unanswered_syncs and not self._in_flight:
+            self._unanswered_syncs -= 1
+            self.parent.tell(m.Synced())
         if self._stopping and not self._in_flight and not self._closing:
             self._closing = True
             self._chain.tell(ChainCommand.STOP)

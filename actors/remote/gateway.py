@@ -29,7 +29,7 @@ _LINGER_MS = 1000
 _WARNING_INTERVAL = 5.0
 _SENT_BY_WORKERS: dict[Route, tuple[type, ...]] = {
     Route.CONNECTION: (m.Leave, m.Bye),
-    Route.SUPERVISOR: (m.Ready, m.Started, m.Transition, m.StatusReport, m.Failed, m.Done),
+    Route.SUPERVISOR: (m.Ready, m.Started, m.Transition, m.StatusReport, m.Synced, m.Failed, m.Done),
     Route.WORK: (m.Hello, m.Available),
     Route.STORE: (m.Offer,),
     Route.ORDERED: (m.Call,),

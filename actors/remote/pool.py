@@ -133,6 +133,8 @@ class RemoteWorkerPool:
                 self._registry.notify(name, "worker", "joined", worker.address)
             case m.Transition(actor, "handler", state) if actor.startswith(f"{name}/"):
                 self._registry.record(actor, "handler", state, None)
+            case m.Synced():
+                worker.on_synced()
             case m.Leave():
                 worker.draining = True
             case m.Done() if worker.started:

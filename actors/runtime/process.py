@@ -71,7 +71,10 @@ class Supervised(ABC):
         """It was told to exit, was killed or has died, so nothing more is expected of it."""
         self.draining = False
         """It is a worker that is leaving, and will not be replaced."""
+        self.opened = False
+        """It is a sink that has opened its destination."""
         self.stats: Mapping[str, Any] = {}
+        self._unanswered_syncs = 0
         self._last_sent: m.Message | None = None
 
     @abstractmethod
@@ -87,6 +90,20 @@ class Supervised(ABC):
         if (type(message), message) != (type(self._last_sent), self._last_sent):
             self._last_sent = message
             self.send(message)
+
+    def sync(self) -> None:
+        """Send `Sync`, which the process answers when it has finished and reported the work that it holds."""
+        self._unanswered_syncs += 1
+        self.send(m.Sync())
+
+    def on_synced(self) -> None:
+        """Record an answer to `sync`."""
+        self._unanswered_syncs -= 1
+
+    @property
+    def is_synced(self) -> bool:
+        """Every `sync` has been answered."""
+        return self._unanswered_syncs <= 0
 
 
 class Process(Supervised):

@@ -27,6 +27,7 @@ from tailrace.actors.supervisor.last_run import last_run, record_end, record_sta
 from tailrace.actors.supervisor.process_table import ORDERED, READER, ProcessTable, WorkerPool
 from tailrace.actors.supervisor.progress import ProgressDisplay
 from tailrace.actors.supervisor.ray_pool import RayFailure, RayWorkerPool
+from tailrace.actors.supervisor.repairs import RepairRounds
 from tailrace.actors.supervisor.shutdown import Shutdown
 from tailrace.actors.supervisor.stats import ClusterStats
 from tailrace.actors.supervisor.status import status_of, why_full
@@ -87,7 +88,11 @@ class Supervisor(SocketActor):
             else WorkerPool(self._config, self._processes)
         )
         notify = partial(self._registry.notify, _NAME, _NAME)
-        self._commands = ControlCommands(self._config, self._processes, self._workers, notify)
+        self._commands = ControlCommands(
+            self._config, self._processes, self._workers, notify, lambda: self._progress.cursors
+        )
+        finish = partial(self._begin_shutdown, Reason.FINISHED)
+        self._repairs = RepairRounds(self._config, self._processes, partial(self._read_again, is_restart=False), finish)
         stop = partial(self._begin_shutdown, Reason.STOPPED)
         commands: dict[str, Callable[..., object]] = {"status": self._status, "stop": stop, **self._commands.commands}
         self._control: ControlSocket = ControlSocket(self.listen(Channel.bind(self._sockets.control)), commands)
@@ -170,6 +175,11 @@ class Supervisor(SocketActor):
                 self._registry.record(actor, actor_role, state, process.pid)
             case m.Completed(actor, reason):
                 self._registry.complete(actor, "reader", reason)
+                self._repairs.on_completed(process, report)
+            case m.DestinationOpened():
+                process.opened = True
+            case m.Synced():
+                process.on_synced()
             case m.Sealed() if self._shutdown:
                 self._shutdown.sealed = report
                 for each in (*self._processes.with_role("sink"), process):
@@ -180,6 +190,8 @@ class Supervisor(SocketActor):
                 self._processes.record(process, State.STOPPED)
                 if role == "sink" and reason is Reason.STOPPED:
                     self._on_output_closed(process.spec.name)
+                elif role == "reader" and reason is Reason.FINISHED and not self._shutdown:
+                    self._repairs.on_finished(process)
                 elif role == "reader":
                     self._begin_shutdown(reason)
             case m.Failed() if process.provisional:
@@ -188,7 +200,7 @@ class Supervisor(SocketActor):
                 # Readers and workers can still deliver the batches before the failure.
                 if role in ("store", "sink") or not process.ready:
                     process.request_exit()
-                self._halt(report)
+                self._halt(report._replace(seq=None) if role == "sink" else report)
 
     @property
     def _chain_is_known(self) -> bool:
@@ -206,13 +218,17 @@ class Supervisor(SocketActor):
                 self._halt(report._replace(text=f"on {name}, {report.text}"))
             case m.Bye():
                 self._stats.restarted("worker")
-                for reader in self._processes.with_role("reader"):
-                    if reader.start_sent:
-                        reader.kill()
-                        self._registry.record_exit(reader.pid)
-                        if not self._shutdown:
-                            self._epoch += 1
-                            self._processes.spawn(READER)
+                if (reader := self._processes.current[READER]).start_sent and not (reader.ended and self._shutdown):
+                    self._read_again(is_restart=True)
+
+    def _read_again(self, *, is_restart: bool) -> None:
+        """End the reader. Unless the cluster is stopping, start another in a new epoch, from the durable position."""
+        reader = self._processes.current[READER]
+        reader.kill()
+        self._registry.record_exit(reader.pid)
+        if not self._shutdown:
+            self._epoch += 1
+            self._processes.spawn(READER, is_restart=is_restart)
 
     def _on_output_closed(self, name: str) -> None:
         """A sink stops by itself when its output is closed, as under `| head`."""
@@ -302,6 +318,9 @@ class Supervisor(SocketActor):
                 self._start_tiers()
             except TailraceError as error:
                 self._halt(failure_of(error))
+        if self._shutdown is None:
+            workers = (*self._processes.with_role("worker"), *self._remotes.workers)
+            self._repairs.advance(self._progress, [worker for worker in workers if worker.started])
         if self._shutdown is None:
             self._workers.advance(self._epoch)
             needed = (*self._processes.with_role("store"), *self._processes.with_role("ordered"))

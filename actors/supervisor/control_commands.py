@@ -1,9 +1,10 @@
 """These control commands change what a running cluster does."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.registry import owner_of
 from tailrace.actors.supervisor.process_table import READER, ProcessTable, WorkerPool
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError, command
@@ -16,7 +17,12 @@ class ControlCommands:
     """Each command returns at once, and `status` shows its progress. Clients receive only an error's text."""
 
     def __init__(
-        self, config: PipelineConfig, processes: ProcessTable, pool: WorkerPool, notify: Callable[[str, str], object]
+        self,
+        config: PipelineConfig,
+        processes: ProcessTable,
+        pool: WorkerPool,
+        notify: Callable[[str, str], object],
+        cursors: Callable[[], Collection[str]],
     ) -> None:
         self.paused = False
         self.stopping = False
@@ -30,6 +36,7 @@ class ControlCommands:
         self._processes = processes
         self._workers = pool
         self._notify = notify
+        self._cursors = cursors
 
     def _require_running(self) -> None:
         if self.stopping:
@@ -51,7 +58,7 @@ class ControlCommands:
                 if reader.start_sent:
                     reader.send_once(m.Pause(paused))
 
-    def _request_snapshot(self, id: str, patterns: str) -> None:
+    def _request_snapshot(self, id: str, patterns: str, audience: Sequence[str] = ()) -> None:
         """The client repeats the request until the store shows that the reader has accepted it."""
         if not self._config.reads_server:
             raise TailraceError("cannot snapshot tables while reading binlog files.", code="snapshot.no_server")
@@ -61,9 +68,17 @@ class ControlCommands:
             raise TailraceError(text, code="snapshot.snapshot_only", hint=hint)
         if not isinstance(id, str) or not isinstance(patterns, str):
             raise TailraceError("the command snapshot takes id and patterns as text.", code="control.invalid_argument")
+        if not isinstance(audience, list | tuple) or not all(isinstance(name, str) for name in audience):
+            text = "the command snapshot takes audience as a list of cursor names."
+            raise TailraceError(text, code="control.invalid_argument")
         TableFilter(patterns)
         if self.paused:
             hint = f"Resume it first: {command('resume')}"
             raise TailraceError("cannot take a snapshot while the cluster is paused.", code="cluster.paused", hint=hint)
-        if (reader := self._processes.current[READER]).started:
-            reader.send(m.Command("snapshot", {"id": id, "patterns": patterns}))
+        if (reader := self._processes.current[READER]).started and not reader.ended:
+            # The store reports its cursors before any reader starts.
+            known = {*self._cursors(), *map(owner_of, self._cursors())}
+            if unknown := [name for name in audience if name not in known]:
+                hint = f"To list the cursors, run: {command('cursors')}"
+                raise TailraceError(f"there is no cursor {unknown[0]!r}.", code="cursor.not_found", hint=hint)
+            reader.send(m.Command("snapshot", {"id": id, "patterns": patterns, "audience": tuple(audience)}))

@@ -30,9 +30,11 @@ class ProcessTable:
         self._launch = launch
         self._registry = registry
 
-    def spawn(self, spec: ProcessSpec) -> Process:
-        """Start a process, which replaces any earlier one with this spec."""
+    def spawn(self, spec: ProcessSpec, *, is_restart: bool = True) -> Process:
+        """Start a process, which replaces any earlier one with this spec. That counts as a restart by default."""
         process = self._launch(spec, self.current[spec].restarts + 1 if spec in self.current else 0)
+        if not is_restart:
+            process.restarts -= 1
         self.current[spec] = self.by_peer[process.peer] = process
         self.record(process, State.STOPPED)
         return process
