@@ -3,12 +3,14 @@ import pytest
 from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.snapshot.keys import pack_keys
 from tailrace.protocol.snapshot.queue import SnapshotQueue, has_work, key_definition
 from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderState, SnapshotRequest
 from tailrace.protocol.table_filter import TableFilter
 
 TABLE = Table("d", "t", (Column("k", "varchar", charset="utf8mb4"),), ("k",))
 ALTERED = DdlOutcome(TABLE, sources=("k",))
+COMPUTED = DdlOutcome(TABLE._replace(columns=(*TABLE.columns, Column("v", "int", default="(k)"))), sources=("k", None))
 EXISTING = [("d", "t"), ("d", "a/%2F"), ("other", "t")]
 
 
@@ -69,7 +71,7 @@ def test_ddl_that_changes_rows_queues_its_table_for_those_who_need_it(
     effect, takes_snapshots, has_table_destination, is_queued
 ):
     queue = SnapshotQueue(ReaderState(), takes_snapshots=takes_snapshots, has_table_destination=has_table_destination)
-    queue.on_ddl(Change("ddl", "d", "t", (effect,), ALTERED), "ALTER TABLE t")
+    queue.on_ddl(Change("ddl", "d", "t", (effect,), COMPUTED), "ALTER TABLE t")
     assert list(queue.snapshots.values()) == [QueuedSnapshot("d", "t", truncates=True)] * is_queued
 
 
@@ -82,3 +84,32 @@ def test_a_snapshot_starts_over_only_if_ddl_may_have_changed_the_order_of_its_ke
     name = queue.put(QueuedSnapshot("d", "t", number=1, key_definition=key_definition(TABLE), last_key=b"k"))
     queue.on_ddl(Change("ddl", "d", "t", (), ALTERED), f"ALTER TABLE t {clauses}")
     assert (queue.snapshots[name].last_key is None) == starts_over
+
+
+def request(queue, *audience, keys=()):
+    """Serve a request for the table `d.t`, and return the audience of each of its snapshots in turn."""
+    wanted = SnapshotRequest.new("", audience=audience)._replace(target=("d", "t"))
+    queue.definition_of = lambda db, table: TABLE
+    queue.serve(wanted._replace(keys=pack_keys(["k"], zip(keys)) if keys else b""), TableFilter("d.*"), EXISTING)
+    return [each.audience for each in (queue.snapshots["d", "t"], *queue.waiting.get(("d", "t"), ()))]
+
+
+def test_requests_share_a_snapshot_that_has_not_begun_and_wait_for_one_that_has():
+    state = ReaderState()
+    queue = run(state, "d.*", takes_snapshots=False)
+    assert request(queue, "a") == [("a",)]
+    assert request(queue, "b") == [("a", "b")]
+    queue.put(queue.snapshots["d", "t"]._replace(number=1))
+    assert request(queue, "c", keys=["x"]) == [("a", "b"), ("c",)]
+    assert request(queue, "a") == [("a", "b"), ("c",), ("a",)]
+    save(queue, state)
+    queue = run(state, "d.*", takes_snapshots=False)
+    queue.complete(("d", "t"))
+    assert queue.snapshots["d", "t"].is_by_key
+    assert request(queue) == [()]
+
+
+def test_a_request_for_a_key_that_cannot_be_told_reads_the_whole_table():
+    queue = run(ReaderState(), "d.*", takes_snapshots=False)
+    request(queue, "a", keys=["x", "what?"])
+    assert queue.snapshots["d", "t"] == QueuedSnapshot("d", "t", truncates=True, audience=("a",))

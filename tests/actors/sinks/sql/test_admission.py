@@ -1,4 +1,4 @@
-"""A destination starts on a new cursor only if a full snapshot follows, and each refusal's hint works."""
+"""A destination that starts on a new cursor gets a full snapshot if it needs one, and each refusal's hint works."""
 
 import re
 import shlex
@@ -69,7 +69,6 @@ def test_no_other_takeover_goes_ahead_without_a_full_snapshot(tailrace, filled):
     tailrace(*run)
     filled.sql("INSERT INTO t VALUES (2, 'two')")
     tailrace(*run)
-    obey(tailrace, tailrace.error(*run, *to))
     message = tailrace.error(*run, *to)
     assert contents(destination, filled) == before
     obey(tailrace, message)
@@ -102,19 +101,17 @@ def test_a_loaded_dump_is_not_taken_over_without_a_snapshot(tailrace, filled):
     assert list(destination.sql("SELECT * FROM t ORDER BY id")) == filled.sql("SELECT * FROM t ORDER BY id")
 
 
-def test_a_destination_whose_cursor_was_dropped_goes_on_only_with_a_full_snapshot(tailrace, filled):
+def test_a_destination_whose_cursor_was_dropped_is_backfilled(tailrace, filled):
     destination = replicas.Sqlite(tailrace.folder)
     run = ("run", filled.url, "--until-end", "--to", "out.jsonl")
     tailrace(*run, *destination.to())
     tailrace("cursors", "drop", NAME)
     filled.sql("DELETE FROM t", "DROP TABLE bag")
     tailrace(*run)
-    tailrace("cursors", "add", NAME)
     before = contents(destination, filled)
     message = tailrace.error(*run, *destination.to())
     assert contents(destination, filled) == before
-    obey(tailrace, message)
-    drop_as_told(destination, tailrace.error(*run, *destination.to()))
+    drop_as_told(destination, message)
     tailrace(*run, *destination.to())
     destination.check(filled)
     tailrace("verify", filled.url, NAME)
@@ -128,8 +125,6 @@ def test_a_seek_made_while_a_destination_had_no_cursor_does_not_double_its_rows(
     tailrace("cursors", "drop", NAME)
     tailrace("seek", start)
     tailrace(*run, "--to", "none")
-    tailrace("cursors", "add", NAME)
-    obey(tailrace, tailrace.error(*run, *destination.to()))
     tailrace(*run, *destination.to())
     destination.check(filled)
 
@@ -166,20 +161,19 @@ def test_a_snapshot_requested_while_the_cluster_ran_admits_a_new_destination(tai
     destination.check(filled)
 
 
-def test_a_request_admits_a_new_destination_if_its_patterns_cover_every_captured_table(tailrace, filled):
+@pytest.mark.parametrize("tables", ["t", "{db}.*"])
+def test_a_new_destination_is_backfilled_unless_a_request_covers_every_captured_table(tailrace, filled, tables):
     destination = replicas.Sqlite(tailrace.folder)
     run = ("run", filled.url, "--until-end", "--to", "out.jsonl")
     tailrace(*run)
     tailrace("cursors", "add", NAME)
-    tailrace("snapshot", "t")
-    assert tailrace.error(*run, *destination.to()).code == "table.needs_snapshot"
-    tailrace("snapshot", f"{filled.name}.*")
-    tailrace(*run, *destination.to())
+    tailrace("snapshot", tables.format(db=filled.name))
+    assert ("snapshot of every table" in tailrace(*run, *destination.to()).stderr) == (tables == "t")
     destination.check(filled)
 
 
 @pytest.mark.parametrize("is_requested", [False, True], ids=["from the first batch", "after an ordered copy"])
-def test_a_destination_that_joins_behind_ddl_which_changed_rows_needs_a_snapshot(tailrace, filled, is_requested):
+def test_a_destination_that_joins_behind_ddl_which_changed_rows_is_backfilled(tailrace, filled, is_requested):
     destination = replicas.Sqlite(tailrace.folder)
     run = ("run", filled.url, "--to", "out.jsonl")
 
@@ -192,11 +186,10 @@ def test_a_destination_that_joins_behind_ddl_which_changed_rows_needs_a_snapshot
         tailrace("cursors", "add", NAME)
         tailrace("snapshot", "*")
         cluster.wait_for(lambda: count("read") == 4)
-    filled.sql("ALTER TABLE t ADD w INT NOT NULL DEFAULT 7", "INSERT INTO bag VALUES (2)")
+    filled.sql("ALTER TABLE t ADD w INT NOT NULL DEFAULT (id + 7)", "INSERT INTO bag VALUES (2)")
     cluster.wait_for(lambda: count("insert"))
     cluster.stop()
     run += ("--until-end", *destination.to())
-    obey(tailrace, tailrace.error(*run))
     tailrace(*run)
     destination.check(filled)
 

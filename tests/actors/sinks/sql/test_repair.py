@@ -68,7 +68,7 @@ def test_ddl_that_changes_rows_is_repaired_in_a_destination_that_was_left_out_of
     destination = replicas.Sqlite(tailrace.folder)
     run = ("run", db.url, "--until-end", "--to", "out.jsonl")
     tailrace(*run, *destination.to())
-    db.sql("ALTER TABLE t ADD filled INT NOT NULL DEFAULT 7")
+    db.sql("ALTER TABLE t ADD filled INT NOT NULL DEFAULT (id + 7)")
     tailrace(*run)
     tailrace(*run, *destination.to())
     destination.check(db)

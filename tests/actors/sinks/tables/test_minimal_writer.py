@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -91,8 +92,8 @@ def test_it_refuses_what_it_does_not_declare_with_a_hint_that_works(tailrace, db
     run = ("run", db.url, "--until-end", *TO)
     tailrace(*run)
     db.sql(*statements)
-    assert_error(tailrace.error(*run), code, f"{db.name}.t", "tailrace reset", "takeover=true")
+    assert_error(error := tailrace.error(*run), code, f"{db.name}.t")
     db.sql(fix)
-    tailrace("reset")
-    tailrace(*run[:-1], f"{TO[1]}?takeover=true")
+    tailrace(*shlex.split(re.search("tailrace (snapshot .*)", error.hint)[1]))
+    tailrace(*run)
     check(tailrace, db)
