@@ -11,6 +11,7 @@ SYSTEM_DATABASES = frozenset({"mysql", "sys", "information_schema", "performance
 _WORD = r"(?>`(?>[^`]|``)++`|[^`.,\s])++"
 _NAME = rf"{_WORD}(?>\s++{_WORD})*+"
 _PATTERN = re.compile(rf"\s*+(!?+)\s*+(?!!)({_NAME})\s*+\.\s*+({_NAME})\s*+(?:,\s*+|\Z)")
+_NAMES = re.compile(rf"{_NAME}\.({_NAME})")
 _PIECE = re.compile(r"`((?>[^`]|``)++)`|(\*+|.)", re.S)
 
 
@@ -69,9 +70,18 @@ class TableFilter:
 
     def captures(self, db: str, table: str) -> bool:
         """Return whether this table is captured."""
-        if any(pattern.matches(db, table) for pattern in self._excluded):
+        if self.excludes(db, table):
             return False
         return any(pattern.table.fullmatch(table) for pattern in self._included_in(db)) or self._takes_all_of(db)
+
+    def excludes(self, db: str, table: str) -> bool:
+        """Return whether this table matches a pattern that starts with `!`."""
+        return any(pattern.matches(db, table) for pattern in self._excluded)
+
+    def table_names(self) -> list[str]:
+        """Return the table's part of each pattern, without its quotes."""
+        names = (_NAMES.fullmatch(pattern.text) for pattern in (*self._included, *self._excluded))
+        return ["".join(a.replace("``", "`") or b for a, b in _PIECE.findall(name[1])) for name in names if name]
 
     def may_capture_in(self, db: str) -> bool:
         """Return whether any table of this database could be captured."""

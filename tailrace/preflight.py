@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tailrace.actors.handlers.builtin import options
-from tailrace.actors.handlers.builtin.base import BuiltinHandler, BuiltinHandlerError, label
+from tailrace.actors.handlers.builtin.base import BuiltinHandler, BuiltinHandlerError, label, link
 from tailrace.actors.handlers.builtin.redacting import RedactingHandler
 from tailrace.actors.handlers.builtin.routing import Merge, Outbox, RoutingHandler
 from tailrace.actors.handlers.builtin.snapshot_requirements import builtin_handlers
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 def preflight(config: PipelineConfig) -> None:
     """Raise a UsageError if a built-in handler does not fit the tables that will reach it."""
     handlers = list(builtin_handlers(config.handler))
+    link([handler for handler, _ in handlers])
     if config.reads_server:
         tables = _tables_on_server(config)
     elif any(isinstance(handler, RedactingHandler) and not handler.allows_no_table for handler, _ in handlers):
@@ -52,7 +53,8 @@ def _tables_on_server(config: PipelineConfig) -> list[Table]:
         load_all(catalog := Catalog(server.dialect), server.query)
     patterns = config.tables.strip() or source.default_tables
     chosen = TableFilter(patterns, ignore_case=bool(catalog.dialect.lower_case_table_names))
-    return [catalog.table(*name) or Table(*name, ()) for name in catalog.names() if chosen.captures(*name)]
+    names = (name for name in catalog.names() if chosen.captures(*name))
+    return [catalog.table(*name) or Table(*name, (), shadow_of=catalog.shadow_of(*name)) for name in names]
 
 
 def _tables_in_files(config: PipelineConfig) -> list[Table]:
@@ -97,13 +99,16 @@ def _transform_tables(
     taken: dict[tuple[str, str], tuple[Table, Table]] = {}
     for table in tables:
         new: Table | None = table
-        if handler.applies(table.db, table.name) and table.columns and is_predictable:
+        if handler.withholds(table):
+            continue
+        if handler.applies_to(table) and table.columns and is_predictable:
             new = handler.transform_table(table)
         elif isinstance(handler, RoutingHandler):
-            new = Table(*handler.name_for(table.db, table.name), *table[2:])
+            new = handler.renamed(table)
         if new is None:
             continue
-        if keeps_tables and isinstance(handler, RedactingHandler | Outbox) and new.key != table.key:
+        is_copied = keeps_tables and not table.shadow_of
+        if is_copied and isinstance(handler, RedactingHandler | Outbox) and new.key != table.key:
             problem = f"changes the key of {label(table)}, so a table destination could not tell its rows apart"
             hint = "Set key to the table's key." if isinstance(handler, Outbox) else "Use hash for the key's columns."
             raise handler.error("handler.key_changed", problem, hint)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from tailrace.actors.handlers import builtin
-from tailrace.actors.handlers.builtin.base import BuiltinHandler
+from tailrace.actors.handlers.builtin.base import BuiltinHandler, link
 from tailrace.actors.handlers.handler import Handler, HeartbeatHandler, PrometheusHandler
 from tailrace.actors.handlers.spec import HandlerSpec, module_not_found
 from tailrace.protocol.errors import TailraceError, UserCodeError
@@ -58,22 +58,24 @@ def handlers_for(specs: Sequence[str]) -> Iterator[Handler]:
     """Yield the whole chain. Counting precedes users' filters, and heartbeats are dropped after users see them."""
     wanted = [HandlerSpec.unpack(text) for text in specs]
     classes = [class_of(spec) for spec in wanted]
-    builtins: list[BuiltinHandler] = []
+    pairs = list(zip(wanted, classes, strict=True))
+    # A worker stops at the first ordered handler, but its built-in handlers must know those after it too.
+    builtins = {at: _construct(spec, cls) for at, (spec, cls) in enumerate(pairs) if issubclass(cls, BuiltinHandler)}
+    link(list(builtins.values()))
     yield PrometheusHandler()
-    for spec, cls in zip(wanted, classes, strict=True):
-        try:
-            handler = cls(**spec.options)
-        except BaseException as error:
-            given = f"the options {', '.join(spec.options)}" if spec.options else "no arguments"
-            text = f"the handler {spec.use} raised {type(error).__name__} when it was constructed with {given}."
-            advice = " Every line below a [[handler]] is one of its options." if spec.options else ""
-            raise user_code_error(text, error, code="handler.raised", hint=f"Fix it, and run again.{advice}") from None
-        if isinstance(handler, BuiltinHandler):
-            for earlier in builtins:
-                earlier.later.append(handler)
-            builtins.append(handler)
-        yield handler
+    for at, (spec, cls) in enumerate(pairs):
+        yield builtins[at] if at in builtins else _construct(spec, cls)
     yield HeartbeatHandler()
+
+
+def _construct(spec: HandlerSpec, cls: type[_T]) -> _T:
+    try:
+        return cls(**spec.options)
+    except BaseException as error:
+        given = f"the options {', '.join(spec.options)}" if spec.options else "no arguments"
+        text = f"the handler {spec.use} raised {type(error).__name__} when it was constructed with {given}."
+        advice = " Every line below a [[handler]] is one of its options." if spec.options else ""
+        raise user_code_error(text, error, code="handler.raised", hint=f"Fix it, and run again.{advice}") from None
 
 
 def class_of(spec: HandlerSpec) -> type[Handler]:

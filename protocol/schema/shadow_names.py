@@ -1,9 +1,12 @@
 """This module knows the names that gh-ost, pt-online-schema-change, Spirit and LHM give to their shadow tables."""
 
 import re
+from collections.abc import Iterable
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
+
+from tailrace.protocol.schema.table import Table
 
 MAX_NAME_LENGTH = 64
 SHARED_TABLES = ("_spirit_sentinel", "_spirit_checkpoint")
@@ -55,6 +58,24 @@ def readings(name: str) -> tuple[ShadowName, ...]:
 def is_shadow_name(name: str) -> bool:
     """Return whether a tool could have given a shadow table this name."""
     return bool(readings(name)) or name in SHARED_TABLES
+
+
+def is_truncated(name: str) -> bool:
+    """Return whether this may be a shadow table's name that lacks the end of its real table's."""
+    return any(each.is_truncated for each in readings(name))
+
+
+def real_names(name: str, known: Iterable[str] = ()) -> list[str]:
+    """List the tables that this could be a shadow table of. A truncated name is completed from the `known` ones."""
+    found = readings(name)
+    return [*(each.real for each in found), *(real for real in known if any(each.fits(real) for each in found))]
+
+
+def is_bookkeeping(table: Table) -> bool:
+    """Return whether a table looks like a tool's changelog, checkpoint or sentinel, and not like a copy."""
+    is_sentry = table.name.endswith("_del") and [column.name for column in table.columns] == ["id"]  # gh-ost's
+    roles = {each.role for each in readings(table.name)}
+    return table.name in SHARED_TABLES or ShadowRole.PROGRESS in roles or (is_sentry and ShadowRole.OLD in roles)
 
 
 def role_of(name: str, real: str) -> ShadowRole | None:

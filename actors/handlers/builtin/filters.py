@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, label
 from tailrace.protocol.batch.events import Ddl, Row
+from tailrace.protocol.schema.shadow_names import real_names
 from tailrace.protocol.schema.table import Table
 
 _OPS = ("insert", "update", "delete", "read", "truncate", "ddl")
@@ -19,6 +20,9 @@ class DropTables(BuiltinHandler):
     """This handler drops the rows and DDL of the matching tables."""
 
     name = "drop-tables"
+
+    def withholds(self, table: Table) -> bool:
+        return self.is_shadow(table)
 
     def transform_table(self, table: Table) -> None:
         return None
@@ -38,8 +42,12 @@ class KeepTables(DropTables):
 
     name = "keep-tables"
 
-    def _applies(self, db: str, table: str) -> bool:
+    def names(self, db: str, table: str) -> bool:
         return not self.tables.captures(db, table)
+
+    def _names_real_table(self, db: str, table: str) -> bool:
+        """A table that is kept by name stays, unless its real table is excluded with `!`."""
+        return any(self.tables.excludes(db, real) for real in real_names(table, self.tables.table_names()))
 
 
 class DropUnchanged(BuiltinHandler):
@@ -47,6 +55,7 @@ class DropUnchanged(BuiltinHandler):
 
     name = "drop-unchanged"
     drops_updates = True
+    covers_shadows = False
 
     def __init__(self, tables: object = "*.*", ignore: object = None, watch: object = None) -> None:
         super().__init__(tables)
@@ -56,7 +65,7 @@ class DropUnchanged(BuiltinHandler):
         self._watch = None if watch is None else options.Columns("watch", watch)
 
     def transform_table(self, table: Table) -> Table:
-        if columns := self._ignore or self._watch:
+        if (columns := self._ignore or self._watch) and not table.shadow_of:
             self.require(table, columns)
         return table
 
@@ -165,14 +174,14 @@ class KeepRows(BuiltinHandler):
         if where is not None and not (isinstance(where, dict) and where):
             raise ValueError('takes a table for where, as in where = { status = "paid" }')
         self._where = [Condition(name.lower(), written) for name, written in (where or {}).items()]
-        self._columns = options.Columns("where", [each.column.rstrip("?") for each in self._where]) if where else None
+        self.columns = options.Columns("where", [each.column.rstrip("?") for each in self._where]) if where else None
         self.drops_updates = ops is not None and ("update" in self._ops) != self.keeps
         self.drops_ddl = "ddl" not in self._ops if self.keeps else "ddl" in self._ops and not where
         self._definition: Table | None = None
 
     def transform_table(self, table: Table) -> Table:
-        if self._columns:
-            self.require(table, self._columns, "Correct where, or leave that table out of the handler's tables.")
+        if self.columns:
+            self.require(table, self.columns, "Correct where, or leave that table out of the handler's tables.")
         return table
 
     def transform_row(self, row: Row) -> Row | None:

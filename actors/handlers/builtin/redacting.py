@@ -11,9 +11,11 @@ from typing import Any
 
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, images, label
+from tailrace.actors.handlers.builtin.filters import DropTables
 from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.batch.values import JSON_NULL, Geometry
 from tailrace.protocol.schema.context import Name
+from tailrace.protocol.schema.generated import with_indirect_inputs
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
 
@@ -35,11 +37,13 @@ class RedactingHandler(BuiltinHandler):
 
     keeps_key = False
     """Different values stay different, so a hidden column can still identify a row."""
+    columns: options.Columns
 
-    def __init__(self, tables: object, columns: object, allow_no_table: object = False) -> None:
+    def __init__(self, tables: object, columns: object, allow_no_table: object = False, expose: object = None) -> None:
         super().__init__(tables)
         self.columns = options.Columns("columns", columns)
         self.allows_no_table = options.boolean("allow-no-table", allow_no_table)
+        self.exposed = frozenset() if expose is None else options.Columns("expose", expose).names
 
     def hides(self, name: str) -> bool:
         """Return whether this column is hidden."""
@@ -55,13 +59,45 @@ class RedactingHandler(BuiltinHandler):
 
     def transform_table(self, table: Table) -> Table:
         self.require(table, self.columns)
-        columns = tuple(filter(None, (self.column(each) if self.hides(each.name) else each for each in table.columns)))
+        checked = (self._checked(table, column) for column in with_indirect_inputs(table.columns))
+        columns = tuple(filter(None, (self.column(each) if self.hides(each.name) else each for each in checked)))
         if not columns:
             hint = "To drop the whole table, use drop-tables."
             raise self.error("handler.no_columns", f"removes every column of {label(table)}", hint)
         # The rest of a partly hidden key would make different rows look like one.
         is_lost = not self.keeps_key and any(map(self.hides, table.key))
         return table._replace(columns=columns, key=() if is_lost else table.key)
+
+    def _checked(self, table: Table, column: Column) -> Column:
+        """Refuse a column that is computed from a hidden one. One that may be exposed loses its inputs."""
+        if column.name.lower() in self.exposed:
+            return column._replace(inputs=None)
+        hidden = next(filter(self.hides, column.inputs or ()), None)
+        if hidden is None or self._decides_on(column.name) or self._is_decided_later(table[:2], column.name):
+            return column
+        problem = f"hides the column {hidden!r} of {label(table)}, from which the column {column.name!r} is computed"
+        hint = (
+            f'To hide that column too, add "{column.name}?" to the handler\'s columns. If its values may be exposed, '
+            f'add expose = ["{column.name}"] to the handler. Then run the same command again.'
+        )
+        raise self.error("handler.generated_column", problem, hint)
+
+    def _decides_on(self, column: str) -> bool:
+        return column in self.columns or self.hides(column)
+
+    def _is_decided_later(self, table: Name, column: str) -> bool:
+        for handler in self.later:
+            if handler.applies(*table):
+                if isinstance(handler, DropTables):
+                    return True
+                if isinstance(handler, RedactingHandler) and (
+                    handler.hides(column) or column.lower() in handler.exposed
+                ):
+                    return True
+            if (name := handler.name_for(*table)) is None:
+                break
+            table = name
+        return False
 
     def transform_row(self, row: Row) -> Row:
         row.definition = self.definition_of(row)
@@ -95,15 +131,23 @@ class RedactingHandler(BuiltinHandler):
     def _rename_hint(self, old: str, new: str) -> str:
         return f'In its columns, write both names as "{old}?", "{new}?".'
 
-    def _outcome(self, outcome: DdlOutcome, table: Table) -> DdlOutcome:
-        sources = dict(zip((column.name for column in table.columns), outcome.sources or (), strict=False))
-        for name, source in sources.items():
+    def check_outcome(self, ddl: Ddl) -> None:
+        for name, source in _sources(ddl.outcome).items() if ddl.outcome and self.covers(ddl) else ():
             if source and self.hides(source) and not self.hides(name):
-                problem = f"hides the column {source!r} of {label(table)}, which DDL renames to {name!r}"
+                problem = f"hides the column {source!r} of {f'{ddl.db}.{ddl.table}'!r}, which DDL renames to {name!r}"
                 raise self.error("handler.column_renamed", problem, self._rename_hint(source, name))
-        result = self.transform_table(table)
+
+    def _outcome(self, outcome: DdlOutcome, table: Table) -> DdlOutcome:
+        result, sources = self.transform_table(table), _sources(outcome)
         kept = outcome.sources and tuple(sources[column.name] for column in result.columns)
-        return outcome._replace(definition=result, sources=kept)
+        present = {column.name for column in result.columns}
+        indexes = outcome.indexes and tuple(index for index in outcome.indexes if present.issuperset(index))
+        return outcome._replace(definition=result, sources=kept, indexes=indexes)
+
+
+def _sources(outcome: DdlOutcome) -> dict[str, str | None]:
+    columns = outcome.definition.columns if outcome.definition else ()
+    return dict(zip((column.name for column in columns), outcome.sources or (), strict=False))
 
 
 class DropColumns(RedactingHandler):
@@ -132,8 +176,15 @@ class Mask(RedactingHandler):
 
     name = "mask"
 
-    def __init__(self, tables: object, columns: object, text: object = "***", allow_no_table: object = False) -> None:
-        super().__init__(tables, columns, allow_no_table)
+    def __init__(
+        self,
+        tables: object,
+        columns: object,
+        text: object = "***",
+        allow_no_table: object = False,
+        expose: object = None,
+    ) -> None:
+        super().__init__(tables, columns, allow_no_table, expose)
         if not isinstance(text, str) or len(text) > 255:
             raise ValueError("takes text in quotes, of at most 255 characters, for text")
         self._text = text
@@ -158,8 +209,10 @@ class Hash(RedactingHandler):
     keeps_key = True
     external_options = ("key_file", "key_env")
 
-    def __init__(self, tables: object, columns: object, *, _key: str, allow_no_table: object = False) -> None:
-        super().__init__(tables, columns, allow_no_table)
+    def __init__(
+        self, tables: object, columns: object, *, _key: str, allow_no_table: object = False, expose: object = None
+    ) -> None:
+        super().__init__(tables, columns, allow_no_table, expose)
         self._key = bytes.fromhex(_key)
 
     @classmethod

@@ -8,8 +8,10 @@ from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, images, label
 from tailrace.protocol.batch.events import Ddl, Event, Events, Row
 from tailrace.protocol.errors import command
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
+from tailrace.protocol.schema.shadow_names import is_shadow_name, real_names
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.table_filter import TableFilter, quote
 
@@ -54,6 +56,8 @@ class Template:
 class RoutingHandler(BuiltinHandler):
     """This handler renames tables by the template `to`, and fails if a new name collides with another table's."""
 
+    covers_shadows = False
+
     def __init__(self, tables: object, to: object) -> None:
         super().__init__(tables)
         self.to = Template(to, "db", "table")
@@ -61,6 +65,26 @@ class RoutingHandler(BuiltinHandler):
 
     def name_for(self, db: str, table: str) -> tuple[str, str]:
         return self.to.filled(db=db, table=table) if self.applies(db, table) else (db, table)
+
+    def may_change(self, db: str, table: str) -> bool:
+        return super().may_change(db, table) or (is_shadow_name(table) and self.withholds(Table(db, table, ())))
+
+    def withholds(self, table: Table) -> bool:
+        """Drop a shadow table if a later rule covers its real table's new name, and would not recognize its own."""
+        reals = [table.shadow_of] if table.shadow_of else real_names(table.name, self.tables.table_names())
+        return any(self._escapes_later_rule(table[:2], (table.db, real)) for real in reals)
+
+    def _escapes_later_rule(self, shadow: Name, real: Name) -> bool:
+        if not (self.applies(*shadow) or self.applies(*real)):
+            return False
+        names: tuple[Name | None, Name | None] = shadow, real
+        for handler in (self, *self.later):
+            if not (names[0] and names[1]):
+                break
+            if handler.covers_shadows and handler.applies(*names[1]) and not handler.applies(*names[0]):
+                return True
+            names = handler.name_for(*names[0]), handler.name_for(*names[1])
+        return False
 
     def renamed(self, table: Table) -> Table:
         """Return a definition under its new name. A shadow table then refers to its real table's new name."""
@@ -124,9 +148,14 @@ class Rename(RoutingHandler):
             ddl.outcome = outcome = outcome._replace(renamed_from=self.name_for(*outcome.renamed_from))
         if not self.covers(ddl):
             return self.forward_ddl(ddl)
-        ddl.db, ddl.table = db, name = self.name_for(ddl.db or "", ddl.table or "")
-        if outcome and outcome.definition:
-            ddl.outcome = outcome._replace(definition=outcome.definition._replace(db=db, name=name))
+        table = self.renamed(
+            Table(ddl.db or "", ddl.table or "", (), shadow_of=outcome.real_table if outcome else None)
+        )
+        ddl.db, ddl.table = table[:2]
+        if outcome:
+            old = outcome.definition
+            definition = old and table._replace(columns=old.columns, key=old.key)
+            ddl.outcome = outcome._replace(definition=definition, shadow_of=table.shadow_of)
         return ddl
 
 
@@ -143,6 +172,10 @@ class Merge(RoutingHandler):
         if (choice := str(stale).strip().lower()) not in ("halt", "accept"):
             raise ValueError('takes "halt" or "accept" for stale')
         self._accepts = choice == "accept"
+
+    def withholds(self, table: Table) -> bool:
+        """A shadow table is not a shard, even if the patterns match it."""
+        return self.is_shadow(table) or super().withholds(table)
 
     def transform_table(self, table: Table) -> Table:
         columns, key = table.columns, table.key
@@ -221,6 +254,10 @@ class Outbox(BuiltinHandler):
 
     def name_for(self, db: str, table: str) -> tuple[str, str] | None:
         return None if self.applies(db, table) else (db, table)
+
+    def withholds(self, table: Table) -> bool:
+        """The rows that a tool copies to a shadow table have been messages already."""
+        return self.is_shadow(table)
 
     def may_name(self, db: str, other: Table) -> bool:
         """Return whether some route in an outbox of this database would give messages that table's name."""
