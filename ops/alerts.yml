@@ -52,6 +52,20 @@ groups:
         annotations:
           summary: "{{ $labels.cursor }} is unavailable. tailrace status shows the error."
 
+      - alert: TailraceDestinationParked
+        expr: tailrace_cursor_parked == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.cursor }} is parked, and gets no changes. tailrace status shows the error."
+
+      - alert: TailraceTablesStale
+        expr: tailrace_cursor_stale_tables > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Tables of {{ $labels.cursor }} differ from the source. tailrace status names them."
+
       - alert: TailraceHandlerStuck
         expr: tailrace_hook_seconds > 60
         labels: {severity: warning}

@@ -42,7 +42,7 @@ class Control:
         self._ask("pause")
 
     def resume(self) -> None:
-        """Continue reading the source after `pause()`."""
+        """Continue reading the source after `pause()`, and retry each parked destination at once."""
         self._ask("resume")
 
     def stop(self) -> None:

@@ -66,6 +66,7 @@ def _stream(status: Mapping[str, Any]) -> Iterator[Metric]:
     yield _single("transactions_total", "Transactions that the handlers have seen.", transactions)
     yield _single("store_bytes", "Bytes in the store.", store["bytes"])
     yield _single("store_limit_bytes", "The store's limit in bytes.", store["limit"])
+    yield _single("store_retained_bytes", "Bytes of delivered batches that are kept.", store["retained_bytes"])
     yield _single("store_full", "1 while the store refuses the next batch.", store["full"])
     tables = snapshot["tables"]
     yield _single("snapshot_tables", "Tables with a running or queued snapshot.", len(tables) + snapshot["waiting"])
@@ -104,10 +105,14 @@ def _cursors(status: Mapping[str, Any]) -> Iterator[Metric]:
         ("cursor_behind_rows", "rows_behind", "Stored rows that a cursor has not acknowledged."),
         ("cursor_behind_seconds", "seconds_behind", "How long the oldest unacknowledged batch has been stored."),
         ("cursor_attached", "attached", "1 while someone reads a cursor."),
+        ("cursor_snapshot_tables", "snapshot_tables", "Tables with a running or queued snapshot for a cursor."),
+        ("cursor_stale_tables", "stale_count", "Tables of a table destination that are not equal to the source's."),
     ):
         yield _family(name, help, ["cursor"], [([each["name"]], each.get(field)) for each in status["cursors"]])
     outages = [([each["name"]], each.get("unavailable", {}).get("seconds", 0)) for each in status["cursors"]]
     yield _family("cursor_unavailable_seconds", "How long a destination has been unavailable.", ["cursor"], outages)
+    parked = [([each["name"]], "parked" in each) for each in status["cursors"]]
+    yield _family("cursor_parked", "1 while a destination is parked.", ["cursor"], parked)
 
 
 def _canal(status: Mapping[str, Any], destination: str) -> Iterator[Metric]:

@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,19 +17,21 @@ from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.context import REPORT_INTERVAL
 from tailrace.actors.runtime.control import ControlSocket
 from tailrace.actors.runtime.folders import SocketFolder, StateFolder
-from tailrace.actors.runtime.process import CRASH_HINT, MAX_RESTARTS, Exited, Process, ProcessSpec, RestartBudget
+from tailrace.actors.runtime.process import Exited, Process, ProcessSpec
 from tailrace.actors.runtime.signals import STOP_SIGNALS
 from tailrace.actors.runtime.state_lock import StateLock
-from tailrace.actors.sinks.registry import capabilities_of, owner_of
+from tailrace.actors.sinks.registry import capabilities_of
 from tailrace.actors.supervisor.control_commands import ControlCommands
 from tailrace.actors.supervisor.last_run import last_run, record_end, record_start
+from tailrace.actors.supervisor.parking import Parking
 from tailrace.actors.supervisor.process_table import ORDERED, READER, ProcessTable, WorkerPool
 from tailrace.actors.supervisor.progress import ProgressDisplay
 from tailrace.actors.supervisor.ray_pool import RayFailure, RayWorkerPool
 from tailrace.actors.supervisor.repairs import RepairRounds
+from tailrace.actors.supervisor.restarts import RESTART_LIMIT, RestartBudgets
 from tailrace.actors.supervisor.shutdown import Shutdown
 from tailrace.actors.supervisor.stats import ClusterStats
-from tailrace.actors.supervisor.status import status_of, why_full
+from tailrace.actors.supervisor.status import add_destinations, status_of, why_full
 from tailrace.actors.supervisor.throughput import add_throughput
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
@@ -60,13 +61,15 @@ class Supervisor(SocketActor):
         self._on_end = on_end
         self._folder = StateFolder(config.state)
         self._lock = StateLock(self._folder)
-        self._budgets: defaultdict[str, RestartBudget] = defaultdict(RestartBudget)
+        self._budgets = RestartBudgets()
         self._progress = m.Progress()
         self._stats = ClusterStats()
         self._registry = ActorRegistry(lambda notice: self._control.publish(notice))
         self._processes = ProcessTable(self._launch, self._registry)
+        self._parking = Parking(config, self._processes, self._registry)
         writes_stdout = any(capabilities_of(destination).writes_stdout for destination in config.to)
         self._display = ProgressDisplay(shares_terminal=writes_stdout and os.isatty(1))
+        self._ends_by_itself = config.until_end or not config.reads_server
         self._epoch = 1
         self._state = State.STOPPED
         self._announced = False
@@ -89,7 +92,7 @@ class Supervisor(SocketActor):
         )
         notify = partial(self._registry.notify, _NAME, _NAME)
         self._commands = ControlCommands(
-            self._config, self._processes, self._workers, notify, lambda: self._progress.cursors
+            self._config, self._processes, self._workers, self._parking, notify, lambda: self._progress
         )
         finish = partial(self._begin_shutdown, Reason.FINISHED)
         self._repairs = RepairRounds(self._config, self._processes, partial(self._read_again, is_restart=False), finish)
@@ -135,9 +138,8 @@ class Supervisor(SocketActor):
                     if not process.ended and (how := process.check_hang(self._config.handler_timeout)):
                         self._replace(process, how, hung=True)
                 self.alarm(REPORT_INTERVAL, "check")
-            case "full" if (why := why_full(self._progress)) != self._why_full:
-                self._why_full = why
-                logger.warning("%s", why)
+            case "full":
+                self._on_full()
             case "signal":
                 if self._shutdown and self._shutdown.reason is not Reason.FINISHED:
                     self._shutdown.forced = True
@@ -170,7 +172,8 @@ class Supervisor(SocketActor):
                     self._processes.spawn(ORDERED)
             case m.Started():
                 process.started, process.provisional = True, False
-                self._processes.record(process, State.RUNNING)
+                if not self._parking.is_retry(process):
+                    self._processes.record(process, State.RUNNING)
             case m.Transition(actor, actor_role, state):
                 self._registry.record(actor, actor_role, state, process.pid)
             case m.Completed(actor, reason):
@@ -183,10 +186,12 @@ class Supervisor(SocketActor):
             case m.Sealed() if self._shutdown:
                 self._shutdown.sealed = report
                 for each in (*self._processes.with_role("sink"), process):
-                    if each.started:
+                    if each.started and not self._parking.is_retry(each):
                         self._processes.record(each, State.STOPPING)
             case m.Done(reason):
                 process.request_exit()
+                if role == "sink" and reason is Reason.FINISHED:
+                    self._parking.unpark(process)
                 self._processes.record(process, State.STOPPED)
                 if role == "sink" and reason is Reason.STOPPED:
                     self._on_output_closed(process.spec.name)
@@ -200,7 +205,29 @@ class Supervisor(SocketActor):
                 # Readers and workers can still deliver the batches before the failure.
                 if role in ("store", "sink") or not process.ready:
                     process.request_exit()
-                self._halt(report._replace(seq=None) if role == "sink" else report)
+                self._on_failed(process, report)
+
+    def _on_failed(self, process: Process, failure: m.Failed) -> None:
+        """Halt, unless the process is a sink and the cluster can go on without its destination."""
+        if process.spec.role != "sink":
+            self._halt(failure)
+            return
+        fails_start = not self._has_started and (failure.usage or not self._progress.position)
+        is_stopping = self._shutdown is not None and self._shutdown.reason is not Reason.FINISHED
+        is_needed = fails_start or is_stopping or not self._parking.others_work(process.spec.name, self._progress)
+        # The run that has fenced this one probably writes to its other destinations too, and not all of them fence.
+        if failure.code == "destination.fenced" or (is_needed and not self._parking.is_retry(process)):
+            self._halt(failure._replace(seq=None))
+        else:
+            self._parking.park(process, failure)
+
+    def _on_full(self) -> None:
+        """A run that must end by itself cannot wait for a parked destination to make room."""
+        if self._ends_by_itself and (failure := self._parking.blocking_failure(self._progress)):
+            self._halt(failure)
+        elif (why := why_full(self._progress, self._parking.parked)) != self._why_full:
+            self._why_full = why
+            logger.warning("%s", why)
 
     @property
     def _chain_is_known(self) -> bool:
@@ -232,8 +259,7 @@ class Supervisor(SocketActor):
 
     def _on_output_closed(self, name: str) -> None:
         """A sink stops by itself when its output is closed, as under `| head`."""
-        config = self._config
-        promised = (config.until_end or not config.reads_server) and len(config.to) + len(config.consumer) > 1
+        promised = self._ends_by_itself and len(self._config.to) + len(self._config.consumer) > 1
         if promised and (self._shutdown is None or self._shutdown.reason is Reason.FINISHED):
             text = f"the output {name!r} was closed, which ended the run before the other destinations had everything."
             hint = "Run the same command again. It resumes with nothing lost."
@@ -246,11 +272,7 @@ class Supervisor(SocketActor):
             self.alarm(_FULL_WARNING_DELAY, "full")
         else:
             self.cancel("full")
-        if progress.advances > before.advances:
-            self._budgets[""].refill()
-        for name, seq in progress.cursors.items():
-            if seq > before.cursors.get(name, seq) and owner_of(name) in self._budgets:
-                self._budgets[owner_of(name)].refill()
+        self._budgets.refill(before, progress)
 
     def _launch(self, spec: ProcessSpec, restarts: int) -> Process:
         self._sockets.restore()
@@ -270,11 +292,11 @@ class Supervisor(SocketActor):
             else:
                 logger.warning("The process %r %s while the cluster was stopping.", spec.name, how)
             return
-        if not self._budgets[spec.name if spec.role == "sink" else ""].spend(time.monotonic(), hung=hung):
-            where = f"after {self._progress.position}" if self._progress.position else "at the start of the stream"
-            text = f"the process {spec.name!r} {how}, and {MAX_RESTARTS} restarts made no progress {where}."
-            hint = f"{CRASH_HINT} Then run the same command again. It resumes with nothing lost."
-            self._halt(m.Failed(text, code="cluster.restart_limit", hint=hint))
+        if self._parking.is_retry(process) and (known := self._parking.parked[spec.name].failure).code == RESTART_LIMIT:
+            self._parking.park(process, known)
+            return
+        if failure := self._budgets.spend(spec, how, self._progress, hung=hung):
+            self._on_failed(process, failure)
             return
         action = "The other workers take its batches." if process.draining else "Restarting it."
         logger.warning("The process %r (%d) %s. %s", spec.name, process.pid, how, action)
@@ -313,6 +335,7 @@ class Supervisor(SocketActor):
         self._registry.record(_NAME, _NAME, state, os.getpid())
 
     def _advance(self) -> None:
+        self._parking.advance(self._progress, may_retry=self._shutdown is None)
         if self._shutdown is None or self._shutdown.reason is Reason.FINISHED:
             try:
                 self._start_tiers()
@@ -345,7 +368,7 @@ class Supervisor(SocketActor):
             if not self._announced:
                 self._lock.announce(self._sockets)
                 self._announced = True
-            if not all(process.started for process in processes):
+            if not all(process.started or self._parking.is_retry(process) for process in processes):
                 return
         if self._state is State.STOPPED and not self._shutdown:
             self._has_started = True
@@ -354,12 +377,9 @@ class Supervisor(SocketActor):
 
     def _status(self) -> dict[str, Any]:
         status = status_of(self._state, self._progress, self._registry.entries.values(), self._config.store_size)
-        sinks = {spec.name: process for spec, process in self._processes.current.items() if spec.role == "sink"}
-        for cursor in status["cursors"]:
-            if cursor["name"] in sinks and (outage := sinks[cursor["name"]].stats.get("unavailable")):
-                cursor["unavailable"] = outage
         status |= {"paused": self._commands.paused, "workers": self._workers.stats()}
         status |= {name: self._processes.current[READER].stats.get(name) for name in ("source", "snapshot")}
+        add_destinations(status, self._processes, self._parking)
         status["remote_workers"] = self._remotes.stats()
         status["last_run"] = None if self._has_started else last_run(self._folder)
         add_throughput(status, [*self._processes.current.values(), *self._remotes.workers], self._stats)
@@ -369,6 +389,10 @@ class Supervisor(SocketActor):
         self._failed = True
         self._display.show(None)
         self._remotes.close()
+        for name, parked in self._parking.parked.items():
+            logger.warning("The run ends with %r still parked: %s", name, parked.failure.text)
+            if reason is Reason.FINISHED:
+                reason, self._failure = Reason.FAILED, parked.failure
         self._registry.complete_readers(reason)
         self._set_state(State.STOPPED)
         if self._progress.position and not self._failure:
@@ -381,5 +405,6 @@ class Supervisor(SocketActor):
 
     def _release_folder(self, reason: Reason) -> None:
         if self._lock.is_held:
-            record_end(self._folder, reason, self._failure, has_started=self._has_started)
+            parked = {name: each.failure for name, each in self._parking.parked.items()}
+            record_end(self._folder, reason, self._failure, has_started=self._has_started, parked=parked)
             self._lock.release()

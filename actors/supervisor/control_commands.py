@@ -1,10 +1,11 @@
 """These control commands change what a running cluster does."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.registry import owner_of
+from tailrace.actors.supervisor.parking import Parking
 from tailrace.actors.supervisor.process_table import READER, ProcessTable, WorkerPool
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError, command
@@ -21,22 +22,24 @@ class ControlCommands:
         config: PipelineConfig,
         processes: ProcessTable,
         pool: WorkerPool,
+        parking: Parking,
         notify: Callable[[str, str], object],
-        cursors: Callable[[], Collection[str]],
+        progress: Callable[[], m.Progress],
     ) -> None:
         self.paused = False
         self.stopping = False
         self.commands: dict[str, Callable[..., object]] = {
             "scale": self._scale,
             "pause": lambda: self._pause(paused=True),
-            "resume": lambda: self._pause(paused=False),
+            "resume": self._resume,
             "snapshot": self._request_snapshot,
         }
         self._config = config
         self._processes = processes
         self._workers = pool
         self._notify = notify
-        self._cursors = cursors
+        self._parking = parking
+        self._progress = progress
 
     def _require_running(self) -> None:
         if self.stopping:
@@ -46,6 +49,10 @@ class ControlCommands:
         self._require_running()
         self._workers.scale(workers)
         self._notify("scale", str(workers))
+
+    def _resume(self) -> None:
+        self._pause(paused=False)
+        self._parking.retry_now(self._progress())
 
     def _pause(self, *, paused: bool) -> None:
         """A reader that has not been started yet learns of the pause from its `Start`."""
@@ -77,7 +84,7 @@ class ControlCommands:
             raise TailraceError("cannot take a snapshot while the cluster is paused.", code="cluster.paused", hint=hint)
         if (reader := self._processes.current[READER]).started and not reader.ended:
             # The store reports its cursors before any reader starts.
-            known = {*self._cursors(), *map(owner_of, self._cursors())}
+            known = {each for cursor in self._progress().cursors for each in (cursor, owner_of(cursor))}
             if unknown := [name for name in audience if name not in known]:
                 hint = f"To list the cursors, run: {command('cursors')}"
                 raise TailraceError(f"there is no cursor {unknown[0]!r}.", code="cursor.not_found", hint=hint)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +21,8 @@ def last_run(folder: StateFolder) -> dict[str, Any] | None:
         # The records of release 0.1.0 have no `code`.
         restart = record["failed_restart"] and {"code": None} | record["failed_restart"]
         fields = {name: record[name] for name in ("reason", "time", "error")}
+        if parked := record.get("parked"):
+            fields["parked"] = [{name: each[name] for name in ("name", "error", "code")} for each in parked]
         return fields | {"code": record.get("code"), "failed_restart": restart}
     return None
 
@@ -29,7 +32,14 @@ def record_start(folder: StateFolder) -> None:
     _save(folder, {"reason": KILLED, "time": None, "error": None, "code": None, "failed_restart": None})
 
 
-def record_end(folder: StateFolder, reason: Reason, failure: Failed | None, *, has_started: bool) -> None:
+def record_end(
+    folder: StateFolder,
+    reason: Reason,
+    failure: Failed | None,
+    *,
+    has_started: bool,
+    parked: Mapping[str, Failed] | None = None,
+) -> None:
     """Record how the run ended, without any traceback. A failed start does not hide why the previous run halted."""
     error, code = (str(error_of(failure)), failure.code) if failure else (None, None)
     end = {"time": round(time.time(), 3), "error": error, "code": code}
@@ -39,7 +49,8 @@ def record_end(folder: StateFolder, reason: Reason, failure: Failed | None, *, h
         if (earlier := last_run(folder)) and earlier["error"]:
             _save(folder, earlier | {"failed_restart": end})
             return
-    _save(folder, {"reason": reason, **end, "failed_restart": None})
+    left = [{"name": name, "error": str(error_of(each)), "code": each.code} for name, each in (parked or {}).items()]
+    _save(folder, {"reason": reason, **end, "failed_restart": None, "parked": left})
 
 
 def _save(folder: StateFolder, record: dict[str, Any]) -> None:

@@ -41,7 +41,7 @@ def bottleneck_of(
             return _bottleneck("store", "store", "has no cursor yet, and is full")
         last = max(status["cursors"], key=lambda cursor: cursor["batches_behind"])
         why = "is furthest behind" if last["attached"] else "is not being read"
-        why = "is unavailable" if last.get("unavailable") else why
+        why = "is parked" if last.get("parked") else "is unavailable" if last.get("unavailable") else why
         return _bottleneck("sink", owner_of(last["name"]), f"{why}, and the store is full")
     if not status.get("paused") and not any(process["role"] == "worker" for process in status["processes"]):
         return _bottleneck("workers", "workers", "are all absent, so the stream waits for one")
@@ -64,10 +64,10 @@ def bottleneck_of(
 
 
 def _unavailable(status: Mapping[str, Any]) -> dict[str, str] | None:
-    """Return the destination that has been down the longest, even if no change waits for it."""
-    down = [cursor for cursor in status["cursors"] if cursor.get("unavailable")]
-    if longest := max(down, key=lambda cursor: cursor["unavailable"]["seconds"], default=None):
-        return _bottleneck("sink", longest["name"], "is unavailable")
+    """Return the destination that has been parked, or else down, the longest, even if no change waits for it."""
+    for condition in ("parked", "unavailable"):
+        if down := [(each[condition]["seconds"], each["name"]) for each in status["cursors"] if each.get(condition)]:
+            return _bottleneck("sink", owner_of(max(down)[1]), f"is {condition}")
     return None
 
 

@@ -56,6 +56,8 @@ def _line(*pieces: str | Text | tuple[str, str]) -> Text:
 def _heading(status: _Status) -> RenderableType:
     source, position = status["source"], status["position"]
     state = ("PAUSED", _WARNING_STYLE) if status["paused"] else (status["state"], _STATES[status["state"]])
+    if notes := text.headline_notes(status):
+        state = (", ".join([state[0], *notes]), "bold red" if text.parked_destinations(status) else _WARNING_STYLE)
     where = f"  at {text.cell(Position(**position))}" if position else ""
     if source and not source["connected"]:
         return _line(("tailrace  ", "bold"), state, (f"  {text.cell(source['error'] or 'connecting')}", "red"))
@@ -102,9 +104,11 @@ def _lag(status: _Status, lags: Sequence[float | None], width: int) -> Renderabl
 def _store(status: _Status, width: int) -> RenderableType:
     store = status["store"]
     share = 1.0 if store["full"] else store["bytes"] / (store["limit"] or float("inf"))
-    bar = _bar(share, max(width - 36, 1), "red" if store["full"] else "cyan")
+    limit = f" of {text.size(store['limit'])}" if store["limit"] else ""
+    retained = f", {text.size(store['retained_bytes'])} retained" if store.get("retained_bytes") else ""
+    bar = _bar(share, max(width - 36 - len(retained), 1), "red" if store["full"] else "cyan")
     held = ("full", "bold red") if store["full"] else (text.size(store["bytes"]), "bold")
-    return _line("store       ", bar, "  ", held, (f" of {text.size(store['limit'])}" if store["limit"] else "", "dim"))
+    return _line("store       ", bar, "  ", held, (limit + retained, "dim"))
 
 
 def _grouped(actors: Iterable[_Status]) -> list[_Status]:
@@ -149,6 +153,10 @@ def _cursor(cursor: _Status) -> _Row:
     state = Text("attached", "green") if cursor["attached"] else Text("not read", "yellow")
     if outage := cursor.get("unavailable"):
         state = Text(f"down {_seconds(outage['seconds'])}", "red")
+    if parked := cursor.get("parked"):
+        state = Text(f"parked {_seconds(parked['seconds'])}", "bold red")
+    elif not outage and (notes := text.cursor_notes(cursor)):
+        state = Text(", ".join(notes), "yellow")
     rate, rows, age = (cursor.get(name) for name in ("rows_per_second", "rows_behind", "seconds_behind"))
     behind = f"{cursor['batches_behind']:,} batches" if rows is None else f"{rows:,} rows"
     return text.cell(cursor["name"]), state, _count(rate), behind, _seconds(age or None)

@@ -19,9 +19,15 @@ def pause(arguments: Arguments) -> None:
 
 
 def resume(arguments: Arguments) -> None:
-    """Continue reading after a pause."""
-    Control(arguments.state).resume()
-    logger.info("Resumed.")
+    """Continue reading after a pause, and retry the parked destinations."""
+    control = Control(arguments.state)
+    status = control.status()
+    control.resume()
+    parked = text.parked_destinations(status)
+    if status["paused"] or not parked:
+        logger.info("Resumed.")
+    if parked:
+        logger.info("Retrying %s. To see the outcome: %s", ", ".join(map(repr, parked)), command("status"))
 
 
 def stop(arguments: Arguments) -> None:
@@ -34,6 +40,6 @@ def stop(arguments: Arguments) -> None:
 def watch(arguments: Arguments) -> None:
     """Print the cluster's notices until it ends."""
     for notice in Control(arguments.state).watch():
-        what = notice.detail if notice.event == "transition" else f"{notice.event}: {notice.detail}"
+        what = notice.detail if notice.event == "transition" else ": ".join(filter(None, notice[-2:]))
         clock = time.strftime("%H:%M:%S", time.localtime(notice.time))
         print(text.cell(f"{clock} {notice.role:<10} {notice.actor} {what}"), flush=True)

@@ -1,7 +1,7 @@
 """`tailrace status` shows the state of a stream, whether or not its cluster runs."""
 
 import json
-import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,12 +12,16 @@ from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store import admin
 from tailrace.actors.supervisor.last_run import KILLED, last_run
 from tailrace.actors.supervisor.progress import describe_progress, progress_bar
-from tailrace.actors.supervisor.status import status_of
+from tailrace.actors.supervisor.status import add_snapshot_tables, status_of
 from tailrace.cli import text
 from tailrace.cli.commands import Arguments
+from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.messages import Command, Progress
+from tailrace.protocol.plural import counted
 from tailrace.protocol.position import Position
+
+_STALE_TABLES_SHOWN = 10
 
 
 def status(arguments: Arguments) -> None:
@@ -33,12 +37,20 @@ def read_status(folder: StateFolder) -> dict[str, Any]:
             return dict(ask(sockets, Command("status")))
     metadata = admin.read_metadata(folder.name)
     progress = metadata.report(Progress()) if metadata else Progress()
-    return status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(folder)}
+    status = status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(folder)}
+    # A damaged reader state must not hide how the last run ended.
+    with suppress(TailraceError):
+        saved = admin.read_reader_state(folder.name).snapshot
+        queued = [*saved.tables.values(), *(each for later in saved.waiting.values() for each in later)]
+        pairs = {(cursor, each.label) for each in queued for cursor in each.audience or [""]}
+        add_snapshot_tables(status, Counter(cursor for cursor, _ in pairs))
+        status["snapshot_requests"] = len(saved.requests)
+    return status
 
 
 def _format_status(status: Mapping[str, Any]) -> str:
     position, lag, store = status["position"], status["lag_seconds"], status["store"]
-    state = status["state"] + (", paused" if status.get("paused") else "")
+    state = ", ".join([status["state"], *["paused"] * bool(status.get("paused")), *text.headline_notes(status)])
     facts = [("state", state), *_last_run(status.get("last_run"))]
     facts.append(("position", str(Position(**position)) if position else "none"))
     if position and position["gtids"]:
@@ -50,6 +62,12 @@ def _format_status(status: Mapping[str, Any]) -> str:
         facts.append(("lag", f"{lag:.1f} s"))
     limit = f" of {text.size(store['limit'])}" if store["limit"] else ""
     facts.append(("store", text.size(store["bytes"]) + limit + (", full" if store["full"] else "")))
+    if store.get("retained_bytes") and store["retained_since"]:
+        facts.append(
+            ("retained", f"{text.size(store['retained_bytes'])} since {text.local_time(store['retained_since'])}")
+        )
+    if requests := status.get("snapshot_requests"):
+        facts.append(("snapshots", f"{counted(requests, 'request')} not yet started"))
     if slowest := status.get("bottleneck"):
         facts.append(("bottleneck", f"{slowest['name']} {slowest['why']}"))
     parts = [text.table(facts)]
@@ -69,7 +87,20 @@ def _format_status(status: Mapping[str, Any]) -> str:
     for cursor in status["cursors"]:
         if outage := cursor.get("unavailable"):
             parts.append(text.cell(f"unavailable for {outage['seconds']:.0f} s: {outage['error']}"))
+        if names := cursor.get("stale_tables"):
+            more = cursor["stale_count"] - len(names := names[:_STALE_TABLES_SHOWN])
+            parts.append(
+                text.cell(f"stale in {cursor['name']}: {', '.join(names)}") + f" and {more:,} more" * (more > 0)
+            )
+    parts += (text.table(_parked(*each)) for each in text.parked_destinations(status).items())
     return "\n\n".join(parts)
+
+
+def _parked(name: str, parked: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "parked", f"{name}, for {parked['seconds']:.0f} s"
+    yield from _error_lines(parked)
+    wait = parked["retry_in_seconds"]
+    yield "retry", "is running" if wait is None else f"in {wait:.0f} s. To retry at once: {command('resume')}"
 
 
 def _last_run(run: Mapping[str, Any] | None) -> Iterator[tuple[str, str]]:
@@ -78,11 +109,18 @@ def _last_run(run: Mapping[str, Any] | None) -> Iterator[tuple[str, str]]:
     if run["reason"] == KILLED:
         yield "last run", "was killed, or its machine went down"
         return
-    yield "last run", f"{'halted' if run['error'] else run['reason']} at {_format_time(run['time'])}"
+    yield "last run", f"{'halted' if run['error'] else run['reason']} at {text.local_time(run['time'])}"
     yield from _error_lines(run)
+    for parked in run.get("parked", ()):
+        yield "parked", parked["name"]
+        if not (run["error"] or "").startswith(parked["error"]):
+            yield from _error_lines(parked)
     if restart := run["failed_restart"]:
         is_same = restart["error"] == run["error"]
-        yield "last start", f"failed at {_format_time(restart['time'])}" + (", with the same error" if is_same else "")
+        yield (
+            "last start",
+            f"failed at {text.local_time(restart['time'])}" + (", with the same error" if is_same else ""),
+        )
         if not is_same:
             yield from _error_lines(restart)
 
@@ -90,7 +128,3 @@ def _last_run(run: Mapping[str, Any] | None) -> Iterator[tuple[str, str]]:
 def _error_lines(run: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     lines = (run["error"] or "").splitlines() + ([f"code: {run['code']}"] if run["code"] else [])
     return (("" if number else "error", line) for number, line in enumerate(lines))
-
-
-def _format_time(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))

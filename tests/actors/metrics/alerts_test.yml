@@ -44,6 +44,25 @@ tests:
           - exp_labels: {instance: dying, severity: warning}
             exp_annotations: {summary: Processes of dying keep dying or hanging.}
 
+  # A destination that its first retry brings back raises no alert, and neither does a repair that ends in time.
+  - interval: 1m
+    input_series:
+      - {series: 'tailrace_cursor_parked{cursor="refuses"}', values: 0 1x5}
+      - {series: 'tailrace_cursor_parked{cursor="recovers"}', values: 0 0 1 0x3}
+      - {series: 'tailrace_cursor_stale_tables{cursor="stuck"}', values: 2x61}
+      - {series: 'tailrace_cursor_stale_tables{cursor="repaired"}', values: 2x30 0x30}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: TailraceDestinationParked
+        exp_alerts:
+          - exp_labels: {cursor: refuses, severity: critical}
+            exp_annotations: {summary: "refuses is parked, and gets no changes. tailrace status shows the error."}
+      - eval_time: 60m
+        alertname: TailraceTablesStale
+        exp_alerts:
+          - exp_labels: {cursor: stuck, severity: warning}
+            exp_annotations: {summary: Tables of stuck differ from the source. tailrace status names them.}
+
   # Only our own job's targets count as down.
   - interval: 1m
     input_series:
