@@ -96,16 +96,17 @@ def test_a_mysql_destination_is_exact_under_hostile_globals_and_init_connect(tai
         destination.check(db)
 
 
-def test_an_account_that_may_not_turn_off_sql_require_primary_key_is_told_which_grant_it_needs(tailrace, db):
-    db.sql("CREATE TABLE bag (n INT)", "INSERT INTO bag VALUES (1)")
+def test_an_account_that_may_not_turn_off_sql_require_primary_key_keeps_a_table_without_a_key(tailrace, db):
+    db.sql("CREATE TABLE bag (n INT)", "INSERT INTO bag VALUES (1), (1), (2)")
     with servers.own("mysql84", "--sql-require-primary-key") as server:
         destination = replicas.Mysql(server)
         server.sql("CREATE USER writer", f"GRANT ALL ON {destination.database}.* TO writer")
-        run = ("run", db.url, "--until-end", "--to", destination.url.replace("root@", "writer@"))
-        assert_error(tailrace.error(*run), "table.key_required", "SESSION_VARIABLES_ADMIN")
-        server.sql("GRANT SESSION_VARIABLES_ADMIN ON *.* TO writer")
-        tailrace(*run)
-        destination.check(db)
+        url = destination.url.replace("root@", "writer@")
+        tailrace("run", db.url, "--until-end", "--to", url)
+        db.sql("DELETE FROM bag WHERE n = 1 LIMIT 1")
+        tailrace("run", db.url, "--until-end", "--to", url)
+        tailrace("verify", db.url, url)
+        assert destination.sql("SELECT * FROM bag ORDER BY n") == [(1,), (2,)]
 
 
 def test_a_postgresql_destination_is_exact_under_hostile_settings_of_its_role_database_and_environment(tailrace, db):
