@@ -174,9 +174,12 @@ class Catalog:
         """Forget a database's tables, its free names, its character set, and whether it exists."""
         known = self._database(db)
         names = _tables_of(known)
+        ordinary = {name: note for name, note in known.notes.items() if note.is_ordinary}
         self._reset(_Database(db, why=why))
         for name in names:
             self.forget(db, name, why)
+        for name, note in ordinary.items():
+            self.set_note(db, name, note)
 
     def forget_all(self, why: str) -> None:
         """Forget every database, and whether there are others."""

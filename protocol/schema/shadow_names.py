@@ -55,6 +55,7 @@ def readings(name: str) -> tuple[ShadowName, ...]:
     return _readings(name) if name.startswith(("_", "lhm")) else ()
 
 
+@lru_cache(4096)
 def is_shadow_name(name: str) -> bool:
     """Return whether a tool could have given a shadow table this name."""
     return bool(readings(name)) or name in SHARED_TABLES

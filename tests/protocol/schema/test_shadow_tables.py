@@ -121,6 +121,9 @@ def test_a_table_that_was_copied_does_not_become_a_shadow_table():
     )
     history.run("CREATE TABLE t (id INT)")
     assert history.catalog.shadow_of("s", "_t_old") is None
+    history.run("ALTER NONSENSE")  # Every table becomes unknown.
+    assert history.catalog.table("s", "t") is None
+    assert history.catalog.shadow_of("s", "_t_old") is None
     history.run("DROP TABLE _t_old", "CREATE TABLE _t_old (id INT)")
     assert history.catalog.shadow_of("s", "_t_old") == "t"
 
