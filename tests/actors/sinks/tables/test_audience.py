@@ -99,7 +99,8 @@ def test_a_merged_table_is_backfilled_and_gets_a_new_column_and_rows_read_by_key
 
 @pytest.mark.slow
 def test_a_default_that_handlers_change_is_not_filled_in_place(tailrace, filled):
-    tailrace.write("tailrace.toml", f'[[handler]]\nuse = "mask"\ntables = "{filled.name}.t"\ncolumns = ["pin?"]\n')
+    mask = f'[[handler]]\nuse = "mask"\ntables = "{filled.name}.t"\ncolumns = ["pin?"]\n'
+    tailrace.write("tailrace.toml", mask)
     tailrace.write(
         "double.py",
         "import tailrace\n"
@@ -118,5 +119,6 @@ def test_a_default_that_handlers_change_is_not_filled_in_place(tailrace, filled)
     tailrace(*run)
     assert destination.sql("SELECT pin FROM t") == [("***",)] * 3
     filled.sql("ALTER TABLE t ADD n INT DEFAULT 4")
-    tailrace(*run, "--handler", "double:Double")
+    tailrace.write("tailrace.toml", mask + '[[handler]]\nuse = "double:Double"\n')
+    tailrace(*run)
     assert destination.sql("SELECT n FROM t") == [(8,)] * 3
