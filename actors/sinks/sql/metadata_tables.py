@@ -15,7 +15,8 @@ from tailrace.protocol.tables.values import Row
 if TYPE_CHECKING:
     from tailrace.actors.sinks.sql.writer import SqlWriter
 
-_FORMAT = 1
+_FORMAT = 2
+"""Format 2 added staging tables and indexes to a table's entry. Format 1 is read as it is."""
 _TEXT = Column("", "longtext", charset="utf8mb4")
 _CHECKPOINT_COLUMNS = (Column("id", "int"), *(_TEXT._replace(name=name) for name in ("writer", "place", "intent")))
 _CHECKPOINT = Table("", "_tailrace_cursor", _CHECKPOINT_COLUMNS, ("id",))
@@ -95,7 +96,7 @@ class MetadataTables:
         if not (rows := self._run(f"SELECT place, writer FROM {self._checkpoint}")):
             return None
         format, fields = self._parse(rows[0][0])
-        if format != _FORMAT:
+        if format not in range(1, _FORMAT + 1):
             message = f"{self._writer.name} was written by a newer version of Tailrace."
             raise TailraceError(message, code="destination.newer_format", hint="Upgrade Tailrace.")
         return decode_checkpoint(fields)._replace(writer=rows[0][1])

@@ -1,18 +1,20 @@
 """The writer for a SQLite file."""
 
+import logging
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.sinks.sql.writer import DdlStep, SqlWriter
+from tailrace.actors.sinks.sql.sqlite_alter import SCRATCH, SqliteTableChange, keeping_views, views
+from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, SqlWriter, index_name
 from tailrace.actors.sinks.tables.settings import fill_template
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
+from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableIndex, TableName, diff_by_name
 from tailrace.protocol.tables.values import (
     Row,
     RowSet,
@@ -23,8 +25,9 @@ from tailrace.protocol.tables.values import (
     shortest_float,
 )
 
+logger = logging.getLogger(__name__)
+
 _TYPES = {"integer": "INTEGER", "float": "REAL", "bytes": "BLOB"}
-_SCRATCH = ("", "_tailrace_scratch")
 _BUSY_TIMEOUT = 2
 _PRAGMAS = (
     "journal_mode=WAL",
@@ -44,6 +47,7 @@ class SqliteWriter(SqlWriter):
     """A SQLite database in WAL mode. A transaction locks the whole file, so no row lock is needed."""
 
     row_lock = ""
+    fills_columns = keeps_indexes = True
 
     def check(self, config: PipelineConfig) -> None:
         path = Path(self.url.database)
@@ -122,36 +126,46 @@ class SqliteWriter(SqlWriter):
         return "" if _exceeds_int64(column) else _TYPES.get(kind_of(column), "TEXT")
 
     def alter_table(self, table: DestinationTable, diff: SchemaDiff) -> None:
-        old, new, pairs = table.schema, diff.schema, diff.pairs(table.schema)
-        if not pairs or diff.changes_key(old) or any(self._type_of(a, old) != self._type_of(b, new) for a, b in pairs):
-            self._rebuild(table, new, pairs)
-        else:
-            self._alter(table.name, *self._column_clauses(old, diff))
+        self.begin()
+        with self.about(table):
+            SqliteTableChange(self, table, diff).alter()
 
-    def _rebuild(self, table: DestinationTable, schema: Table, pairs: list[tuple[Column, Column]]) -> None:
-        quoted = self.format_name(table.name)
-        self.create_table(DestinationTable(_SCRATCH, schema))
-        if self.has_rows(table):
-            # If no old column is left, each row stays as a row of NULLs.
-            old_list = self._column_list([was for was, _ in pairs]) or "NULL"
-            new_list = self._column_list([column for _, column in pairs] or schema.columns[:1])
-            self.query(f"INSERT INTO {self.format_name(_SCRATCH)} ({new_list}) SELECT {old_list} FROM {quoted}")
-        self.drop_table(table.name)
-        # The legacy mode ignores views on the table, which is missing for a moment.
-        self.query("PRAGMA legacy_alter_table=ON")
-        self._alter(_SCRATCH, f"RENAME TO {quoted}")
-        self.query("PRAGMA legacy_alter_table=OFF")
+    def replace_table(self, table: DestinationTable, staging: DestinationTable) -> None:
+        self.begin()
+        with self.about(table):
+            SqliteTableChange(self, table, diff_by_name(table.schema, staging.schema)).replace(staging)
+
+    def drop_table(self, name: TableName) -> None:
+        """SQLite keeps a view whose table is missing, and the view works again if the table comes back."""
+        self.begin()
+        before = views(self)
+        super().drop_table(name)
+        for view, works in views(self).items():
+            if before[view] and not works:
+                logger.warning("The view %s in %s uses the table %s, which was dropped.", view, self.name, name[1])
+
+    def create_index(self, table: DestinationTable, index: TableIndex) -> None:
+        on = f"{self.format_name(table.name)} ({', '.join(map(self._column, index.columns))})"
+        with self.about(table):
+            self._run_ddl(DdlStep(f"CREATE INDEX IF NOT EXISTS {self._quote(index_name(index))} ON {on}"))
+
+    def drop_index(self, table: DestinationTable, index: TableIndex) -> None:
+        with self.about(table):
+            self._run_ddl(DdlStep(f"DROP INDEX IF EXISTS {self._quote(index_name(index))}"))
 
     def casts_to_text(self, column: Column) -> bool:
         return kind_of(column) != "float"
 
     def rename_table(self, old: TableName, new: TableName) -> None:
         """Go through a third name, because the two may differ only in case."""
-        self._alter(old, f"RENAME TO {self.format_name(_SCRATCH)}")
-        self._alter(_SCRATCH, f"RENAME TO {self.format_name(new)}")
+        self.begin()
+        with self.about(old), keeping_views(self, f"rename {old[1]} to {new[1]}"):
+            self._alter(old, f"RENAME TO {self.format_name(SCRATCH)}")
+            self._alter(SCRATCH, f"RENAME TO {self.format_name(new)}")
 
     def truncate_table(self, name: TableName) -> None:
-        self._run_ddl(DdlStep(f"DELETE FROM {self.format_name(name)}"))
+        with self.about(name):
+            self._run_ddl(DdlStep(f"DELETE FROM {self.format_name(name)}"))
 
     def convert_values(self, table: DestinationTable, column: Column, values: Values) -> Values:
         if self._is_utf16 and any(isinstance(each, str) and ("\ufffe" in each or "\uffff" in each) for each in values):
@@ -170,18 +184,40 @@ class SqliteWriter(SqlWriter):
             return map_values(lambda number: str(number) if number >> 63 > 0 else number, values)
         return values
 
+    def _insert(self, table: DestinationTable, rows: RowSet) -> str:
+        return f"INSERT INTO {self.format_name(table.name)} ({self._column_list(rows.columns)})"
+
     def append(self, table: DestinationTable, rows: RowSet) -> None:
-        columns, placeholders = self._column_list(rows.columns), ",".join("?" * len(rows.columns))
-        self._for_each(table, f"INSERT INTO {self.format_name(table.name)} ({columns}) VALUES ({placeholders})", rows)
+        self._for_each(table, f"{self._insert(table, rows)} VALUES ({','.join('?' * len(rows.columns))})", rows)
+
+    def upsert(self, table: DestinationTable, rows: RowSet) -> None:
+        """ON CONFLICT is of no use here, because it overrides the OR REPLACE or OR IGNORE in a user's trigger."""
+        unread = iter(rows)
+        try:
+            self._for_each(table, f"{self._insert(table, rows)} VALUES ({','.join('?' * len(rows.columns))})", unread)
+        except DuplicateKeyError:
+            failed = -1 - sum(1 for _ in unread)
+            self.update_rows(table, RowSet(rows.columns, [values[failed:] for values in rows.values]))
+
+    def update_rows(self, table: DestinationTable, rows: RowSet) -> None:
+        name, places = self.format_name(table.name), {each.name: f"?{at}" for at, each in enumerate(rows.columns, 1)}
+        sets = ", ".join(f"{self._column(each.name)} = {places[each.name]}" for each in self._updated_columns(table))
+        same_key = " AND ".join(f"{self._column(column)} = {places[column]}" for column in table.schema.key)
+        if self._for_each(table, f"UPDATE {name} SET {sets} WHERE {same_key}", rows) < len(rows.values[0]):
+            missing = f"NOT EXISTS (SELECT 1 FROM {name} WHERE {same_key})"
+            self._for_each(
+                table, f"{self._insert(table, rows)} SELECT {', '.join(places.values())} WHERE {missing}", rows
+            )
 
     def delete(self, table: DestinationTable, keys: RowSet) -> None:
         where = " AND ".join(f"{self._column(name)} = ?" for name in table.schema.key)
         self._for_each(table, f"DELETE FROM {self.format_name(table.name)} WHERE {where}", keys)
 
-    def _for_each(self, table: DestinationTable, sql: str, rows: RowSet) -> None:
+    def _for_each(self, table: DestinationTable, sql: str, rows: Iterable[Row]) -> int:
+        """Run a statement for each row, and return the number of rows that it changed."""
         self.begin()
-        with self._translate_errors(table):
-            self._connection.executemany(sql, rows)
+        with self.about(table), self._translate_errors(table):
+            return int(self._connection.executemany(sql, rows).rowcount)
 
     def _limit(self, table: DestinationTable, where: str) -> str:
         taken = {column.name.lower() for column in table.schema.columns}

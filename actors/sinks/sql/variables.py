@@ -40,8 +40,7 @@ POSTGRESQL: Mapping[str, str] = {
     # Types, functions and operators are the system's own, and a table is one whose rows have a ctid.
     "search_path": "pg_catalog",
     "default_table_access_method": "heap",
-    # Values come and go in one form.
-    "client_encoding": "UTF8",
+    # Values come and go in one form. The client's encoding is an option of the connection.
     "standard_conforming_strings": "on",
     "bytea_output": "hex",
     "TimeZone": "UTC",
@@ -53,16 +52,15 @@ POSTGRESQL: Mapping[str, str] = {
     "row_security": "off",
     # A duplicate key is expected at times, and must not end the session.
     "exit_on_error": "off",
-    "default_transaction_isolation": "read committed",
-    "default_transaction_read_only": "off",
-    "default_transaction_deferrable": "off",
     "lock_timeout": f"{LOCK_TIMEOUT}s",
     "statement_timeout": "0",
     "transaction_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
-    "idle_session_timeout": "0",
     # Keys are looked up by index, whatever the statistics of a table that has just been filled say.
     **dict.fromkeys(("enable_indexscan", "enable_nestloop", "enable_tidscan"), "on"),
     **dict.fromkeys(("enable_hashjoin", "enable_mergejoin", "enable_seqscan", "jit"), "off"),
 }
-"""Each setting is applied if the server has it."""
+"""Each setting is applied if the server has it, for one transaction, since a pooler may share the session."""
+
+POSTGRESQL_SCANS: Mapping[str, str] = {"enable_seqscan": "on", "enable_hashjoin": "on", "enable_nestloop": "off"}
+"""These replace some of the above for a statement that reads whole tables."""

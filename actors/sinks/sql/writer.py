@@ -15,8 +15,12 @@ from tailrace.protocol import table_filter
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
-from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
+from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableIndex, TableName
 from tailrace.protocol.tables.values import Row, RowSet, Values, kind_of
+
+OWN_PREFIX = "_tailrace_"
+"""The start of the name of each index that Tailrace creates."""
+_INEXACT_KINDS = ("float", "decimal", "json")
 
 
 class DuplicateKeyError(TailraceError):
@@ -24,6 +28,12 @@ class DuplicateKeyError(TailraceError):
 
     code = "table.duplicate_key"
     hint = "Drop any unique index that was added to the destination, and check that a handler's keys are unique."
+
+
+class DependentObjectError(TailraceError):
+    """A user's view or other object stands in the way of a schema change."""
+
+    code = "table.dependent_object"
 
 
 class DdlStep(NamedTuple):
@@ -43,6 +53,11 @@ def shorten_name(name: str, max_bytes: int) -> str:
     return f"{encoded[: max_bytes - 9].decode(errors='ignore')}_{hashlib.sha256(encoded).hexdigest()[:8]}"
 
 
+def index_name(index: TableIndex) -> str:
+    """Return the name of a secondary index, which tells it from the indexes of users."""
+    return shorten_name(OWN_PREFIX + index.name.removeprefix(OWN_PREFIX), 63)
+
+
 class SqlWriter(ReadableTableWriter):
     """Writes rows, DDL and the checkpoint in one transaction. Every method that writes must first call `begin`."""
 
@@ -50,9 +65,12 @@ class SqlWriter(ReadableTableWriter):
     row_lock = " FOR UPDATE"
     silence_timeout = 30.0
     """The seconds for which the server may be silent. Each expiry doubles it, so a slow statement passes in the end."""
+    last_refusal = ""
+    """The database's own words for the last statement that it refused."""
     _is_timed = True
     _connection: Any = None
     _retry_hint = ""
+    _subject = ""
 
     def __init__(self, url: SqlUrl, metadata_schema: str = "") -> None:
         """`metadata_schema` is the database or schema of Tailrace's own two tables."""
@@ -81,11 +99,23 @@ class SqlWriter(ReadableTableWriter):
     @contextmanager
     def untimed(self) -> Iterator[None]:
         """Lift `silence_timeout`, for a statement whose time grows with its table."""
-        self._is_timed = False
+        was_timed, self._is_timed = self._is_timed, False
         try:
             yield
         finally:
-            self._is_timed = True
+            self._is_timed = was_timed
+
+    @contextmanager
+    def about(self, table: DestinationTable | TableName) -> Iterator[None]:
+        """Name this table in any refusal. If these are nested, the outermost one counts."""
+        outer = self._subject
+        self._subject = outer or (
+            table.source if isinstance(table, DestinationTable) else ".".join(filter(None, table))
+        )
+        try:
+            yield
+        finally:
+            self._subject = outer
 
     def open(self, *, write: bool) -> WriterState:
         resumes = " It resumes with nothing lost or repeated." * write
@@ -131,17 +161,19 @@ class SqlWriter(ReadableTableWriter):
     def _key_clause(self, schema: Table) -> str:
         return f"PRIMARY KEY ({', '.join(map(self._column, schema.key))})"
 
-    def _add_clauses(self, diff: SchemaDiff) -> list[str]:
-        return [f"ADD COLUMN {self._column(each.name)} {self._type_of(each, diff.schema)}" for each in diff.added()]
+    def column_definition(self, column: Column, schema: Table) -> str:
+        """Return the SQL for a column's name and type."""
+        return f"{self._column(column.name)} {self._type_of(column, schema)}"
 
-    def _column_clauses(self, old: Table, diff: SchemaDiff) -> list[str]:
-        """Drop, rename and add columns, one at a time. A rename goes through a third name, since two may swap."""
+    def _add_clauses(self, diff: SchemaDiff) -> list[str]:
+        return [f"ADD COLUMN {self.column_definition(column, diff.schema)}" for column in diff.added()]
+
+    def rename_clauses(self, old: Table, diff: SchemaDiff) -> list[str]:
+        """Return the clauses that rename columns, one at a time. Each goes through a third name, since two may swap."""
         renamed = list(enumerate((was.name, new.name) for was, new in diff.pairs(old) if was.name != new.name))
         return [
-            *(f"DROP COLUMN {self._column(column.name)}" for column in diff.dropped(old)),
             *(f"RENAME COLUMN {self._column(was)} TO _tailrace_{at}" for at, (was, _) in renamed),
             *(f"RENAME COLUMN _tailrace_{at} TO {self._column(name)}" for at, (_, name) in renamed),
-            *self._add_clauses(diff),
         ]
 
     def _create_schema(self, name: str) -> list[DdlStep]:
@@ -149,7 +181,7 @@ class SqlWriter(ReadableTableWriter):
 
     def create_steps(self, name: TableName, schema: Table) -> list[DdlStep]:
         """Return the statements that create a table, and its database or schema if that is missing."""
-        parts = [f"{self._column(column.name)} {self._type_of(column, schema)}" for column in schema.columns]
+        parts = [self.column_definition(column, schema) for column in schema.columns]
         if schema.key:
             parts.append(self._key_clause(schema))
         return [*self._create_schema(name[0]), DdlStep(f"CREATE TABLE {self.format_name(name)} ({', '.join(parts)})")]
@@ -161,20 +193,25 @@ class SqlWriter(ReadableTableWriter):
                 self.query(step.sql)
 
     def _alter(self, name: TableName, *clauses: str) -> None:
-        self._run_ddl(*(DdlStep(f"ALTER TABLE {self.format_name(name)} {clause}") for clause in clauses))
+        with self.about(name):
+            self._run_ddl(*(DdlStep(f"ALTER TABLE {self.format_name(name)} {clause}") for clause in clauses))
 
     def create_table(self, table: DestinationTable) -> None:
-        self._run_ddl(*self.create_steps(table.name, table.schema))
+        with self.about(table):
+            self._run_ddl(*self.create_steps(table.name, table.schema))
 
     def truncate_table(self, name: TableName) -> None:
-        self._run_ddl(DdlStep(f"TRUNCATE TABLE {self.format_name(name)}"))
+        with self.about(name):
+            self._run_ddl(DdlStep(f"TRUNCATE TABLE {self.format_name(name)}"))
 
     def drop_table(self, name: TableName) -> None:
-        self._run_ddl(DdlStep(f"DROP TABLE IF EXISTS {self.format_name(name)}"))
+        with self.about(name):
+            self._run_ddl(DdlStep(f"DROP TABLE IF EXISTS {self.format_name(name)}"))
 
     def has_rows(self, table: DestinationTable, column: Column | None = None) -> bool:
         where = f" WHERE {self._column(column.name)} IS NOT NULL" if column else ""
-        return bool(self.query(f"SELECT 1 FROM {self.format_name(table.name)}{where} LIMIT 1"))
+        with self.about(table):
+            return bool(self.query(f"SELECT 1 FROM {self.format_name(table.name)}{where} LIMIT 1"))
 
     def _columns_of(self, name: TableName) -> list[Row]:
         args: list[Any] = []
@@ -192,6 +229,11 @@ class SqlWriter(ReadableTableWriter):
             verb = "DELETE FROM" if step == "empty" else "DROP TABLE IF EXISTS"
             statements = [f"{verb} {self.format_name(table.name)}" for table in tables]
         return f"run: {'; '.join(statements)};"
+
+    def stores_alike(self, table: DestinationTable, old: Column, new: Column) -> bool:
+        schema, new = table.schema, new._replace(name=old.name)
+        changed = schema._replace(columns=tuple(new if each.name == old.name else each for each in schema.columns))
+        return self._type_of(old, schema) == self._type_of(new, changed)
 
     def casts_to_text(self, column: Column) -> bool:
         return kind_of(column) in ("integer", "decimal", "date", "text") and column.type not in ("bit", "year")
@@ -212,17 +254,25 @@ class SqlWriter(ReadableTableWriter):
             return False
         return True
 
+    def _updated_columns(self, table: DestinationTable) -> Sequence[Column]:
+        """Return the columns that an update of a whole row sets. Equal keys differ only as -0 does from 0."""
+        columns, key = table.schema.columns, table.schema.key
+        return [each for each in columns if each.name not in key or kind_of(each) in _INEXACT_KINDS] or columns
+
     def update(self, table: DestinationTable, key: RowSet, changed: RowSet) -> None:
         self.begin()
         args, values = list[Any](), zip(changed.columns, changed.values, strict=True)
         sets = ", ".join(f"{self._column(each.name)} = {self.bind(args, value, each)}" for each, (value,) in values)
-        self.query(f"UPDATE {self.format_name(table.name)} SET {sets} WHERE {self._matching(args, table, key)}", args)
+        where = self._matching(args, table, key)
+        with self.about(table):
+            self.query(f"UPDATE {self.format_name(table.name)} SET {sets} WHERE {where}", args)
 
     def delete_matching(self, table: DestinationTable, row: RowSet, count: int) -> None:
         self.begin()
         args: list[Any] = []
         where = self._limit(table, f"{self._matching(args, table, row)} LIMIT {count}")
-        self.query(f"DELETE FROM {self.format_name(table.name)} WHERE {where}", args)
+        with self.about(table):
+            self.query(f"DELETE FROM {self.format_name(table.name)} WHERE {where}", args)
 
     def _limit(self, table: DestinationTable, where: str) -> str:
         """Return a condition that ends with LIMIT in the form that DELETE takes."""
@@ -230,7 +280,8 @@ class SqlWriter(ReadableTableWriter):
 
     def replace_rows(self, table: DestinationTable, rows: RowSet) -> None:
         self.begin()
-        self.query(f"DELETE FROM {self.format_name(table.name)}")
+        with self.about(table):
+            self.query(f"DELETE FROM {self.format_name(table.name)}")
         self.append(table, rows)
 
     def _matching(self, args: list[Any], table: DestinationTable, row: RowSet) -> str:
@@ -258,7 +309,7 @@ class SqlWriter(ReadableTableWriter):
     def read_rows(self, table: DestinationTable) -> Iterator[RowSet]:
         columns = table.schema.columns
         select = f"SELECT {', '.join(map(self._select_expression, columns))} FROM {self.format_name(table.name)}"
-        with self.untimed():
+        with self.about(table), self.untimed():
             for rows in self._stream(select):
                 yield RowSet(columns, list(map(self._decode_values, columns, zip(*rows, strict=True))))
 
@@ -280,8 +331,18 @@ class SqlWriter(ReadableTableWriter):
         return self._unavailable(f"it did not answer for {self.silence_timeout / 2:g} s")
 
     def _refused(self, why: str, hint: str = "", code: str = "destination.refused") -> TailraceError:
-        message = f"{self.name} refused: {' '.join(why.split()).rstrip('.')}."
+        about = f" a statement on {self._subject}" if self._subject and self._subject not in why else ""
+        self.last_refusal = " ".join(why.split()).rstrip(".")
+        message = f"{self.name} refused{about}: {self.last_refusal}."
         return TailraceError(message, code=code, hint=hint or self._retry_hint)
 
     def _duplicate(self, table: DestinationTable | None) -> DuplicateKeyError:
-        return DuplicateKeyError(f"{self.name} refused a row{f' of {table.source}' if table else ''} as a duplicate.")
+        subject = self._subject or (table and table.source)
+        return DuplicateKeyError(f"{self.name} refused a row{f' of {subject}' if subject else ''} as a duplicate.")
+
+    def blocked_by(self, kind: str, name: str, action: str, why: str = "uses it") -> DependentObjectError:
+        """Return the error for an `action`, such as "drop shop.orders", that a user's view or the like prevents."""
+        return DependentObjectError(
+            f"cannot {action} in {self.name}: the {kind} {name} {why}.",
+            hint=f"Drop that {kind}, run the same command again, then create the {kind} again. Nothing is lost.",
+        )

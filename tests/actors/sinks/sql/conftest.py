@@ -1,0 +1,1 @@
+from tests.actors.sinks.sql.writers import copy  # noqa: F401
