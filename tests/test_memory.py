@@ -16,6 +16,7 @@ from tailrace.protocol.batch.events import Events
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.formats import format_for
 from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.verify.chain import HandlerChain
 from tailrace.verify.reading import rows_of
 from tests.actors.readers.streams import Stream
 from tests.actors.readers.test_transactions import log_file
@@ -208,7 +209,8 @@ def test_verify_decodes_few_such_rows_at_a_time(server):
     with database(server) as db, ChunkReader(SourceUrl.parse(db.url)) as chunks:
         db.sql(f"CREATE TABLE sets (id INT PRIMARY KEY, v SET({labels(64, 200)}))")
         fill(db, "sets", 3000, "id, v", "n, ~n")
-        parts = [list(map(checksum, rows)) for rows in rows_of(chunks, table_of(chunks, db, "sets"))]
+        read = rows_of(chunks, table_of(chunks, db, "sets"), HandlerChain(()))
+        parts = [list(map(checksum, rows)) for _, rows in read]
         assert max(map(len, parts)) < 1500
         assert [value for part in parts for value in part] == on_server(db, "sets")
 

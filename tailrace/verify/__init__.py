@@ -1,1 +1,1 @@
-"""Compares a table destination with its source while both change. docs/table-destinations.md gives the rule."""
+"""Compares a table destination with its source while both change, and repairs it. docs/verify.md gives the rules."""

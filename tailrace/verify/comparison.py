@@ -1,4 +1,4 @@
-"""Compares a destination's tables with the source's, one after the other.
+"""Compares a destination's tables with what the handlers make of the source's, one group after the other.
 
 The source is read in chunks. Each shows all changes up to a position that the destination had already passed. Once the
 destination has caught up with the last chunk, it is read too. A key that differs is then looked up in the binlog from
@@ -7,8 +7,8 @@ that position on. It is a difference unless the binlog shows that the destinatio
 
 import logging
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from tailrace.actors.readers.snapshots.watermarks import binlog_end
@@ -20,31 +20,23 @@ from tailrace.actors.source import definitions
 from tailrace.actors.source.chunks import ChunkReader, TableChangedError
 from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.plural import counted
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import is_at_or_past
 from tailrace.protocol.table_filter import TableFilter
-from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
-from tailrace.verify.diff_index import DiffIndex
+from tailrace.protocol.tables.schema_diff import DestinationTable
+from tailrace.verify.chain import HandlerChain, is_handler_error
+from tailrace.verify.groups import TableGroup, group_tables
+from tailrace.verify.limits import Limits, dropped_ops
 from tailrace.verify.progress import DestinationProgress
 from tailrace.verify.reading import changes_of, rows_of
-from tailrace.verify.row_hashes import RowHasher
+from tailrace.verify.table_check import Difference, TableCheck, TableResult, schema_problem, unmatched_columns
 
 logger = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 4
-
-
-class Difference(NamedTuple):
-    """One line of the report: a key, a row or a whole table that differs."""
-
-    kind: str
-    """`altered`, `missing` or `extra`."""
-    table: str
-    what: str
-    count: int = 1  # type: ignore[assignment]
 
 
 class _RetryError(TailraceError):
@@ -53,6 +45,13 @@ class _RetryError(TailraceError):
     def __init__(self, why: str, position: Position) -> None:
         super().__init__(why)
         self.position = position
+
+
+class _Definitions(NamedTuple):
+    """The tables of a group that exist now, on each side."""
+
+    in_source: Mapping[Name, Table]
+    stored: Mapping[Name, DestinationTable]
 
 
 def readable_writer(url: str) -> ReadableTableWriter:
@@ -68,29 +67,56 @@ def readable_writer(url: str) -> ReadableTableWriter:
 
 
 class Comparison:
-    """Compares tables, and passes each difference to `report`. The destination may stall for `timeout` seconds."""
+    """Compares the tables of one destination."""
+
+    is_in_doubt = False
+    """The rows may have passed through a handler that `chain` lacks, so no difference is certainly a fault."""
+    accepts_lag = False
+    """A destination that lacks later changes is compared as of its checkpoint, instead of being waited for."""
 
     def __init__(
-        self, chunks: ChunkReader, writer: ReadableTableWriter, timeout: float, report: Callable[[Difference], None]
+        self, chunks: ChunkReader, chain: HandlerChain, writer: ReadableTableWriter, progress: DestinationProgress
     ) -> None:
-        self._chunks, self._writer, self._report = chunks, writer, report
-        self._progress = DestinationProgress(writer, timeout)
+        self._chunks, self._chain, self._writer, self._progress = chunks, chain, writer, progress
         self._catalog = Catalog(chunks.server.dialect)
 
-    def names(self, patterns: str) -> list[TableName]:
-        """Return the tables that match the patterns, in the source or in the destination."""
+    def groups(self, wanted: str, captured: str | None) -> list[TableGroup]:
+        """Return the tables that match the `wanted` patterns. `captured` are the stream's own, if they are known."""
         self._progress.position()
-        wanted = TableFilter(patterns, ignore_case=self._catalog.dialect.folded("A") == "a")
-        definitions.load_all(self._catalog, self._chunks.query)
-        in_source = [name for name in self._catalog.names() if not self._catalog.is_view(*name)]
-        return sorted(name for name in {*in_source, *self._writer.read_tables()} if wanted.captures(*name))
+        catalog = self._catalog
+        definitions.load_all(catalog, self._chunks.query)
+        in_source = [name for name in catalog.names() if not catalog.is_view(*name)]
+        shadows = {name for name in in_source if catalog.shadow_of(*name)}
+        ignore_case = catalog.dialect.folded("A") == "a"
+        chosen = TableFilter(wanted, ignore_case=ignore_case)
+        read = None if captured is None else TableFilter(captured, ignore_case=ignore_case)
+        return group_tables(self._chain, in_source, shadows, list(self._writer.read_tables()), chosen, read)
 
-    def compare(self, name: TableName) -> int:
-        """Report each difference in a table, and return how many of the source's rows were read."""
-        label = ".".join(name)
+    def compare(self, group: TableGroup, report: Callable[[Difference], None]) -> list[TableResult]:
+        """Report each difference in a group's tables, and return a result for each table."""
+        try:
+            return self._compare(group, report)
+        except TailraceError as error:
+            if self.is_in_doubt and is_handler_error(error):
+                what = error.message.removesuffix(".")  # The handler may rely on one that did not run.
+            elif self.accepts_lag and error.code == "verify.not_advancing":
+                what = "the destination lacks recent DDL"
+            else:
+                raise
+            result = TableResult(group.name, None, is_behind=not is_handler_error(error))
+        result.counts["unverified"] = 1
+        report(Difference("unverified", result.label, what))
+        return [result]
+
+    def _compare(self, group: TableGroup, report: Callable[[Difference], None]) -> list[TableResult]:
+        label = ".".join(group.name)
         for _ in range(_MAX_ATTEMPTS):
             try:
-                return self._attempt(name, label)
+                with ExitStack() as stack:
+                    checks = self._attempt(group, stack)
+                    return [
+                        check.judge_in_doubt(report) if self.is_in_doubt else check.judge(report) for check in checks
+                    ]
             except _RetryError as error:
                 why = error.message
                 self._progress.require(error.position, label)
@@ -103,46 +129,90 @@ class Comparison:
         message = f"cannot compare {label!r} in {_MAX_ATTEMPTS} attempts: {why}"
         raise TailraceError(message, code="verify.too_many_attempts")
 
-    def _attempt(self, name: TableName, label: str) -> int:
+    def _attempt(self, group: TableGroup, stack: ExitStack) -> list[TableCheck]:
+        found = self._definitions(group)
+        if not all(table.is_exact for table in found.stored.values()):
+            self._progress.await_snapshots(group.sources, found.stored)
         low = self._progress.await_source(self._chunks.server)
-        table, stored = self._definitions(name)
-        if _schema_difference(label, table, stored):
-            # DDL may be on its way to the destination.
-            caught_up = self._progress.reaches(binlog_end(self._chunks.server))
-            if (table, stored) != self._definitions(name):
+        found, checks = self._definitions(group), dict[Name, TableCheck]()
+
+        def check_of(name: Name) -> TableCheck:
+            if name not in checks:
+                checks[name] = stack.enter_context(closing(self._new_check(group, name, found)))
+            return checks[name]
+
+        has_problem = [check_of(name).problem for name in group.targets]
+        try:
+            for source, table in () if group.is_predictable and any(has_problem) else found.in_source.items():
+                for definition, rows in rows_of(self._chunks, table, self._chain):
+                    check_of((definition.db, definition.name)).add_source(source, definition, rows)
+        except TableChangedError as error:
+            raise _RetryError(error.message, low) from None
+        high = binlog_end(self._chunks.server)
+        caught_up = self._progress.reaches(high)
+        applied = self._progress.position()
+        if any(check.problem for check in checks.values()):
+            # DDL, or a table's first rows, may have been on the way to the destination.
+            if found != self._definitions(group):
                 raise _RetryError("its definition keeps changing.", low)
             if not caught_up:
-                logger.warning("The destination is not advancing, so it may lack recent DDL on %r.", label)
-        if difference := _schema_difference(label, table, stored):
-            self._report(difference)
-        if difference or not table or not stored:
-            return 0
-        hasher, count = RowHasher(self._writer, stored, table), 0
-        with closing(DiffIndex(bool(stored.schema.key))) as index:
-            try:
-                for rows in rows_of(self._chunks, table):
-                    index.add(hasher.hash_source(rows), in_destination=False)
-                    count += len(rows)
-            except TableChangedError as error:
-                raise _RetryError(error.message, low) from None
-            high = binlog_end(self._chunks.server)
-            self._progress.reaches(high)
-            applied = self._progress.position()
-            self._read_destination(name, stored, hasher, index)
-            if index.find_suspects():
-                self._explain_suspects(table, hasher, index, low, applied, high)
-            for kind, key, rows_that_differ in index.differences():
-                self._report(Difference(kind, label, hasher.format_key(key), rows_that_differ))
-            if partly := index.partly_compared():
-                changing = counted(partly, "changing row")
-                logger.warning("%r: the binlog has partial images of %s, compared by key alone.", label, changing)
-        return count
+                logger.warning(
+                    "The destination is not advancing, so it may lack recent DDL on %r.", ".".join(group.name)
+                )
+        for name, check in checks.items():
+            self._read_destination(name, check)
+        if suspect := {
+            name: check for name, check in checks.items() if not check.problem and check.index.find_suspects()
+        }:
+            self._explain_suspects(group, suspect, low, applied, high)
+        for name, check in checks.items():
+            if (stored := check.result.stored) and not stored.is_exact:
+                logger.warning("%r is waiting for a snapshot, which will replace its rows.", ".".join(name))
+        return [checks[name] for name in sorted(checks)]
 
-    def _definitions(self, name: TableName) -> tuple[Table | None, DestinationTable | None]:
+    def _new_check(self, group: TableGroup, name: Name, found: _Definitions) -> TableCheck:
+        stored, paths = found.stored.get(name), group.sources
+        own = [source for source in found.in_source if paths[source].target == name]
+        specs = [
+            spec for source in own or found.in_source for spec in paths[source].specs if own or spec.use == "outbox"
+        ]
+        if not group.is_predictable:
+            specs += self._chain.path_of(name).specs  # A user's handler may have given the rows this name.
+        limits = Limits.of(specs, stored.schema) if stored else Limits()
+        if name in group.incomplete:
+            limits = limits.expecting("extra", "--tables leaves out some tables whose rows it may have")
+        problem = None
+        if group.is_predictable:
+            tables = list(filter(None, (self._chain.definition_of(found.in_source[source]) for source in own)))
+            drops_ddl = next((spec.use for spec in specs if "ddl" in dropped_ops(spec)), None)
+            if stored and tables:
+                names = {column.name for column in stored.schema.columns}
+                unmatched = [each for each in unmatched_columns(tables, stored.schema) if each not in stored.schema.key]
+                if self.is_in_doubt and names - set(unmatched):
+                    limits = limits._replace(unmatched=tuple(unmatched)).ignoring(unmatched, "")
+                elif drops_ddl:
+                    limits = limits.ignoring(
+                        filter(names.__contains__, unmatched), f"the handler {drops_ddl} drops DDL"
+                    )
+            if not tables or not (drops_ddl or any(paths[source].has("merge") for source in own)):
+                problem = schema_problem(next(iter(tables), None), stored, limits)
+        if stored and stored.is_frozen and own:
+            problem = "altered", "the table takes no changes until a snapshot replaces it"
+        has_key = all(found.in_source[source].key for source in own) and bool(not stored or stored.schema.key)
+        result = TableResult(name, stored, limits, set(own), has_key=has_key)
+        return TableCheck(self._writer, result, problem)
+
+    def _definitions(self, group: TableGroup) -> _Definitions:
+        stored = {
+            name: table
+            for name, table in self._writer.read_tables().items()
+            if (name in group.targets or not group.is_predictable) and self._writer.has_table(table.name)
+        }
+        return _Definitions({name: table for name in group.sources if (table := self.source_table(name))}, stored)
+
+    def source_table(self, name: Name) -> Table | None:
+        """Return the definition that a table has in the source now, or None if it is gone."""
         catalog, query = self._catalog, self._chunks.query
-        stored = self._writer.read_tables().get(name)
-        if stored and not self._writer.has_table(stored.name):
-            stored = None
         definitions.load_table(catalog, query, *name)
         definition = catalog.definition(*name)
         listed = "SELECT 1 FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_NAME = %s"
@@ -152,19 +222,18 @@ class Comparison:
                 code="verify.unknown_definition",
                 hint="Leave it out with --tables.",
             )
-        return definition.visible() if definition else None, stored
+        return definition.visible() if definition else None
 
-    def _read_destination(self, name: TableName, stored: DestinationTable, hasher: RowHasher, index: DiffIndex) -> None:
+    def _read_destination(self, name: Name, check: TableCheck) -> None:
         try:
-            for rows in self._writer.read_rows(stored):
-                index.add(hasher.hash_stored(rows), in_destination=True)
+            check.add_destination()
         except TailraceError as error:
-            if self._writer.read_tables().get(name) == stored:
+            if self._writer.read_tables().get(name) == check.result.stored:
                 raise
             raise _RetryError(error.message, self._progress.position()) from None
 
     def _explain_suspects(
-        self, table: Table, hasher: RowHasher, index: DiffIndex, low: Position, applied: Position, high: Position
+        self, group: TableGroup, checks: Mapping[Name, TableCheck], low: Position, applied: Position, high: Position
     ) -> None:
         """Apply the binlog. The source was read between `low` and `high`, and the destination at `applied` or later."""
         server = self._chunks.server
@@ -174,31 +243,28 @@ class Comparison:
             raise
         except TailraceError:
             raise TailraceError(
-                f"cannot tell whether {table.db}.{table.name} is wrong or behind: it differs, and the source's binlog "
-                f"lacks {low}, the destination's position.",
+                f"cannot tell whether {'.'.join(next(iter(checks)))} is wrong or behind: it differs, and the source's "
+                f"binlog lacks {low}, the destination's position.",
                 code="verify.position_not_in_binlog",
                 hint="Give the server that the stream reads.",
             ) from None
         if is_at_or_past(low, binlog_end(server)):
             return
         try:
-            for position, images in changes_of(server.source, table, low):
+            for definition, images, position in changes_of(server.source, group.sources, low, self._chain):
+                if not (check := checks.get((definition.db, definition.name))) or not check.hasher:
+                    continue
                 late = is_at_or_past(position, applied)
-                changes = hasher.hash_changes(images)
-                touched = sum(index.apply_change(before, after, late=late) for before, after in changes)
+                changes = check.hasher.hash_changes(definition, images)
+                touched = sum(check.index.apply_change(before, after, late=late) for before, after in changes)
                 if touched and late and not is_at_or_past(position, high):
-                    raise _RetryError("the destination keeps falling behind.", high)
+                    if not self.accepts_lag:
+                        raise _RetryError("the destination keeps falling behind.", high)
+                    check.result.is_behind = True
         except (SourceConnectionError, _RetryError):
             raise
         except TailraceError as error:
+            if is_handler_error(error) and error.code != "handler.partial_row_image":
+                raise
             # Rows from before DDL cannot be read with the current definition, and the next attempt starts after them.
             raise _RetryError(error.message, binlog_end(server)) from None
-
-
-def _schema_difference(label: str, table: Table | None, stored: DestinationTable | None) -> Difference | None:
-    if not table or not stored:
-        return Difference("missing" if table else "extra", label, "the whole table") if table or stored else None
-    in_source, in_stored = ({column.name for column in each.columns} for each in (table, stored.schema))
-    if unmatched := sorted(in_source ^ in_stored):
-        return Difference("altered", label, f"columns that only one side has: {', '.join(unmatched)}")
-    return Difference("altered", label, "the table has another key") if table.key != stored.schema.key else None

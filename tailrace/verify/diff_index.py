@@ -2,23 +2,27 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from tailrace.verify.row_hashes import RowHash
+from tailrace.verify.row_hashes import UNSTORABLE, RowHash
 
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE; PRAGMA cache_size = -8192;
-CREATE TABLE seen (key TEXT, digest BLOB, side INT);
+CREATE TABLE seen (key TEXT, digest BLOB, image_key BLOB, side INT);
 CREATE TABLE suspects (
     key TEXT PRIMARY KEY,
     source BLOB, stored BLOB,  -- the digests; NULL for no row
     surplus INT,                -- how many more rows the destination has
+    shared INT,                 -- whether several of the source's rows have this key
+    image_key BLOB,
     touched INT DEFAULT 0, last BLOB, explained INT DEFAULT 0, partly INT DEFAULT 0,
     change INT DEFAULT 0, least INT DEFAULT 0, most INT DEFAULT 0
 ) WITHOUT ROWID;
 """
 _SUSPECTS = """
-INSERT INTO suspects (key, source, stored, surplus)
-SELECT key, max(CASE side WHEN -1 THEN digest END), max(CASE side WHEN 1 THEN digest END), sum(side)
+INSERT INTO suspects (key, source, stored, surplus, shared, image_key)
+SELECT key, max(CASE side WHEN -1 THEN digest END), max(CASE side WHEN 1 THEN digest END), sum(side),
+    sum(side = -1) > 1, max(image_key)
 FROM seen GROUP BY key HAVING sum(side) != 0 OR min(digest) != max(digest)
 """
 # The destination's row must be the result of the last change that it had applied, or an image of any later change.
@@ -37,6 +41,17 @@ WHERE key = :key
 """
 
 
+class RowDifference(NamedTuple):
+    """A key that differs or, in a table without a key, a row whose count differs."""
+
+    kind: str
+    """`altered`, `missing`, `extra`, `unstorable`, or `shared` if several of the source's rows have the key."""
+    key: str
+    rows: int
+    image_key: bytes | None
+    """As in `RowHash`."""
+
+
 class DiffIndex:
     """The hashes from both sides. A suspect is a key that differs, until a change in the binlog explains it."""
 
@@ -47,7 +62,7 @@ class DiffIndex:
 
     def add(self, hashes: Iterable[RowHash], *, in_destination: bool) -> None:
         """Add hashes from one side."""
-        self._db.executemany(f"INSERT INTO seen VALUES (?, ?, {1 if in_destination else -1})", hashes)
+        self._db.executemany(f"INSERT INTO seen VALUES (?, ?, ?, {1 if in_destination else -1})", hashes)
 
     def find_suspects(self) -> int:
         """Find the keys that differ, once all hashes are added, and return their number."""
@@ -70,16 +85,25 @@ class DiffIndex:
         """Return the number of suspects that only a partial image could explain."""
         return int(self._db.execute("SELECT count(*) FROM suspects WHERE partly AND NOT explained").fetchone()[0])
 
-    def differences(self) -> Iterator[tuple[str, str, int]]:
-        """Yield each difference's kind (`altered`, `missing` or `extra`), its key, and its number of rows."""
-        sql = "SELECT key, stored, CASE WHEN touched THEN last ELSE source END, surplus FROM suspects"
-        for key, stored, source, surplus in self._db.execute(f"{sql} WHERE NOT explained AND NOT partly"):
-            if not self._has_key:
-                yield "extra" if surplus > 0 else "missing", key, abs(surplus)
+    def differences(self) -> Iterator[RowDifference]:
+        """Yield the suspects that the binlog does not explain."""
+        sql = (
+            "SELECT key, stored, CASE WHEN touched THEN last ELSE source END, surplus, shared, image_key FROM suspects"
+        )
+        for key, stored, source, surplus, shared, image_key in self._db.execute(
+            f"{sql} WHERE NOT explained AND NOT partly"
+        ):
+            if source == UNSTORABLE:
+                kind = "unstorable"
+            elif not self._has_key:
+                kind = "extra" if surplus > 0 else "missing"
+            elif shared:
+                kind = "shared"
             elif stored is None:
-                yield "missing", key, 1
+                kind = "missing"
             else:
-                yield "extra" if source is None or stored == source else "altered", key, 1
+                kind = "extra" if source is None or stored == source else "altered"
+            yield RowDifference(kind, key, 1 if self._has_key else abs(surplus), image_key)
 
     def close(self) -> None:
         """Delete the temporary file."""

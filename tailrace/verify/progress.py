@@ -1,16 +1,23 @@
 """Follows a table destination's position in its source's binlog."""
 
+import logging
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import islice
 
 from tailrace.actors.readers.snapshots.watermarks import ReadAbandoned, Watermark, await_visible
+from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.sinks.tables.writer import ReadableTableWriter
 from tailrace.actors.source.search import PositionSearch
 from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.position import Position
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.batch_changes import is_at_or_past
+from tailrace.verify.stream import DestinationStream, PendingSnapshots
+
+logger = logging.getLogger(__name__)
 
 _SHORT_TIMEOUT = 2.0
 """The seconds for which a destination may not advance, before it is compared as it is."""
@@ -22,9 +29,10 @@ _MAX_COUNTED = 10_000
 class DestinationProgress:
     """Reads the position in a destination's checkpoint, and waits for it to advance."""
 
-    def __init__(self, writer: ReadableTableWriter, timeout: float) -> None:
-        self._writer, self._timeout = writer, timeout
+    def __init__(self, writer: ReadableTableWriter, timeout: float, stream: DestinationStream | None) -> None:
+        self._writer, self._timeout, self._stream = writer, timeout, stream
         self._stuck_at: Position | None = None
+        self._snapshots_stuck = False
 
     def position(self) -> Position:
         """Return the position up to which the destination has every change."""
@@ -47,6 +55,38 @@ class DestinationProgress:
                 code="verify.not_advancing",
                 hint=f"Start `tailrace run`, or see `{command('status')}`. During a large transaction, raise --wait.",
             )
+
+    def await_snapshots(self, sources: Collection[Name], targets: Collection[Name], *, requested: bool = False) -> bool:
+        """Wait until the destination has the pending snapshots of these tables. Return False if they do not advance.
+
+        `requested` says that the caller has just asked for one, which the stream may already have stored.
+        """
+        stream, writer = self._stream, self._writer
+        if self._snapshots_stuck and not requested:
+            return False
+        backoff, last, since = Backoff(_POLL_INTERVAL, 0.5), None, time.monotonic()
+        end, is_due = None, requested
+        while not stream or stream.is_running():
+            queue = stream.pending_snapshots() if stream else PendingSnapshots()
+            checkpoint, tables = writer.read_checkpoint(), writer.read_tables()
+            is_queued = bool(queue.requests) or not queue.tables.isdisjoint(sources)
+            if is_queued or any(name in tables and not tables[name].is_exact for name in targets):
+                if not is_due:
+                    logger.info("Waiting for a snapshot to reach %s.", writer.name)
+                end, is_due = None, True
+            else:
+                end = queue.end if end is None else end
+                if checkpoint and checkpoint.seq >= end:
+                    return True
+            # The binlog's changes move the checkpoint too, so that counts only while a snapshot is being read.
+            is_loading = end is not None or queue.tables or any(table.staging for table in tables.values())
+            if is_loading and checkpoint != last:
+                last, since = checkpoint, time.monotonic()
+            if time.monotonic() > since + (self._timeout if is_due else min(_SHORT_TIMEOUT, self._timeout)):
+                self._snapshots_stuck = is_due
+                return False
+            time.sleep(backoff.next_delay())
+        return False
 
     def await_source(self, server: SourceServer) -> Position:
         """Return a position that the destination has passed, and up to which the source's queries see every commit."""

@@ -42,4 +42,4 @@ def test_with_no_key_the_log_must_account_for_the_whole_surplus(inserts, found):
         index.find_suspects()
         for _ in range(inserts):
             index.apply_change(None, row("a"), late=False)
-        assert list(index.differences()) == found
+        assert [each[:3] for each in index.differences()] == found

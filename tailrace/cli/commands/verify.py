@@ -1,55 +1,91 @@
-"""`tailrace verify` compares a table destination with its source."""
+"""`tailrace verify` compares table destinations with their source, and repairs them."""
 
 import logging
-from collections import Counter
-from contextlib import closing
+from functools import partial
 
+from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.source.url import SourceUrl
+from tailrace.cli import logs
 from tailrace.cli.commands import Arguments
 from tailrace.cli.text import cell
-from tailrace.protocol.errors import TailraceError, command
-from tailrace.protocol.plural import counted
+from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.table_filter import TableFilter
-from tailrace.settings.pipeline import password_of
+from tailrace.settings.pipeline import config_of
 from tailrace.settings.values import duration, parse_value
-from tailrace.verify.comparison import Comparison, Difference, readable_writer
+from tailrace.verify.chain import HandlerChain
+from tailrace.verify.comparison import readable_writer
+from tailrace.verify.destination import DestinationVerifier, VerifyOptions
+from tailrace.verify.table_check import Difference
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
+
+_SETTINGS = {"source", "password", "password-file", "tables", "snapshot", "from", "handler", "state", "to"}
 
 
 def verify(arguments: Arguments) -> None:
-    """Print each difference, and fail if there is any."""
-    flags, settings = arguments
-    source, destination = SourceUrl.parse(flags["url"], password_of(settings)), readable_writer(flags["destination"])
-    patterns = TableFilter(settings.get("tables") or source.default_tables).text
+    """Print each difference, and fail unless every destination equals the source in the end."""
+    flags = arguments.flags
+    config = _config_of(arguments)
+    source = SourceUrl.parse(config.source[0], config.password)
+    urls = [flags["destination"]] if flags["destination"] else _readable(config)
+    patterns = TableFilter(config.tables or source.default_tables).text
     timeout = parse_value(duration, flags["wait"] or "30s", "--wait")
+    options = VerifyOptions(config, patterns, bool(flags["tables"]), timeout, flags["repair"])
     logging.getLogger("tailrace.actors.readers").setLevel(logging.WARNING)
-    kinds, tables = Counter[str](), set[str]()
+    failure = None
+    with HandlerChain(config.handler) as chain, ChunkReader(source) as chunks:
+        for url in urls:
+            prefix = f"{cell(config.cursors[config.to.index(url)])} " * (len(urls) > 1)
+            try:
+                DestinationVerifier(options, chunks, chain, url, partial(_print, prefix)).run()
+            except TailraceError as error:
+                if failure:
+                    logs.report(failure)
+                failure = error
+    if failure:
+        raise failure
 
-    def report(difference: Difference) -> None:
-        kind, table, what, count = difference
-        kinds[kind] += count
-        tables.add(table)
-        try:
-            print(kind, cell(table), cell(what) + f" ({count:,} times)" * (count > 1), flush=True)
-        except BrokenPipeError:
-            raise TailraceError("the destination differs from the source.", code="verify.differs") from None
 
-    with ChunkReader(source) as chunks, closing(destination):
-        destination.open(write=False)
-        comparison, rows = Comparison(chunks, destination, timeout, report), 0
-        if not (names := comparison.names(patterns)):
-            hint = "Give the same --tables as for tailrace run."
-            raise TailraceError("no source or destination table matches.", code="verify.no_tables", hint=hint)
-        for name in names:
-            rows += (count := comparison.compare(name))
-            log.info("Compared %r: %s.", ".".join(name), counted(count, "row"))
-    if kinds:
-        found = ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
-        raise TailraceError(
-            f"the destination differs from the source in {len(tables)} of {counted(len(names), 'table')}: {found}.",
-            code="verify.differs",
-            hint=f"To snapshot a table again, run: {command('snapshot DATABASE.TABLE')}",
+def _config_of(arguments: Arguments) -> PipelineConfig:
+    url, destination = arguments.flags["url"], arguments.flags["destination"]
+    settings = {name: value for name, value in arguments.settings.items() if name in _SETTINGS}
+    if url:
+        SourceUrl.parse(url)
+        settings["source"] = [url]
+    if destination:
+        readable_writer(destination)
+        settings["to"] = [destination]
+    if not settings.get("source") or not (config := config_of(settings)).reads_server:
+        hint = f"Run it beside tailrace.toml, or run: {command('verify mysql://USER:PASSWORD@HOST/DATABASE DEST')}"
+        raise UsageError("verify needs a server's URL.", code="settings.missing_value", hint=hint)
+    return config
+
+
+def _readable(config: PipelineConfig) -> list[str]:
+    """Return the table destinations that can be read back."""
+    urls = []
+    for url, cursor in zip(config.to, config.cursors, strict=True):
+        if cursor in config.table_cursors:
+            try:
+                readable_writer(url)
+                urls.append(url)
+            except UsageError as error:
+                if error.code != "verify.unsupported_destination":
+                    raise
+                logger.warning("%s is not verified, because its tables cannot be read back.", cursor)
+    if not urls:
+        raise UsageError(
+            "the settings have no table destination that can be read back.",
+            code="verify.unsupported_destination",
+            hint=f"Name one, as in: {command('verify SOURCE sqlite:///copy.db')}",
         )
-    log.info("The destination equals the source (tables: %s, rows: %s).", f"{len(names):,}", f"{rows:,}")
+    return urls
+
+
+def _print(prefix: str, difference: Difference) -> None:
+    kind, table, what, count = difference
+    try:
+        print(prefix + kind, cell(table), cell(what) + f" ({count:,} times)" * (count > 1), flush=True)
+    except BrokenPipeError:
+        raise TailraceError("the destination differs from the source.", code="verify.differs") from None

@@ -1,0 +1,57 @@
+"""Reads what a state folder knows about the stream that writes to a destination."""
+
+from typing import NamedTuple, Self
+
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.runtime.discovery import find_cluster
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store import admin
+from tailrace.protocol.schema.context import Name
+from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.protocol.state.store_metadata import StoreMetadata
+
+
+class PendingSnapshots(NamedTuple):
+    """The snapshots that a stream has not finished, as of its batch `end`."""
+
+    tables: frozenset[Name] = frozenset()
+    requests: frozenset[str] = frozenset()
+    """The ids of the requests whose tables are not yet queued."""
+    end: int = 0
+
+
+class DestinationStream(NamedTuple):
+    """The stream in the settings' state folder, which has written the destination's checkpoint."""
+
+    config: PipelineConfig
+    metadata: StoreMetadata
+    patterns: str | None
+    """Its latest `--tables`, if it has saved them."""
+
+    @classmethod
+    def find(cls, config: PipelineConfig, checkpoint: Checkpoint | None) -> Self | None:
+        """Return the stream, or None if the state folder does not exist or holds another."""
+        if not (checkpoint and StateFolder(config.state).exists() and (found := admin.read_stream(config.state))):
+            return None
+        metadata, patterns = found[0], found[1].reader_state.snapshot.patterns
+        return (
+            cls(config, metadata, patterns[-1] if patterns else None) if metadata.stream == checkpoint.stream else None
+        )
+
+    @property
+    def has_same_handlers(self) -> bool | None:
+        """Whether its latest run had the settings' handlers, or None if the state folder does not say."""
+        saved = self.metadata.handlers
+        return None if saved is None else saved == self.config.handlers_digest(self.metadata.stream)
+
+    def is_running(self) -> bool:
+        """Return whether its cluster runs."""
+        return find_cluster(StateFolder(self.config.state)) is not None
+
+    def pending_snapshots(self) -> PendingSnapshots:
+        """Read the snapshot queue and the waiting requests."""
+        if not (found := admin.read_stream(self.config.state)):
+            return PendingSnapshots()
+        snapshot = found[1].reader_state.snapshot
+        tables = frozenset((each.db, each.table) for each in snapshot.tables.values())
+        return PendingSnapshots(tables, frozenset(snapshot.requests), found[0].end)
