@@ -147,13 +147,9 @@ def test_a_table_destination_whose_file_does_not_exist_yet_is_judged_as_a_run_wo
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     replica, run = replicas.Sqlite(tailrace.folder), (shop.url, "--to", "out.jsonl")
     tailrace("run", *run, "--until-end")
-    tailrace("cursors", "add", replica.url)
     run += replica.to()
-    report = doctor(*run, status=1)
-    assert marked(report, "FAIL") == ["destination"] and "tailrace snapshot '*'" in report
-
-    tailrace("snapshot", "*")
-    assert marked(doctor(*run), "ok").count("destination") == 2
+    report = doctor(*run)
+    assert marked(report, "ok").count("destination") == 2 and "destination" in marked(report, "note")
     assert not replica.path.exists()
     tailrace("run", *run, "--until-end")
     replica.check(shop)

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 
+from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.source.server import SourceServer
@@ -11,8 +13,9 @@ from tailrace.cli.commands import Arguments
 from tailrace.cli.parser import DOCTOR_FLAGS
 from tailrace.cli.text import cell
 from tailrace.doctor import destinations, examine
-from tailrace.doctor.finding import Finding
+from tailrace.doctor.finding import Finding, run_check
 from tailrace.doctor.stream import SavedStream
+from tailrace.preflight import preflight
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.plural import counted
 from tailrace.settings.pipeline import config_of
@@ -39,10 +42,11 @@ def doctor(arguments: Arguments) -> None:
     counts = Counter[str]()
     has_host = _examine_hosts(config, saved, counts)
     can_open = _print_section(counts, saved.folder.name, saved.examine(config))
+    can_handle = _print_section(counts, "handlers", _examine_handlers(config) if has_host else ())
     checked = destinations.examine(config, saved) if settings.keys() & {"to", "consumer"} else ()
     can_deliver = _print_section(counts, "destinations", checked)
     failures, warnings = counts["fail"], counts["warn"]
-    if not (has_host and can_open and can_deliver):
+    if not (has_host and can_open and can_handle and can_deliver):
         hint = f"Fix the {counted(failures, 'problem')} marked FAIL."
         raise TailraceError("a run would fail.", code="settings.check_failed", hint=hint)
     caveat = " It could not use a host that is marked FAIL." if failures else ""
@@ -67,6 +71,11 @@ def _print_finding(finding: Finding) -> None:
     level = finding.level.upper() if finding.level in ("warn", "fail") else finding.level
     text = f"\n{'':<6}".join(map(cell, finding.text.split("\n")))
     print(f"{level:<6}{finding.topic}: {text}", flush=True)
+
+
+def _examine_handlers(config: PipelineConfig) -> Iterator[Finding]:
+    if any(not HandlerSpec.unpack(each).module for each in config.handler):
+        yield from run_check("handlers", partial(preflight, config), "the built-in handlers fit the source's tables")
 
 
 def _examine_hosts(config: PipelineConfig, saved: SavedStream, counts: Counter[str]) -> bool:
