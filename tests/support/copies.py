@@ -40,7 +40,10 @@ class Copy:
 
     def check_names(self, db, names):
         """Check that the replica has these tables of the database, and no others."""
-        held = {name.removeprefix(f"{db}_") for name in self.replica.tables(db) if name.startswith(f"{db}_")}
+        listed = self.replica.tables(db)
+        if self.kind == "mysql":
+            listed -= {name for name, _ in self.replica.sql("SHOW FULL TABLES WHERE Table_type = 'VIEW'")}
+        held = {name.removeprefix(f"{db}_") for name in listed if name.startswith(f"{db}_")}
         if held != set(names):
             missing, extra = sorted(set(names) - held), sorted(held - set(names))
             raise MismatchError(f"{self.kind} has other tables than the source: missing {missing}, extra {extra}")
