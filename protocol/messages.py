@@ -122,7 +122,7 @@ class Progress(NamedTuple):
     retained_size: int = 0
     """The store keeps this many bytes of delivered batches for replay. `size` does not include them."""
     retained_since: float | None = None
-    """A replay can start at this time, in seconds since 1970. It is None if nothing is retained."""
+    """The oldest of those batches was stored at this time, in seconds since 1970. It is None if there is none."""
 
 
 class Sync(NamedTuple):

@@ -12,7 +12,7 @@ from tailrace.protocol.batch.events import Events
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.position import Position
-from tailrace.protocol.state.store_metadata import check_consumer_name
+from tailrace.protocol.state.store_metadata import StoredBatch, check_consumer_name
 
 _MAX_JOINED_BYTES = 128 << 10
 
@@ -22,7 +22,7 @@ class Delivery(Events):
 
     position: Position
     """The position after this batch. It is between two transactions if its `rows` is 0."""
-    _client: CursorClient
+    _consumer: "Consumer"
     _seq: int
 
     def ack(self) -> bool:
@@ -30,13 +30,7 @@ class Delivery(Events):
 
         Return False if the cluster has already stopped. Its next run then delivers the batch again.
         """
-        try:
-            self._client.ack(self._seq)
-        except TailraceError:
-            if not self._client.closed:
-                raise
-            return False
-        return True
+        return self._consumer._acknowledge(self._seq)
 
 
 class Consumer:
@@ -53,6 +47,9 @@ class Consumer:
         except BaseException:
             self._client.close()
             raise
+        self._delivered = self._passed = self._client.acked
+        """The last batch that `get` returned, and the last that it read. Those in between are for other cursors."""
+        self._is_in_transaction = False
 
     @property
     def ended(self) -> bool:
@@ -65,7 +62,7 @@ class Consumer:
         Raise `TailraceError` if the cluster halts (`cluster.halted`) or dies (`cluster.gone`), or if the cursor is
         dropped (`cursor.dropped`) or taken by another consumer (`cursor.taken_over`).
         """
-        stored = self._client.get(float("inf") if timeout is None else timeout)
+        stored = self._next(time.monotonic() + (float("inf") if timeout is None else timeout))
         if stored is None:
             if self._client.ended is Reason.FAILED:
                 hint = "The cluster's log has the cause. Its next run delivers everything that is not acknowledged."
@@ -77,12 +74,38 @@ class Consumer:
             delivery.extend(Events.from_batch(queued.batch))
             stored = queued
             self._client.get(0)
-        delivery.position, delivery._client, delivery._seq = stored.position, self._client, stored.seq
+        delivery.position, delivery._consumer, delivery._seq = stored.position, self, stored.seq
+        self._delivered = self._passed = stored.seq
+        self._is_in_transaction = bool(stored.position.rows)
         return delivery
+
+    def _next(self, deadline: float) -> StoredBatch | None:
+        """Pass the batches that are for other cursors. They are acknowledged together with the delivery before them."""
+        while stored := self._client.get(max(0.0, deadline - time.monotonic())):
+            ends_transaction = self._is_in_transaction and not stored.position.rows
+            if stored.batch.summary.events or not stored.audience or ends_transaction:
+                return stored
+            self._passed = stored.seq
+            if not self._client.waiting:
+                if self._client.acked >= self._delivered:
+                    self._acknowledge(self._passed)
+                if time.monotonic() >= deadline:
+                    break
+        return None
+
+    def _acknowledge(self, seq: int) -> bool:
+        try:
+            self._client.ack(self._passed if seq == self._delivered else seq)
+        except TailraceError:
+            if not self._client.closed:
+                raise
+            return False
+        return True
 
     def rollback(self) -> None:
         """Deliver every batch that is not acknowledged again, starting with the next `get`."""
         self._client.rewind(self._client.acked)
+        self._delivered = self._passed = self._client.acked
 
     def close(self) -> None:
         """Disconnect without acknowledging anything. The store keeps the cursor and its batches."""

@@ -10,6 +10,7 @@ from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.store import open_store
 from tailrace.actors.store.gauges import StoreGauges
 from tailrace.actors.store.opening import cursor_command, metadata_for, require_cursor
+from tailrace.actors.store.replay import ReplayRequest, add_replay, read_for_cursor
 from tailrace.actors.store.requests import SavedRequests
 from tailrace.protocol import messages as m
 from tailrace.protocol.batch.format import Batch
@@ -25,6 +26,7 @@ _REPLY_BYTES = 512 << 10
 _REPLY_BATCHES = 256
 _PROGRESS_INTERVAL = 0.05
 _PROBE_INTERVAL = 1.0
+_EXPIRY_INTERVAL = 1.0
 
 
 @dataclass(slots=True)
@@ -34,6 +36,10 @@ class _Session:
     token: bytes
     peer: bytes
     waiting_after: int | None = None
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
 
 
 def _lag(offer: m.Offer) -> float | None:
@@ -81,6 +87,10 @@ class StoreActor(SocketActor):
                 pass
             case "flush":
                 self._flush()
+            case "expire" if self._metadata.retention.keeps(self._metadata.retention.since, 0, _now()):
+                self.alarm(_EXPIRY_INTERVAL, "expire")
+            case "expire":
+                self._flush()
             case "report" if not self._changed:
                 self._report()
             case m.Seal(reason):
@@ -116,7 +126,10 @@ class StoreActor(SocketActor):
         self._store = open_store(self._context.config.state, write=True)
         saved = self._store.read_metadata()
         self._metadata = metadata_for(self._context.config, saved, restarted=self._context.restarted)
+        self._metadata.begin_replays()
+        self._free_batches()
         self._store.commit(self._metadata)
+        self._changed = False
         self._requests = SavedRequests(self._store)
         for seq, audience in self._store.read_audiences(self._metadata.freed + 1, self._metadata.end).items():
             self._audiences.add(seq, audience, 0)
@@ -134,7 +147,7 @@ class StoreActor(SocketActor):
             self._serving = False
             for session in self._sessions.values():
                 self._channel.send(m.End(self._sealed or Reason.STOPPED, self._metadata.end, closed=True), session.peer)
-            if self._metadata.freed == self._metadata.end:
+            if self._metadata.retention.deleted == self._metadata.end:
                 self._store.shrink()
             self._store.close()
         self.parent.tell(m.Done(Reason.STOPPED))
@@ -187,6 +200,11 @@ class StoreActor(SocketActor):
                 del self._sessions[name]
             case m.Command("snapshot"):
                 raise TailraceError("cannot snapshot tables while reading binlog files.", code="snapshot.no_server")
+            case m.Command("replay", arguments):
+                add_replay(self._store, metadata, ReplayRequest(**arguments))
+                self._begin_replays()
+                self._changed = True
+                self._replies.append((m.Answer(), peer))
             case m.Command("cursors"):
                 self._replies.append((m.Answer(list(metadata.cursors)), peer))
             case m.Command("add" | "drop" as verb, {"cursor": str(name), **options}):
@@ -213,8 +231,7 @@ class StoreActor(SocketActor):
         self._flush_pending = False
         for name in self._sessions.keys() - self._metadata.cursors.keys():
             self._replies.append((failure_of(_dropped(name)), self._sessions.pop(name).peer))
-        self._store.free_batches(self._metadata)
-        self._audiences.free(self._metadata.freed)
+        self._free_batches()
         before = self._offers.passed
         while not self._sealed and (due := self._offers.take()) and self._accept(*due):
             self._offers.advance()
@@ -231,6 +248,18 @@ class StoreActor(SocketActor):
             self._channel.send(reply, peer)
         self._replies.clear()
         self.alarm(0 if self._sealed else _PROGRESS_INTERVAL, "report")
+
+    def _free_batches(self, room: int = 0) -> None:
+        self._changed |= self._store.free_batches(self._metadata, _now(), room=room)
+        self._audiences.free(self._metadata.freed)
+        if self._metadata.retention.since:
+            self.alarm(_EXPIRY_INTERVAL, "expire")
+
+    def _begin_replays(self) -> None:
+        """A sealed store leaves them to the next run, because its clients may have been told that the stream ended."""
+        if not self._sealed and (batches := self._metadata.begin_replays()):
+            self._gauges.replayed(batches)
+            self._changed = True
 
     def _report_backlog(self) -> None:
         """Tell the reader the backlog if it has changed. A server's is that of its slowest attached client."""
@@ -249,6 +278,7 @@ class StoreActor(SocketActor):
         metadata = self._metadata
         if metadata.worth_keeping(offer.summary, offer.position):
             payload = offer.payloads[0] if offer.payloads else NO_EVENTS.payload
+            self._free_batches(room=len(payload))
             waiting = [name for name, session in self._sessions.items() if session.waiting_after == metadata.end]
             if not metadata.has_room_for(len(payload), self._context.config.store_size, waiting):
                 self._replies += [(m.Full(offer.epoch, offer.seq), peer) for peer in (worker, self._reader)]
@@ -264,6 +294,7 @@ class StoreActor(SocketActor):
         self._store.update_entries(offer.reader_state)
         self._requests.follow(offer.reader_state)
         metadata.position = offer.position
+        self._begin_replays()
         progress = self._progress._replace(full=False, advances=self._progress.advances + (moved or offer.idle))
         if offer.time:
             progress = progress._replace(time=offer.time, lag=_lag(offer))
@@ -276,15 +307,15 @@ class StoreActor(SocketActor):
         if audience:
             self._audiences.add(seq, audience, batch.summary.rows)
         self._gauges.stored(batch.summary, len(batch.payload))
-        self._store.append_batch(StoredBatch(seq, position, batch, time.time_ns() // 1000, xid, audience))
+        self._store.append_batch(StoredBatch(seq, position, batch, _now(), xid, audience))
         self._changed = True
 
     def _deliver(self, name: str, session: _Session) -> None:
         if (after := session.waiting_after) is None or after < self._metadata.freed:
             return
         if after < self._metadata.end:
-            last = min(self._metadata.end, after + _REPLY_BATCHES)
-            heads, payloads = self._store.read_batches(after + 1, last, _REPLY_BYTES, self._names_of(name))
+            last, names = min(self._metadata.end, after + _REPLY_BATCHES), self._names_of(name)
+            heads, payloads = read_for_cursor(self._store, self._metadata, names, after + 1, last, _REPLY_BYTES)
             self._channel.send(m.Batches(after, heads, payloads), session.peer)
             self._gauges.sent(after + len(heads))
         elif self._sealed:

@@ -17,6 +17,8 @@ from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.actors.runtime.folders import SocketFolder, StateFolder
 from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.actors.store import open_store
+from tailrace.actors.store.replay import ReplayRequest, add_replay, plan_replay
+from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.messages import Command
 from tailrace.protocol.schema.context import Name
@@ -129,6 +131,9 @@ def send_snapshot_request(state: str, request: SnapshotRequest) -> bool:
             logger.info("The snapshot has started. To see its progress: %s", command("status", state))
             return True
         if time.monotonic() > explain_at and is_full:
+            known = _known_tables(read_reader_state(state))
+            for pattern in TableFilter(request.patterns, ignore_case=True).unmatched(known):
+                logger.warning("No table that the stream has read so far matches %r.", pattern)
             logger.info("The request is saved. The store is full, and the snapshot starts when it has room.")
             return True
         if time.monotonic() > explain_at:
@@ -148,10 +153,8 @@ def save_snapshot_request(state: str, request: SnapshotRequest) -> None:
 
 def submit_snapshot_request(state: str, request: SnapshotRequest) -> bool:
     """Make a request durable, without a check of its tables. Return whether a running cluster took it."""
-    with suppress(ClusterGoneError):
-        if sockets := find_cluster(StateFolder(state)):
-            _ask_until_answered(sockets, Command("snapshot", request._asdict()))
-            return True
+    if _submit(state, Command("snapshot", request._asdict())):
+        return True
     with _edit_stream(state) as (metadata, reader_state):
         _require_server(state, metadata, "snapshot tables")
         reader_state.snapshot.requests[request.id] = request
@@ -167,6 +170,34 @@ def resnapshot(state: str) -> None:
         reader_state.snapshot.requests[request.id] = request
 
 
+def find_span(state: str, cursor: str, start: StartPosition, until: StartPosition | None) -> tuple[ReplayRequest, int]:
+    """Return the request to replay a span to a cursor, and the span's number of changes. This only reads."""
+    with open_store(state) as store:
+        if not (metadata := store.read_metadata()) or not metadata.position:
+            raise _no_stream(state)
+        try:
+            return plan_replay(store, metadata, cursor, start, until)
+        except TailraceError as error:
+            if error.code != "state.damaged":
+                raise
+            hint = "The stream can go on if that batch was already delivered. To send the tables as they are now, run: "
+            hint += command("snapshot TABLE... --for CURSOR", state)
+            raise TailraceError(error.message, code=error.code, hint=hint) from None
+
+
+def submit_replay(state: str, request: ReplayRequest) -> bool:
+    """Make a replay durable. This goes through the cluster if one runs, and returns whether it did."""
+    if _submit(state, Command("replay", request._asdict())):
+        return True
+    with StateLock(StateFolder(state)), open_store(state, write=True) as store:
+        if not (metadata := store.read_metadata()):
+            raise _no_stream(state)
+        add_replay(store, metadata, request)
+        metadata.begin_replays()
+        store.commit(metadata)
+    return False
+
+
 @contextmanager
 def _edit_stream(state: str, *, cursors_only: bool = False) -> Iterator[tuple[StoreMetadata, ReaderState]]:
     """Lock a stopped stream, and commit what the block changes unless it raises.
@@ -176,8 +207,7 @@ def _edit_stream(state: str, *, cursors_only: bool = False) -> Iterator[tuple[St
     (folder := StateFolder(state)).require()
     with StateLock(folder), open_store(state, write=True) as store:
         if (metadata := store.read_metadata()) is None or not (metadata.position or cursors_only):
-            hint = f"Start one with {command('run SOURCE', state)}. To choose where it starts, add --from."
-            raise TailraceError(f"{state} holds no stream.", code="state.no_stream", hint=hint)
+            raise _no_stream(state)
         reader_state = ReaderState({} if cursors_only else store.read_entries())
         yield metadata, reader_state
         store.update_entries(reader_state.take_changes())
@@ -190,6 +220,15 @@ def _ask_store(state: str, request: Command) -> bool:
     return sockets is not None
 
 
+def _submit(state: str, request: Command) -> bool:
+    """Send an idempotent command to the store. Return False if no cluster runs, or if it ends before it answers."""
+    with suppress(ClusterGoneError):
+        if sockets := find_cluster(StateFolder(state)):
+            _ask_until_answered(sockets, request)
+            return True
+    return False
+
+
 def _ask_until_answered(sockets: SocketFolder, request: Command) -> Any:
     """Send an idempotent command to the store. It is repeated, because a store that restarts loses what was queued."""
     for _ in range(_ATTEMPTS - 1):
@@ -199,6 +238,11 @@ def _ask_until_answered(sockets: SocketFolder, request: Command) -> Any:
             if error.code != "cluster.no_answer":
                 raise
     return ask(sockets, request, sockets.store)
+
+
+def _no_stream(state: str) -> TailraceError:
+    hint = f"Start one with {command('run SOURCE', state)}. To choose where it starts, add --from."
+    return TailraceError(f"{state} holds no stream.", code="state.no_stream", hint=hint)
 
 
 def _require_server(state: str, metadata: StoreMetadata, action: str, hint: str = "") -> None:

@@ -45,6 +45,10 @@ class StoreGauges:
         cursors = (cursor.seq for cursor in self._metadata.cursors.values())
         self._index.add(summary.rows, summary.events, size, time.monotonic(), cursors)
 
+    def replayed(self, batches: int) -> None:
+        """Count the batch numbers that replays have taken. Their rows were counted when they were stored."""
+        self._index.add(0, 0, 0, time.monotonic(), (cursor.seq for cursor in self._metadata.cursors.values()), batches)
+
     def sent(self, seq: int) -> None:
         """Record that a client was sent the batches up to `seq`."""
         self._sent = max(self._sent, seq)
@@ -60,5 +64,8 @@ class StoreGauges:
     def _behind(self, seq: int, cursor: str | None = None) -> dict[str, float | None]:
         sample = self._index.at(seq)
         seconds = 0.0 if sample.time is None else round(time.monotonic() - sample.time, 3)
-        rows = self._rows(self._index.end, cursor) - self._rows(sample, cursor) if seq >= self._counted_from else None
+        names = self._names_of(cursor) if cursor else ()
+        is_replaying = any(each.cursor in names and each.last > seq for each in self._metadata.retention.replays)
+        is_counted = seq >= self._counted_from and not is_replaying
+        rows = self._rows(self._index.end, cursor) - self._rows(sample, cursor) if is_counted else None
         return {"rows_behind": rows, "seconds_behind": seconds}

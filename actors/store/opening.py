@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import time
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.protocol.errors import TailraceError, UsageError, command
@@ -23,6 +24,7 @@ def metadata_for(config: PipelineConfig, saved: StoreMetadata | None, *, restart
         # A run that failed before its first position may already have fenced destinations with the stream's id.
         metadata = StoreMetadata(saved.stream if saved else os.urandom(16).hex(), config.origin())
     metadata.handlers = config.handlers_digest(metadata.stream)
+    _set_retention(config, metadata)
     wanted = [*config.cursors, *config.consumer]
     for name in wanted:
         if not (restarted and metadata.freed):
@@ -44,6 +46,18 @@ def metadata_for(config: PipelineConfig, saved: StoreMetadata | None, *, restart
     return metadata
 
 
+def _set_retention(config: PipelineConfig, metadata: StoreMetadata) -> None:
+    retention = metadata.retention
+    if retention.size and not config.retain:
+        logger.warning("This run has no --retain, so the store discards the delivered changes that it has retained.")
+    retention.seconds, retention.limit = config.retain, config.store_size
+    if retention.deleted and not retention.deleted_position and metadata.position:
+        # Format 1 did not record where the deleted batches end. That is here at the latest, maybe inside a transaction.
+        is_exact = metadata.freed == metadata.end
+        retention.deleted_position = metadata.position if is_exact else metadata.position._replace(rows=1)
+        retention.deleted_time = time.time_ns() // 1000
+
+
 def require_cursor(config: PipelineConfig, metadata: StoreMetadata, name: str) -> None:
     """Add a missing cursor, but only while the store still has the stream's first event.
 
@@ -56,10 +70,12 @@ def require_cursor(config: PipelineConfig, metadata: StoreMetadata, name: str) -
     is_client = server and (server in metadata.cursors or metadata.clients_of(server))
     if metadata.freed and not is_client and not (metadata.reads_server and name in config.table_cursors):
         what = "standard output" if name == STANDARD_OUTPUT else repr(name)
+        replay = command(f"replay {shlex.quote(name)} --from earliest")
+        retained = f"To give it the retained changes too, then run: {replay}\n" if metadata.retention.size else ""
         raise TailraceError(
             f"{what} is new to this stream, whose earlier changes are already delivered and freed.",
             code="cursor.new_to_stream",
-            hint=f"To give it the changes from now on, run: {cursor_command('add', name)}\n"
+            hint=f"To give it the changes from now on, run: {cursor_command('add', name)}\n{retained}"
             f"To start a new stream for it, choose another --state. Or discard this stream: {command('reset')}",
         )
     metadata.add(name, server)

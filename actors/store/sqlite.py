@@ -4,7 +4,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +42,15 @@ def _checksum(*parts: object) -> int:
             return -1
         crc = zlib.crc32(part, crc)
     return crc
+
+
+def _unverified(head: bytes) -> StoredBatch | None:
+    """Unpack a head whose checksum is unknown. Return None unless it has the numbers that retention compares."""
+    with suppress(ValueError, TypeError):
+        stored = StoredBatch.of(head, b"")
+        if isinstance(stored.time, int) and isinstance(stored.batch.summary.time, int):
+            return stored
+    return None
 
 
 class SqliteStore(StateStore):
@@ -185,12 +194,18 @@ class SqliteStore(StateStore):
             else:
                 self._write("REPLACE INTO notes VALUES (?, ?, ?)", name, crc, value)
 
-    def free_batches(self, metadata: StoreMetadata) -> None:
-        if (last := metadata.min_acked) > metadata.freed:
-            (size,) = self._select("SELECT total(size) FROM batches WHERE seq <= ?", last)
-            self._write("DELETE FROM batches WHERE seq <= ?", last)
-            self._write("DELETE FROM audiences WHERE seq <= ?", last)
-            metadata.freed, metadata.size = last, metadata.size - int(size)
+    def read_heads(self, first: int, last: int) -> Iterator[tuple[int, int, StoredBatch | None]]:
+        select = "SELECT seq, size, head FROM batches WHERE seq BETWEEN ? AND ? ORDER BY seq"
+        with self._translate_errors(), closing(self._sql.execute(select, (first, last))) as rows:
+            for seq, size, head in rows:
+                yield seq, size if isinstance(size, int) else 0, _unverified(head)
+
+    def size_of(self, first: int, last: int) -> int:
+        return int(self._select("SELECT total(size) FROM batches WHERE seq BETWEEN ? AND ?", first, last)[0])
+
+    def delete_batches(self, first: int, last: int) -> None:
+        self._write("DELETE FROM batches WHERE seq BETWEEN ? AND ?", first, last)
+        self._write("DELETE FROM audiences WHERE seq BETWEEN ? AND ?", first, last)
 
     def commit(self, metadata: StoreMetadata) -> None:
         self.free_batches(metadata)

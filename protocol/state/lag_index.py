@@ -27,11 +27,11 @@ class LagIndex:
         self.end = LagSample(end)
         self._samples = [LagSample(0, time=now)]
 
-    def add(self, rows: int, events: int, size: int, now: float, cursors: Iterable[int]) -> None:
-        """Record the next batch. `cursors` is iterated only when samples are discarded, so that theirs are kept."""
+    def add(self, rows: int, events: int, size: int, now: float, cursors: Iterable[int], batches: int = 1) -> None:
+        """Record the next batches. `cursors` is iterated only when samples are discarded, so that theirs are kept."""
         end = self.end
         self._samples.append(LagSample(*end[:4], now))
-        self.end = LagSample(end.seq + 1, end.rows + rows, end.events + events, end.size + size)
+        self.end = LagSample(end.seq + batches, end.rows + rows, end.events + events, end.size + size)
         if len(self._samples) > 4 * _KEPT_SAMPLES:
             self._downsample({self.at(seq).seq for seq in cursors} or {self._samples[0].seq})
 

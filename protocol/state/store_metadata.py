@@ -9,6 +9,7 @@ from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.messages import Progress, pack, unpack
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.retention import Retention
 
 STANDARD_OUTPUT = "-"
 MAX_CLIENTS = 32
@@ -77,21 +78,26 @@ class StoreMetadata:
     last_whole: int = 0
     """The last batch that ends between two transactions."""
     freed: int = 0
-    """The last batch deleted."""
+    """The last batch that every cursor has acknowledged. It is deleted, unless `retention` keeps it for a replay."""
     size: int = 0
+    """The bytes of the batches after `freed`."""
     handlers: str | None = None
     """A digest of the handlers of the latest run. It is None if that is unknown."""
+    retention: Retention = field(default_factory=Retention)
 
     def pack(self) -> bytes:
         """Return the stored form."""
-        return pack(tuple(vars(self).values()))
+        return pack(tuple((vars(self) | {"retention": tuple(vars(self.retention).values())}).values()))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         """Rebuild the metadata from its stored form."""
-        stream, origin, position, cursors, *counts = unpack(packed)
+        stream, origin, position, cursors, *rest = unpack(packed)
         cursors = {name: Cursor(*cursor) for name, cursor in cursors.items()}
-        return cls(stream, origin, position and Position(*position), cursors, *counts)
+        metadata = cls(stream, origin, position and Position(*position), cursors, *rest)
+        saved: object = metadata.retention
+        metadata.retention = Retention.of(saved) if isinstance(saved, tuple) else Retention(deleted=metadata.freed)
+        return metadata
 
     @property
     def reads_server(self) -> bool:
@@ -99,9 +105,11 @@ class StoreMetadata:
         return self.origin["source"] != "binlog files"
 
     def report(self, progress: Progress) -> Progress:
-        """Return `progress` with the store's position, size, last batch and cursors."""
+        """Return `progress` with the store's position, sizes, last batch and cursors."""
         cursors = {name: cursor.seq for name, cursor in self.cursors.items()}
-        return progress._replace(position=self.position, size=self.size, end=self.end, cursors=cursors)
+        retention = self.retention
+        progress = progress._replace(retained_size=retention.size, retained_since=retention.since / 1e6 or None)
+        return progress._replace(position=self.position, size=self.size + retention.held, end=self.end, cursors=cursors)
 
     def worth_keeping(self, summary: Summary, position: Position) -> bool:
         """Return whether to store a batch. One without events is stored only if it closes an open transaction."""
@@ -113,7 +121,7 @@ class StoreMetadata:
         Some clients acknowledge only whole transactions. If only waiting clients hold the oldest batch, and no stored
         batch ends a transaction, a refusal would deadlock. The store then exceeds its limit.
         """
-        if self.end == self.freed or self.size + size <= limit:
+        if self.end == self.freed or self.size + self.retention.held + size <= limit:
             return True
         oldest = [name for name, cursor in self.cursors.items() if cursor.seq == self.freed]
         return bool(oldest) and self.last_whole <= self.freed and all(name in waiting for name in oldest)
@@ -126,6 +134,14 @@ class StoreMetadata:
             self.last_whole = self.end
         return self.end
 
+    def begin_replays(self) -> int:
+        """Begin the waiting replays, unless a stored transaction is open. Return how many batch numbers they took."""
+        if not self.retention.replays or self.last_whole < self.end or not self.position:
+            return 0
+        before = self.end
+        self.end = self.last_whole = self.retention.begin_replays(before, self.position._replace(rows=0))
+        return self.end - before
+
     @property
     def min_acked(self) -> int:
         """The last batch that every cursor has acknowledged. With no cursor, every batch is kept for the first one."""
@@ -136,7 +152,7 @@ class StoreMetadata:
         return [name for name in self.cursors if name.startswith(f"{server}/")]
 
     def add(self, name: str, server: str | None = None) -> None:
-        """Add a cursor at the oldest stored batch. An existing cursor keeps its `seq`, and loses its `resume_token`.
+        """Add a cursor at the oldest undelivered batch. An existing one keeps its `seq`, and loses its `resume_token`.
 
         `server` is the cursor of a destination that serves clients, if `name` is that cursor or one of its clients'.
         The server's own cursor only retains the stream until the first client's cursor replaces it.

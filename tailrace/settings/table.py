@@ -51,6 +51,7 @@ _ROWS = (
     Setting("listen", address.parse, "ADDRESS", "let workers on other machines join at tcp://HOST:PORT"),
     Setting("keys", values.path, "DIR", "the folder of the cluster's and its workers' keys (default: tailrace-keys)"),
     Setting("store-size", values.size, "SIZE", "keep at most this much data for slow destinations (default: 1GB)"),
+    Setting("retain", values.duration, "TIME", "keep delivered changes this long for a replay, within --store-size"),
     Setting("log-format", values.choice(*log.FORMATS), "FORMAT", "write the log as text (the default) or json"),
     Setting("metrics", values.text, "HOST:PORT", "serve Prometheus metrics, /healthz and /readyz at this address"),
     Setting("metrics-token-file", values.path, "FILE", "the bearer token for --metrics; required except on loopback"),

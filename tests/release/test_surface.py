@@ -143,6 +143,7 @@ def test_every_setting_is_taken_in_each_of_the_three_ways(tailrace, shop, accoun
         "consumer": ["one", "two"],
         "format": "maxwell",
         "store-size": "2MB",
+        "retain": "24h",
         "state": "mine",
         "handler": ["tailrace:Handler"],
         "handler-timeout": "1m",
@@ -210,7 +211,7 @@ def test_every_command_works_with_every_flag(tailrace, shop, account):
     use("keys", "far", "--keys", "ring")
     listen, handler, control = f"tcp://{tour.address()}", "tailrace:Handler", Control(tailrace.folder / "mine")
     run = ("--to", "sqlite:///copy.db", "--to", "out.jsonl", "--listen", listen, "--keys", "ring", "--handler", handler)
-    cluster = tailrace.start(shop.url, *run, "--config", "empty.toml", state="mine")
+    cluster = tailrace.start(shop.url, *run, "--retain", "1h", "--config", "empty.toml", state="mine")
     with (
         tour.background(tailrace, *words("watch")) as watch,
         tour.background(tailrace, *words("worker", "--join", listen, "--key", "ring/far.key", "--handler", handler)),
@@ -232,6 +233,9 @@ def test_every_command_works_with_every_flag(tailrace, shop, account):
         cluster.wait_for(lambda: "late" not in use("cursors"))
         use("snapshot", "t")
         cluster.wait_for(lambda: [each["op"] for each in tailrace.events()] == ["read", "truncate", "read"])
+        use("replay", "out.jsonl", "--from", "earliest", "--until", "now")
+        use("snapshot", "t", "--for", "out.jsonl")
+        cluster.wait_for(lambda: len(tailrace.events()) == 8)
         use("stop")
         assert cluster.wait().returncode == 0
         rest = watch.stdout.read()

@@ -33,3 +33,16 @@ def test_the_cursor_command_in_a_hint_parses_back(monkeypatch, name):
     monkeypatch.setattr(errors, "_state_folder", "my state")
     flags = parse(shlex.split(cursor_command("drop", name))[1:])
     assert (flags["state"], flags["verb"], flags["name"]) == ("my state", "drop", name)
+
+
+@pytest.mark.parametrize("source", ["mysql://root@127.0.0.1/shop", "binlog.000001"])
+def test_a_table_destination_joins_late_only_if_a_server_can_give_it_a_snapshot(source):
+    metadata = metadata_for(config_of({"source": [source], "consumer": ["search"]}), None)
+    metadata.freed = metadata.end = 7
+    config = config_of({"source": [source], "to": ["sqlite:///copy.db"]})
+    if config.reads_server:
+        require_cursor(config, metadata, *config.cursors)
+        assert metadata.cursors[config.cursors[0]].seq == 7
+    else:
+        with raises("cursor.new_to_stream"):
+            require_cursor(config, metadata, *config.cursors)

@@ -181,3 +181,30 @@ def test_a_damaged_wal_gives_one_whole_earlier_commit_or_is_refused(folder, tmp_
     else:
         metadata, entries, batches = contents(killed)
         assert (metadata.position, entries, batches) == (earlier, ENTRIES, BATCHES)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["UPDATE batches SET payload = x'00' WHERE seq = 4", "UPDATE audiences SET head = x'00'", "DELETE FROM audiences"],
+)
+def test_a_cursor_outside_an_audience_needs_either_the_batch_or_its_audience_intact(folder, statement):
+    stored = BATCHES[0]._replace(seq=4, audience=("a",))
+    with open_store(folder.name, write=True) as store:
+        store.append_batch(stored)
+        store.commit(saved_metadata())
+    tamper(folder, statement)
+    with open_store(folder.name) as store:
+        assert list(map(StoredBatch.of, *store.read_batches(3, 4, 999, ["b"]))) == [BATCHES[2], stored.without_events()]
+
+
+def test_a_folder_of_format_1_is_upgraded_by_the_first_writer_and_a_newer_one_is_refused_untouched(folder):
+    marker = folder.path / "format"
+    marker.write_text("tailrace state 1\n")
+    tamper(folder, "DROP TABLE audiences")
+    assert contents(folder, write=False)[2] == BATCHES and marker.read_text() == "tailrace state 1\n"
+    assert contents(folder)[2] == BATCHES and marker.read_text() == "tailrace state 2\n"
+    marker.write_text("tailrace state 3\n")
+    files = {path: path.read_bytes() for path in folder.path.iterdir()}
+    with raises("state.newer_format"):
+        open_store(folder.name, write=True)
+    assert {path: path.read_bytes() for path in folder.path.iterdir()} == files
