@@ -102,6 +102,7 @@ class Dispatcher(SocketActor):
                 self._completed.append(message)
             case "give up":
                 self._given_up = True
+        self._publish_completions()  # This must precede the next poll, which would defer it again.
         if not self._paused:
             self._dispatch()
         self._blocked.run(not self._paused and (self._pending is not None or not self._window.open))

@@ -131,7 +131,7 @@ def send_snapshot_request(state: str, request: SnapshotRequest) -> bool:
             logger.info("The snapshot has started. To see its progress: %s", command("status", state))
             return True
         if time.monotonic() > explain_at and is_full:
-            known = _known_tables(read_reader_state(state))
+            known = known_tables(read_reader_state(state))
             for pattern in TableFilter(request.patterns, ignore_case=True).unmatched(known):
                 logger.warning("No table that the stream has read so far matches %r.", pattern)
             logger.info("The request is saved. The store is full, and the snapshot starts when it has room.")

@@ -70,14 +70,17 @@ def require_cursor(config: PipelineConfig, metadata: StoreMetadata, name: str) -
     is_client = server and (server in metadata.cursors or metadata.clients_of(server))
     if metadata.freed and not is_client and not (metadata.reads_server and name in config.table_cursors):
         what = "standard output" if name == STANDARD_OUTPUT else repr(name)
-        replay = command(f"replay {shlex.quote(name)} --from earliest")
-        retained = f"To give it the retained changes too, then run: {replay}\n" if metadata.retention.size else ""
-        raise TailraceError(
-            f"{what} is new to this stream, whose earlier changes are already delivered and freed.",
-            code="cursor.new_to_stream",
-            hint=f"To give it the changes from now on, run: {cursor_command('add', name)}\n{retained}"
-            f"To start a new stream for it, choose another --state. Or discard this stream: {command('reset')}",
-        )
+        hints = [f"To give it the changes from now on, run: {cursor_command('add', name)}"]
+        if metadata.retention.size and name not in config.table_cursors:
+            replay = command(f"replay {shlex.quote(name)} --from earliest")
+            hints.append(f"To give it the retained changes too, then run: {replay}")
+        if metadata.reads_server:
+            snapshot = command(f"snapshot '*.*' --for {shlex.quote(name)}")
+            hints.append(f"To give it the existing rows too, then run: {snapshot}")
+        else:
+            hints.append("To give it the files from their start, choose another --state for it.")
+        message = f"{what} is new to this stream, whose earlier changes are already delivered and freed."
+        raise TailraceError(message, code="cursor.new_to_stream", hint="\n".join(hints))
     metadata.add(name, server)
 
 

@@ -46,8 +46,12 @@ def test_a_snapshot_for_one_cursor_passes_every_other_kind_silently(tailrace, sh
 
         with connect(tailrace.folder / ".tailrace", name="search") as consumer:
             cluster.wait_for(lambda: rows_behind() == [0])
-            cluster.wait_for(lambda: not (consumer.get(0.05) is None and not is_delivered(cluster)))
-            assert is_delivered(cluster)
+
+            def has_passed():
+                assert consumer.get(0.05) is None
+                return is_delivered(cluster)
+
+            cluster.wait_for(has_passed)
             shop.sql("INSERT INTO t VALUES (2, 'b')")
             assert [row.after["id"] for row in consumer.get(30).rows()] == [2]
         cluster.wait_for(lambda: all(tailrace.events(name) for name in ("other.jsonl", "mine.jsonl")))

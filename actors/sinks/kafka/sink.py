@@ -1,6 +1,7 @@
 """Writes batches to Kafka. Each flush commits one transaction, which has their messages and the checkpoint."""
 
 import logging
+import shlex
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -252,13 +253,16 @@ class KafkaSink(Destination):
         return failure
 
     def _hint_for(self, reason: RefusalReason) -> str:
-        new_stream = f"add takeover=true to the URL, and start a new stream with: {command('reset')}"
+        add = cursor_command("add", str(self._settings.url))
         match reason:
             case RefusalReason.FENCED:
                 return "Give each run its own name, as in kafka://host:9092/NAME."
             case RefusalReason.FOREIGN:
                 return "For a second stream, end the URL with another name. To share the topics, add takeover=true."
             case RefusalReason.AHEAD:
-                return f"Otherwise, at the risk of repeating changes, {new_stream}"
-        add = cursor_command("add", str(self._settings.url))
-        return f"To go on without what is missing, run: {add}\nOr {new_stream}"
+                return (
+                    f"To go on from this folder, which repeats those changes, set a new cursor-topic=, and run: {add}"
+                )
+        snapshot = command(f"snapshot '*.*' --for {shlex.quote(str(self._settings.url))}")
+        hint = f"To go on without what is missing, and snapshot the tables again, run:\n  {add}\n  {snapshot}"
+        return f"{hint}\nAlso add takeover=true to the URL." if reason is RefusalReason.TAKEN_OVER else hint

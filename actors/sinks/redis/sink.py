@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
@@ -160,7 +161,7 @@ class RedisSink(Destination):
                 return f"Otherwise choose another ?name=. Or, to add to the same streams, {delete}."
             case RefusalReason.AHEAD:
                 return f"To go on from this folder, which adds those changes a second time, {delete}, and run: {add}"
-        snapshot = command("snapshot '*.*'")
+        snapshot = command(f"snapshot '*.*' --for {shlex.quote(self._cursor)}")
         return f"To go on without the lost changes, and snapshot the tables again, run:\n  {add}\n  {snapshot}"
 
 

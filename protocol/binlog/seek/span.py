@@ -72,7 +72,9 @@ class _Time(_Bound):
     def may_be_in(self, before: Position | None, stored: StoredBatch) -> bool:
         # Times in a binlog can go back, so the summary's last time is not enough. It also leaves out DDL.
         summary = stored.batch.summary
-        return bool(summary.ddl) or max(summary.time, stored.time) >= self._time
+        if max(summary.time, stored.time) >= self._time:
+            return True
+        return bool(summary.ddl) and any(head.time >= self._time for _, head in record_heads(stored.batch))
 
     def precedes(self, transaction: _Transaction) -> bool:
         return transaction.time >= self._time

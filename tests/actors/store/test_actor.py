@@ -43,7 +43,7 @@ class Store:
     def stop(self):
         self.actor.tell(m.Stop(0))
         self.until(m.Done)
-        channel = self.actor._actor._channel
+        channel = self.actor._actor_weakref()._channel
         self.actor.stop()
         channel.close()
 
@@ -118,7 +118,7 @@ def test_a_consumer_acknowledges_batches_for_others_with_the_delivery_before_the
         delivery = consumer.get(30)
         while store.progress().end < 4 or consumer._passed < 4:
             assert consumer.get(0.01) is None
-        assert len(delivery) == 1 and store.progress().cursors["a"] < 2
+        assert len(list(delivery)) == 1 and store.progress().cursors["a"] < 2
         delivery.ack()
         assert store.progress().cursors["a"] == 4
         store.offer("b")

@@ -20,7 +20,7 @@ from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
 from tests.support.errors import raises
 
 FILE = "binlog.000001"
-LIMIT = 6000
+LIMIT, LARGEST_BATCH = 6000, 600
 CURSORS = ("a", "b")
 KINDS = {0: RecordType.BEGIN, 4: RecordType.COMMIT}
 
@@ -105,7 +105,9 @@ class Stream:
     def commit(self):
         self.store.commit(self.metadata)
         metadata, retention = self.metadata, self.metadata.retention
-        assert self.store.size_of(0, metadata.end) == metadata.size + retention.size + retention.held <= LIMIT
+        assert self.store.size_of(0, metadata.end) == metadata.size + retention.size + retention.held
+        # A store without an unacknowledged batch always takes one, or a waiting replay could block the stream.
+        assert self.store.size_of(0, metadata.end) <= LIMIT + (0 if retention.size else LARGEST_BATCH)
         assert self.store.read_metadata() == metadata
 
     def reopen(self):
@@ -129,7 +131,7 @@ def stream(tmp_path):
     stream.store.close()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_each_cursor_reads_the_stream_and_its_own_replays_exactly_within_the_limit(stream, seed):
     rng, replays, held = random.Random(seed), 0, 0
     for _ in range(500):

@@ -200,3 +200,21 @@ def test_a_snapshot_comes_as_inserts_and_waits_for_the_first_client(shop, tailra
     assert [word for word in summary(entries) if word.startswith("INSERT")] == ["INSERT t 1 2"]
     client("ack", batch)
     assert cluster.wait().returncode == 0, cluster.log
+
+
+@pytest.mark.slow
+def test_a_replay_reaches_one_client_or_all_and_a_snapshot_for_another_cursor_none(shop, tailrace, port, new_client):
+    url = f"canal://127.0.0.1:{port}/example?clients=1001,1002"
+    cluster = tailrace.start(shop.url, "--snapshot", "never", "--retain", "1h", "--to", url, "--to", "out.jsonl")
+    first, second = new_client(), new_client()
+    first.join(port, ".*", 1001)
+    second.join(port, ".*", 1002)
+    shop.sql("INSERT INTO t VALUES (1, 'a')")
+    entries = first.take(3)
+    assert second.take(3) == entries
+    tailrace("snapshot", "t", "--for", "out.jsonl")
+    cluster.wait_for(lambda: len(tailrace.events()) == 3)
+    for cursor in ("canal:example/1002", url):
+        tailrace("replay", cursor, "--from", "earliest")
+    assert (first.take(3), second.take(6)) == (entries, entries * 2)
+    cluster.wait_for(lambda: not any(each["batches_behind"] for each in cluster.status()["cursors"]))
