@@ -53,7 +53,7 @@ class TableChange:
                 self._retype(uncastable)
                 self._merge(staging)
                 return
-        self._reload(staging)
+        self._reload(staging, keeps_key)
 
     def _retypes_digests(self) -> bool:
         retypes_key = any(was.name in self._old.schema.key for was, _ in self._retyped)
@@ -124,29 +124,36 @@ class TableChange:
         new_row = ", ".join(f"s.{name}" for name in names)
         differs = f"record_image_ne(ROW({old_row}), ROW({new_row}))"
         sets = ", ".join(f"{name} = s.{name}" for name in names)
+        # With statistics, the planner sees whether the tables are in the key's order, where a merge join is fastest.
+        for table in (live, staged):
+            session.query(f"ANALYZE {table} ({', '.join(map(column_sql, staging.schema.key))})")
         with session.scanning():
             session.query(f"DELETE FROM {live} t WHERE NOT EXISTS (SELECT FROM {staged} s WHERE {same_key})")
+            ((lacks_rows,),) = session.query(f"SELECT (SELECT count(*) FROM {live}) < (SELECT count(*) FROM {staged})")
             session.query(f"UPDATE {live} t SET {sets} FROM {staged} s WHERE {same_key} AND {differs}")
-            session.query(
-                f"INSERT INTO {live} ({', '.join(names)}) SELECT {new_row} FROM {staged} s"
-                f" WHERE NOT EXISTS (SELECT FROM {live} t WHERE {same_key})"
-            )
+            if lacks_rows:
+                session.query(
+                    f"INSERT INTO {live} ({', '.join(names)}) SELECT {new_row} FROM {staged} s"
+                    f" WHERE NOT EXISTS (SELECT FROM {live} t WHERE {same_key})"
+                )
 
-    def _reload(self, staging: DestinationTable) -> None:
+    def _reload(self, staging: DestinationTable, keeps_key: bool) -> None:
         """Replace every row. DELETE keeps the old rows for older snapshots, but it would cascade to a user's table."""
         session, indexes = self._session, self._indexes
         truncates = self._retyped or session.query(_IS_REFERENCED, [self._name])
-        self._drop_key()
+        if not keeps_key:
+            self._drop_key()
         if truncates:
             session.query(f"TRUNCATE {self._name}")
         self._change_columns()
         self._retype(self._retyped)
-        indexes.admit_lengths(self._new, indexes.stored_lengths(staging))
-        # A new index also gets entries for the rows that this transaction has deleted.
+        # A new index also gets entries for the rows that this transaction deletes, so they are measured first.
         lengths = indexes.stored_lengths(self._new, staging)
-        key_lengths = {column: lengths(column) for column in self._new.key_columns if is_unbounded(column)}
+        indexes.admit_lengths(self._new, lengths)
+        key_lengths = {each: lengths(each) for each in self._new.key_columns if is_unbounded(each) and not keeps_key}
         if not truncates:
             session.query(f"DELETE FROM {self._name}")
         names = ", ".join(column_sql(column.name) for column in staging.schema.columns)
         session.query(f"INSERT INTO {self._name} ({names}) SELECT {names} FROM {qualified(staging.name)}")
-        indexes.add_key(self._new, key_lengths.__getitem__)
+        if not keeps_key:
+            indexes.add_key(self._new, key_lengths.__getitem__)

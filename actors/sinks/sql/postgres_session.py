@@ -150,7 +150,7 @@ class PostgresSession(SqlWriter):
 
     @contextmanager
     def scanning(self) -> Iterator[None]:
-        """Let the planner scan and hash whole tables in the open transaction."""
+        """Let the planner scan and join whole tables in the open transaction."""
         self.query(_set_local(variables.POSTGRESQL_SCANS))
         yield
         self.query(_set_local({name: variables.POSTGRESQL[name] for name in variables.POSTGRESQL_SCANS}))

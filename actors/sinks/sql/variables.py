@@ -62,5 +62,8 @@ POSTGRESQL: Mapping[str, str] = {
 }
 """Each setting is applied if the server has it, for one transaction, since a pooler may share the session."""
 
-POSTGRESQL_SCANS: Mapping[str, str] = {"enable_seqscan": "on", "enable_hashjoin": "on", "enable_nestloop": "off"}
+POSTGRESQL_SCANS: Mapping[str, str] = {
+    **dict.fromkeys(("enable_hashjoin", "enable_mergejoin", "enable_seqscan"), "on"),
+    "enable_nestloop": "off",
+}
 """These replace some of the above for a statement that reads whole tables."""

@@ -117,6 +117,15 @@ def test_a_view_that_cannot_be_created_again_is_named_and_the_hint_works(copy, s
 
 
 @in_postgres
+def test_a_view_that_relies_on_the_primary_key_outlasts_changes_of_type(copy):
+    copy.create(NARROW, (1, 1, 1))
+    copy.sql("CREATE VIEW daily AS SELECT id, n, count(*) FROM t GROUP BY id")
+    copy.alter(WIDE)
+    copy.replace(NARROW, (2, 2, 2))
+    assert copy.sql("SELECT * FROM daily") == [(2, 2, 1)]
+
+
+@in_postgres
 def test_a_view_that_the_account_may_not_drop_is_named(copy):
     account = role(copy)
     copy.sql(f"DROP SCHEMA tailrace CASCADE; ALTER DATABASE {account} OWNER TO {account}")
