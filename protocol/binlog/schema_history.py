@@ -69,11 +69,25 @@ class SchemaHistory:
     def warn_about_unlogged(self, names: Iterable[tuple[str, str]]) -> None:
         """Warn about each captured table among these whose changes the server does not log in full."""
         for name in names:
+            warnings = list(self._merge_warnings(name))
             if self.tables.captures(*name) and (definition := self.catalog.definition(*name)):
-                for warning in unlogged_warnings(definition, self.dialect):
-                    if warning.message not in self._logged_warnings:
-                        self._logged_warnings.add(warning.message)
-                        log.warning("%s %s", warning.message, warning.hint)
+                warnings += unlogged_warnings(definition, self.dialect)
+            for warning in warnings:
+                if warning.message not in self._logged_warnings:
+                    self._logged_warnings.add(warning.message)
+                    log.warning("%s %s", warning.message, warning.hint)
+
+    def _merge_warnings(self, name: tuple[str, str]) -> Iterator[TailraceError]:
+        """Yield a warning for each table that shares rows with this one, if only one of the two is captured."""
+        for other in self.catalog.changed_with(*name):
+            if (is_captured := self.tables.captures(*name)) != self.tables.captures(*other):
+                captured, left_out = (".".join(map(quote, each)) for each in (name, other)[:: 1 if is_captured else -1])
+                yield TailraceError(
+                    f"{captured} shares rows with {left_out} through a MERGE table, and writes to {left_out} are not "
+                    "captured. A table destination then misses those changes.",
+                    code="binlog.merge_table_not_captured",
+                    hint="Capture both tables with --tables.",
+                )
 
     def resolve(self, body: bytes, position: Position) -> Generator[None, None, MappedTable]:
         """Return the table of the TABLE_MAP_EVENT with this body. Yield while the server is asked for a definition."""

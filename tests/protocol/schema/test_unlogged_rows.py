@@ -3,10 +3,13 @@
 import msgpack
 import pytest
 
+from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import MODE_EMPTY_STRING_IS_NULL, DdlContext
 from tailrace.protocol.schema.statement import parse
+from tailrace.protocol.table_filter import TableFilter
 from tests.actors.source.test_definitions import loaded
+from tests.protocol.schema.test_shadow_tables import History
 from tests.support import servers
 
 
@@ -111,6 +114,13 @@ def test_a_merge_table_and_its_underlying_tables_change_together(any_db):
     expected = {"a": "m", "b": "mn", "c": "", "m": "abn", "n": "bm"}
     assert changed_with(catalog) == changed_with(restored) == changed_with(loaded(any_db.url)) == expected
     any_db.sql("DROP TABLE m, n")
+
+
+@pytest.mark.parametrize(("tables", "warnings"), [("s.a", 1), ("s.m", 1), ("s.*", 0), ("s.other", 0)])
+def test_a_stream_warns_if_it_captures_one_side_of_a_merge_table(tables, warnings, caplog):
+    catalog = History("CREATE TABLE a (id INT) ENGINE=MyISAM", "CREATE TABLE m (id INT) ENGINE=MERGE UNION=(a)").catalog
+    SchemaHistory(catalog, catalog.dialect, TableFilter(tables), {}).warn_about_unlogged(catalog.names())
+    assert caplog.text.count(f"`s`.`{tables[2:]}` shares rows") == len(caplog.records) == warnings
 
 
 def test_an_outcome_lists_the_secondary_indexes(any_db):
