@@ -1,6 +1,6 @@
 """The writer for PostgreSQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tailrace.actors.sinks.sql import postgres_types
@@ -12,6 +12,7 @@ from tailrace.actors.sinks.sql.postgres_types import MAX_NAME_BYTES, column_sql,
 from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, index_name, shorten_name
 from tailrace.actors.sinks.tables.settings import fill_template
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import _copy
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableIndex, TableName, diff_by_name
@@ -141,28 +142,40 @@ class PostgresWriter(PostgresSession):
     def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:
         """Rows that are too long for an index are also left to `upsert` or `append`, which convert the index."""
         with self._writing(table):
-            self.query("SAVEPOINT fresh")
-            try:
-                self._copy_in(table, parts)
-            except (DuplicateKeyError, LimitExceededError):
-                self.query("ROLLBACK TO fresh; RELEASE fresh")
-                return False
-            self.query("RELEASE fresh")
-            return True
+            return self._succeeds(lambda: self._copy_in(table, parts), DuplicateKeyError, LimitExceededError)
+
+    def _succeeds(self, write: Callable[[], None], *expected: type[TailraceError]) -> bool:
+        """Call `write`. If it raises one of these errors, undo it and return False."""
+        self.query("SAVEPOINT fresh")
+        try:
+            write()
+        except expected:
+            self.query("ROLLBACK TO fresh; RELEASE fresh")
+            return False
+        self.query("RELEASE fresh")
+        return True
 
     def update_rows(self, table: DestinationTable, rows: RowSet) -> None:
-        """Unlike ON CONFLICT, this fires no BEFORE INSERT trigger for a row that exists, and needs no primary key."""
         with self._writing(table, rows):
-            name, (given, values, same_key) = self.format_name(table.name), self._join(table, rows)
-            sets = ", ".join(f"{column_sql(each.name)} = {values[each.name]}" for each in self._updated_columns(table))
-            if self._run(table, f"UPDATE {name} t SET {sets} FROM {given} WHERE {same_key}", rows) < len(
-                rows.values[0]
-            ):
-                select = f"SELECT {', '.join(values.values())} FROM {given}"
-                missing = f"NOT EXISTS (SELECT FROM {name} t WHERE {same_key})"
+            if unique := self._indexes.unique_columns(table):
+                if self._succeeds(lambda: self._update_or_insert(table, rows), DuplicateKeyError):
+                    return
+                # Rows may exchange their values in a user's unique index, so they first give up the old ones.
+                given, _, same_key = self._join(table, keys := rows.select(table.schema.key))
+                sets = ", ".join(f"{column_sql(each.name)} = NULL" for each in unique)
                 self._run(
-                    table, f"INSERT INTO {name} ({self._column_list(rows.columns)}) {select} WHERE {missing}", rows
+                    table, f"UPDATE {self.format_name(table.name)} t SET {sets} FROM {given} WHERE {same_key}", keys
                 )
+            self._update_or_insert(table, rows)
+
+    def _update_or_insert(self, table: DestinationTable, rows: RowSet) -> None:
+        """Unlike ON CONFLICT, this fires no BEFORE INSERT trigger for a row that exists, and needs no primary key."""
+        name, (given, values, same_key) = self.format_name(table.name), self._join(table, rows)
+        sets = ", ".join(f"{column_sql(each.name)} = {values[each.name]}" for each in self._updated_columns(table))
+        if self._run(table, f"UPDATE {name} t SET {sets} FROM {given} WHERE {same_key}", rows) < len(rows.values[0]):
+            select = f"SELECT {', '.join(values.values())} FROM {given}"
+            missing = f"NOT EXISTS (SELECT FROM {name} t WHERE {same_key})"
+            self._run(table, f"INSERT INTO {name} ({self._column_list(rows.columns)}) {select} WHERE {missing}", rows)
 
     def update(self, table: DestinationTable, key: RowSet, changed: RowSet) -> None:
         with self._writing(table, key, changed):

@@ -43,6 +43,7 @@ class TableChange:
     def replace(self, staging: DestinationTable) -> None:
         """Give the table the columns, key and rows of `staging`, which has the new schema."""
         session, old = self._session, self._old.schema
+        self._indexes.forget()
         session.query(f"LOCK TABLE {self._name} IN SHARE ROW EXCLUSIVE MODE")
         keeps_key = bool(old.key) and not self._diff.changes_key(old) and not self._retypes_digests()
         # A change of type rewrites the table, after which a merge would write most rows a second time.
@@ -130,6 +131,11 @@ class TableChange:
         with session.scanning():
             session.query(f"DELETE FROM {live} t WHERE NOT EXISTS (SELECT FROM {staged} s WHERE {same_key})")
             ((lacks_rows,),) = session.query(f"SELECT (SELECT count(*) FROM {live}) < (SELECT count(*) FROM {staged})")
+            if unique := [column_sql(each.name) for each in self._indexes.unique_columns(self._new)]:
+                # Rows may exchange their values in a user's unique index, so they first give up the old ones.
+                nulls = ", ".join(f"{name} = NULL" for name in unique)
+                moves = " OR ".join(f"t.{name} IS DISTINCT FROM s.{name}" for name in unique)
+                session.query(f"UPDATE {live} t SET {nulls} FROM {staged} s WHERE {same_key} AND ({moves})")
             session.query(f"UPDATE {live} t SET {sets} FROM {staged} s WHERE {same_key} AND {differs}")
             if lacks_rows:
                 session.query(

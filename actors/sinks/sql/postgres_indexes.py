@@ -37,6 +37,9 @@ _INDEXES = """SELECT relname, indisprimary, indisunique, ARRAY(
         ORDER BY array_position(indkey, attnum))
     FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am am ON am.oid = relam
     WHERE indrelid = $1::regclass AND (indisprimary OR starts_with(relname, $2)) AND (amname = 'btree' OR $3)"""
+_UNIQUE_COLUMNS = """SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid
+    WHERE indrelid = $1::regclass AND indisunique AND NOT attnotnull AND (attnum = ANY (indkey) OR attnum IN (
+        SELECT refobjsubid FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = indexrelid))"""
 
 Lengths = Callable[[Column], int]
 """Returns the bytes of the longest value that a column is to hold."""
@@ -87,10 +90,21 @@ class PostgresIndexes:
     def __init__(self, session: PostgresSession) -> None:
         self._session = session
         self._known: dict[TableName, list[_Index]] = {}
+        self._unique: dict[TableName, set[str]] = {}
 
     def forget(self) -> None:
         """Forget what was read from the catalog, which DDL or a lost transaction may have changed."""
         self._known.clear()
+        self._unique.clear()
+
+    def unique_columns(self, table: DestinationTable) -> list[Column]:
+        """Return the columns outside the key that are in a user's unique index."""
+        if table.name not in self._unique:
+            self._unique[table.name] = {
+                name for (name,) in self._session.query(_UNIQUE_COLUMNS, [qualified(table.name)])
+            }
+        names = self._unique[table.name]
+        return [each for each in table.schema.columns if column_name(each.name) in names] if names else []
 
     def _read(self, name: TableName, *, with_hash: bool) -> list[_Index]:
         return [_Index(*row) for row in self._session.query(_INDEXES, [qualified(name), OWN_PREFIX, with_hash])]
@@ -141,7 +155,7 @@ class PostgresIndexes:
                         self.drop_key(table.name)
                         self._add_digest_key(table)
                     else:
-                        self._session.query(f"DROP INDEX {qualified((table.name[0], index.name))}")
+                        self._session.query(f"DROP INDEX IF EXISTS {qualified((table.name[0], index.name))}")
                         self._create_unlimited(table, index.name, columns)
                 self.forget()
 

@@ -200,6 +200,26 @@ class SqliteWriter(SqlWriter):
             self.update_rows(table, RowSet(rows.columns, [values[failed:] for values in rows.values]))
 
     def update_rows(self, table: DestinationTable, rows: RowSet) -> None:
+        try:
+            self._update_or_insert(table, rows)
+        except DuplicateKeyError:
+            # Rows may exchange their values in a user's unique index, so they first give up the old ones.
+            if not (unique := self.unique_columns(table)):
+                raise
+            sets = ", ".join(f"{self._column(name)} = NULL" for name in unique)
+            where = " AND ".join(f"{self._column(name)} = ?" for name in table.schema.key)
+            self._for_each(
+                table, f"UPDATE {self.format_name(table.name)} SET {sets} WHERE {where}", rows.select(table.schema.key)
+            )
+            self._update_or_insert(table, rows)
+
+    def unique_columns(self, table: DestinationTable) -> list[str]:
+        """Return the columns outside the key that are in a user's unique index. An expression may use any of them."""
+        sql = "SELECT part.name FROM pragma_index_list(?) list, pragma_index_info(list.name) part WHERE list.`unique`"
+        used, key = {name for (name,) in self.query(sql, table.name[1:])}, table.schema.key
+        return [each.name for each in table.schema.columns if each.name not in key and used & {each.name, None}]
+
+    def _update_or_insert(self, table: DestinationTable, rows: RowSet) -> None:
         name, places = self.format_name(table.name), {each.name: f"?{at}" for at, each in enumerate(rows.columns, 1)}
         sets = ", ".join(f"{self._column(each.name)} = {places[each.name]}" for each in self._updated_columns(table))
         same_key = " AND ".join(f"{self._column(column)} = {places[column]}" for column in table.schema.key)

@@ -170,12 +170,15 @@ class SqliteTableChange:
             query(insert)
             return
         query(f"DELETE FROM {live} AS t WHERE NOT EXISTS (SELECT 1 FROM {staged} AS s WHERE {same_key})")
-        if others := [name for name in names if name not in map(quote, self._diff.schema.key)]:
-            old_row, new_row = (", ".join(f"{alias}.{name}" for name in others) for alias in "ts")
-            sets = ", ".join(f"{name} = s.{name}" for name in others)
-            query(
-                f"UPDATE {live} AS t SET {sets} FROM {staged} AS s WHERE {same_key} AND ({old_row}) IS NOT ({new_row})"
-            )
+        # Rows may exchange their values in a user's unique index, so they first give up the old ones.
+        unique = [quote(name) for name in self._writer.unique_columns(self._table._replace(schema=self._diff.schema))]
+        others = [name for name in names if name not in map(quote, self._diff.schema.key)]
+        for columns, value in ((unique, "NULL"), (others, "s.{}")):
+            if columns:
+                old_row, new_row = (", ".join(f"{alias}.{name}" for name in columns) for alias in "ts")
+                sets = ", ".join(f"{name} = {value.format(name)}" for name in columns)
+                where = f"{same_key} AND ({old_row}) IS NOT ({new_row})"
+                query(f"UPDATE {live} AS t SET {sets} FROM {staged} AS s WHERE {where}")
         if query(f"SELECT (SELECT count(*) FROM {live}) != (SELECT count(*) FROM {staged})") == [(1,)]:
             query(f"{insert} WHERE NOT EXISTS (SELECT 1 FROM {live} AS t WHERE {same_key})")
 

@@ -165,9 +165,6 @@ class SqlWriter(ReadableTableWriter):
         """Return the SQL for a column's name and type."""
         return f"{self._column(column.name)} {self._type_of(column, schema)}"
 
-    def _add_clauses(self, diff: SchemaDiff) -> list[str]:
-        return [f"ADD COLUMN {self.column_definition(column, diff.schema)}" for column in diff.added()]
-
     def rename_clauses(self, old: Table, diff: SchemaDiff) -> list[str]:
         """Return the clauses that rename columns, one at a time. Each goes through a third name, since two may swap."""
         renamed = list(enumerate((was.name, new.name) for was, new in diff.pairs(old) if was.name != new.name))
@@ -238,21 +235,7 @@ class SqlWriter(ReadableTableWriter):
     def casts_to_text(self, column: Column) -> bool:
         return kind_of(column) in ("integer", "decimal", "date", "text") and column.type not in ("bit", "year")
 
-    # Rows. Here `append` is a plain insert, which tables with a key use too.
-
-    def upsert(self, table: DestinationTable, rows: RowSet) -> None:
-        # A key that already exists is rare, so none is looked for until the database reports one.
-        if not self._insert_new(table, rows):
-            self.delete(table, rows.select(table.schema.key))
-            self.append(table, rows)
-
-    def _insert_new(self, table: DestinationTable, rows: RowSet) -> bool:
-        """Insert rows, or return False if some key may exist. Some of the rows may then have been inserted."""
-        try:
-            self.append(table, rows)
-        except DuplicateKeyError:
-            return False
-        return True
+    # Rows
 
     def _updated_columns(self, table: DestinationTable) -> Sequence[Column]:
         """Return the columns that an update of a whole row sets. Equal keys differ only as -0 does from 0."""

@@ -179,6 +179,20 @@ def test_an_update_stores_every_kind_of_value_as_an_insert_does(copy):
     assert [row[1:] for row in copy.rows()] == [row[1:] for row in reversed(inserted)]
 
 
+@both
+@pytest.mark.parametrize("part", ["v", "lower(v)"])
+def test_rows_may_exchange_their_values_in_a_users_unique_index(copy, part):
+    copy.create(PLAIN, (1, "a"), (2, "b"))
+    copy.sql(f"CREATE UNIQUE INDEX mine ON t ({part})")
+    copy.write("update_rows", (1, "b"), (2, "a"))
+    copy.write("upsert", (3, "a"), (1, "c"), (2, "b"))
+    assert copy.rows() == [(1, "c"), (2, "b"), (3, "a")]
+    copy.replace(PLAIN, (1, "a"), (2, "b"), (3, "c"))
+    assert copy.rows() == [(1, "a"), (2, "b"), (3, "c")]
+    with raises("table.duplicate_key", "public.t"):
+        copy.write("update_rows", (1, "b"))
+
+
 @in_sqlite
 def test_a_users_trigger_may_replace_rows_of_its_own_table(copy):
     copy.create(schema(id="int"), (1,))

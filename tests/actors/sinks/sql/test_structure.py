@@ -1,4 +1,3 @@
-import re
 from contextlib import closing
 
 import pytest
@@ -149,23 +148,18 @@ def test_rows_outlast_their_last_column_and_a_snapshot_brings_back_a_dropped_tab
 
 
 @pytest.mark.slow
-def test_changes_that_would_miss_their_rows_halt_with_a_hint_that_works(tailrace, db):
+def test_a_table_in_which_changes_would_miss_their_rows_is_repaired(tailrace, db):
     db.sql("CREATE TABLE t (at DATETIME PRIMARY KEY, v INT)", "INSERT INTO t VALUES ('2030-01-01', 1), (NOW(), 2)")
     destination = replicas.Postgres()
     run = ("run", db.url, "--until-end", *destination.to("as-text=*.t.at"))
-
-    def obey(error):
-        destination.sql(re.search("In the destination, run: (.*)", error)[1])
-        tailrace("snapshot", "t")
-        tailrace(*run)
-        destination.check(db)
-
     tailrace("run", db.url, "--until-end", *destination.to())
     db.sql("UPDATE t SET v = 3 WHERE v = 1")
-    obey(tailrace.error(*run))
+    tailrace(*run)
+    destination.check(db)
     destination.sql(f"DROP TABLE {destination.name(db.name, 't')}")
     db.sql("UPDATE t SET v = 4 WHERE v = 3")
-    obey(tailrace.error(*run))
+    tailrace(*run)
+    destination.check(db)
 
 
 @pytest.mark.slow

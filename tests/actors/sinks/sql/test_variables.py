@@ -128,6 +128,7 @@ def test_a_postgresql_destination_is_exact_under_hostile_settings_of_its_role_da
         "IntervalStyle": "iso_8601",
         "synchronous_commit": "off",
         "idle_session_timeout": "'5s'",
+        "statement_timeout": "'5s'",
     }
     destination.sql("; ".join(f"ALTER ROLE {database} SET {name} = {value}" for name, value in hostile.items()))
     destination.sql(f"ALTER DATABASE {database} SET timezone_abbreviations = 'Australia'")
@@ -136,7 +137,7 @@ def test_a_postgresql_destination_is_exact_under_hostile_settings_of_its_role_da
     follow(tailrace, db, destination, url, env)
     destination.check(db)
     with replicas.reading(url) as writer:
-        settings = "current_setting('idle_session_timeout'), current_setting('synchronous_commit')"
+        settings = "current_setting('statement_timeout'), current_setting('synchronous_commit')"
         assert writer.query(f"SELECT {settings}") == [("0", "local")]
 
     bag = destination.name(db.name, "bag")

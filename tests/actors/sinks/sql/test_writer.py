@@ -35,14 +35,15 @@ def create(sink, definition=TABLE):
     return sink._planner.tables["shop", "t"]
 
 
-def apply_ddl(sink, ddl):
-    sink._planner.apply(sink._planner.plan_ddl(ddl))
+def apply_plan(sink, plan):
+    sink._planner.apply(plan)
     sink._save(sink._checkpoint._replace(records=1))
 
 
 def swap(sink):
     if not sink._checkpoint.records:
-        apply_ddl(sink, DdlRecord(None, 0, "", 0, 0, 0, "ddl", "shop", "u", "ALTER", ("brings_rows",), SWAP))
+        ddl = DdlRecord(None, 0, "", 0, 0, 0, "ddl", "shop", "u", "ALTER", ("brings_rows",), SWAP)
+        apply_plan(sink, sink._planner.plan_ddl(ddl))
 
 
 def is_killed_after(sink, steps, change=swap):
@@ -165,8 +166,8 @@ def test_a_table_that_was_being_created_again_at_a_kill_is_recorded_under_a_curs
     with opened(url, tmp_path) as sink:
         create(sink)
         destination.sql("DROP TABLE t")
-        ddl = DdlRecord(None, 0, "", 0, 0, 0, "truncate", "shop", "t", "TRUNCATE t", (), None)
-        assert is_killed_after(sink, 0, lambda sink: apply_ddl(sink, ddl))
+        plan = sink._planner.plan_missing(("shop", "t"), is_emptied=True)
+        assert is_killed_after(sink, 0, lambda sink: apply_plan(sink, plan))
     with opened(url, tmp_path, ResumeState("stream", 5, None, 5)) as sink:
         assert list(sink.writer.read_tables()) == [("shop", "t")]
     assert destination.tables("shop") - replicas.OWN_TABLES == {"t"}
@@ -178,7 +179,7 @@ def test_a_hint_offers_as_text_only_where_that_would_change_the_column(tmp_path,
     schema = apply_options(Table("shop", "t", (Column("v", type),)), {"as-text": patterns})
     with opened(replicas.Sqlite(tmp_path).url, tmp_path) as sink, raises("table.unstorable_value") as caught:
         sink.writer.encode(create(sink, schema), schema.columns, [(1 if type == "blob" else b"bytes",)])
-    assert ("as-text=shop.t.v" in caught.value.hint, "takeover=true" in caught.value.hint) == (helps, not helps)
+    assert ("as-text=shop.t.v" in caught.value.hint, "handler" in caught.value.hint) == (helps, not helps)
 
 
 def test_a_writer_that_opens_while_another_creates_the_checkpoint_cannot_move_it_back(tmp_path):
