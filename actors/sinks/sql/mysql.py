@@ -147,32 +147,47 @@ class MysqlWriter(MysqlSession):
         self._write(mysql_rows.inserts(self.format_name(table.name), rows))
 
     def upsert(self, table: DestinationTable, rows: RowSet) -> None:
+        self._upsert(table, rows, expects_rows=False)
+
+    def update_rows(self, table: DestinationTable, rows: RowSet) -> None:
+        self._upsert(table, rows, expects_rows=True)
+
+    def _upsert(self, table: DestinationTable, rows: RowSet, *, expects_rows: bool) -> None:
+        name, key = self.format_name(table.name), table.schema.key
+
+        def attempt() -> None:
+            if has_primary_key(table.schema):
+                self._write(mysql_rows.upserts(name, key, rows))
+            else:
+                self._upsert_by_long_key(table, rows, expects_rows=expects_rows)
+
         try:
-            self._upsert(table, rows)
+            attempt()
         except DuplicateKeyError:
             # Rows may exchange their values in a user's unique index, so they first give up the old ones.
             if not (unique := mysql_replace.unique_columns(self.definition_of(table.name), table)):
                 raise
-            head = f"UPDATE {self.format_name(table.name)} SET {', '.join(f'{self._column(n)} = NULL' for n in unique)}"
-            self._write(f"{head} WHERE {where}" for where in mysql_rows.conditions(rows.select(table.schema.key)))
-            self._upsert(table, rows)
+            head = f"UPDATE {name} SET {', '.join(f'{self._column(column)} = NULL' for column in unique)}"
+            self._write(f"{head} WHERE {where}" for where in mysql_rows.conditions(rows.select(key)))
+            attempt()
 
-    def update_rows(self, table: DestinationTable, rows: RowSet) -> None:
-        self.upsert(table, rows)
-
-    def _upsert(self, table: DestinationTable, rows: RowSet) -> None:
-        name, key = self.format_name(table.name), table.schema.key
-        if has_primary_key(table.schema):
-            self._write(mysql_rows.upserts(name, key, rows))
-            return
+    def _upsert_by_long_key(self, table: DestinationTable, rows: RowSet, *, expects_rows: bool) -> None:
+        """No unique index finds the rows that exist. They are looked up, unless an update changes every one of them."""
+        name, key, count = self.format_name(table.name), table.schema.key, len(rows.values[0])
         self.begin()
+        if expects_rows:
+            before = self.changed_rows
+            self._write(mysql_rows.updates(name, key, rows))
+            if self.changed_rows - before == count:
+                return
         found = {at for sql in mysql_rows.lookups(name, rows.select(key)) for (at,) in self.query(sql)}
 
-        def those_that(exist: bool) -> RowSet:
-            chosen = [(at in found) == exist for at in range(len(rows.values[0]))]
+        def those_that(*, exist: bool) -> RowSet:
+            chosen = [(at in found) == exist for at in range(count)]
             return RowSet(rows.columns, [list(compress(values, chosen)) for values in rows.values])
 
-        self._write(mysql_rows.updates(name, key, those_that(exist=True)))
+        if not expects_rows:
+            self._write(mysql_rows.updates(name, key, those_that(exist=True)))
         self.append(table, those_that(exist=False))
 
     def delete(self, table: DestinationTable, keys: RowSet) -> None:

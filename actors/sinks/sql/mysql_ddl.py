@@ -77,7 +77,7 @@ class Alteration(NamedTuple):
     found: MysqlTable
 
     def run(self, comment: str) -> None:
-        """Make the change in one statement, which also gives the table this comment."""
+        """Make the change in one statement, which also gives the table or a new column this comment."""
         names, changed = self._new_names(), self._changed_types()
 
         def index_clauses(old: MysqlIndex, new: MysqlIndex) -> list[str]:
@@ -87,16 +87,17 @@ class Alteration(NamedTuple):
                 return []
             return [f"DROP KEY {quote(old.name)}", *[f"ADD {new}"] * bool(new.parts)]
 
-        self._alter(self.table.name, [*self._column_clauses(), *self._key_clauses()], index_clauses, comment)
+        self._alter(self.table.name, [*self._column_clauses(comment), *self._key_clauses()], index_clauses)
 
     def copy_indexes(self, staging: TableName, comment: str) -> None:
         """Leave the table as it is, and give `staging` the indexes that the table would have after the change."""
         exists = self.server.definition_of(staging).has_index
-        self._alter(staging, [], lambda _, new: [f"ADD {new}"] * bool(new.parts and not exists(new.name)), comment)
+        clauses = [f"COMMENT = '{comment}'"]
+        self._alter(staging, clauses, lambda _, new: [f"ADD {new}"] * bool(new.parts and not exists(new.name)))
 
-    def _alter(self, name: TableName, clauses: Sequence[str], index_clauses: _IndexClauses, comment: str) -> None:
+    def _alter(self, name: TableName, clauses: Sequence[str], index_clauses: _IndexClauses) -> None:
         def attempt(indexes: Sequence[tuple[MysqlIndex, MysqlIndex]]) -> None:
-            parts = [*clauses, *chain.from_iterable(starmap(index_clauses, indexes)), f"COMMENT = '{comment}'"]
+            parts = [*clauses, *chain.from_iterable(starmap(index_clauses, indexes))]
             self.server.query(f"ALTER TABLE {self.server.format_name(name)} {', '.join(parts)}")
             self._warn(indexes)
 
@@ -126,17 +127,18 @@ class Alteration(NamedTuple):
             or types[column.name] != usual_type(column, column.name in new.key, dialect)
         }
 
-    def _column_clauses(self) -> list[str]:
+    def _column_clauses(self, comment: str) -> list[str]:
         old, new, found, changed = self.table.schema, self.diff.schema, self.found.columns, self._changed_types()
         clauses = [f"DROP COLUMN {quote(each.name)}" for each in self.diff.dropped(old) if each.name in found]
         for name in (column.name for column in new.columns):
             fill = self.diff.fills.get(name)
             sql = f"{quote(name)} {column_sql(new, name, self.server.dialect, None if fill is None else str(fill))}"
             if (source := self.diff.sources.get(name)) is None:
-                clauses.append(f"ADD COLUMN {sql}")
+                clauses.append(f"ADD COLUMN {sql} COMMENT '{comment}'")
             elif source != name or name in changed:
                 clauses.append(f"CHANGE {quote(source)} {sql}")
-        return clauses
+        # MySQL does not add a column instantly in a statement that changes the table's comment.
+        return clauses if self.diff.added() else [*clauses, f"COMMENT = '{comment}'"]
 
     def _key_clauses(self) -> list[str]:
         old, new, names, clauses = self.table.schema, self.diff.schema, self._new_names(), []

@@ -24,7 +24,7 @@ Action = Literal["", "change", "rename", "drop", "alter", "replace", "create_ind
 
 
 def new_comment() -> str:
-    """Return a table comment that no table has, by which a statement shows that it has run."""
+    """Return a comment that nothing has yet, by which a statement shows that it has run."""
     return f"tailrace {os.urandom(8).hex()}"
 
 
@@ -38,7 +38,7 @@ class SchemaStep(NamedTuple):
     creates: TableName | None = None
     """A table that exists once the step has run."""
     comment: str | None = None
-    """The comment that this table then has."""
+    """The comment that this table, or one of its columns, then has."""
     action: Action = ""
     """`change` is any `sql` that changes one table. It is empty for a new database, and in earlier versions' steps."""
     name: TableName | None = None
@@ -120,8 +120,9 @@ class SchemaChanges:
 
     def _run_step(self, step: SchemaStep) -> None:
         server, old, new = self._server, step.old, step.new
-        comment = server.comment_of(step.creates) if step.creates else None
-        if comment is not None and step.comment in (None, comment):
+        if (name := step.creates) and (
+            server.has_comment(name, step.comment) if step.comment else server.has_table(name)
+        ):
             return
         if step.sql:
             # A table that is missing under both names is repaired like any other missing table.
@@ -145,7 +146,7 @@ class SchemaChanges:
             return True
         step = steps[at]
         altered = mysql_replace.altered_comment(step.comment or "")
-        return bool(step.action == "replace" and step.name and self._server.comment_of(step.name) == altered)
+        return bool(step.action == "replace" and step.name and self._server.has_comment(step.name, altered))
 
     def _can_give_up(self, step: SchemaStep) -> bool:
         """A snapshot would not help a rename, a drop or a replacement, whose obstacles a user can always remove."""

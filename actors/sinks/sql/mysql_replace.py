@@ -52,11 +52,11 @@ class Replacement(NamedTuple):
         """Swap the tables, or merge the rows without a commit. The caller drops the table that is left over."""
         server, table = self.server, self.table
         live, staging = server.format_name(table.name), server.format_name(self.staging.name)
-        if (comment := server.comment_of(table.name)) is None:
+        if not server.has_table(table.name):
             server.query(f"ALTER TABLE {staging} COMMENT = '{self.comment}'")
             server.query(f"RENAME TABLE {staging} TO {live}")
             return
-        if comment != altered_comment(self.comment):
+        if not server.has_comment(table.name, altered_comment(self.comment)):
             found = server.definition_of(table.name)
             alteration, attached = Alteration(server, table, self._diff(found), found), self._attachments(found)
             if (not attached and self._sees_triggers()) or not self._alter(alteration, attached):

@@ -107,7 +107,9 @@ def _joins(table: str, key: Sequence[str], rows: RowSet) -> Iterator[str]:
 
 
 def _typed(column: Column) -> str:
-    """Without a cast, MySQL 5.7 makes a UNION of numbers signed, and fails to compare a TIME with a text of one."""
+    """Without a cast, MySQL 5.7 makes a UNION of numbers signed, and a text of one may not match a date or time."""
     if column.type == "bit" or (column.type == "bigint" and column.unsigned):
         return "CAST(%s AS UNSIGNED)"
-    return f"CAST(%s AS TIME({column.scale or 0}))" if column.type == "time" else "%s"
+    if column.type in ("time", "datetime"):
+        return f"CAST(%s AS {column.type}({column.scale or 0}))"
+    return "CAST(%s AS date)" if column.type == "date" else "%s"

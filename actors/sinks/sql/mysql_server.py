@@ -71,6 +71,8 @@ class MysqlSession(SqlWriter):
         super().__init__(url, url.database or "tailrace")
         self.changing: Sequence[DestinationTable] = ()
         """The tables that errors should know of, beside those that are committed."""
+        self.changed_rows = 0
+        """The number of rows that all statements so far have changed or returned."""
 
     def _connect(self, *, write: bool) -> None:
         login = self.url.mysql_login
@@ -151,7 +153,7 @@ class MysqlSession(SqlWriter):
             about = self._subject_of(sql)[0]
             raise self._refused(f"{about} has {len(statement)} bytes, which is over its max_allowed_packet")
         with self._translate_errors(sql), self._connection.cursor() as cursor:
-            cursor.execute(statement)
+            self.changed_rows += cursor.execute(statement)
             return list(cursor.fetchall())
 
     def _stream(self, sql: str) -> Iterator[list[Row]]:
@@ -224,6 +226,12 @@ class MysqlSession(SqlWriter):
             f" WHERE TABLE_SCHEMA = {literal(name[0])} AND TABLE_NAME = {literal(name[1])}"
         )
         return next((comment or "" for db, table, comment in found if self.same_name((db, table), name)), None)
+
+    def has_comment(self, name: TableName, comment: str) -> bool:
+        """Return whether the table, or one of its columns, has this comment."""
+        where = f"TABLE_SCHEMA = {literal(name[0])} AND TABLE_NAME = {literal(name[1])}"
+        sql = f"SELECT 1 FROM information_schema.COLUMNS WHERE {where} AND COLUMN_COMMENT = {literal(comment)}"
+        return self.comment_of(name) == comment or bool(self.query(sql))
 
     def definition_of(self, name: TableName) -> MysqlTable:
         """Return what the table has now."""

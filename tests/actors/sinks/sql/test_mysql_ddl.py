@@ -30,6 +30,17 @@ def test_new_columns_of_every_type_are_filled_in_place(flavour, values):
         assert copy.types()["flag"] == "tinyint(1)"
 
 
+@pytest.mark.parametrize("flavour", DESTINATIONS[1:])
+def test_a_column_that_is_no_large_object_is_filled_without_rebuilding_the_table(flavour):
+    with Copy(flavour).opened() as copy:
+        copy.create(schema(ID), [(1,)])
+        tables = "INNODB_SYS_TABLES" if "mariadb" in flavour else "INNODB_TABLES"
+        identity = f"SELECT TABLE_ID FROM information_schema.{tables} WHERE NAME = '{copy.database}/t'"
+        (before,), columns = copy.sql(identity), list(VALUES)[:-5]
+        copy.alter(schema(ID, *columns), {column.name: VALUES[column][0] for column in columns})
+        assert copy.sql(identity) == [before]
+
+
 @pytest.mark.parametrize("flavour", DESTINATIONS)
 @pytest.mark.parametrize("name", ["stamp", "long"])
 def test_a_filled_column_may_join_the_key_wherever_the_writer_is_killed(flavour, name):

@@ -16,7 +16,7 @@ VALUES = {
     Column("double", "double"): (0.1 + 0.2, 1e300),
     Column("exact", "decimal", length=65, scale=30): ("9" * 35 + "." + "9" * 30, "-0." + "0" * 29 + "1"),
     Column("day", "date"): ("0000-00-00", "2031-02-30"),
-    Column("at", "datetime", scale=3): ("2031-01-02T03:04:05.678", "0000-00-00T00:00:00.000"),
+    Column("at", "datetime", scale=3): ("2031-02-31T03:04:05.678", "0000-00-00T00:00:00.000"),
     Column("stamp", "timestamp", scale=0): ("2031-01-02T03:04:05Z", "0000-00-00T00:00:00Z"),
     Column("span", "time", scale=2): ("-838:59:58.99", "00:00:00.00"),
     Column("label", "enum", charset="utf8mb4", labels=("2", "1", "😀")): ("1", ""),
@@ -60,6 +60,10 @@ def test_a_row_is_found_by_a_key_of_any_type(flavour):
                 copy.create(schema(ID, column, text("k"), key=key), [(1, one, "k"), (2, other, "k")])
                 copy.write(rows := [(3, other, "k"), (4, one, "k")])
                 assert copy.read() == rows
+                written = copy.writer.encode(copy.table, copy.table.schema.columns, rows)
+                copy.writer.delete(copy.table, written.select(key))
+                copy.commit()
+                assert copy.read() == []
 
 
 @pytest.mark.parametrize("flavour", DESTINATIONS)
@@ -75,8 +79,12 @@ def test_a_users_unique_index_lets_rows_exchange_values_and_never_makes_one_over
         assert copy.read() == rows
 
 
-def test_many_rows_with_a_long_key_are_told_apart_from_new_ones():
+@pytest.mark.parametrize("method", ["upsert", "update_rows"])
+def test_many_rows_with_a_long_key_are_told_apart_from_new_ones(method):
     with Copy("mariadb").opened() as copy:
         copy.create(schema(text("k"), ID, key=("k",)), [(f"{n:04}", 0) for n in range(0, 900, 2)])
-        copy.write(rows := [(f"{n:04}", n) for n in range(900)])
-        assert copy.read() == rows
+        for step in (0, 1):
+            rows = [(f"{n:04}", n + step) for n in range(900)]
+            getattr(copy.writer, method)(copy.table, copy.writer.encode(copy.table, copy.table.schema.columns, rows))
+            copy.commit()
+            assert copy.read() == rows
