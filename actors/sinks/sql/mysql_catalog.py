@@ -34,7 +34,7 @@ def _split_list(sql: str) -> tuple[list[str], str]:
     return items, sql[token.end() :]
 
 
-class IndexPart(NamedTuple):
+class MysqlKeyPart(NamedTuple):
     """A column of an index, or an expression if `column` is empty."""
 
     column: str
@@ -62,7 +62,7 @@ class MysqlIndex(NamedTuple):
     """An index. Its text is the SQL that defines it."""
 
     name: str
-    parts: tuple[IndexPart, ...]
+    parts: tuple[MysqlKeyPart, ...]
     kind: str = ""
     """PRIMARY, UNIQUE, FULLTEXT, SPATIAL or VECTOR. It is empty for a plain index."""
     options: str = ""
@@ -104,7 +104,7 @@ class MysqlIndex(NamedTuple):
                     parts[at] = part._replace(prefix=min(share // 4, longest))
         return self._with_parts(tuple(parts), is_too_long or len(parts) < len(self.parts))
 
-    def _indexable_parts(self, types: Mapping[str, MysqlType]) -> Iterator[IndexPart]:
+    def _indexable_parts(self, types: Mapping[str, MysqlType]) -> Iterator[MysqlKeyPart]:
         for part in self.parts:
             if (type := types.get(part.column)) is None:
                 yield part
@@ -113,20 +113,20 @@ class MysqlIndex(NamedTuple):
             elif not type.is_large_object:
                 yield part._replace(prefix=0)
 
-    def _with_parts(self, parts: tuple[IndexPart, ...], is_shorter: bool) -> Self:
+    def _with_parts(self, parts: tuple[MysqlKeyPart, ...], is_shorter: bool) -> Self:
         """Rows that differed in a unique index may be equal in a shorter one."""
         if is_shorter and self.kind == "UNIQUE":
             return self._replace(parts=parts, kind="", options=self.options.replace(" USING HASH", ""))
         return self._replace(parts=parts)
 
 
-def _bytes_of(part: IndexPart, type: MysqlType) -> int:
+def _bytes_of(part: MysqlKeyPart, type: MysqlType) -> int:
     return part.prefix * type.character_bytes or type.max_bytes
 
 
 def index_on(name: str, columns: Collection[str], kind: str = "") -> MysqlIndex:
     """Return an index on these whole columns."""
-    return MysqlIndex(name, tuple(map(IndexPart, columns)), kind)
+    return MysqlIndex(name, tuple(map(MysqlKeyPart, columns)), kind)
 
 
 class MysqlTable(NamedTuple):
@@ -162,6 +162,6 @@ class MysqlTable(NamedTuple):
         return name.lower() in (index.name.lower() for index in self.indexes)
 
 
-def _parse_part(sql: str) -> IndexPart:
+def _parse_part(sql: str) -> MysqlKeyPart:
     found = _PART.match(sql)
-    return IndexPart(_unquote(found[1]), int(found[2] or 0), found[3]) if found else IndexPart("", rest=sql)
+    return MysqlKeyPart(_unquote(found[1]), int(found[2] or 0), found[3]) if found else MysqlKeyPart("", rest=sql)

@@ -68,7 +68,7 @@ def changes_table(old: Table, diff: SchemaDiff, dialect: Dialect) -> bool:
     )
 
 
-class Alteration(NamedTuple):
+class MysqlAlter(NamedTuple):
     """The change that gives a table, as it is now, the schema of `diff`. The values in `diff.fills` are literals."""
 
     server: MysqlSession

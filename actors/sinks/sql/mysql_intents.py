@@ -136,7 +136,7 @@ class SchemaChanges:
             assert old and new and step.comment
             if step.action == "alter":
                 diff = SchemaDiff(new.schema, step.sources, step.fills)
-                mysql_ddl.Alteration(server, old, diff, server.definition_of(old.name)).run(step.comment)
+                mysql_ddl.MysqlAlter(server, old, diff, server.definition_of(old.name)).run(step.comment)
             else:
                 mysql_replace.Replacement(server, old, new, step.comment).run()
 

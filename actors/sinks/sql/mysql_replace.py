@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.sql.mysql_catalog import MysqlTable
-from tailrace.actors.sinks.sql.mysql_ddl import ROW_IDS, Alteration, changes_table
+from tailrace.actors.sinks.sql.mysql_ddl import ROW_IDS, MysqlAlter, changes_table
 from tailrace.actors.sinks.sql.mysql_rows import literal
 from tailrace.actors.sinks.sql.mysql_server import MysqlSession
-from tailrace.actors.sinks.sql.writer import DuplicateKeyError
+from tailrace.actors.sinks.sql.writer import DependentObjectError, DuplicateKeyError
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.table_filter import quote
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName, diff_by_name
@@ -58,7 +58,7 @@ class Replacement(NamedTuple):
             return
         if not server.has_comment(table.name, altered_comment(self.comment)):
             found = server.definition_of(table.name)
-            alteration, attached = Alteration(server, table, self._diff(found), found), self._attachments(found)
+            alteration, attached = MysqlAlter(server, table, self._diff(found), found), self._attachments(found)
             if (not attached and self._sees_triggers()) or not self._alter(alteration, attached):
                 alteration.copy_indexes(self.staging.name, self.comment)
                 retired = server.format_name(retired_name(table, self.comment))
@@ -100,7 +100,7 @@ class Replacement(NamedTuple):
         granting = re.compile(rf"GRANT [A-Z_, ]*\b(ALL PRIVILEGES|TRIGGER)\b[A-Z_, ]* ?ON {scope} TO ")
         return any(map(granting.match, grants)) and not any(grant.startswith("REVOKE") for grant in grants)
 
-    def _alter(self, alteration: Alteration, attached: Sequence[str]) -> bool:
+    def _alter(self, alteration: MysqlAlter, attached: Sequence[str]) -> bool:
         """Give the table the new schema, with its old rows. Return False if they do not fit, and a swap may follow."""
         server, table, new = self.server, self.table, self.staging.schema
         is_complete = all(column.name in alteration.found.columns for column in table.schema.columns)
@@ -112,10 +112,9 @@ class Replacement(NamedTuple):
         except TailraceError as error:
             name = server.format_name(table.name)
             if attached:
-                raise TailraceError(
+                raise DependentObjectError(
                     f"cannot give {table.source} its new columns in place, and a new table would lack "
                     f"{', '.join(attached)}. {error.message}",
-                    code="table.dependent_object",
                     hint=f"Drop those in the destination, run the same command again, and then create them again. Or, "
                     f"if the old rows are what does not fit, empty {name} and run again. Nothing is lost.",
                 ) from None
