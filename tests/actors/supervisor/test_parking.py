@@ -227,3 +227,11 @@ def test_a_table_destination_comes_back_when_what_refused_its_row_is_gone(tailra
     tailrace("resume")
     cluster.wait_for(lambda: "parked" not in (found := cursor(cluster, name)) and not found["batches_behind"])
     assert replica("SELECT id, v FROM t ORDER BY id") == list(map(tuple, shop.sql("SELECT id, v FROM t ORDER BY id")))
+
+
+@pytest.mark.slow
+def test_a_fenced_destination_halts_the_whole_run(tailrace, shop):
+    first = tailrace.start(shop.url, "--to", "sqlite:///copy.db", "--to", "out.jsonl")
+    tailrace("run", shop.url, "--to", "sqlite:///copy.db?takeover=true", "--until-end", "--state", "second")
+    shop.sql("INSERT INTO t VALUES (1, 'a')")
+    assert error_of(first.wait()).code == "destination.fenced" and "parked" not in first.log

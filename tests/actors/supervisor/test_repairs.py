@@ -9,6 +9,8 @@ from contextlib import closing
 import pytest
 
 from tailrace import Control, TailraceError, connect
+from tailrace.actors.remote.keys import KeyFolder
+from tests.actors.remote.conftest import worker  # noqa: F401
 from tests.support.cluster import wait_for
 
 SITE = """
@@ -150,6 +152,20 @@ def test_a_crash_and_a_signal_while_the_run_waits_are_handled_as_usual(tailrace,
 
 
 @pytest.mark.slow
+def test_a_remote_worker_takes_part_in_each_round(tailrace, shop, port, worker):  # noqa: F811
+    KeyFolder(str(tailrace.folder / "tailrace-keys")).add(["far"])
+    tailrace.write("held", "")
+    tailrace.write("at-rows", "1")
+    address = f"tcp://127.0.0.1:{port}"
+    cluster = tailrace.start(shop.url, *TO, "--until-end", "--workers", "0", "--listen", address, wait=False)
+    worker(address)
+    cluster.wait_for(cluster.status)
+    wait_for_the_reader(tailrace)
+    (tailrace.folder / "held").unlink()
+    assert cluster.wait().returncode == 0 and snapshots(tailrace) == 2
+
+
+@pytest.mark.slow
 def test_a_run_gives_up_after_20_rounds_and_the_next_does_the_rest(tailrace, shop):
     tailrace.write("at-rows", "1000")
     assert "The next run does the rest" in tailrace("run", shop.url, *TO, "--until-end").stderr
@@ -157,6 +173,18 @@ def test_a_run_gives_up_after_20_rounds_and_the_next_does_the_rest(tailrace, sho
     tailrace.write("at-rows", "0")
     assert "warning" not in tailrace("run", shop.url, *TO, "--until-end").stderr
     assert snapshots(tailrace) > taken > 20
+
+
+@pytest.mark.slow
+def test_snapshot_only_serves_requests_after_its_snapshot(tailrace, shop):
+    tailrace.write("held", "")
+    tailrace.write("at-rows", "2")
+    cluster = tailrace.start(shop.url, *TO, "--snapshot", "only")
+    wait_for_the_reader(tailrace, "snapshot")
+    (tailrace.folder / "held").unlink()
+    cluster.wait_for(lambda: snapshots(tailrace) == 3)
+    cluster.stop()
+    assert "warning" not in cluster.log and copied(tailrace) == tuple(shop.sql("SELECT * FROM t"))
 
 
 @pytest.mark.slow
