@@ -4,7 +4,9 @@ import shutil
 from urllib.parse import urlsplit
 
 _TLS = "ssl-ca=ca.pem&ssl-cert=client-cert.pem&ssl-key=client-key.pem"
-_REPLICA = "table={db}_{table}&as-text=*.*.v&takeover=true&stale=accept"
+_REPLICA = (
+    "table={db}_{table}&as-text=*.*.v&as-boolean=*.*.paid&as-uuid=*.*.ref&indexes=true&takeover=true&stale=accept"
+)
 _POSTGRESQL = (
     f"{_REPLICA}&schema=copies&zero-dates=null&nul=replace&host=127.0.0.1&password=secret&passfile=secret"
     "&sslmode=verify-ca&sslrootcert=ca.pem&sslcert=client-cert.pem&sslkey=client-key.pem&sslpassword=secret"

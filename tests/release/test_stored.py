@@ -86,6 +86,25 @@ def test_a_stream_that_a_release_left_goes_on_with_each_change_exactly_once(tail
     assert {each["name"] for each in status["cursors"]} == {each["name"] for each in recorded["status"]["cursors"]}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("archive", [each for each in ARCHIVES if "transaction-mariadb" in each.name], ids=label)
+def test_a_release_s_state_folder_is_upgraded_and_then_retains_changes(tailrace, source_of, archive):
+    recorded, server = unpack(archive, tailrace.folder), source_of(archive)
+    for cursor in recorded["status"]["cursors"]:
+        tailrace("cursors", "drop", cursor["name"])
+    assert (tailrace.folder / ".tailrace/format").read_text() == "tailrace state 2\n"
+    tailrace("cursors", "add", "file:new.jsonl")
+    run = ("run", f"{server.url}/{DATABASE}", "--to", "new.jsonl", "--retain", "1h", "--until-end")
+    tailrace(*run)
+    first = tailrace.events("new.jsonl")
+    assert tailrace.error("replay", "new.jsonl", "--from", "2000-01-01").code == "replay.not_retained"
+    tailrace("replay", "new.jsonl", "--from", "earliest")
+    tailrace(*run)
+    # The stream stopped inside a transaction, whose start is gone.
+    again = tailrace.events("new.jsonl")[len(first) :]
+    assert again and again == [event for event in first if event["tx"] != first[0]["tx"]]
+
+
 @pytest.mark.parametrize("archive", [each for each in ARCHIVES if "transaction" in each.name], ids=label)
 def test_the_status_of_a_release_s_state_folder_is_what_the_release_said(tailrace, archive):
     def place(status):

@@ -222,6 +222,7 @@ def test_every_command_works_with_every_flag(tailrace, shop, account):
             lambda: tailrace.events() and not any(c["batches_behind"] for c in control.status()["cursors"])
         )
         use("verify", *login[:1], "sqlite:///copy.db", *login[1:], "--wait", "1m")
+        use("verify", *login, "--to", "sqlite:///copy.db", "--handler", handler, "--repair", "--state", "mine")
         assert "out.jsonl" in use("top", "--once")
         use("pause")
         assert json.loads(use("status", "--json"))["paused"]
@@ -233,7 +234,7 @@ def test_every_command_works_with_every_flag(tailrace, shop, account):
         cluster.wait_for(lambda: "late" not in use("cursors"))
         use("snapshot", "t")
         cluster.wait_for(lambda: [each["op"] for each in tailrace.events()] == ["read", "truncate", "read"])
-        use("replay", "out.jsonl", "--from", "earliest", "--until", "now")
+        use("replay", "out.jsonl", "--from", "earliest", "--until", "now", "--state", "mine")
         use("snapshot", "t", "--for", "out.jsonl")
         cluster.wait_for(lambda: len(tailrace.events()) == 8)
         use("stop")

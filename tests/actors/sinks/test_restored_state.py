@@ -83,11 +83,11 @@ def test_kafka_refuses_a_restored_folder_and_names_a_way_on(tailrace, shop):
     run, to = ("run", shop.url, "--until-end", "--workers", 1, "--to"), f"kafka://{broker.address}/{name}"
     deliver_three_updates_and_restore(tailrace, shop, *run, to)
     error = tailrace.error(*run, to)
-    assert error.code == "destination.ahead" and "takeover=true" in error
+    assert error.code == "destination.ahead" and "cursor-topic=" in error
     follow(tailrace, error)
-    tailrace(*run, f"{to}?takeover=true")
+    tailrace(*run, f"{to}?cursor-topic=second-{name}")
     changes = [(event["op"], event["after"]["v"]) for event in broker.events(f"{name}.")]
-    assert changes == [("read", "a"), ("update", "b"), ("update", "c"), ("update", "d"), ("read", "e")]
+    assert changes == [("read", "a"), *(("update", value) for value in "bcdbcde")]
 
 
 def test_a_file_skips_the_lines_that_it_has_or_else_refuses_and_names_a_way_on(tailrace, shop, run):

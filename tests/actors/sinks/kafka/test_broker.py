@@ -3,7 +3,6 @@
 import copy
 import json
 import random
-import shlex
 import shutil
 from contextlib import ExitStack, contextmanager
 from urllib.parse import quote
@@ -440,18 +439,9 @@ def test_kafka_gets_its_own_replay_and_no_other_cursors_snapshot_or_replay(tailr
     run = ("run", shop.url, "--until-end", "--retain", "1h", "--to", url, "--to", "out.jsonl")
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     tailrace(*run)
-    shutil.copytree(tailrace.folder / ".tailrace", tailrace.folder / "backup")
     tailrace("snapshot", "t", "--for", "out.jsonl")
     tailrace("replay", "out.jsonl", "--from", "earliest")
     tailrace("replay", url, "--from", "earliest")
     tailrace(*run)
     assert [event["op"] for event in tailrace.events()] == ["read", "read", "truncate", "read"]
     assert broker.events(f"{name}.") == tailrace.events()[:1] * 2
-
-    restored = ("run", shop.url, "--until-end", "--state", "backup", "--to")
-    refusal = tailrace.error(*restored, url)
-    assert refusal.code == "destination.ahead" and "cursor-topic=" in refusal.hint
-    tailrace(*shlex.split(refusal.hint.rpartition("run: tailrace ")[2]))
-    shop.sql("INSERT INTO t VALUES (2, 'b')")
-    tailrace(*restored, f"{url}?cursor-topic=second-{name}")
-    assert [event["after"]["id"] for event in broker.events(f"{name}.") if event["op"] == "insert"] == [2]
