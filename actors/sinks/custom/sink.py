@@ -22,7 +22,7 @@ class Sink:
 
     The sink has its own process, and one thread calls every method. Batches come in commit order, at least once.
     Raise UnavailableError, ConnectionError or TimeoutError to be closed and reopened after a wait. The batches since
-    the last `flush` then come again. Any other exception halts the cluster, and nothing is lost.
+    the last `flush` then come again. Any other exception parks the destination, and nothing is lost.
     """
 
     _encode: Callable[[Events], bytes] | None = None

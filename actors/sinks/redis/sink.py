@@ -168,7 +168,7 @@ class RedisSink(Destination):
 def _risks(info: Mapping[str, object]) -> Iterator[str]:
     """Describe each way in which a server with this reply to INFO can lose entries."""
     if info.get("aof_enabled") == 0:
-        yield "has appendonly off, so it loses entries if it is killed. That would halt the cluster."
+        yield "has appendonly off, so it loses entries if it is killed. That would park this destination."
     if info.get("maxmemory") != 0 and (policy := str(info.get("maxmemory_policy"))).startswith("allkeys"):
         yield (
             f"has maxmemory-policy {policy}, so when it is full it deletes whole streams, and Tailrace cannot detect "
