@@ -101,6 +101,11 @@ class Catalog:
         """Return the real table's name if this is a shadow table of an online schema change."""
         return self._shadows.real_table(db, name)
 
+    @property
+    def has_merge_tables(self) -> bool:
+        """Whether any table may be a MERGE table."""
+        return bool(self._merge_tables)
+
     def changed_with(self, db: str, name: str) -> list[Name]:
         """List the other tables whose rows may change with this one's, without row events, because of a MERGE table."""
         if not self._merge_tables:

@@ -124,7 +124,7 @@ class SnapshotQueue:
             )
             if chosen == captured and not request.audience:
                 self._saved.full_snapshot_after = self._last_batch()
-        if request.audience and set(request.audience) <= set(self._table_destinations()):
+        if request.audience and not request.target and set(request.audience) <= set(self._table_destinations()):
             chosen = [name for name in chosen if not self._is_shadow(*name)]
         present = {self.name(*name) for name in captured}
         dropped = [name for name in request.former if tables.captures(*name) and self.name(*name) not in present]
@@ -171,18 +171,19 @@ class SnapshotQueue:
         if self._last_batch:
             self._saved.gap_after, self._saved.full_snapshot_after = self._last_batch() + is_in_batch, None
 
-    def on_unlogged_change(self, db: str, table: str, *, removes_rows: bool = True) -> None:
+    def on_unlogged_change(self, db: str, table: str, *, removes_rows: bool = True, restarts: bool = True) -> None:
         """Handle a change to a table's rows that has no row events. Only table destinations get the table again."""
         audience = () if self._has_table_destination else tuple(self._table_destinations())
         if audience or self._has_table_destination:
-            self.add(self._whole(db, table, audience, removes_rows))
+            self.add(self._whole(db, table, audience, removes_rows), restarts=restarts)
         self.on_gap(is_in_batch=True)
 
     def on_unlisted_table(self, db: str, table: str) -> None:
         """Handle binlog rows of a table that was not known to exist, and so may have earlier rows."""
         name, unlisted = self.name(db, table), self._saved.unlisted_tables
         if self._takes_snapshots:
-            self.add(QueuedSnapshot(db, table, truncates=True), restarts=False)
+            if not any(each.covers(QueuedSnapshot(db, table)) for each in self._all_of(name)):
+                self.add(QueuedSnapshot(db, table, truncates=True))
         elif name not in unlisted and (self._has_table_destination or self._table_destinations()):
             unlisted[name] = name
 
@@ -212,7 +213,7 @@ class SnapshotQueue:
         snapshot = self.snapshots.get(name)
         if snapshot and (snapshot.is_dropped or (snapshot.number and _may_reorder_keys(snapshot, sql))):
             self.put(snapshot.restarted())
-        if outcome and outcome.definition and outcome.definition.shadow_of:
+        if outcome and outcome.real_table:
             return
         if outcome and outcome.renamed_from:
             for each in self._all_of(self.name(*outcome.renamed_from)):
@@ -242,15 +243,13 @@ class SnapshotQueue:
     def add(self, new: QueuedSnapshot, *, restarts: bool = True) -> Name:
         """Queue a snapshot that has not begun, and return its key in `snapshots`. No cursor gets more than it needs.
 
-        Without `restarts`, a running snapshot of the whole table for the same cursors is enough.
+        It takes the place of a running snapshot that it covers. Without `restarts`, it waits for that one instead.
         """
         name = self.name(new.db, new.table)
         queued = self._all_of(name)
-        if not restarts and any(each.covers(new._replace(truncates=False)) for each in queued):
-            return name
         if any(not each.number and each.covers(new) for each in queued):
             return name
-        queued = [each for each in queued if not new.covers(each)]
+        queued = [each for each in queued if not new.covers(each) or (each.number and not restarts)]
         for at, each in enumerate(queued):
             if joined := _joined(each, new):
                 queued[at] = joined

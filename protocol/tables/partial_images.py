@@ -25,7 +25,9 @@ def defaults_of(table: Table, is_masked: Callable[[str], bool] = lambda column: 
 class PartialImages:
     """Finds the rows of one table that a destination cannot work out from their images, and so must get again."""
 
-    def __init__(self, table: Table, is_masked: Callable[[str], bool], *, is_mariadb: bool) -> None:
+    def __init__(
+        self, table: Table, is_masked: Callable[[str], bool] = lambda column: False, *, is_mariadb: bool = False
+    ) -> None:
         self._table, self._is_mariadb = table, is_mariadb
         self._defaults = defaults_of(table, is_masked)
         self._key = list(map([column.name for column in table.columns].index, table.key))

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tailrace.actors.handlers.builtin.base import BuiltinHandler
+from tailrace.actors.handlers.builtin.base import BuiltinHandler, link
 from tailrace.actors.handlers.builtin.redacting import Hash, Mask, RedactingHandler
 from tailrace.actors.handlers.builtin.routing import Merge, Outbox, RoutingHandler
 from tailrace.actors.handlers.loading import class_of
 from tailrace.actors.handlers.spec import HandlerSpec
+from tailrace.protocol.schema import shadow_names
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 
@@ -27,6 +28,7 @@ class HandlerRequirements(SnapshotRequirements):
 
     def __init__(self, specs: Sequence[str]) -> None:
         self._handlers = list(builtin_handlers(specs))
+        link([handler for handler, _ in self._handlers])
         self._has_custom = len(self._handlers) < len(specs)
         self.is_predictable = not self._has_custom and not any(isinstance(each, Outbox) for each, _ in self._handlers)
         has_merge = any(isinstance(each, Merge) for each, _ in self._handlers)
@@ -40,7 +42,8 @@ class HandlerRequirements(SnapshotRequirements):
                 db, table = handler.name_for(db, table)
 
     def hides(self, db: str, table: str, columns: Iterable[str]) -> bool:
-        hiding = [handler for handler in self._reached_by(db, table) if isinstance(handler, RedactingHandler)]
+        names = (table, *(each.real for each in shadow_names.readings(table)))
+        hiding = [each for name in names for each in self._reached_by(db, name) if isinstance(each, RedactingHandler)]
         return any(handler.hides(name) for name in columns for handler in hiding)
 
     def drops_updates(self, db: str, table: str) -> bool:

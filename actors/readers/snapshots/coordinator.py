@@ -25,6 +25,7 @@ from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.binlog.schema_history import UnknownTableError
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
+from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import ChangedKeys, ddl_in, is_at_or_past, tables_with_rows
@@ -185,12 +186,24 @@ class SnapshotCoordinator:
                 self._running[name].on_batch(batch, changed_keys)
         for change, sql in changes:
             queue.on_ddl(change, sql)
+        self._repair_merge_tables(batch, [change for change, _ in changes])
         for name in altered:
             self._retries.pop(name, None)
         self._emitter.watermark = Watermark(batch.position, self._stream.transaction_count)
         if queue.state.has_changes:
             batch = batch._replace(reader_state={**batch.reader_state, **queue.state.take_changes()})
         yield batch
+
+    def _repair_merge_tables(self, batch: RawBatch, changes: list[Change]) -> None:
+        """A MERGE table shares its rows with other tables, and the binlog names only the one that was written to."""
+        history = self._stream.history
+        if not history.catalog.has_merge_tables:
+            return
+        emptied = {(each.db, each.table or "") for each in changes if each.effects or each.op == "truncate"}
+        others = {other for name in tables_with_rows(batch) | emptied for other in history.catalog.changed_with(*name)}
+        for name in sorted(others):
+            if history.tables.captures(*name) and history.catalog.lists(*name):
+                self._queue.on_unlogged_change(*name, restarts=False)
 
     def _advance(self) -> ReadLoop:
         queue, history = self._queue, self._stream.history

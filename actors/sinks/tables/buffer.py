@@ -12,7 +12,7 @@ class TableBuffer:
     """The unwritten changes to one table: first any rows that are still packed, then those in `compactor`."""
 
     def __init__(self, writer: TableWriter, table: DestinationTable, definition: Table) -> None:
-        self._writer, self._table, self._definition = writer, table, definition
+        self._writer, self.table, self._definition = writer, table, definition
         self._packed: list[tuple[bytes, bytes]] = []
         """Packed images, each with the writer's encoding of them."""
         self.compactor = compactor_for(table, definition)
@@ -25,7 +25,7 @@ class TableBuffer:
         if (
             part := self._loads_packed
             and self.compactor.can_be_bypassed()
-            and self._writer.encode_packed(self._table, images)
+            and self._writer.encode_packed(self.table, images)
         ):
             self._packed.append((images, part))
         return bool(part)
@@ -34,8 +34,8 @@ class TableBuffer:
         """Pass all that is held to the writer, without a commit."""
         packed, self._packed = self._packed, []
         pending = self.compactor.take()
-        if packed and not self._writer.load_packed(self._table, [part for _, part in packed]):
-            compactor = compactor_for(self._table, self._definition)
+        if packed and not self._writer.load_packed(self.table, [part for _, part in packed]):
+            compactor = compactor_for(self.table, self._definition)
             for images, _ in packed:
                 compactor.insert(unpack_images(images)[0][1::2])
             pending = compactor.take() + pending
@@ -43,7 +43,7 @@ class TableBuffer:
             self._write_changes(changes)
 
     def _write_changes(self, changes: ChangeSet) -> None:
-        writer, table, columns = self._writer, self._table, self._table.schema.columns
+        writer, table, columns = self._writer, self.table, self.table.schema.columns
         for key, after in changes.updates:
             if not self.is_exact and (new_key := tuple(after[at] for at in table.key_indexes)) != key:
                 writer.delete(table, writer.encode(table, table.key_columns, [new_key]))

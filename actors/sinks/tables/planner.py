@@ -49,7 +49,8 @@ class SchemaPlanner:
 
     def converted(self, definition: Table) -> Table:
         """Return a definition with the types that the URL's options give its columns."""
-        return apply_options(definition._replace(shadow_of=None), self.writer.settings.column_options)
+        columns = tuple(column._replace(inputs=None) if column.generated else column for column in definition.columns)
+        return apply_options(definition._replace(columns=columns, shadow_of=None), self.writer.settings.column_options)
 
     # Rows
 
@@ -126,7 +127,7 @@ class SchemaPlanner:
         if table := self.tables.get(origin):
             plan.tables[origin] = None
             plan.tables[source] = self._change(plan, ddl, outcome, table, new)
-        elif not (outcome.definition and outcome.definition.shadow_of):
+        elif not outcome.real_table:
             if BRINGS_ROWS in ddl.effects:
                 self._require_snapshot(source)
             if new and ddl.op != "truncate":
@@ -155,6 +156,8 @@ class SchemaPlanner:
             if not empties:
                 self._require_snapshot(source)
             table = self._stale(plan, table)
+            if outcome.real_table and self.can_snapshot:  # It was copied before it became a shadow table.
+                plan.repairs.append(source)
 
         def follow(each: DestinationTable) -> DestinationTable:
             renamed = each.schema._replace(db=source[0], name=source[1])

@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
@@ -13,9 +12,9 @@ from tailrace.actors.sinks.tables.buffer import TableBuffer
 from tailrace.actors.sinks.tables.plan import SchemaPlan
 from tailrace.actors.sinks.tables.repairs import RepairPlanner
 from tailrace.actors.sinks.tables.requests import RepairRequests
+from tailrace.actors.sinks.tables.route import Route
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import TableWriter
-from tailrace.protocol.batch.format import Op
 from tailrace.protocol.batch.records import (
     AnyRecord,
     CommitRecord,
@@ -32,36 +31,14 @@ from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
-from tailrace.protocol.tables.compaction import UnidentifiedRowError
-from tailrace.protocol.tables.partial_images import PartialImages
-from tailrace.protocol.tables.payload import Payload, unpack_images
+from tailrace.protocol.tables.payload import Payload
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
-from tailrace.protocol.tables.values import ABSENT
 
 _MAX_BUFFERED_BYTES = 2 << 20
 """The size of the batches after which their rows go to the writer, even if no commit is due."""
 _MAX_ROUTES = 4096
 _MAX_SCHEMA_CHANGES = 100
 """The number of DDL records after which a commit is due."""
-_READ = int(Op.READ)
-_INSERTING = (int(Op.INSERT), _READ)
-
-
-class _Target(NamedTuple):
-    """One destination table for the rows of one table definition."""
-
-    buffer: TableBuffer
-    indexes: list[int] | None
-    """For each of the destination's columns, its index in an image, or -1. None if both have the same columns."""
-
-
-class _Route(NamedTuple):
-    """Where the rows of one table definition go. A table that is frozen or ignored has no targets."""
-
-    definition: Table
-    changes: tuple[_Target, ...]
-    reads: tuple[_Target, ...]
-    """During a repeated snapshot, its rows go to the staging table alone."""
 
 
 class TableSink(Destination):
@@ -95,8 +72,7 @@ class TableSink(Destination):
         self._requests.clear()
         self._buffers: dict[TableName, dict[TableName, TableBuffer]] = {}
         """By the source's name, and then by the destination's."""
-        self._routes: dict[bytes, _Route] = {}
-        self._partial_images: dict[bytes, PartialImages] = {}
+        self._routes: dict[bytes, Route] = {}
         self._buffered_bytes = self._schema_changes = 0
         self._committable: Checkpoint | None = None
         """Where the uncommitted work ends, if that is between two transactions."""
@@ -204,55 +180,13 @@ class TableSink(Destination):
             if not isinstance(record, RowsRecord):
                 self._apply_ddl(record, records, here, at)
                 continue
-            packed, images, op = tables[record.table_number], record.images, record.op
+            packed = tables[record.table_number]
             route = self._routes.get(packed) or self._add_route(packed, record.tx, here, at)
-            self._open_tx = (record.tx,)
-            if not (targets := route.reads if op == _READ else route.changes):
-                continue
-            if isinstance(images, bytes):
-                if len(targets) == 1 and not targets[0].indexes and targets[0].buffer.insert_packed(images):
-                    continue
-                images, partial = unpack_images(images)
-            if partial:
-                self._apply_partial(packed, route.definition, targets, images, is_insert=op in _INSERTING)
-            elif op in _INSERTING:
-                for buffer, indexes in targets:
-                    buffer.compactor.insert(_reorder(indexes, images[1::2]) if indexes else images[1::2])
-            else:
-                for buffer, indexes in targets:
-                    buffer.compactor.change(_reorder(indexes, images) if indexes else images, False)
-
-    def _apply_partial(
-        self, packed: bytes, definition: Table, targets: Sequence[_Target], images: Sequence[Any], *, is_insert: bool
-    ) -> None:
-        """Apply rows whose images may lack columns, and request those that cannot be worked out."""
-        self._table = source = definition.db, definition.name
-        if not (partial := self._partial_images.get(packed)):
-            requests = self._requests
-            partial = PartialImages(definition, requests.requirements.masks, is_mariadb=requests.is_mariadb)
-            self._partial_images[packed] = partial
-        can_snapshot, is_missed = self._planner.can_snapshot, False
-        if is_insert:
-            rows, keys = partial.complete_inserts(images[1::2])
-            if keys and not can_snapshot:
-                raise partial.missing_column(images[1::2])
-            for buffer, indexes in targets if rows else ():
-                buffer.compactor.insert(_reorder(indexes, rows) if indexes else rows)
-        else:
-            keys = partial.doubtful_keys(images) if can_snapshot else []
-            try:
-                for buffer, indexes in targets:
-                    buffer.compactor.change(_reorder(indexes, images) if indexes else images, True)
-            except UnidentifiedRowError:
-                if not can_snapshot:
-                    raise
-                is_missed = True
-        if is_missed or (keys and not self._requests.add_rows(source, definition.key, keys)):
-            # This plan has no steps, so the buffers and routes stay valid.
-            self._planner.apply(plan := self._planner.plan_repair(source))
-            self._requests.add_tables(plan.repairs)
-            for buffer, _ in targets:
-                buffer.is_exact = False
+            self._open_tx, self._table = (record.tx,), route.source
+            if not route.apply(record.op, record.images, partial):
+                # This plan has no steps, so the buffers and routes stay valid.
+                self._planner.apply(plan := self._planner.plan_repair(route.source))
+                self._requests.add_tables(plan.repairs)
         self._table = None
 
     def _apply_ddl(self, ddl: DdlRecord, records: Sequence[RecordTuple], here: Checkpoint, at: int) -> None:
@@ -279,23 +213,25 @@ class TableSink(Destination):
         if self._schema_changes >= _MAX_SCHEMA_CHANGES and not outcome.renamed_from and self._open_tx != (ddl.tx,):
             self._commit(self._checkpoint_at(here, at + 1))
 
-    def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> _Route:
+    def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> Route:
         definition, planner = Table.unpack(packed), self._planner
         source = (definition.db, definition.name)
         if source in self._requests.skipped(here.seq + 1):
-            return _Route(definition, (), ())
+            return Route(definition, None, None, None)
         self._write_buffers_of(source)
         self._table = source
         self._prepare_for_rows(planner.plan_missing(source), definition, tx, here, at)
         self._prepare_for_rows(planner.plan_rows(definition), definition, tx, here, at)
         self._table = None
-        table = planner.tables.get(source)
-        live = (self._target(table, definition),) if table and not table.is_frozen else ()
-        staging = (self._target(table.staging, definition),) if table and table.staging else ()
+        live = staging = None
+        if table := planner.tables.get(source):
+            live = None if table.is_frozen else self._buffer(table, definition)
+            staging = self._buffer(table.staging, definition) if table.staging else None
         if len(self._routes) >= _MAX_ROUTES:
             self._routes.clear()
-            self._partial_images.clear()
-        self._routes[packed] = route = _Route(definition, live + staging, staging or live)
+        self._routes[packed] = route = Route(
+            definition, live, staging, self._requests if planner.can_snapshot else None
+        )
         return route
 
     def _prepare_for_rows(self, plan: SchemaPlan, definition: Table, tx: str | None, here: Checkpoint, at: int) -> None:
@@ -303,13 +239,11 @@ class TableSink(Destination):
             self._rewind(plan, definition, (here.seq, at))
         self._change_schema(plan, here, at, at)
 
-    def _target(self, table: DestinationTable, definition: Table) -> _Target:
+    def _buffer(self, table: DestinationTable, definition: Table) -> TableBuffer:
         buffers = self._buffers.setdefault((definition.db, definition.name), {})
         if table.name not in buffers:
             buffers[table.name] = TableBuffer(self.writer, table, definition)
-        offered = {column.name: index for index, column in enumerate(definition.columns)}
-        indexes = [offered.get(column.name, -1) for column in table.schema.columns]
-        return _Target(buffers[table.name], None if indexes == list(range(len(definition.columns))) else indexes)
+        return buffers[table.name]
 
     def _needs_own_commit(self, plan: SchemaPlan) -> bool:
         return bool(plan.steps) and not self.writer.transactional_ddl
@@ -400,9 +334,3 @@ def _last_boundary(records: Sequence[AnyRecord]) -> int:
     if named and isinstance(records[named[-1]], CommitRecord):
         return len(records)
     return next((at + 1 for at in reversed(named) if records[at].tx != records[named[-1]].tx), 0)
-
-
-def _reorder(indexes: Sequence[int], images: Sequence[Any]) -> list[Any]:
-    """A column that the rows' definition lacks is NULL in a whole image, and absent in a partial one."""
-    padded = (image and (*image, ABSENT if ABSENT in image else None) for image in images)
-    return [image and tuple(map(image.__getitem__, indexes)) for image in padded]

@@ -1,0 +1,97 @@
+"""Passes the rows of one table definition to the buffers of the destination's tables."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from tailrace.actors.sinks.tables.buffer import TableBuffer
+from tailrace.actors.sinks.tables.requests import RepairRequests
+from tailrace.protocol.batch.format import Op
+from tailrace.protocol.schema.table import Table
+from tailrace.protocol.tables.compaction import UnidentifiedRowError
+from tailrace.protocol.tables.partial_images import PartialImages
+from tailrace.protocol.tables.payload import unpack_images
+from tailrace.protocol.tables.values import ABSENT
+
+_READ = int(Op.READ)
+_INSERTING = (int(Op.INSERT), _READ)
+
+_Target = tuple[TableBuffer, list[int] | None]
+"""A buffer, and for each of its columns the index in an image, or -1. That is None if both have the same columns."""
+
+
+class Route:
+    """Changes go to the table and to its staging table, and a snapshot's rows only to the latter if there is one.
+
+    `live` is None for a table that is frozen or ignored. `requests` is None if no row can be read again.
+    """
+
+    def __init__(
+        self, definition: Table, live: TableBuffer | None, staging: TableBuffer | None, requests: RepairRequests | None
+    ) -> None:
+        self._definition, self._requests = definition, requests
+        self.source = definition.db, definition.name
+        self._changes = [(buffer, _indexes(buffer, definition)) for buffer in (live, staging) if buffer]
+        self._reads = self._changes[-1:]
+
+    def apply(self, op: int, images: Any, partial: bool) -> bool:
+        """Buffer a record's rows, which may be packed. Return False if that needs a snapshot of the whole table."""
+        targets = self._reads if op == _READ else self._changes
+        if isinstance(images, bytes):
+            if not targets or (len(targets) == 1 and not targets[0][1] and targets[0][0].insert_packed(images)):
+                return True
+            images, partial = unpack_images(images)
+        if partial and targets:
+            return self._insert(targets, images[1::2]) if op in _INSERTING else self._change(targets, images)
+        if op in _INSERTING:
+            for buffer, indexes in targets:
+                buffer.compactor.insert(_reorder(indexes, images[1::2]) if indexes else images[1::2])
+        else:
+            for buffer, indexes in targets:
+                buffer.compactor.change(_reorder(indexes, images) if indexes else images, False)
+        return True
+
+    @cached_property
+    def _partial(self) -> PartialImages:
+        if requests := self._requests:
+            return PartialImages(self._definition, requests.requirements.masks, is_mariadb=requests.is_mariadb)
+        return PartialImages(self._definition)
+
+    def _insert(self, targets: Sequence[_Target], inserted: Sequence[Any]) -> bool:
+        rows, keys = self._partial.complete_inserts(inserted)
+        if keys and not self._requests:
+            raise self._partial.missing_column(inserted)
+        for buffer, indexes in targets if rows else ():
+            buffer.compactor.insert(_reorder(indexes, rows) if indexes else rows)
+        return self._request(keys)
+
+    def _change(self, targets: Sequence[_Target], images: Sequence[Any]) -> bool:
+        try:
+            for buffer, indexes in targets:
+                buffer.compactor.change(_reorder(indexes, images) if indexes else images, True)
+        except UnidentifiedRowError:
+            if not self._requests:
+                raise
+            return self._miss()
+        return self._request(self._partial.doubtful_keys(images))
+
+    def _request(self, keys: Sequence[Any]) -> bool:
+        requests = self._requests
+        return not keys or not requests or requests.add_rows(self.source, self._definition.key, keys) or self._miss()
+
+    def _miss(self) -> bool:
+        for buffer, _ in self._changes:
+            buffer.is_exact = False
+        return False
+
+
+def _indexes(buffer: TableBuffer, definition: Table) -> list[int] | None:
+    offered = {column.name: index for index, column in enumerate(definition.columns)}
+    indexes = [offered.get(column.name, -1) for column in buffer.table.schema.columns]
+    return None if indexes == list(range(len(definition.columns))) else indexes
+
+
+def _reorder(indexes: Sequence[int], images: Sequence[Any]) -> list[Any]:
+    """A column that the rows' definition lacks is NULL in a whole image, and absent in a partial one."""
+    padded = (image and (*image, ABSENT if ABSENT in image else None) for image in images)
+    return [image and tuple(map(image.__getitem__, indexes)) for image in padded]
