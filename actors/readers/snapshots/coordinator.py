@@ -74,7 +74,7 @@ class SnapshotCoordinator:
         self._requests = requests
         self._saved = saved
         self._repair = repair
-        self._is_open = False
+        self._is_open = self._is_reading = False
         self._connection_count = 0
         self._pool: ConnectionPool | None = None
         self._running: dict[Name, TableSnapshot] = {}
@@ -129,7 +129,7 @@ class SnapshotCoordinator:
                 if ends_when_done and not self._is_busy:
                     return
             is_idle = time.monotonic() - last_change > _IDLE_AFTER
-            stream.read_timeout = _BUSY_TIMEOUT if self._queue.snapshots else _IDLE_TIMEOUT if is_idle else PAUSE
+            stream.read_timeout = _BUSY_TIMEOUT if self._is_reading else _IDLE_TIMEOUT if is_idle else PAUSE
             if step is None and (not self._queue.snapshots or time.monotonic() - last_step >= PAUSE):
                 yield None
                 last_step = time.monotonic()
@@ -211,7 +211,14 @@ class SnapshotCoordinator:
         while self._requests:
             queue.serve(self._requests.popleft(), history.tables, history.catalog.names())
         self._close_replaced()
-        for name in list(islice(queue.snapshots, POOL_SIZE)):
+        # A snapshot that waits for its audience leaves its place to the others.
+        stalled = self._emitter.stalled_cursors()
+        due = list(
+            islice((name for name, each in queue.snapshots.items() if stalled.isdisjoint(each.audience)), POOL_SIZE)
+        )
+        for name in self._running.keys() - due:
+            self._close(name)
+        for name in due:
             try:
                 if name not in self._running:
                     yield from self._start(name)
@@ -228,7 +235,8 @@ class SnapshotCoordinator:
                 self._retries.pop(name, None)
         if queue.state.has_changes:
             yield RawBatch((), b"", self._emitter.position, queue.state.take_changes())
-        if not queue.snapshots:
+        self._is_reading = bool(due and queue.snapshots)
+        if not self._is_reading:
             self._close_all()
 
     def _start(self, name: Name) -> ReadLoop:

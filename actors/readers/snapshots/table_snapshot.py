@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 CHUNK_BYTES = 1 << 20
 """The target size of a decoded chunk. A read is cut off at four times this size."""
 _MAX_BACKLOG = 4
+_STALL_SECONDS = 5.0
 
 
 def record_head(number: int, position: Position, server_id: int) -> RecordHead:
@@ -60,6 +61,13 @@ class SnapshotEmitter:
     """Returns a table's secondary indexes at the stream's position, if they are known."""
     backlog: Mapping[str, int] = field(default_factory=dict)
     """For each cursor that is being read, how many of the stored batches for it alone it has not acknowledged."""
+    _full_since: dict[str, float] = field(default_factory=dict)
+
+    def stalled_cursors(self) -> set[str]:
+        """Return the cursors that have not kept up for a while, as when their destination is down."""
+        now, full = time.monotonic(), [name for name, count in dict(self.backlog).items() if count >= _MAX_BACKLOG]
+        self._full_since = {cursor: self._full_since.get(cursor, now) for cursor in full}
+        return {cursor for cursor, since in self._full_since.items() if now > since + _STALL_SECONDS}
 
     def has_room_for(self, snapshot: QueuedSnapshot) -> bool:
         """Return whether the audience keeps up. Other changes would wait behind chunks that pile up in the store."""

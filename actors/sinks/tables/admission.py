@@ -15,7 +15,7 @@ from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.actors.store import admin
 from tailrace.actors.store.opening import cursor_command
-from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.plural import counted
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.reader_state import ReaderState
@@ -38,14 +38,19 @@ class Admission:
 
     def resume_point(self, found: WriterState, state: ResumeState) -> tuple[Checkpoint, bool]:
         """Return the checkpoint at which the destination resumes, and whether it needs a backfill. Or refuse it."""
-        checkpoint = self.fence.resume(found.checkpoint, state, state.acknowledged())
-        return checkpoint, state.resume_token is None and self._check_new_cursor(found, state)
+        stored, is_new = found.checkpoint, state.resume_token is None
+        # After the state folder was restored, the destination's batch numbers are no longer this store's.
+        starts_over = bool(is_new and self._writer.settings.takeover and stored and stored.digest is not None)
+        given = stored._replace(stream="") if stored and starts_over else stored
+        checkpoint = self.fence.resume(given, state, state.acknowledged())
+        return checkpoint, is_new and self._check_new_cursor(found, state, starts_over)
 
     def _hint_for(self, reason: RefusalReason) -> str:
         refill = f"run: {cursor_command('add', self._cursor)}"
         takeover = "To drop its tables and fill them again, add takeover=true to its URL, and"
         return {
-            RefusalReason.AHEAD: f"{takeover} {WITH_SNAPSHOT}. First forget this stream: {command('reset')}",
+            RefusalReason.AHEAD: f"To have its tables backfilled from this state folder, add takeover=true to its URL, "
+            f"and {refill}",
             RefusalReason.BEHIND: f"To have its tables backfilled by the next run, {refill}\nTo give it only the "
             "changes from here on, which leaves it stale, also add stale=accept to its URL.",
             RefusalReason.FOREIGN: f"{takeover} {WITH_SNAPSHOT}.",
@@ -57,12 +62,12 @@ class Admission:
         config = self._config
         return config.snapshot != "never" or self._snapshot_follows(admin.read_reader_state(config.state), seq)
 
-    def _check_new_cursor(self, found: WriterState, state: ResumeState) -> bool:
+    def _check_new_cursor(self, found: WriterState, state: ResumeState, starts_over: bool) -> bool:
         """Return whether the destination needs a snapshot of every table that nobody has requested."""
         writer, config, reader_state = self._writer, self._config, admin.read_reader_state(self._config.state)
         existing = {source: table for source, table in found.tables.items() if writer.has_table(table.name)}
         own = found.checkpoint if found.checkpoint and found.checkpoint.stream == state.stream else None
-        applied = own.seq if own else 0
+        applied = 0 if not own else -1 if starts_over else own.seq
         seq, has_missed, has_snapshot = max(state.seq, applied), state.seq > applied, config.snapshot != "never"
         # A gap just before an empty destination's first batch is only where its stream starts.
         has_gap = reader_state.snapshot.gap_follows(seq if existing else seq + 1)

@@ -97,7 +97,7 @@ class TableSink(Destination):
         elif previous.seq != checkpoint.seq:
             # The batches that it missed may have dropped these tables. If not, their snapshots create them again.
             tables = {source: table for source, table in tables.items() if writer.has_table(table.name)}
-            has_gap = not writer.settings.accepts_stale
+            has_gap = needs_backfill or not writer.settings.accepts_stale
         if not writer.commit(WriterState(checkpoint, tables), previous):
             raise UnavailableError(f"{writer.name} is unavailable: another run wrote to it while it was being opened.")
         self.fence.is_acquired = True

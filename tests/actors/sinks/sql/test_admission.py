@@ -148,6 +148,22 @@ def test_a_restored_destination_is_snapshotted_again_or_goes_on_stale_as_its_hin
     assert destination.sql("SELECT v FROM bag ORDER BY v") == [(1,), (3,)]
 
 
+def test_a_destination_that_is_ahead_of_a_restored_state_folder_is_backfilled_as_its_hint_says(tailrace, filled):
+    destination, run = replicas.Sqlite(tailrace.folder), ("run", filled.url, "--until-end")
+    tailrace(*run, *destination.to())
+    shutil.copytree(tailrace.folder / ".tailrace", tailrace.folder / "restored")
+    for value in (2, 3):
+        filled.sql(f"INSERT INTO bag VALUES ({value})")
+        tailrace(*run, *destination.to())
+    destination.sql("CREATE INDEX mine ON bag (v)")
+    run += ("--state", "restored")
+    assert_error(error := tailrace.error(*run, *destination.to()), "destination.ahead", "takeover=true")
+    obey(tailrace, error)
+    tailrace(*run, *destination.to("takeover=true"))
+    destination.check(filled)
+    assert destination.sql("SELECT tbl_name FROM sqlite_master WHERE name = 'mine'") == [("bag",)]
+
+
 def test_a_snapshot_requested_while_the_cluster_ran_admits_a_new_destination(tailrace, filled):
     destination = replicas.Sqlite(tailrace.folder)
     run = ("run", filled.url, "--to", "out.jsonl")

@@ -1,6 +1,8 @@
 """A snapshot goes only to the cursors that need it."""
 
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
@@ -122,3 +124,21 @@ def test_a_default_that_handlers_change_is_not_filled_in_place(tailrace, filled)
     tailrace.write("tailrace.toml", mask + '[[handler]]\nuse = "double:Double"\n')
     tailrace(*run)
     assert destination.sql("SELECT n FROM t") == [(8,)] * 3
+
+
+@pytest.mark.slow
+def test_the_snapshots_for_a_destination_that_is_down_do_not_hold_up_another_ones_repair(tailrace, db):
+    for number in range(8):
+        db.sql(f"CREATE TABLE t{number} (id INT PRIMARY KEY)", f"INSERT INTO t{number} VALUES (1)")
+    healthy, locked = replicas.Sqlite(tailrace.folder), tailrace.folder / "second.db"
+    run = (db.url, "--to", FIRST, "--to", SECOND)
+    tailrace("run", *run, "--until-end")
+    healthy.sql("DELETE FROM t7")
+    cluster = tailrace.start(*run)
+    with closing(sqlite3.connect(locked, timeout=60, isolation_level=None)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        tailrace("snapshot", *(f"t{number}" for number in range(7)), "--for", SECOND)
+        tailrace("snapshot", "t7", "--for", FIRST)
+        cluster.wait_for(lambda: healthy.sql("SELECT id FROM t7"))
+        assert cluster.status()["snapshot"]["pending"][SECOND]
+    cluster.wait_for(lambda: not cluster.status()["snapshot"])

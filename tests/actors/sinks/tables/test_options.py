@@ -45,9 +45,8 @@ def test_booleans_and_uuids_get_their_types(tailrace, db, is_added_later):
     tailrace(*run, *replicas.arguments(every, OPTIONS))
     for destination in every:
         assert rows(destination, db) == [(ONE, TWO, False, False, 5), (TWO, None, None, True, 6)]
-    types = every[1].sql(
-        f"SELECT {', '.join(f'pg_typeof({c})::text' for c in ('id', 'ref', 'paid', 'flag', 'n', 'code'))} FROM {db.name}.t"
-    )
+    select = ", ".join(f"pg_typeof({name})::text" for name in ("id", "ref", "paid", "flag", "n", "code"))
+    types = every[1].sql(f"SELECT {select} FROM {db.name}.t")
     assert types[0] == ("uuid", "uuid", "boolean", "boolean", "smallint", "bytea")
     tailrace("verify", db.url, every[1].to(OPTIONS)[1])
 
