@@ -13,6 +13,7 @@ from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog, Change
 from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
+from tailrace.protocol.schema.shadow_names import real_names
 from tailrace.protocol.table_filter import TableFilter, quote
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,18 @@ class UnknownTableError(TailraceError):
     """The binlog has rows of a captured table whose definition is not known."""
 
     code = "schema.unknown_table"
+
+
+class _CapturedTables(TableFilter):
+    """A pattern that excludes a table also excludes its shadow tables, which have the same rows."""
+
+    def __init__(self, given: TableFilter) -> None:
+        vars(self).update(vars(given))
+        self._names = given.table_names()
+
+    def excludes(self, db: str, table: str) -> bool:
+        reals = () if table in self._names else real_names(table, self._names)
+        return any(TableFilter.excludes(self, db, name) for name in (table, *reals))
 
 
 class SchemaHistory:
@@ -41,7 +54,7 @@ class SchemaHistory:
     ) -> None:
         self.catalog = catalog
         self.dialect = dialect
-        self.tables = tables
+        self.tables: TableFilter = _CapturedTables(tables)
         self.collations = collations
         self.seen: set[tuple[str, str]] = set()
         """The captured tables that have had rows."""

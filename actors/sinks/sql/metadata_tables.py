@@ -8,7 +8,6 @@ from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, d
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
-from tailrace.protocol.tables.hints import WITH_SNAPSHOT
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 from tailrace.protocol.tables.values import Row
 
@@ -125,8 +124,8 @@ class MetadataTables:
             raise TailraceError(
                 f"Tailrace's own tables in {self._writer.name} are damaged.",
                 code="destination.damaged",
-                hint=f"Drop {self._checkpoint} and {self._tables}. Then discard this stream with `{command('reset')}`, "
-                f"add takeover=true to the URL, and {WITH_SNAPSHOT}.",
+                hint=f"Drop {self._checkpoint} and {self._tables}. Then, to have every table filled again, add "
+                f"takeover=true to the URL, and run: {command('cursors add URL')}",
             ) from None
 
     def _run(self, *parts: Any) -> list[Row]:

@@ -1,5 +1,6 @@
 """Plans how a snapshot replaces a table's rows: it fills a staging table, which then replaces the table in one step."""
 
+import logging
 import os
 from collections.abc import Iterable
 
@@ -11,6 +12,8 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.tables import schema_diff
 from tailrace.protocol.tables.schema_diff import STAGING_PREFIX, DestinationTable, TableName
 
+logger = logging.getLogger(__name__)
+
 
 class RepairPlanner(SchemaPlanner):
     """Adds the plans for snapshots, and for tables that need one."""
@@ -19,6 +22,9 @@ class RepairPlanner(SchemaPlanner):
         """Return the plan for the start of a table's snapshot. With `truncates`, it replaces the earlier rows."""
         source, outcome, writer = (start.db or "", start.table or ""), start.outcome, self.writer
         if not ((table := self.tables.get(source)) and outcome and outcome.definition):
+            if outcome and (real := outcome.real_table):
+                text = "%s does not get %r, which is named like a shadow table of an online schema change of %r."
+                logger.warning(text, writer.name, ".".join(source), real)
             return self.plan_ddl(start)
         plan, schema = SchemaPlan(), self.converted(outcome.definition._replace(db=source[0], name=source[1]))
         table = self._without_staging(plan, table)

@@ -142,3 +142,16 @@ def test_the_snapshots_for_a_destination_that_is_down_do_not_hold_up_another_one
         cluster.wait_for(lambda: healthy.sql("SELECT id FROM t7"))
         assert cluster.status()["snapshot"]["pending"][SECOND]
     cluster.wait_for(lambda: not cluster.status()["snapshot"])
+
+
+@pytest.mark.slow
+def test_the_shadow_tables_of_an_excluded_table_reach_nobody(tailrace, filled):
+    filled.sql("CREATE TABLE _t_new AS SELECT * FROM t", "CREATE TABLE _bag_old AS SELECT * FROM bag")
+    destination = replicas.Sqlite(tailrace.folder)
+    run = ("run", filled.url, "--until-end", "--to", "out.jsonl", *destination.to())
+    run += ("--tables", f"{filled.name}.*,!{filled.name}.t")
+    assert "_bag_old" in tailrace(*run).stderr.partition(FIRST)[2]
+    filled.sql("CREATE TABLE _t_gho LIKE t", "INSERT INTO _t_gho SELECT * FROM t")
+    tailrace(*run)
+    assert {event["table"] for event in tailrace.events()} == {"bag", "_bag_old"}
+    assert destination.tables(filled.name) - replicas.OWN_TABLES == {"bag"}
