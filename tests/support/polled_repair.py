@@ -9,6 +9,7 @@ count than before. A file beside the replica must not get the table again. Witho
 import argparse
 import itertools
 import random
+import signal
 import statistics
 import tempfile
 import threading
@@ -214,4 +215,5 @@ def main():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The cluster and the servers then end too.
     main()

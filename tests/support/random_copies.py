@@ -211,4 +211,5 @@ def main():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The cluster and the servers then end too.
     main()

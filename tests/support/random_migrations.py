@@ -40,6 +40,7 @@ SESSION = (
     *(f"time_zone = '{zone}'" for zone in ("+00:00", "-03:30")),
     "sql_mode = ''",
 )
+FEWEST_TABLES = 10
 PARTITION_ROWS = 500
 DATE_TYPES = ("date", "datetime", "timestamp")
 _DATE_TYPE = r" (?:DATE|DATETIME|TIMESTAMP)\b"
@@ -218,7 +219,8 @@ class MigratingSource(RandomSource):
         elif roll < 0.07:
             self._swap = self._change_online()
         else:
-            while not self._migrate(self.sql.ddl()):
+            is_sparse = sum(db == self.db.name for db, _ in self.tables) < FEWEST_TABLES
+            while not self._migrate(self.sql.create() if is_sparse else self.sql.ddl()):
                 self.sql.mentioned.clear()
 
     def _migrate(self, sql):

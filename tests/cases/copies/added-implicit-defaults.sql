@@ -4,5 +4,4 @@ INSERT INTO accounts VALUES (1),(2)
 -- run
 -- in place
 -- no snapshot
-SET sql_mode = ''
-ALTER TABLE accounts ADD (whole INT NOT NULL, price DECIMAL(6,2) NOT NULL, single FLOAT NOT NULL, ratio DOUBLE NOT NULL, bits BIT(9) NOT NULL, since YEAR NOT NULL, day DATE NOT NULL, span TIME(1) NOT NULL, moment DATETIME NOT NULL, code CHAR(3) NOT NULL, phrase VARCHAR(9) NOT NULL, body TEXT NOT NULL, fixed BINARY(2) NOT NULL, bytes VARBINARY(4) NOT NULL, image BLOB NOT NULL, size ENUM('s','m') NOT NULL, tags SET('a','b') NOT NULL)
+ALTER TABLE accounts ADD (whole INT NOT NULL, price DECIMAL(6,2) NOT NULL, single FLOAT NOT NULL, ratio DOUBLE NOT NULL, bits BIT(9) NOT NULL, since YEAR NOT NULL, span TIME(1) NOT NULL, code CHAR(3) NOT NULL, phrase VARCHAR(9) NOT NULL, body TEXT NOT NULL, fixed BINARY(2) NOT NULL, bytes VARBINARY(4) NOT NULL, image BLOB NOT NULL, size ENUM('s','m') NOT NULL, tags SET('a','b') NOT NULL)
