@@ -228,9 +228,12 @@ class Comparison:
         try:
             check.add_destination()
         except TailraceError as error:
-            if self._writer.read_tables().get(name) == check.result.stored:
+            if self._writer.read_tables().get(name) != check.result.stored:
+                raise _RetryError(error.message, self._progress.position()) from None
+            if error.code != "destination.refused":
                 raise
-            raise _RetryError(error.message, self._progress.position()) from None
+            hint = "If that table's columns were changed in the destination, drop it there, and verify with --repair."
+            raise error.with_context(hint=hint) from None
 
     def _explain_suspects(
         self, group: TableGroup, checks: Mapping[Name, TableCheck], low: Position, applied: Position, high: Position

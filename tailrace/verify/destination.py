@@ -138,7 +138,7 @@ class DestinationVerifier:
         """Return whether rows were written, or a running cluster was asked for them."""
         stream, rows = self._stream, result.differing
         assert stream and self._checkpoint
-        if not result.sources or rows == [] or (not by_key and result.label not in self._by_key):
+        if not self._is_fed(result) or rows == [] or (not by_key and result.label not in self._by_key):
             return False
         is_written = False
         if is_stopped and rows:
@@ -169,6 +169,10 @@ class DestinationVerifier:
         else:
             self._notes.append(f"No cluster runs on {self._config.state}. The next run repairs {what} {result.label}.")
         return is_written or is_taken
+
+    def _is_fed(self, result: TableResult) -> bool:
+        """Return whether the stream reads a source table of this one, as far as that is known."""
+        return any(not self._stream or self._stream.captures(source) for source in result.sources)
 
     def _keeps_extra_rows(self) -> bool:
         tables = ((group, result) for group, results in self._results for result in results)
@@ -209,8 +213,10 @@ class DestinationVerifier:
         origin = self._stream.metadata.origin if self._stream else self._config.origin()
         if origin["snapshot"] == "never" and any(result.counts.get("missing") for result in faulty):
             hints.append("The stream took no snapshot, so rows that have not changed since it began are missing.")
-        if not self._options.repair and any(result.sources and result.differing != [] for result in faulty):
+        if not self._options.repair and any(self._is_fed(result) and result.differing != [] for result in faulty):
             hints.append("To repair what differs, run the same command with --repair.")
+        if left_out := [result.label for result in faulty if result.sources and not self._is_fed(result)]:
+            hints.append(f"The stream does not capture {', '.join(left_out)}. Give the same --tables as for the run.")
         if any(result.counts.get("unstorable") for result in faulty):
             hints.append("For the values that the destination cannot store, see the warning above.")
         if extra := [result.stored for result in faulty if result.stored and not result.sources]:

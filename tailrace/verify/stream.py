@@ -9,6 +9,7 @@ from tailrace.actors.store import admin
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.state.store_metadata import StoreMetadata
+from tailrace.protocol.table_filter import TableFilter
 
 
 class PendingSnapshots(NamedTuple):
@@ -43,6 +44,10 @@ class DestinationStream(NamedTuple):
         """Whether its latest run had the settings' handlers, or None if the state folder does not say."""
         saved = self.metadata.handlers
         return None if saved is None else saved == self.config.handlers_digest(self.metadata.stream)
+
+    def captures(self, table: Name) -> bool:
+        """Return False if the stream is known to leave this source table out."""
+        return self.patterns is None or TableFilter(self.patterns, ignore_case=True).captures(*table)
 
     def is_running(self) -> bool:
         """Return whether its cluster runs."""

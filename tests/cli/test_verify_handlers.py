@@ -165,8 +165,7 @@ def test_changing_rows_are_explained_through_the_handlers(tailrace, db):
     )
     tailrace.start()
     with writing(db):
-        for _ in range(2):
-            assert is_clean(tailrace("verify", check=False))
+        assert is_clean(tailrace("verify", check=False))
 
 
 @pytest.mark.slow

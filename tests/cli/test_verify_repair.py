@@ -1,11 +1,13 @@
 """`tailrace verify --repair`, with a running cluster and with a stopped one."""
 
+from contextlib import closing
+
 import pytest
 
-from tests.cli.test_verify import differences, is_clean
+from tests.cli.test_verify import differences, is_clean, stock, writing
 from tests.cli.test_verify_handlers import configure, sqlite_copy, verify
-from tests.support import replicas
-from tests.support.cluster import error_of
+from tests.support import replicas, servers
+from tests.support.cluster import error_of, wait_for
 
 
 def fill(db):
@@ -171,6 +173,15 @@ def test_rows_that_no_snapshot_brought_are_explained_and_can_be_repaired(tailrac
 
 
 @pytest.mark.slow
+def test_a_table_that_the_stream_leaves_out_is_not_requested(tailrace, shop):
+    shop.sql("CREATE TABLE other (id INT PRIMARY KEY)")
+    tailrace("run", shop.url, "--until-end", "--tables", f"{shop.name}.t", "--to", "sqlite:///copy.db")
+    error = error_of(verify(tailrace, shop.url, "sqlite:///copy.db", "--repair"))
+    replicas.assert_error(error, "verify.differs", f"does not capture {shop.name}.other")
+    assert "next run" not in error
+
+
+@pytest.mark.slow
 def test_a_table_that_the_stream_no_longer_writes_is_only_reported(tailrace, shop):
     shop.sql("INSERT INTO t VALUES (1, 'a')")
     destination = sqlite_copy(tailrace, shop)
@@ -180,3 +191,24 @@ def test_a_table_that_the_stream_no_longer_writes_is_only_reported(tailrace, sho
     assert destination.sql("SELECT v FROM t") == [("a",)]
     destination.sql(error_of(done).hint.partition("run: ")[2])
     assert is_clean(verify(tailrace))
+
+
+@pytest.mark.slow
+def test_many_rows_are_repaired_under_constant_writes(tailrace):
+    with closing(servers.shared("mariadb").database()) as db:
+        stock(db)
+        destination = sqlite_copy(tailrace, db)
+        tailrace.start()
+        with writing(db):
+            for where, read in (("id % 3 = 0 AND id > 50", " rows of"), ("id > 50", "all of")):
+                destination.sql(f"UPDATE t SET w = 'W' WHERE {where}")
+                assert f"{read} '{db.name}.t' again" in repair(tailrace).stderr
+                assert destination.sql("SELECT count(*) FROM t WHERE w = 'W'") == [(0,)]
+
+
+@pytest.mark.slow
+def test_a_snapshot_that_is_under_way_is_waited_for(tailrace, db):
+    stock(db)
+    tailrace.start(db.url, *(destination := replicas.Sqlite(tailrace.folder)).to(), "--snapshot-rate", "4000")
+    wait_for(lambda: "t" in destination.tables(db.name))
+    assert is_clean(tailrace("verify", db.url, destination.url))
