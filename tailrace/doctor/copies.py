@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 
+from tailrace.actors.handlers.builtin.base import link
+from tailrace.actors.handlers.builtin.snapshot_requirements import builtin_handlers
 from tailrace.actors.handlers.spec import modules_of
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.registry import sink_for
@@ -22,7 +24,6 @@ from tailrace.protocol.state.checkpoint import ResumeState
 from tailrace.protocol.table_filter import TableFilter
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 from tailrace.protocol.tables.values import normalize_time
-from tailrace.verify.chain import HandlerChain
 
 _TOPIC = "destination"
 
@@ -31,17 +32,20 @@ def definitions_for(config: PipelineConfig) -> list[Table]:
     """Return the captured tables as the handlers leave them. With a user's handler, that is not known for any."""
     if modules_of(config.handler):
         return []
-    source, chain = SourceUrl.parse(config.source[0], config.password), HandlerChain(config.handler)
+    source = SourceUrl.parse(config.source[0], config.password)
     try:
         with SourceServer.connect(source) as server:
             load_all(catalog := Catalog(server.dialect), server.query)
         ignore_case = bool(catalog.dialect.lower_case_table_names)
         captured = TableFilter(config.tables or source.default_tables, ignore_case=ignore_case)
         names = (name for name in sorted(catalog.names()) if captured.captures(*name) and not catalog.shadow_of(*name))
-        tables = filter(None, (catalog.table(*name) for name in names if chain.path_of(name).is_predictable))
-        return list(
-            {(table.db, table.name): table for table in filter(None, map(chain.definition_of, tables))}.values()
-        )
+        tables = list(filter(None, (catalog.table(*name) for name in names)))
+        link(handlers := [handler for handler, _ in builtin_handlers(config.handler)])
+        for handler in handlers:
+            # This leaves out dropped tables, and outboxes, whose rows name their own tables.
+            kept = (table for table in tables if handler.name_for(*table[:2]))
+            tables = list(filter(None, (handler.transform_table(t) if handler.applies(*t[:2]) else t for t in kept)))
+        return list({table[:2]: table for table in tables}.values())
     except TailraceError:
         return []  # The checks of the source and of the handlers report that.
 

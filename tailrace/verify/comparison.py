@@ -130,10 +130,9 @@ class Comparison:
         raise TailraceError(message, code="verify.too_many_attempts")
 
     def _attempt(self, group: TableGroup, stack: ExitStack) -> list[TableCheck]:
-        found = self._definitions(group)
-        if not all(table.is_exact for table in found.stored.values()):
-            self._progress.await_snapshots(group.sources, found.stored)
         low = self._progress.await_source(self._chunks.server)
+        # The changes up to there may have left rows for a snapshot to bring.
+        self._progress.await_snapshots(group.sources, group.targets)
         found, checks = self._definitions(group), dict[Name, TableCheck]()
 
         def check_of(name: Name) -> TableCheck:

@@ -75,8 +75,6 @@ class DestinationVerifier:
             if not (groups := comparison.groups(options.patterns, captured)):
                 hint = "Give the same --tables as for tailrace run."
                 raise TailraceError("no source or destination table matches.", code="verify.no_tables", hint=hint)
-            if stream:
-                self._progress.await_snapshots({name for group in groups for name in group.sources}, ())
             for group in groups:
                 self._results.append((group, results := comparison.compare(group, self._report)))
                 for result in results:

@@ -26,11 +26,12 @@ SELECT key, max(CASE side WHEN -1 THEN digest END), max(CASE side WHEN 1 THEN di
 FROM seen GROUP BY key HAVING sum(side) != 0 OR min(digest) != max(digest)
 """
 # The destination's row must be the result of the last change that it had applied, or an image of any later change.
-# An empty digest is `row_hashes.PARTIAL`.
+# An empty digest is `row_hashes.PARTIAL`. A destination may lack such a new row until it has been read again.
 _APPLY_KEYED = """
 UPDATE suspects SET touched = 1, last = :after,
     explained = stored IS :after OR (:late AND (explained OR stored IS :before)),
     partly = stored IS NOT NULL AND (:after IS x'' OR (:late AND (partly OR :before IS x'')))
+        OR :after IS x'' AND (:before IS NULL OR partly)
 WHERE key = :key
 """
 # With no key, the two counts of a row may be as far apart as its counts in the source were.

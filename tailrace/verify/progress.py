@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from enum import Enum, auto
 from itertools import islice
 
 from tailrace.actors.readers.snapshots.watermarks import ReadAbandoned, Watermark, await_visible
@@ -15,7 +16,8 @@ from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.batch_changes import is_at_or_past
-from tailrace.verify.stream import DestinationStream, PendingSnapshots
+from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.verify.stream import DestinationStream
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +28,14 @@ _VISIBILITY_TIMEOUT = 60.0
 _MAX_COUNTED = 10_000
 
 
+class _Step(Enum):
+    """Where a snapshot is on its way to the destination."""
+
+    WAITING = auto()
+    READING = auto()
+    DELIVERING = auto()
+
+
 class DestinationProgress:
     """Reads the position in a destination's checkpoint, and waits for it to advance."""
 
@@ -33,6 +43,8 @@ class DestinationProgress:
         self._writer, self._timeout, self._stream = writer, timeout, stream
         self._stuck_at: Position | None = None
         self._snapshots_stuck = False
+        self._idle_at: Checkpoint | None = None
+        """Where the destination last failed to take the stream's stored batches."""
 
     def position(self) -> Position:
         """Return the position up to which the destination has every change."""
@@ -57,36 +69,29 @@ class DestinationProgress:
             )
 
     def await_snapshots(self, sources: Collection[Name], targets: Collection[Name], *, requested: bool = False) -> bool:
-        """Wait until the destination has the pending snapshots of these tables. Return False if they do not advance.
+        """Wait until the destination has the snapshots that these tables wait for now. Return False if they stall.
 
+        Later snapshots are not waited for, since partial row images may cause one after another.
         `requested` says that the caller has just asked for one, which the stream may already have stored.
         """
-        stream, writer = self._stream, self._writer
-        if self._snapshots_stuck and not requested:
+        if not requested and (self._snapshots_stuck or self._writer.read_checkpoint() == self._idle_at):
             return False
-        backoff, last, since = Backoff(_POLL_INTERVAL, 0.5), None, time.monotonic()
-        end, is_due = None, requested
-        while not stream or stream.is_running():
-            queue = stream.pending_snapshots() if stream else PendingSnapshots()
-            checkpoint, tables = writer.read_checkpoint(), writer.read_tables()
-            is_queued = bool(queue.requests) or not queue.tables.isdisjoint(sources)
-            if is_queued or any(name in tables and not tables[name].is_exact for name in targets):
-                if not is_due:
-                    logger.info("Waiting for a snapshot to reach %s.", writer.name)
-                end, is_due = None, True
-            else:
-                end = queue.end if end is None else end
-                if checkpoint and checkpoint.seq >= end:
-                    return True
-            # The binlog's changes move the checkpoint too, so that counts only while a snapshot is being read.
-            is_loading = end is not None or queue.tables or any(table.staging for table in tables.values())
-            if is_loading and checkpoint != last:
+        stream, backoff = self._stream, Backoff(_POLL_INTERVAL, 0.5)
+        last, since, is_due = None, time.monotonic(), requested
+        for step in _queue_steps(stream, sources, self._writer) if stream else _staging_steps(targets, self._writer):
+            if stream and not stream.is_running():
+                return False
+            if step is not _Step.DELIVERING and not is_due:
+                logger.info("Waiting for a snapshot to reach %s.", self._writer.name)
+                is_due = True
+            # The binlog's changes move the checkpoint too, so that counts only while a snapshot is under way.
+            if step is not _Step.WAITING and (checkpoint := self._writer.read_checkpoint()) != last:
                 last, since = checkpoint, time.monotonic()
             if time.monotonic() > since + (self._timeout if is_due else min(_SHORT_TIMEOUT, self._timeout)):
-                self._snapshots_stuck = is_due
+                self._snapshots_stuck, self._idle_at = is_due, last
                 return False
             time.sleep(backoff.next_delay())
-        return False
+        return True
 
     def await_source(self, server: SourceServer) -> Position:
         """Return a position that the destination has passed, and up to which the source's queries see every commit."""
@@ -118,3 +123,37 @@ class DestinationProgress:
                 return False
             time.sleep(_POLL_INTERVAL)
         return True
+
+
+def _queue_steps(stream: DestinationStream, sources: Collection[Name], writer: ReadableTableWriter) -> Iterator[_Step]:
+    """Yield for as long as the state folder shows that the present snapshots of these tables are not delivered."""
+    requests = (queue := stream.pending_snapshots()).requests
+    while requests & queue.requests:
+        yield _Step.WAITING
+        queue = stream.pending_snapshots()
+    left = {name: len(queue.tables[name]) for name in sources if name in queue.tables}
+    while left:
+        yield _Step.READING if any(numbers[0] for numbers in queue.tables.values()) else _Step.WAITING
+        before, queue = queue, stream.pending_snapshots()
+        for name in list(left):
+            now = queue.tables.get(name)
+            left[name] -= bool(now and before.tables[name][0] not in (0, now[0]))
+            if not (now and left[name]):
+                del left[name]
+    while not (checkpoint := writer.read_checkpoint()) or checkpoint.seq < queue.end:
+        yield _Step.DELIVERING
+
+
+def _staging_steps(targets: Collection[Name], writer: ReadableTableWriter) -> Iterator[_Step]:
+    """Yield until each of these tables needs no snapshot, or has been replaced once."""
+    staging: dict[Name, Name | None] = dict.fromkeys(targets)
+    while True:
+        tables = writer.read_tables()
+        for name, before in list(staging.items()):
+            table = tables.get(name)
+            staging[name] = now = table.staging.name if table and table.staging else None
+            if not table or table.is_exact or before not in (None, now):
+                del staging[name]
+        if not staging:
+            return
+        yield _Step.READING if any(table.staging for table in tables.values()) else _Step.WAITING

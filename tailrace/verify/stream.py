@@ -1,5 +1,6 @@
 """Reads what a state folder knows about the stream that writes to a destination."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from tailrace.actors.runtime.config import PipelineConfig
@@ -15,10 +16,11 @@ from tailrace.protocol.table_filter import TableFilter
 class PendingSnapshots(NamedTuple):
     """The snapshots that a stream has not finished, as of its batch `end`."""
 
-    tables: frozenset[Name] = frozenset()
-    requests: frozenset[str] = frozenset()
+    tables: Mapping[Name, Sequence[int]]
+    """For each table, the numbers of its current snapshot and of those that follow. It is 0 until one begins."""
+    requests: frozenset[str]
     """The ids of the requests whose tables are not yet queued."""
-    end: int = 0
+    end: int
 
 
 class DestinationStream(NamedTuple):
@@ -56,7 +58,10 @@ class DestinationStream(NamedTuple):
     def pending_snapshots(self) -> PendingSnapshots:
         """Read the snapshot queue and the waiting requests."""
         if not (found := admin.read_stream(self.config.state)):
-            return PendingSnapshots()
+            return PendingSnapshots({}, frozenset(), 0)
         snapshot = found[1].reader_state.snapshot
-        tables = frozenset((each.db, each.table) for each in snapshot.tables.values())
+        tables = {
+            (current.db, current.table): [each.number for each in (current, *snapshot.waiting.get(name, ()))]
+            for name, current in snapshot.tables.items()
+        }
         return PendingSnapshots(tables, frozenset(snapshot.requests), found[0].end)

@@ -166,7 +166,7 @@ class TableCheck:
         if partly := self.index.partly_compared():
             changing = counted(partly, "changing row")
             logger.warning(
-                "%r: the binlog has partial images of %s, compared by key alone.", self.result.label, changing
+                "%r: the binlog has partial images of %s, compared only in part.", self.result.label, changing
             )
 
     def close(self) -> None:
