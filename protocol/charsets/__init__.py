@@ -8,6 +8,7 @@ import codecs
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from tailrace.protocol.charsets.differences import DIFFERENCES
@@ -125,6 +126,31 @@ def decoder(charset: str) -> Callable[[bytes], str]:
         return text.decode()
 
     return decode_each
+
+
+def loses_bytes(data: bytes, text: str, charset: str) -> bool:
+    """Return whether `data`, which decodes to `text`, is other than that text's usual bytes.
+
+    Of two values that decode to the same text, this is true of at least one.
+    """
+    codec = describe(charset).codec
+    if codec.startswith("utf"):
+        return text.encode(codec) != data
+    usual = _usual_bytes(charset)
+    return b"".join(usual.get(character) or character.encode(codec, "replace") for character in text) != data
+
+
+@cache
+def _usual_bytes(charset: str) -> dict[str, bytes]:
+    """Map each character to the first bytes that mean it. The codec has the many four-byte characters of gb18030."""
+    codec, _, _, sequences = describe(charset)
+    characters = _Characters(codec, DIFFERENCES.get(charset, ""))
+    forms = [form.split() for form in ("00-ff", *sequences) if form.count(" ") < 3]
+    ranges = ([_numbers(byte.replace(",", " "), 16) for byte in form] for form in forms)
+    every = [*(bytes(each) for form in ranges for each in product(*form)), *characters]
+    if charset == "cp932":  # NEC's copy of IBM's characters comes before IBM's own, which the server prefers.
+        every.sort(key=lambda data: data[0] in b"\xed\xee")
+    return {characters[data]: data for data in reversed(every)}
 
 
 @cache

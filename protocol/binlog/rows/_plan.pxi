@@ -89,6 +89,8 @@ cdef class RowPlan:
             planned.size, planned.scale = <uint16_t>size, <uint8_t>scale
             planned.compressed = kind in (FieldType.VARCHAR_COMPRESSED, FieldType.BLOB_COMPRESSED)
             detail = choose_packer(planned, kind, column)
+            if column.name in layout.table.key:
+                detail = text_keys.watched(detail, layout.table, column)
             if self.is_result and column.type in mariadb_types.AS_TEXT:
                 planned.pack = pack_result_address
             elif self.is_result and PACK_RESULT_BY_TYPE[<uint8_t>kind] != NULL:

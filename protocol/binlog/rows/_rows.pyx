@@ -12,7 +12,7 @@ import msgpack
 from tailrace.protocol import charsets
 from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.binlog.events.field_types import INTEGERS, FieldType
-from tailrace.protocol.binlog.rows import json_diff, mariadb_types
+from tailrace.protocol.binlog.rows import json_diff, mariadb_types, text_keys
 from tailrace.protocol.binlog.rows.result_forms import result_field
 from tailrace.protocol.errors import MalformedError, TailraceError
 
