@@ -4,10 +4,12 @@ import json
 import pytest
 
 from tailrace.actors.sinks.sql.metadata_tables import stored_fields
+from tailrace.protocol import charsets
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableIndex, diff_by_name
 from tests.actors.sinks.sql.mysql_writers import DESTINATIONS, ID, Copy, schema, text
 from tests.actors.sinks.sql.test_mysql_rows import FIRST, SECOND, VALUES
+from tests.protocol.binlog.characters import every_character
 from tests.support import clusters, servers
 from tests.support.errors import raises
 
@@ -105,6 +107,20 @@ def test_the_longest_row_of_a_wide_table_fits_whether_it_is_created_or_grows(fla
         copy.alter(wide)
         copy.write([(2, *row[1:])])
         assert copy.read() == [(*row[:6], *[None] * (count - 5)), (2, *row[1:])]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
+def test_a_table_that_needs_the_sources_character_sets_keeps_every_character_of_them(flavour):
+    compact = [name for name, charset in charsets.CHARSETS.items() if charset.max_bytes < 4 and name != "binary"]
+    texts = [charsets.decode(b"".join(every_character(name)), name) for name in compact]
+    columns = [*(text(name, 500, name) for name in compact), *many(300, text("", 20, "cp1251"))]
+    starts = range(0, max(map(len, texts)), 500)
+    rows = [(at, *(each[at : at + 500] for each in texts), *[None] * 300) for at in starts]
+    with Copy(flavour).opened() as copy:
+        copy.create(schema(ID, *columns), rows)
+        assert sorted(copy.read()) == rows
+    assert "CHARACTER SET gbk" in copy.sql("SHOW CREATE TABLE t")[0][1]
 
 
 def test_a_wide_table_with_the_types_of_the_first_release_can_grow():
