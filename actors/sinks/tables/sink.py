@@ -12,7 +12,7 @@ from tailrace.actors.sinks.tables.buffer import TableBuffer
 from tailrace.actors.sinks.tables.plan import SchemaPlan
 from tailrace.actors.sinks.tables.repairs import RepairPlanner
 from tailrace.actors.sinks.tables.requests import RepairRequests
-from tailrace.actors.sinks.tables.route import Route
+from tailrace.actors.sinks.tables.router import RowRouter
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.protocol.batch.records import (
@@ -72,7 +72,7 @@ class TableSink(Destination):
         self._requests.clear()
         self._buffers: dict[TableName, dict[TableName, TableBuffer]] = {}
         """By the source's name, and then by the destination's."""
-        self._routes: dict[bytes, Route] = {}
+        self._routes: dict[bytes, RowRouter] = {}
         self._buffered_bytes = self._schema_changes = 0
         self._committable: Checkpoint | None = None
         """Where the uncommitted work ends, if that is between two transactions."""
@@ -213,11 +213,11 @@ class TableSink(Destination):
         if self._schema_changes >= _MAX_SCHEMA_CHANGES and not outcome.renamed_from and self._open_tx != (ddl.tx,):
             self._commit(self._checkpoint_at(here, at + 1))
 
-    def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> Route:
+    def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> RowRouter:
         definition, planner = Table.unpack(packed), self._planner
         source = (definition.db, definition.name)
         if source in self._requests.skipped(here.seq + 1):
-            return Route(definition, None, None, None)
+            return RowRouter(definition, None, None, None)
         self._write_buffers_of(source)
         self._table = source
         self._prepare_for_rows(planner.plan_missing(source), definition, tx, here, at)
@@ -229,7 +229,7 @@ class TableSink(Destination):
             staging = self._buffer(table.staging, definition) if table.staging else None
         if len(self._routes) >= _MAX_ROUTES:
             self._routes.clear()
-        self._routes[packed] = route = Route(
+        self._routes[packed] = route = RowRouter(
             definition, live, staging, self._requests if planner.can_snapshot else None
         )
         return route

@@ -20,7 +20,7 @@ _Target = tuple[TableBuffer, list[int] | None]
 """A buffer, and for each of its columns the index in an image, or -1. That is None if both have the same columns."""
 
 
-class Route:
+class RowRouter:
     """Changes go to the table and to its staging table, and a snapshot's rows only to the latter if there is one.
 
     `live` is None for a table that is frozen or ignored. `requests` is None if no row can be read again.
