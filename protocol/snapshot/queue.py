@@ -270,7 +270,7 @@ class SnapshotQueue:
         key_columns = (column for column, *_ in snapshot.key_definition or ())
         if (snapshot.last_key or snapshot.reread_keys) and self.requirements.hides(db, table, key_columns):
             # The progress is a key's value, which a handler redacts. It is not saved, so a later run starts over.
-            snapshot = snapshot.restarted()
+            snapshot = snapshot.restarted()._replace(truncates=snapshot.truncates or not snapshot.audience)
         self._saved.tables[name] = snapshot
         return name
 

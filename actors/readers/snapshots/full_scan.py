@@ -129,7 +129,7 @@ class FullScanSnapshot(TableSnapshot):
     def _emit(self, draft: Path) -> Iterator[RawBatch]:
         self._scan = self._draft = None
         # The scan includes the rows that the binlog has delivered so far, and there is no key to merge them by.
-        truncates = self.snapshot.truncates or self.snapshot.has_changes
+        truncates = self.snapshot.truncates or self.snapshot.has_changes or bool(self.snapshot.audience)
         snapshot = self.snapshot._replace(truncates=truncates, spool_offset=0)
         snapshot, start_records = self._emitter.begin(snapshot, self._table)
         spool.keep(draft, snapshot.number)

@@ -56,7 +56,11 @@ class RepairRequests:
     def for_table(self, table: TableName) -> SnapshotRequest:
         """Return the request for one whole table."""
         logger.info("%s needs a new snapshot of %r, and requests it.", self._name, ".".join(table))
-        return SnapshotRequest.repair(self._cursor, table)
+        return self._request(table)
+
+    def _request(self, table: TableName, keys: bytes = b"") -> SnapshotRequest:
+        """What a sink lacks is rows or values. So a merged table, whose shards cannot be truncated, can be repaired."""
+        return SnapshotRequest.repair(self._cursor, table, keys)._replace(removes_rows=False)
 
     def add_tables(self, tables: Iterable[TableName]) -> None:
         """Note that these tables are needed whole."""
@@ -82,9 +86,7 @@ class RepairRequests:
         for (table, columns), wanted in self._rows.items():
             keys = [] if table in self._tables else list(wanted)
             for at in range(0, len(keys), MAX_REQUESTED_KEYS):
-                yield SnapshotRequest.repair(
-                    self._cursor, table, pack_keys(columns, keys[at : at + MAX_REQUESTED_KEYS])
-                )
+                yield self._request(table, pack_keys(columns, keys[at : at + MAX_REQUESTED_KEYS]))
         self.clear()
 
     def clear(self) -> None:

@@ -83,7 +83,7 @@ def test_a_seek_sends_the_tables_again_only_to_table_destinations(tailrace, fill
 
 
 @pytest.mark.slow
-def test_a_merged_table_is_backfilled_and_gets_a_new_column_and_rows_read_by_key(tailrace, db):
+def test_a_merged_table_is_backfilled_gets_a_new_column_and_is_filled_again_after_a_drop(tailrace, db):
     for shard in ("orders_1", "orders_2"):
         db.sql(f"CREATE TABLE {shard} (id INT PRIMARY KEY, n INT DEFAULT (id + 5))", f"INSERT INTO {shard} SET id = 1")
     tailrace.write("tailrace.toml", MERGE.format(db=db.name))
@@ -92,7 +92,9 @@ def test_a_merged_table_is_backfilled_and_gets_a_new_column_and_rows_read_by_key
     tailrace(*run, *destination.to())
     db.sql(*(f"ALTER TABLE orders_{n} ADD flag INT NOT NULL DEFAULT {n}" for n in (1, 2)))
     tailrace(*run, *destination.to())
-    db.sql("SET binlog_row_image = MINIMAL", "INSERT INTO orders_2 (id, n) VALUES (2, 0)")
+    assert destination.sql("SELECT flag FROM orders ORDER BY _shard") == [(1,), (2,)]
+    destination.sql("DROP TABLE orders")
+    db.sql("INSERT INTO orders_2 (id) VALUES (2)")
     tailrace(*run, *destination.to())
     wanted = db.sql("SELECT * FROM orders_1 UNION ALL SELECT * FROM orders_2")
     assert destination.sql("SELECT id, n, flag FROM orders ORDER BY _shard, id") == wanted
