@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 
 from tailrace.actors.sinks.sql.postgres_indexes import PostgresIndexes, is_unbounded
-from tailrace.actors.sinks.sql.postgres_objects import rebuild_table, require_no_view, without_triggers, without_views
+from tailrace.actors.sinks.sql.postgres_objects import (
+    lock_views,
+    rebuild_table,
+    require_no_view,
+    without_triggers,
+    without_views,
+)
 from tailrace.actors.sinks.sql.postgres_session import PostgresSession
 from tailrace.actors.sinks.sql.postgres_types import cast, column_name, column_sql, literal, qualified, type_of
 from tailrace.protocol.schema.table import Column
@@ -31,6 +37,7 @@ class TableChange:
 
     def alter(self) -> None:
         """Give the table its new columns and key, and keep its rows."""
+        self._lock_views()
         # An empty table may get a type to which the old one has no cast.
         keeps_values = bool(self._retyped) and self._session.has_rows(self._old)
         if replaces_key := self._diff.changes_key(self._old.schema) or self._retypes_digests():
@@ -44,6 +51,7 @@ class TableChange:
         """Give the table the columns, key and rows of `staging`, which has the new schema."""
         session, old = self._session, self._old.schema
         self._indexes.forget()
+        self._lock_views()
         session.query(f"LOCK TABLE {self._name} IN SHARE ROW EXCLUSIVE MODE")
         keeps_key = bool(old.key) and not self._diff.changes_key(old) and not self._retypes_digests()
         # A change of type rewrites the table, after which a merge would write most rows a second time.
@@ -55,6 +63,13 @@ class TableChange:
                 self._merge(staging)
                 return
         self._reload(staging, keeps_key)
+
+    def _describe_retype(self, column: Column) -> str:
+        return f"change {self._old.source}.{column.name} to {type_of(column)}"
+
+    def _lock_views(self) -> None:
+        actions = {column_name(was.name): self._describe_retype(new) for was, new in self._retyped}
+        lock_views(self._session, self._old.name, actions)
 
     def _retypes_digests(self) -> bool:
         retypes_key = any(was.name in self._old.schema.key for was, _ in self._retyped)
@@ -109,7 +124,7 @@ class TableChange:
         for was, new in self._retyped:
             value = "NULL" if (was, new) in emptied else cast(was, new)
             clauses.append(f"ALTER {column_sql(new.name)} TYPE {type_of(new)} USING {value}")
-            actions[column_name(new.name)] = f"change {table.source}.{new.name} to {type_of(new)}"
+            actions[column_name(new.name)] = self._describe_retype(new)
         if clauses:
             with without_views(session, table.name, actions), without_triggers(session, table.name, actions):
                 self._alter_table(*clauses)

@@ -158,6 +158,18 @@ def require_no_view(session: PostgresSession, table: TableName, actions: Mapping
         raise session.blocked_by(*views[0])
 
 
+def lock_views(session: PostgresSession, table: TableName, actions: Mapping[str, str]) -> None:
+    """Lock the views that `without_views` will drop. A query locks a view before its table, and so must DDL."""
+    for kind, name, action in reversed(_views(session, table, actions) if actions else []):
+        if kind == "view":
+            with _blaming(session, kind, name, action):
+                # This changes nothing. LOCK would also lock every table that the view uses.
+                ((owner,),) = session.query(
+                    "SELECT relowner::regrole::text FROM pg_class WHERE oid = $1::regclass", [name]
+                )
+                session.query(f"ALTER VIEW {name} OWNER TO {owner}")
+
+
 @contextmanager
 def without_views(session: PostgresSession, table: TableName, actions: Mapping[str, str] | str) -> Iterator[None]:
     """Drop the views that `require_no_view` would find, and create them again afterwards."""
@@ -197,8 +209,8 @@ def rebuild_table(session: PostgresSession, table: TableName, action: str) -> No
     """Put a copy in a table's place. Only that frees the numbers of dropped columns, of which a table has 1,600."""
     query, name, scratch = session.query, qualified(table), "_tailrace_scratch"
     old = f"{quote(table[0])}.{scratch}"
-    query(f"LOCK TABLE {name}")
     with without_views(session, table, action):
+        query(f"LOCK TABLE {name}")
         relation, columns = _Relation(session, name), query(_COLUMNS, [name])
         for part in relation.parts:
             if not part.statements:

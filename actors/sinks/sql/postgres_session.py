@@ -130,6 +130,8 @@ class PostgresSession(SqlWriter):
             try:
                 cursor.execute(_BEGIN % ("WRITE" if self._writes else "ONLY"))
                 return
+            except psycopg.errors.FeatureNotSupported:
+                raise self._unavailable("it is a standby") from None
             except psycopg.errors.IdleSessionTimeout:
                 self.close()
         self._connect(write=self._writes)

@@ -7,7 +7,8 @@ import pytest
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.tables.schema_diff import TableIndex
 from tailrace.protocol.tables.values import RowSet
-from tests.actors.sinks.sql.writers import both, in_postgres, schema
+from tests.actors.sinks.sql.writers import both, copy_at, in_postgres, schema
+from tests.support import postgres, replicas
 from tests.support.cluster import wait_for
 from tests.support.errors import raises
 
@@ -120,6 +121,19 @@ def test_a_session_that_timed_out_while_idle_is_replaced_if_the_checkpoint_is_th
     else:
         copy.write("upsert", (1,))
         assert copy.rows() == [(1,)]
+
+
+@pytest.mark.slow
+def test_a_standby_can_be_read_and_is_unavailable_for_writing():
+    with postgres.Postgres() as server, copy_at(replica := replicas.Postgres(server), replica.url) as copy:
+        copy.create(schema(id="int"), (1,))
+        server.stop()
+        (server._folder / "data" / "standby.signal").touch()
+        server.start()
+        with replicas.reading(replica.url) as reader:
+            assert reader.has_rows(copy.table)
+        with raises("destination.unavailable", "standby"):
+            copy.reopen()
 
 
 def fail_with(copy, state):

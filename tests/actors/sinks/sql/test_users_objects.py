@@ -1,9 +1,13 @@
 """What users build on a table outlasts changes to it, or the error names it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
 import pytest
 
 from tailrace.protocol.schema.table import Column
 from tests.actors.sinks.sql.writers import both, copy_at, in_postgres, in_sqlite, schema
+from tests.support.cluster import wait_for
 from tests.support.errors import raises
 
 NARROW = schema(id="int", n="int", gone="int")
@@ -123,6 +127,20 @@ def test_a_view_that_relies_on_the_primary_key_outlasts_changes_of_type(copy):
     copy.alter(WIDE)
     copy.replace(NARROW, (2, 2, 2))
     assert copy.sql("SELECT * FROM daily") == [(2, 2, 1)]
+
+
+@in_postgres
+@pytest.mark.parametrize("method", ["alter", "replace"])
+def test_a_view_is_locked_before_its_table_so_that_no_reader_deadlocks(copy, method):
+    copy.create(NARROW, (1, 1, 1))
+    copy.sql("CREATE VIEW daily AS SELECT n FROM t")
+    with ThreadPoolExecutor() as pool, psycopg.connect(copy.replica.url) as reader:
+        reader.execute("SELECT * FROM daily")
+        change = pool.submit(getattr(copy, method), schema(id="int", n="bigint"))
+        awaited = "SELECT relation::regclass::text FROM pg_locks WHERE NOT granted"
+        wait_for(lambda: copy.sql(awaited))
+        assert copy.sql(awaited) == [("daily",)]
+    change.result()
 
 
 @in_postgres
