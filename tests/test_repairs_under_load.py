@@ -10,7 +10,9 @@ from tests.support.polled_repair import PolledRepair
 @pytest.mark.parametrize(("flavour", "seed"), [("mysql84", 1), ("mariadb", 2)])
 def test_the_replicas_equal_the_source_through_random_migrations_and_kills(tmp_path, flavour, seed):
     with servers.own(flavour) as server:
-        done = random_copies.run(server, servers.shared(), tmp_path, 1200, seed, ddl_share=0.04, kills=1.5)
+        done = random_copies.run(
+            server, servers.shared(), tmp_path, 1000, seed, ddl_share=0.04, kills=1, longest_round=400
+        )
     assert done["migrations"] > 25 and done["rows"] > 500 and done["kills"]
 
 

@@ -57,10 +57,15 @@ class Copy:
         """Check the columns and rows of one table against the `oracle.Table` of the source."""
         if (columns := self.replica.columns(db, f"{db}_{name}")) != set(table.types):
             raise MismatchError(f"{self.kind}: {name} has the columns {sorted(columns)}, not {sorted(table.types)}")
-        wanted, found = table.rows, self.replica.rows(db, f"{db}_{name}", table.types)
-        if self._is_postgres:
-            wanted = [{each: in_postgres(row[each], type) for each, type in table.types.items()} for row in wanted]
-        wanted, found = (Counter(replicas._key(row, table.types) for row in rows) for rows in (wanted, found))
+        stored = in_postgres if self._is_postgres else lambda value, type: value
+        rows = ({each: stored(row[each], type) for each, type in table.types.items()} for row in table.rows)
+        wanted = Counter(replicas._key(row, table.types) for row in rows)
+        try:
+            found = Counter(
+                replicas._key(row, table.types) for row in self.replica.rows(db, f"{db}_{name}", table.types)
+            )
+        except (ValueError, TypeError, AttributeError) as error:
+            raise MismatchError(f"{self.kind}: {name} has a value of another type than the source: {error}") from None
         if wanted != found:
             missing, extra = wanted - found, found - wanted
             raise MismatchError(

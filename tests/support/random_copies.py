@@ -8,6 +8,7 @@ kill lands is up to the machine. A failure keeps its folder, with the cluster's 
 """
 
 import argparse
+import math
 import os
 import random
 import re
@@ -28,7 +29,8 @@ from tests.support.crashes import children_of
 from tests.support.random_migrations import MigratingSource
 
 VICTIMS = ("reader", "worker", "store", "sink", "sink", "sink", "supervisor", "cluster")
-ROUND_SIZES = (50, 200, 500, 1000, 1500)
+ROUND_SHARES = (0.03, 0.13, 0.33, 0.67, 1)
+"""The sizes of rounds, as shares of the longest. Short ones show a wrong row before a later snapshot replaces it."""
 PATIENCE = 60
 """A cluster has failed if it stores nothing for this many seconds while a replica differs."""
 NOT_DURABLE = ("--innodb-flush-log-at-trx-commit=0", "--innodb-stats-persistent=0", "--skip-log-bin")
@@ -45,13 +47,13 @@ class RandomCopies:
         self._event_ids, self._brought = set(), set()
         self.tally = Counter()
 
-    def run(self, statements, report=lambda: None):
+    def run(self, statements, longest_round, report):
         self._source.server.sql(f"CREATE TABLE {self._db}.rounds (number INT PRIMARY KEY)")
         self._run_to_end()
         self._file.skip()
         self._cluster = self._tailrace.start(*self._run)
         while (left := statements - self._source.accepted) > 0:
-            self._play_round(min(self._chance.choice(ROUND_SIZES), left))
+            self._play_round(min(math.ceil(self._chance.choice(ROUND_SHARES) * longest_round), left))
             self._settle()
             self._check_file()
             report()
@@ -158,7 +160,9 @@ class RandomCopies:
                 raise MismatchError(f"the file got a snapshot that only a replica needs: {brief(event)}")
 
 
-def run(server, replica_server, folder, statements, seed, *, ddl_share=0.02, kills=0.5, report=lambda tally: None):
+def run(
+    server, replica_server, folder, statements, seed, *, ddl_share, kills, longest_round, report=lambda tally: None
+):
     """Play the statements, and return what was done, by kind. A difference raises MismatchError, a halt RunError."""
     with (folder / "statements.sql").open("w", encoding="utf-8") as journal, closing(Tailrace(folder)) as tailrace:
         source = MigratingSource(server, seed, ddl_share, journal)
@@ -166,7 +170,7 @@ def run(server, replica_server, folder, statements, seed, *, ddl_share=0.02, kil
         stream = RandomCopies(tailrace, source, [Copy(each) for each in every], seed, kills)
         with closing(source):
             try:
-                stream.run(statements, lambda: report(source.tally + stream.tally))
+                stream.run(statements, longest_round, lambda: report(source.tally + stream.tally))
             except (MismatchError, RunError) as error:
                 where = f"in round {stream.tally['rounds']} of seed {seed}, after {source.accepted} statements"
                 raise type(error)(f"{error}\n{where}; they are in {journal.name}") from None
@@ -190,6 +194,7 @@ def main():
     parser.add_argument("--full", action="store_true", help="GTIDs and full row metadata")
     parser.add_argument("--ddl-share", type=float, default=0.02, help="the share of steps that are migrations")
     parser.add_argument("--kills", type=float, default=0.5, help="the average number of kills in a round, up to 3")
+    parser.add_argument("--longest-round", type=int, default=1500, help="in statements")
     options, began = parser.parse_args(), time.monotonic()
 
     def report(tally):
@@ -201,9 +206,9 @@ def main():
         servers.own("mysql84", *NOT_DURABLE) as replica_server,
     ):
         folder = Path(tempfile.mkdtemp(prefix="tailrace-random-copies-"))
-        settings = {"ddl_share": options.ddl_share, "kills": options.kills, "report": report}
+        settings = {name: getattr(options, name) for name in ("ddl_share", "kills", "longest_round")}
         try:
-            tally = run(server, replica_server, folder, options.statements, options.seed, **settings)
+            tally = run(server, replica_server, folder, options.statements, options.seed, report=report, **settings)
         except (MismatchError, RunError) as error:
             sys.exit(str(error))
         shutil.rmtree(folder)
