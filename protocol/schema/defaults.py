@@ -2,6 +2,7 @@
 
 import re
 import struct
+import unicodedata
 from datetime import date
 from typing import Any
 
@@ -34,8 +35,11 @@ def constant_default(column: Column, *, is_from_ddl: bool = False) -> Any:
     if column.default is None:
         return None if column.nullable else _implicit(column)
     sql = column.default
-    sql = sql[1:-1].strip() if sql.startswith("(") and sql.endswith(")") else sql
+    if is_expression := sql.startswith("(") and sql.endswith(")"):
+        sql = sql[1:-1].strip()
     sql = {"TRUE": "1", "FALSE": "0"}.get(sql.upper(), sql)
+    if is_expression and not _always_fits(column, sql):
+        return UNKNOWN
     quoted = _QUOTED.fullmatch(sql)
     text = quoted[1].replace("''", "'") if quoted else None
     if column.type in _STRINGS or column.labels:
@@ -64,6 +68,13 @@ def added_values(outcome: DdlOutcome) -> dict[str, Any] | None:
     return None if any(value is UNKNOWN for value in values.values()) else values
 
 
+def _always_fits(column: Column, sql: str) -> bool:
+    """The server refuses a literal default that does not fit its column, but clips an expression's value."""
+    if column.type in _INTEGERS:
+        return bool(re.fullmatch("[0-9]{1,2}", sql))
+    return column.type in (*TEXTS, *BLOBS) and len(sql) < 64
+
+
 def _implicit(column: Column) -> Any:
     """Return the value of a NOT NULL column without a default. A zero date is left to the server."""
     if column.type in (*_INTEGERS, "bit", "year"):
@@ -88,6 +99,12 @@ def _number(column: Column, whole: str, fraction: str) -> Any:
 
 
 def _text(column: Column, text: str) -> Any:
+    # Of labels that the column's collation takes for equal, the server stores the first.
+    bare = {
+        unicodedata.normalize("NFKD", label.casefold()).encode("ascii", "ignore") or label for label in column.labels
+    }
+    if len(bare) < len(column.labels):
+        return UNKNOWN
     if column.type == "enum":
         return text if text in column.labels else UNKNOWN
     if column.type == "set":

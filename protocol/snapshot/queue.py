@@ -131,7 +131,10 @@ class SnapshotQueue:
         snapshots = [QueuedSnapshot(*name, True, is_dropped=True, audience=request.audience) for name in dropped]
         for name in chosen:
             snapshots.append(self._narrowed(self._whole(*name, request.audience, request.removes_rows), request.keys))
-        return [self.add(each) for each in snapshots if each.reread_keys or not each.is_by_key]
+        # A sink may repeat its request at every commit, and must not keep its table's snapshot from being completed.
+        return [
+            self.add(each, restarts=not request.target) for each in snapshots if each.reread_keys or not each.is_by_key
+        ]
 
     def _whole(self, db: str, table: str, audience: tuple[str, ...], removes_rows: bool) -> QueuedSnapshot:
         """A shard of a merged table cannot be truncated. If it has a key and has lost no rows, it need not be."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tailrace.protocol.schema.context import Name
+from tailrace.protocol.schema.table import Table
 
 
 class SnapshotRequirements:
@@ -25,6 +26,10 @@ class SnapshotRequirements:
     def drops_ddl(self, db: str, table: str) -> bool:
         """Return whether destinations may not learn the table's new definition from its DDL."""
         return False
+
+    def allows_repair(self, target: Table) -> bool:
+        """Return whether a snapshot can bring the rows of a table, as the handlers give it, without doubling any."""
+        return True
 
     def merges(self, db: str, table: str) -> bool:
         """Return whether the table may be one shard of a merged table."""

@@ -38,28 +38,24 @@ class PartialImages:
         rows = [overlay(self._defaults, row) if ABSENT in row else row for row in rows]
         return [row for row in rows if ABSENT not in row], [self._key_of(row) for row in rows if ABSENT in row]
 
-    def doubtful_keys(self, images: Sequence[Any]) -> list[Row]:
-        """Return the new key of each update that may have changed a column which its after image lacks."""
-        pairs = zip(images[::2], images[1::2], strict=True)
-        return [
-            self._key_of(overlay(before, after))
-            for before, after in pairs
-            if before and after and ABSENT in after and self._is_doubtful(before, after)
-        ]
+    def doubtful_keys(self, images: Sequence[Any], *, with_moved: bool) -> list[Row]:
+        """Return the new key of each update that may have changed a column which its after image lacks.
 
-    def _is_doubtful(self, before: Row, after: Row) -> bool:
+        `with_moved` adds each row that changed its key, since it may have been requested under the old one.
+        """
+        keys = []
+        for before, after in zip(images[::2], images[1::2], strict=True):
+            if before and after and ABSENT in after and (self._is_mariadb or with_moved):
+                key = self._key_of(overlay(before, after))
+                if (with_moved and key != self._key_of(before)) or (self._is_mariadb and self._omits_changes(after)):
+                    keys.append(key)
+        return keys
+
+    def _omits_changes(self, after: Row) -> bool:
         # MariaDB omits generated columns that changed. It also logs a REPLACE as an update that lists the key, and
         # omits the columns that were reset to their defaults.
         may_replace = bool(self._key) and ABSENT not in self._key_of(after)
-        if self._is_mariadb and (may_replace or any(after[at] is ABSENT for at in self._generated)):
-            return True
-        # The row may be one that was requested under its old key, where it will no longer be found.
-        is_moved = self._key_of(overlay(before, after)) != self._key_of(before)
-        return is_moved and (self._is_mariadb or self._may_lack_rows)
-
-    @property
-    def _may_lack_rows(self) -> bool:
-        return any(value is ABSENT for at, value in enumerate(self._defaults) if at not in self._key)
+        return may_replace or any(after[at] is ABSENT for at in self._generated)
 
     def _key_of(self, row: Row) -> Row:
         return tuple(map(row.__getitem__, self._key))
@@ -72,5 +68,5 @@ class PartialImages:
         return TailraceError(
             f"cannot store an insert into {table.db}.{table.name}: its row image lacks {column.name!r}, {what}.",
             code="table.missing_column",
-            hint="Run from the server, which can read the row again. Or remove that column with `drop-columns`.",
+            hint="Only a run from the server, with no row filter that drops snapshots, can read the row again.",
         )

@@ -48,10 +48,10 @@ def test_each_value_has_its_stored_key_and_bytes(section, field, value, key, sto
         ("binlog", "schema_files", "ab", "f:4", "log/schema-file/ab", b"f:4"),
         ("snapshot", "spools", 7, True, "copy/spool/7", b""),
         ("snapshot", "unlisted_tables", ("d", "t"), ("d", "t"), "copy/stray/d/t", b"\x92\xa1d\xa1t"),
-        ("snapshot", "requests", "i", SnapshotRequest("i", ""), "copy/order/i", b"\x93\xa1i\xa0\x90"),
+        ("snapshot", "requests", "i", SnapshotRequest("i", ""), "copy/order/i", b"\x97\xa1i\xa0\x90\x90\xc0\xc4\0\xc3"),
         (
             *("snapshot", "tables", ("d/", "%2F"), QueuedSnapshot("d", "t", truncates=True, rows=5)),
-            *("copy/table/d%2F/%252F", b"\x9d\xa1d\xa1t\xc3\xc2\0\0\x05\xc0\xc0\xc2\x90\xc0\xc2"),
+            *("copy/table/d%2F/%252F", b"\x9f\xa1d\xa1t\xc3\xc2\0\0\x05\xc0\xc0\xc2\x90\xc0\xc2\x90\xc2"),
         ),
     ],
 )
@@ -85,3 +85,10 @@ def test_an_unchanged_xid_travels_again_since_the_store_reads_it_from_each_batch
     changes = state.take_changes()
     assert (xid_of_batch(changes), released_spools(changes)) == (9, [3])
     assert xid_of_batch({}) is xid_of_batch({"log/xid": None}) is None
+
+
+def test_the_shorter_records_of_format_1_are_for_every_cursor():
+    request, queued = b"\x93\xa1i\xa0\x90", b"\x9d\xa1d\xa1t\xc3\xc2\0\0\x05\xc0\xc0\xc2\x90\xc0\xc2"
+    state = ReaderState({"copy/order/i": request, "copy/table/d/t": queued})
+    assert state.snapshot.requests["i"] == SnapshotRequest("i", "", audience=())
+    assert state.snapshot.tables["d", "t"] == QueuedSnapshot("d", "t", truncates=True, rows=5, audience=())

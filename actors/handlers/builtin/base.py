@@ -58,6 +58,9 @@ class BuiltinHandler(Handler):
     """`resolved` consumes these options, so the constructor never gets them."""
     drops_updates = False
     """The handler may drop an update of a row that destinations keep, so a snapshot cannot rely on that update."""
+    drops_reads = False
+    """The handler may drop a snapshot's row although it keeps the changes to that row."""
+    drops_truncates = False
     drops_ddl = False
     """The handler may drop an ALTER TABLE or its outcome, so destinations cannot fill a new column by themselves."""
     covers_shadows = True

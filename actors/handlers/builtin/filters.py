@@ -177,6 +177,9 @@ class KeepRows(BuiltinHandler):
         self.columns = options.Columns("where", [each.column.rstrip("?") for each in self._where]) if where else None
         self.drops_updates = ops is not None and ("update" in self._ops) != self.keeps
         self.drops_ddl = "ddl" not in self._ops if self.keeps else "ddl" in self._ops and not where
+        self.drops_truncates = "truncate" not in self._ops if self.keeps else "truncate" in self._ops and not where
+        kept = {op for op in ("read", "insert", "update") if (op in self._ops) == self.keeps}
+        self.drops_reads = bool(kept) and "read" not in kept
         self._definition: Table | None = None
 
     def transform_table(self, table: Table) -> Table:
@@ -185,11 +188,13 @@ class KeepRows(BuiltinHandler):
         return table
 
     def transform_row(self, row: Row) -> Row | None:
+        if self.drops_reads and row.op == "delete" and _is_of_snapshot(row):
+            return None  # No row would take the place of the deleted one.
         if row.op not in self._ops:
             return None if self.keeps else row
         if not self._where:
             return row if self.keeps else None
-        if row.op == "delete" and (row.tx or "").startswith("snapshot-"):
+        if row.op == "delete" and _is_of_snapshot(row):
             return row  # A repair by key deletes the row before it reads it, and gives only the key's columns.
         if (definition := self.definition_of(row)) is not self._definition:
             self._definition, self._by_name = definition, {column.name.lower(): column for column in definition.columns}
@@ -224,9 +229,15 @@ class KeepRows(BuiltinHandler):
         # DDL without SQL marks the start or end of a snapshot. It is not an operation on the source.
         if not ddl.sql or not (self.covers(ddl) or (ddl.table is None and self.tables.text == "*.*")):
             return ddl
+        if self.drops_reads and ddl.op == "truncate" and _is_of_snapshot(ddl):
+            return None
         if self.keeps:
             return ddl if ddl.op in self._ops else None
         return ddl if self._where or ddl.op not in self._ops else None
+
+
+def _is_of_snapshot(event: Row | Ddl) -> bool:
+    return (event.tx or "").startswith("snapshot-")
 
 
 class DropRows(KeepRows):

@@ -10,6 +10,7 @@ from tailrace.actors.handlers.loading import class_of
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.schema import shadow_names
 from tailrace.protocol.schema.context import Name
+from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 
 
@@ -51,6 +52,15 @@ class HandlerRequirements(SnapshotRequirements):
 
     def drops_ddl(self, db: str, table: str) -> bool:
         return any(handler.drops_ddl for handler in self._reached_by(db, table))
+
+    def allows_repair(self, target: Table) -> bool:
+        is_renamed = False
+        for handler, _ in reversed(self._handlers):
+            is_lossy = handler.drops_reads or (handler.drops_truncates and not target.key)
+            if is_lossy and (is_renamed or handler.applies(target.db, target.name)):
+                return False
+            is_renamed |= isinstance(handler, RoutingHandler)
+        return True
 
     def merges(self, db: str, table: str) -> bool:
         return any(isinstance(handler, Merge) for handler in self._reached_by(db, table))

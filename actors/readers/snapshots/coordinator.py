@@ -212,9 +212,9 @@ class SnapshotCoordinator:
             queue.serve(self._requests.popleft(), history.tables, history.catalog.names())
         self._close_replaced()
         # A snapshot that waits for its audience leaves its place to the others.
-        stalled = self._emitter.stalled_cursors()
+        self._emitter.find_stalled()
         due = list(
-            islice((name for name, each in queue.snapshots.items() if stalled.isdisjoint(each.audience)), POOL_SIZE)
+            islice((name for name, each in queue.snapshots.items() if not self._emitter.is_stalled(each)), POOL_SIZE)
         )
         for name in self._running.keys() - due:
             self._close(name)

@@ -62,16 +62,21 @@ class SnapshotEmitter:
     backlog: Mapping[str, int] = field(default_factory=dict)
     """For each cursor that is being read, how many of the stored batches for it alone it has not acknowledged."""
     _full_since: dict[str, float] = field(default_factory=dict)
+    _stalled: set[str] = field(default_factory=set)
 
-    def stalled_cursors(self) -> set[str]:
-        """Return the cursors that have not kept up for a while, as when their destination is down."""
+    def find_stalled(self) -> None:
+        """Note the cursors that have not kept up for a while, as when their destination is down."""
         now, full = time.monotonic(), [name for name, count in dict(self.backlog).items() if count >= _MAX_BACKLOG]
         self._full_since = {cursor: self._full_since.get(cursor, now) for cursor in full}
-        return {cursor for cursor, since in self._full_since.items() if now > since + _STALL_SECONDS}
+        self._stalled = {cursor for cursor, since in self._full_since.items() if now > since + _STALL_SECONDS}
 
     def has_room_for(self, snapshot: QueuedSnapshot) -> bool:
         """Return whether the audience keeps up. Other changes would wait behind chunks that pile up in the store."""
-        return all(self.backlog.get(cursor, 0) < _MAX_BACKLOG for cursor in snapshot.audience)
+        return all(self.backlog.get(name, 0) < _MAX_BACKLOG or name in self._stalled for name in snapshot.audience)
+
+    def is_stalled(self, snapshot: QueuedSnapshot) -> bool:
+        """Return whether the whole audience is stalled. A stalled cursor does not hold up the rest of an audience."""
+        return bool(snapshot.audience) and self._stalled.issuperset(snapshot.audience)
 
     @property
     def position(self) -> Position:

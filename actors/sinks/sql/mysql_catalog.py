@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 from tailrace.actors.sinks.sql.mysql_types import MAX_INDEX_BYTES, MysqlType
 from tailrace.protocol.table_filter import quote
 
-NAME = r"`(?:[^`]|``)*+`"
+NAME = r"`(?>[^`]|``)*+`"
 """The pattern of a quoted name."""
 
-_TOKEN = re.compile(rf"{NAME}|'(?:[^'\\]|\\.|'')*+'|[(),]", re.DOTALL)
+_TOKEN = re.compile(rf"{NAME}|'(?>[^'\\]|\\.|'')*+'|[(),]", re.DOTALL)
 _INDEX = re.compile(rf"(?:(PRIMARY|UNIQUE|FULLTEXT|SPATIAL|VECTOR) )?KEY ({NAME})?")
 _PART = re.compile(rf"({NAME})(?:\((\d+)\))?(.*)", re.DOTALL)
 _MAX_PARTS = 16

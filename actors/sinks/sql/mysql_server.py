@@ -199,7 +199,7 @@ class MysqlSession(SqlWriter):
     def _subject_of(self, sql: str) -> tuple[str, DestinationTable | None]:
         """Describe a statement for an error, and return the first table that it names."""
         # No literal or lone name is skipped by halves, so no value is taken for a name.
-        tokens = re.finditer(rf"({NAME}\.{NAME})|{NAME}|'(?:[^'\\]++|\\.)*+'", sql, re.DOTALL)
+        tokens = re.finditer(rf"({NAME}\.{NAME})|{NAME}|'(?>[^'\\]++|\\.)*+'", sql, re.DOTALL)
         if not (name := next((token[1] for token in tokens if token[1]), None)):
             return "a statement", None
         known = (each for table in self._metadata.state.tables.values() for each in (table, table.staging) if each)

@@ -47,6 +47,10 @@ class SchemaPlanner:
         if plan.tables:
             self.tables = {source: table for source, table in {**self.tables, **plan.tables}.items() if table}
 
+    def can_repair(self, schema: Table) -> bool:
+        """Return whether this table's rows can be read again."""
+        return self.can_snapshot and self.requirements.allows_repair(schema)
+
     def converted(self, definition: Table) -> Table:
         """Return a definition with the types that the URL's options give its columns."""
         columns = tuple(column._replace(inputs=None) if column.generated else column for column in definition.columns)
@@ -95,7 +99,7 @@ class SchemaPlanner:
             is_cast = column.declared == AS_TEXT and not option_of(was) and writer.casts_to_text(was)
             if option_of(was) == option_of(column) or is_cast or not writer.has_rows(table):
                 continue
-            if self.can_snapshot and self._is_replaceable(table):
+            if self.can_repair(table.schema) and self._is_replaceable(table):
                 return True
             is_compared = column.name in diff.schema.key or not diff.schema.key
             if (column.declared != AS_TEXT or is_compared) and writer.has_rows(table, was):
@@ -129,11 +133,11 @@ class SchemaPlanner:
             plan.tables[source] = self._change(plan, ddl, outcome, table, new)
         elif not outcome.real_table:
             if BRINGS_ROWS in ddl.effects:
-                self._require_snapshot(source)
+                self._require_snapshot(source, self.can_snapshot)
             if new and ddl.op != "truncate":
                 if ddl.sql and outcome.sources is not None and not (ddl.effects and self.can_snapshot):
                     self._protect_loaded_rows(new)
-                is_stale = self.can_snapshot and bool({BRINGS_ROWS, CONVERTS_VALUES} & set(ddl.effects))
+                is_stale = self.can_repair(new) and bool({BRINGS_ROWS, CONVERTS_VALUES} & set(ddl.effects))
                 plan.tables[source] = self._create(plan, source, new, new, outcome)._replace(is_stale=is_stale)
         return plan
 
@@ -154,7 +158,7 @@ class SchemaPlanner:
             fills, effects = values, set()
         if effects:
             if not empties:
-                self._require_snapshot(source)
+                self._require_snapshot(source, self.can_repair(table.schema))
             table = self._stale(plan, table)
             if outcome.real_table and self.can_snapshot:  # It was copied before it became a shadow table.
                 plan.repairs.append(source)
@@ -282,10 +286,15 @@ class SchemaPlanner:
                 hint="Give the table a primary key.",
             )
 
-    def _require_snapshot(self, source: TableName) -> None:
-        if not self.can_snapshot and not self.writer.settings.accepts_stale:
+    def _require_snapshot(self, source: TableName, is_possible: bool) -> None:
+        if not is_possible and not self.writer.settings.accepts_stale:
+            why = (
+                "a row filter's ops drop a part of its snapshot"
+                if self.can_snapshot
+                else "binlog files have no snapshot"
+            )
             raise TailraceError(
-                f"DDL changed the rows of {'.'.join(source)} without row events, and binlog files have no snapshot.",
+                f"DDL changed the rows of {'.'.join(source)} without row events, and {why}.",
                 code="table.rows_not_logged",
                 hint="To go on with the stale rows that the destination has, add stale=accept to its URL.",
             )
@@ -298,7 +307,8 @@ class SchemaPlanner:
 
     def _is_replaceable(self, table: DestinationTable) -> bool:
         """Handlers that give a table no DDL, as `merge` does, leave only the rows of a snapshot, which are upserted."""
-        return bool(table.announced or table.staging or self.requirements.passes_snapshots)
+        has_markers = bool(table.announced or table.staging or self.requirements.passes_snapshots)
+        return has_markers and self.requirements.allows_repair(table.schema)
 
     def _without_staging(self, plan: SchemaPlan, table: DestinationTable) -> DestinationTable:
         if table.staging:

@@ -64,6 +64,12 @@ class RepairPlanner(SchemaPlanner):
             plan.repairs += [source] * table.is_exact
         return plan
 
+    def plan_upserts(self, source: TableName) -> SchemaPlan:
+        """Return the plan for a stale table that gets a snapshot's rows, but not that snapshot's start."""
+        return SchemaPlan(
+            tables={source: self.tables[source]._replace(announced=None, is_stale=False, is_frozen=False)}
+        )
+
     def plan_freeze(self, sources: Iterable[TableName]) -> SchemaPlan:
         """Return the plan after which these tables take no changes until a snapshot that is known to follow."""
         plan = SchemaPlan()

@@ -30,9 +30,12 @@ class RowRouter:
         self, definition: Table, live: TableBuffer | None, staging: TableBuffer | None, requests: RepairRequests | None
     ) -> None:
         self._definition, self._requests = definition, requests
+        self._reads_by_key = bool(requests and requests.requirements.is_predictable)
         self.source = definition.db, definition.name
         self._changes = [(buffer, _indexes(buffer, definition)) for buffer in (live, staging) if buffer]
         self._reads = self._changes[-1:]
+        self.awaits_snapshot = False
+        """Whether the table is stale, and its snapshot has not started."""
 
     def apply(self, op: int, images: Any, partial: bool) -> bool:
         """Buffer a record's rows, which may be packed. Return False if that needs a snapshot of the whole table."""
@@ -73,7 +76,7 @@ class RowRouter:
             if not self._requests:
                 raise
             return self._miss()
-        return self._request(self._partial.doubtful_keys(images))
+        return self._request(self._partial.doubtful_keys(images, with_moved=self._reads_by_key))
 
     def _request(self, keys: Sequence[Any]) -> bool:
         requests = self._requests

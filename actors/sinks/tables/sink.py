@@ -15,6 +15,7 @@ from tailrace.actors.sinks.tables.requests import RepairRequests
 from tailrace.actors.sinks.tables.router import RowRouter
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import TableWriter
+from tailrace.protocol.batch.format import Op
 from tailrace.protocol.batch.records import (
     AnyRecord,
     CommitRecord,
@@ -53,6 +54,8 @@ class TableSink(Destination):
         self._requests = RepairRequests(writer.name, config, cursor)
         self.fence: WriterFence = self._admission.fence
         self._rewound: set[tuple[int, int]] = set()
+        self._snapshots: dict[TableName, str | None] = {}
+        """The `tx` of each table's latest snapshot whose start this process has seen."""
         self._committed_tables: Mapping[TableName, DestinationTable] = {}
 
     def check(self) -> None:
@@ -182,12 +185,22 @@ class TableSink(Destination):
                 continue
             packed = tables[record.table_number]
             route = self._routes.get(packed) or self._add_route(packed, record.tx, here, at)
+            if route.awaits_snapshot and record.op == Op.READ and self._lacks_start(route.source, record.tx):
+                self._write_buffers_of(route.source)
+                self._change_schema(self._planner.plan_upserts(route.source), here, at, at)
+                route = self._add_route(packed, record.tx, here, at)
             self._open_tx, self._table = (record.tx,), route.source
             if not route.apply(record.op, record.images, partial):
-                # This plan has no steps, so the buffers and routes stay valid.
+                # This plan has no steps, so the buffers stay valid.
                 self._planner.apply(plan := self._planner.plan_repair(route.source))
                 self._requests.add_tables(plan.repairs)
+                if plan.tables:
+                    self._routes.clear()
         self._table = None
+
+    def _lacks_start(self, source: TableName, snapshot: str | None) -> bool:
+        """Return whether a user's handler seems to drop the record that starts this snapshot of a table."""
+        return not self._requests.requirements.is_predictable and self._snapshots.get(source) != snapshot
 
     def _apply_ddl(self, ddl: DdlRecord, records: Sequence[RecordTuple], here: Checkpoint, at: int) -> None:
         planner, source, outcome = self._planner, (ddl.db or "", ddl.table or ""), ddl.outcome or DdlOutcome()
@@ -195,7 +208,8 @@ class TableSink(Destination):
             return
         self._write_buffers()
         self._table = source if ddl.table else None
-        is_start = isinstance(ddl, SnapshotStart)
+        if is_start := isinstance(ddl, SnapshotStart):
+            self._snapshots[source] = ddl.tx
         if source in self._requests.skipped(here.seq + 1) and (not ddl.sql or source not in planner.tables):
             plan = planner.plan_drop(outcome.renamed_from) if outcome.renamed_from else SchemaPlan()
         else:
@@ -230,8 +244,9 @@ class TableSink(Destination):
         if len(self._routes) >= _MAX_ROUTES:
             self._routes.clear()
         self._routes[packed] = route = RowRouter(
-            definition, live, staging, self._requests if planner.can_snapshot else None
+            definition, live, staging, self._requests if planner.can_repair(definition) else None
         )
+        route.awaits_snapshot = bool(table and table.is_stale and not staging)
         return route
 
     def _prepare_for_rows(self, plan: SchemaPlan, definition: Table, tx: str | None, here: Checkpoint, at: int) -> None:

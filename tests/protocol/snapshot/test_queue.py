@@ -113,3 +113,11 @@ def test_a_request_for_a_key_that_cannot_be_told_reads_the_whole_table():
     queue = run(ReaderState(), "d.*", takes_snapshots=False)
     request(queue, "a", keys=["x", "what?"])
     assert queue.snapshots["d", "t"] == QueuedSnapshot("d", "t", truncates=True, audience=("a",))
+
+
+def test_a_sinks_request_waits_for_its_own_running_snapshot():
+    queue = run(ReaderState(), "d.*", takes_snapshots=False)
+    request(queue, "a")
+    queue.put(queue.snapshots["d", "t"]._replace(number=1))
+    assert request(queue, "a") == request(queue, "a") == [("a",), ("a",)]
+    assert queue.snapshots["d", "t"].number == 1

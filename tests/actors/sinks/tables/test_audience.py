@@ -157,3 +157,16 @@ def test_the_shadow_tables_of_an_excluded_table_reach_nobody(tailrace, filled):
     tailrace(*run)
     assert {event["table"] for event in tailrace.events()} == {"bag", "_bag_old"}
     assert destination.tables(filled.name) - replicas.OWN_TABLES == {"bag"}
+
+
+@pytest.mark.slow
+def test_a_destination_that_is_down_does_not_hold_up_the_repair_that_it_shares(tailrace, db):
+    rows = "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 900) SELECT n, 1.255 FROM s"
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, v DECIMAL(9,3))", f"INSERT INTO t {rows}")
+    healthy, run = replicas.Sqlite(tailrace.folder), (db.url, "--to", FIRST, "--to", SECOND)
+    tailrace("run", *run, "--until-end")
+    cluster = tailrace.start(*run, "--snapshot-rate", 1000)
+    with closing(sqlite3.connect(tailrace.folder / "second.db", timeout=60, isolation_level=None)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        db.sql("ALTER TABLE t MODIFY v DECIMAL(9,1)")
+        cluster.wait_for(lambda: healthy.sql("SELECT DISTINCT v FROM t") == [("1.3",)])

@@ -66,3 +66,31 @@ def test_the_hint_names_the_source_of_a_renamed_table(tailrace, dated):
     request_as_told(tailrace, error)
     tailrace(*run)
     assert destination.sql("SELECT * FROM copy.days") == dated.sql("SELECT * FROM dates")
+
+
+def test_a_handler_that_drops_all_ddl_does_not_leave_the_refused_table_frozen(tailrace, dated):
+    destination = replicas.Postgres()
+    run = ("run", dated.url, "--until-end", *destination.to())
+    tailrace(*run)
+    dated.sql(*ZERO_DATE)
+    error = tailrace.error(*run)
+    dated.sql("UPDATE dates SET due = NULL")
+    tailrace.write("only.py", "from tailrace import *\nclass Rows(Handler):\n  def before(self, e): return e.rows()\n")
+    request_as_told(tailrace, error)
+    for number in (3, 4):
+        dated.sql(f"INSERT INTO dates VALUES ({number}, NULL)")
+        tailrace(*run, "--handler", "only:Rows")
+        destination.check(dated)
+
+
+@pytest.mark.parametrize(("key", "op"), [("PRIMARY KEY", "read"), ("", "truncate")])
+def test_a_table_whose_snapshots_a_filter_spoils_is_refused_and_never_emptied(tailrace, db, key, op):
+    db.sql(f"CREATE TABLE t (id INT {key}, at TIMESTAMP NULL DEFAULT '2020-01-01')")
+    tailrace.write("tailrace.toml", f'[[handler]]\nuse = "drop-rows"\nops = ["{op}"]\n')
+    destination = replicas.Sqlite(tailrace.folder)
+    run = ("run", db.url, "--until-end", *destination.to())
+    tailrace(*run)
+    db.sql("INSERT INTO t (id) VALUES (1)", "ALTER TABLE t ADD twice INT AS (id * 2) STORED")
+    assert_error(tailrace.error(*run), "table.rows_not_logged", f"{db.name}.t", "stale=accept")
+    tailrace(*run[:-1], f"{destination.url}?stale=accept")
+    assert (1,) in destination.sql("SELECT id FROM t")

@@ -1,0 +1,16 @@
+-- Outside strict mode, the server stores another value than these defaults spell.
+-- on: mysql84
+CREATE TABLE a (id INT PRIMARY KEY)
+CREATE TABLE b LIKE a
+CREATE TABLE c LIKE a
+CREATE TABLE d LIKE a
+INSERT INTO a VALUES (1)
+INSERT INTO b VALUES (1)
+INSERT INTO c VALUES (1)
+INSERT INTO d VALUES (1)
+-- run
+SET sql_mode = ''
+ALTER TABLE a ADD v TINYINT DEFAULT (300)
+ALTER TABLE b ADD v VARCHAR(2) DEFAULT ('abc')
+ALTER TABLE c ADD v INT UNSIGNED DEFAULT (-1)
+ALTER TABLE d ADD v ENUM('a','A') NOT NULL DEFAULT 'A'
