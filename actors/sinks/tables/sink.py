@@ -88,7 +88,7 @@ class TableSink(Destination):
         """The checkpoint at the end of the last batch that was written."""
 
     def _acquire(self, state: ResumeState) -> None:
-        """Open the writer, fence any other, finish a schema change that a kill interrupted, and request repairs."""
+        """Open the writer, fence any other, and finish a schema change that a kill interrupted."""
         writer = self.writer
         previous, tables = found = writer.open(write=True)
         checkpoint, needs_backfill = self._admission.resume_point(found, state)
@@ -117,13 +117,19 @@ class TableSink(Destination):
             self._save(self.fence.resume(recovered, state, state.acknowledged()))
         if writer.settings.takeover:
             planner.fills_new_tables = needs_backfill or self._admission.fills_new_tables(self._checkpoint.seq)
+        self._resume_repairs(has_gap=has_gap)
+
+    def _resume_repairs(self, *, has_gap: bool) -> None:
+        """Freeze the tables whose next changes cannot apply, and request the snapshots that nobody else will."""
+        planner = self._planner
         frozen = planner.tables if has_gap else self._requests.skipped(self._checkpoint.seq + 1)
         self._commit_plan(planner.plan_freeze(frozen))
-        for table in planner.tables.values() if writer.settings.column_options else ():
+        for table in planner.tables.values() if self.writer.settings.column_options else ():
             if planner.converted(table.schema) != table.schema:
                 self._commit_plan(planner.plan_missing((table.schema.db, table.schema.name)))
                 self._commit_plan(planner.plan_rows(table.schema))
-        if can_snapshot and (stale := [source for source, table in planner.tables.items() if not table.is_exact]):
+        stale = [source for source, table in planner.tables.items() if not table.is_exact]
+        if stale and planner.can_snapshot:
             for request in self._requests.forgotten(stale, self._checkpoint.seq):
                 self.request_snapshot(request)
 
