@@ -1,23 +1,13 @@
 import re
-from datetime import date
 
 import pytest
 
 from tests.support import oracle, replicas, servers
 from tests.support.cases import Case
+from tests.support.copies import in_postgres
 from tests.support.replicas import assert_error
 
 RUN = ("--snapshot", "never", "--until-end")
-
-
-def in_postgres(value, type):
-    """Under zero-dates=null and nul=replace."""
-    if value is not None and type in ("date", "datetime", "timestamp"):
-        try:
-            date.fromisoformat(value[:10])
-        except ValueError:
-            return None
-    return value.replace("\0", "\ufffd") if isinstance(value, str) else value
 
 
 @pytest.mark.other_version
