@@ -27,12 +27,27 @@ def apply_options(table: Table, options: Mapping[str, Sequence[str]]) -> Table:
     def convert(column: Column) -> Column:
         name = f"{table.db}.{table.name}.{column.name}"
         for option, patterns in options.items():
-            is_named = name in patterns
-            if (is_named or any(fnmatchcase(name, each) for each in patterns)) and _fits(option, column, is_named):
+            if _matches(name, patterns) and _fits(option, column, name in patterns):
                 return _CONVERTED[option]._replace(name=column.name)
         return column
 
     return table._replace(columns=tuple(map(convert, table.columns))) if options else table
+
+
+def unused_names(table: Table, options: Mapping[str, Sequence[str]]) -> list[tuple[str, str]]:
+    """Return each option and pattern that names a column of this converted table in full, and has no effect."""
+    prefix = f"{table.db}.{table.name}."
+    used = {(option_of(column), prefix + column.name) for column in table.columns}
+    named = ((option, each) for option, patterns in options.items() for each in patterns if each.startswith(prefix))
+    return [pair for pair in named if pair not in used and not set("*?[") & set(pair[1])]
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    """A pattern that starts with `!` excludes columns."""
+    found = {
+        each[:1] == "!" for each in patterns if name == (bare := each.removeprefix("!")) or fnmatchcase(name, bare)
+    }
+    return found == {False}
 
 
 def _fits(option: str, column: Column, is_named: bool) -> bool:

@@ -36,7 +36,7 @@ class PartialImages:
     def complete_inserts(self, rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
         """Return the inserted rows that have all columns once defaults are filled in, and the keys of the others."""
         rows = [overlay(self._defaults, row) if ABSENT in row else row for row in rows]
-        return [row for row in rows if ABSENT not in row], [self._key_of(row) for row in rows if ABSENT in row]
+        return [row for row in rows if ABSENT not in row], [self.key_of(row) for row in rows if ABSENT in row]
 
     def doubtful_keys(self, images: Sequence[Any], *, with_moved: bool) -> list[Row]:
         """Return the new key of each update that may have changed a column which its after image lacks.
@@ -46,18 +46,19 @@ class PartialImages:
         keys = []
         for before, after in zip(images[::2], images[1::2], strict=True):
             if before and after and ABSENT in after and (self._is_mariadb or with_moved):
-                key = self._key_of(overlay(before, after))
-                if (with_moved and key != self._key_of(before)) or (self._is_mariadb and self._omits_changes(after)):
+                key = self.key_of(overlay(before, after))
+                if (with_moved and key != self.key_of(before)) or (self._is_mariadb and self._omits_changes(after)):
                     keys.append(key)
         return keys
 
     def _omits_changes(self, after: Row) -> bool:
         # MariaDB omits generated columns that changed. It also logs a REPLACE as an update that lists the key, and
         # omits the columns that were reset to their defaults.
-        may_replace = bool(self._key) and ABSENT not in self._key_of(after)
+        may_replace = bool(self._key) and ABSENT not in self.key_of(after)
         return may_replace or any(after[at] is ABSENT for at in self._generated)
 
-    def _key_of(self, row: Row) -> Row:
+    def key_of(self, row: Row) -> Row:
+        """Return the values of a row's key."""
         return tuple(map(row.__getitem__, self._key))
 
     def missing_column(self, rows: Sequence[Row]) -> TailraceError:

@@ -62,10 +62,11 @@ class DestinationProgress:
         """Wait until the destination reaches `goal`. Raise if it stops advancing."""
         if not self._await(goal, self._timeout):
             raise TailraceError(
-                f"the destination is not advancing: it has been at {self._stuck_at} for {self._timeout:g} s, and "
+                f"{self._writer.name} is not advancing: it has been at {self._stuck_at} for {self._timeout:g} s, and "
                 f"lacks later changes to {table!r}, up to {goal}.",
                 code="verify.not_advancing",
-                hint=f"Start `tailrace run`, or see `{command('status')}`. During a large transaction, raise --wait.",
+                hint=f"To see whether it is stopped or parked, run: {command('status')}\n"
+                "During a large transaction, raise --wait.",
             )
 
     def await_snapshots(self, sources: Collection[Name], targets: Collection[Name], *, requested: bool = False) -> bool:

@@ -5,6 +5,7 @@ not even fit, it is frozen instead: it stays as it is, and takes no changes. In 
 which the module `repairs` applies.
 """
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,9 +23,11 @@ from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.snapshot.records import REPEATS_CHANGES
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 from tailrace.protocol.tables import schema_diff
-from tailrace.protocol.tables.column_options import apply_options, option_of
+from tailrace.protocol.tables.column_options import apply_options, option_of, unused_names
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
 from tailrace.protocol.tables.values import AS_TEXT
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -39,6 +42,7 @@ class SchemaPlanner:
     requirements: SnapshotRequirements = field(default_factory=SnapshotRequirements)
     fills_new_tables: bool = False
     """Whether a snapshot gives each new table the rows that it already has in the source."""
+    _warned: set[tuple[str, str]] = field(default_factory=set, init=False)
 
     def apply(self, plan: SchemaPlan) -> None:
         """Pass a plan's changes to the writer, without a commit, and update `tables`."""
@@ -54,7 +58,12 @@ class SchemaPlanner:
     def converted(self, definition: Table) -> Table:
         """Return a definition with the types that the URL's options give its columns."""
         columns = tuple(column._replace(inputs=None) if column.generated else column for column in definition.columns)
-        return apply_options(definition._replace(columns=columns, shadow_of=None), self.writer.settings.column_options)
+        options = self.writer.settings.column_options
+        converted = apply_options(definition._replace(columns=columns, shadow_of=None), options)
+        for unused in set(unused_names(converted, options)) - self._warned:
+            self._warned.add(unused)
+            logger.warning("%s names %r, but there is no such column of a type that it converts.", *unused)
+        return converted
 
     # Rows
 

@@ -17,6 +17,7 @@ from tailrace.protocol.tables.values import ABSENT, Row
 
 logger = logging.getLogger(__name__)
 
+_NOT_PASSED_BY_SNAPSHOT = ("table.dependent_object", "table.already_exists", "table.reserved_name")
 _MAX_KEYS = 10 * MAX_REQUESTED_KEYS
 """If one commit needs more rows of a table than this, the whole table is requested."""
 
@@ -134,15 +135,15 @@ class RepairRequests:
         """Return the tables whose changes in batch `seq` are skipped."""
         return [table for table, last in self._skipped.items() if seq <= last]
 
-    def way_on(self, table: TableName) -> str:
-        """Return the hint that says how to get past a table's stored change."""
-        leave_out = "To go on without this table, leave it out with --tables."
-        if not self._config.reads_server:
+    def way_on(self, table: TableName, code: str) -> str:
+        """Return the hint that says how to get past a table's stored change, which was refused with this code."""
+        leave_out = "To stop capturing this table, for every destination, leave it out with --tables."
+        if not self._config.reads_server or code in _NOT_PASSED_BY_SNAPSHOT:
             return leave_out
         sources = self._sources_of(table, admin.read_reader_state(self._config.state))
         plain = (".".join(part if part.isidentifier() else quote(part) for part in name) for name in sources)
         command = snapshot_command(",".join(plain) or "*", self._cursor)
-        return f"To skip the table's stored changes and read it again from the source, run: {command}\n{leave_out}"
+        return f"Or fix the cause in the source, and then replace the table's stored changes: {command}\n{leave_out}"
 
     def _replaces(self, request: SnapshotRequest, table: TableName, sources: Sequence[TableName]) -> bool:
         if not request.is_whole_for(self._cursor) or request.target:

@@ -13,8 +13,7 @@ from tailrace.protocol.tables.partial_images import PartialImages
 from tailrace.protocol.tables.payload import unpack_images
 from tailrace.protocol.tables.values import ABSENT
 
-_READ = int(Op.READ)
-_INSERTING = (int(Op.INSERT), _READ)
+_INSERTING = _INSERT, _READ = int(Op.INSERT), int(Op.READ)
 
 _Target = tuple[TableBuffer, list[int] | None]
 """A buffer, and for each of its columns the index in an image, or -1. That is None if both have the same columns."""
@@ -34,17 +33,23 @@ class RowRouter:
         self.source = definition.db, definition.name
         self._changes = [(buffer, _indexes(buffer, definition)) for buffer in (live, staging) if buffer]
         self._reads = self._changes[-1:]
+        self._has_wrong_inserts = _reads_auto_increment(definition)
         self.awaits_snapshot = False
         """Whether the table is stale, and its snapshot has not started."""
 
     def apply(self, op: int, images: Any, partial: bool) -> bool:
         """Buffer a record's rows, which may be packed. Return False if that needs a snapshot of the whole table."""
         targets = self._reads if op == _READ else self._changes
+        if not targets:
+            return True
+        if self._has_wrong_inserts and op == _INSERT and self._requests:
+            images = unpack_images(images)[0] if isinstance(images, bytes) else images
+            return self._request(list(map(self._partial.key_of, images[1::2])))
         if isinstance(images, bytes):
-            if not targets or (len(targets) == 1 and not targets[0][1] and targets[0][0].insert_packed(images)):
+            if len(targets) == 1 and not targets[0][1] and targets[0][0].insert_packed(images):
                 return True
             images, partial = unpack_images(images)
-        if partial and targets:
+        if partial:
             return self._insert(targets, images[1::2]) if op in _INSERTING else self._change(targets, images)
         if op in _INSERTING:
             for buffer, indexes in targets:
@@ -86,6 +91,12 @@ class RowRouter:
         for buffer, _ in self._changes:
             buffer.is_exact = False
         return False
+
+
+def _reads_auto_increment(table: Table) -> bool:
+    """MariaDB lets a virtual column read an AUTO_INCREMENT column, and logs the value that it had before numbering."""
+    numbered = {column.name for column in table.columns if column.auto_increment}
+    return any(column.generated and not numbered.isdisjoint(column.inputs or ()) for column in table.columns)
 
 
 def _indexes(buffer: TableBuffer, definition: Table) -> list[int] | None:

@@ -154,7 +154,7 @@ class TableSink(Destination):
                 raise
             if self._table and self._requests.skips(self._table, self._checkpoint.seq):
                 raise RewindRequested from None
-            hints = [self._requests.way_on(self._table)] if self._table else []
+            hints = [self._requests.way_on(self._table, error.code)] if self._table else []
             if position := self._checkpoint.position:
                 hints.append(f"The destination's checkpoint is at {position}.")
             raise error.with_context(hint="\n".join(hints)) from None

@@ -166,9 +166,9 @@ class TableWriter(ABC):
         if error.as_text_helps and column.declared != AS_TEXT and supports_as_text(column):
             settings.append(f"as-text={quote(where)} to make it a text column")
         if (option := option_of(column)) not in (None, AS_TEXT):
-            hint = f"Leave that column out of {option} in the destination's URL, and run again."
+            hint = f"Add ,!{quote(where)} to {option} in the destination's URL, and start the run again."
         elif settings:
-            hint = f"Add to the destination's URL {'; or '.join(settings)}. Then run again."
+            hint = f"In the destination's URL, add {', or add '.join(settings)}. Then start the run again."
         else:
             hint = "Change that value in the source or in a handler, or drop the column in a handler."
         message = f"{self.name} cannot store {error.what} in {where}."

@@ -86,7 +86,7 @@ def _gtids(text: str, option: str) -> str:
 
 def _time(text: str, option: str) -> datetime:
     try:
-        time = datetime.fromisoformat(text.upper())
+        time = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
         # Without a zone it is UTC, like the times in events, so a command means the same on every machine.
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError):

@@ -1,5 +1,6 @@
 """The options that make a copy pleasant to query: `as-boolean`, `as-uuid` and `indexes`."""
 
+import re
 from uuid import UUID
 
 import pytest
@@ -60,6 +61,13 @@ def test_a_value_that_does_not_fit_is_refused_until_its_column_is_left_out_of_th
     db.sql(f"UPDATE t SET {change}")
     error = tailrace.error(*run, *destination.to(OPTIONS))
     assert_error(error, "table.unstorable_value", f"{db.name}.t.{change.split()[0]}", option)
+    excluded = re.search(",![^ ]+", error.hint)[0]
+    log = tailrace(
+        *run, *destination.to(OPTIONS.replace(f"{option}=*", f"{option}=*{excluded},{db.name}.t.typo"))
+    ).stderr
+    assert f"{db.name}.t.typo" in log
+    assert destination.sql(f"SELECT {change} FROM {db.name}.t") == [(True,)]
+    db.sql("UPDATE t SET n = 6")
     tailrace(*run, *destination.to())
     destination.check(db)
 
