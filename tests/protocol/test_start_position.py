@@ -22,6 +22,7 @@ MORNING = StartPosition("time", time=datetime(2026, 3, 1, 9, 30, tzinfo=UTC))
         ("2026-03-01T09:30:00Z", MORNING),
         ("2026-03-01T15:00+05:30", MORNING),
         ("2026-03-01 09:30", MORNING),
+        ("2026-03-01 09:30:00 UTC", MORNING),
     ],
 )
 def test_each_form_is_read_and_has_one_spelling(text, start):
