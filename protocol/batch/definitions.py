@@ -92,4 +92,5 @@ def apply_column_edits(
     columns = tuple(column for column in definition.columns if column.name in names or column.name not in logged)
     kept = {column.name for column in columns}
     key = tuple(name for name in definition.key if name in kept or name in names)
-    return Table(db, table, columns, key, definition.shadow_of), tuple(name for name in names if name not in kept)
+    edited = definition._replace(db=db, name=table, columns=columns, key=key)
+    return edited, tuple(name for name in names if name not in kept)

@@ -125,7 +125,10 @@ class SchemaHistory:
             self.unlisted.add((db, name))
             if self.catalog.is_free(db, name):
                 self.catalog.forget(db, name, "it was made where the log does not show it, or is hidden")
-        layout = layout._replace(table=layout.table._replace(shadow_of=self.catalog.shadow_of(db, name)))
+        definition = self.catalog.definition(db, name) if self.dialect.mariadb else None
+        unique = sum(index.unique for index in definition.indexes) if definition else 0
+        table = layout.table._replace(shadow_of=self.catalog.shadow_of(db, name))
+        layout = layout._replace(table=table._replace(has_unique_index=unique > bool(table.key)))
         return MappedTable(layout.value_sizes(), next(self._numbers), layout.pack())
 
     def _layout(self, table_map: TableMap, position: Position) -> Layout:
@@ -159,7 +162,7 @@ def unlogged_warnings(table: Definition, dialect: Dialect) -> Iterator[TailraceE
         yield TailraceError(
             f"{dialect.label} may log changes to {quote(table.db)}.{quote(table.name)} without its generated columns "
             f"({', '.join(map(quote, columns))}), whatever binlog_row_image is: updates, deletes, and inserts by "
-            "REPLACE or ON DUPLICATE KEY UPDATE. A table destination then keeps their old values, or fails.",
+            "REPLACE or ON DUPLICATE KEY UPDATE. Events then lack them, and table destinations read those rows again.",
             code="binlog.generated_columns_not_logged",
-            hint="Remove those columns with a `drop-columns` handler, and compute them in the destination.",
+            hint="To avoid that, remove those columns with a `drop-columns` handler, and compute them downstream.",
         )

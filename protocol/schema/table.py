@@ -60,6 +60,8 @@ class Table(NamedTuple):
 
     A table that a tool shares between all its changes has no real table, and has its own name here.
     """
+    has_unique_index: bool = False
+    """It has a unique index besides its key. This is set only in the definitions of rows from a MariaDB binlog."""
 
     def pack(self) -> bytes:
         """Return the table as msgpack."""

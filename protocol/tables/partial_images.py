@@ -43,19 +43,28 @@ class PartialImages:
 
         `with_moved` adds each row that changed its key, since it may have been requested under the old one.
         """
-        keys = []
+        keys: list[Row] = []
         for before, after in zip(images[::2], images[1::2], strict=True):
             if before and after and ABSENT in after and (self._is_mariadb or with_moved):
                 key = self.key_of(overlay(before, after))
-                if (with_moved and key != self.key_of(before)) or (self._is_mariadb and self._omits_changes(after)):
+                if self._is_mariadb and (replaced := self._key_if_replaced(key, after)):
+                    keys += (key, replaced)
+                elif (with_moved and key != self.key_of(before)) or (self._is_mariadb and self._lacks_generated(after)):
                     keys.append(key)
         return keys
 
-    def _omits_changes(self, after: Row) -> bool:
-        # MariaDB omits generated columns that changed. It also logs a REPLACE as an update that lists the key, and
-        # omits the columns that were reset to their defaults.
-        may_replace = bool(self._key) and ABSENT not in self.key_of(after)
-        return may_replace or any(after[at] is ABSENT for at in self._generated)
+    def _key_if_replaced(self, key: Row, after: Row) -> Row | None:
+        """Return the row's key if this update was a REPLACE, or None if it cannot have been one.
+
+        MariaDB logs a REPLACE as an update that omits the columns which it reset to their defaults, even in the key.
+        A key column whose default is computed, as by AUTO_INCREMENT, is always logged.
+        """
+        replaced = self.key_of(overlay(self._defaults, after))
+        return replaced if ABSENT not in replaced and (replaced == key or self._table.has_unique_index) else None
+
+    def _lacks_generated(self, after: Row) -> bool:
+        """MariaDB omits generated columns even if they changed."""
+        return any(after[at] is ABSENT for at in self._generated)
 
     def key_of(self, row: Row) -> Row:
         """Return the values of a row's key."""

@@ -224,10 +224,13 @@ class SqliteWriter(SqlWriter):
         sets = ", ".join(f"{self._column(each.name)} = {places[each.name]}" for each in self._updated_columns(table))
         same_key = " AND ".join(f"{self._column(column)} = {places[column]}" for column in table.schema.key)
         if self._for_each(table, f"UPDATE {name} SET {sets} WHERE {same_key}", rows) < len(rows.values[0]):
-            missing = f"NOT EXISTS (SELECT 1 FROM {name} WHERE {same_key})"
-            self._for_each(
-                table, f"{self._insert(table, rows)} SELECT {', '.join(places.values())} WHERE {missing}", rows
-            )
+            # INSERT ... SELECT would do this in one statement, but makes further copies of a large value.
+            where = " AND ".join(f"{self._column(column)} = ?" for column in table.schema.key)
+            find, keyed = f"SELECT 1 FROM {name} WHERE {where}", zip(rows, rows.select(table.schema.key), strict=True)
+            with self._translate_errors(table):
+                missing = [row for row, key in keyed if not self._connection.execute(find, key).fetchall()]
+            if missing:
+                self.append(table, RowSet(rows.columns, list(zip(*missing, strict=True))))
 
     def delete(self, table: DestinationTable, keys: RowSet) -> None:
         where = " AND ".join(f"{self._column(name)} = ?" for name in table.schema.key)

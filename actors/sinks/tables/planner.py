@@ -59,7 +59,7 @@ class SchemaPlanner:
         """Return a definition with the types that the URL's options give its columns."""
         columns = tuple(column._replace(inputs=None) if column.generated else column for column in definition.columns)
         options = self.writer.settings.column_options
-        converted = apply_options(definition._replace(columns=columns, shadow_of=None), options)
+        converted = apply_options(Table(definition.db, definition.name, columns, definition.key), options)
         for unused in set(unused_names(converted, options)) - self._warned:
             self._warned.add(unused)
             logger.warning("%s names %r, but there is no such column of a type that it converts.", *unused)

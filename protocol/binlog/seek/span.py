@@ -160,10 +160,10 @@ class SpanFinder:
             else:
                 return snapshot or transaction.start
         edge = self._retention.deleted_position
-        if not is_near and edge and bound.is_before(edge, self._retention.deleted_time):
-            raise self.not_retained(until)
         if not is_near and until.file and _base_name(until.file) != _base_name(self._position.file):
             raise self.empty(f"in {until.file}")
+        if not is_near and edge and bound.is_before(edge, self._retention.deleted_time):
+            raise self.not_retained(until)
         return snapshot or ((metadata.end + 1, 0) if metadata.last_whole == metadata.end else None)
 
     def not_retained(self, wanted: StartPosition) -> TailraceError:

@@ -1,4 +1,4 @@
-"""MariaDB 11.8 omits generated columns from many rows. Following the warning's hint gives an exact destination."""
+"""MariaDB 11.8 omits generated columns from many rows. A destination is exact, with or without the warning's hint."""
 
 import sqlite3
 from contextlib import closing
@@ -35,12 +35,13 @@ def destination_rows(tailrace):
         return destination.execute("SELECT * FROM t ORDER BY id").fetchall()
 
 
-def test_doctor_and_a_run_warn_once_and_the_hint_repairs_a_failed_destination(tailrace, generated):
+def test_doctor_and_a_run_warn_once_and_the_destination_is_exact(tailrace, generated):
     db = generated
     assert COLUMNS in diagnosed(db.url, "warn")["binlog.generated_columns_not_logged"]
     assert tailrace("run", db.url, *RUN).stderr.count(COLUMNS) == 1
     change(db, 3)
-    assert "takeover=true" in tailrace.error("run", db.url, *RUN)
+    tailrace("run", db.url, *RUN)
+    assert destination_rows(tailrace) == db.sql("SELECT * FROM t ORDER BY id")
 
     (tailrace.folder / "tailrace.toml").write_text(HANDLER)
     tailrace("run", db.url, *TAKE_OVER)

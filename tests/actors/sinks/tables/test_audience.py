@@ -130,7 +130,7 @@ def test_a_default_that_handlers_change_is_not_filled_in_place(tailrace, filled)
 
 @pytest.mark.slow
 def test_the_snapshots_for_a_destination_that_is_down_do_not_hold_up_another_ones_repair(tailrace, db):
-    for number in range(8):
+    for number in range(16):
         db.sql(f"CREATE TABLE t{number} (id INT PRIMARY KEY)", f"INSERT INTO t{number} VALUES (1)")
     healthy, locked = replicas.Sqlite(tailrace.folder), tailrace.folder / "second.db"
     run = (db.url, "--to", FIRST, "--to", SECOND)
@@ -139,10 +139,10 @@ def test_the_snapshots_for_a_destination_that_is_down_do_not_hold_up_another_one
     cluster = tailrace.start(*run)
     with closing(sqlite3.connect(locked, timeout=60, isolation_level=None)) as connection:
         connection.execute("BEGIN IMMEDIATE")
-        tailrace("snapshot", *(f"t{number}" for number in range(7)), "--for", SECOND)
+        tailrace("snapshot", *(f"t{number}" for number in range(16) if number != 7), "--for", SECOND)
         tailrace("snapshot", "t7", "--for", FIRST)
         cluster.wait_for(lambda: healthy.sql("SELECT id FROM t7"))
-        assert cluster.status()["snapshot"]["pending"][SECOND]
+        cluster.wait_for(lambda: (cluster.status()["snapshot"] or {}).get("pending", {}).get(SECOND))
     cluster.wait_for(lambda: not cluster.status()["snapshot"])
 
 
