@@ -49,6 +49,19 @@ def key_of(table: Table, values: Mapping[str, Any]) -> Key | None:
     return bytes([0x90 | len(parts)]) + b"".join(parts) if all(parts) else None
 
 
+def possibly_among(keys: Iterable[Key], changed: Iterable[Key]) -> set[Key]:
+    """Return the `keys` that may be an inserted row's, whose image omits key columns that got their defaults."""
+    incomplete = [parts for parts in map(msgpack.unpackb, changed) if None in parts]
+    if not incomplete:
+        return set()
+    whole = {key: msgpack.unpackb(key) for key in keys}
+    return {
+        key
+        for key, parts in whole.items()
+        if any(all(one in (None, part) for one, part in zip(each, parts, strict=True)) for each in incomplete)
+    }
+
+
 def image_of(table: Table, key: Key) -> tuple[object, ...]:
     """Return a row image that has only the columns of this key, in the form in which msgpack packs it."""
     values = dict(zip(table.key, msgpack.unpackb(key), strict=True))

@@ -22,8 +22,9 @@ from tailrace.protocol.snapshot.batch_changes import (
     is_at_or_past,
     may_end_xa,
 )
+from tailrace.protocol.snapshot.keys import possibly_among
 from tailrace.protocol.snapshot.queue import key_definition
-from tailrace.protocol.snapshot.records import Chunk, Key, layout_of, max_rows, row_keys
+from tailrace.protocol.snapshot.records import Chunk, Key, layout_of, max_rows, row_keys, without_keys
 from tailrace.protocol.state.reader_state import QueuedSnapshot, xid_of_batch
 
 log = logging.getLogger(__name__)
@@ -130,6 +131,8 @@ class ChunkedSnapshot(TableSnapshot):
     def _emit_keys(self, job: _ChunkJob, chunk: Chunk) -> RawBatch:
         self._adjust_chunk_size(chunk)
         kept, changed, _ = job.changed.deduplicate(chunk)
+        if self.snapshot.is_by_key and (doubtful := possibly_among(job.keys, changed)):
+            kept, changed = without_keys(kept, doubtful), changed | doubtful
         done = set(job.keys) - changed
         self._rounds = 0 if done else self._rounds + 1
         if self._rounds == _ROUNDS_BEFORE_WARNING:

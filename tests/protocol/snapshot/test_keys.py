@@ -11,7 +11,7 @@ from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.batch.records import as_records
 from tailrace.protocol.binlog.rows.decode import Decoder
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.snapshot.keys import image_of, key_of, pack_keys, unpack_keys
+from tailrace.protocol.snapshot.keys import image_of, key_of, pack_keys, possibly_among, unpack_keys
 from tailrace.protocol.snapshot.records import pack_chunk, row_keys
 from tailrace.protocol.tables.payload import Payload, unpack_images
 from tests.support import servers
@@ -54,3 +54,9 @@ def test_a_requested_key_is_the_servers_own_or_is_not_known(flavour):
             assert keys == (row_keys(chunk) if type in KEYS else [None]), type
             images, _ = unpack_images(b"".join(msgpack.packb(image_of(table, key)) for key in row_keys(chunk)))
             assert [image[:2] for image in images] == [row[:2] for row in rows], type
+
+
+def test_an_insert_that_omits_part_of_its_key_may_be_any_row_with_the_other_parts():
+    first, second, other, inserted = map(msgpack.packb, ([0, b"a"], [1, b"a"], [0, b"b"], [None, b"a"]))
+    assert possibly_among([first, second, other], [inserted, other]) == {first, second}
+    assert possibly_among([first], [first]) == set()
