@@ -8,3 +8,7 @@ INSERT INTO plain VALUES (9, 10, 5)
 SET binlog_row_image = MINIMAL
 REPLACE INTO t (code) VALUES (10)
 REPLACE INTO plain (code) VALUES (11)
+CREATE TABLE keyless (code INT, v INT DEFAULT 0, UNIQUE (code))
+INSERT INTO keyless VALUES (10, 5)
+-- run
+REPLACE INTO keyless (code) VALUES (10)
