@@ -8,14 +8,11 @@ from typing import Any
 
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column
-from tailrace.protocol.schema.types import BLOBS, TEXTS
+from tailrace.protocol.schema.types import BLOBS, BYTES, INTEGERS, STRINGS, TEXTS
 
 UNKNOWN: Any = object()
 """Stands for a default that only the server knows, such as CURRENT_TIMESTAMP."""
 
-_INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
-_STRINGS = ("char", "varchar", *TEXTS)
-_BYTES = ("binary", "varbinary", *BLOBS)
 # The meaning of a backslash depends on sql_mode, and information_schema shows some characters as question marks.
 _QUOTED = re.compile(r"(?:_utf8mb4)?'((?:[^'\\?\x00-\x1f\ud800-\udfff\U00010000-\U0010ffff]|'')*)'")
 _NUMBER = re.compile(r"\+?(-?)0*([0-9]+)(?:\.([0-9]*?)0*)?")
@@ -42,9 +39,9 @@ def constant_default(column: Column, *, is_from_ddl: bool = False) -> Any:
         return UNKNOWN
     quoted = _QUOTED.fullmatch(sql)
     text = quoted[1].replace("''", "'") if quoted else None
-    if column.type in _STRINGS or column.labels:
+    if column.type in STRINGS or column.labels:
         return UNKNOWN if text is None else _text(column, text)
-    if column.type in _BYTES:
+    if column.type in BYTES:
         return _bytes(column, sql, text) if is_from_ddl or text == "" else UNKNOWN
     if column.type in ("date", "datetime", "time"):
         return UNKNOWN if text is None else _moment(column, text)
@@ -70,20 +67,20 @@ def added_values(outcome: DdlOutcome) -> dict[str, Any] | None:
 
 def _always_fits(column: Column, sql: str) -> bool:
     """The server refuses a literal default that does not fit its column, but clips an expression's value."""
-    if column.type in _INTEGERS:
+    if column.type in INTEGERS:
         return bool(re.fullmatch("[0-9]{1,2}", sql))
     return column.type in (*TEXTS, *BLOBS) and len(sql) < 64
 
 
 def _implicit(column: Column) -> Any:
     """Return the value of a NOT NULL column without a default. A zero date is left to the server."""
-    if column.type in (*_INTEGERS, "bit", "year"):
+    if column.type in (*INTEGERS, "bit", "year"):
         return 0
     if column.type == "enum":
         return column.labels[0]
-    if column.type in _STRINGS or column.type == "set":
+    if column.type in STRINGS or column.type == "set":
         return _text(column, "")
-    if column.type in _BYTES:
+    if column.type in BYTES:
         return _bytes(column, "", "")
     return _moment(column, "00:00:00") if column.type == "time" else _number(column, "0", "")
 
@@ -95,7 +92,7 @@ def _number(column: Column, whole: str, fraction: str) -> Any:
         value = float(f"{whole}.{fraction}")
         return struct.unpack("f", struct.pack("f", value))[0] if column.type == "float" else value
     is_year = column.type == "year" and len(whole) == 4
-    return int(whole) if not fraction and (is_year or column.type in (*_INTEGERS, "bit")) else UNKNOWN
+    return int(whole) if not fraction and (is_year or column.type in (*INTEGERS, "bit")) else UNKNOWN
 
 
 def _text(column: Column, text: str) -> Any:

@@ -1,13 +1,13 @@
 """These are the ways in which DDL changes a table's rows without any row event."""
 
 from tailrace.protocol.schema.table import Column
+from tailrace.protocol.schema.types import INTEGERS
 
 DROPS_ROWS = "drops_rows"
 BRINGS_ROWS = "brings_rows"
 FILLS_COLUMN = "fills_column"
 CONVERTS_VALUES = "converts_values"
 
-_INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 _TEXTS = ("varchar", "tinytext", "text", "mediumtext", "longtext")
 _BYTES = ("varbinary", "tinyblob", "blob", "mediumblob", "longblob")
 
@@ -16,8 +16,8 @@ def keeps_values(old: Column, new: Column) -> bool:
     """Return whether every value that `old` can hold is certain to be delivered unchanged once the column is `new`."""
     if new.generated or (old.nullable and not new.nullable) or (new.auto_increment and not old.auto_increment):
         return False
-    if old.type in _INTEGERS and new.type in _INTEGERS:
-        growth = _INTEGERS.index(new.type) - _INTEGERS.index(old.type)
+    if old.type in INTEGERS and new.type in INTEGERS:
+        growth = INTEGERS.index(new.type) - INTEGERS.index(old.type)
         return growth >= 0 if old.unsigned == new.unsigned else old.unsigned and growth > 0
     if old.charset != new.charset or old.scale != new.scale or new.unsigned > old.unsigned:
         return False

@@ -9,6 +9,9 @@ from tailrace.protocol.schema.tokens import Tokens
 
 TEXTS = ("tinytext", "text", "mediumtext", "longtext")
 BLOBS = ("tinyblob", "blob", "mediumblob", "longblob")
+INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint")
+STRINGS = ("char", "varchar", *TEXTS)
+BYTES = ("binary", "varbinary", *BLOBS)
 GEOMETRIES = (
     *("geometry", "point", "linestring", "polygon"),
     *("multipoint", "multilinestring", "multipolygon", "geometrycollection"),

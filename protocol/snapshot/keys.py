@@ -9,14 +9,13 @@ import msgpack
 from tailrace.protocol import charsets
 from tailrace.protocol.batch.format import Ext
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.schema.types import BLOBS, TEXTS
+from tailrace.protocol.schema.types import BYTES, INTEGERS, STRINGS
 from tailrace.protocol.snapshot.ranges import PLAIN
 from tailrace.protocol.snapshot.records import Key
 
 MAX_REQUESTED_KEYS = 10_000
 """One request names at most this many rows."""
 
-_INTEGERS = ("tinyint", "smallint", "mediumint", "int", "bigint", "year", "bit")
 _EXTS = {
     "decimal": Ext.DECIMAL,
     "date": Ext.DATE,
@@ -24,8 +23,6 @@ _EXTS = {
     "timestamp": Ext.TIMESTAMP,
     "time": Ext.TIME,
 }
-_STRINGS = ("char", "varchar", *TEXTS)
-_BYTES = ("binary", "varbinary", *BLOBS)
 _ABSENT = msgpack.ExtType(Ext.ABSENT, b"\0")
 
 
@@ -73,23 +70,23 @@ def _value(column: Column, part: Any) -> object:
         return ("", *column.labels)[part]
     if column.type == "set":
         return [label for at, label in enumerate(column.labels) if part >> at & 1]
-    return charsets.decode(part, column.charset) if column.type in _STRINGS and column.charset else part
+    return charsets.decode(part, column.charset) if column.type in STRINGS and column.charset else part
 
 
 def _pack_part(column: Column, value: Any) -> bytes:
     """Return no bytes for a value that does not determine what the source stores."""
     if column.type == "enum" and value in column.labels:
         return _pack_integer(column.labels.index(value) + 1)
-    if column.type in _INTEGERS and type(value) is int and -(2**63) <= value < 2**64:
+    if column.type in (*INTEGERS, "year", "bit") and type(value) is int and -(2**63) <= value < 2**64:
         return _pack_integer(value)
-    if column.type in _BYTES and isinstance(value, bytes):
+    if column.type in BYTES and isinstance(value, bytes):
         return _pack_length(0xC4, len(value)) + value
     if not isinstance(value, str):
         return b""
     if column.type in _EXTS and PLAIN.fullmatch(value.replace("T", " ").removesuffix("Z")):
         return _pack_length(0xC7, len(value)) + bytes([_EXTS[column.type]]) + value.encode()
     # A question mark may stand for bytes that have no character.
-    if column.type in _STRINGS and "?" not in value:
+    if column.type in STRINGS and "?" not in value:
         is_ascii = value.isascii() and column.charset and charsets.extends_ascii(column.charset)
         if is_ascii or column.charset in ("utf8mb3", "utf8mb4"):
             return _pack_length(0xC4, len(encoded := value.encode())) + encoded

@@ -60,7 +60,7 @@ class RepairRequests:
         return self._request(table)
 
     def _request(self, table: TableName, keys: bytes = b"") -> SnapshotRequest:
-        """What a sink lacks is rows or values. So a merged table, whose shards cannot be truncated, can be repaired."""
+        """A sink only lacks rows or values, so its request needs no truncate. That lets it repair a merged table."""
         return SnapshotRequest.repair(self._cursor, table, keys)._replace(removes_rows=False)
 
     def add_tables(self, tables: Iterable[TableName]) -> None:
@@ -146,8 +146,10 @@ class RepairRequests:
         return f"Or fix the cause in the source, and then replace the table's stored changes: {command}\n{leave_out}"
 
     def _replaces(self, request: SnapshotRequest, table: TableName, sources: Sequence[TableName]) -> bool:
-        if not request.is_whole_for(self._cursor) or request.target:
-            return request.is_whole_for(self._cursor) and request.target == table
+        if not request.is_whole_for(self._cursor):
+            return False
+        if request.target:
+            return request.target == table
         wanted = TableFilter(request.patterns, ignore_case=True)
         return all(wanted.captures(*name) for name in sources) if sources else request.patterns in ("", "*.*")
 
