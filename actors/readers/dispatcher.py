@@ -147,7 +147,7 @@ class Dispatcher(SocketActor):
 
     def _dispatch(self) -> None:
         while self._pending and self._workers and self._window.fits(self._pending.size):
-            layouts, records, position, state, time, _ = self._pending
+            layouts, records, position, state, time, *_ = self._pending
             worker = min(self._workers, key=self._workers.__getitem__)
             work = m.Work(self._epoch, self._window.sent + 1, self._position, position, state, time, layouts, [records])
             if self._work.send(work, worker):

@@ -17,7 +17,7 @@ _CASCADING_RULE = re.compile("CASCADE|SET NULL")
 _MAX_LISTED = 20
 
 
-class Cascade(NamedTuple):
+class CascadingKey(NamedTuple):
     """A foreign key with a CASCADE or SET NULL rule. `columns` runs from FOREIGN KEY to the parent's columns."""
 
     db: str
@@ -41,7 +41,7 @@ def logs_own_cascades(server: SourceServer) -> bool:
     return is_supported and server.variables.get("innodb_native_foreign_keys") != "ON"
 
 
-def cascades_into(server: SourceServer, tables: TableFilter) -> tuple[list[Cascade], list[tuple[str, str]]]:
+def cascades_into(server: SourceServer, tables: TableFilter) -> tuple[list[CascadingKey], list[tuple[str, str]]]:
     """Return the cascades that the binlog may lack, and the tables whose foreign keys the server did not show."""
     # A replica leaves a cascade to its engine if its primary did.
     if logs_own_cascades(server) and not Replication(server).is_replica:
@@ -61,7 +61,7 @@ def cascades_into(server: SourceServer, tables: TableFilter) -> tuple[list[Casca
             continue
         for name, columns, rules in _CONSTRAINT.findall(created):
             if _CASCADING_RULE.search(rules):
-                found.append(Cascade(db, table, name.replace("``", "`"), columns, rules))
+                found.append(CascadingKey(db, table, name.replace("``", "`"), columns, rules))
     return found, unchecked
 
 
@@ -77,7 +77,7 @@ def cascade_warnings(server: SourceServer, tables: TableFilter) -> Iterator[Tail
         yield unchecked_warning(unchecked)
 
 
-def replica_warning(found: Sequence[Cascade]) -> TailraceError:
+def replica_warning(found: Sequence[CascadingKey]) -> TailraceError:
     """Return the warning for cascades on a replica that would log them if it were a primary."""
     return TailraceError(
         f"foreign keys cascade into {listed(found)}, and the stream may lack those changes. This server is a replica, "

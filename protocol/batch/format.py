@@ -90,6 +90,8 @@ class RawBatch(NamedTuple):
     """The time in microseconds of the last transaction that was read, captured or not; 0 if there is none."""
     growth: int = 0
     """An allowance in bytes for how much the rows grow when they are decoded (see binlog/rows/sizes.py)."""
+    cascades: Sequence[bytes] = ()
+    """Each packed `Cascade` that its transactions may have caused. A parent that is not captured has no record."""
 
     @property
     def size(self) -> int:

@@ -13,7 +13,7 @@ from tailrace.protocol.schema import actions, merge_tables
 from tailrace.protocol.schema.change import Change
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import resorted
-from tailrace.protocol.schema.definition import Definition
+from tailrace.protocol.schema.definition import Definition, ForeignKey
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.dump import read_dump
 from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, DROPS_ROWS
@@ -74,6 +74,10 @@ class Catalog:
         self._changes: dict[str, bytes | None] = {}
         self._merge_tables: set[Name] = set()
         """Every MERGE table, and names that once were one's."""
+        self._children: dict[Name, set[Name]] = {}
+        """By a parent's case-folded name, the tables that have a foreign key to it, or once had one."""
+        self.version = 0
+        """This rises whenever a table's entry changes."""
         self._shadows = ShadowTables(self, self._perform)
         for key in sorted(key for key in state if key.startswith(_PREFIX)):
             try:
@@ -112,6 +116,17 @@ class Catalog:
             return []
         merges = (self.definition(*each) for each in sorted(self._merge_tables))
         return merge_tables.changed_with((db, name), [each for each in merges if each and each.is_merge], self)
+
+    def children_of(self, db: str, name: str) -> list[tuple[Definition, ForeignKey]]:
+        """List the known foreign keys that refer to a table, each with the table that has it."""
+        parent = self._folded((db, name))
+        children = filter(None, (self.definition(*each) for each in sorted(self._children.get(parent, ()))))
+        return [
+            (child, key) for child in children for key in child.foreign_keys or () if self._folded(key.parent) == parent
+        ]
+
+    def _folded(self, name: Name) -> Name:
+        return self.dialect.folded(name[0]), self.dialect.folded(name[1])
 
     def is_view(self, db: str, name: str) -> bool:
         """Return whether the name is a view's. A statement that writes to a view changes some other table."""
@@ -353,12 +368,16 @@ class Catalog:
 
     def _index(self, database: _Database, folded: str, entry: _Entry) -> None:
         """Keep track of the few tables that need special care, so that no statement has to search for them."""
+        self.version += 1
         if isinstance(entry, _NotTable):
             database.shadow_names.discard(folded)
         elif is_shadow_name(folded):
             database.shadow_names.add(folded)
         if isinstance(entry, Definition) and entry.is_merge:
             self._merge_tables.add((entry.db, entry.name))
+        if isinstance(entry, Definition):
+            for key in entry.foreign_keys or ():
+                self._children.setdefault(self._folded(key.parent), set()).add(self._folded(entry[:2]))
 
     def _reset(self, database: _Database) -> None:
         for name in list(self.notes_in(database.name)):

@@ -36,6 +36,26 @@ class Index(NamedTuple):
     fulltext: bool = False
 
 
+class ForeignKey(NamedTuple):
+    """A foreign key that the server enforces. It is stored by field order."""
+
+    name: str
+    columns: tuple[str, ...]
+    """These are spelled as in the table's definition."""
+    parent: tuple[str, str]
+    """The database and name of the table that it refers to, which need not exist."""
+    parent_columns: tuple[str, ...]
+    """These may differ in case from the parent's definition."""
+    on_delete: str = "restrict"
+    """`cascade`, `set null`, or `restrict` for every rule that changes no row."""
+    on_update: str = "restrict"
+
+    @property
+    def cascades(self) -> bool:
+        """Whether one of its rules changes rows."""
+        return self.on_delete != "restrict" or self.on_update != "restrict"
+
+
 class Period(NamedTuple):
     """A MariaDB period, with its name in lower case, and its start and end columns."""
 
@@ -63,6 +83,8 @@ class Definition(NamedTuple):
     """In MariaDB, only the first index can stand in for a primary key."""
     union: tuple[tuple[str, str], ...] | None = None
     """The tables whose rows a MERGE table shows. It is None if they are not known."""
+    foreign_keys: tuple[ForeignKey, ...] | None = None
+    """It is None if they are not known, as in a definition that was stored without them."""
 
     @property
     def is_merge(self) -> bool:
@@ -129,4 +151,5 @@ class Definition(NamedTuple):
             columns=tuple(Column(*column) for column in stored.columns),
             indexes=tuple(Index(i[0], i[1], tuple(IndexPart(*part) for part in i[2]), *i[3:]) for i in fields[3]),
             periods=tuple(Period(*period) for period in stored.periods),
+            foreign_keys=stored.foreign_keys and tuple(ForeignKey(*key) for key in stored.foreign_keys),
         )

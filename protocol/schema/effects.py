@@ -7,6 +7,8 @@ DROPS_ROWS = "drops_rows"
 BRINGS_ROWS = "brings_rows"
 FILLS_COLUMN = "fills_column"
 CONVERTS_VALUES = "converts_values"
+CASCADES = "cascades"
+"""Only table destinations get this effect. A cascade has changed the table's rows, and a snapshot of it follows."""
 
 _TEXTS = ("varchar", "tinytext", "text", "mediumtext", "longtext")
 _BYTES = ("varbinary", "tinyblob", "blob", "mediumblob", "longblob")

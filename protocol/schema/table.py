@@ -62,6 +62,8 @@ class Table(NamedTuple):
     """
     has_unique_index: bool = False
     """It has a unique index besides its key. This is set only in the definitions of rows from a MariaDB binlog."""
+    cascade: bytes | None = None
+    """A packed `Cascade`. This is set only in the definitions of deleted or updated rows that may have caused it."""
 
     def pack(self) -> bytes:
         """Return the table as msgpack."""

@@ -39,6 +39,8 @@ class TableWriter(ABC):
     """Whether `alter_table` applies `diff.fills`. If not, a new column with a default needs a snapshot."""
     keeps_indexes = False
     """Whether it has `create_index` and `drop_index`, which the option `indexes` needs."""
+    applies_cascades = False
+    """Whether it has `select_where`, `delete_where` and `update_where`. If not, every cascade needs a snapshot."""
     loads_packed = False
     """Whether it has `encode_packed` and `load_packed`, the fast path for batches that only add rows."""
     reserved_names: Sequence[TableName] = ()
@@ -191,6 +193,23 @@ class TableWriter(ABC):
 
     def drop_index(self, table: DestinationTable, index: TableIndex) -> None:
         """Drop an index for which `create_index` was called, if it exists."""
+        raise NotImplementedError
+
+    # Optional: foreign-key cascades. `match` has one or more distinct rows, with some of the table's columns and no
+    # NULL. With `keeps_indexes`, the key or an index starts with those columns, and the writer must not scan the table.
+
+    def select_where(
+        self, table: DestinationTable, match: RowSet, columns: Sequence[Column], limit: int
+    ) -> RowSet | None:
+        """Return these columns of up to `limit` rows that equal a row of `match`, as `upsert` got them; or None."""
+        raise NotImplementedError
+
+    def delete_where(self, table: DestinationTable, match: RowSet) -> None:
+        """Delete every row that equals a row of `match` in its columns."""
+        raise NotImplementedError
+
+    def update_where(self, table: DestinationTable, match: RowSet, changed: RowSet) -> None:
+        """Give each such row the values of the one row of `changed`, which may be NULL, or be a part of the key."""
         raise NotImplementedError
 
     # Optional: updates, rare changes, and the fast path

@@ -1,0 +1,68 @@
+"""A cascade describes what InnoDB does to other rows, without row events, when a parent row is deleted or updated."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, Self
+
+import msgpack
+
+from tailrace.protocol.errors import MalformedError
+from tailrace.protocol.schema.context import Name
+
+Action = Literal["delete", "set null", "update"]
+
+
+class CascadeStep(NamedTuple):
+    """What one foreign key does to the rows of its table. It is stored by field order."""
+
+    table: Name
+    """The child table, by its name in the source."""
+    columns: tuple[str, ...]
+    parent_columns: tuple[str, ...]
+    action: Action
+    following: tuple[int, ...] = ()
+    """The indexes of the steps that these changes cause in turn."""
+    is_copied: bool = True
+    """Whether the table destinations keep this table, and so need these changes."""
+    target: Name | None = None
+    """The table's name after the handlers. It is None if the destinations cannot apply this step."""
+    why_inexact: str = ""
+    """Why a destination's result may differ from the source's, as a clause. If there is a reason, a repair follows."""
+    moves_key: bool = False
+    """Whether the step may change the table's primary key."""
+    shard: tuple[str, str] | None = None
+    """In a merged table, the column that names a row's shard, and its value for this table."""
+
+
+class Cascade(NamedTuple):
+    """The steps that may follow the delete, or else the update, of a row of `parent`. They may form a cycle."""
+
+    parent: Name
+    first: tuple[int, ...]
+    """The indexes of the steps whose foreign keys refer to `parent`."""
+    steps: tuple[CascadeStep, ...]
+
+    def steps_from(self, indexes: Iterable[int]) -> list[CascadeStep]:
+        """Return these steps, and all that follow them."""
+        found = list(dict.fromkeys(indexes))
+        seen = set(found)
+        for index in found:
+            found += [each for each in self.steps[index].following if each not in seen]
+            seen.update(self.steps[index].following)
+        return [self.steps[index] for index in found]
+
+    def repairs(self) -> dict[Name, str]:
+        """Return the tables that need a repair whatever state the destinations are in, each with the reason."""
+        return {step.table: step.why_inexact for step in self.steps if step.is_copied and step.why_inexact}
+
+    def pack(self) -> bytes:
+        """Return the cascade as msgpack."""
+        return msgpack.packb(self)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        """Reverse `pack`, or raise MalformedError."""
+        try:
+            parent, first, steps = msgpack.unpackb(packed, use_list=False)
+            return cls(parent, first, tuple(CascadeStep(*step) for step in steps))
+        except (ValueError, TypeError):
+            raise MalformedError("a batch holds a cascade that cannot be read") from None
