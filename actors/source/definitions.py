@@ -1,24 +1,25 @@
 """This module loads table definitions from a live server's information_schema."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from tailrace.actors.source.errors import ServerError
+from tailrace.actors.source.foreign_keys import Query, load_foreign_keys, show_create_table
 from tailrace.actors.source.privileges import scopes_of
 from tailrace.protocol.schema import encodings, information_schema
 from tailrace.protocol.schema.catalog import Catalog
-from tailrace.protocol.schema.context import MODE_ANSI_QUOTES, DdlContext, Name, UnsupportedDdlError
+from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
+from tailrace.protocol.schema.foreign_keys import Keys
 from tailrace.protocol.schema.information_schema import ColumnRow, IndexRow, TableRow
 from tailrace.protocol.schema.merge_tables import read_union
 from tailrace.protocol.schema.table import Column
-from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.table_filter import quote
 
-Query = Callable[..., list[tuple[Any, ...]]]
+_Described = tuple[TableRow, list[ColumnRow], list[IndexRow]]
 
 # Almost nothing in these databases is ever logged, and their many views are slow to describe.
 _SKIPPED_DATABASES = ("information_schema", "performance_schema", "sys")
@@ -34,17 +35,16 @@ def load_all(catalog: Catalog, query: Query) -> None:
     for db, charset in query("SELECT SCHEMA_NAME, DEFAULT_CHARACTER_SET_NAME FROM information_schema.SCHEMATA"):
         complete = db not in _SKIPPED_DATABASES and (readable is None or db in readable)
         catalog.define_database(catalog.dialect.stored(db), _charset(charset), complete=complete)
-    for table, columns, indexes in _read(catalog, query, "TABLE_SCHEMA NOT IN %s", (_SKIPPED_DATABASES,)):
-        _define(catalog, query, table, columns, indexes)
+    _define_all(catalog, query, list(_read(catalog, query, "TABLE_SCHEMA NOT IN %s", (_SKIPPED_DATABASES,))))
 
 
 def load_table(catalog: Catalog, query: Query, db: str, name: str) -> None:
     """Reload one table. If the server cannot describe it, it is unknown afterwards."""
-    catalog.forget(db, name, _HIDDEN)
+    catalog.forget(db, name, _HIDDEN, keeps_children=True)
     folded = catalog.dialect.folded
-    for table, columns, indexes in _read(catalog, query, "TABLE_SCHEMA = %s AND TABLE_NAME = %s", (db, name)):
-        if (folded(table.db), folded(table.name)) == (folded(db), folded(name)):  # The server may match loosely.
-            _define(catalog, query, table, columns, indexes)
+    found = _read(catalog, query, "TABLE_SCHEMA = %s AND TABLE_NAME = %s", (db, name))
+    wanted = folded(db), folded(name)  # The server may match loosely.
+    _define_all(catalog, query, [each for each in found if (folded(each[0].db), folded(each[0].name)) == wanted])
 
 
 def _await_logged_ddl(dialect: Dialect, query: Query) -> None:
@@ -84,9 +84,7 @@ def _charset(name: str) -> str | None:
         return None
 
 
-def _read(
-    catalog: Catalog, query: Query, where: str, args: tuple[Any, ...]
-) -> Iterator[tuple[TableRow, list[ColumnRow], list[IndexRow]]]:
+def _read(catalog: Catalog, query: Query, where: str, args: tuple[Any, ...]) -> Iterator[_Described]:
     """Join the views in Python, since older servers would compare every pair of rows and ignore the case of names."""
 
     def select(view: str, fields: Sequence[str]) -> dict[Name, list[list[Any]]]:
@@ -108,17 +106,26 @@ def _read(
         )
 
 
-def _define(catalog: Catalog, query: Query, table: TableRow, columns: list[ColumnRow], indexes: list[IndexRow]) -> None:
+def _define_all(catalog: Catalog, query: Query, tables: Sequence[_Described]) -> None:
+    keys = load_foreign_keys(catalog.dialect, query, [(table.db, table.name) for table, _, _ in tables])
+    for described in tables:
+        _define(catalog, query, described, keys[described[0][:2]])
+
+
+def _define(catalog: Catalog, query: Query, described: _Described, keys: Keys) -> None:
+    table, columns, indexes = described
     if table.table_type in ("VIEW", "SYSTEM VIEW"):
         catalog.define_view(table.db, table.name)
         return
     try:
         definition = information_schema.build(table, columns, indexes, catalog.dialect)
         exact = tuple(_with_exact_labels(catalog.dialect, query, definition, column) for column in definition.columns)
-        definition = _with_index_order(query, definition._replace(columns=exact))
+        definition = _with_index_order(query, definition._replace(columns=exact, foreign_keys=keys))
         catalog.define(_with_union(catalog.dialect, query, definition) if definition.is_merge else definition)
     except UnsupportedDdlError as error:
-        catalog.forget(table.db, table.name, f"the server's description leaves it uncertain: {error}")
+        catalog.forget(
+            table.db, table.name, f"the server's description leaves it uncertain: {error}", keeps_children=True
+        )
 
 
 def _with_index_order(query: Query, table: Definition) -> Definition:
@@ -134,9 +141,7 @@ def _with_index_order(query: Query, table: Definition) -> Definition:
 def _with_union(dialect: Dialect, query: Query, table: Definition) -> Definition:
     """Add the tables that a MERGE table shows. Only its CREATE statement lists them."""
     with suppress(ServerError, UnsupportedDdlError):
-        sql = query(f"SHOW CREATE TABLE {quote(table.db)}.{quote(table.name)}")[0][1]
-        context = DdlContext(dialect, table.db, MODE_ANSI_QUOTES, "utf8mb4", "")
-        tokens = Tokens(sql.encode() if isinstance(sql, str) else sql, context)
+        tokens = show_create_table(dialect, query, (table.db, table.name))
         tokens.skip_to(("UNION",))
         return table._replace(union=read_union(tokens) if tokens.accept("UNION") else ())
     return table

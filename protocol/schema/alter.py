@@ -196,7 +196,9 @@ def _read_drop(tokens: Tokens, change: Alteration) -> None:
     elif tokens.accept("PERIOD", "FOR") or tokens.accept("PERIOD", "IF", "EXISTS", "FOR"):
         change.dropped_periods.add(lower(tokens.name()))
     else:
-        what = "CHECK" if tokens.accept("FOREIGN", "KEY") else tokens.accept_any("KEY", "INDEX", "CONSTRAINT", "CHECK")
+        what = (
+            "FOREIGN" if tokens.accept("FOREIGN", "KEY") else tokens.accept_any("KEY", "INDEX", "CONSTRAINT", "CHECK")
+        )
         tokens.accept("COLUMN")
         if_exists = tokens.accept("IF", "EXISTS")
         name = lower(read_column_name(tokens))
@@ -205,6 +207,8 @@ def _read_drop(tokens: Tokens, change: Alteration) -> None:
             tokens.accept_any("RESTRICT", "CASCADE")
         elif what == "CONSTRAINT":
             change.dropped_constraints.add(name)
+        elif what == "FOREIGN":
+            change.dropped_foreign_keys[name] = if_exists
         elif what != "CHECK":
             change.dropped_indexes[name] = if_exists
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from tailrace.protocol.schema import types
+from tailrace.protocol.schema import foreign_keys, types
 from tailrace.protocol.schema.columns import ColumnClause
 from tailrace.protocol.schema.context import UnsupportedDdlError
 from tailrace.protocol.schema.create import ROW_END, ROW_START, Options, assemble
@@ -57,6 +57,7 @@ class Alteration:
     indexes: list[IndexClause] = field(default_factory=list)
     dropped_indexes: dict[str, bool] = field(default_factory=dict)
     dropped_constraints: set[str] = field(default_factory=set)
+    dropped_foreign_keys: dict[str, bool] = field(default_factory=dict)
     renamed_indexes: dict[str, str] = field(default_factory=dict)
     periods: list[Period] = field(default_factory=list)
     dropped_periods: set[str] = field(default_factory=set)
@@ -125,6 +126,7 @@ class Alteration:
         sort = not self.mariadb or bool(added) or self._breaks_key(old, now)
         new = assemble(table, kept + added, self.dialect, sort=sort)
         _check_key(old, new)
+        new = new._replace(foreign_keys=foreign_keys.with_added(new, self._kept_keys(old), added, self.dialect))
         wide = [each.labels for each in new.columns if each.labels and each.charset in types.NOT_ASCII]
         if self.dialect.version < (8,) and len(set(wide)) < len(wide):
             raise UnsupportedDdlError(
@@ -148,6 +150,7 @@ class Alteration:
     def _without_unmet_conditions(self, old: Definition) -> Self:
         """MariaDB leaves a table as it is if IF EXISTS and IF NOT EXISTS remove every clause."""
         columns, indexes = ({lower(each.name) for each in group} for group in (old.columns, old.indexes))
+        keys = {lower(key.name) for key in old.foreign_keys or ()}
         return replace(
             self,
             columns=self._wanted(columns),
@@ -155,6 +158,9 @@ class Alteration:
             indexes=[each for each in self.indexes if not (each.if_not_exists and _name_of(each) in indexes)],
             dropped_columns={
                 name: may_lack for name, may_lack in self.dropped_columns.items() if name in columns or not may_lack
+            },
+            dropped_foreign_keys={
+                name: may_lack for name, may_lack in self.dropped_foreign_keys.items() if name in keys or not may_lack
             },
             dropped_indexes={
                 name: may_lack for name, may_lack in self.dropped_indexes.items() if name in indexes or not may_lack
@@ -167,9 +173,24 @@ class Alteration:
         effects = (*self.effects, *[DROPS_ROWS] * empties, *[FILLS_COLUMN] * fills, *[CONVERTS_VALUES] * converts)
         return tuple(dict.fromkeys(effects))
 
+    def new_column_names(self) -> dict[str, str]:
+        """Return the name that the statement gives to each column that it changes, by its old name in lower case."""
+        return self.renamed_columns | {each.old: each.clause.name for each in self.columns if each.old}
+
     def _with_renamed_columns(self, period: Period) -> Period:
-        names = self.renamed_columns | {each.old: each.clause.name for each in self.columns if each.old}
-        return Period(period.name, *(names.get(lower(name), name) for name in period[1:]))
+        return Period(period.name, *foreign_keys.renamed(period[1:], self.new_column_names()))
+
+    def _kept_keys(self, old: Definition) -> foreign_keys.Keys:
+        if old.foreign_keys is None:
+            return None
+        needed = {name for name, may_lack in self.dropped_foreign_keys.items() if not may_lack}
+        if needed - {lower(key.name) for key in old.foreign_keys}:
+            return None
+        return tuple(
+            key._replace(columns=foreign_keys.renamed(key.columns, self.new_column_names()))
+            for key in old.foreign_keys
+            if lower(key.name) not in (*self.dropped_foreign_keys, *self.dropped_constraints)
+        )
 
     def _wanted(self, names: set[str]) -> list[ColumnChange]:
         """Return the column changes whose conditions are met. This mirrors MariaDB's handle_if_exists_options()."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from tailrace.protocol.errors import MalformedError, command
-from tailrace.protocol.schema import actions, merge_tables
+from tailrace.protocol.schema import actions, foreign_keys, merge_tables
 from tailrace.protocol.schema.change import Change
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import resorted
@@ -18,6 +18,7 @@ from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.dump import read_dump
 from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
+from tailrace.protocol.schema.relations import Relations
 from tailrace.protocol.schema.shadow_names import is_shadow_name
 from tailrace.protocol.schema.shadow_tables import ShadowNote, ShadowTables
 from tailrace.protocol.schema.statement import Statement, StatementKind
@@ -74,8 +75,7 @@ class Catalog:
         self._changes: dict[str, bytes | None] = {}
         self._merge_tables: set[Name] = set()
         """Every MERGE table, and names that once were one's."""
-        self._children: dict[Name, set[Name]] = {}
-        """By a parent's case-folded name, the tables that have a foreign key to it, or once had one."""
+        self._relations = Relations(self)
         self.version = 0
         """This rises whenever a table's entry changes."""
         self._shadows = ShadowTables(self, self._perform)
@@ -119,14 +119,17 @@ class Catalog:
 
     def children_of(self, db: str, name: str) -> list[tuple[Definition, ForeignKey]]:
         """List the known foreign keys that refer to a table, each with the table that has it."""
-        parent = self._folded((db, name))
-        children = filter(None, (self.definition(*each) for each in sorted(self._children.get(parent, ()))))
-        return [
-            (child, key) for child in children for key in child.foreign_keys or () if self._folded(key.parent) == parent
-        ]
+        return self._relations.children_of((db, name))
 
-    def _folded(self, name: Name) -> Name:
-        return self.dialect.folded(name[0]), self.dialect.folded(name[1])
+    def with_unknown_foreign_keys(self) -> list[Name]:
+        """List the tables that may exist, and whose foreign keys or whole definitions are not known."""
+        names = sorted(self._relations.unknown)
+        return [(self._database(db).name, self.listed_name(db, name) or name) for db, name in names]
+
+    def set_foreign_keys(self, db: str, name: str, keys: foreign_keys.Keys) -> None:
+        """Replace a table's foreign keys. This does nothing if its definition is not known."""
+        if (definition := self.definition(db, name)) and definition.foreign_keys != keys:
+            self._store(self._database(db), name, definition._replace(foreign_keys=keys))
 
     def is_view(self, db: str, name: str) -> bool:
         """Return whether the name is a view's. A statement that writes to a view changes some other table."""
@@ -186,9 +189,15 @@ class Catalog:
         old_names = tuple(column.name if sources is None else sources.get(column.name) for column in table.columns)
         return DdlOutcome(table, sources=old_names, indexes=definition.secondary_indexes())
 
-    def forget(self, db: str, name: str, why: str) -> None:
-        """Mark a table as unknown, for this reason."""
+    def forget(self, db: str, name: str, why: str, *, keeps_children: bool = False) -> None:
+        """Mark a table as unknown, for this reason.
+
+        It may have been renamed, and so may its columns. Unless `keeps_children` rules that out, the foreign keys of
+        the tables that refer to it become unknown too.
+        """
         self._set(db, name, _Unknown(name, why))
+        if not keeps_children:
+            self._relations.forget_children((db, name))
 
     def forget_database(self, db: str, why: str) -> None:
         """Forget a database's tables, its free names, its character set, and whether it exists."""
@@ -278,17 +287,20 @@ class Catalog:
             if not isinstance(before, _Unknown):
                 return []
             if before.why == _UNSEEN:
-                self.forget(db, name, "CREATE TABLE IF NOT EXISTS may have met an older table of its name")
+                self._set(
+                    db, name, _Unknown(name, "CREATE TABLE IF NOT EXISTS may have met an older table of its name")
+                )
             return [Change("ddl", db, name, (), DdlOutcome())]
         try:
             if callable(action.source):
                 self.define(action.source(self._database(db).charset))
             elif model := self.definition(*action.source):
-                self.define(resorted(model, self.dialect)._replace(db=db, name=name))
+                self.define(resorted(model, self.dialect)._replace(db=db, name=name, foreign_keys=()))
             else:
-                self.forget(db, name, f"it was created LIKE {'.'.join(action.source)!r}, which is not known")
+                why = f"it was created LIKE {'.'.join(action.source)!r}, which is not known"
+                self.forget(db, name, why, keeps_children=True)
         except UnsupportedDdlError as error:
-            self.forget(db, name, f"its CREATE statement leaves it uncertain: {error}")
+            self.forget(db, name, f"its CREATE statement leaves it uncertain: {error}", keeps_children=True)
         dropped = action.replaces and before is not _NotTable.ABSENT
         created = self.definition(db, name)
         has_rows = created is not None and (created.is_merge or created.columns[0].sequence)
@@ -309,13 +321,16 @@ class Catalog:
         if isinstance(before, Definition):
             try:
                 definition, sources, effects = change.apply(before, lambda db: self._database(db).charset)
-                self.define(definition._replace(db=new[0], name=new[1]))
+                self.define(foreign_keys.moved(definition, new))
             except UnsupportedDdlError as error:
-                self.forget(*new, f"ALTER TABLE leaves it uncertain: {error}")
+                self.forget(*new, f"ALTER TABLE leaves it uncertain: {error}", keeps_children=True)
         elif old != new:
-            self.forget(*new, f"it was renamed from {'.'.join(old)!r}, which is not known")
+            self.forget(*new, f"it was renamed from {'.'.join(old)!r}, which is not known", keeps_children=True)
         elif before is _NotTable.ABSENT:
-            self.forget(*new, "it was made where the log does not show it")
+            self.forget(*new, "it was made where the log does not show it", keeps_children=True)
+        if change.unsupported:
+            self._relations.forget_children(old)
+        self._relations.follow(old, new, change.new_column_names())
         outcome = self.outcome(new, sources)
         if old == new:
             return [Change("ddl", *new, effects, outcome)]
@@ -353,6 +368,10 @@ class Catalog:
         database, folded = self._database(db), self.dialect.folded(name)
         if (note := database.notes.get(folded)) and (note.moved or isinstance(entry, _NotTable)):
             self.set_note(db, name, None)
+        self._store(database, name, entry)
+
+    def _store(self, database: _Database, name: str, entry: _Entry) -> None:
+        db, folded = database.name, self.dialect.folded(name)
         self._index(database, folded, entry)
         if entry is _NotTable.ABSENT and database.why is None:
             if database.entries.pop(folded, None):
@@ -375,15 +394,16 @@ class Catalog:
             database.shadow_names.add(folded)
         if isinstance(entry, Definition) and entry.is_merge:
             self._merge_tables.add((entry.db, entry.name))
-        if isinstance(entry, Definition):
-            for key in entry.foreign_keys or ():
-                self._children.setdefault(self._folded(key.parent), set()).add(self._folded(entry[:2]))
+        keys = entry.foreign_keys if isinstance(entry, Definition) else None if isinstance(entry, _Unknown) else ()
+        self._relations.record((database.name, folded), keys)
 
     def _reset(self, database: _Database) -> None:
         for name in list(self.notes_in(database.name)):
             self.set_note(database.name, name, None)
         for name in self._database(database.name).entries:
             self._changes[self._key(database.name, name)] = None
+            self._relations.record((database.name, name), ())
+        self.version += 1
         if database.exists is False and self._has_every_database:
             self._databases.pop(self.dialect.folded(database.name), None)
             self._changes[self._key(database.name)] = None

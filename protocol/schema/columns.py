@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tailrace.protocol.schema import encodings
 from tailrace.protocol.schema.context import MODE_EMPTY_STRING_IS_NULL, UnsupportedDdlError
 from tailrace.protocol.schema.generated import read_names
+from tailrace.protocol.schema.references import Reference, read_reference
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.schema.types import Type, read_type
@@ -58,7 +59,7 @@ class ColumnClause:
     invisible: bool = False
     primary: bool = False
     unique: bool = False
-    references: bool = False
+    references: tuple[Reference, ...] = ()
     versioned: bool = False
     row_end: bool = False
     inputs: tuple[str, ...] | None = None
@@ -117,27 +118,16 @@ def _read_attribute(tokens: Tokens, clause: ColumnClause) -> None:
     elif tokens.accept("MASKING", "POLICY"):
         tokens.name()
     elif tokens.accept("CONSTRAINT"):
-        if tokens.word not in ("CHECK", "REFERENCES"):
-            tokens.name()
+        name = None if tokens.word in ("CHECK", "REFERENCES") else tokens.name()
+        if tokens.accept("REFERENCES"):
+            clause.references += (read_reference(tokens)._replace(constraint=name),)
     elif tokens.accept("REFERENCES"):
-        _skip_reference(tokens)
-        clause.references = True
+        clause.references += (read_reference(tokens),)
     elif tokens.peek(1).word == "=":  # MariaDB's REF_SYSTEM_ID, COMPRESSED=zlib and the engines' own
         for _ in range(3):
             tokens.take()
     elif not tokens.accept("COMPRESSED") and not clause.type.accept_modifier(tokens):
         raise tokens.unexpected()
-
-
-def _skip_reference(tokens: Tokens) -> None:
-    read_column_name(tokens)
-    if tokens.at("("):
-        tokens.skip()
-    if tokens.accept("MATCH"):
-        tokens.take()
-    while tokens.accept("ON", "DELETE") or tokens.accept("ON", "UPDATE"):
-        tokens.accept_any("SET", "NO")
-        tokens.take()
 
 
 def read_value(tokens: Tokens) -> str | None:

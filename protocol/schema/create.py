@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tailrace.protocol.schema import encodings
+from tailrace.protocol.schema import encodings, foreign_keys
 from tailrace.protocol.schema.columns import ColumnClause, read_column
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.definition import Definition, IndexPart, Period
@@ -110,7 +110,8 @@ class TableBody:
         table = Definition(*self.name, tuple(columns), (), charset, self.options.engine, versioned)
         if table.is_merge:
             table = table._replace(union=self.options.union or ())
-        return assemble(table._replace(periods=tuple(self.periods)), self.indexes, self.dialect)
+        table = assemble(table._replace(periods=tuple(self.periods)), self.indexes, self.dialect)
+        return table._replace(foreign_keys=foreign_keys.with_added(table, (), self.indexes, self.dialect))
 
 
 def assemble(table: Definition, clauses: Sequence[IndexClause], dialect: Dialect, *, sort: bool = True) -> Definition:
@@ -184,11 +185,12 @@ def read_period(tokens: Tokens) -> Period:
 
 def indexes_of(column: ColumnClause, dialect: Dialect) -> list[IndexClause]:
     """Return the indexes that a column's own attributes ask for."""
-    # MySQL before 9 parses a column's REFERENCES and ignores it.
-    foreign = column.references and dialect.version >= (9, 0, 0)
     unique = column.unique and not (column.primary and dialect.mariadb)
-    kinds = (("PRIMARY", column.primary), ("UNIQUE", unique), ("FOREIGN", foreign))
-    return [IndexClause(kind, None, (IndexPart(column.name),)) for kind, wanted in kinds if wanted]
+    parts = (IndexPart(column.name),)
+    clauses = [IndexClause(kind, None, parts) for kind, has in (("PRIMARY", column.primary), ("UNIQUE", unique)) if has]
+    if dialect.version >= (9, 0, 0):  # MySQL before 9 parses a column's REFERENCES and ignores it.
+        clauses += (IndexClause("FOREIGN", each.constraint, parts, reference=each) for each in column.references)
+    return clauses
 
 
 def takes_rows_from_a_query(tokens: Tokens) -> bool:
@@ -212,7 +214,7 @@ def read_sequence(tokens: Tokens, name: Name) -> Callable[[str | None], Definiti
             tokens.skip()
     types = dict.fromkeys(SEQUENCE_VALUES, value_type) | _SEQUENCE_SETTINGS
     columns = [Column(each, nullable=False, sequence=True, **sequence_fields(kind)) for each, kind in types.items()]
-    return lambda charset: Definition(*name, tuple(columns), charset=options.charset or charset)
+    return lambda charset: Definition(*name, tuple(columns), charset=options.charset or charset, foreign_keys=())
 
 
 def sequence_fields(kind: Type) -> dict[str, Any]:

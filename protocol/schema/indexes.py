@@ -7,6 +7,7 @@ from tailrace.protocol.schema import encodings
 from tailrace.protocol.schema.context import UnsupportedDdlError
 from tailrace.protocol.schema.definition import Index, IndexPart
 from tailrace.protocol.schema.dialect import Dialect, lower
+from tailrace.protocol.schema.references import Reference, read_reference
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.schema.types import BLOBS, TEXTS, longest_text
@@ -25,6 +26,8 @@ class IndexClause(NamedTuple):
     using_hash: bool = False
     period: str | None = None
     if_not_exists: bool = False
+    reference: Reference | None = None
+    """A FOREIGN KEY clause has this. An index that the server created for an earlier one does not."""
 
 
 def at_index(tokens: Tokens) -> bool:
@@ -48,7 +51,7 @@ def read_index(tokens: Tokens) -> IndexClause | None:
     if tokens.accept("CONSTRAINT"):
         tokens.accept("IF", "NOT", "EXISTS")
         name = None if tokens.word in _KINDS else tokens.name()
-    kind = tokens.take().word
+    constraint, kind = name, tokens.take().word
     if kind == "CHECK":
         tokens.skip_to((",", ")"))
         return None
@@ -58,7 +61,9 @@ def read_index(tokens: Tokens) -> IndexClause | None:
         own = tokens.name()
         name = name if kind == "FOREIGN" and name else own
     using_hash = bool(tokens.accept_any("USING", "TYPE")) and tokens.take().word == "HASH"
-    return read_index_parts(tokens, kind, name, using_hash)._replace(if_not_exists=if_not_exists)
+    clause = read_index_parts(tokens, kind, name, using_hash)
+    reference = clause.reference and clause.reference._replace(constraint=constraint)
+    return clause._replace(if_not_exists=if_not_exists, reference=reference)
 
 
 def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bool) -> IndexClause:
@@ -81,11 +86,12 @@ def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bo
                 parts.append(IndexPart(column, prefix))
         tokens.accept_any("ASC", "DESC")
     tokens.expect(")")
+    reference = read_reference(tokens) if tokens.accept("REFERENCES") else None
     while tokens.word not in (",", ")", ";"):
         if tokens.word in ("USING", "TYPE"):
             using_hash = tokens.peek(1).word == "HASH"
         tokens.skip()
-    return IndexClause(kind, name, tuple(parts), using_hash, period)
+    return IndexClause(kind, name, tuple(parts), using_hash, period, reference=reference)
 
 
 def build_indexes(
