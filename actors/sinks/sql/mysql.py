@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import compress
+from typing import Any
 
 from tailrace.actors.sinks.sql import mysql_ddl, mysql_replace, mysql_rows
+from tailrace.actors.sinks.sql.mysql_catalog import MysqlTable
 from tailrace.actors.sinks.sql.mysql_intents import SchemaChanges, SchemaStep, drop_step, new_comment
 from tailrace.actors.sinks.sql.mysql_rows import literal
 from tailrace.actors.sinks.sql.mysql_server import MysqlSession
 from tailrace.actors.sinks.sql.mysql_types import has_primary_key, usual_type
 from tailrace.actors.sinks.sql.url import SqlUrl
-from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError
+from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, Lookup
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
@@ -44,6 +46,7 @@ class MysqlWriter(MysqlSession):
 
     def open(self, *, write: bool) -> WriterState:
         self._pending: list[SchemaStep] = []
+        self._definitions: dict[TableName, MysqlTable] = {}
         return super().open(write=write)
 
     def rollback(self) -> None:
@@ -55,7 +58,7 @@ class MysqlWriter(MysqlSession):
             self._metadata.save_intent(None)  # A takeover abandons the other stream's DDL.
         if not (steps := self._pending):
             return super().commit(state, previous)
-        self._pending = []
+        self._pending, self._definitions = [], {}
         self.lock_ddl(True)
         is_committed = self._changes.run(steps, state)
         self.lock_ddl(False)
@@ -201,7 +204,26 @@ class MysqlWriter(MysqlSession):
             return f"{name} = {bound}"
         if kind == "json" and not self.dialect.mariadb:
             return f"{name} = CAST({bound} AS JSON)"
-        return f"CAST({name if kind == 'bytes' else f'CONVERT({name} USING utf8mb4)'} AS BINARY) = {bound}"
+        return f"{f'CAST({name} AS BINARY)' if kind == 'bytes' else mysql_rows.text_bytes(column.name)} = {bound}"
+
+    # Cascades
+
+    def _lookups(self, table: DestinationTable, match: RowSet, args: Sequence[Any] = ()) -> Iterator[Lookup]:
+        """The index is forced, because the statistics of a table that has just been filled may say that it is empty."""
+        if table.name not in self._definitions:
+            self._definitions[table.name] = self.definition_of(table.name)
+        index = self._definitions[table.name].index_for([column.name for column in match.columns])
+        source = self.format_name(table.name) + (f" FORCE INDEX ({self._quote(index)})" if index else "")
+        collated = [
+            each.name for each in match.columns if kind_of(each) == "text" and each.name not in table.schema.key
+        ]
+        return (Lookup(source, where) for where in mysql_rows.conditions(match, collated))
+
+    def _delete_verb(self, table: DestinationTable) -> str:
+        """Only the syntax for several tables takes an index hint."""
+        return f"DELETE {self.format_name(table.name)}"
+
+    # Reading back
 
     def _select_expression(self, column: Column) -> str:
         templates = {"integer": "{}+0", "float": "{}*1e0", "bytes": "CAST({} AS BINARY)"}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from itertools import takewhile
 from typing import NamedTuple, Self
 
 from tailrace.actors.sinks.sql.mysql_types import MAX_INDEX_BYTES, MysqlType
@@ -13,6 +14,7 @@ NAME = r"`(?>[^`]|``)*+`"
 _TOKEN = re.compile(rf"{NAME}|'(?>[^'\\]|\\.|'')*+'|[(),]", re.DOTALL)
 _INDEX = re.compile(rf"(?:(PRIMARY|UNIQUE|FULLTEXT|SPATIAL|VECTOR) )?KEY ({NAME})?")
 _PART = re.compile(rf"({NAME})(?:\((\d+)\))?(.*)", re.DOTALL)
+_UNUSABLE = re.compile("INVISIBLE|IGNORED|USING HASH")
 _MAX_PARTS = 16
 
 
@@ -160,6 +162,15 @@ class MysqlTable(NamedTuple):
     def has_index(self, name: str) -> bool:
         """Return whether it has a secondary index of this name, in any case."""
         return name.lower() in (index.name.lower() for index in self.indexes)
+
+    def index_for(self, columns: Collection[str]) -> str:
+        """Return the name of the usable b-tree that starts with the most of these columns, or an empty text."""
+        wanted, best, most = set(map(str.lower, columns)), "", 0
+        for index in (index_on("PRIMARY", self.primary_key), *self.indexes):
+            count = len(list(takewhile(wanted.__contains__, (part.column.lower() for part in index.parts))))
+            if count > most and index.kind in ("", "UNIQUE") and not _UNUSABLE.search(index.options):
+                best, most = index.name, count
+        return best
 
 
 def _parse_part(sql: str) -> MysqlKeyPart:

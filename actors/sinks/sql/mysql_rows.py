@@ -73,9 +73,15 @@ def upserts(table: str, key: Sequence[str], rows: RowSet) -> Iterator[str]:
     return (f"{insert} ON DUPLICATE KEY UPDATE {sets}" for insert in inserts(table, rows))
 
 
-def conditions(keys: RowSet) -> Iterator[str]:
-    """Yield conditions that together select the rows with these keys."""
-    names = _names(keys)
+def text_bytes(name: str) -> str:
+    """Return the SQL for a text column's bytes in UTF-8, which no collation takes for those of another text."""
+    return f"CAST(CONVERT({quote(name)} USING utf8mb4) AS BINARY)"
+
+
+def conditions(keys: RowSet, collated: Sequence[str] = ()) -> Iterator[str]:
+    """Yield conditions that together select the rows with these keys. The `collated` texts must have equal bytes."""
+    names = [*_names(keys), *map(text_bytes, collated)]
+    keys = keys.select([*(column.name for column in keys.columns), *collated])
     if len(names) == 1:
         return (f"{names[0]} IN ({','.join(part)})" for part in _format_rows(keys, "%s", 2000))
     # Older servers use no index for a list of rows in a DELETE.

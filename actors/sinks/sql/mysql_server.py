@@ -32,8 +32,9 @@ _UNTIMED_TIMEOUT = 86400
 """The seconds that an untimed statement may take. The server is silent during DDL on a large table."""
 _ER_SPECIFIC_ACCESS_DENIED = 1227
 _ER_DUP_ENTRY = 1062
-_TRANSIENT_ERRORS = LOST | {1021, 1047, 1114, 1205, 1213, 1290, 1836}
-"""The errors for a lost connection, a full disk, an unready node, a lock, a deadlock and a read-only server."""
+_TRANSIENT_ERRORS = LOST | {1021, 1047, 1114, 1176, 1205, 1213, 1290, 1836}
+"""The errors for a lost connection, a full disk, an unready node, a hint that names an index which a user has just
+dropped, a lock, a deadlock and a read-only server."""
 _ERRORS_WITHOUT_VALUES = {
     *(1044, 1142, 1143, 1227, 1419, 1449),  # Privileges
     *(1005, 1025, 1049, 1050, 1054, 1059, 1060, 1061, 1072, 1091, 1103, 1146, 1166),  # Names

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from tailrace.actors.sinks.sql import postgres_types
 from tailrace.actors.sinks.sql.postgres_alter import TableChange
@@ -10,7 +12,7 @@ from tailrace.actors.sinks.sql.postgres_objects import require_no_view
 from tailrace.actors.sinks.sql.postgres_session import LimitExceededError, PostgresSession, ValueRefusedError
 from tailrace.actors.sinks.sql.postgres_types import MAX_NAME_BYTES, column_sql, copy_lines, json_array, type_of
 from tailrace.actors.sinks.sql.url import SqlUrl
-from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, index_name, shorten_name
+from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, Lookup, index_name, shorten_name
 from tailrace.actors.sinks.tables.settings import fill_template
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import _copy
@@ -225,6 +227,33 @@ class PostgresWriter(PostgresSession):
 
     def _limit(self, table: DestinationTable, where: str) -> str:
         return f"ctid = ANY (ARRAY(SELECT ctid FROM {self.format_name(table.name)} WHERE {where}))"
+
+    # Cascades
+
+    def _lookups(self, table: DestinationTable, match: RowSet, args: Sequence[Any] = ()) -> Iterator[Lookup]:
+        """Nothing is prepared, since a pooler may share the session. So no plan outlives the table's size either."""
+        name, bound = self.format_name(table.name), list(args)
+        if len(match.values[0]) == 1:
+            yield Lookup(name, self._matching(bound, table, match), bound)
+            return
+        lists, tests = [], []
+        for at, (column, values) in enumerate(zip(match.columns, match.values, strict=True)):
+            lists.append(f"json_array_elements_text({self.bind(bound, json_array(column, values))}::json)")
+            pairs = self._indexes.compared(table, column, column_sql(column.name), f"_tailrace_{at}::{type_of(column)}")
+            # With a plain `=`, the planner may read a whole index, for an order that would suit a merge join.
+            tests += (f"{stored} = ANY (ARRAY[{value}])" for stored, value in pairs)
+        names = ", ".join(f"_tailrace_{at}" for at in range(len(lists)))
+        yield Lookup(name, " AND ".join(tests), bound, f"ROWS FROM ({', '.join(lists)}) _tailrace_match ({names})")
+
+    def update_where(self, table: DestinationTable, match: RowSet, changed: RowSet) -> None:
+        update = partial(super().update_where, table, match, changed)
+        with self._writing(table, changed):
+            if self._indexes.may_overflow(table, changed):
+                if self._succeeds(update, LimitExceededError):
+                    return
+                with self.untimed():
+                    self._indexes.admit_beside_stored(table, changed)
+            update()
 
     # Reading back
 

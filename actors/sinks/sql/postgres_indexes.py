@@ -122,9 +122,13 @@ class PostgresIndexes:
 
     def key_equals(self, table: DestinationTable, column: Column, stored: str, value: str) -> str:
         """Return the condition that a key's column, which is `stored` in SQL, has a value. It can use the index."""
-        if is_unbounded(column) and self.has_digest_key(table):
-            return f"{stored} = {value} AND {_digest(column, stored)} = {_digest(column, value)}"
-        return f"{stored} = {value}"
+        return " AND ".join(map(" = ".join, self.compared(table, column, stored, value)))
+
+    def compared(self, table: DestinationTable, column: Column, stored: str, value: str) -> list[tuple[str, str]]:
+        """Return the pairs of expressions that are equal if a column has a value. The key's index may need two."""
+        if column.name in table.schema.key and is_unbounded(column) and self.has_digest_key(table):
+            return [(stored, value), (_digest(column, stored), _digest(column, value))]
+        return [(stored, value)]
 
     def stored_lengths(self, *tables: DestinationTable) -> Lengths:
         """Return the lengths of the values that these tables have. Each must have the columns that are asked for."""
@@ -142,6 +146,18 @@ class PostgresIndexes:
             column.name: values for rows in parts for column, values in zip(rows.columns, rows.values, strict=True)
         }
         self.admit_lengths(table, lambda column: _longest(given.get(column.name, ())))
+
+    def may_overflow(self, table: DestinationTable, changed: RowSet) -> bool:
+        """Return whether these values share an index entry with other columns, whose lengths `admit` cannot know."""
+        given = {column_name(each.name) for each in changed.columns if is_unbounded(each)}
+        others = {column_name(each.name) for each in table.schema.columns if is_unbounded(each)} - given
+        shares = any(given & set(index.columns) and others & set(index.columns) for index in self._btrees(table))
+        return shares and any(map(any, changed.values))
+
+    def admit_beside_stored(self, table: DestinationTable, changed: RowSet) -> None:
+        """Convert each index that could not hold these values together with the longest ones of its other columns."""
+        given, stored = dict(zip(changed.columns, changed.values, strict=True)), self.stored_lengths(table)
+        self.admit_lengths(table, lambda column: _longest(given[column]) if column in given else stored(column))
 
     def admit_lengths(self, table: DestinationTable, lengths: Lengths) -> None:
         """Convert each index that could not hold values of these lengths."""

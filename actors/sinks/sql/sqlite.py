@@ -10,7 +10,7 @@ from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.sql.sqlite_alter import SCRATCH, SqliteTableChange, keeping_views, views
-from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, SqlWriter, index_name
+from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, Lookup, SqlWriter, index_name
 from tailrace.actors.sinks.tables.settings import fill_template
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
@@ -235,6 +235,12 @@ class SqliteWriter(SqlWriter):
     def delete(self, table: DestinationTable, keys: RowSet) -> None:
         where = " AND ".join(f"{self._column(name)} = ?" for name in table.schema.key)
         self._for_each(table, f"DELETE FROM {self.format_name(table.name)} WHERE {where}", keys)
+
+    def _lookups(self, table: DestinationTable, match: RowSet, args: Sequence[Any] = ()) -> Iterator[Lookup]:
+        """Each row reuses one prepared statement. The likelihood overrides the statistics of a user's ANALYZE."""
+        where = " AND ".join(f"likelihood({self._column(each.name)} = ?, 0.000001)" for each in match.columns)
+        name = self.format_name(table.name)
+        return (Lookup(name, where, (*args, *row)) for row in match)
 
     def _for_each(self, table: DestinationTable, sql: str, rows: Iterable[Row]) -> int:
         """Run a statement for each row, and return the number of rows that it changed."""

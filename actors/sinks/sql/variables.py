@@ -24,6 +24,11 @@ MYSQL: Mapping[str, str] = {
     "sql_safe_updates": "0",
     "sql_if_exists": "0",
     "alter_algorithm": "'DEFAULT'",
+    # A list of keys is looked up by index. Past these limits, the optimizer would scan the table.
+    "range_optimizer_max_mem_size": "0",
+    "in_predicate_conversion_threshold": "0",
+    "optimizer_max_sel_args": "16000",
+    "optimizer_max_sel_arg_weight": "32000",
     # A locking read gives the latest commit, by which a writer learns that it is fenced.
     "innodb_snapshot_isolation": "OFF",
     # A transaction stays open for as long as the source's takes to arrive.
@@ -57,13 +62,13 @@ POSTGRESQL: Mapping[str, str] = {
     "transaction_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
     # Keys are looked up by index, whatever the statistics of a table that has just been filled say.
-    **dict.fromkeys(("enable_indexscan", "enable_nestloop", "enable_tidscan"), "on"),
-    **dict.fromkeys(("enable_hashjoin", "enable_mergejoin", "enable_seqscan", "jit"), "off"),
+    **dict.fromkeys(("enable_bitmapscan", "enable_indexscan", "enable_nestloop", "enable_tidscan"), "on"),
+    **dict.fromkeys(("enable_hashjoin", "enable_indexonlyscan", "enable_mergejoin", "enable_seqscan", "jit"), "off"),
 }
 """Each setting is applied if the server has it, for one transaction, since a pooler may share the session."""
 
 POSTGRESQL_SCANS: Mapping[str, str] = {
-    **dict.fromkeys(("enable_hashjoin", "enable_mergejoin", "enable_seqscan"), "on"),
+    **dict.fromkeys(("enable_hashjoin", "enable_indexonlyscan", "enable_mergejoin", "enable_seqscan"), "on"),
     "enable_nestloop": "off",
 }
 """These replace some of the above for a statement that reads whole tables."""

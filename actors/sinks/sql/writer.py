@@ -46,6 +46,21 @@ class DdlStep(NamedTuple):
     """The comment that this table then has."""
 
 
+class Lookup(NamedTuple):
+    """The parts of a statement that finds some of a table's rows by an index."""
+
+    table: str
+    """The table's name, with any index hint."""
+    where: str
+    args: Sequence[Any] = ()
+    joined: str = ""
+    """A list of values that `where` joins the table with."""
+
+    def after(self, keyword: str) -> str:
+        """Return what follows the table, or the SET clause. `keyword` introduces `joined`."""
+        return f"{keyword} {self.joined} " * bool(self.joined) + f"WHERE {self.where}"
+
+
 def shorten_name(name: str, max_bytes: int) -> str:
     """Return the name, cut and given a checksum if it is too long."""
     if len(encoded := name.encode()) <= max_bytes:
@@ -61,7 +76,7 @@ def index_name(index: TableIndex) -> str:
 class SqlWriter(ReadableTableWriter):
     """Writes rows, DDL and the checkpoint in one transaction. Every method that writes must first call `begin`."""
 
-    keyless_tables = True
+    keyless_tables = applies_cascades = True
     row_lock = " FOR UPDATE"
     silence_timeout = 30.0
     """The seconds for which the server may be silent. Each expiry doubles it, so a slow statement passes in the end."""
@@ -244,11 +259,14 @@ class SqlWriter(ReadableTableWriter):
 
     def update(self, table: DestinationTable, key: RowSet, changed: RowSet) -> None:
         self.begin()
-        args, values = list[Any](), zip(changed.columns, changed.values, strict=True)
-        sets = ", ".join(f"{self._column(each.name)} = {self.bind(args, value, each)}" for each, (value,) in values)
-        where = self._matching(args, table, key)
+        args: list[Any] = []
+        sets, where = self._assignments(args, changed), self._matching(args, table, key)
         with self.about(table):
             self.query(f"UPDATE {self.format_name(table.name)} SET {sets} WHERE {where}", args)
+
+    def _assignments(self, args: list[Any], changed: RowSet) -> str:
+        values = zip(changed.columns, changed.values, strict=True)
+        return ", ".join(f"{self._column(each.name)} = {self.bind(args, value, each)}" for each, (value,) in values)
 
     def delete_matching(self, table: DestinationTable, row: RowSet, count: int) -> None:
         self.begin()
@@ -281,6 +299,42 @@ class SqlWriter(ReadableTableWriter):
         """Return the condition that a column has exactly the bound value."""
         return f"{self._column(column.name)} = {bound}"
 
+    # Cascades
+
+    @abstractmethod
+    def _lookups(self, table: DestinationTable, match: RowSet, args: Sequence[Any] = ()) -> Iterator[Lookup]:
+        """Yield lookups that together find each row that equals a row of `match`. Their `args` start with these."""
+
+    def select_where(
+        self, table: DestinationTable, match: RowSet, columns: Sequence[Column], limit: int
+    ) -> RowSet | None:
+        self.begin()
+        select, rows = ", ".join(map(self._select_expression, columns)), list[Row]()
+        with self.about(table):
+            for each in self._lookups(table, match):
+                rows += self.query(f"SELECT {select} FROM {each.table} {each.after(',')} LIMIT {limit}", each.args)
+                if len(rows) >= limit:
+                    break
+        return self._decode(columns, rows[:limit]) if rows else None
+
+    def delete_where(self, table: DestinationTable, match: RowSet) -> None:
+        self.begin()
+        with self.about(table):
+            for each in self._lookups(table, match):
+                self.query(f"{self._delete_verb(table)} FROM {each.table} {each.after('USING')}", each.args)
+
+    def _delete_verb(self, table: DestinationTable) -> str:
+        """Return what precedes FROM in the DELETE of a lookup."""
+        return "DELETE"
+
+    def update_where(self, table: DestinationTable, match: RowSet, changed: RowSet) -> None:
+        self.begin()
+        args: list[Any] = []
+        sets = self._assignments(args, changed)
+        with self.about(table):
+            for each in self._lookups(table, match, args):
+                self.query(f"UPDATE {each.table} SET {sets} {each.after('FROM')}", each.args)
+
     # Reading back
 
     def read_checkpoint(self) -> Checkpoint | None:
@@ -294,7 +348,10 @@ class SqlWriter(ReadableTableWriter):
         select = f"SELECT {', '.join(map(self._select_expression, columns))} FROM {self.format_name(table.name)}"
         with self.about(table), self.untimed():
             for rows in self._stream(select):
-                yield RowSet(columns, list(map(self._decode_values, columns, zip(*rows, strict=True))))
+                yield self._decode(columns, rows)
+
+    def _decode(self, columns: Sequence[Column], rows: Sequence[Row]) -> RowSet:
+        return RowSet(columns, list(map(self._decode_values, columns, zip(*rows, strict=True))))
 
     def _select_expression(self, column: Column) -> str:
         """Return the SQL that reads a column without loss."""
