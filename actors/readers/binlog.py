@@ -74,7 +74,14 @@ class BinlogReader(SteppedReader):
         self._source = SourceUrl.parse(source) if isinstance(source, str) else source
         self._tables = TableFilter(tables.strip() or self._source.default_tables).text
         self._new_stream = partial(
-            BinlogStream, self._source, self._tables, StartPosition.parse(start), until_end=until_end, replica=replica
+            BinlogStream,
+            self._source,
+            self._tables,
+            StartPosition.parse(start),
+            until_end=until_end,
+            replica=replica,
+            requirements=demands,
+            takes_snapshots=takes_snapshots,
         )
         self._waits = waits
         self._schema = schema

@@ -34,6 +34,8 @@ class Capabilities(NamedTuple):
     """The cursors of clients that must get the stream from its start, even if they connect later."""
     duplicate_hint: str = ""
     """How to keep two entries of `--to` whose cursors would have the same name."""
+    ignores_cascades: bool = False
+    """Its tables keep the rows that a foreign-key cascade changes as they were, so that no repair is taken for that."""
 
 
 class SinkStopped(Exception):

@@ -10,10 +10,13 @@ from tailrace.protocol.binlog.rows.layout import DefinitionMismatchError, Incomp
 from tailrace.protocol.binlog.transactions._scan import MappedTable
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
+from tailrace.protocol.schema.cascade import Cascade
+from tailrace.protocol.schema.cascade_planner import CascadePlanner, TableHandling
 from tailrace.protocol.schema.catalog import Catalog, Change
 from tailrace.protocol.schema.definition import Definition
-from tailrace.protocol.schema.dialect import Dialect
+from tailrace.protocol.schema.dialect import Dialect, lower
 from tailrace.protocol.schema.shadow_names import real_names
+from tailrace.protocol.schema.table import Table
 from tailrace.protocol.table_filter import TableFilter, quote
 
 log = logging.getLogger(__name__)
@@ -51,11 +54,15 @@ class SchemaHistory:
         collations: Mapping[int, str],
         recover: Recover | None = None,
         logged_warnings: set[str] | None = None,
+        *,
+        handling_of: Callable[[Table], TableHandling] = TableHandling.unchanged,
+        has_all_rows: bool = True,
     ) -> None:
         self.catalog = catalog
         self.dialect = dialect
         self.tables: TableFilter = _CapturedTables(tables)
         self.collations = collations
+        self.cascades = CascadePlanner(catalog, self.tables.captures, handling_of, has_all_rows=has_all_rows)
         self.seen: set[tuple[str, str]] = set()
         """The captured tables that have had rows."""
         self.unlisted: set[tuple[str, str]] = set()
@@ -107,7 +114,7 @@ class SchemaHistory:
         table_map = TableMap.parse(body, self.dialect)
         db, name = table_map.db, table_map.name
         if not self.tables.captures(db, name):
-            return MappedTable(self._value_sizes(table_map))
+            return self._with_cascades(MappedTable(self._value_sizes(table_map)), table_map, None)
         self.seen.add((db, name))
         is_unlisted = not self.catalog.lists(db, name)
         try:
@@ -129,7 +136,36 @@ class SchemaHistory:
         unique = sum(index.unique for index in definition.indexes) if definition else 0
         table = layout.table._replace(shadow_of=self.catalog.shadow_of(db, name))
         layout = layout._replace(table=table._replace(has_unique_index=unique > bool(table.key)))
-        return MappedTable(layout.value_sizes(), next(self._numbers), layout.pack())
+        mapped = MappedTable(layout.value_sizes(), next(self._numbers), layout.pack())
+        return self._with_cascades(mapped, table_map, layout)
+
+    def possible_cascades(self, names: Iterable[tuple[str, str]]) -> list[bytes]:
+        """Return each packed cascade that a write to these tables may cause."""
+        planned = (self.cascades.plan(name, op) for name in names for op in ("delete", "update"))
+        return [cascade.pack() for cascade in planned if cascade]
+
+    def _with_cascades(self, mapped: MappedTable, table_map: TableMap, layout: Layout | None) -> MappedTable:
+        """Add what the table's deletes and updates cause. `layout` is None if it is not captured."""
+        for op in ("delete", "update"):
+            if cascade := self.cascades.plan((table_map.db, table_map.name), op, layout and layout.table):
+                packed = cascade.pack()
+                own = layout._replace(table=layout.table._replace(cascade=packed)).pack() if layout else None
+                watched = self._watched(table_map, layout, cascade) if op == "update" else None
+                mapped.add_cascade(op == "update", packed, next(self._numbers), own, watched)
+        return mapped
+
+    def _watched(self, table_map: TableMap, layout: Layout | None, cascade: Cascade) -> set[int] | None:
+        """Return the indexes of the columns whose change causes the cascade, or None if any update may cause it."""
+        try:
+            layout = layout or self._known_layout(table_map)
+        except TailraceError:
+            return None
+        names = {lower(name) for index in cascade.first for name in cascade.steps[index].parent_columns}
+        columns = {at: column for at, column in enumerate(layout.table.columns) if lower(column.name) in names}
+        is_omitted = self.dialect.mariadb and any(column.generated for column in columns.values())
+        if is_omitted or len(columns) < len(names):
+            return None
+        return {*columns} if layout.row_end is None else {*columns, layout.row_end}
 
     def _layout(self, table_map: TableMap, position: Position) -> Layout:
         db, name = table_map.db, table_map.name

@@ -32,6 +32,11 @@ class CascadeStep(NamedTuple):
     shard: tuple[str, str] | None = None
     """In a merged table, the column that names a row's shard, and its value for this table."""
 
+    @property
+    def lookup_columns(self) -> tuple[str, ...]:
+        """The columns by which a destination finds the step's rows."""
+        return (*self.columns, self.shard[0]) if self.shard else self.columns
+
 
 class Cascade(NamedTuple):
     """The steps that may follow the delete, or else the update, of a row of `parent`. They may form a cycle."""

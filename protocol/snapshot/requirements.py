@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tailrace.protocol.schema.cascade_planner import TableHandling
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
 
@@ -42,6 +43,10 @@ class SnapshotRequirements:
     def keeps_values(self, columns: Iterable[str]) -> bool:
         """Return whether it is certain that no handler changes the values of columns with these names."""
         return True
+
+    def handling_of(self, table: Table) -> TableHandling:
+        """Return what the handlers do to a table, for planning cascades."""
+        return TableHandling.unchanged(table)
 
     def sources_of(self, target: Name, tables: Iterable[Name]) -> list[Name]:
         """Return those of `tables` that reach the destinations as `target`, unless a user's handler renames them."""

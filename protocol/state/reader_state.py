@@ -109,6 +109,7 @@ class SavedXa(NamedTuple):
     layouts: Sequence[tuple[int, bytes]]
     records: bytes
     rows: int
+    cascades: Sequence[bytes] = ()
 
 
 class _Codec(NamedTuple):

@@ -19,6 +19,8 @@ class TableIndex(NamedTuple):
     name: str
     """Its name in the destination, which no other index there has."""
     columns: tuple[str, ...]
+    for_cascades: bool = False
+    """Cascades look up their rows with it, so it stays as long as its columns do."""
 
 
 class DestinationTable(NamedTuple):
@@ -37,7 +39,9 @@ class DestinationTable(NamedTuple):
     staging: "DestinationTable | None" = None
     """The table that a repeated snapshot is filling, and that then replaces this one's columns and rows."""
     indexes: tuple[TableIndex, ...] = ()
-    """Its secondary indexes. Those of a staging table are only created once it has replaced the table."""
+    """Its secondary indexes. In a staging table, only those for cascades exist before it replaces the table."""
+    has_row_repairs: bool = False
+    """Some of its rows were requested by key since its last snapshot, and may still be missing."""
 
     @property
     def source(self) -> str:
@@ -53,6 +57,10 @@ class DestinationTable(NamedTuple):
     def is_exact(self) -> bool:
         """Whether it needs no snapshot, and is in no repeated one."""
         return not (self.is_stale or self.staging)
+
+    def writable(self) -> "list[DestinationTable]":
+        """Return the tables that take the source's changes: this one unless it is frozen, and its staging table."""
+        return [table for table in (self, self.staging) if table and not table.is_frozen]
 
     @property
     def key_indexes(self) -> list[int]:

@@ -11,6 +11,7 @@ from tailrace.protocol.batch.definitions import column_for
 from tailrace.protocol.batch.events import Ddl, Event, Events, Row
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.schema import shadow_names
+from tailrace.protocol.schema.cascade_planner import TableHandling
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
@@ -130,6 +131,10 @@ class BuiltinHandler(Handler):
     def name_for(self, db: str, table: str) -> Name | None:
         """Return the name under which a table reaches the next handler, or None if it does not reach it."""
         return db, table
+
+    def handling_after(self, handling: TableHandling, table: Table) -> TableHandling:
+        """Add what this handler does to the rows of a source table that it applies to. `name_for` gives the name."""
+        return handling
 
     def check_rename(self, old: Name, new: Name) -> None:
         """Raise if the stream must not continue after DDL has renamed this table."""

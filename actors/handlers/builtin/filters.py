@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, label
 from tailrace.protocol.batch.events import Ddl, Row
+from tailrace.protocol.schema.cascade_planner import TableHandling
 from tailrace.protocol.schema.shadow_names import real_names
 from tailrace.protocol.schema.table import Table
 
@@ -74,10 +75,17 @@ class DropUnchanged(BuiltinHandler):
             return row
         key, before = self.definition_of(row).key, row.before or {}
         for name, value in (row.after or {}).items():
-            counts = name in self._watch if self._watch else not (self._ignore and name in self._ignore)
-            if (counts or name in key or not key) and (name not in before or _differ(before[name], value)):
+            if self._counts(name, key) and (name not in before or _differ(before[name], value)):
                 return row
         return None
+
+    def _counts(self, name: str, key: tuple[str, ...]) -> bool:
+        is_watched = name in self._watch if self._watch else not (self._ignore and name in self._ignore)
+        return is_watched or name in key or not key
+
+    def handling_after(self, handling: TableHandling, table: Table) -> TableHandling:
+        outdated = (column.name for column in table.columns if not self._counts(column.name, table.key))
+        return handling._replace(changed=handling.changed.union(outdated))
 
 
 def _differ(old: object, new: object) -> bool:
@@ -210,6 +218,20 @@ class KeepRows(BuiltinHandler):
                 raise self.partial_image_error(row)
             row.op, row.before, row.after = "insert", None, after
         return row if was or stays else None
+
+    def handling_after(self, handling: TableHandling, table: Table) -> TableHandling:
+        names = [column.name for column in table.columns]
+        listed = {op for op in ("insert", "update", "delete", "read") if op in self._ops}
+        unlisted = {"insert", "update", "delete", "read"} - listed
+        dropped = unlisted if self.keeps else set() if self._where else listed
+        # If a filter drops only some of the deletes, a destination cannot tell which of its rows a cascade removes.
+        is_selective = bool(not self.keeps and self._where and unlisted and "delete" in listed)
+        return handling._replace(
+            changed=handling.changed.union(names if self.drops_updates or is_selective else ()),
+            tested=handling.tested.union(name for name in names if self.columns and name in self.columns),
+            dropped_ops=handling.dropped_ops | dropped,
+            is_filtered=handling.is_filtered or bool(self._where or dropped),
+        )
 
     def _is_kept(self, row: Row, image: Mapping[str, Any]) -> bool:
         for condition in self._where:

@@ -14,6 +14,7 @@ from tailrace.actors.handlers.builtin.base import BuiltinHandler, images, label
 from tailrace.actors.handlers.builtin.filters import DropTables
 from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.batch.values import JSON_NULL, Geometry
+from tailrace.protocol.schema.cascade_planner import TableHandling
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.generated import with_indirect_inputs
 from tailrace.protocol.schema.outcome import DdlOutcome
@@ -107,6 +108,11 @@ class RedactingHandler(BuiltinHandler):
             for name in [name for name in image if self.hides(name)]:
                 self.hide(image, name)
         return row
+
+    def handling_after(self, handling: TableHandling, table: Table) -> TableHandling:
+        if handling.shard and self.hides(handling.shard[0]):
+            return handling._replace(why_unknown="a handler hides the shard column of a merged table")
+        return handling._replace(changed=handling.changed.union(filter(self.hides, (c.name for c in table.columns))))
 
     def check_rename(self, old: Name, new: Name) -> None:
         if self.applies(*old) and not self.applies(*new):

@@ -8,6 +8,7 @@ from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, images, label
 from tailrace.protocol.batch.events import Ddl, Event, Events, Row
 from tailrace.protocol.errors import command
+from tailrace.protocol.schema.cascade_planner import TableHandling
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
@@ -196,6 +197,11 @@ class Merge(RoutingHandler):
                 image[self.shard_column] = f"{row.db}.{row.table}"
         row.db, row.table = table.db, table.name
         return row
+
+    def handling_after(self, handling: TableHandling, table: Table) -> TableHandling:
+        if handling.shard or not self.shard_column:
+            return handling._replace(why_unknown="no single column tells the shards of a merged table apart")
+        return handling._replace(shard=(self.shard_column, ".".join(handling.target or ())))
 
     def transform_ddl(self, ddl: Ddl) -> Ddl | None:
         if not self.covers(ddl):

@@ -9,6 +9,7 @@ from tailrace.actors.handlers.builtin.routing import Merge, Outbox, RoutingHandl
 from tailrace.actors.handlers.loading import class_of
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.schema import shadow_names
+from tailrace.protocol.schema.cascade_planner import TableHandling
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
@@ -70,6 +71,13 @@ class HandlerRequirements(SnapshotRequirements):
 
     def keeps_values(self, columns: Iterable[str]) -> bool:
         return not self._has_custom and not any(map(self.masks, columns))
+
+    def handling_of(self, table: Table) -> TableHandling:
+        handling = TableHandling(table[:2], why_unknown="the stream has one of your own handlers" * self._has_custom)
+        for handler, is_predictable in self._handlers:
+            if (name := handling.target) and (is_predictable or not self._has_custom) and handler.applies(*name):
+                handling = handler.handling_after(handling, table)._replace(target=handler.name_for(*name))
+        return handling
 
     def sources_of(self, target: Name, tables: Iterable[Name]) -> list[Name]:
         return [name for name in tables if self._name_for(name) == target]

@@ -34,6 +34,7 @@ from tailrace.protocol.binlog.transactions.xa_search import BinlogFiles, XaPrepa
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState
 from tailrace.protocol.table_filter import TableFilter
 
@@ -93,6 +94,8 @@ class BinlogStream:
         replica: ReplicaOptions | None = None,
         schema: Path | None = None,
         previous: "BinlogStream | None" = None,
+        requirements: SnapshotRequirements | None = None,
+        takes_snapshots: bool = False,
     ) -> None:
         self.source = self._all_hosts = source
         self._tables = tables
@@ -107,6 +110,9 @@ class BinlogStream:
         self._default_server_id = random_server_id()
         self._position = checkpoint.position
         self._state = ReaderState(checkpoint.reader_state)
+        has_all_rows = takes_snapshots or bool(self._state.snapshot.patterns)
+        handling_of = (requirements or SnapshotRequirements()).handling_of
+        self._new_history = partial(SchemaHistory, handling_of=handling_of, has_all_rows=has_all_rows)
         self._needs_definitions = False
         self._session: _SourceSession | None = None
         self._outage: ReconnectBackoff | None = None
@@ -225,7 +231,9 @@ class BinlogStream:
         dialect, catalog = server.dialect, Catalog(server.dialect, point.state)
         look_ahead = LookAhead(server, catalog)
         tables = TableFilter(self._tables, ignore_case=bool(dialect.lower_case_table_names))
-        history = SchemaHistory(catalog, dialect, tables, server.collations, look_ahead.recover, self._logged_warnings)
+        history = self._new_history(
+            catalog, dialect, tables, server.collations, look_ahead.recover, self._logged_warnings
+        )
         needs_definitions = self._needs_definitions or point.needs_definitions
         checks = look_ahead.load_all(server, point.position) if needs_definitions else iter(())
         if self._session.identity != server.identity if self._session else not self._continues:

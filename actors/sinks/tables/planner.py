@@ -252,10 +252,7 @@ class SchemaPlanner:
             if writer.needs_alter(table, diff):
                 plan.call(writer.alter_table, table, diff)
 
-        if table.is_staging:
-            alter()
-        else:
-            plan_with_indexes(writer, plan, table, after, alter)
+        plan_with_indexes(writer, plan, table, after, alter)
         return after
 
     def _create(
@@ -295,7 +292,7 @@ class SchemaPlanner:
                 hint="Give the table a primary key.",
             )
 
-    def _require_snapshot(self, source: TableName, is_possible: bool) -> None:
+    def _require_snapshot(self, source: TableName, is_possible: bool, cause: str = "DDL") -> None:
         if not is_possible and not self.writer.settings.accepts_stale:
             why = (
                 "a row filter's ops drop a part of its snapshot"
@@ -303,7 +300,7 @@ class SchemaPlanner:
                 else "binlog files have no snapshot"
             )
             raise TailraceError(
-                f"DDL changed the rows of {'.'.join(source)} without row events, and {why}.",
+                f"{cause} changed the rows of {'.'.join(source)} without row events, and {why}.",
                 code="table.rows_not_logged",
                 hint="To go on with the stale rows that the destination has, add stale=accept to its URL.",
             )

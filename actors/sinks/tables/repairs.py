@@ -4,11 +4,12 @@ import logging
 import os
 from collections.abc import Iterable
 
-from tailrace.actors.sinks.tables.indexes import indexes_after, plan_with_indexes
+from tailrace.actors.sinks.tables.indexes import indexes_after, plan_with_indexes, with_lookup
 from tailrace.actors.sinks.tables.plan import SchemaPlan
 from tailrace.actors.sinks.tables.planner import SchemaPlanner
 from tailrace.protocol.batch.records import DdlRecord
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.schema.cascade import Cascade
 from tailrace.protocol.tables import schema_diff
 from tailrace.protocol.tables.schema_diff import STAGING_PREFIX, DestinationTable, TableName
 
@@ -29,7 +30,7 @@ class RepairPlanner(SchemaPlanner):
         plan, schema = SchemaPlan(), self.converted(outcome.definition._replace(db=source[0], name=source[1]))
         table = self._without_staging(plan, table)
         if not ((truncates or table.is_frozen) and writer.has_rows(table)):
-            table = table._replace(is_stale=False, is_frozen=False)
+            table = table._replace(is_stale=False, is_frozen=False, has_row_repairs=False)
             plan.tables[source] = self._change(plan, start, outcome, table, schema)
             return plan
         # The staging table starts with what the handlers made of the table.
@@ -37,7 +38,9 @@ class RepairPlanner(SchemaPlanner):
         self._require_key(diff.schema)
         staging = DestinationTable((table.name[0], STAGING_PREFIX + os.urandom(6).hex()), diff.schema, schema)
         plan.call(writer.create_table, staging)
-        indexes = indexes_after(writer, table, diff, outcome.indexes)
+        indexes = tuple(
+            each._replace(for_cascades=False) for each in indexes_after(writer, table, diff, outcome.indexes)
+        )
         plan.tables[source] = table._replace(staging=staging._replace(indexes=indexes))
         return plan
 
@@ -47,6 +50,7 @@ class RepairPlanner(SchemaPlanner):
         if (table := self.tables.get(source)) and (staging := table.staging):
             diff = schema_diff.diff_by_name(table.schema, staging.schema)
             indexes = indexes_after(writer, table, diff, [index.columns for index in staging.indexes])
+            plan_with_indexes(writer, plan, staging, staging := staging._replace(indexes=()))
             plan.tables[source] = after = staging._replace(name=table.name, indexes=indexes)
             plan_with_indexes(writer, plan, table, after, lambda: plan.call(writer.replace_table, table, staging))
             plan.repairs += [source] * after.is_stale
@@ -62,6 +66,42 @@ class RepairPlanner(SchemaPlanner):
         if (after := table._replace(is_stale=True, staging=staging)) != table:
             plan.tables[source] = after
             plan.repairs += [source] * table.is_exact
+        return plan
+
+    def plan_row_repairs(self, sources: Iterable[TableName]) -> SchemaPlan:
+        """Return the plan that records that rows of these tables were requested by key."""
+        plan = SchemaPlan()
+        for source in sources:
+            if table := self.tables.get(source):
+                staging = table.staging and table.staging._replace(has_row_repairs=True)
+                if (after := table._replace(has_row_repairs=True, staging=staging)) != table:
+                    plan.tables[source] = after
+        return plan
+
+    def plan_missed_cascade(self, source: TableName, *, is_queued: bool) -> SchemaPlan:
+        """Return the plan for a table that a cascade has left stale. With `is_queued`, a snapshot is already due."""
+        if not (table := self.tables.get(source)):
+            return SchemaPlan()
+        self._require_snapshot(source, is_possible := self.can_repair(table.schema), "a foreign-key cascade")
+        if is_possible and not is_queued:
+            return self.plan_repair(source)
+        is_news = self._is_replaceable(table) and not table.is_stale
+        return SchemaPlan(tables={source: table._replace(is_stale=True)} if is_news else {})
+
+    def plan_lookups(self, cascade: Cascade) -> SchemaPlan:
+        """Return the plan that creates the indexes with which this cascade finds its rows."""
+        plan, writer = SchemaPlan(), self.writer
+
+        def indexed(table: DestinationTable, columns: tuple[str, ...]) -> DestinationTable:
+            after = table if table.is_frozen else with_lookup(table, columns)
+            plan_with_indexes(writer, plan, table, after)
+            return after
+
+        for step in cascade.steps if writer.applies_cascades and writer.keeps_indexes else ():
+            if step.target and (table := plan.tables.get(step.target) or self.tables.get(step.target)):
+                staging = table.staging and indexed(table.staging, step.lookup_columns)
+                if (after := indexed(table, step.lookup_columns)._replace(staging=staging)) != table:
+                    plan.tables[step.target] = after
         return plan
 
     def plan_upserts(self, source: TableName) -> SchemaPlan:

@@ -80,6 +80,10 @@ class RepairRequests:
         wanted.update(dict.fromkeys(keys))
         return True
 
+    def tables_lacking_rows(self) -> set[TableName]:
+        """Return the tables of which some rows were noted."""
+        return {table for table, _ in self._rows}
+
     def take(self) -> Iterator[SnapshotRequest]:
         """Yield the requests for all that was noted, and forget it."""
         for table in self._tables:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from tailrace.actors.sinks.tables.buffer import TableBuffer
+from tailrace.actors.sinks.tables.cascades import ParentTable
 from tailrace.actors.sinks.tables.requests import RepairRequests
 from tailrace.protocol.batch.format import Op
 from tailrace.protocol.schema.table import Table
@@ -34,6 +35,8 @@ class RowRouter:
         self._changes = [(buffer, _indexes(buffer, definition)) for buffer in (live, staging) if buffer]
         self._reads = self._changes[-1:]
         self._has_wrong_inserts = _reads_auto_increment(definition)
+        self.parent: ParentTable | None = None
+        """This is set if the rows cause a cascade."""
         self.awaits_snapshot = False
         """Whether the table is stale, and its snapshot has not started."""
 
@@ -80,17 +83,12 @@ class RowRouter:
         except UnidentifiedRowError:
             if not self._requests:
                 raise
-            return self._miss()
+            return False
         return self._request(self._partial.doubtful_keys(images, with_moved=self._reads_by_key))
 
     def _request(self, keys: Sequence[Any]) -> bool:
         requests = self._requests
-        return not keys or not requests or requests.add_rows(self.source, self._definition.key, keys) or self._miss()
-
-    def _miss(self) -> bool:
-        for buffer, _ in self._changes:
-            buffer.is_exact = False
-        return False
+        return not keys or not requests or requests.add_rows(self.source, self._definition.key, keys)
 
 
 def _reads_auto_increment(table: Table) -> bool:

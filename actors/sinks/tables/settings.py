@@ -8,7 +8,7 @@ from tailrace.actors.sinks.base import Capabilities
 from tailrace.actors.sinks.options import choice, invalid_option
 from tailrace.protocol.tables.values import AS_BOOLEAN, AS_TEXT, AS_UUID
 
-TABLE_OPTIONS = ("table", AS_TEXT, AS_BOOLEAN, AS_UUID, "indexes", "takeover", "stale")
+TABLE_OPTIONS = ("table", AS_TEXT, AS_BOOLEAN, AS_UUID, "indexes", "cascades", "takeover", "stale")
 
 
 class TableSettings(NamedTuple):
@@ -21,6 +21,7 @@ class TableSettings(NamedTuple):
     as_boolean: tuple[str, ...] = ()
     as_uuid: tuple[str, ...] = ()
     copies_indexes: bool = False
+    follows_cascades: bool = True
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
@@ -29,8 +30,17 @@ class TableSettings(NamedTuple):
             raise invalid_option("table", "must contain {table}", "For example, write table={db}_{table}.")
         as_text, as_boolean, as_uuid = (_patterns(options, name) for name in (AS_TEXT, AS_BOOLEAN, AS_UUID))
         takeover, stale = choice(options, "takeover", "false", "true"), choice(options, "stale", "halt", "accept")
-        indexes = choice(options, "indexes", "false", "true")
-        return cls(table, as_text, takeover == "true", stale == "accept", as_boolean, as_uuid, indexes == "true")
+        indexes, cascades = choice(options, "indexes", "false", "true"), choice(options, "cascades", "true", "false")
+        return cls(
+            table,
+            as_text,
+            takeover == "true",
+            stale == "accept",
+            as_boolean,
+            as_uuid,
+            indexes == "true",
+            cascades == "true",
+        )
 
     @property
     def column_options(self) -> dict[str, tuple[str, ...]]:
@@ -40,7 +50,9 @@ class TableSettings(NamedTuple):
 
     def capabilities(self) -> Capabilities:
         """Return what the destination's `capabilities_for` must return."""
-        return Capabilities(keeps_tables=True, accepts_stale=self.accepts_stale)
+        return Capabilities(
+            keeps_tables=True, accepts_stale=self.accepts_stale, ignores_cascades=not self.follows_cascades
+        )
 
 
 def _patterns(options: Mapping[str, str], name: str) -> tuple[str, ...]:

@@ -3,12 +3,14 @@
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.tables.admission import Admission
 from tailrace.actors.sinks.tables.buffer import TableBuffer
+from tailrace.actors.sinks.tables.cascades import CascadeQueue, CascadeRunner, ParentTable
 from tailrace.actors.sinks.tables.plan import SchemaPlan
 from tailrace.actors.sinks.tables.repairs import RepairPlanner
 from tailrace.actors.sinks.tables.requests import RepairRequests
@@ -28,6 +30,7 @@ from tailrace.protocol.batch.records import (
     enumerate_changes,
 )
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.schema.effects import CASCADES
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
@@ -53,7 +56,7 @@ class TableSink(Destination):
         self._admission = Admission(writer, config, cursor)
         self._requests = RepairRequests(writer.name, config, cursor)
         self.fence: WriterFence = self._admission.fence
-        self._rewound: set[tuple[int, int]] = set()
+        self._rewound: set[tuple[object, ...]] = set()
         self._snapshots: dict[TableName, str | None] = {}
         """The `tx` of each table's latest snapshot whose start this process has seen."""
         self._committed_tables: Mapping[TableName, DestinationTable] = {}
@@ -76,6 +79,7 @@ class TableSink(Destination):
         self._buffers: dict[TableName, dict[TableName, TableBuffer]] = {}
         """By the source's name, and then by the destination's."""
         self._routes: dict[bytes, RowRouter] = {}
+        self._cascades = CascadeQueue()
         self._buffered_bytes = self._schema_changes = 0
         self._committable: Checkpoint | None = None
         """Where the uncommitted work ends, if that is between two transactions."""
@@ -192,17 +196,52 @@ class TableSink(Destination):
             packed = tables[record.table_number]
             route = self._routes.get(packed) or self._add_route(packed, record.tx, here, at)
             if route.awaits_snapshot and record.op == Op.READ and self._lacks_start(route.source, record.tx):
-                self._write_buffers_of(route.source)
+                self._write_buffers()
                 self._change_schema(self._planner.plan_upserts(route.source), here, at, at)
                 route = self._add_route(packed, record.tx, here, at)
-            self._open_tx, self._table = (record.tx,), route.source
-            if not route.apply(record.op, record.images, partial):
-                # This plan has no steps, so the buffers stay valid.
-                self._planner.apply(plan := self._planner.plan_repair(route.source))
-                self._requests.add_tables(plan.repairs)
-                if plan.tables:
-                    self._routes.clear()
+            self._open_tx = (record.tx,)
+            if route.parent and route.parent.reaches_itself and record.op == Op.UPDATE:
+                # Each row's cascade must see the table as it was just after that row.
+                for row in range(0, len(record.images), 2):
+                    self._apply_rows(route, record.op, record.images[row : row + 2], partial)
+            else:
+                self._apply_rows(route, record.op, record.images, partial)
         self._table = None
+
+    def _apply_rows(self, route: RowRouter, op: int, images: Any, partial: bool) -> None:
+        if self._cascades.pending and self._cascades.must_precede(route.source, is_delete=op == Op.DELETE):
+            self._run_cascades()
+        self._table = route.source
+        if not route.apply(op, images, partial):
+            self._mark_stale(route.source, self._planner.plan_repair(route.source))
+        if route.parent:
+            self._cascades.add(route.parent, images)
+
+    def _mark_stale(self, source: TableName, plan: SchemaPlan) -> None:
+        """Apply a plan that has no steps, so that the buffers stay valid."""
+        self._planner.apply(plan)
+        self._requests.add_tables(plan.repairs)
+        for buffer in self._buffers.get(source, {}).values():
+            buffer.is_exact = False
+        if plan.tables:
+            self._routes.clear()
+
+    def _run_cascades(self) -> None:
+        if not self._cascades.pending:
+            return
+        queue, self._cascades, planner = self._cascades, CascadeQueue(), self._planner
+        for source in queue.targets:
+            self._write_buffers_of(source)
+        runner = CascadeRunner(
+            planner,
+            self._requests.tables_lacking_rows(),
+            lambda source: self._mark_stale(source, planner.plan_missed_cascade(source, is_queued=False)),
+        )
+        try:
+            for parent, change in queue.pending:
+                runner.run(parent, change)
+        finally:
+            self._table = runner.table
 
     def _lacks_start(self, source: TableName, snapshot: str | None) -> bool:
         """Return whether a user's handler seems to drop the record that starts this snapshot of a table."""
@@ -216,7 +255,10 @@ class TableSink(Destination):
         self._table = source if ddl.table else None
         if is_start := isinstance(ddl, SnapshotStart):
             self._snapshots[source] = ddl.tx
-        if source in self._requests.skipped(here.seq + 1) and (not ddl.sql or source not in planner.tables):
+        if CASCADES in ddl.effects:
+            follows = self.writer.settings.follows_cascades
+            plan = planner.plan_missed_cascade(source, is_queued=True) if follows else SchemaPlan()
+        elif source in self._requests.skipped(here.seq + 1) and (not ddl.sql or source not in planner.tables):
             plan = planner.plan_drop(outcome.renamed_from) if outcome.renamed_from else SchemaPlan()
         else:
             if outcome.exists and (origin := outcome.renamed_from or source) in planner.tables:
@@ -236,8 +278,12 @@ class TableSink(Destination):
     def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> RowRouter:
         definition, planner = Table.unpack(packed), self._planner
         source = (definition.db, definition.name)
+        self._run_cascades()
+        parent = self._prepare_for_cascade(definition, tx, here, at)
         if source in self._requests.skipped(here.seq + 1):
-            return RowRouter(definition, None, None, None)
+            route = RowRouter(definition, None, None, None)
+            route.parent = parent
+            return route
         self._write_buffers_of(source)
         self._table = source
         self._prepare_for_rows(planner.plan_missing(source), definition, tx, here, at)
@@ -252,12 +298,25 @@ class TableSink(Destination):
         self._routes[packed] = route = RowRouter(
             definition, live, staging, self._requests if planner.can_repair(definition) else None
         )
-        route.awaits_snapshot = bool(table and table.is_stale and not staging)
+        route.parent, route.awaits_snapshot = parent, bool(table and table.is_stale and not staging)
         return route
+
+    def _prepare_for_cascade(self, definition: Table, tx: str | None, here: Checkpoint, at: int) -> ParentTable | None:
+        """An index is created only when a cascade first needs it, so that other streams do not pay for it."""
+        if not (definition.cascade and self.writer.settings.follows_cascades):
+            return None
+        parent = ParentTable(definition, self._planner.converted(definition))
+        for source in sorted(parent.targets):
+            self._write_buffers_of(source)
+            self._table = source
+            self._prepare_for_rows(self._planner.plan_missing(source), definition, tx, here, at)
+        self._table = None
+        self._prepare_for_rows(self._planner.plan_lookups(parent.cascade), definition, tx, here, at)
+        return parent if parent.targets else None
 
     def _prepare_for_rows(self, plan: SchemaPlan, definition: Table, tx: str | None, here: Checkpoint, at: int) -> None:
         if self._needs_own_commit(plan) and self._open_tx == (tx,):
-            self._rewind(plan, definition, (here.seq, at))
+            self._rewind(plan, definition, (here.seq, at, *plan.tables, len(plan.steps)))
         self._change_schema(plan, here, at, at)
 
     def _buffer(self, table: DestinationTable, definition: Table) -> TableBuffer:
@@ -287,7 +346,7 @@ class TableSink(Destination):
     def _checkpoint_at(self, here: Checkpoint, records: int) -> Checkpoint:
         return here._replace(records=records, position=self._written.position) if records else self._written
 
-    def _rewind(self, plan: SchemaPlan, definition: Table, where: tuple[int, int]) -> None:
+    def _rewind(self, plan: SchemaPlan, definition: Table, where: tuple[object, ...]) -> None:
         """Undo the half of a transaction that DDL would commit, change the table, and ask for the batches again."""
         if where in self._rewound:
             raise TailraceError(
@@ -302,6 +361,7 @@ class TableSink(Destination):
         raise RewindRequested
 
     def _write_buffers(self) -> None:
+        self._run_cascades()
         for source in self._buffers:
             self._write_buffers_of(source)
         self._buffered_bytes = 0
@@ -319,6 +379,7 @@ class TableSink(Destination):
 
     def _save(self, checkpoint: Checkpoint) -> None:
         """Commit all that the writer has accepted, with this checkpoint. Raise if this writer is fenced."""
+        self._planner.apply(self._planner.plan_row_repairs(self._requests.tables_lacking_rows()))
         # A request is durable first, so that a kill can only repeat it.
         for request in self._requests.take():
             self.request_snapshot(request)

@@ -46,6 +46,7 @@ def _table(
     is_frozen: bool = False,
     staging: list[Any] | None = None,
     indexes: Sequence[list[Any]] = (),
+    has_row_repairs: bool = False,
 ) -> DestinationTable:
     return DestinationTable(
         _tuples(name),
@@ -55,6 +56,7 @@ def _table(
         is_frozen,
         _table(*staging) if staging else None,
         tuple(TableIndex(*_tuples(index)) for index in indexes),
+        has_row_repairs,
     )
 
 

@@ -1,3 +1,5 @@
+from collections.abc import Set
+
 def whole_events(data: bytes) -> int:
     """Return how many of these bytes are whole events."""
 
@@ -31,6 +33,13 @@ class MappedTable:
         """The table's packed `Layout`."""
     def set_row_size(self, min_size: int, compressed: tuple[int, ...]) -> None:
         """Size its rows by these fields of a `RowSize`, and not only by their bytes."""
+    def add_cascade(
+        self, on_update: bool, cascade: bytes, number: int | None, layout: bytes | None, watched: Set[int] | None = None
+    ) -> None:
+        """Give another number and layout to the deletes, or else the updates, that cause this packed `Cascade`.
+
+        With `watched`, an update causes it only if it changes a column with one of these indexes.
+        """
 
 class Scanner(Frames):
     """Turns events into records. Those of the open transaction are *held*, and move to *out* at its commit."""
@@ -59,6 +68,12 @@ class Scanner(Frames):
     @property
     def is_open(self) -> bool:
         """Whether a transaction is open."""
+    @property
+    def held_cascades(self) -> set[bytes]:
+        """The packed cascades of the open transaction. A rollback to a savepoint removes none."""
+    @property
+    def out_cascades(self) -> set[bytes]:
+        """The packed cascades of the committed transactions, until the caller clears them."""
     @property
     def held_size(self) -> int:
         """The bytes of the held records plus their growth on decoding (see rows/sizes.py)."""

@@ -10,6 +10,7 @@ from tailrace.protocol.errors import MalformedError
 
 include "../rows/_walk.pxi"
 include "_frames.pxi"
+include "_cascades.pxi"
 
 cdef enum:
     FL_STANDALONE = 1
@@ -22,6 +23,8 @@ cdef class MappedTable:
     cdef object number
     cdef readonly bytes layout
     cdef size_t min_size
+    cdef MappedTable on_delete, on_update
+    cdef bytes cascade, watched
 
     def __init__(self, bytes value_sizes not None, number=None, bytes layout=None):
         self.value_sizes = value_sizes
@@ -33,6 +36,25 @@ cdef class MappedTable:
         for index in compressed:
             sizes[2 * index] |= SIZE_COMPRESSED
         self.value_sizes, self.min_size = bytes(sizes), min_size
+
+    def add_cascade(self, bint on_update, bytes cascade not None, number, bytes layout, watched=None):
+        cdef MappedTable table = MappedTable(self.value_sizes, number, layout)
+        table.cascade = cascade
+        if watched is not None:
+            table.watched = bytes([index in watched for index in range(len(self.value_sizes) // 2)])
+        if on_update:
+            self.on_update = table
+        else:
+            self.on_delete = table
+
+    cdef MappedTable for_rows(self, Span rows, const RowsFormat* format, uint64_t flags):
+        """Return the variant for these rows if they have cascaded, or else this table."""
+        cdef MappedTable table = self.on_update if format.op == OP_UPDATE else self.on_delete
+        if table is None or format.op == OP_INSERT or flags & (NO_FOREIGN_KEY_CHECKS_F | USE_SQL_FOREIGN_KEY_F):
+            return self
+        if table.watched is None or changes_column(rows, format, <const uint8_t*><const char*>table.watched):
+            return table
+        return self
 
 
 cdef inline uint64_t commit_time(Span body) except? 0xFFFFFFFFFFFFFFFF:
@@ -68,6 +90,7 @@ cdef class Scanner(Frames):
     cdef uint64_t time, opened_at
     cdef Buffer name, tx, begin, held
     cdef dict held_layouts, tables_by_id
+    cdef readonly set held_cascades, out_cascades
 
     # The latest event: the ordinal of its first row, and how much of its body is taken if it is split across records.
     cdef uint64_t event_ordinal
@@ -85,6 +108,7 @@ cdef class Scanner(Frames):
         self.boundary = offset
         self.run_key = self.run_prefix = b""
         self.held_layouts, self.tables_by_id, self.out_layouts, self.maps = {}, {}, {}, {}
+        self.held_cascades, self.out_cascades = set(), set()
 
     @property
     def held_size(self):
@@ -222,7 +246,8 @@ cdef class Scanner(Frames):
         cdef Span body = frame.body
         cdef RowsFormat format
         cdef uint64_t first, count = 0, extra, second
-        cdef uint64_t table_id = little_endian(take(&body, 8), 6)
+        cdef uint64_t table_id = take_le(&body, 6)
+        cdef uint64_t flags = take_le(&body, 2)
         if frame.type >= 30:
             extra = take_le(&body, 2)
             if extra < 2:
@@ -252,7 +277,12 @@ cdef class Scanner(Frames):
         self.resume_at = body.at - frame.body.at if left(&body) else 0
         first = self.ordinal
         self.ordinal += count
-        if table.layout is None or not count:
+        if not count:
+            return 1
+        table = table.for_rows(rows, &format, flags)
+        if table.cascade is not None:
+            self.held_cascades.add(table.cascade)
+        if table.layout is None:
             return 1
         self.held_layouts[table.number] = table.layout
         self.held_growth += size - left(&rows)
@@ -269,6 +299,8 @@ cdef class Scanner(Frames):
         return 1
 
     cdef int commit(self, const uint8_t* header, bint has_xid, uint64_t xid) except -1:
+        if self.held_cascades:
+            self.out_cascades.update(self.held_cascades)
         # If some rows were delivered before, so was the BEGIN.
         if self.held.size or self.delivered:
             if not self.delivered:
@@ -296,6 +328,7 @@ cdef class Scanner(Frames):
         self.is_open = self.is_group = self.stops_at_end = self.is_skipped = self.is_numbered = False
         self.held.size = self.held_growth = self.resume_at = 0
         self.held_layouts.clear()
+        self.held_cascades.clear()
         self.tables_by_id.clear()
         return 0
 

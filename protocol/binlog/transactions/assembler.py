@@ -99,6 +99,7 @@ class TransactionAssembler:
         self._scanner.stops_at_begin = self.state.binlog.skip is not None
         self._is_skip_requested = False
         self._emitted = position
+        self._catalog_version = history.catalog.version
         self._has_format = False
         self._rotation: tuple[str, int] | None = None
 
@@ -145,6 +146,7 @@ class TransactionAssembler:
 
     def feed(self, data: bytes) -> Steps:
         """Take whole events, and yield the batches that they complete. An error follows all batches before it."""
+        self._forget_outdated_maps()
         try:
             yield from self._scan(data)
         except TailraceError as error:
@@ -158,7 +160,10 @@ class TransactionAssembler:
         layouts, records, growth = self._scanner.take_out()
         self._emitted = self.position
         time, self._scanner.latest_time = self._scanner.latest_time, 0
-        return RawBatch(list(layouts.items()), records, self._emitted, self.state.take_changes(), time, growth)
+        cascades = sorted(self._scanner.out_cascades)
+        self._scanner.out_cascades.clear()
+        changes = self.state.take_changes()
+        return RawBatch(list(layouts.items()), records, self._emitted, changes, time, growth, cascades)
 
     def enter_file(self, file: str, offset: int) -> None:
         """Continue at this offset of a file, and discard the open transaction."""
@@ -259,7 +264,14 @@ class TransactionAssembler:
         table = yield from self._history.resolve(event.body, here)
         if table.layout:
             table.set_row_size(*row_size(table.layout))
+        self._forget_outdated_maps()
         self._scanner.add_table_map(event.body, table)
+
+    def _forget_outdated_maps(self) -> None:
+        """A table's cascades depend on other tables' definitions, which are also learnt without DDL."""
+        if self._catalog_version != self._history.catalog.version:
+            self._catalog_version = self._history.catalog.version
+            self._scanner.clear_table_maps()
 
     def _payload(self, event: BinlogEvent) -> Steps:
         scanner = self._scanner
@@ -402,7 +414,8 @@ class TransactionAssembler:
         if self._is_skip_requested or not scanner.is_skipped:
             self._buffer_rows()
             buffer, self._buffer = self._buffer, TransactionBuffer(self._open_spill)
-            self._save_prepared(xa.xid_of_prepare(event), xa.PreparedXa(scanner.begin_record(), buffer))
+            prepared = xa.PreparedXa(scanner.begin_record(), buffer, sorted(scanner.held_cascades))
+            self._save_prepared(xa.xid_of_prepare(event), prepared)
         self._close()
 
     def _save_prepared(self, xid: str, prepared: xa.PreparedXa) -> None:
@@ -419,7 +432,8 @@ class TransactionAssembler:
                     raise errors.BinlogError(message, code="binlog.xa_not_found", can_skip=True)
                 here = Position(scanner.file, scanner.start, rows=scanner.delivered)
                 prepared = yield from self._find_prepared(xid, here)
-            begin, self._buffer = prepared
+            begin, self._buffer, cascades = prepared
+            scanner.held_cascades.update(cascades)
             is_empty = not self._buffer.size and not scanner.delivered
             # An earlier run may have numbered its tables, so its records get batches of their own.
             if scanner.out_size and not is_empty:
@@ -453,7 +467,9 @@ class TransactionAssembler:
             if not scanner.delivered:
                 scanner.emit({}, begin)
             scanner.emit(layouts, records, growth or 0)
+            scanner.out_cascades.update(scanner.held_cascades)
             scanner.delivered = rows
+        scanner.out_cascades.update(scanner.held_cascades)
 
     def _close(self) -> None:
         self._scanner.close()

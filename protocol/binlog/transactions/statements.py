@@ -83,6 +83,7 @@ class StatementProcessor:
         statement = query.statement(self._history.dialect, self._history.collations, self._is_shadowed)
         if statement.kind is StatementKind.WRITE and not self._scanner.is_skipped:
             self._check_write(statement, query)
+            self._scanner.held_cascades.update(self._history.possible_cascades(statement.tables or ()))
         if (name := statement.temporary) and not catalog.is_free(*name):
             self._state.binlog.shadowed_tables[self._folded(name)] = True
         if query.uses_temporary and not self._scanner.is_skipped and self._truncates_temporary(statement):

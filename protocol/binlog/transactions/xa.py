@@ -1,6 +1,6 @@
 """Holds XA transactions between their prepare, where the binlog has their rows, and their commit or rollback."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 from tailrace.protocol.binlog.events.header import BinlogEvent
@@ -19,6 +19,7 @@ class PreparedXa(NamedTuple):
     begin: bytes
     """The BEGIN record. The prepare names the transaction, so event ids do not depend on how it was found."""
     buffer: TransactionBuffer
+    cascades: Sequence[bytes]
 
 
 FindPrepared = Callable[[str, Position], Generator[None, None, PreparedXa]]
@@ -56,7 +57,7 @@ class PreparedXaStore:
             pieces = list(prepared.buffer.pieces())
             layouts = [layout for piece in pieces for layout in piece.layouts.items()]
             records, rows = b"".join(piece.records for piece in pieces), pieces[-1].rows if pieces else 0
-            self._small[xid] = SavedXa(self._tables, prepared.begin, layouts, records, rows)
+            self._small[xid] = SavedXa(self._tables, prepared.begin, layouts, records, rows, prepared.cascades)
             prepared.buffer.clear()
         elif len(self._large) < MAX_SPILLED:
             prepared.buffer.spill()
@@ -73,7 +74,7 @@ class PreparedXaStore:
         buffer = TransactionBuffer(self._open_spill)
         if saved.records:
             buffer.add(RecordRun(dict(saved.layouts), saved.records, saved.rows))
-        return PreparedXa(saved.begin, buffer)
+        return PreparedXa(saved.begin, buffer, saved.cascades)
 
     def drop(self, xid: str) -> None:
         """Forget a transaction that has committed or rolled back."""
