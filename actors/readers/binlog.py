@@ -87,6 +87,9 @@ class BinlogReader(SteppedReader):
         self._schema = schema
         self._takes_snapshots = takes_snapshots
         self._after = after
+        self._is_followed = False
+        if after:
+            after._is_followed = True
         self._has_table_destination = has_replica
         self._repair = repair
         self._requirements = demands
@@ -135,4 +138,4 @@ class BinlogReader(SteppedReader):
                 queue, self._rate_limiter, folder, watermark, backlog=repair.backlog if repair else {}
             )
             self._coordinator = SnapshotCoordinator(stream, emitter, self._requests, saved, repair)
-            yield from self._coordinator.run(ends_when_done=self._ends_after_snapshots)
+            yield from self._coordinator.run(ends_when_done=self._ends_after_snapshots, is_followed=self._is_followed)

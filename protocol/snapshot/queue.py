@@ -17,6 +17,9 @@ from tailrace.protocol.table_filter import TableFilter
 
 log = logging.getLogger(__name__)
 
+Audience = tuple[str, ...]
+"""The cursors that get a snapshot. Empty means every cursor."""
+
 _MAX_SERVED_REQUESTS = 64
 _MAX_REREAD_KEYS = 100_000
 _REDEFINES_COLUMN = re.compile(r"\b(MODIFY|CHANGE|CONVERT)\b", re.I)
@@ -76,6 +79,12 @@ class SnapshotQueue:
         """For some of those tables, the snapshots that come next."""
         self.replaced: set[Name] = set()
         """The tables whose entry in `snapshots` was replaced, so that a running snapshot must be discarded."""
+        self.on_complete: Callable[[Name, QueuedSnapshot, Sequence[QueuedSnapshot]], None] = lambda *_: None
+        """Is called with each snapshot that is complete, and those of its table that come next."""
+        self._stale: dict[tuple[Name, Audience], int | None] = {
+            (name, each.audience): None for name in self.snapshots for each in self.all_of(name) if each.follows_cascade
+        }
+        """Who waits for a repair after a cascade, and the number of the table's snapshot when they were last told."""
 
     def name(self, db: str, table: str) -> Name:
         """Return the table's key in `snapshots`."""
@@ -176,16 +185,25 @@ class SnapshotQueue:
 
     def on_unlogged_change(self, db: str, table: str, *, removes_rows: bool = True, restarts: bool = True) -> None:
         """Handle a change to a table's rows that has no row events. Only table destinations get the table again."""
-        audience = () if self._has_table_destination else tuple(self._table_destinations())
-        if audience or self._has_table_destination:
+        if (audience := self.table_audience()) is not None:
             self.add(self._whole(db, table, audience, removes_rows), restarts=restarts)
         self.on_gap(is_in_batch=True)
+
+    def on_cascade(self, db: str, table: str) -> None:
+        """Handle a cascade into a table that the table destinations cannot follow. They learn that it is stale."""
+        if (audience := self.table_audience()) is not None:
+            self.add_repair(db, table, audience)
+        self.on_gap(is_in_batch=True)
+
+    def table_audience(self) -> Audience | None:
+        """Return the audience of a snapshot for the table destinations, or None if there are none."""
+        return () if self._has_table_destination else tuple(self._table_destinations()) or None
 
     def on_unlisted_table(self, db: str, table: str) -> None:
         """Handle binlog rows of a table that was not known to exist, and so may have earlier rows."""
         name, unlisted = self.name(db, table), self._saved.unlisted_tables
         if self._takes_snapshots:
-            if not any(each.covers(QueuedSnapshot(db, table)) for each in self._all_of(name)):
+            if not any(each.covers(QueuedSnapshot(db, table)) for each in self.all_of(name)):
                 self.add(QueuedSnapshot(db, table, truncates=True))
         elif name not in unlisted and (self._has_table_destination or self._table_destinations()):
             unlisted[name] = name
@@ -219,7 +237,7 @@ class SnapshotQueue:
         if outcome and outcome.real_table:
             return
         if outcome and outcome.renamed_from:
-            for each in self._all_of(self.name(*outcome.renamed_from)):
+            for each in self.all_of(self.name(*outcome.renamed_from)):
                 self.add(each.restarted()._replace(db=change.db, table=change.table))
         if self._takes_snapshots and BRINGS_ROWS in change.effects:
             self.add(QueuedSnapshot(change.db, change.table, truncates=True))
@@ -249,7 +267,7 @@ class SnapshotQueue:
         It takes the place of a running snapshot that it covers. Without `restarts`, it waits for that one instead.
         """
         name = self.name(new.db, new.table)
-        queued = self._all_of(name)
+        queued = self.all_of(name)
         if any(not each.number and each.covers(new) for each in queued):
             return name
         queued = [each for each in queued if not new.covers(each) or (each.number and not restarts)]
@@ -265,6 +283,38 @@ class SnapshotQueue:
         self._set_waiting(name, queued[1:])
         return name
 
+    def add_repair(self, db: str, table: str, audience: Audience, *, is_full_scan: bool = False) -> bool:
+        """Queue a repair after a cascade. Return False if the audience has no rows of the table that need one.
+
+        `is_full_scan` counts only while the table is being read in chunks.
+        """
+        name = self.name(db, table)
+        current = self.snapshots.get(name)
+        if current == QueuedSnapshot(db, table) or self._is_shadow(db, table):
+            return False
+        self.add(QueuedSnapshot(db, table, truncates=True, audience=audience, follows_cascade=True), restarts=False)
+        self._stale.setdefault((name, audience), None)
+        if is_full_scan and current and current.number:
+            waiting = self.waiting.get(name, ())
+            if (scans := tuple(each._replace(is_full_scan=each.follows_cascade) for each in waiting)) != waiting:
+                self._set_waiting(name, scans)
+        return True
+
+    def take_stale(self) -> list[tuple[QueuedSnapshot, Audience]]:
+        """Return each repair after a cascade whose audience must be told that the table is stale.
+
+        It is told again after the start and the end of an earlier snapshot, either of which can make it forget.
+        """
+        found = []
+        for (name, audience), told in list(self._stale.items()):
+            queued, wanted = self.all_of(name), QueuedSnapshot(*name, truncates=True, audience=audience)
+            if not (repair := next((each for each in queued if not each.number and each.covers(wanted)), None)):
+                del self._stale[name, audience]
+            elif told != queued[0].number:
+                self._stale[name, audience] = queued[0].number
+                found.append((repair, audience))
+        return found
+
     def put(self, snapshot: QueuedSnapshot) -> Name:
         """Save the progress of a table's current snapshot, and return its key in `snapshots`."""
         db, table = snapshot.db, snapshot.table
@@ -279,7 +329,8 @@ class SnapshotQueue:
 
     def complete(self, name: Name) -> None:
         """Remove a table's current snapshot, and let the next one take its place."""
-        waiting = self.waiting.get(name, ())
+        snapshot, *waiting = self.all_of(name)
+        self.on_complete(name, snapshot, waiting)
         self.drop(name)
         if waiting:
             self.replaced.add(name)
@@ -290,9 +341,11 @@ class SnapshotQueue:
         """Remove a table from the queue."""
         self.snapshots.pop(name, None)
         self._set_waiting(name, ())
+        self._stale.update({key: None for key in self._stale if key[0] == name})
         del self._saved.tables[name], self._saved.unlisted_tables[name]
 
-    def _all_of(self, name: Name) -> list[QueuedSnapshot]:
+    def all_of(self, name: Name) -> list[QueuedSnapshot]:
+        """Return a table's current snapshot and those that come next."""
         return [self.snapshots[name], *self.waiting.get(name, ())] if name in self.snapshots else []
 
     def _set_waiting(self, name: Name, snapshots: Iterable[QueuedSnapshot]) -> None:

@@ -87,6 +87,21 @@ def without_keys(chunk: Chunk, keys: Container[Key]) -> Chunk:
     return chunk._replace(body=body, count=count)
 
 
+def keys_that_differ(chunk: Chunk, later: Chunk) -> frozenset[Key]:
+    """Return the keys of the chunk's rows that a later read of the same table lacks, or has with other values."""
+    if chunk.body == later.body:
+        return frozenset()
+    same = set(_rows_of(later))
+    return frozenset(key for key, row in zip(row_keys(chunk), _rows_of(chunk), strict=True) if row not in same)
+
+
+def _rows_of(chunk: Chunk) -> Iterator[bytes]:
+    body, end = bytes(chunk.body), 0
+    for _ in range(chunk.count):
+        start, end = end, end + 4 + int.from_bytes(body[end : end + 4], "little")
+        yield body[start:end]
+
+
 def keys_in(
     batch: RawBatch, db: str, table: str, event_types: Container[int] = range(1, 256)
 ) -> list[tuple[Key, bool]]:

@@ -84,6 +84,10 @@ class QueuedSnapshot(NamedTuple):
     """The cursors that get the snapshot. Empty means every cursor."""
     is_by_key: bool = False
     """Only the rows of `reread_keys` are read. Each is deleted first, since the source may not have it."""
+    follows_cascade: bool = False
+    """It is a repair after a cascade. It waits before it begins, so that later cascades share it."""
+    is_full_scan: bool = False
+    """The table is read in one view even if it has a key, since cascades keep its chunks from being exact."""
 
     def restarted(self) -> "QueuedSnapshot":
         """Return a snapshot of the whole table for the same cursors, from its beginning."""
@@ -93,6 +97,12 @@ class QueuedSnapshot(NamedTuple):
         """Return whether this snapshot, from its beginning, gives `other`'s cursors all that `other` would."""
         reaches = not self.audience or bool(other.audience and set(other.audience) <= set(self.audience))
         return reaches and not self.is_by_key and self.truncates >= (other.truncates or other.is_by_key)
+
+    def audience_among(self, cursors: tuple[str, ...]) -> tuple[str, ...] | None:
+        """Return those of `cursors` that get this snapshot, or None if there are none. Empty means every cursor."""
+        if not (cursors and self.audience):
+            return cursors or self.audience
+        return tuple(name for name in cursors if name in self.audience) or None
 
     @property
     def label(self) -> str:

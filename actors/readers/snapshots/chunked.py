@@ -3,14 +3,16 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import partial
 
+from tailrace.actors.readers.reader import PAUSE
+from tailrace.actors.readers.snapshots.cascades import CascadeTracker
 from tailrace.actors.readers.snapshots.pool import POOL_SIZE, ConnectionPool
 from tailrace.actors.readers.snapshots.table_snapshot import CHUNK_BYTES, SnapshotEmitter, TableSnapshot
-from tailrace.actors.readers.snapshots.watermarks import Watermark, await_visible, binlog_end
+from tailrace.actors.readers.snapshots.watermarks import ReadAbandoned, Watermark, await_visible, binlog_end
 from tailrace.actors.source.chunks import ChunkReader
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.position import Position
@@ -24,7 +26,7 @@ from tailrace.protocol.snapshot.batch_changes import (
 )
 from tailrace.protocol.snapshot.keys import possibly_among
 from tailrace.protocol.snapshot.queue import key_definition
-from tailrace.protocol.snapshot.records import Chunk, Key, layout_of, max_rows, row_keys, without_keys
+from tailrace.protocol.snapshot.records import Chunk, Key, keys_that_differ, layout_of, max_rows, row_keys, without_keys
 from tailrace.protocol.state.reader_state import QueuedSnapshot, xid_of_batch
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,10 @@ _MAX_REREADS = 5000
 _ROUNDS_BEFORE_WARNING = 500
 _XA_VISIBILITY_DELAY = 5.0
 """Some servers count an XA COMMIT as done before it is visible. Its keys count as changed for this many seconds."""
+_MAX_DOUBTFUL_READS = 8
+"""If cascades leave this many reads of one chunk in doubt, it is emitted anyway, and a repair follows."""
+_MAX_STREAM_PAUSE = 1.0
+"""The stream waits at most this many seconds for the second read of a chunk to start."""
 
 
 @dataclass
@@ -48,13 +54,28 @@ class _ChunkJob:
     changed: ChangedKeyLog = field(default_factory=ChangedKeyLog)
     read: Future[tuple[Chunk, Position]] | None = None
     """The chunk and its high watermark. It is None until the read is scheduled."""
+    has_cascade: bool = False
+    """Whether a cascade may have changed the table since the low watermark."""
+    is_comparable: bool = True
+    """Whether a second read would show each row that those cascades changed."""
+    doubtful_reads: int = 0
+    not_before: float = 0
 
 
 class ChunkedSnapshot(TableSnapshot):
     """Emits a chunk once the stream reaches its high watermark, without the rows changed since its low watermark."""
 
-    def __init__(self, emitter: SnapshotEmitter, pool: ConnectionPool, snapshot: QueuedSnapshot, table: Table) -> None:
+    def __init__(
+        self,
+        emitter: SnapshotEmitter,
+        pool: ConnectionPool,
+        snapshot: QueuedSnapshot,
+        table: Table,
+        cascades: CascadeTracker,
+    ) -> None:
         super().__init__(emitter, pool, snapshot, table)
+        self._cascades = cascades
+        self._xa_cascade_until = 0.0
         self._jobs: deque[_ChunkJob] = deque()
         self._reread: _ChunkJob | None = None
         self._rounds = 0
@@ -72,6 +93,13 @@ class ChunkedSnapshot(TableSnapshot):
         if changed_keys and self._may_be_xa(batch):
             self._recent_xa.append((time.monotonic() + _XA_VISIBILITY_DELAY, changed_keys))
 
+    def on_cascade(self, batch: RawBatch, *, updates: bool) -> None:
+        if is_xa := self._may_be_xa(batch):
+            self._xa_cascade_until = time.monotonic() + _XA_VISIBILITY_DELAY
+        for job in filter(None, (*self._jobs, self._reread)):
+            # Two updates can restore a row's values, and a second read may not see an XA transaction yet.
+            job.has_cascade, job.is_comparable = True, job.is_comparable and not (updates or is_xa)
+
     def _may_be_xa(self, batch: RawBatch) -> bool:
         """An XA transaction that spans batches has no xid. Its keys are kept only up to a limit that a chunk allows."""
         if not batch.position.rows or xid_of_batch(batch.reader_state) is not None:
@@ -88,27 +116,61 @@ class ChunkedSnapshot(TableSnapshot):
             snapshot = self.snapshot._replace(key_definition=key_definition(self._table))
             snapshot, start_records = emitter.begin(snapshot, self._table)
             yield emitter.batch(snapshot, start_records=start_records)
-        if self._reread and (chunk := self._take(self._reread)):
+        if self._reread and (chunk := (yield from self._take(self._reread))):
             job, self._reread = self._reread, None
             yield self._emit_keys(job, chunk)
         self._schedule()
-        while self._jobs and len(self.snapshot.reread_keys) <= _MAX_REREADS and (chunk := self._take(self._jobs[0])):
+        while self._jobs and len(self.snapshot.reread_keys) <= _MAX_REREADS:
+            if not (chunk := (yield from self._take(self._jobs[0]))):
+                break
             yield self._emit_range(self._jobs.popleft(), chunk)
             self._schedule()
         if self.snapshot.is_scanned and not self.snapshot.reread_keys:
             yield emitter.batch(self.snapshot, is_last=True)
 
-    def _take(self, job: _ChunkJob) -> Chunk | None:
+    def _take(self, job: _ChunkJob) -> Generator[RawBatch | None, None, Chunk | None]:
         """Return the job's chunk if it can be emitted at the stream's position."""
         if not job.read or not job.read.done():
             return None
         chunk, high = job.read.result()
         if not is_at_or_past(self._emitter.position, high):
             return None
+        is_doubtful = job.has_cascade and not self._cascades.is_repaired_later(self.snapshot)
+        if is_doubtful and not job.changed.is_overflowed and not (yield from self._compare(job, chunk)):
+            job.doubtful_reads += 1
+            if job.doubtful_reads < _MAX_DOUBTFUL_READS:
+                job.read, job.not_before = None, self._xa_cascade_until
+                return None
+            self._cascades.on_starved(self.snapshot)
+            yield from self._cascades.notices()
         if job.changed.is_overflowed:
             job.read = None
             return None
         return chunk
+
+    def _compare(self, job: _ChunkJob, chunk: Chunk) -> Generator[None, None, bool]:
+        """Read the chunk again while the stream waits, and count the rows that differ as changed.
+
+        The stream's position lies between the two reads, so a row that is the same in both is current there.
+        Return False if the chunk is still in doubt.
+        """
+        if not (job.is_comparable and chunk.count):
+            return job.is_comparable
+        deadline = time.monotonic() + _MAX_STREAM_PAUSE
+        while not self._pool.has_room:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.001)
+            yield None
+        read = self._pool.submit(partial(self._read_again, job, chunk, deadline))
+        while not wait([read], PAUSE).done:
+            yield None
+        if (later := read.result()) is None:
+            return False
+        self._emitter.rate_limiter.consume(later.count)
+        keys = keys_that_differ(chunk, later)
+        job.changed.add(ChangedKeys(keys, partial=keys, moved=frozenset()))
+        return True
 
     def _emit_range(self, job: _ChunkJob, chunk: Chunk) -> RawBatch:
         self._emitter.rate_limiter.consume(chunk.count - job.rows)
@@ -159,6 +221,8 @@ class ChunkedSnapshot(TableSnapshot):
         while self._pool.has_room and rate_limiter.is_ready and (job := self._next_job()):
             rate_limiter.consume(job.rows)
             job.changed = ChangedKeyLog()
+            job.has_cascade = time.monotonic() < self._xa_cascade_until
+            job.is_comparable = not job.has_cascade
             self._forget_old()
             for _, changed_keys in self._recent_xa:
                 job.changed.add(changed_keys)
@@ -170,7 +234,7 @@ class ChunkedSnapshot(TableSnapshot):
             keys = snapshot.reread_keys[: min(rows, _INITIAL_ROWS)]
             self._reread = _ChunkJob(rows=len(keys), keys=keys)
         if waiting := next((job for job in (self._reread, *self._jobs) if job and not job.read), None):
-            return waiting
+            return waiting if time.monotonic() >= waiting.not_before else None
         if snapshot.is_scanned or len(self._jobs) > POOL_SIZE:
             return None
         after = snapshot.last_key
@@ -191,6 +255,17 @@ class ChunkedSnapshot(TableSnapshot):
         else:
             chunk = self._read_range(chunks, job.after, job.through.result())
         return chunk, binlog_end(chunks.server)
+
+    def _read_again(self, job: _ChunkJob, chunk: Chunk, deadline: float, chunks: ChunkReader) -> Chunk | None:
+        """This runs on a thread of the pool. Return None if the stream's position is not visible by the deadline."""
+        here = self._emitter.watermark
+        try:
+            await_visible(chunks.server, here, lambda: here, lambda: self._is_wanted() and time.monotonic() < deadline)
+        except ReadAbandoned:
+            return None
+        if job.keys:
+            return chunks.read_keys(self._table, job.keys)
+        return self._read_range(chunks, job.after, job.through.result() if chunk.whole else chunk.last)
 
     def _read_range(self, chunks: ChunkReader, after: Key | None, through: Key | None) -> Chunk:
         chunk = chunks.read(self._table, after, through, 4 * CHUNK_BYTES)

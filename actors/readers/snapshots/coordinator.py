@@ -4,11 +4,13 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
 
 from tailrace.actors.readers.reader import PAUSE
+from tailrace.actors.readers.snapshots.cascades import CascadeTracker
 from tailrace.actors.readers.snapshots.chunked import ChunkedSnapshot
 from tailrace.actors.readers.snapshots.full_scan import FullScanSnapshot, LockDeniedError, emit_spool
 from tailrace.actors.readers.snapshots.pool import POOL_SIZE, ChunkReadError, ConnectionPool
@@ -29,6 +31,7 @@ from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import ChangedKeys, ddl_in, is_at_or_past, tables_with_rows
+from tailrace.protocol.snapshot.cascades import Reach
 from tailrace.protocol.snapshot.queue import key_definition
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, SnapshotRequest
 
@@ -79,7 +82,8 @@ class SnapshotCoordinator:
         self._pool: ConnectionPool | None = None
         self._running: dict[Name, TableSnapshot] = {}
         self._retries: dict[Name, _Retry] = {}
-        stream.is_needed = lambda: self._is_busy
+        self._cascades = CascadeTracker(emitter, self._find_end)
+        stream.is_needed = self._is_needed_past_end
         stream.batch_boundaries = self._batch_boundaries
         self._queue.definition_of = self._definition_of
         emitter.indexes_of = self._indexes_of
@@ -94,19 +98,37 @@ class SnapshotCoordinator:
         counts = {"waiting": max(len(snapshots) - len(tables), 0), "pending": dict(pending)}
         return {"tables": tables, **counts} if snapshots else None
 
-    def run(self, *, ends_when_done: bool) -> ReadLoop:
-        """Yield batches, and None after each wait. With `ends_when_done`, end once the queue is empty."""
+    def run(self, *, ends_when_done: bool, is_followed: bool = False) -> ReadLoop:
+        """Yield batches, and None after each wait. With `ends_when_done`, end once the queue is empty.
+
+        With `is_followed` as well, the repairs after cascades are left to the reader that comes next.
+        """
+        self._cascades.is_ending = ends_when_done and not is_followed
         try:
             for snapshot in [each for each in self._queue.snapshots.values() if each.spool_offset is not None]:
                 yield from emit_spool(self._emitter, snapshot)
             with closing(self._stream.follow()) as steps:
                 yield from self._merge(steps, ends_when_done)
+            self._cascades.warn_of_postponed()
         finally:
             self._close_all()
 
     @property
     def _is_busy(self) -> bool:
-        return not self._is_open or bool(self._queue.snapshots or self._queue.state.has_changes or self._requests)
+        return self._has_other_work or not all(map(self._cascades.is_postponed, self._queue.snapshots))
+
+    @property
+    def _has_other_work(self) -> bool:
+        """Whether there is more to do than the repairs after cascades."""
+        queue = self._queue
+        if not self._is_open or queue.state.has_changes or self._requests or self._cascades.has_gap:
+            return True
+        return not all(each.follows_cascade for name in queue.snapshots for each in queue.all_of(name))
+
+    def _is_needed_past_end(self) -> bool:
+        """The stream calls this only once it has reached the position at which the run is to end."""
+        self._cascades.is_ending = True
+        return self._is_busy
 
     def _merge(self, steps: ReadLoop, ends_when_done: bool) -> ReadLoop:
         stream = self._stream
@@ -126,7 +148,7 @@ class SnapshotCoordinator:
                 self._emitter.watermark = Watermark(self._emitter.position, stream.transaction_count)
                 if self._is_busy:
                     yield from self._advance()
-                if ends_when_done and not self._is_busy:
+                if ends_when_done and not (self._is_busy if self._cascades.is_ending else self._has_other_work):
                     return
             is_idle = time.monotonic() - last_change > _IDLE_AFTER
             stream.read_timeout = _BUSY_TIMEOUT if self._is_reading else _IDLE_TIMEOUT if is_idle else PAUSE
@@ -171,9 +193,11 @@ class SnapshotCoordinator:
         changes = ddl_in(batch)
         altered = {queue.name(change.db, change.table or "") for change, _ in changes}
         written = {queue.name(*name): name for name in tables_with_rows(batch)} if queue.snapshots else {}
+        reach = Reach.of(batch.cascades).after(change for change, _ in changes)
+        exposed = self._cascades.exposed(reach)
         for name, running in list(self._running.items()):
             if name not in altered:
-                yield from running.before_batch(batch, has_rows=name in written)
+                yield from running.before_batch(batch, has_rows=name in written or name in exposed)
             if name in altered or name not in queue.snapshots:
                 self._close(name)
         self._close_replaced()
@@ -184,15 +208,22 @@ class SnapshotCoordinator:
                 self._close(name)
             if name in self._running:
                 self._running[name].on_batch(batch, changed_keys)
+        for name in exposed & self._running.keys():
+            self._running[name].on_cascade(batch, updates=any(queue.name(*each) == name for each in reach.updated))
         for change, sql in changes:
             queue.on_ddl(change, sql)
         self._repair_merge_tables(batch, [change for change, _ in changes])
         for name in altered:
             self._retries.pop(name, None)
+        self._cascades.on_cascades(reach, self._stream.history)
+        if batch.cascades and not changes:  # After DDL, destinations may not know the table by this name yet.
+            yield from self._cascades.notices()
+        self._cascades.record_gap()
         self._emitter.watermark = Watermark(batch.position, self._stream.transaction_count)
         if queue.state.has_changes:
             batch = batch._replace(reader_state={**batch.reader_state, **queue.state.take_changes()})
         yield batch
+        yield from self._cascades.notices()
 
     def _repair_merge_tables(self, batch: RawBatch, changes: list[Change]) -> None:
         """A MERGE table shares its rows with other tables, and the binlog names only the one that was written to."""
@@ -213,9 +244,8 @@ class SnapshotCoordinator:
         self._close_replaced()
         # A snapshot that waits for its audience leaves its place to the others.
         self._emitter.find_stalled()
-        due = list(
-            islice((name for name, each in queue.snapshots.items() if not self._emitter.is_stalled(each)), POOL_SIZE)
-        )
+        yield from self._cascades.notices()
+        due = list(islice(filter(self._is_due, queue.snapshots), POOL_SIZE))
         for name in self._running.keys() - due:
             self._close(name)
         for name in due:
@@ -233,11 +263,25 @@ class SnapshotCoordinator:
             if name not in queue.snapshots:
                 self._close(name)
                 self._retries.pop(name, None)
+            yield from self._cascades.notices()
+        self._cascades.record_gap()
         if queue.state.has_changes:
             yield RawBatch((), b"", self._emitter.position, queue.state.take_changes())
         self._is_reading = bool(due and queue.snapshots)
         if not self._is_reading:
             self._close_all()
+
+    def _is_due(self, name: Name) -> bool:
+        is_stalled = self._emitter.is_stalled(self._queue.snapshots[name])
+        return not is_stalled and (name in self._running or self._cascades.is_due(name))
+
+    def _open_pool(self) -> ConnectionPool:
+        self._pool = self._pool or ConnectionPool(self._stream.source, self._stream.identity)
+        return self._pool
+
+    def _find_end(self) -> Future[Position] | None:
+        pool = self._open_pool()
+        return pool.submit(lambda chunks: binlog_end(chunks.server)) if pool.has_room else None
 
     def _start(self, name: Name) -> ReadLoop:
         stream, emitter, snapshot = self._stream, self._emitter, self._queue.snapshots[name]
@@ -265,8 +309,11 @@ class SnapshotCoordinator:
         if (snapshot.number or snapshot.is_by_key) and snapshot.key_definition != key_definition(table):
             log.info("The snapshot of %r starts over, since its key has changed.", snapshot.label)
             self._queue.put(snapshot := snapshot.restarted())
-        self._pool = self._pool or ConnectionPool(stream.source, stream.identity)
-        self._running[name] = (ChunkedSnapshot if table.key else FullScanSnapshot)(emitter, self._pool, snapshot, table)
+        self._cascades.on_start(name)
+        if table.key and not snapshot.is_full_scan:
+            self._running[name] = ChunkedSnapshot(emitter, self._open_pool(), snapshot, table, self._cascades)
+        else:
+            self._running[name] = FullScanSnapshot(emitter, self._open_pool(), snapshot, table)
 
     def _recover_definition(self, db: str, table: str) -> Iterator[None]:
         """Afterwards the catalog has the table's definition, or knows that it is a view."""
@@ -287,6 +334,11 @@ class SnapshotCoordinator:
         self._close(name)
         error, last = failure.error, self._retries.get(name)
         tries, backoff = (last.tries + 1, last.backoff) if last else (1, Backoff(0.1, 10.0))
+        if isinstance(error, LockDeniedError) and (snapshot := self._queue.snapshots[name]).is_full_scan:
+            text = "%r is read in chunks, and stays stale while cascades keep changing it: %s\n%s"
+            log.warning(text, snapshot.label, error.message, error.hint)
+            self._queue.put(snapshot._replace(is_full_scan=False))
+            return
         if isinstance(error, LockDeniedError):
             tries = _MAX_TRIES
         elif _is_transient(error) and tries % 10 == _MAX_TRIES:

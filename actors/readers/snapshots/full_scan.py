@@ -1,4 +1,4 @@
-"""Snapshots a table without a key in one scan, whose rows must be emitted at an exact position in the stream."""
+"""Snapshots a table in one scan, whose rows must be emitted at an exact position. A table without a key needs that."""
 
 import logging
 import time
@@ -194,11 +194,12 @@ class FullScanSnapshot(TableSnapshot):
         except ServerError as error:
             if error.errno not in _DENIED:
                 raise
-            raise LockDeniedError(
-                f"it has no key, and writes invalidated {MAX_UNLOCKED_SCANS} scans, so it must be locked briefly.",
-                hint="Give the table a primary key, or allow the lock with: "
-                f"GRANT LOCK TABLES ON {quote(self._table.db)}.* TO {account_of(server)};",
-            ) from None
+            message = f"writes invalidated {MAX_UNLOCKED_SCANS} scans, so it must be locked briefly."
+            grant = f"GRANT LOCK TABLES ON {quote(self._table.db)}.* TO {account_of(server)};"
+            if self._table.key:
+                raise LockDeniedError(message, hint=f"Allow the lock with: {grant}") from None
+            hint = f"Give the table a primary key, or allow the lock with: {grant}"
+            raise LockDeniedError(f"it has no key, and {message}", hint=hint) from None
         server.query(f"SET SESSION lock_wait_timeout = {LOCK_WAIT_TIMEOUT}")
 
     def _rate_limited(self, scan: _Scan, chunks: Iterator[Chunk]) -> Iterator[Chunk]:

@@ -14,12 +14,12 @@ from tailrace.protocol.batch.format import Op, RawBatch
 from tailrace.protocol.batch.records import DdlRecord, RecordHead, RowsRecord, SnapshotEnd, SnapshotStart, pack_records
 from tailrace.protocol.plural import counted
 from tailrace.protocol.position import Position
-from tailrace.protocol.schema.effects import DROPS_ROWS
+from tailrace.protocol.schema.effects import CASCADES, DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import ChangedKeys
 from tailrace.protocol.snapshot.keys import image_of
-from tailrace.protocol.snapshot.queue import SnapshotQueue
+from tailrace.protocol.snapshot.queue import Audience, SnapshotQueue
 from tailrace.protocol.snapshot.records import Chunk, Key, growth_of, pack_chunk
 from tailrace.protocol.state.reader_state import QueuedSnapshot
 from tailrace.protocol.table_filter import quote
@@ -126,6 +126,15 @@ class SnapshotEmitter:
             self.queue.state.snapshot.audience = snapshot.audience
         return RawBatch(layouts, records, self.position, self.queue.state.take_changes(), growth=growth)
 
+    def stale_notice(self, repair: QueuedSnapshot, audience: Audience) -> RawBatch:
+        """Return a batch that tells these table destinations that a table is stale until this repair is complete."""
+        head = record_head(self.queue.next_number(), self.position, self.server_id)
+        sql = "/* A foreign key's cascade may have changed this table. */"
+        if audience:
+            self.queue.state.snapshot.audience = audience
+        record = DdlRecord(*head, 0, "ddl", repair.db, repair.table, sql, (CASCADES,))
+        return RawBatch((), pack_records(record), self.position, self.queue.state.take_changes())
+
     def _head(self, snapshot: QueuedSnapshot) -> RecordHead:
         return record_head(snapshot.number, self.position, self.server_id)
 
@@ -152,12 +161,16 @@ class TableSnapshot:
         raise NotImplementedError
 
     def before_batch(self, batch: RawBatch, *, has_rows: bool) -> Iterator[RawBatch | None]:
-        """Emit what must precede this binlog batch. `has_rows` says whether the batch has rows of the table."""
+        """Emit what must precede this binlog batch. `has_rows` says whether the batch may change the table."""
         return iter(())
 
     def on_batch(self, batch: RawBatch, changed_keys: ChangedKeys | None) -> None:
         """Handle a binlog batch that has rows of the table, just before it is emitted."""
         raise NotImplementedError
+
+    def on_cascade(self, batch: RawBatch, *, updates: bool) -> None:
+        """Handle a binlog batch with a cascade into the table. With `updates`, it may give rows a parent's new key."""
+        self.on_batch(batch, None)
 
     def close(self) -> None:
         """Abandon the reads that are in progress."""

@@ -1,0 +1,131 @@
+"""Decides which repairs a cascade needs, given the snapshots that are under way. docs/snapshots.md has the rules."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tailrace.protocol.batch.table_cache import cached
+from tailrace.protocol.schema.cascade import Cascade
+from tailrace.protocol.schema.catalog import Change
+from tailrace.protocol.schema.context import Name
+from tailrace.protocol.snapshot.queue import Audience, SnapshotQueue
+
+log = logging.getLogger(__name__)
+
+
+class Link(NamedTuple):
+    """A destination finds the rows that a cascade changes in `lower` through the rows that it has of `upper`."""
+
+    upper: Name
+    lower: Name
+    is_cycle: bool
+
+
+class Reach(NamedTuple):
+    """What some cascades may do to the tables that destinations keep."""
+
+    tables: frozenset[Name] = frozenset()
+    updated: frozenset[Name] = frozenset()
+    """The tables in which a foreign key takes its parent's new value."""
+    moved: frozenset[Name] = frozenset()
+    """The tables whose primary key may change."""
+    inexact: frozenset[tuple[Name, str]] = frozenset()
+    """The tables that always need a repair, each with the reason."""
+    links: frozenset[Link] = frozenset()
+
+    @classmethod
+    def of(cls, cascades: Sequence[bytes]) -> "Reach":
+        """Return the reach of a batch's packed cascades."""
+        return _union(map(_reach, cascades))
+
+    def after(self, changes: Iterable[Change]) -> "Reach":
+        """Return the reach with each table also under its later names. A cascade may precede or follow this DDL."""
+        reach = self
+        for change in changes:
+            if change.table and change.outcome and change.outcome.renamed_from:
+                reach = _union([reach, reach._renamed(change.outcome.renamed_from, (change.db, change.table))])
+        return reach
+
+    def _renamed(self, old: Name, new: Name) -> "Reach":
+        def rename(name: Name) -> Name:
+            return new if name == old else name
+
+        return Reach(
+            frozenset(map(rename, self.tables)),
+            frozenset(map(rename, self.updated)),
+            frozenset(map(rename, self.moved)),
+            frozenset((rename(name), why) for name, why in self.inexact),
+            frozenset(Link(rename(upper), rename(lower), is_cycle) for upper, lower, is_cycle in self.links),
+        )
+
+
+def _union(reaches: Iterable[Reach]) -> Reach:
+    return Reach(*(frozenset().union(*parts) for parts in zip(*reaches, strict=True)))
+
+
+@cached
+def _reach(packed: bytes) -> Reach:
+    cascade = Cascade.unpack(packed)
+    steps = [step for step in cascade.steps if step.is_copied]
+    pairs = {
+        (step.table, each.table) for step in steps for each in cascade.steps_from(step.following) if each.is_copied
+    }
+    return Reach(
+        frozenset(step.table for step in steps),
+        frozenset(step.table for step in steps if step.action == "update"),
+        frozenset(step.table for step in steps if step.moves_key),
+        frozenset(cascade.repairs().items()),
+        frozenset(Link(upper, lower, (lower, upper) in pairs) for upper, lower in pairs),
+    )
+
+
+class CascadeRepairs:
+    """Queues the repairs that cascades need, and knows which tables should have their snapshots first."""
+
+    def __init__(self, queue: SnapshotQueue) -> None:
+        self._queue = queue
+        self._explained: set[Name] = set()
+        self._above: dict[Name, set[Name]] = {}
+
+    def above(self, name: Name) -> Iterable[Name]:
+        """Return the queued tables through which cascades have reached this one. They never form a cycle."""
+        return self._above.get(name, set()) & self._queue.snapshots.keys()
+
+    def on_cascades(self, reach: Reach, audience: Audience, kept: frozenset[Name]) -> None:
+        """Queue repairs for `audience`, the table destinations. `kept` has those of the tables that still exist."""
+        queue = self._queue
+        for table, why in sorted(reach.inexact):
+            if table in kept:
+                self.repair(table, audience, why)
+        for table in sorted(reach.moved & kept):
+            for each in queue.all_of(queue.name(*table)):
+                if (each.number or each.is_by_key) and (cursors := each.audience_among(audience)) is not None:
+                    why = "a cascade changed its key during its snapshot"
+                    self.repair(table, cursors, why, is_full_scan=each.follows_cascade)
+        for upper, lower, is_cycle in sorted(reach.links) if queue.snapshots else ():
+            for cursors in self._lacking(upper, audience) if lower in kept else ():
+                why = f"a cascade reached it through {'.'.join(upper)!r}, whose snapshot was not complete"
+                self.repair(lower, cursors, why, is_full_scan=is_cycle)
+                if not is_cycle:
+                    self._order(queue.name(*upper), queue.name(*lower))
+
+    def repair(self, table: Name, audience: Audience, why: str, *, is_full_scan: bool = False) -> None:
+        """Queue a repair, and log the first reason for each table."""
+        if self._queue.add_repair(*table, audience, is_full_scan=is_full_scan) and table not in self._explained:
+            self._explained.add(table)
+            log.info("%r is read again for the table destinations after a cascade, since %s.", ".".join(table), why)
+
+    def _lacking(self, table: Name, audience: Audience) -> Iterator[Audience]:
+        """Yield the cursors of `audience` that wait for each of the table's snapshots."""
+        for each in self._queue.all_of(self._queue.name(*table)):
+            if (cursors := each.audience_among(audience)) is not None:
+                yield cursors
+
+    def _order(self, upper: Name, lower: Name) -> None:
+        if upper in self._above.get(lower, ()):
+            return
+        ancestors = [upper]
+        for name in ancestors:
+            ancestors += self._above.get(name, set()).difference(ancestors)
+        if lower not in ancestors:
+            self._above.setdefault(lower, set()).add(upper)
