@@ -213,14 +213,12 @@ class MysqlWriter(MysqlSession):
         if table.name not in self._definitions:
             self._definitions[table.name] = self.definition_of(table.name)
         index = self._definitions[table.name].index_for([column.name for column in match.columns])
-        source = self.format_name(table.name) + (f" FORCE INDEX ({self._quote(index)})" if index else "")
-        collated = [
-            each.name for each in match.columns if kind_of(each) == "text" and each.name not in table.schema.key
-        ]
-        return (Lookup(source, where) for where in mysql_rows.conditions(match, collated))
+        hint, key = f" FORCE INDEX ({self._quote(index)})" * bool(index), table.schema.key
+        collated = [each.name for each in match.columns if kind_of(each) == "text" and each.name not in key]
+        return (Lookup(*each) for each in mysql_rows.matches(self.format_name(table.name), hint, match, collated))
 
     def _delete_verb(self, table: DestinationTable) -> str:
-        """Only the syntax for several tables takes an index hint."""
+        """Only the syntax for several tables takes a join or an index hint."""
         return f"DELETE {self.format_name(table.name)}"
 
     # Reading back

@@ -78,10 +78,9 @@ def text_bytes(name: str) -> str:
     return f"CAST(CONVERT({quote(name)} USING utf8mb4) AS BINARY)"
 
 
-def conditions(keys: RowSet, collated: Sequence[str] = ()) -> Iterator[str]:
-    """Yield conditions that together select the rows with these keys. The `collated` texts must have equal bytes."""
-    names = [*_names(keys), *map(text_bytes, collated)]
-    keys = keys.select([*(column.name for column in keys.columns), *collated])
+def conditions(keys: RowSet) -> Iterator[str]:
+    """Yield conditions that together select the rows with these keys."""
+    names = _names(keys)
     if len(names) == 1:
         return (f"{names[0]} IN ({','.join(part)})" for part in _format_rows(keys, "%s", 2000))
     # Older servers use no index for a list of rows in a DELETE.
@@ -112,10 +111,35 @@ def _joins(table: str, key: Sequence[str], rows: RowSet) -> Iterator[str]:
         yield f"({' UNION ALL '.join(part)}) AS given STRAIGHT_JOIN {table} AS live ON {matches}"
 
 
+def matches(table: str, hint: str, rows: RowSet, collated: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield tables to select from, each with a condition. Together they find the table's rows that equal one of these.
+
+    `hint` names an index. The `collated` columns have a collation by which different texts may be equal.
+    Several rows are joined with the table, because for a list of values the optimizer may read a whole index instead.
+    """
+    names = [*_names(rows), *map(text_bytes, collated)]
+    given = rows.select([*(column.name for column in rows.columns), *collated])
+    first = list(map(literal, next(iter(given)), given.columns))
+    if len(rows.values[0]) == 1:
+        yield f"{table}{hint}", " AND ".join(f"{name} = {value}" for name, value in zip(names, first, strict=True))
+        return
+    # The first SELECT has no row. It gives each text the collation of its column, without which the index is of no use.
+    types = [
+        f"{name if column.name in collated and at < len(rows.columns) else _typed(column) % value} _tailrace_{at}"
+        for at, (name, column, value) in enumerate(zip(names, given.columns, first, strict=True))
+    ]
+    head = f"SELECT {', '.join(types)} FROM {table} WHERE FALSE"
+    where = " AND ".join(f"{name} = _tailrace_{at}" for at, name in enumerate(names))
+    for part in _format_rows(given, "SELECT " + ",".join(map(_typed, given.columns)), _MAX_TERMS):
+        yield f"({' UNION ALL '.join([head, *part])}) AS _tailrace_match STRAIGHT_JOIN {table}{hint}", where
+
+
 def _typed(column: Column) -> str:
     """Without a cast, MySQL 5.7 makes a UNION of numbers signed, and a text of one may not match a date or time."""
     if column.type == "bit" or (column.type == "bigint" and column.unsigned):
         return "CAST(%s AS UNSIGNED)"
+    if column.type == "decimal" and column.length:
+        return f"CAST(%s AS decimal({column.length},{column.scale or 0}))"
     if column.type in ("time", "datetime"):
         return f"CAST(%s AS {column.type}({column.scale or 0}))"
     return "CAST(%s AS date)" if column.type == "date" else "%s"

@@ -32,6 +32,7 @@ _UNTIMED_TIMEOUT = 86400
 """The seconds that an untimed statement may take. The server is silent during DDL on a large table."""
 _ER_SPECIFIC_ACCESS_DENIED = 1227
 _ER_DUP_ENTRY = 1062
+_ER_SIGNAL_EXCEPTION = 1644
 _TRANSIENT_ERRORS = LOST | {1021, 1047, 1114, 1176, 1205, 1213, 1290, 1836}
 """The errors for a lost connection, a full disk, an unready node, a hint that names an index which a user has just
 dropped, a lock, a deadlock and a read-only server."""
@@ -194,6 +195,8 @@ class MysqlSession(SqlWriter):
         )
         if table and column and not sql.startswith("ALTER"):
             return self.unstorable(table, column, UnstorableValueError(f"a value (error {code})"))
+        if code == _ER_SIGNAL_EXCEPTION:  # Its message is left out, since it may quote a value.
+            return self._refused(f"{about} failed, because a trigger signalled an error (error {code})")
         why = f": {text}" if code in _ERRORS_WITHOUT_VALUES else f", in the column {column.name}" if column else ""
         return self._refused(f"{about} failed{why.rstrip('.')} (error {code})")
 

@@ -195,6 +195,9 @@ class PostgresSession(SqlWriter):
             return self._unavailable(why or "the connection was lost")
         if state == "23505":
             return self._duplicate(table)
+        if state.startswith("P0") and (function := _IN_FUNCTION.search(error.diag.context or "")):
+            # The function's own message is left out, since it may quote a value.
+            return self._refused(f"the function {function[1]} raised an error, which is in the server's log")
         if state.startswith(("22", "P0")) or not state:
             return self._refused_value(error, table)
         if state in _NOT_FOUND and (function := _IN_FUNCTION.search(error.diag.context or "")):

@@ -1,8 +1,8 @@
 """The settings of every session on a SQL destination, whatever the server, the account or the environment says.
 
 A setting is listed if Tailrace's statements depend on it. Statements name their engine, row format, character sets,
-defaults and schemas themselves. The administrator's choices are left alone: limits on memory and temporary
-space, tablespaces, encryption and logging.
+defaults and schemas themselves. The administrator's choices are left alone: limits on the memory and
+temporary space for rows, tablespaces, encryption and logging.
 """
 
 from collections.abc import Mapping
@@ -24,9 +24,8 @@ MYSQL: Mapping[str, str] = {
     "sql_safe_updates": "0",
     "sql_if_exists": "0",
     "alter_algorithm": "'DEFAULT'",
-    # A list of keys is looked up by index. Past these limits, the optimizer would scan the table.
-    "range_optimizer_max_mem_size": "0",
-    "in_predicate_conversion_threshold": "0",
+    # These are the defaults. With much lower limits, an UPDATE or a DELETE scans its table.
+    "range_optimizer_max_mem_size": "8388608",
     "optimizer_max_sel_args": "16000",
     "optimizer_max_sel_arg_weight": "32000",
     # A locking read gives the latest commit, by which a writer learns that it is fenced.

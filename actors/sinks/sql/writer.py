@@ -50,11 +50,11 @@ class Lookup(NamedTuple):
     """The parts of a statement that finds some of a table's rows by an index."""
 
     table: str
-    """The table's name, with any index hint."""
+    """The table's name, with any index hint, or a join that ends with it."""
     where: str
     args: Sequence[Any] = ()
     joined: str = ""
-    """A list of values that `where` joins the table with."""
+    """Values that `where` joins the table with, in a database whose UPDATE and DELETE name those apart."""
 
     def after(self, keyword: str) -> str:
         """Return what follows the table, or the SET clause. `keyword` introduces `joined`."""

@@ -1,6 +1,7 @@
 """Child tables in any SQL destination, on which a test makes the calls of a cascade."""
 
 import itertools
+import os
 from contextlib import closing
 
 import pytest
@@ -10,13 +11,18 @@ from tailrace.actors.sinks.sql.postgres import PostgresWriter
 from tailrace.actors.sinks.sql.sqlite import SqliteWriter
 from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.protocol.schema.table import Column
-from tailrace.protocol.tables.schema_diff import DestinationTable, TableIndex
+from tailrace.protocol.tables.schema_diff import DestinationTable, TableIndex, diff_by_name
 from tests.actors.sinks.sql.mysql_writers import DESTINATIONS
 from tests.actors.sinks.sql.writers import Copy
 from tests.support import replicas, servers
 
-KINDS = pytest.mark.parametrize("children", ["sqlite", "postgresql", "mysql84"], indirect=True)
-ALL_KINDS = pytest.mark.parametrize("children", ["sqlite", "postgresql", *DESTINATIONS], indirect=True)
+
+def only(*kinds):
+    return pytest.mark.parametrize("children", kinds, indirect=True)
+
+
+KINDS = only("sqlite", "postgresql", "mysql84")
+ALL_KINDS = only("sqlite", "postgresql", *DESTINATIONS)
 
 
 def text(length):
@@ -42,9 +48,15 @@ class Child:
         )
 
     def create_index(self, names):
-        index = TableIndex(f"_tailrace_index_{self.table.name[1]}_{names.replace(' ', '_')}", tuple(names.split()))
+        index = TableIndex(f"_tailrace_index_{os.urandom(6).hex()}", tuple(names.split()))
         self.writer.create_index(self.table, index)
         return index
+
+    def alter(self, definition, **renamed):
+        diff = diff_by_name(self.table.schema, definition)
+        self.writer.alter_table(self.table, diff._replace(sources=diff.sources | renamed))
+        self.table = self.table._replace(schema=definition)
+        self.copy.commit()
 
     def select(self, names, rows, selected, limit=10**6):
         found = self.writer.select_where(self.table, self.encode(names, *rows), self.columns(selected), limit)
