@@ -199,11 +199,26 @@ def _readers_for(context: ProcessContext, requests: deque[SnapshotRequest], back
     config = context.config
     spill = StateFolder(config.state).spill
     schema = Path(config.schema) if config.schema else None
+    requirements = None
+    if config.handler:
+        from tailrace.actors.handlers.builtin.snapshot_requirements import HandlerRequirements
+
+        requirements = HandlerRequirements(config.handler)
     if not config.reads_server:
         from tailrace.actors.readers.file import FileReader
 
         start = config.start or "earliest"
-        return [FileReader(config.source, tables=config.tables, start=start, schema=schema, folder=spill)]
+        return [
+            FileReader(
+                config.source,
+                tables=config.tables,
+                start=start,
+                schema=schema,
+                folder=spill,
+                requirements=requirements,
+                table_cursors=config.table_cursors,
+            )
+        ]
 
     from tailrace.actors.readers.binlog import BinlogReader
     from tailrace.actors.readers.blocking import BlockingReader
@@ -221,14 +236,11 @@ def _readers_for(context: ProcessContext, requests: deque[SnapshotRequest], back
         "replica": ReplicaOptions(config.server_id, config.source_timeout),
         "schema": schema,
         "repair": repair,
+        "demands": requirements,
         "snapshot_rate": config.snapshot_rate,
         "orders": requests,
         "waits": context.restarted,
     }
-    if config.handler:
-        from tailrace.actors.handlers.builtin.snapshot_requirements import HandlerRequirements
-
-        options["demands"] = HandlerRequirements(config.handler)
     live: list[BinlogReader] = []
     if config.snapshot != "never":
         live.append(SnapshotReader(source, **options))

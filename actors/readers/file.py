@@ -3,13 +3,15 @@
 import itertools
 import logging
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tailrace.actors.readers.binlog_file import BinlogFile
 from tailrace.actors.readers.stepped import ReadLoop, SteppedReader
 from tailrace.actors.readers.stream.schema_file import read_schema_file
+from tailrace.protocol.batch.format import RawBatch
+from tailrace.protocol.batch.records import RecordHead, pack_records
 from tailrace.protocol.binlog.events.header import file_number
 from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.seek.file_seek import FileSeek
@@ -18,7 +20,12 @@ from tailrace.protocol.binlog.transactions.assembler import TransactionAssembler
 from tailrace.protocol.binlog.transactions.xa_search import BinlogFiles, XaPrepareSearch
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.position import Position
+from tailrace.protocol.schema.cascade import Cascade
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.schema.context import Name
+from tailrace.protocol.snapshot.records import stale_notice
+from tailrace.protocol.snapshot.requirements import SnapshotRequirements
+from tailrace.protocol.state.reader_state import ReaderState
 from tailrace.protocol.table_filter import TableFilter
 
 log = logging.getLogger(__name__)
@@ -35,6 +42,7 @@ class FileReader(SteppedReader):
     - `schema`: a file of SQL that defines the tables as they were at `start`. Without it, a table is known only from
     the files' row metadata or from the DDL in them.
     - `folder`: where transactions too large for memory are kept. The default is the system's temporary folder.
+    - `requirements` and `table_cursors`: in a cluster, what its handlers do, and its table destinations.
     """
 
     def __init__(
@@ -46,12 +54,16 @@ class FileReader(SteppedReader):
         schema: Path | None = None,
         folder: Path | None = None,
         name: str = "files",
+        requirements: SnapshotRequirements | None = None,
+        table_cursors: Sequence[str] = (),
     ) -> None:
         super().__init__(name, folder)
         self._paths = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
         self._tables = TableFilter(tables)
         self._start = StartPosition.parse(start)
         self._schema = schema
+        self._requirements, self._table_cursors = requirements or SnapshotRequirements(), tuple(table_cursors)
+        self._stale: set[Name] = set()
         if not self._paths:
             raise UsageError("no binlog file is given.", code="settings.missing_value")
         if self._start.kind == "now":
@@ -88,7 +100,8 @@ class FileReader(SteppedReader):
             raise UsageError(f"--from {str(self._start)!r} names none of the files.", code="binlog.unknown_file")
         if not position and self._schema:
             catalog.load_dump(read_schema_file(self._schema))
-        return self._read(files, SchemaHistory(catalog, dialect, self._tables, {}), position)
+        history = SchemaHistory(catalog, dialect, self._tables, {}, handling_of=self._requirements.handling_of)
+        return self._read(files, history, position)
 
     def _read(self, files: list[BinlogFile], history: SchemaHistory, resumed: Position | None) -> ReadLoop:
         position = resumed or (yield from self._seek(files, history))
@@ -104,15 +117,33 @@ class FileReader(SteppedReader):
                 assembler.state.binlog.gtid_dedup_until = files[-1].name, 1 << 63
             if position.offset > FIRST_OFFSET:
                 yield from assembler.feed(files[0].description)
+            first_offset = position.offset
             for file, next_file in itertools.zip_longest(files, files[1:]):
-                offset = position.offset if file is files[0] else FIRST_OFFSET
+                offset = first_offset if file is files[0] else FIRST_OFFSET
                 assembler.enter_file(file.name, offset)
                 for data in file.read(offset):
-                    yield from assembler.feed(data)
+                    for batch in assembler.feed(data):
+                        if batch:
+                            yield from self._stale_notices(batch, position)
+                            position = batch.position
+                        yield batch
                     yield None
                 _check_end(file, next_file, assembler)
         for pattern in self._tables.unmatched([*history.catalog.names(), *history.seen]):
             log.warning("No table in what was read matches %r.", pattern)
+
+    def _stale_notices(self, batch: RawBatch, before: Position) -> Iterator[RawBatch]:
+        """Tell the table destinations of each table that this batch's cascades leave stale. They may refuse that."""
+        for packed in batch.cascades if self._table_cursors else ():
+            for name, why in Cascade.unpack(packed).repairs().items():
+                if name not in self._stale:
+                    self._stale.add(name)
+                    log.warning(
+                        "The table destinations cannot follow a cascade into %r, since %s.", ".".join(name), why
+                    )
+                    head = RecordHead(f"stale-{len(self._stale)}-{before}", batch.time, before.file, before.offset, 0)
+                    (state := ReaderState()).snapshot.audience = self._table_cursors
+                    yield RawBatch((), pack_records(stale_notice(head, *name)), before, state.take_changes())
 
     def _seek(self, files: list[BinlogFile], history: SchemaHistory) -> Generator[None, None, Position]:
         if self._start.kind == "earliest":

@@ -4,12 +4,13 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from tailrace.protocol.batch.format import RawBatch
-from tailrace.protocol.batch.records import RawRowsRecord, pack_records, read_records
+from tailrace.protocol.batch.records import DdlRecord, RawRowsRecord, RecordHead, pack_records, read_records
 from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.binlog.rows._rows import KeyReader
 from tailrace.protocol.binlog.rows.decode import plan_of
 from tailrace.protocol.binlog.rows.layout import Layout
 from tailrace.protocol.binlog.rows.sizes import row_size
+from tailrace.protocol.schema.effects import CASCADES
 from tailrace.protocol.schema.table import Table
 
 Key = bytes
@@ -66,6 +67,13 @@ def pack_chunk(
 ) -> bytes:
     """Return the chunk as a packed record. `number` stands for `chunk.layout` in the batch's layouts."""
     return pack_records(RawRowsRecord(tx, time, file, pos, server_id, 0, number, 0, ordinal, chunk.count, chunk.body))
+
+
+def stale_notice(head: RecordHead, db: str, table: str) -> DdlRecord:
+    """Return the record that tells a table destination that a cascade has left a table stale."""
+    return DdlRecord(
+        *head, 0, "ddl", db, table, "/* A foreign key's cascade may have changed this table. */", (CASCADES,)
+    )
 
 
 def row_keys(chunk: Chunk) -> list[Key]:

@@ -14,13 +14,13 @@ from tailrace.protocol.batch.format import Op, RawBatch
 from tailrace.protocol.batch.records import DdlRecord, RecordHead, RowsRecord, SnapshotEnd, SnapshotStart, pack_records
 from tailrace.protocol.plural import counted
 from tailrace.protocol.position import Position
-from tailrace.protocol.schema.effects import CASCADES, DROPS_ROWS
+from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import ChangedKeys
 from tailrace.protocol.snapshot.keys import image_of
 from tailrace.protocol.snapshot.queue import Audience, SnapshotQueue
-from tailrace.protocol.snapshot.records import Chunk, Key, growth_of, pack_chunk
+from tailrace.protocol.snapshot.records import Chunk, Key, growth_of, pack_chunk, stale_notice
 from tailrace.protocol.state.reader_state import QueuedSnapshot
 from tailrace.protocol.table_filter import quote
 
@@ -129,10 +129,9 @@ class SnapshotEmitter:
     def stale_notice(self, repair: QueuedSnapshot, audience: Audience) -> RawBatch:
         """Return a batch that tells these table destinations that a table is stale until this repair is complete."""
         head = record_head(self.queue.next_number(), self.position, self.server_id)
-        sql = "/* A foreign key's cascade may have changed this table. */"
         if audience:
             self.queue.state.snapshot.audience = audience
-        record = DdlRecord(*head, 0, "ddl", repair.db, repair.table, sql, (CASCADES,))
+        record = stale_notice(head, repair.db, repair.table)
         return RawBatch((), pack_records(record), self.position, self.queue.state.take_changes())
 
     def _head(self, snapshot: QueuedSnapshot) -> RecordHead:
