@@ -128,6 +128,7 @@ class BinlogReader(SteppedReader):
             takes_snapshots=self._takes_snapshots,
             has_table_destination=self._has_table_destination,
             table_destinations=repair.table_destinations if repair else tuple,
+            ignoring_cascades=repair.ignoring_cascades() if repair else (),
             requirements=self._requirements,
             last_batch=repair.last_batch if repair else None,
         )

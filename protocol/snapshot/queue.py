@@ -59,6 +59,7 @@ class SnapshotQueue:
         takes_snapshots: bool,
         has_table_destination: bool = False,
         table_destinations: Callable[[], Sequence[str]] = tuple,
+        ignoring_cascades: Collection[str] = (),
         requirements: SnapshotRequirements | None = None,
         last_batch: Callable[[], int] | None = None,
     ) -> None:
@@ -68,6 +69,7 @@ class SnapshotQueue:
         self._takes_snapshots = takes_snapshots
         self._has_table_destination = has_table_destination
         self._table_destinations = table_destinations
+        self._ignoring_cascades = ignoring_cascades
         self._last_batch = last_batch
         self.fold_case: Callable[[str], str] = str
         """Normalizes a name as the server does when it compares names."""
@@ -191,13 +193,18 @@ class SnapshotQueue:
 
     def on_cascade(self, db: str, table: str) -> None:
         """Handle a cascade into a table that the table destinations cannot follow. They learn that it is stale."""
-        if (audience := self.table_audience()) is not None:
+        if (audience := self.cascade_audience()) is not None:
             self.add_repair(db, table, audience)
         self.on_gap(is_in_batch=True)
 
     def table_audience(self) -> Audience | None:
         """Return the audience of a snapshot for the table destinations, or None if there are none."""
         return () if self._has_table_destination else tuple(self._table_destinations()) or None
+
+    def cascade_audience(self) -> Audience | None:
+        """Return `table_audience` without the cursors that ignore cascades."""
+        audience = self.table_audience()
+        return audience and (tuple(each for each in audience if each not in self._ignoring_cascades) or None)
 
     def on_unlisted_table(self, db: str, table: str) -> None:
         """Handle binlog rows of a table that was not known to exist, and so may have earlier rows."""

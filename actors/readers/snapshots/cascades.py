@@ -114,7 +114,7 @@ class CascadeTracker:
     def _table_audience(self) -> Audience | None:
         """A run has all of its table destinations from its start, so an old answer can only have too many."""
         if self._clock() >= self._audience_expires:
-            self._audience = self._queue.table_audience()
+            self._audience = self._queue.cascade_audience()
             self._audience_expires = math.inf if self._audience is None else self._clock() + _STORE_INTERVAL
         return self._audience
 

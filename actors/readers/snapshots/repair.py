@@ -52,6 +52,11 @@ class GapRepair:
         """Return the cursors of the stream's table destinations."""
         return table_cursors(self._metadata().cursors)
 
+    def ignoring_cascades(self) -> list[str]:
+        """Return the cursors of this run's table destinations that do not follow cascades."""
+        destinations = zip(self._config.cursors, self._config.to, strict=True)
+        return [cursor for cursor, url in destinations if capabilities_of(url).ignores_cascades]
+
     def last_batch(self) -> int:
         """Return the number of the store's latest batch."""
         return self._metadata().end

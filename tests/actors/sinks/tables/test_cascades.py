@@ -67,7 +67,6 @@ def test_built_in_handlers_cause_a_repair_only_where_they_hide_what_a_cascade_ne
         "middle_c",
         "kept_b",
         "kept_c",
-        "middle_b",
     }
     for table in ("named_c", "masked_b", "masked_c", "dropped_c", "middle_c", "archive_b", "kept_b", "kept_c"):
         assert ids(copy, table) == ids(db, table), table
@@ -137,7 +136,7 @@ def test_a_key_that_the_destination_spells_differently_gets_a_repair(tailrace, d
 
 def test_a_row_that_waits_to_be_read_by_key_does_not_hide_its_children(tailrace, db):
     delete = chain(db)
-    db.sql("ALTER TABLE b ADD at DATETIME(6) DEFAULT (NOW(6) + INTERVAL 1 DAY)")
+    db.sql("ALTER TABLE b ADD at TIMESTAMP NULL DEFAULT '2020-01-01'")
     copy = replicas.Sqlite(tailrace.folder)
     run = ("run", db.url, "--until-end", *copy.to())
     tailrace(*run)
@@ -200,13 +199,13 @@ def test_binlog_files_cascade_and_refuse_what_needs_a_repair(tailrace, tmp_path)
     with closing(server.database()) as db:
         db.sql(chain(db))
         files = [closed(server, tmp_path)]
-        options = ("--tables", f"{db.name}.*")
+        options = ("--tables", f"{db.name}.*", "--to", "out.jsonl")
         tailrace("run", *files, *options, *copy.to())
         copy.check(db)
         db.sql(chain(db, "text_", "VARCHAR(9)"))
         files.append(closed(server, tmp_path))
-        error = tailrace.error("run", *files, *options, *copy.to(), "--to", "out.jsonl")
+        error = tailrace.error("run", *files, *options, *copy.to())
         assert_error(error, "table.rows_not_logged", "cascade", f"{db.name}.text_", "stale=accept")
-        tailrace("run", *files, *options, *copy.to("stale=accept"), "--to", "out.jsonl")
+        tailrace("run", *files, *options, *copy.to("stale=accept"))
         copy.check(db)
     assert all("cascades" not in event.get("effects", ()) for event in tailrace.events())
