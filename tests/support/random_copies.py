@@ -49,9 +49,7 @@ class RandomCopies:
 
     def run(self, statements, longest_round, report):
         self._source.server.sql(f"CREATE TABLE {self._db}.rounds (number INT PRIMARY KEY)")
-        self._run_to_end()
-        self._file.skip()
-        self._cluster = self._tailrace.start(*self._run)
+        self._begin()
         while (left := statements - self._source.accepted) > 0:
             self._play_round(min(math.ceil(self._chance.choice(ROUND_SHARES) * longest_round), left))
             self._settle()
@@ -60,6 +58,14 @@ class RandomCopies:
         self._cluster.stop()
         self._run_to_end()
         self._check_file()
+
+    def _begin(self):
+        self._run_to_end()
+        self._file.skip()
+        self._start(wait=True)
+
+    def _start(self, *, wait):
+        self._cluster = self._tailrace.start(*self._run, wait=wait)
 
     def _run_to_end(self):
         done = self._tailrace("run", *self._run, "--until-end", check=False)
@@ -79,7 +85,7 @@ class RandomCopies:
         source, chance = self._source, self._chance
         self.tally["rounds"] += 1
         source.note(f"round {self.tally['rounds']}")
-        actions = [self._request_snapshot] * (chance.random() < 0.15)
+        actions = [self._request_snapshot] * self._requests()
         actions += [self._kill] * sum(chance.random() < self._kills / 3 for _ in range(3))
         moments = sorted(source.accepted + chance.randrange(size) for _ in actions)
         for moment, action in zip([*moments, source.accepted + size], [*actions, self._mark], strict=True):
@@ -89,6 +95,10 @@ class RandomCopies:
 
     def _mark(self):
         self._source.server.sql(f"INSERT INTO {self._db}.rounds VALUES ({self.tally['rounds']})")
+
+    def _requests(self):
+        """Return how many snapshots to request in a round."""
+        return int(self._chance.random() < 0.15)
 
     def _request_snapshot(self):
         kind, pattern = self._chance.choice(self._copies).kind, self._chance.choice(("ledger", "ledger", "*"))
@@ -107,7 +117,7 @@ class RandomCopies:
         if victim in ("supervisor", "cluster"):
             (cluster if victim == "cluster" else cluster.process).kill()
             cluster.process.wait()
-            self._cluster = self._tailrace.start(*self._run, wait=False)
+            self._start(wait=False)
         else:
             pids = cluster.wait_for(lambda: [pid for pid, role in children_of(cluster) if role == victim])
             with suppress(ProcessLookupError):
@@ -156,21 +166,29 @@ class RandomCopies:
             self._event_ids.add(event["id"])
             if "brings_rows" in event.get("effects", ()):
                 self._brought.add(event["table"])
-            elif event["op"] == "read" and event["table"] not in self._brought | earlier:
-                raise MismatchError(f"the file got a snapshot that only a replica needs: {brief(event)}")
+            self._check_event(event, self._brought | earlier)
+
+    def _check_event(self, event, may_be_read):
+        if event["op"] == "read" and event["table"] not in may_be_read:
+            raise MismatchError(f"the file got a snapshot that only a replica needs: {brief(event)}")
 
 
-def run(
-    server, replica_server, folder, statements, seed, *, ddl_share, kills, longest_round, report=lambda tally: None
-):
+def run(server, replica_server, folder, statements, seed, **settings):
     """Play the statements, and return what was done, by kind. A difference raises MismatchError, a halt RunError."""
+    every = replicas.Sqlite(folder), replicas.Postgres(), replicas.Mysql(replica_server)
+    return play(MigratingSource, RandomCopies, server, every, folder, statements, seed, **settings)
+
+
+def play(
+    new_source, new_stream, server, every, folder, statements, seed, *, ddl_share, kills, longest_round, report=None
+):
+    """Do the work of `run` with these classes of source and stream, and with the replicas in `every`."""
     with (folder / "statements.sql").open("w", encoding="utf-8") as journal, closing(Tailrace(folder)) as tailrace:
-        source = MigratingSource(server, seed, ddl_share, journal)
-        every = replicas.Sqlite(folder), replicas.Postgres(), replicas.Mysql(replica_server)
-        stream = RandomCopies(tailrace, source, [Copy(each) for each in every], seed, kills)
+        source = new_source(server, seed, ddl_share, journal)
+        stream = new_stream(tailrace, source, [Copy(each) for each in every], seed, kills)
         with closing(source):
             try:
-                stream.run(statements, longest_round, lambda: report(source.tally + stream.tally))
+                stream.run(statements, longest_round, lambda: report and report(source.tally + stream.tally))
             except (MismatchError, RunError) as error:
                 where = f"in round {stream.tally['rounds']} of seed {seed}, after {source.accepted} statements"
                 raise type(error)(f"{error}\n{where}; they are in {journal.name}") from None
@@ -186,15 +204,17 @@ def summary(tally):
     ).format_map(tally + Counter(total=tally["writes"] + tally["migrations"]))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main(description, run, summary, *, ddl_share, longest_round):
+    """Be the command line of a module that has such a `run` and `summary`, with these defaults."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The cluster and the servers then end too.
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("server", choices=(*servers.FLAVOURS, servers.NEWER_MARIADB))
     parser.add_argument("statements", type=int)
     parser.add_argument("seed", type=int)
     parser.add_argument("--full", action="store_true", help="GTIDs and full row metadata")
-    parser.add_argument("--ddl-share", type=float, default=0.02, help="the share of steps that are migrations")
+    parser.add_argument("--ddl-share", type=float, default=ddl_share, help="the share of steps that are migrations")
     parser.add_argument("--kills", type=float, default=0.5, help="the average number of kills in a round, up to 3")
-    parser.add_argument("--longest-round", type=int, default=1500, help="in statements")
+    parser.add_argument("--longest-round", type=int, default=longest_round, help="in statements")
     options, began = parser.parse_args(), time.monotonic()
 
     def report(tally):
@@ -216,5 +236,4 @@ def main():
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The cluster and the servers then end too.
-    main()
+    main(__doc__, run, summary, ddl_share=0.02, longest_round=1500)
