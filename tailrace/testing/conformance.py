@@ -203,7 +203,7 @@ class TableDestinationSuite(DestinationSuite):
         raise NotImplementedError("implement rows()")
 
     def _names(self) -> list[str]:
-        return ["orders", "products", "articles", *["audit"] * self.keyless_tables]
+        return ["orders", "products", "articles", "items", "parts", "notes", *["audit"] * self.keyless_tables]
 
     def _found(self) -> object:
         return {name: _sorted(self.rows(name) or ()) for name in self._names()}
@@ -237,6 +237,25 @@ class TableDestinationSuite(DestinationSuite):
         self._source.sql("UPDATE orders SET status = 'paid' WHERE id = 2")
         if self._start("--until-end").expect("ok", "table.partial_update") == "ok":
             self._check("after updates with partial row images")
+
+    def test_tables_follow_foreign_key_cascades(self) -> None:
+        """A writer with `applies_cascades` applies these itself. For any other, Tailrace repairs the tables."""
+        refers = "FOREIGN KEY ({}) REFERENCES {} ON UPDATE CASCADE ON DELETE {}".format
+        self._source.sql(
+            "CREATE TABLE items (order_id INT, line INT, PRIMARY KEY (order_id, line),"
+            f" {refers('order_id', 'orders (id)', 'CASCADE')})",
+            "CREATE TABLE parts (id INT PRIMARY KEY, order_id INT, line INT,"
+            f" {refers('order_id, line', 'items (order_id, line)', 'CASCADE')})",
+            f"CREATE TABLE notes (id INT PRIMARY KEY, part INT, {refers('part', 'parts (id)', 'SET NULL')})",
+            "INSERT INTO items VALUES (1, 1), (1, 2), (2, 1), (2, 2)",
+            "INSERT INTO parts VALUES (1, 1, 1), (2, 1, 1), (3, 1, 2), (4, 2, 1), (5, 2, 2), (6, 1, NULL)",
+            "INSERT INTO notes VALUES (1, 1), (2, 3), (3, 4), (4, 5), (5, 6), (6, NULL)",
+        )
+        self._deliver()
+        self._source.sql("UPDATE orders SET id = 7 WHERE id = 2", "INSERT INTO parts VALUES (7, 1, 2)")
+        self._source.sql("DELETE FROM orders WHERE id = 1", "DELETE FROM items WHERE line = 2")
+        self._start("--until-end", kill_at="before ack").expect("killed")
+        self._deliver("after cascading updates and deletes")
 
 
 def _sorted(rows: _Rows) -> list[list[tuple[str, Any]]]:

@@ -32,6 +32,8 @@ class PostgresWriter(PostgresSession):
     """A PostgreSQL server. Rows are inserted with COPY, and updated or deleted by a join with arrays of values."""
 
     loads_packed = fills_columns = keeps_indexes = True
+    commits_indexes_apart = True
+    """A transaction cannot use an index that it has created on rows with recent updates (see `indcheckxmin`)."""
 
     def __init__(self, url: SqlUrl) -> None:
         super().__init__(url, "tailrace" if "{" in url.schema else shorten_name(url.schema, MAX_NAME_BYTES))

@@ -311,7 +311,12 @@ class TableSink(Destination):
             self._table = source
             self._prepare_for_rows(self._planner.plan_missing(source), definition, tx, here, at)
         self._table = None
-        self._prepare_for_rows(self._planner.plan_lookups(parent.cascade), definition, tx, here, at)
+        plan = self._planner.plan_lookups(parent.cascade)
+        if plan.steps and self.writer.commits_indexes_apart:
+            # A rewind would undo any uncommitted DDL, on which the plan may depend.
+            can_rewind = not self._schema_changes and self._planner.tables == self._committed_tables
+            plan.needs_own_commit = can_rewind or self._open_tx != (tx,)
+        self._prepare_for_rows(plan, definition, tx, here, at)
         return parent if parent.targets else None
 
     def _prepare_for_rows(self, plan: SchemaPlan, definition: Table, tx: str | None, here: Checkpoint, at: int) -> None:
@@ -326,7 +331,7 @@ class TableSink(Destination):
         return buffers[table.name]
 
     def _needs_own_commit(self, plan: SchemaPlan) -> bool:
-        return bool(plan.steps) and not self.writer.transactional_ddl
+        return bool(plan.steps) and (plan.needs_own_commit or not self.writer.transactional_ddl)
 
     def _change_schema(self, plan: SchemaPlan, here: Checkpoint, before: int, after: int) -> None:
         """`before` and `after` count the batch's records that are applied before the plan, and once it is done."""

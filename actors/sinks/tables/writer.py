@@ -39,6 +39,8 @@ class TableWriter(ABC):
     """Whether `alter_table` applies `diff.fills`. If not, a new column with a default needs a snapshot."""
     keeps_indexes = False
     """Whether it has `create_index` and `drop_index`, which the option `indexes` needs."""
+    commits_indexes_apart = False
+    """Whether a new index may be unusable until its commit. If so, a cascade's index gets a commit of its own."""
     applies_cascades = False
     """Whether it has `select_where`, `delete_where` and `update_where`. If not, every cascade needs a snapshot."""
     loads_packed = False

@@ -8,6 +8,7 @@ from tailrace.protocol.schema.table import Column
 from tests.actors.sinks.sql.children import ALL_KINDS, only, text
 from tests.actors.sinks.sql.test_cascades import CASES
 from tests.actors.sinks.sql.writers import schema
+from tests.support import replicas
 
 pytestmark = pytest.mark.slow
 
@@ -147,3 +148,33 @@ def test_the_limits_of_the_range_optimizer_cause_no_scan(children):
         children.sql(f"SET GLOBAL {limit} = DEFAULT")
     assert_looks_up(child, names, rows)
     assert_looks_up(child, "id", rows)
+
+
+@pytest.mark.parametrize("in_one_transaction", [False, True])
+def test_the_first_cascade_in_postgresql_uses_its_new_index_after_an_update(tailrace, db, in_one_transaction):
+    """A user's trigger records how many scans a DELETE makes. It is deferred, which forbids DDL."""
+    replica, items = replicas.Postgres(), f"{db.name}.items"
+    db.sql(
+        "CREATE TABLE orders (id INT PRIMARY KEY)",
+        "CREATE TABLE items (id INT PRIMARY KEY, n INT, a INT,"
+        " FOREIGN KEY (a) REFERENCES orders (id) ON DELETE CASCADE)",
+        "INSERT INTO orders VALUES (1), (2)",
+        "INSERT INTO items VALUES (1, 0, 1), (2, 0, 2)",
+    )
+    tailrace(*(run := ("run", db.url, "--until-end", *replica.to())))
+    scans = f"pg_stat_get_xact_numscans('{items}'::regclass)"
+    replica.server.sql(
+        replica.url.rpartition("/")[2],
+        "CREATE TABLE scans (count INT)",
+        f"CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN INSERT INTO public.scans VALUES ({scans}"
+        " - nullif(current_setting('my.before', true), '')::int); RETURN NULL; END$$",
+        "CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql AS"
+        f" $$BEGIN PERFORM set_config('my.before', {scans}::text, true); RETURN NULL; END$$",
+        f"CREATE TRIGGER mark BEFORE DELETE ON {items} EXECUTE FUNCTION mark()",
+        f"CREATE CONSTRAINT TRIGGER note AFTER UPDATE OR DELETE ON {items} INITIALLY DEFERRED"
+        " FOR EACH ROW EXECUTE FUNCTION note()",
+    )
+    db.sql(*["BEGIN"] * in_one_transaction, "UPDATE items SET n = 1", "DELETE FROM orders WHERE id = 1", "COMMIT")
+    tailrace(*run)
+    replica.check(db)
+    assert replica.sql("SELECT max(count) FROM scans") == [(0,)]

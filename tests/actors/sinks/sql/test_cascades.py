@@ -165,7 +165,8 @@ def test_mysql_finishes_an_index_on_a_staging_table_after_a_kill(count):
         copy.stage(definition, [(1, 1), (2, 2)])
         copy.is_killed_after(count, create_index)
     with copy.opened():
-        assert (staging := copy.table.staging).indexes == (index,)
+        staging = copy.table.staging
+        assert staging.indexes == (index,)
         assert copy.writer.definition_of(staging.name).has_index(index.name)
         copy.writer.drop_index(staging, index)
         copy.replace()
