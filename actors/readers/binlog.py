@@ -116,7 +116,11 @@ class BinlogReader(SteppedReader):
     def _prepare(self) -> ReadLoop:
         previous = self._after._stream if self._after else None
         stream = self._new_stream(self._checkpoint, self._open_spill, schema=self._schema, previous=previous)
-        self._stream = stream
+        self._stream, repair = stream, self._repair
+        stream.delivers_events = repair.delivers_events if repair else True
+        stream.has_table_destination = lambda: (
+            self._has_table_destination or bool(repair and repair.table_destinations())
+        )
         if not self._waits and not previous:
             stream.connect()
         return self._run(stream)

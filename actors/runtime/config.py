@@ -53,6 +53,11 @@ class PipelineConfig(NamedTuple):
         """The source is a server, not binlog files."""
         return "://" in self.source[0]
 
+    @property
+    def delivers_events(self) -> bool:
+        """Anything other than a table destination may read this run's changes."""
+        return bool(self.consumer) or not self.cursors or len(self.table_cursors) < len(self.cursors)
+
     def server_of(self, cursor: str) -> str | None:
         """Return the cursor of the destination that serves clients, if `cursor` is that one or a client's."""
         server = cursor.partition("/")[0]

@@ -1,38 +1,27 @@
 """This module finds foreign keys that change rows inside the storage engine, where the binlog misses them."""
 
-import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
-from tailrace.actors.source.errors import NO_SUCH, ServerError
+from tailrace.actors.source import definitions, privileges
+from tailrace.actors.source.errors import NO_ACCESS, NO_SUCH, ServerError, printable
+from tailrace.actors.source.foreign_keys import load_foreign_keys, show_create_table
 from tailrace.actors.source.replication import Replication
 from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.schema.context import Name, UnsupportedDdlError
+from tailrace.protocol.schema.foreign_keys import Keys, read_printed
 from tailrace.protocol.table_filter import TableFilter, quote
 
-_CONSTRAINT = re.compile(
-    r"^  CONSTRAINT `((?>[^`]|``)++)` (FOREIGN KEY (?:`[^`]*+`|[^`\n])+?)((?: ON (?:DELETE|UPDATE) [A-Z ]+?)+),?$", re.M
-)
-_CASCADING_RULE = re.compile("CASCADE|SET NULL")
 _MAX_LISTED = 20
+_TABLES = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES"
+_WHO_FOLLOWS = "Table destinations follow the cascades themselves. Message destinations and consumers do not."
 
 
-class CascadingKey(NamedTuple):
-    """A foreign key with a CASCADE or SET NULL rule. `columns` runs from FOREIGN KEY to the parent's columns."""
+class UnreadableKeysError(TailraceError):
+    """The server shows a table's foreign keys, but the catalog cannot hold them."""
 
-    db: str
-    table: str
-    name: str
-    columns: str
-    rules: str
-
-    def restricted(self) -> str:
-        """Return a statement that replaces the rules by RESTRICT. No server allows it to reuse the name."""
-        name, rules = f"{self.name[:55]}_restrict", _CASCADING_RULE.sub("RESTRICT", self.rules)
-        return (
-            f"ALTER TABLE {quote(self.db)}.{quote(self.table)} DROP FOREIGN KEY {quote(self.name)}, "
-            f"ADD CONSTRAINT {quote(name)} {self.columns}{rules};"
-        )
+    code = "source.foreign_keys_unknown"
 
 
 def logs_own_cascades(server: SourceServer) -> bool:
@@ -41,64 +30,105 @@ def logs_own_cascades(server: SourceServer) -> bool:
     return is_supported and server.variables.get("innodb_native_foreign_keys") != "ON"
 
 
-def cascades_into(server: SourceServer, tables: TableFilter) -> tuple[list[CascadingKey], list[tuple[str, str]]]:
-    """Return the cascades that the binlog may lack, and the tables whose foreign keys the server did not show."""
-    # A replica leaves a cascade to its engine if its primary did.
-    if logs_own_cascades(server) and not Replication(server).is_replica:
-        return [], []
-    found, unchecked = [], []
-    # MariaDB hides REFERENTIAL_CONSTRAINTS, which has the rules, from an account with SELECT alone.
-    children = server.query(
-        "SELECT DISTINCT TABLE_SCHEMA, TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE "
-        "WHERE REFERENCED_TABLE_NAME IS NOT NULL"
-    )
-    for db, table in sorted(each for each in children if tables.captures(*each)):
+def logs_all_cascades(server: SourceServer) -> bool:
+    """Return whether every cascade is logged. A replica leaves a cascade to its engine if its primary did."""
+    return logs_own_cascades(server) and not Replication(server).is_replica
+
+
+def load_catalog(catalog: Catalog, server: SourceServer) -> None:
+    """Load every definition. A table's foreign keys are unknown if the account may not see them."""
+    definitions.load_all(catalog, server.query)
+    for name in with_hidden_keys(server, catalog.names()):
+        catalog.set_foreign_keys(*name, None)
+
+
+def with_hidden_keys(server: SourceServer, names: Sequence[Name]) -> list[Name]:
+    """List the tables that MariaDB describes as if they had no foreign keys, since the grant is on columns only."""
+    if not server.dialect.mariadb or privileges.may_select_all(server, None):
+        return []
+    partial = {db for db in {db for db, _ in names} if not privileges.may_select_all(server, db)}
+    hidden = []
+    for name in (name for name in names if name[0] in partial):
         try:
-            created = server.query(f"SHOW CREATE TABLE {quote(db)}.{quote(table)}")[0][1]
-        except ServerError as error:
-            if error.errno not in NO_SUCH:
-                unchecked.append((db, table))
-            continue
-        for name, columns, rules in _CONSTRAINT.findall(created):
-            if _CASCADING_RULE.search(rules):
-                found.append(CascadingKey(db, table, name.replace("``", "`"), columns, rules))
-    return found, unchecked
+            show_create_table(server.dialect, server.query, name)
+        except (ServerError, UnsupportedDdlError):
+            hidden.append(name)
+    return hidden
+
+
+def shown_keys(server: SourceServer, name: Name) -> Keys:
+    """Return a table's foreign keys after any DDL that is running on it, or None if there is no such table."""
+    try:
+        return read_printed(show_create_table(server.dialect, server.query, name), name[0])
+    except UnsupportedDdlError as error:
+        raise UnreadableKeysError(f"its CREATE statement cannot be parsed: {error}.") from None
+    except ServerError as error:
+        if error.errno in NO_SUCH:
+            return None
+        raise
+
+
+def undefined_error(catalog: Catalog, name: Name) -> UnreadableKeysError:
+    """Return the error for a table whose foreign keys are of no use, since its definition is not known."""
+    return UnreadableKeysError(
+        f"its definition is not known ({catalog.why_unknown(*name)}).",
+        hint="Write `USE` with its database, then its CREATE TABLE, into a file, and add --schema FILE.",
+    )
+
+
+def is_denied(error: TailraceError) -> bool:
+    """Return whether the server refused for lack of a grant."""
+    return isinstance(error, ServerError) and error.errno in NO_ACCESS
+
+
+def unknown_keys_warning(name: Name, cause: TailraceError, account: str) -> TailraceError:
+    """Return the warning for a table whose foreign keys the table destinations need, and cannot get."""
+    grant = printable(f"GRANT SELECT ON {quote(name[0])}.{quote(name[1])} TO {account};")
+    why = "the account may not see the whole table." if is_denied(cause) else cause.message
+    return TailraceError(
+        f"the foreign keys of {listed([name])} are not known, since {why} If one of them cascades, table destinations "
+        "miss what it changes in that table and in the tables that refer to it.",
+        code=UnreadableKeysError.code,
+        hint=f"As an administrator, run:\n  {grant}" if is_denied(cause) else cause.hint,
+    )
 
 
 def cascade_warnings(server: SourceServer, tables: TableFilter) -> Iterator[TailraceError]:
-    """Warn of the captured tables whose cascaded changes may be missing from the stream."""
-    found, unchecked = cascades_into(server, tables)
+    """Warn of the captured tables whose cascaded changes may be missing from the events."""
+    if logs_all_cascades(server):
+        return
+    names = [name for name in server.query(f"{_TABLES} WHERE TABLE_TYPE <> 'VIEW'") if tables.captures(*name)]
+    keys = load_foreign_keys(server.dialect, server.query, names)
+    yield from missing_events_warnings(server, keys | dict.fromkeys(with_hidden_keys(server, names)))
+
+
+def missing_events_warnings(server: SourceServer, keys: Mapping[Name, Keys]) -> Iterator[TailraceError]:
+    """Yield the warnings for captured tables with these foreign keys, on a server that does not log every cascade."""
+    found = sorted(name for name, own in keys.items() if any(key.cascades for key in own or ()))
     if found and logs_own_cascades(server):
-        yield replica_warning(found)
+        yield TailraceError(
+            f"foreign keys cascade into {listed(found)}, and the events may lack those changes. This server is a "
+            f"replica, and logs the rows that a cascade changes only if its primary does. {_WHO_FOLLOWS}",
+            code="source.cascades_on_replica",
+            hint="Check that the primary is MySQL 9.6 or later, with innodb_native_foreign_keys = OFF.",
+        )
     elif found:
-        message = f"foreign keys cascade into {listed(found)}. The server does not log the rows that a cascade changes"
-        yield TailraceError(f"{message}, so the stream lacks those changes.", code="source.cascades_not_logged")
-    if unchecked:
-        yield unchecked_warning(unchecked)
+        yield TailraceError(
+            f"foreign keys cascade into {listed(found)}. The server does not log the rows that a cascade changes, so "
+            f"those changes have no events. {_WHO_FOLLOWS}",
+            code="source.cascades_not_logged",
+        )
+    if unchecked := sorted(name for name, own in keys.items() if own is None):
+        yield TailraceError(
+            f"the foreign keys of {listed(unchecked)} could not be checked for cascades, because SHOW CREATE TABLE was "
+            "refused. The server does not log the rows that a cascade changes, so the stream may lack changes.",
+            code="source.cascades_unchecked",
+            hint="Grant SELECT on the whole table, and check again when no DDL is running on it.",
+        )
 
 
-def replica_warning(found: Sequence[CascadingKey]) -> TailraceError:
-    """Return the warning for cascades on a replica that would log them if it were a primary."""
-    return TailraceError(
-        f"foreign keys cascade into {listed(found)}, and the stream may lack those changes. This server is a replica, "
-        "and logs the rows that a cascade changes only if its primary does.",
-        code="source.cascades_on_replica",
-        hint="Check that the primary is MySQL 9.6 or later, with innodb_native_foreign_keys = OFF.",
-    )
-
-
-def unchecked_warning(tables: Sequence[tuple[str, str]]) -> TailraceError:
-    """Return the warning for tables whose foreign keys could not be read."""
-    return TailraceError(
-        f"the foreign keys of {listed(tables)} could not be checked for cascades, because SHOW CREATE TABLE was "
-        "refused. The server does not log the rows that a cascade changes, so the stream may lack changes.",
-        code="source.cascades_unchecked",
-        hint="Grant SELECT on the whole table, and check again when no DDL is running on it.",
-    )
-
-
-def listed(tables: Sequence[tuple[str, ...]]) -> str:
-    """Join table names for a message. Each item starts with a database and a table."""
-    names = list(dict.fromkeys(repr(".".join(each[:2])) for each in tables))
+def listed(tables: Sequence[Name]) -> str:
+    """Join table names for a message."""
+    names = [repr(".".join(name)) for name in tables]
     more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
     return ", ".join(names[:_MAX_LISTED]) + more

@@ -13,19 +13,20 @@ from tailrace.protocol.table_filter import TableFilter, quote
 _NEWEST_TESTED_MYSQL, _NEWEST_TESTED_MARIADB = (9, 6), (11, 8)
 
 
-def warn_of_gaps(server: SourceServer, tables: TableFilter) -> None:
+def warn_of_gaps(server: SourceServer, tables: TableFilter, *, delivers_events: bool = True) -> None:
     """Log every warning. A run calls this once for each server that it reads, and `doctor` reports the same."""
-    for warning in all_warnings(server, tables):
+    for warning in all_warnings(server, tables, delivers_events=delivers_events):
         log_warning(str(warning))
 
 
-def all_warnings(server: SourceServer, tables: TableFilter) -> Iterator[TailraceError]:
-    """Yield every warning about this server and these tables."""
+def all_warnings(server: SourceServer, tables: TableFilter, *, delivers_events: bool = True) -> Iterator[TailraceError]:
+    """Yield every warning about this server and these tables. Table destinations alone miss no cascade."""
     yield from version_warnings(server)
     yield from binlog_filter_warnings(server, tables)
     yield from Replication(server).gap_warnings()
     yield from partial_grant_warnings(server, tables)
-    yield from cascades.cascade_warnings(server, tables)
+    if delivers_events:
+        yield from cascades.cascade_warnings(server, tables)
 
 
 def version_warnings(server: SourceServer) -> Iterator[TailraceError]:

@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterable
 from logging.handlers import BufferingHandler
 from typing import Literal, NamedTuple, Self
 
+from tailrace.actors.runtime.log import printable
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.protocol.errors import TailraceError, UserCodeError
+from tailrace.protocol.schema.context import Name
+from tailrace.protocol.table_filter import quote
 
 Level = Literal["ok", "note", "warn", "fail"]
 
@@ -54,3 +57,13 @@ def run_check(topic: str, check: Callable[[], object], ok: str, *, if_unavailabl
     finally:
         logger.handlers = handlers
     return [outcome, *(Finding("warn", topic, record.getMessage()) for record in logged.buffer)]
+
+
+def sql_name(name: Name) -> str:
+    """Quote a table's name for a statement."""
+    return ".".join(map(quote, name))
+
+
+def sql_line(statement: str) -> str:
+    """Indent a statement on one line of a hint. A name with a newline could otherwise look like another fix."""
+    return "\n  " + printable(statement).replace("\n", "\\n")

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from itertools import count
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.log import printable
-from tailrace.actors.source import cascades, definitions
+from tailrace.actors.source.cascades import load_catalog
 from tailrace.actors.source.errors import NO_SUCH, ServerError
-from tailrace.actors.source.hints import account_of, configure_variable
+from tailrace.actors.source.hints import account_of
 from tailrace.actors.source.server import SourceServer
-from tailrace.doctor.finding import Finding, findings
+from tailrace.doctor import cascades
+from tailrace.doctor.finding import Finding, findings, sql_line, sql_name
 from tailrace.protocol.binlog.schema_history import unlogged_warnings
 from tailrace.protocol.plural import counted
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
-from tailrace.protocol.table_filter import TableFilter, quote
+from tailrace.protocol.table_filter import TableFilter
 
 _DENIED = (1142, 1143)  # ER_TABLEACCESS_DENIED_ERROR, ER_COLUMNACCESS_DENIED_ERROR
 _AUTO_INCREMENT = re.compile(r"^  (`(?>[^`]|``)++`) [^']*? AUTO_INCREMENT\b", re.M)
@@ -26,7 +26,7 @@ _PARTITIONED_OR_VERSIONED = re.compile(r"^(?:/\*!\d+)? ?PARTITION BY |^\) .*WITH
 def examine(server: SourceServer, captured: TableFilter, config: PipelineConfig) -> Iterator[Finding]:
     """Check every captured table. A problem that prevents a snapshot fails only if the run takes one."""
     catalog = Catalog(server.dialect)
-    definitions.load_all(catalog, server.query)
+    load_catalog(catalog, server)
     names = sorted(name for name in catalog.names() if captured.captures(*name))
     snapshots, account = config.snapshot != "never", account_of(server)
     errors = {name: error for name in names if (error := _select_error(server, name))}
@@ -37,7 +37,7 @@ def examine(server: SourceServer, captured: TableFilter, config: PipelineConfig)
             yield Finding.of("warn", "tables", error.with_context(problem))
     if denied:
         message = f"{account} may not read all columns of {counted(len(denied), 'table')}."
-        grants = "".join(_line(f"GRANT SELECT ON {_sql(name)} TO {account};") for name in denied)
+        grants = "".join(sql_line(f"GRANT SELECT ON {sql_name(name)} TO {account};") for name in denied)
         yield Finding("fail" if snapshots else "warn", "tables", message, f"As an administrator, run:{grants}")
     readable = {name: catalog.table(*name) for name in names if name not in denied}
     for name in (unknown := [name for name, table in readable.items() if table is None]):
@@ -52,12 +52,12 @@ def examine(server: SourceServer, captured: TableFilter, config: PipelineConfig)
         yield from findings("warn", "binlog", unlogged_warnings(definition, server.dialect))
     keyless = [table for table in readable.values() if table and not table.key]
     yield from list(_keys(server, keyless)) or [Finding("ok", "keys", "every captured table has a key")]
-    yield from list(_cascades(server, captured)) or [Finding("ok", "cascades", "no foreign key hides changes to rows")]
+    yield from cascades.examine(server, catalog, captured, config)
 
 
 def _select_error(server: SourceServer, name: Name) -> ServerError | None:
     try:
-        server.query(f"SELECT * FROM {_sql(name)} LIMIT 0")
+        server.query(f"SELECT * FROM {sql_name(name)} LIMIT 0")
     except ServerError as error:
         return error
     return None
@@ -69,7 +69,7 @@ def _keys(server: SourceServer, tables: list[Table]) -> Iterator[Finding]:
         name = table.db, table.name
         no_key = f"{'.'.join(name)!r} has no key, and "
         try:
-            created = server.query(f"SHOW CREATE TABLE {_sql(name)}")[0][1]
+            created = server.query(f"SHOW CREATE TABLE {sql_name(name)}")[0][1]
         except ServerError as error:
             if error.errno not in NO_SUCH:
                 yield Finding.of("warn", "keys", error.with_context(f"{no_key}its definition cannot be read: "))
@@ -77,7 +77,7 @@ def _keys(server: SourceServer, tables: list[Table]) -> Iterator[Finding]:
         if _PARTITIONED_OR_VERSIONED.search(created):
             yield Finding("warn", "keys", f"{no_key}is partitioned or versioned, so no single statement can add one.")
         elif not re.search(r"^\) .*\bSEQUENCE=1", created, re.M):
-            fixes += _line(f"ALTER TABLE {_sql(name)} ADD {_key_for(server, table, created)};")
+            fixes += sql_line(f"ALTER TABLE {sql_name(name)} ADD {_key_for(server, table, created)};")
     if fixes:
         message = "a table without a key is snapshotted in one scan, and its events have no key.\n"
         message += "A table destination scans such a table for each change."
@@ -93,29 +93,3 @@ def _key_for(server: SourceServer, table: Table, created: str) -> str:
     name = next(name for number in count() if (name := f"row_id{number or ''}") not in taken)
     can_hide = server.dialect.version >= ((10, 3, 3) if server.dialect.mariadb else (8, 0, 23))
     return f"COLUMN {name} BIGINT UNSIGNED NOT NULL AUTO_INCREMENT{' INVISIBLE' * can_hide} PRIMARY KEY"
-
-
-def _cascades(server: SourceServer, captured: TableFilter) -> Iterator[Finding]:
-    found, unchecked = cascades.cascades_into(server, captured)
-    if unchecked:
-        yield Finding.of("warn", "cascades", cascades.unchecked_warning(unchecked))
-    if found and cascades.logs_own_cascades(server):
-        yield Finding.of("warn", "cascades", cascades.replica_warning(found))
-    elif found:
-        message = "the server does not log the rows that a foreign key's CASCADE or SET NULL changes.\n"
-        message += f"The stream lacks such changes to {cascades.listed(found)}."
-        if "innodb_native_foreign_keys" in server.variables:
-            hint = configure_variable(server, "To log them", "innodb_native_foreign_keys", "OFF")
-        else:
-            hint = "MySQL 9.6 logs them. On this server, make the application change those rows itself, then run:"
-            hint += "".join(_line(each.restricted()) for each in found)
-        yield Finding("warn", "cascades", message, hint, "source.cascades_not_logged")
-
-
-def _sql(name: Name) -> str:
-    return ".".join(map(quote, name))
-
-
-def _line(statement: str) -> str:
-    """Indent a statement on one line. A name with a newline could otherwise look like another fix."""
-    return "\n  " + printable(statement).replace("\n", "\\n")

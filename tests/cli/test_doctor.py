@@ -178,3 +178,22 @@ def test_an_unknown_definition_or_a_grant_on_some_columns_fails_a_snapshot(shop,
 @pytest.mark.parametrize("source", [(), ("binlog.000001",)])
 def test_it_takes_only_a_server(doctor, source):
     assert "code: settings.missing_value" in doctor(*source, status=2)
+
+
+def test_only_readers_of_events_are_warned_of_cascades_and_table_destinations_are_told_of_repairs(db, doctor):
+    db.sql(
+        "CREATE TABLE p (id INT PRIMARY KEY, code CHAR(2) UNIQUE)",
+        "CREATE TABLE by_id (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE)",
+        "CREATE TABLE by_code (id INT PRIMARY KEY, p CHAR(2), FOREIGN KEY (p) REFERENCES p (code) ON UPDATE CASCADE)",
+    )
+    replica = db.url, "--to", "sqlite:///copy.db"
+    report = doctor(*replica)
+    assert "source.cascades_not_logged" not in report.codes
+    assert f"'{db.name}.by_code', after a key update in '{db.name}.p'" in report
+    assert "by_id" not in report
+    report = doctor(*replica, "--tables", f"{db.name}.by_id", "--to", "out.jsonl")
+    assert "source.cascades_not_logged" in report.codes
+    assert f"after a delete in '{db.name}.p': '{db.name}.p' is not captured" in report
+    report = doctor(*replica, "--tables", f"{db.name}.p,{db.name}.by_id")
+    assert "follow every cascade" in report
+    assert "source.cascades_not_logged" in doctor(*replica, "--consumer", "app").codes

@@ -210,6 +210,14 @@ class Sqlite(Replica):
         self.url = self.replica.url
 
 
+class SecondSqlite(Sqlite):
+    file = "second.db"
+
+    def prepare(self):
+        super().prepare()
+        self.replica.path, self.url = self.saved, f"sqlite:///{self.file}"
+
+
 class Postgresql(Replica):
     file = "postgresql.dump"
 
@@ -258,12 +266,13 @@ class _NamedMysql(replicas.Mysql):
 FILES = {"file": File, "rotated": RotatedFile}
 LOCAL = FILES | {"sqlite": Sqlite}
 SERVERS = {"postgresql": Postgresql, "mysql": Mysql, "redis": Redis, "kafka": Kafka}
+KINDS = LOCAL | SERVERS | {"second": SecondSqlite}
 
 
 def opened(kinds, folder, archive, stack):
     """The destinations of these kinds, for the recording that is kept in the file `archive`."""
     name = re.sub(r"\W", "_", f"release_{archive.parent.name}_{archive.name.partition('.')[0]}")
-    return [(LOCAL | SERVERS)[kind](folder, name, stack) for kind in kinds]
+    return [KINDS[kind](folder, name, stack) for kind in kinds]
 
 
 def arguments(destinations):

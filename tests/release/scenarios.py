@@ -207,6 +207,29 @@ def seek(run):
     run.write_to_every_table()
 
 
+def cascades(run):
+    """Stopped after cascades that the replicas did not follow. The foreign keys then change before it resumes."""
+    for name, parent, rule in [
+        ("customers", None, None),
+        ("sellers", None, None),
+        ("addresses", "customers", "CASCADE"),
+        ("labels", "addresses", "SET NULL"),
+        ("notes", "customers", "CASCADE"),
+        ("offers", "sellers", "CASCADE"),
+        ("refunds", "regions", "RESTRICT"),
+    ]:
+        key = f", CONSTRAINT {name}_up FOREIGN KEY (up) REFERENCES {parent} (id) ON DELETE {rule}" if parent else ""
+        rows = "(1, 1)" if rule == "RESTRICT" else "(1, 1), (2, 2), (3, 3), (4, 4)"
+        run.unlisted(f"CREATE TABLE {name} (id INT PRIMARY KEY, up INT{key})", f"INSERT INTO {name} VALUES {rows}")
+    run.start_and_copy()
+    run.unlisted("DELETE FROM customers WHERE id = 1", "DELETE FROM sellers WHERE id = 1")
+    run.wait_for_store()
+    run.wait_for_destinations()
+    run.cluster.stop()
+    run.unlisted("DELETE FROM customers WHERE id = 2", "ALTER TABLE notes DROP FOREIGN KEY notes_up")
+    run.unlisted("DELETE FROM sellers WHERE id = 2", "ALTER TABLE sellers CHANGE id number INT")
+
+
 RECORDINGS = {
     f"{scenario.__name__}-{flavour}": (scenario, flavour, kinds)
     for flavour, kinds, scenarios in [
@@ -216,6 +239,7 @@ RECORDINGS = {
         ("mariadb", destinations.LOCAL, (unacknowledged, transaction, snapshot)),
         # With a replica, these two would also have every table copied again.
         ("mariadb", destinations.FILES, (skip, seek)),
+        ("mariadb", ("file", "sqlite", "second"), (cascades,)),
     ]
     for scenario in scenarios
 }

@@ -30,7 +30,7 @@ def load(server, database, sql):
     """Creates the database from a dump, and writes nothing to the binlog."""
     with server.connect(client_flag=CLIENT.MULTI_STATEMENTS, ssl_disabled=True) as connection:
         name = servers.quoted(database)
-        session = "SET sql_log_bin = 0, time_zone = '+00:00'"
+        session = "SET sql_log_bin = 0, foreign_key_checks = 0, time_zone = '+00:00'"
         servers.execute(connection, [session, f"CREATE DATABASE {name} CHARACTER SET utf8mb4", f"USE {name}"])
         with connection.cursor() as cursor:
             cursor.execute(sql)

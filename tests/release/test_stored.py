@@ -1,10 +1,12 @@
 """This code opens what each release stored, and goes on from it exactly. `scenarios.py` describes the recordings."""
 
 import json
+import re
 import shutil
 import sqlite3
 import tarfile
 from contextlib import ExitStack, closing, suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +16,8 @@ from tests.release.scenarios import CONSUMER
 from tests.release.source import DATABASE, Source
 from tests.support.servers import OTHER_VERSIONS
 
-ARCHIVES = sorted(HOME.glob("*/*.tar.xz"))
+CASCADES = HOME / "0.1.0/cascades-mariadb.tar.xz"
+ARCHIVES = sorted(set(HOME.glob("*/*.tar.xz")) - {CASCADES})
 
 
 def label(archive):
@@ -103,6 +106,29 @@ def test_a_release_s_state_folder_is_upgraded_and_then_retains_changes(tailrace,
     # The stream stopped inside a transaction, whose start is gone.
     again = tailrace.events("new.jsonl")[len(first) :]
     assert again and again == [event for event in first if event["tx"] != first[0]["tx"]]
+
+
+@pytest.mark.slow
+def test_replicas_of_a_release_that_followed_no_cascade_are_repaired_once(tailrace):
+    def repaired(*targets):
+        log = tailrace("run", db.url, *destinations.arguments(targets), "--until-end").stderr
+        assert ("cascade into" in log) == (file in targets)
+        return sorted(re.findall(r"The snapshot of 'shop\.(\w+)'.* is complete", log))
+
+    unpack(CASCADES, tailrace.folder)
+    with Source("mariadb", tailrace.folder / "source") as server, ExitStack() as stack:
+        file, first, second = destinations.opened(("file", "sqlite", "second"), tailrace.folder, CASCADES, stack)
+        db = SimpleNamespace(server=server, name=DATABASE, url=f"{server.url}/{DATABASE}")
+        assert first.replica.sql("SELECT * FROM addresses WHERE id = 1") == [(1, 1)]
+        delivered = len(file.events())
+        assert repaired(file, first) == ["addresses", "labels", "notes", "offers"]
+        first.replica.check(db)
+        server.sql(f"DELETE FROM {DATABASE}.customers WHERE id = 3", f"DELETE FROM {DATABASE}.sellers WHERE number = 3")
+        assert repaired(first, second) == []
+        for target in first, second:
+            target.replica.check(db)
+        assert repaired(file) == []
+    assert [event["op"] for event in file.events()[delivered:]] == ["delete", "ddl"] * 2 + ["delete"] * 2
 
 
 @pytest.mark.parametrize("archive", [each for each in ARCHIVES if "transaction" in each.name], ids=label)

@@ -215,6 +215,8 @@ class SnapshotCoordinator:
         self._repair_merge_tables(batch, [change for change, _ in changes])
         for name in altered:
             self._retries.pop(name, None)
+        for name in self._stream.take_missed_cascades():
+            queue.on_cascade(*name)
         self._cascades.on_cascades(reach, self._stream.history)
         if batch.cascades and not changes:  # After DDL, destinations may not know the table by this name yet.
             yield from self._cascades.notices()

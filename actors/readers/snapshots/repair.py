@@ -45,6 +45,7 @@ class GapRepair:
 
     def __init__(self, config: PipelineConfig) -> None:
         self._config = config
+        self.delivers_events = config.delivers_events
         self.backlog: dict[str, int] = {}
         """The store's latest counts for `SnapshotEmitter.backlog`. The dispatcher keeps them up to date."""
 

@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from tailrace.actors.readers.reader import PAUSE
 from tailrace.actors.readers.stepped import ReadLoop
+from tailrace.actors.readers.stream.foreign_key_learner import ForeignKeyLearner
 from tailrace.actors.readers.stream.lookahead import LookAhead
+from tailrace.actors.readers.stream.missed_cascades import ObservedCatalog
 from tailrace.actors.readers.stream.reconnect import ReconnectBackoff, in_background, watch_replication
 from tailrace.actors.readers.stream.resume_point import ResumePoint, find_resume_point, starts_at_offset
 from tailrace.actors.readers.stream.schema_file import apply_schema_file
@@ -34,6 +36,7 @@ from tailrace.protocol.binlog.transactions.xa_search import BinlogFiles, XaPrepa
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState
 from tailrace.protocol.table_filter import TableFilter
@@ -56,6 +59,7 @@ class _SourceSession(NamedTuple):
     check_definitions: Iterator[None]
     end: Position | None
     look_ahead: LookAhead
+    learner: ForeignKeyLearner
 
 
 def _connect_again(session: _SourceSession, dump: ResumableDump) -> BinlogDump:
@@ -114,6 +118,8 @@ class BinlogStream:
         handling_of = (requirements or SnapshotRequirements()).handling_of
         self._new_history = partial(SchemaHistory, handling_of=handling_of, has_all_rows=has_all_rows)
         self._needs_definitions = False
+        self._unknown_before_failover: list[Name] = []
+        """The tables whose foreign keys were unknown in definitions that are being replaced, without a snapshot."""
         self._session: _SourceSession | None = None
         self._outage: ReconnectBackoff | None = None
         self._truncated_after: Position | None = None
@@ -127,6 +133,10 @@ class BinlogStream:
         """While this returns True, the stream continues past its end."""
         self.batch_boundaries: Callable[[], Sequence[Position]] = list
         """Returns the positions ahead at which a batch should end."""
+        self.has_table_destination: Callable[[], bool] = lambda: False
+        """Unknown foreign keys are learnt only if this returns True."""
+        self.delivers_events = True
+        """Whether the stream may have readers other than table destinations, which get no cascaded changes."""
 
     @property
     def checkpoint(self) -> ReaderCheckpoint:
@@ -155,6 +165,10 @@ class BinlogStream:
         """At a transaction boundary, read a table's definition from the server. Keep it if no DDL on it follows."""
         assert self._session and self._position
         return self._session.look_ahead.recover(db, name, self._position)
+
+    def take_missed_cascades(self) -> list[Name]:
+        """Return the tables in which cascades may have been missed. Save their repair with the latest batch."""
+        return self._session.learner.missed.take() if self._session else []
 
     def condition(self) -> dict[str, object]:
         """Return the state of the connection for `status`. Any thread may call this."""
@@ -228,7 +242,7 @@ class BinlogStream:
         if end and self._session and self._session.identity != server.identity:
             failover.require_end(server, end)
             end = None
-        dialect, catalog = server.dialect, Catalog(server.dialect, point.state)
+        dialect, catalog = server.dialect, ObservedCatalog(server.dialect, point.state)
         look_ahead = LookAhead(server, catalog)
         tables = TableFilter(self._tables, ignore_case=bool(dialect.lower_case_table_names))
         history = self._new_history(
@@ -237,12 +251,21 @@ class BinlogStream:
         needs_definitions = self._needs_definitions or point.needs_definitions
         checks = look_ahead.load_all(server, point.position) if needs_definitions else iter(())
         if self._session.identity != server.identity if self._session else not self._continues:
-            warn_of_gaps(server, tables)
+            warn_of_gaps(server, tables, delivers_events=self.delivers_events)
         if self._until_end and end is None:
             end = server.end()
         logs_all = logs_replicated_changes(server)
+        learner = ForeignKeyLearner(
+            server,
+            catalog,
+            history.tables,
+            look_ahead,
+            seen=history.seen,
+            is_needed=self.has_table_destination,
+            logged_warnings=self._logged_warnings,
+        )
         return _SourceSession(
-            server.source, server.identity, server.server_id, logs_all, point, history, checks, end, look_ahead
+            server.source, server.identity, server.server_id, logs_all, point, history, checks, end, look_ahead, learner
         )
 
     def _use_session(self, session: _SourceSession) -> None:
@@ -254,12 +277,16 @@ class BinlogStream:
         self._session, self.history, self.source, self._position = session, session.history, session.source, position
         self.identity, self.server_id = session.identity, session.server_id
         self._needs_definitions |= needs_definitions
+        if needs_definitions and not self._state.binlog.seek:
+            self._unknown_before_failover += Catalog(session.history.dialect, self._state).with_unknown_foreign_keys()
         self._state.apply(state.changes_since(self._state))
 
     def _read(self, session: _SourceSession) -> ReadLoop:
         start = session.resume_point.position
         yield from session.check_definitions
-        catalog = session.history.catalog
+        catalog, learner = session.history.catalog, session.learner
+        for name in self._unknown_before_failover if self._needs_definitions else ():
+            catalog.set_foreign_keys(*name, None)
         applied = apply_schema_file(self._schema, catalog, self._state.binlog, start) if self._schema else {}
         replica = self._replica._replace(server_id=self._replica.server_id or self._default_server_id)
         opening = partial(ResumableDump, session.source, start, follow=True, replica=replica)
@@ -272,7 +299,9 @@ class BinlogStream:
             assembler.state.binlog.schema_files.update(applied)
             self._assembler, self.connection_count = assembler, self.connection_count + 1
             try:
-                while not (session.end and assembler.has_reached(session.end)) or self.is_needed():
+                while (
+                    not (session.end and assembler.has_reached(session.end)) or learner.is_waiting or self.is_needed()
+                ):
                     try:
                         data = dump.read(self.read_timeout)
                     except SourceConnectionError as error:
@@ -291,9 +320,19 @@ class BinlogStream:
                         self._end_outage()
                     if is_idle:
                         yield None
+                    if self._position and learner.is_due(self._position) and self.at_transaction_boundary:
+                        yield from self._learn(learner, assembler)
             finally:
                 self._assembler, self._is_feeding = None, False
                 assembler.close()
+
+    def _learn(self, learner: ForeignKeyLearner, assembler: TransactionAssembler) -> Steps:
+        """The keys go out in a batch of their own, so that they become durable together with the repairs."""
+        version, self._is_feeding = self.history.catalog.version, True
+        yield from learner.learn(assembler.position)
+        self._is_feeding = False
+        if self.history.catalog.version != version:
+            yield self._emit(assembler.take_batch(), assembler)
 
     def _reconnect(self, session: _SourceSession, dump: ResumableDump, error: SourceConnectionError) -> Iterator[None]:
         """Continue the open transaction on the same server, so that it arrives even if connections keep breaking.

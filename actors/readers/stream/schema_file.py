@@ -44,7 +44,8 @@ def apply_schema_file(path: Path, catalog: Catalog, state: BinlogState, here: Po
         if catalog.definition(db, name):
             continue
         if definition := given.definition(db, name):
-            catalog.define(definition)
+            # The file may omit foreign keys, and cascades may have been missed while the table was unknown.
+            catalog.define(definition._replace(foreign_keys=None))
             used = True
             log.info("From %s on, %r is read as --schema defines it.", here, f"{db}.{name}")
         else:

@@ -165,10 +165,12 @@ def test_tables_that_the_account_cannot_check_for_cascades_are_warned_of(scratch
         assert not warned(address, f"{db.name}.p")
         for found in warned(address, f"{db.name}.*"), diagnosed(address, "warn", "grants"):
             text = found["source.partial_privileges"]
-        if flavour != "mariadb":  # which shows no key to an account with a grant on columns
-            db.sql(f"GRANT SELECT (id, p) ON c TO {user}@'127.0.0.1'")
-            for found in warned(address, f"{db.name}.c"), diagnosed(address, "warn", "cascades"):
-                assert f"'{db.name}.c'" in found["source.cascades_unchecked"]
+        db.sql(f"GRANT SELECT (id, p) ON c TO {user}@'127.0.0.1'")
+        for found in warned(address, f"{db.name}.c"), diagnosed(address, "warn", "cascades"):
+            assert f"'{db.name}.c'" in found["source.cascades_unchecked"]
+        found = diagnosed(address, "warn", "cascades", cursors=["sqlite:a"], table_cursors=["sqlite:a"])
+        assert list(found) == ["source.foreign_keys_unknown"]
+        assert f"GRANT SELECT ON `{db.name}`.`c`" in found["source.foreign_keys_unknown"]
         db.sql(re.search("GRANT .*", text)[0])
         assert f"'{db.name}.c'" in warned(address, f"{db.name}.*")["source.cascades_not_logged"]
         db.sql(f"DROP DATABASE {db.name}")
