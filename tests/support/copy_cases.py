@@ -48,7 +48,9 @@ class CopyCaseRunner:
         self.case, self.db, self._copies = case, db, copies
         self.failure = None
         self._in_place = self._no_snapshot = self._had_snapshot = False
-        self._shadows = set(case.setting("shadows").split())
+        left_out = case.setting("not captured").split()
+        self._shadows = {*case.setting("shadows").split(), *left_out}
+        self.patterns = [f"{db.name}.*", *(f"!{db.name}.{table}" for table in left_out)]
 
     def attempt(self, step, *arguments):
         """Take a step, unless the case has failed already."""
@@ -120,7 +122,7 @@ def replay(cases, flavour):
         observer = stack.enter_context(oracle.connect(server))
         copies, file = [Copy(each) for each in replicas.every(tailrace.folder)], EventFile(tailrace.folder)
         runners = [CopyCaseRunner(case, stack.enter_context(closing(server.database())), copies) for case in cases]
-        source = (server.url, "--tables", ",".join(f"{runner.db.name}.*" for runner in runners))
+        source = (server.url, "--tables", ",".join(pattern for runner in runners for pattern in runner.patterns))
         for groups in zip_longest(*map(phases, cases), fillvalue=()):
             for runner, lines in zip(runners, groups, strict=True):
                 runner.attempt(runner.play, lines)

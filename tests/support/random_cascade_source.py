@@ -16,6 +16,8 @@ GRAPHS = 5
 """How many graphs exist at a time."""
 LIFETIME = 3000
 """On average, a new graph replaces the oldest one after this many steps."""
+JUDGED_SHARE = 0.1
+"""For this share of the changes to parents, the server is asked first whether they have children."""
 SYNTAX_ERROR, LOST_CONNECTION = 1064, (2006, 2013)
 
 
@@ -23,13 +25,14 @@ class CascadingSource:
     """Plays statements, and writes those that the server accepts to `journal`, one a line.
 
     `exact` has the names of the graphs that need no repair, and `altered` collects those that DDL has changed.
-    `on_cascade` is called with the names of the tables in which a foreign key has just changed rows.
+    After a cascade into any of the tables that are named in `watched`, `on_cascade` is called with their names.
     """
 
     def __init__(self, server, seed, ddl_share, journal):
         self.server, self.db, self.watcher = server, server.database(), oracle.connect(server)
         self.tally, self.graphs, self.altered, self.exact = Counter(), [], set(), set()
-        self.on_cascade = lambda tables: None
+        self.watched, self.on_cascade = set(), lambda tables: None
+        self._rows_read, self._writes_to = {}, Counter()
         self._random, self._ddl_share, self._journal = random.Random(seed), ddl_share, journal
         self._numbers, self._has_checks, self._busy = count(1), True, []
         with suppress(pymysql.MySQLError):  # From 8.4 on, MySQL needs this for a reference to a non-unique index.
@@ -74,7 +77,7 @@ class CascadingSource:
             return
         is_partial = "partial images" in graph.traits and self._maybe(0.2)
         with self._setting("binlog_row_image", "MINIMAL", "FULL") if is_partial else nullcontext():
-            (self._transaction if roll > 0.93 else self._write)(graph)
+            (self._transaction if roll > 0.88 else self._write)(graph)
 
     def _maybe(self, chance):
         return self._random.random() < chance
@@ -127,6 +130,7 @@ class CascadingSource:
             if not reference.rules:
                 self._add_foreign_key(graph, reference)
         for table in graph.tables * 2:
+            self._rows_read.clear()
             self._execute(f"INSERT IGNORE {self._rows(table, table.size // 2 + 1)}")
         self.graphs.append(graph)
         self.tally["graphs"] += 1
@@ -134,7 +138,7 @@ class CascadingSource:
             self.exact.add(graph.name)
 
     def _drop_graph(self, graph):
-        self._busy = []
+        self._busy, self._rows_read = [], {}
         with self._without_checks():
             self._execute(f"DROP TABLE IF EXISTS {listed(graph.tables)}")
 
@@ -210,8 +214,9 @@ class CascadingSource:
                 self._execute(f"INSERT IGNORE {self._rows(reference.child, 2, key)}")
 
     def _write(self, graph):
+        self._writes_to[graph.name] += 1
         writes = (self._insert, self._delete, self._update_key, self._adopt, self._update, self._upsert, self._join)
-        (write,) = self._random.choices(writes, (30, 20, 20, 10, 6, 9, 5))
+        (write,) = self._random.choices(writes, (32, 20, 17, 12, 5, 9, 5))
         with self._without_checks() if self._maybe(0.015) else nullcontext():
             write(graph)
 
@@ -227,8 +232,17 @@ class CascadingSource:
         return self._literal(column.value(self._random.randrange(column.size + spare)))
 
     def _sample(self, table, columns, size):
-        order = f"RAND({self._random.randrange(10**6)})"
-        return self.db.sql(f"SELECT {listed(columns)} FROM {table.name} ORDER BY {order} LIMIT {size}")
+        rows, places = self._recent_rows(table), [table.columns.index(column) for column in columns]
+        return [[row[place] for place in places] for row in self._random.sample(rows, min(size, len(rows)))]
+
+    def _recent_rows(self, table):
+        """Return the rows that the table had a few writes ago. To read them each time would double a run's time."""
+        rows, expiry = self._rows_read.get(table, ((), 0))
+        now = self._writes_to[table.name.partition("_")[0]]
+        if not rows or now >= expiry:
+            rows = self.db.sql(f"SELECT {listed(table.columns)} FROM {table.name}")
+            self._rows_read[table] = rows, now + 10 + table.size
+        return rows
 
     def _rows(self, table, size, fixed=None):
         """Return the part of an INSERT from INTO on. Most rows refer to parents that exist."""
@@ -252,9 +266,26 @@ class CascadingSource:
         order = listed(dict.fromkeys([column, *(table.key or table.columns)]))
         return f"WHERE {column.name} >= {value} ORDER BY {order} LIMIT {1 if roll < 0.8 else self._pick(2, 3, 6)}"
 
+    def _some_parents(self, reference):
+        """Return the clauses that choose some parents, mostly those of a child."""
+        for values in self._sample(reference.child, reference.columns, 4 * self._maybe(0.7)):
+            if None not in values:
+                pairs = zip(reference.parent_columns, values, strict=True)
+                return "WHERE " + " AND ".join(f"{column.name} = {self._literal(value)}" for column, value in pairs)
+        return self._some_rows(reference.parent)
+
+    def _reference_for(self, graph, event):
+        """Prefer a foreign key that cascades. InnoDB refuses an update that cascades to its own table."""
+
+        def weight(each):
+            is_refused = event == "UPDATE" and each.child is each.parent
+            return 6 if each.rules.get(event) in ("CASCADE", "SET NULL") and not is_refused else 1
+
+        return self._random.choices(graph.references, list(map(weight, graph.references)))[0]
+
     def _insert(self, graph):
         table = self._pick(*graph.tables)
-        if self.db.sql(f"SELECT COUNT(*) FROM {table.name}")[0][0] > table.size * 1.2:
+        if len(self._recent_rows(table)) > table.size * 1.5 and self._maybe(0.8):
             self._execute(f"DELETE IGNORE FROM {table.name} {self._some_rows(table)}")
         elif self._maybe(0.15):
             self._execute(f"INSERT {self._rows(table, 1)}")
@@ -270,24 +301,31 @@ class CascadingSource:
             if each.parent is table and each.rules.get(event) in ("CASCADE", "SET NULL") and self._has_checks
             if column in (None, *each.parent_columns)
         ]
+        is_judged = bool(references) and self._maybe(JUDGED_SHARE)
+        references = [each for each in references if is_judged or each.child.name in self.watched]
         parents = f"(SELECT * FROM {table.name} {rows}) p"
         tests = [f"EXISTS (SELECT 1 FROM {parents} JOIN {r.child.name} c ON {r.join('c', 'p')})" for r in references]
         found = self.db.sql(f"SELECT {', '.join(tests)}")[0] if tests else ()
         if not (self._execute(f"{statement} {rows}") and self.db.connection.affected_rows()):
             return False
-        self.tally[f"parent {event}"] += bool(references)
+        self.tally[f"parent {event}"] += is_judged
         if children := {each.child.name for each, has_rows in zip(references, found, strict=True) if has_rows}:
-            self.tally[f"cascading {event}"] += 1
+            self.tally[f"cascading {event}"] += is_judged
             self.on_cascade(children)
         return True
 
     def _delete(self, graph):
-        table = self._pick(*graph.references).parent if self._maybe(0.9) else self._pick(*graph.tables)
+        reference = self._reference_for(graph, "DELETE")
+        table = reference.parent
+        rows = self._some_parents(reference)
+        if self._maybe(0.08):
+            table = self._pick(*graph.tables)
+            rows = self._some_rows(table)
         statement = f"DELETE {'IGNORE ' * self._maybe(0.15)}FROM {table.name}"
-        self._change_parent(graph, table, statement, self._some_rows(table))
+        self._change_parent(graph, table, statement, rows)
 
     def _update_key(self, graph):
-        reference = self._pick(*graph.references)
+        reference = self._reference_for(graph, "UPDATE")
         table, column = reference.parent, self._pick(*reference.parent_columns)
         statement, name = f"UPDATE {'IGNORE ' * self._maybe(0.1)}{table.name} SET", column.name
         if column.kind in ("int", "bigint") and self._maybe(0.3):
@@ -300,7 +338,7 @@ class CascadingSource:
         elif column.kind == "text" and self._maybe(0.3):
             rows, change = self._some_rows(table), f"{name} = {self._pick('UPPER', 'LOWER', 'RTRIM')}({name})"
         else:
-            rows, change = self._some_rows(table), f"{name} = {self._value(column, column.size // 2 + 1)}"
+            rows, change = self._some_parents(reference), f"{name} = {self._value(column, column.size + 1)}"
         self._change_parent(graph, table, f"{statement} {change}{', v = v + 1' * self._maybe(0.3)}", rows, column)
 
     def _adopt(self, graph):

@@ -16,10 +16,10 @@ from tailrace import Control
 from tests.support import oracle, random_copies, replicas, servers
 from tests.support.cases import MismatchError, brief
 from tests.support.random_cascade_source import CascadingSource
-from tests.support.random_copies import RandomCopies
+from tests.support.random_copies import NOT_DURABLE, RandomCopies
 from tests.support.random_graphs import HIDDEN
 
-RATES = (200, 400, 400, 2000)
+RATES = (200, 400, 1000, 4000)
 """The values of --snapshot-rate, of which each start of the cluster takes one. A chunk has a quarter as many rows."""
 _ROW_OPS = {"Write": "insert", "Update": "update", "Delete": "delete"}
 
@@ -88,7 +88,7 @@ class RandomCascades(RandomCopies):
         self._may_be_read = {"rounds", *(graph.name for graph in source.graphs)}
         """The graphs of which a snapshot was asked for in this round."""
         self._read, self._excused = set(), set()
-        source.on_cascade = self._count_overlap
+        source.watched, source.on_cascade = self._unfinished, self._count_overlap
 
     def _captured(self, graphs):
         return [table.name for graph in graphs for table in graph.tables if not table.name.endswith(HIDDEN)]
@@ -201,12 +201,12 @@ def run(server, replica_server, folder, statements, seed, **settings):
 def summary(tally):
     return (
         "{total} statements ({migrations} DDL; {refused} more were refused) on {graphs} graphs; "
-        "{cascading DELETE} of {parent DELETE} parent deletes and {cascading UPDATE} of {parent UPDATE} key updates "
-        "cascaded, {overlaps} of them into a table with an unfinished snapshot; {kills} kills, {requests} snapshot "
-        "requests, {snapshots} snapshots and repairs ({chunked snapshots} of several chunks); {rounds} rounds, "
-        "{strict comparisons} of {graph comparisons} graph comparisons with no repair allowed"
+        "in a sample, {cascading DELETE} of {parent DELETE} parent deletes and {cascading UPDATE} of {parent UPDATE} "
+        "key updates cascaded; {overlaps} cascades reached a table with an unfinished snapshot; {kills} kills, "
+        "{requests} snapshot requests, {snapshots} snapshots and repairs ({chunked snapshots} of several chunks); "
+        "{rounds} rounds, {strict comparisons} of {graph comparisons} graph comparisons with no repair allowed"
     ).format_map(tally + Counter(total=tally["writes"] + tally["migrations"]))
 
 
 if __name__ == "__main__":
-    random_copies.main(__doc__, run, summary, ddl_share=0.001, longest_round=3000)
+    random_copies.main(__doc__, run, summary, ddl_share=0.001, longest_round=4000, source_options=NOT_DURABLE)

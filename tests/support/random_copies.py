@@ -33,7 +33,12 @@ ROUND_SHARES = (0.03, 0.13, 0.33, 0.67, 1)
 """The sizes of rounds, as shares of the longest. Short ones show a wrong row before a later snapshot replaces it."""
 PATIENCE = 60
 """A cluster has failed if it stores nothing for this many seconds while a replica differs."""
-NOT_DURABLE = ("--innodb-flush-log-at-trx-commit=0", "--innodb-stats-persistent=0", "--skip-log-bin")
+NOT_DURABLE = (
+    "--innodb-flush-log-at-trx-commit=0",
+    "--innodb-stats-persistent=0",
+    "--loose-innodb-log-writer-threads=OFF",
+    "--loose-innodb-log-spin-cpu-pct-hwm=0",
+)
 
 
 class RandomCopies:
@@ -204,7 +209,7 @@ def summary(tally):
     ).format_map(tally + Counter(total=tally["writes"] + tally["migrations"]))
 
 
-def main(description, run, summary, *, ddl_share, longest_round):
+def main(description, run, summary, *, ddl_share, longest_round, source_options=()):
     """Be the command line of a module that has such a `run` and `summary`, with these defaults."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # The cluster and the servers then end too.
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -222,8 +227,8 @@ def main(description, run, summary, *, ddl_share, longest_round):
 
     with (
         servers.lasting,
-        servers.own(options.server, "--myisam-recover-options=FORCE", full=options.full) as server,
-        servers.own("mysql84", *NOT_DURABLE) as replica_server,
+        servers.own(options.server, "--myisam-recover-options=FORCE", *source_options, full=options.full) as server,
+        servers.own("mysql84", *NOT_DURABLE, "--skip-log-bin") as replica_server,
     ):
         folder = Path(tempfile.mkdtemp(prefix="tailrace-random-copies-"))
         settings = {name: getattr(options, name) for name in ("ddl_share", "kills", "longest_round")}

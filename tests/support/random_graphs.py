@@ -16,7 +16,7 @@ TRAITS = ("other types", "text", "shared columns", "generated column", "hidden t
 """What may make a graph need repairs. Half of the graphs have none of these."""
 HIDDEN = "_hidden"
 """A table whose name ends like this is not captured."""
-SIZES = (5, 5, 12, 12, 30, 90)
+SIZES = (6, 12, 12, 30, 60, 120)
 """How many keys a graph's first table can have. Later tables can have more, so that most parents have children."""
 
 
@@ -101,7 +101,7 @@ class RandomGraph:
         self._kinds += ["binary", "decimal", "date"] * 2 * ("other types" in self.traits)
         self._kinds += ["text"] * 4 * ("text" in self.traits)
         self.tables, size = [], random.choice(SIZES)
-        for level in range(random.choice((1, 2, 3, 3, 4, 4, 5, 6))):
+        for level in range(random.choice((1, 2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 6))):
             self.tables.append(self._new_table(size + size * min(level, 3) * 2 // 3))
         while not self.references or self._maybe(0.3):
             child = random.choice(self.tables)
@@ -164,8 +164,8 @@ class RandomGraph:
         return child.references[-1]
 
     def new_rules(self, reference):
-        choices = ["CASCADE"] * 6 + [self._random.choice(("RESTRICT", "NO ACTION"))]
-        choices += ["SET NULL"] * 3 * all(column.is_nullable for column in reference.columns)
+        choices = ["CASCADE"] * 8 + [self._random.choice(("RESTRICT", "NO ACTION"))]
+        choices += ["SET NULL"] * 4 * all(column.is_nullable for column in reference.columns)
         return {event: self._random.choice(choices) for event in ("DELETE", "UPDATE")}
 
     def constraint(self, reference, rules):
