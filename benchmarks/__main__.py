@@ -5,11 +5,11 @@ import json
 import statistics
 from functools import partial
 
-from benchmarks import chart, latency, peers, runs, workloads
+from benchmarks import cascades, chart, latency, peers, runs, workloads
 from benchmarks.measure import median
 from tests.support import debezium, kafka, postgres, servers
 
-PARTS = ("tailrace", "debezium", "peers", "kafka", "postgresql", "live", "growth", "shapes")
+PARTS = ("tailrace", "debezium", "peers", "kafka", "postgresql", "live", "growth", "shapes", "cascades")
 SERVER = (
     *("--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--innodb-flush-log-at-trx-commit=0"),
     *("--binlog-row-metadata=FULL", "--innodb-buffer-pool-size=128M", "--innodb-redo-log-capacity=1G"),
@@ -28,11 +28,13 @@ class Bench:
         return max(1, round(count * self.options.scale))
 
     def time(self, group, name, run, *, once=False):
-        cost = median([run() for _ in range(1 if once else self.options.runs)])
+        self.record(group, name, median([run() for _ in range(1 if once else self.options.runs)]))
+
+    def record(self, group, name, cost):
         self.results.setdefault(group, {})[name] = cost._asdict()
         peer = self.results[group].get("Debezium")
         ratio = f"{peer['seconds'] / cost.seconds:5.1f} x Debezium" if peer else ""
-        print(f"{group:9}{name:34}{cost.seconds:7.2f} s{cost.cpu_seconds:7.1f} CPU s{cost.megabytes:6} MB  {ratio}")
+        print(f"{group:9}{name:54}{cost.seconds:7.2f} s{cost.cpu_seconds:7.1f} CPU s{cost.megabytes:6} MB  {ratio}")
 
     def note(self, figures):
         self.results.setdefault("live", {}).update(figures)
@@ -107,7 +109,7 @@ def main():
     if bench.wants("peers"):
         peers.install()
     stages = (
-        (bench.throughput, PARTS[:-1]),
+        (bench.throughput, PARTS[:-2]),
         (bench.live, ["live"]),
         (bench.growth, ["growth"]),
         (bench.shapes, ["shapes"]),
@@ -116,6 +118,8 @@ def main():
         if bench.wants(*parts):
             with servers.Server(servers.program("mysql84"), *SERVER) as server:
                 stage(server)
+    if bench.wants("cascades"):
+        cascades.run(bench, SERVER)
     (out := runs.ROOT / "build/benchmarks.json").write_text(json.dumps(bench.results, indent=1))
     if bench.wants("tailrace"):
         chart.draw(bench.results, out.with_suffix(".svg"))
