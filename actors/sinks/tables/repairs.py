@@ -80,9 +80,11 @@ class RepairPlanner(SchemaPlanner):
 
     def plan_missed_cascade(self, source: TableName, *, is_queued: bool) -> SchemaPlan:
         """Return the plan for a table that a cascade has left stale. With `is_queued`, a snapshot is already due."""
-        if not (table := self.tables.get(source)):
+        table = self.tables.get(source)
+        is_possible = self.can_repair(table.schema) if table else self.can_snapshot
+        self._require_snapshot(source, is_possible, "a foreign-key cascade")
+        if not table:
             return SchemaPlan()
-        self._require_snapshot(source, is_possible := self.can_repair(table.schema), "a foreign-key cascade")
         if is_possible and not is_queued:
             return self.plan_repair(source)
         is_news = self._is_replaceable(table) and not table.is_stale
