@@ -1,13 +1,13 @@
 """Applies the rules of foreign keys to a destination's rows, since the binlog lacks the rows that they change."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tailrace.actors.sinks.tables.repairs import RepairPlanner
-from tailrace.protocol.schema.cascade import Cascade, CascadeStep
-from tailrace.protocol.schema.table import Column, Table
+from tailrace.actors.sinks.tables.writer import TableWriter
+from tailrace.protocol.schema.cascade import CascadeStep
+from tailrace.protocol.schema.table import Column
+from tailrace.protocol.tables.cascade_queue import ParentChange, ParentTable
 from tailrace.protocol.tables.column_options import option_of
-from tailrace.protocol.tables.parent_rows import ParentChange, ParentRows
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 from tailrace.protocol.tables.values import ABSENT, Row, RowSet, kind_of
 
@@ -19,186 +19,116 @@ _MAY_BECOME_NULL = ("date", "datetime", "timestamp")
 """A destination may store a zero date as NULL, and can then no longer find it."""
 
 
-class ParentTable:
-    """A definition whose rows cause a cascade. `converted` is that definition with the destination's types."""
+class _Parents(NamedTuple):
+    """The changed rows that cause one step, with the values that the writer takes."""
 
-    def __init__(self, definition: Table, converted: Table) -> None:
-        assert definition.cascade
-        self.cascade = cascade = Cascade.unpack(definition.cascade)
-        self.rows = ParentRows(definition, cascade)
-        self.table = DestinationTable(("", definition.name), converted._replace(key=()))
-        self.columns = [column for column in converted.columns if column.name in self.rows.names]
-        self.targets = {step.target for step in cascade.steps if step.target}
-        self.only_deletes = all(step.action == "delete" for step in cascade.steps)
-        self.reaches_itself = definition[:2] in self.targets
-
-
-class _Rows(NamedTuple):
-    """Changed rows, with their values as the writer takes them, and the steps that they cause."""
-
-    steps: Sequence[int]
-    columns: Sequence[Column]
-    rows: Sequence[Row]
+    step: int
+    keys: RowSet
+    """Their earlier values in the columns that the step's foreign key refers to."""
     assigned: Mapping[str, Any]
-
-
-class CascadeQueue:
-    """Holds the cascades that are not yet applied, so that consecutive deletes share their lookups."""
-
-    def __init__(self) -> None:
-        self.pending: list[tuple[ParentTable, ParentChange]] = []
-        self.targets: set[TableName] = set()
-        """The tables that the pending cascades may change."""
-        self._only_deletes = True
-        self._deletes: dict[ParentTable, ParentChange] = {}
-        """The pending changes to which more deleted rows can be added."""
-
-    def must_precede(self, table: TableName, *, is_delete: bool) -> bool:
-        """Return whether the pending cascades must be applied before a later change. Deletes can go in any order."""
-        return table in self.targets and not (is_delete and self._only_deletes)
-
-    def add(self, parent: ParentTable, images: Sequence[Any]) -> None:
-        """Add the cascade of these deletes or updates."""
-        self._only_deletes &= parent.only_deletes
-        if not self._only_deletes and self.pending and self.pending[-1][0] is not parent:
-            self._deletes.clear()
-        for change in parent.rows.changes(images):
-            if not change.assigned and parent in self._deletes:
-                self._deletes[parent].rows.extend(change.rows)
-                continue
-            if not change.assigned:
-                self._deletes[parent] = change
-            self.pending.append((parent, change))
-        self.targets |= parent.targets
+    """Their new values. There are none if they were deleted."""
 
 
 class CascadeRunner:
     """Applies cascades through the writer, which must have been given all earlier rows of their tables.
 
-    Rows of the tables in `lacking_rows` are about to be requested by key. `repair` requests a whole table.
+    Some rows of the tables in `lacking_rows` are about to be requested by key.
     """
 
     def __init__(
-        self, planner: RepairPlanner, lacking_rows: Container[TableName], repair: Callable[[TableName], None]
+        self, writer: TableWriter, tables: Mapping[TableName, DestinationTable], lacking_rows: Container[TableName]
     ) -> None:
-        self._planner, self._writer = planner, planner.writer
-        self._lacking_rows, self._repair = lacking_rows, repair
+        self._writer, self.tables, self._lacking_rows = writer, tables, lacking_rows
         self.table: TableName | None = None
         """The table that is being written."""
 
-    def run(self, parent: ParentTable, change: ParentChange) -> None:
-        """Follow every step, until none finds a row."""
-        cascade = parent.cascade
-        work = [self._encoded(parent, index, change) for index in cascade.first]
+    def run(self, parent: ParentTable, change: ParentChange) -> list[TableName]:
+        """Follow every step until none finds a row. Return the tables that need a repair which no reader has queued."""
+        self._steps, self._missed = parent.cascade.steps, set[int]()
+        first = self._caused(parent.cascade.first, change.assigned)
+        work = [each for index in first for each in self._first(parent, index, change)]
         while work:
-            changed = work.pop()
-            for index in changed.steps:
-                work += self._step(cascade, index, changed)
+            work += self._apply(work.pop())
         self.table = None
+        missed = (step.target for step in parent.cascade.steps_from(sorted(self._missed)) if not step.why_inexact)
+        return [target for target in dict.fromkeys(missed) if target and target in self.tables]
 
-    def _encoded(self, parent: ParentTable, index: int, change: ParentChange) -> _Rows:
-        step, names = parent.cascade.steps[index], parent.rows.names
-        assigned = {name: value for name, value in change.assigned.items() if name in step.parent_columns}
-        if not step.target or (change.assigned and not assigned):
-            return _Rows((), (), (), {})
-        at = [names.index(name) for name in step.parent_columns]
-        columns, picked = (
-            [parent.columns[each] for each in at],
-            [tuple(row[each] for each in at) for row in change.rows],
-        )
-        rows = [row for row in picked if None not in row]
-        if any(ABSENT in row for row in rows):
-            self._give_up(parent.cascade, [index])
-            rows = [row for row in rows if ABSENT not in row]
-        if not rows:
-            return _Rows((), (), (), {})
-        if assigned:
-            changed = [column for column in columns if column.name in assigned]
-            new = self._writer.encode(parent.table, changed, [tuple(assigned[each.name] for each in changed)])
-            assigned = next(new.dicts())
-        return _Rows([index], columns, list(self._writer.encode(parent.table, columns, rows)), assigned)
+    def _caused(self, indexes: Iterable[int], assigned: Mapping[str, Any]) -> list[int]:
+        """Return those of these steps that can be applied, and that a delete or these new values cause."""
+        steps = ((index, self._steps[index]) for index in indexes)
+        return [at for at, step in steps if step.target and (not assigned or assigned.keys() & step.parent_columns)]
 
-    def _step(self, cascade: Cascade, index: int, parents: _Rows) -> Iterator[_Rows]:
-        """Apply one step, and yield the rows that it changes if other steps follow."""
-        step = cascade.steps[index]
-        if not step.target or (parents.assigned and parents.assigned.keys().isdisjoint(step.parent_columns)):
+    def _first(self, parent: ParentTable, index: int, change: ParentChange) -> Iterator[_Parents]:
+        """Convert the values from a parent's row images."""
+        keys = RowSet(parent.columns, list(zip(*change.rows, strict=True))).select(self._steps[index].parent_columns)
+        rows = [row for row in keys if None not in row]
+        if len(known := [row for row in rows if ABSENT not in row]) < len(rows):
+            self._missed.add(index)
+        if known:
+            changed = [column for column in keys.columns if column.name in change.assigned]
+            new = tuple(change.assigned[column.name] for column in changed)
+            assigned = next(self._writer.encode(parent.table, changed, [new]).dicts()) if changed else {}
+            yield _Parents(index, self._writer.encode(parent.table, keys.columns, known), assigned)
+
+    def _apply(self, parents: _Parents) -> Iterator[_Parents]:
+        """Apply one step, and yield the changed rows for each step that follows."""
+        step = self._steps[parents.step]
+        assert step.target
+        self.table, assigned = step.target, _assigned(step, parents.assigned)
+        shard = step.shard[1:] if step.shard else ()
+        keys = [(*key, *shard) for key in dict.fromkeys(parents.keys) if None not in key]
+        for column, values in zip(parents.keys.columns, parents.keys.values, strict=True):
+            if column.type in _MAY_BECOME_NULL and None in values:
+                self._missed.add(parents.step)
+        if not keys or not (table := self._checked(parents, assigned)):
             return
-        self.table, table = step.target, self._planner.tables.get(step.target)
-        if not (keys := self._keys(cascade, index, parents)):
-            return
-        if not table or table.is_stale:
-            self._give_up(cascade, step.following)
+        following = [] if table.is_frozen else self._caused(step.following, assigned)
+        for match in (keys[at : at + _MAX_PARENTS] for at in range(0, len(keys), _MAX_PARENTS)):
+            for rows in self._select(step, table, match, following) if following else ():
+                yield from (_Parents(at, rows.select(self._steps[at].parent_columns), assigned) for at in following)
+            for each in table.writable():
+                where = _row_set(each, step.lookup_columns, match)
+                if assigned:
+                    self._writer.update_where(each, where, _row_set(each, list(assigned), [tuple(assigned.values())]))
+                else:
+                    self._writer.delete_where(each, where)
+
+    def _checked(self, parents: _Parents, assigned: Mapping[str, Any]) -> DestinationTable | None:
+        """Return the step's table if the step can be applied to it. Note the steps that may miss some rows."""
+        step = self._steps[parents.step]
+        table = self.tables.get(step.target) if step.target else None
+        # Once a table's snapshot has begun, the reader repairs the tables below it.
+        if not table or (table.is_stale and not table.staging):
+            self._missed.update(step.following)
         if not table:
-            return
-        assigned = _assigned(step, parents.assigned)
+            return None
         lacks_rows = table.has_row_repairs or step.target in self._lacking_rows
-        tables = table.writable()
         # A row that moves could take the key of one that the source has lost, or leave a key that was requested.
         may_collide = (lacks_rows or not table.is_exact) and not assigned.keys().isdisjoint(table.schema.key)
-        if may_collide or not self._writer.applies_cascades or not all(_fits(each, step, parents) for each in tables):
-            self._give_up(cascade, [index])
-            return
-        if step.following and lacks_rows:
-            # Only a snapshot of this table makes it certain again that no row is missing.
-            self._give_up(cascade, [index])
-        keys = [(*key, step.shard[1]) for key in keys] if step.shard else keys
-        for match in (keys[at : at + _MAX_PARENTS] for at in range(0, len(keys), _MAX_PARENTS)):
-            if step.following and not table.is_frozen:
-                yield from self._children(cascade, step, table, match, assigned)
-            for each in tables:
-                self._write(each, _row_set(each, step.lookup_columns, match), assigned)
+        fits = self._writer.applies_cascades and all(_fits(each, step, parents.keys) for each in table.writable())
+        # Only a snapshot of the table itself makes it certain again that it lacks no row.
+        if may_collide or not fits or (lacks_rows and step.following):
+            self._missed.add(parents.step)
+        return table if fits and not may_collide else None
 
-    def _keys(self, cascade: Cascade, index: int, parents: _Rows) -> list[Row]:
-        """Return the distinct values that the step's foreign key may have in the rows that it changes."""
-        names = [column.name for column in parents.columns]
-        at = [names.index(name) for name in cascade.steps[index].parent_columns]
-        keys = dict.fromkeys(tuple(row[each] for each in at) for row in parents.rows)
-        whole = [key for key in keys if None not in key]
-        if len(whole) < len(keys) and any(parents.columns[each].type in _MAY_BECOME_NULL for each in at):
-            self._give_up(cascade, [index])
-        return whole
-
-    def _children(
-        self,
-        cascade: Cascade,
-        step: CascadeStep,
-        table: DestinationTable,
-        match: list[Row],
-        assigned: Mapping[str, Any],
-    ) -> Iterator[_Rows]:
-        wanted = {
-            name
-            for index in step.following
-            if cascade.steps[index].target
-            for name in cascade.steps[index].parent_columns
-        }
+    def _select(
+        self, step: CascadeStep, table: DestinationTable, match: list[Row], following: list[int]
+    ) -> Iterator[RowSet]:
+        """Yield the step's rows, with the columns that the following steps refer to."""
+        wanted = {name for index in following for name in self._steps[index].parent_columns}
         columns = [column for column in table.schema.columns if column.name in wanted]
         if len(columns) < len(wanted):
-            self._give_up(cascade, step.following)
-        elif wanted and (
-            found := self._writer.select_where(
-                table, _row_set(table, step.lookup_columns, match), columns, MAX_ROWS + 1
-            )
+            self._missed.update(following)
+        elif found := self._writer.select_where(
+            table, _row_set(table, step.lookup_columns, match), columns, MAX_ROWS + 1
         ):
-            if len(rows := list(found)) <= MAX_ROWS:
-                yield _Rows(step.following, columns, rows, assigned)
+            if len(found.values[0]) <= MAX_ROWS:
+                yield found
             elif len(match) == 1:
-                self._give_up(cascade, step.following)
+                self._missed.update(following)
             else:
                 for half in match[::2], match[1::2]:
-                    yield from self._children(cascade, step, table, half, assigned)
-
-    def _write(self, table: DestinationTable, match: RowSet, assigned: Mapping[str, Any]) -> None:
-        if assigned:
-            self._writer.update_where(table, match, _row_set(table, list(assigned), [tuple(assigned.values())]))
-        else:
-            self._writer.delete_where(table, match)
-
-    def _give_up(self, cascade: Cascade, indexes: Iterable[int]) -> None:
-        """Repair the tables of these steps, and of all that follow. The reader repairs those of inexact steps."""
-        for step in cascade.steps_from(indexes):
-            if step.target and step.target in self._planner.tables and not step.why_inexact:
-                self._repair(step.target)
+                    yield from self._select(step, table, half, following)
 
 
 def _assigned(step: CascadeStep, of_parent: Mapping[str, Any]) -> dict[str, Any]:
@@ -209,13 +139,11 @@ def _assigned(step: CascadeStep, of_parent: Mapping[str, Any]) -> dict[str, Any]
     return {own: of_parent[other] for own, other in pairs if other in of_parent}
 
 
-def _fits(table: DestinationTable, step: CascadeStep, parents: _Rows) -> bool:
+def _fits(table: DestinationTable, step: CascadeStep, keys: RowSet) -> bool:
     """Return whether the table has the step's columns, and spells their values as the parent's table does."""
-    own, theirs = (
-        {column.name: _spelling(column) for column in each} for each in (table.schema.columns, parents.columns)
-    )
-    is_alike = [own.get(name) for name in step.columns] == [theirs[name] for name in step.parent_columns]
-    return is_alike and own.keys() >= set(step.lookup_columns)
+    own = {column.name: _spelling(column) for column in table.schema.columns}
+    is_alike = list(map(own.get, step.columns)) == list(map(_spelling, keys.columns))
+    return is_alike and all(name in own for name in step.lookup_columns)
 
 
 def _spelling(column: Column) -> tuple[object, ...]:

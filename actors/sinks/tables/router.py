@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from tailrace.actors.sinks.tables.buffer import TableBuffer
-from tailrace.actors.sinks.tables.cascades import ParentTable
 from tailrace.actors.sinks.tables.requests import RepairRequests
 from tailrace.protocol.batch.format import Op
 from tailrace.protocol.schema.table import Table
+from tailrace.protocol.tables.cascade_queue import ParentTable
 from tailrace.protocol.tables.compaction import UnidentifiedRowError
 from tailrace.protocol.tables.partial_images import PartialImages
 from tailrace.protocol.tables.payload import unpack_images

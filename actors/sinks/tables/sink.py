@@ -3,14 +3,12 @@
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.tables.admission import Admission
-from tailrace.actors.sinks.tables.buffer import TableBuffer
-from tailrace.actors.sinks.tables.cascades import CascadeQueue, CascadeRunner, ParentTable
+from tailrace.actors.sinks.tables.pending import PendingChanges
 from tailrace.actors.sinks.tables.plan import SchemaPlan
 from tailrace.actors.sinks.tables.repairs import RepairPlanner
 from tailrace.actors.sinks.tables.requests import RepairRequests
@@ -30,11 +28,13 @@ from tailrace.protocol.batch.records import (
     enumerate_changes,
 )
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.schema.cascade import Cascade
 from tailrace.protocol.schema.effects import CASCADES
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.protocol.tables.cascade_queue import ParentTable
 from tailrace.protocol.tables.payload import Payload
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 
@@ -76,18 +76,13 @@ class TableSink(Destination):
     def open(self, state: ResumeState) -> None:
         self.writer.check(self._config)
         self._requests.clear()
-        self._buffers: dict[TableName, dict[TableName, TableBuffer]] = {}
-        """By the source's name, and then by the destination's."""
-        self._routes: dict[bytes, RowRouter] = {}
-        self._cascades = CascadeQueue()
         self._buffered_bytes = self._schema_changes = 0
         self._committable: Checkpoint | None = None
         """Where the uncommitted work ends, if that is between two transactions."""
         self._open_tx: tuple[str | None] | None = None
         """The transaction that has uncommitted rows, and may have more to come."""
-        self._table: TableName | None = None
-        """The table that is being written, and that a refusal would therefore be about."""
         self._acquire(state)
+        self._pending = PendingChanges(self._planner, self._requests)
         self._written = self._checkpoint
         """The checkpoint at the end of the last batch that was written."""
 
@@ -156,9 +151,9 @@ class TableSink(Destination):
         except TailraceError as error:
             if isinstance(error, UnavailableError) or error.code == "destination.fenced":
                 raise
-            if self._table and self._requests.skips(self._table, self._checkpoint.seq):
+            if (table := self._pending.table) and self._requests.skips(table, self._checkpoint.seq):
                 raise RewindRequested from None
-            hints = [self._requests.way_on(self._table, error.code)] if self._table else []
+            hints = [self._requests.way_on(table, error.code)] if table else []
             if position := self._checkpoint.position:
                 hints.append(f"The destination's checkpoint is at {position}.")
             raise error.with_context(hint="\n".join(hints)) from None
@@ -188,60 +183,20 @@ class TableSink(Destination):
 
     def _apply(self, payload: Payload, start: int, end: int, here: Checkpoint) -> None:
         """Apply the records from `start` to `end`. `here` is the checkpoint of the batch, before any of its records."""
-        tables, records, partial = payload
+        (tables, records, partial), pending = payload, self._pending
         for at, record in enumerate_changes(records[start:end], start):
             if not isinstance(record, RowsRecord):
                 self._apply_ddl(record, records, here, at)
                 continue
             packed = tables[record.table_number]
-            route = self._routes.get(packed) or self._add_route(packed, record.tx, here, at)
+            route = pending.routes.get(packed) or self._add_route(packed, record.tx, here, at)
             if route.awaits_snapshot and record.op == Op.READ and self._lacks_start(route.source, record.tx):
                 self._write_buffers()
                 self._change_schema(self._planner.plan_upserts(route.source), here, at, at)
                 route = self._add_route(packed, record.tx, here, at)
             self._open_tx = (record.tx,)
-            if route.parent and route.parent.reaches_itself and record.op == Op.UPDATE:
-                # Each row's cascade must see the table as it was just after that row.
-                for row in range(0, len(record.images), 2):
-                    self._apply_rows(route, record.op, record.images[row : row + 2], partial)
-            else:
-                self._apply_rows(route, record.op, record.images, partial)
-        self._table = None
-
-    def _apply_rows(self, route: RowRouter, op: int, images: Any, partial: bool) -> None:
-        if self._cascades.pending and self._cascades.must_precede(route.source, is_delete=op == Op.DELETE):
-            self._run_cascades()
-        self._table = route.source
-        if not route.apply(op, images, partial):
-            self._mark_stale(route.source, self._planner.plan_repair(route.source))
-        if route.parent:
-            self._cascades.add(route.parent, images)
-
-    def _mark_stale(self, source: TableName, plan: SchemaPlan) -> None:
-        """Apply a plan that has no steps, so that the buffers stay valid."""
-        self._planner.apply(plan)
-        self._requests.add_tables(plan.repairs)
-        for buffer in self._buffers.get(source, {}).values():
-            buffer.is_exact = False
-        if plan.tables:
-            self._routes.clear()
-
-    def _run_cascades(self) -> None:
-        if not self._cascades.pending:
-            return
-        queue, self._cascades, planner = self._cascades, CascadeQueue(), self._planner
-        for source in queue.targets:
-            self._write_buffers_of(source)
-        runner = CascadeRunner(
-            planner,
-            self._requests.tables_lacking_rows(),
-            lambda source: self._mark_stale(source, planner.plan_missed_cascade(source, is_queued=False)),
-        )
-        try:
-            for parent, change in queue.pending:
-                runner.run(parent, change)
-        finally:
-            self._table = runner.table
+            pending.add(route, record.op, record.images, partial)
+        self._pending.table = None
 
     def _lacks_start(self, source: TableName, snapshot: str | None) -> bool:
         """Return whether a user's handler seems to drop the record that starts this snapshot of a table."""
@@ -252,7 +207,7 @@ class TableSink(Destination):
         if _starts_repeated_snapshot(records, at):
             return
         self._write_buffers()
-        self._table = source if ddl.table else None
+        self._pending.table = source if ddl.table else None
         if is_start := isinstance(ddl, SnapshotStart):
             self._snapshots[source] = ddl.tx
         if CASCADES in ddl.effects:
@@ -269,7 +224,7 @@ class TableSink(Destination):
             else:
                 plan = planner.plan_snapshot_end(source) if isinstance(ddl, SnapshotEnd) else planner.plan_ddl(ddl)
         self._change_schema(plan, here, at, at + 1)
-        self._table = None
+        self._pending.table = None
         # A database holds locks on each table that a transaction has changed, and has room for only so many.
         self._schema_changes += bool(plan.steps)
         if self._schema_changes >= _MAX_SCHEMA_CHANGES and not outcome.renamed_from and self._open_tx != (ddl.tx,):
@@ -278,24 +233,24 @@ class TableSink(Destination):
     def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> RowRouter:
         definition, planner = Table.unpack(packed), self._planner
         source = (definition.db, definition.name)
-        self._run_cascades()
+        self._pending.write_cascades()
         parent = self._prepare_for_cascade(definition, tx, here, at)
         if source in self._requests.skipped(here.seq + 1):
             route = RowRouter(definition, None, None, None)
             route.parent = parent
             return route
-        self._write_buffers_of(source)
-        self._table = source
+        self._pending.write_table(source)
+        self._pending.table = source
         self._prepare_for_rows(planner.plan_missing(source), definition, tx, here, at)
         self._prepare_for_rows(planner.plan_rows(definition), definition, tx, here, at)
-        self._table = None
+        self._pending.table = None
         live = staging = None
         if table := planner.tables.get(source):
-            live = None if table.is_frozen else self._buffer(table, definition)
-            staging = self._buffer(table.staging, definition) if table.staging else None
-        if len(self._routes) >= _MAX_ROUTES:
-            self._routes.clear()
-        self._routes[packed] = route = RowRouter(
+            live = None if table.is_frozen else self._pending.buffer(table, definition)
+            staging = self._pending.buffer(table.staging, definition) if table.staging else None
+        if len(self._pending.routes) >= _MAX_ROUTES:
+            self._pending.routes.clear()
+        self._pending.routes[packed] = route = RowRouter(
             definition, live, staging, self._requests if planner.can_repair(definition) else None
         )
         route.parent, route.awaits_snapshot = parent, bool(table and table.is_stale and not staging)
@@ -305,12 +260,12 @@ class TableSink(Destination):
         """An index is created only when a cascade first needs it, so that other streams do not pay for it."""
         if not (definition.cascade and self.writer.settings.follows_cascades):
             return None
-        parent = ParentTable(definition, self._planner.converted(definition))
+        parent = ParentTable(self._planner.converted(definition), Cascade.unpack(definition.cascade))
         for source in sorted(parent.targets):
-            self._write_buffers_of(source)
-            self._table = source
+            self._pending.write_table(source)
+            self._pending.table = source
             self._prepare_for_rows(self._planner.plan_missing(source), definition, tx, here, at)
-        self._table = None
+        self._pending.table = None
         plan = self._planner.plan_lookups(parent.cascade)
         if plan.steps and self.writer.commits_indexes_apart:
             # A rewind would undo any uncommitted DDL, on which the plan may depend.
@@ -324,29 +279,20 @@ class TableSink(Destination):
             self._rewind(plan, definition, (here.seq, at, *plan.tables, len(plan.steps)))
         self._change_schema(plan, here, at, at)
 
-    def _buffer(self, table: DestinationTable, definition: Table) -> TableBuffer:
-        buffers = self._buffers.setdefault((definition.db, definition.name), {})
-        if table.name not in buffers:
-            buffers[table.name] = TableBuffer(self.writer, table, definition)
-        return buffers[table.name]
-
     def _needs_own_commit(self, plan: SchemaPlan) -> bool:
         return bool(plan.steps) and (plan.needs_own_commit or not self.writer.transactional_ddl)
 
     def _change_schema(self, plan: SchemaPlan, here: Checkpoint, before: int, after: int) -> None:
         """`before` and `after` count the batch's records that are applied before the plan, and once it is done."""
         if self._needs_own_commit(plan):
-            table = self._table
+            table = self._pending.table
             self._commit(self._checkpoint_at(here, before))
-            self._table = table
+            self._pending.table = table
         self._planner.apply(plan)
         self._requests.add_tables(plan.repairs)
         if self._needs_own_commit(plan):
             self._save(self._checkpoint_at(here, after))
-        for source in plan.tables:
-            self._buffers.pop(source, None)
-        if plan.steps or plan.tables:
-            self._routes.clear()
+        self._pending.on_applied(plan)
 
     def _checkpoint_at(self, here: Checkpoint, records: int) -> Checkpoint:
         return here._replace(records=records, position=self._written.position) if records else self._written
@@ -366,16 +312,8 @@ class TableSink(Destination):
         raise RewindRequested
 
     def _write_buffers(self) -> None:
-        self._run_cascades()
-        for source in self._buffers:
-            self._write_buffers_of(source)
+        self._pending.write()
         self._buffered_bytes = 0
-
-    def _write_buffers_of(self, source: TableName) -> None:
-        self._table = source
-        for buffer in self._buffers.get(source, {}).values():
-            buffer.write()
-        self._table = None
 
     def _commit(self, checkpoint: Checkpoint) -> None:
         self._write_buffers()
