@@ -132,9 +132,9 @@ class BinlogReader(SteppedReader):
             takes_snapshots=self._takes_snapshots,
             has_table_destination=self._has_table_destination,
             table_destinations=repair.table_destinations if repair else tuple,
-            ignoring_cascades=repair.ignoring_cascades() if repair else (),
             requirements=self._requirements,
             last_batch=repair.last_batch if repair else None,
+            ignoring_cascades=repair.ignoring_cascades() if repair else (),
         )
         with ExitStack() as stack:
             folder = self._folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tailrace-snapshot-")))

@@ -1,7 +1,7 @@
 """Decides which repairs a cascade needs, given the snapshots that are under way. docs/snapshots.md has the rules."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from tailrace.protocol.batch.table_cache import cached
@@ -11,6 +11,16 @@ from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.queue import Audience, SnapshotQueue
 
 log = logging.getLogger(__name__)
+
+
+class Exposure(NamedTuple):
+    """A statement on `parent` may change the rows of `table`, directly or through other tables."""
+
+    table: Name
+    parent: Name
+    updates: bool
+    """Whether its foreign key takes another value than NULL."""
+    moves_key: bool
 
 
 class Link(NamedTuple):
@@ -24,11 +34,7 @@ class Link(NamedTuple):
 class Reach(NamedTuple):
     """What some cascades may do to the tables that destinations keep."""
 
-    tables: frozenset[Name] = frozenset()
-    updated: frozenset[Name] = frozenset()
-    """The tables in which a foreign key takes its parent's new value."""
-    moved: frozenset[Name] = frozenset()
-    """The tables whose primary key may change."""
+    exposures: frozenset[Exposure] = frozenset()
     inexact: frozenset[tuple[Name, str]] = frozenset()
     """The tables that always need a repair, each with the reason."""
     links: frozenset[Link] = frozenset()
@@ -36,7 +42,7 @@ class Reach(NamedTuple):
     @classmethod
     def of(cls, cascades: Sequence[bytes]) -> "Reach":
         """Return the reach of a batch's packed cascades."""
-        return _union(map(_reach, cascades))
+        return _reach(cascades[0]) if len(cascades) == 1 else _union(map(_reach, cascades))
 
     def after(self, changes: Iterable[Change]) -> "Reach":
         """Return the reach with each table also under its later names. A cascade may precede or follow this DDL."""
@@ -51,9 +57,7 @@ class Reach(NamedTuple):
             return new if name == old else name
 
         return Reach(
-            frozenset(map(rename, self.tables)),
-            frozenset(map(rename, self.updated)),
-            frozenset(map(rename, self.moved)),
+            frozenset(each._replace(table=rename(each.table)) for each in self.exposures),
             frozenset((rename(name), why) for name, why in self.inexact),
             frozenset(Link(rename(upper), rename(lower), is_cycle) for upper, lower, is_cycle in self.links),
         )
@@ -71,9 +75,7 @@ def _reach(packed: bytes) -> Reach:
         (step.table, each.table) for step in steps for each in cascade.steps_from(step.following) if each.is_copied
     }
     return Reach(
-        frozenset(step.table for step in steps),
-        frozenset(step.table for step in steps if step.action == "update"),
-        frozenset(step.table for step in steps if step.moves_key),
+        frozenset(Exposure(step.table, cascade.parent, step.action == "update", step.moves_key) for step in steps),
         frozenset(cascade.repairs().items()),
         frozenset(Link(upper, lower, (lower, upper) in pairs) for upper, lower in pairs),
     )
@@ -91,35 +93,39 @@ class CascadeRepairs:
         """Return the queued tables through which cascades have reached this one. They never form a cycle."""
         return self._above.get(name, set()) & self._queue.snapshots.keys()
 
-    def on_cascades(self, reach: Reach, audience: Audience, kept: frozenset[Name]) -> None:
-        """Queue repairs for `audience`, the table destinations. `kept` has those of the tables that still exist."""
+    def on_cascades(self, reach: Reach, audience: Audience, kept: Container[Name]) -> None:
+        """Queue repairs for `audience`, the table destinations. Only the tables in `kept` can need one."""
         queue = self._queue
         for table, why in sorted(reach.inexact):
             if table in kept:
                 self.repair(table, audience, why)
-        for table in sorted(reach.moved & kept):
+        for table in sorted({each.table for each in reach.exposures if each.moves_key and each.table in kept}):
             for each in queue.all_of(queue.name(*table)):
                 if (each.number or each.is_by_key) and (cursors := each.audience_among(audience)) is not None:
-                    why = "a cascade changed its key during its snapshot"
+                    why = "its key may have changed during its snapshot"
                     self.repair(table, cursors, why, is_full_scan=each.follows_cascade)
-        for upper, lower, is_cycle in sorted(reach.links) if queue.snapshots else ():
-            for cursors in self._lacking(upper, audience) if lower in kept else ():
-                why = f"a cascade reached it through {'.'.join(upper)!r}, whose snapshot was not complete"
-                self.repair(lower, cursors, why, is_full_scan=is_cycle)
-                if not is_cycle:
-                    self._order(queue.name(*upper), queue.name(*lower))
+        count = 0
+        while count < (count := len(queue.snapshots)):  # One cascade's repair can put another's link in doubt.
+            for link in sorted(reach.links):
+                self._follow(link, audience, needs_repair=link.lower in kept)
 
     def repair(self, table: Name, audience: Audience, why: str, *, is_full_scan: bool = False) -> None:
         """Queue a repair, and log the first reason for each table."""
-        if self._queue.add_repair(*table, audience, is_full_scan=is_full_scan) and table not in self._explained:
+        self._queue.add_repair(*table, audience, is_full_scan=is_full_scan)
+        if table not in self._explained:
             self._explained.add(table)
             log.info("%r is read again for the table destinations after a cascade, since %s.", ".".join(table), why)
 
-    def _lacking(self, table: Name, audience: Audience) -> Iterator[Audience]:
-        """Yield the cursors of `audience` that wait for each of the table's snapshots."""
-        for each in self._queue.all_of(self._queue.name(*table)):
-            if (cursors := each.audience_among(audience)) is not None:
-                yield cursors
+    def _follow(self, link: Link, audience: Audience, *, needs_repair: bool) -> None:
+        upper = self._queue.name(*link.upper)
+        for each in self._queue.all_of(upper):
+            if (cursors := each.audience_among(audience)) is None:
+                continue
+            if needs_repair:
+                why = f"the cascade passed through {each.label!r} before the snapshot of that table was complete"
+                self.repair(link.lower, cursors, why, is_full_scan=link.is_cycle)
+            if not link.is_cycle:
+                self._order(upper, self._queue.name(*link.lower))
 
     def _order(self, upper: Name, lower: Name) -> None:
         if upper in self._above.get(lower, ()):

@@ -48,6 +48,7 @@ class SnapshotQueue:
     With `takes_snapshots`, it queues each table that enters the stream with rows. If there are table destinations, it
     queues for them each table whose rows DDL has changed. `table_destinations` returns their cursors, and
     `has_table_destination` stands for one that has no cursor. `last_batch` returns the store's latest batch number.
+    The cursors in `ignoring_cascades` get no repair after a cascade.
 
     A table has one snapshot at a time. One that is wanted meanwhile by other cursors waits until that one is complete.
     """
@@ -59,9 +60,9 @@ class SnapshotQueue:
         takes_snapshots: bool,
         has_table_destination: bool = False,
         table_destinations: Callable[[], Sequence[str]] = tuple,
-        ignoring_cascades: Collection[str] = (),
         requirements: SnapshotRequirements | None = None,
         last_batch: Callable[[], int] | None = None,
+        ignoring_cascades: Collection[str] = (),
     ) -> None:
         self.state = ReaderState(state)
         self.requirements = requirements or SnapshotRequirements()
@@ -69,8 +70,8 @@ class SnapshotQueue:
         self._takes_snapshots = takes_snapshots
         self._has_table_destination = has_table_destination
         self._table_destinations = table_destinations
-        self._ignoring_cascades = ignoring_cascades
         self._last_batch = last_batch
+        self._ignoring_cascades = ignoring_cascades
         self.fold_case: Callable[[str], str] = str
         """Normalizes a name as the server does when it compares names."""
         self.definition_of: Callable[[str, str], Table | None] = lambda db, table: None
@@ -187,24 +188,25 @@ class SnapshotQueue:
 
     def on_unlogged_change(self, db: str, table: str, *, removes_rows: bool = True, restarts: bool = True) -> None:
         """Handle a change to a table's rows that has no row events. Only table destinations get the table again."""
-        if (audience := self.table_audience()) is not None:
+        if (audience := self._table_audience()) is not None:
             self.add(self._whole(db, table, audience, removes_rows), restarts=restarts)
         self.on_gap(is_in_batch=True)
 
     def on_cascade(self, db: str, table: str) -> None:
         """Handle a cascade into a table that the table destinations cannot follow. They learn that it is stale."""
-        if (audience := self.cascade_audience()) is not None:
+        audience = self.cascade_audience()
+        if audience is not None and not (self.awaits_first_rows(db, table) or self._is_shadow(db, table)):
             self.add_repair(db, table, audience)
         self.on_gap(is_in_batch=True)
 
-    def table_audience(self) -> Audience | None:
-        """Return the audience of a snapshot for the table destinations, or None if there are none."""
-        return () if self._has_table_destination else tuple(self._table_destinations()) or None
-
     def cascade_audience(self) -> Audience | None:
-        """Return `table_audience` without the cursors that ignore cascades."""
-        audience = self.table_audience()
-        return audience and (tuple(each for each in audience if each not in self._ignoring_cascades) or None)
+        """Return the audience of a repair after a cascade, or None if no destination follows cascades."""
+        return self._table_audience(without=self._ignoring_cascades)
+
+    def _table_audience(self, without: Collection[str] = ()) -> Audience | None:
+        if self._has_table_destination:
+            return ()
+        return tuple(cursor for cursor in self._table_destinations() if cursor not in without) or None
 
     def on_unlisted_table(self, db: str, table: str) -> None:
         """Handle binlog rows of a table that was not known to exist, and so may have earlier rows."""
@@ -290,22 +292,20 @@ class SnapshotQueue:
         self._set_waiting(name, queued[1:])
         return name
 
-    def add_repair(self, db: str, table: str, audience: Audience, *, is_full_scan: bool = False) -> bool:
-        """Queue a repair after a cascade. Return False if the audience has no rows of the table that need one.
-
-        `is_full_scan` counts only while the table is being read in chunks.
-        """
+    def add_repair(self, db: str, table: str, audience: Audience, *, is_full_scan: bool = False) -> None:
+        """Queue a repair after a cascade. `is_full_scan` counts only while the table is being read in chunks."""
         name = self.name(db, table)
         current = self.snapshots.get(name)
-        if current == QueuedSnapshot(db, table) or self._is_shadow(db, table):
-            return False
         self.add(QueuedSnapshot(db, table, truncates=True, audience=audience, follows_cascade=True), restarts=False)
         self._stale.setdefault((name, audience), None)
         if is_full_scan and current and current.number:
             waiting = self.waiting.get(name, ())
             if (scans := tuple(each._replace(is_full_scan=each.follows_cascade) for each in waiting)) != waiting:
                 self._set_waiting(name, scans)
-        return True
+
+    def awaits_first_rows(self, db: str, table: str) -> bool:
+        """Return whether the table's first snapshot has not begun, and the binlog has had none of its rows either."""
+        return self.snapshots.get(self.name(db, table)) == QueuedSnapshot(db, table)
 
     def take_stale(self) -> list[tuple[QueuedSnapshot, Audience]]:
         """Return each repair after a cascade whose audience must be told that the table is stale.

@@ -14,7 +14,7 @@ from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.batch_changes import is_at_or_past
-from tailrace.protocol.snapshot.cascades import CascadeRepairs, Reach
+from tailrace.protocol.snapshot.cascades import CascadeRepairs, Exposure, Reach
 from tailrace.protocol.snapshot.queue import Audience
 from tailrace.protocol.state.reader_state import QueuedSnapshot
 
@@ -70,21 +70,29 @@ class CascadeTracker:
 
     # What the binlog shows
 
-    def exposed(self, reach: Reach) -> set[Name]:
-        """Return the queued tables that these cascades may change, and whose snapshot a table destination gets."""
-        queue = self._queue
-        names = {queue.name(*table) for table in reach.tables} & queue.snapshots.keys() if queue.snapshots else set()
-        self.has_gap |= bool(names)
-        return {name for name in names if self._table_cursors(queue.snapshots[name]) is not None}
+    def exposed(self, reach: Reach) -> dict[Name, list[Exposure]]:
+        """Return what these cascades may do to each queued table whose snapshot a table destination gets."""
+        queue, found = self._queue, dict[Name, list[Exposure]]()
+        for each in reach.exposures if queue.snapshots else ():
+            if snapshot := queue.snapshots.get(name := queue.name(*each.table)):
+                self.has_gap = True
+                if self._table_cursors(snapshot) is not None:
+                    found.setdefault(name, []).append(each)
+        return found
 
-    def on_cascades(self, reach: Reach, history: SchemaHistory) -> None:
-        """Queue the repairs that a batch's cascades need. The queue must have seen the batch's rows and DDL."""
-        if not (reach.inexact or (reach.tables and self._queue.snapshots)):
+    def on_cascades(self, reach: Reach, history: SchemaHistory, *, is_open: bool) -> None:
+        """Queue the repairs that a batch's cascades need. The queue must have seen the batch's rows and DDL.
+
+        With `is_open`, the batch ends inside a transaction, which may have more rows before its cascade.
+        """
+        if not (reach.inexact or (reach.exposures and self._queue.snapshots)):
             return
         self.has_gap |= bool(reach.inexact)
         if (audience := self._table_audience()) is not None:
-            kept = (name for name in reach.tables if history.tables.captures(*name) and history.catalog.lists(*name))
-            self._repairs.on_cascades(reach, audience, frozenset(kept))
+            tables = {each.table for each in reach.exposures}
+            kept = {name for name in tables if history.tables.captures(*name) and history.catalog.lists(*name)}
+            empty = {name for name in kept if not is_open and self._queue.awaits_first_rows(*name)}
+            self._repairs.on_cascades(reach, audience, kept - empty)
 
     def on_starved(self, snapshot: QueuedSnapshot) -> None:
         """Queue a full scan to follow a snapshot that gives up on reading a chunk between two cascades."""

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +24,7 @@ from tailrace.protocol.snapshot.batch_changes import (
     is_at_or_past,
     may_end_xa,
 )
+from tailrace.protocol.snapshot.cascades import Exposure
 from tailrace.protocol.snapshot.keys import possibly_among
 from tailrace.protocol.snapshot.queue import key_definition
 from tailrace.protocol.snapshot.records import Chunk, Key, keys_that_differ, layout_of, max_rows, row_keys, without_keys
@@ -93,7 +94,8 @@ class ChunkedSnapshot(TableSnapshot):
         if changed_keys and self._may_be_xa(batch):
             self._recent_xa.append((time.monotonic() + _XA_VISIBILITY_DELAY, changed_keys))
 
-    def on_cascade(self, batch: RawBatch, *, updates: bool) -> None:
+    def on_cascade(self, batch: RawBatch, exposures: Sequence[Exposure]) -> None:
+        updates = any(each.updates for each in exposures)
         if is_xa := self._may_be_xa(batch):
             self._xa_cascade_until = time.monotonic() + _XA_VISIBILITY_DELAY
         for job in filter(None, (*self._jobs, self._reread)):

@@ -208,16 +208,17 @@ class SnapshotCoordinator:
                 self._close(name)
             if name in self._running:
                 self._running[name].on_batch(batch, changed_keys)
-        for name in exposed & self._running.keys():
-            self._running[name].on_cascade(batch, updates=any(queue.name(*each) == name for each in reach.updated))
+        for name in exposed.keys() & self._running.keys():
+            self._running[name].on_cascade(batch, exposed[name])
         for change, sql in changes:
             queue.on_ddl(change, sql)
         self._repair_merge_tables(batch, [change for change, _ in changes])
         for name in altered:
             self._retries.pop(name, None)
         for name in self._stream.take_missed_cascades():
+            self._close(queue.name(*name))  # The queue takes a scan that is not yet emitted for a later one.
             queue.on_cascade(*name)
-        self._cascades.on_cascades(reach, self._stream.history)
+        self._cascades.on_cascades(reach, self._stream.history, is_open=bool(batch.position.rows))
         if batch.cascades and not changes:  # After DDL, destinations may not know the table by this name yet.
             yield from self._cascades.notices()
         self._cascades.record_gap()

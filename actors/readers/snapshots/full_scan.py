@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
@@ -22,8 +22,10 @@ from tailrace.actors.source.session import LOCK_WAIT_TIMEOUT
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import ChangedKeys, is_at_or_past, is_past
+from tailrace.protocol.snapshot.cascades import Exposure
 from tailrace.protocol.snapshot.records import Chunk
 from tailrace.protocol.state.reader_state import QueuedSnapshot
 from tailrace.protocol.table_filter import quote
@@ -49,6 +51,10 @@ class _Scan:
     """One attempt to read the whole table."""
 
     locks: bool
+    parents: Sequence[Name] = ()
+    """The tables whose statements have cascaded into this one so far."""
+    unlocked_low: Position | None = None
+    """The low watermark for the cascades of other tables than `parents`, if the lock does not stop those."""
     pause_until: float = 0
     """Until this time the stream waits for `watermarks`, so that it does not run past them."""
     watermarks: tuple[Position, Position] | None = None
@@ -62,10 +68,11 @@ class FullScanSnapshot(TableSnapshot):
 
     def __init__(self, emitter: SnapshotEmitter, pool: ConnectionPool, snapshot: QueuedSnapshot, table: Table) -> None:
         super().__init__(emitter, pool, snapshot, table)
-        self._sql_name = f"{quote(snapshot.db)}.{quote(snapshot.table)}"
         self._tries = 0
         self._next_try = 0.0
         self._last_write: Position | None = None
+        self._last_cascades: dict[Name, Position] = {}
+        """By the table whose statement caused it."""
         self._scan: _Scan | None = None
         self._draft: Future[Path] | None = None
 
@@ -83,6 +90,10 @@ class FullScanSnapshot(TableSnapshot):
     def on_batch(self, batch: RawBatch, changed_keys: ChangedKeys | None) -> None:
         self._last_write = batch.position
 
+    def on_cascade(self, batch: RawBatch, exposures: Sequence[Exposure]) -> None:
+        self._last_write = batch.position
+        self._last_cascades.update({each.parent: batch.position for each in exposures})
+
     def before_batch(self, batch: RawBatch, *, has_rows: bool) -> Iterator[RawBatch | None]:
         # A transaction that continues in later batches may still write to the table.
         if (has_rows or batch.position.rows) and self._draft and self._is_accepted():
@@ -95,7 +106,7 @@ class FullScanSnapshot(TableSnapshot):
         scan, draft = self._scan, self._draft
         if scan is None or draft is None:
             if self._pool.has_room and time.monotonic() >= self._next_try:
-                self._scan = scan = _Scan(locks=self._tries >= MAX_UNLOCKED_SCANS)
+                self._scan = scan = _Scan(self._tries >= MAX_UNLOCKED_SCANS, sorted(self._last_cascades))
                 self._draft = self._pool.submit(partial(self._read, scan))
         elif draft.done() and not scan.is_rejected and (error := draft.exception()):
             raise error
@@ -119,6 +130,9 @@ class FullScanSnapshot(TableSnapshot):
         low, high = scan.watermarks
         if self._last_write and is_past(self._last_write, low):
             scan.is_rejected = True
+        for parent, last in self._last_cascades.items():
+            if scan.unlocked_low and parent not in scan.parents and is_past(last, scan.unlocked_low):
+                scan.is_rejected = True
         return not scan.is_rejected and not position.rows and is_at_or_past(position, high)
 
     def _discard(self) -> None:
@@ -148,8 +162,11 @@ class FullScanSnapshot(TableSnapshot):
         rows = chunks.scan(self._table, CHUNK_BYTES)
         first: list[Chunk] = []
         if scan.locks and has_views:
+            # In MySQL 5.7, a table's lock does not stop the cascades into it.
+            if needs_parents := not server.dialect.mariadb and server.dialect.version < (8,):
+                scan.unlocked_low = self._low_watermark(server)
             with SourceServer.connect(self._pool.source) as other:
-                self._lock(other)
+                self._lock(other, scan.parents if needs_parents else ())
                 server.query(_OPEN_VIEW)
                 scan.watermarks = (binlog_end(other),) * 2
         elif scan.locks:
@@ -186,16 +203,18 @@ class FullScanSnapshot(TableSnapshot):
         await_visible(server, watermark, lambda: self._emitter.watermark, self._is_wanted)
         return watermark.position
 
-    def _lock(self, server: SourceServer) -> None:
+    def _lock(self, server: SourceServer, parents: Sequence[Name] = ()) -> None:
         """Wait until every writer of the table has committed. Writers are then blocked until the view is open."""
+        names = dict.fromkeys(f"{quote(db)}.{quote(table)}" for db, table in (self._table[:2], *parents))
         server.query("SET SESSION lock_wait_timeout = 1")
         try:
-            server.query(f"LOCK TABLES {self._sql_name} READ")
+            server.query("LOCK TABLES " + ", ".join(f"{name} READ" for name in names))
         except ServerError as error:
             if error.errno not in _DENIED:
                 raise
             message = f"writes invalidated {MAX_UNLOCKED_SCANS} scans, so it must be locked briefly."
-            grant = f"GRANT LOCK TABLES ON {quote(self._table.db)}.* TO {account_of(server)};"
+            needs = {self._table.db: "LOCK TABLES"} | {db: "SELECT, LOCK TABLES" for db, _ in parents}
+            grant = " ".join(f"GRANT {what} ON {quote(db)}.* TO {account_of(server)};" for db, what in needs.items())
             if self._table.key:
                 raise LockDeniedError(message, hint=f"Allow the lock with: {grant}") from None
             hint = f"Give the table a primary key, or allow the lock with: {grant}"

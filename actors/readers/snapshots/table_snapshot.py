@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.batch_changes import ChangedKeys
+from tailrace.protocol.snapshot.cascades import Exposure
 from tailrace.protocol.snapshot.keys import image_of
 from tailrace.protocol.snapshot.queue import Audience, SnapshotQueue
 from tailrace.protocol.snapshot.records import Chunk, Key, growth_of, pack_chunk, stale_notice
@@ -167,9 +168,9 @@ class TableSnapshot:
         """Handle a binlog batch that has rows of the table, just before it is emitted."""
         raise NotImplementedError
 
-    def on_cascade(self, batch: RawBatch, *, updates: bool) -> None:
-        """Handle a binlog batch with a cascade into the table. With `updates`, it may give rows a parent's new key."""
-        self.on_batch(batch, None)
+    def on_cascade(self, batch: RawBatch, exposures: Sequence[Exposure]) -> None:
+        """Handle a binlog batch whose cascades may change the table, just before it is emitted."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Abandon the reads that are in progress."""
