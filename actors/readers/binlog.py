@@ -20,6 +20,7 @@ from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.queue import SnapshotQueue
 from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 from tailrace.protocol.state.reader_state import SnapshotRequest
@@ -87,6 +88,7 @@ class BinlogReader(SteppedReader):
         self._schema = schema
         self._takes_snapshots = takes_snapshots
         self._after = after
+        self._explained: set[Name] = after._explained if after else set()
         self._is_followed = False
         if after:
             after._is_followed = True
@@ -100,7 +102,7 @@ class BinlogReader(SteppedReader):
 
     def progress(self) -> dict[str, object] | None:
         """Return the progress of the snapshots as in `status`, or None if there are none. Any thread may call this."""
-        return self._coordinator.progress() if self._coordinator else None
+        return self._coordinator.progress() if self._coordinator and self.reason is None else None
 
     def condition(self) -> dict[str, object] | None:
         """Return the state of the connection as in `status`, or None before `start()`. Any thread may call this."""
@@ -142,5 +144,5 @@ class BinlogReader(SteppedReader):
             emitter = SnapshotEmitter(
                 queue, self._rate_limiter, folder, watermark, backlog=repair.backlog if repair else {}
             )
-            self._coordinator = SnapshotCoordinator(stream, emitter, self._requests, saved, repair)
+            self._coordinator = SnapshotCoordinator(stream, emitter, self._requests, saved, repair, self._explained)
             yield from self._coordinator.run(ends_when_done=self._ends_after_snapshots, is_followed=self._is_followed)

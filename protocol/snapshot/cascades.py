@@ -84,9 +84,10 @@ def _reach(packed: bytes) -> Reach:
 class CascadeRepairs:
     """Queues the repairs that cascades need, and knows which tables should have their snapshots first."""
 
-    def __init__(self, queue: SnapshotQueue) -> None:
+    def __init__(self, queue: SnapshotQueue, explained: set[Name]) -> None:
         self._queue = queue
-        self._explained: set[Name] = set()
+        self._explained = explained
+        """The tables for which the reason has been logged."""
         self._above: dict[Name, set[Name]] = {}
 
     def above(self, name: Name) -> Iterable[Name]:

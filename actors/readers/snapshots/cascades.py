@@ -43,17 +43,18 @@ class _Wait:
 
 
 class CascadeTracker:
-    """`find_end` starts to query the binlog's end, or returns None if no connection is free."""
+    """Serves one coordinator. `find_end` starts to query the binlog's end, or returns None if no connection is free."""
 
     def __init__(
         self,
         emitter: SnapshotEmitter,
         find_end: Callable[[], Future[Position] | None],
+        explained: set[Name],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._emitter, self._queue = emitter, emitter.queue
         self._find_end, self._clock = find_end, clock
-        self._repairs = CascadeRepairs(self._queue)
+        self._repairs = CascadeRepairs(self._queue, explained)
         self._audience: Audience | None = None
         self._audience_expires = self._next_gap = -math.inf
         self._waits: dict[Name, _Wait] = {}

@@ -60,7 +60,8 @@ class _Retry(NamedTuple):
 class SnapshotCoordinator:
     """Forwards the stream's batches, and emits the batches of the queued snapshots between its transactions.
 
-    Any thread may append to `requests`. `saved` is the checkpoint that the stream was given.
+    Any thread may append to `requests`. `saved` is the checkpoint that the stream was given. `explained` has
+    the tables for which this run has logged why cascades need their repair.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class SnapshotCoordinator:
         requests: deque[SnapshotRequest],
         saved: ReaderCheckpoint,
         repair: GapRepair | None,
+        explained: set[Name],
     ) -> None:
         self._stream = stream
         self._emitter = emitter
@@ -82,7 +84,7 @@ class SnapshotCoordinator:
         self._pool: ConnectionPool | None = None
         self._running: dict[Name, TableSnapshot] = {}
         self._retries: dict[Name, _Retry] = {}
-        self._cascades = CascadeTracker(emitter, self._find_end)
+        self._cascades = CascadeTracker(emitter, self._find_end, explained)
         stream.is_needed = self._is_needed_past_end
         stream.batch_boundaries = self._batch_boundaries
         self._queue.definition_of = self._definition_of

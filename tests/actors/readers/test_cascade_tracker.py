@@ -52,7 +52,7 @@ class Reader:
         )
         self.emitter = SnapshotEmitter(self.queue, RateLimiter(None), Path(), Watermark(END, 0))
         (end := Future()).set_result(END)
-        self.tracker = CascadeTracker(self.emitter, lambda: end, lambda: self.now)
+        self.tracker = CascadeTracker(self.emitter, lambda: end, set(), lambda: self.now)
 
     def sees(self, *packed, changes=(), is_open=False):
         catalog = SimpleNamespace(lists=lambda *name: name in self.existing)
