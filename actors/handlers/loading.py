@@ -70,9 +70,9 @@ def handlers_for(specs: Sequence[str]) -> Iterator[Handler]:
 
 def _construct(spec: HandlerSpec, cls: type[_T]) -> _T:
     try:
-        return cls(**spec.options)
+        return cls(**spec.arguments)
     except BaseException as error:
-        given = f"the options {', '.join(spec.options)}" if spec.options else "no arguments"
+        given = f"the options {', '.join(spec.arguments)}" if spec.arguments else "no arguments"
         text = f"the handler {spec.use} raised {type(error).__name__} when it was constructed with {given}."
         advice = " Every line below a [[handler]] is one of its options." if spec.options else ""
         raise user_code_error(text, error, code="handler.raised", hint=f"Fix it, and run again.{advice}") from None

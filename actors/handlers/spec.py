@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, Self
 
 from tailrace.protocol.errors import TailraceError
 
+CHANGES_ONLY = "changes_only"
+"""With this option, a user promises that their handler passes on every event, and edits only the listed columns."""
+
 _TAG = "\0"
 _TEMPORAL_TYPES: dict[str, type[date] | type[time]] = {"datetime": datetime, "date": date, "time": time}
 
@@ -31,6 +34,11 @@ class HandlerSpec(NamedTuple):
     def module(self) -> str | None:
         """This is the user's module, or None for a built-in handler."""
         return self.use.rpartition(":")[0] or None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The options that a user's constructor gets."""
+        return {name: value for name, value in self.options.items() if name != CHANGES_ONLY}
 
     def __repr__(self) -> str:
         return f"HandlerSpec({self.use!r})"

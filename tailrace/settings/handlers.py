@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from tailrace.actors.handlers.builtin import BUILT_IN
-from tailrace.actors.handlers.spec import HandlerSpec
+from tailrace.actors.handlers.builtin.options import words
+from tailrace.actors.handlers.spec import CHANGES_ONLY, HandlerSpec
 from tailrace.protocol.errors import UsageError
 from tailrace.settings.values import parse_value, text
 
@@ -47,6 +48,10 @@ def _check_depth(value: object, levels_left: int) -> None:
 def _pack(spec: HandlerSpec) -> str:
     """Pack the spec. A built-in handler is created once first, so that a wrong option is a usage error."""
     if spec.module:
+        if spec.options.get(CHANGES_ONLY, []) != []:
+            spec = spec._replace(
+                options={**spec.options, CHANGES_ONLY: words("changes-only", spec.options[CHANGES_ONLY])}
+            )
         return spec.pack()
     from tailrace.actors.handlers.loading import class_of
 

@@ -62,7 +62,7 @@ class HandlerChain:
                 self._steps.append(_Step(spec, builtin, runs))
             elif cls.repeatable:
                 with _user_code(spec, "when it was constructed"):
-                    self._steps.append(_Step(spec, None, cls(**spec.options)))
+                    self._steps.append(_Step(spec, None, cls(**spec.arguments)))
             elif cls.before is not Handler.before or cls.retry is not Handler.retry:
                 self.skipped.append(spec.use)
         link([step.builtin for step in self._steps if step.builtin])

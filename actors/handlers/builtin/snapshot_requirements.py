@@ -7,7 +7,7 @@ from tailrace.actors.handlers.builtin.base import BuiltinHandler, link
 from tailrace.actors.handlers.builtin.redacting import Hash, Mask, RedactingHandler
 from tailrace.actors.handlers.builtin.routing import Merge, Outbox, RoutingHandler
 from tailrace.actors.handlers.loading import class_of
-from tailrace.actors.handlers.spec import HandlerSpec
+from tailrace.actors.handlers.spec import CHANGES_ONLY, HandlerSpec
 from tailrace.protocol.schema import shadow_names
 from tailrace.protocol.schema.cascade_planner import TableHandling
 from tailrace.protocol.schema.context import Name
@@ -32,6 +32,9 @@ class HandlerRequirements(SnapshotRequirements):
         self._handlers = list(builtin_handlers(specs))
         link([handler for handler, _ in self._handlers])
         self._has_custom = len(self._handlers) < len(specs)
+        promises = [spec.options.get(CHANGES_ONLY) for spec in map(HandlerSpec.unpack, specs) if spec.module]
+        self._changed_by_custom = None if None in promises else {name for each in promises for name in each or ()}
+        """The columns that users' handlers edit, in lower case. It is None if they may do anything."""
         self.is_predictable = not self._has_custom and not any(isinstance(each, Outbox) for each, _ in self._handlers)
         has_merge = any(isinstance(each, Merge) for each, _ in self._handlers)
         self.passes_snapshots = self.is_predictable and not has_merge
@@ -73,9 +76,13 @@ class HandlerRequirements(SnapshotRequirements):
         return not self._has_custom and not any(map(self.masks, columns))
 
     def handling_of(self, table: Table) -> TableHandling:
-        handling = TableHandling(table[:2], why_unknown="the stream has one of your own handlers" * self._has_custom)
+        if (edited := self._changed_by_custom) is None:
+            handling = TableHandling(table[:2], why_unknown="one of your own handlers lacks the option changes-only")
+        else:
+            changed = frozenset(column.name for column in table.columns if column.name.lower() in edited)
+            handling = TableHandling(table[:2], changed=changed)
         for handler, is_predictable in self._handlers:
-            if (name := handling.target) and (is_predictable or not self._has_custom) and handler.applies(*name):
+            if (name := handling.target) and (is_predictable or edited is not None) and handler.applies(*name):
                 handling = handler.handling_after(handling, table)._replace(target=handler.name_for(*name))
         return handling
 

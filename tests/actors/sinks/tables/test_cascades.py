@@ -103,6 +103,21 @@ def test_a_users_handler_that_changes_the_foreign_key_gets_a_repair(tailrace, db
     assert ids(copy, "c") == ids(db, "c")
 
 
+def test_a_users_handler_that_names_its_columns_causes_a_repair_only_for_those(tailrace, db):
+    chain(db)
+    tailrace.write("shift.py", SHIFT)
+    tailrace.write("tailrace.toml", '[[handler]]\nuse = "shift:Shift"\nchanges-only = "A"\n')
+    copy = replicas.Sqlite(tailrace.folder)
+    run = ("run", db.url, "--until-end", *copy.to())
+    tailrace(*run)
+    db.sql("DELETE FROM b WHERE id = 11")
+    assert not read_again(tailrace(*run))
+    assert ids(copy, "c") == ids(db, "c")
+    db.sql("DELETE FROM a WHERE id = 2")
+    assert read_again(tailrace(*run)) == {"b", "c"}
+    assert [ids(copy, table) for table in "bc"] == [ids(db, table) for table in "bc"]
+
+
 def test_a_destination_can_ignore_cascades(tailrace, db):
     deletes = chain(db), chain(db, "text_", "VARCHAR(9)")
     archive, copy = replicas.Sqlite(tailrace.folder), replicas.Postgres()
