@@ -13,7 +13,7 @@ from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.dialect import Dialect
-from tailrace.protocol.schema.foreign_keys import Keys
+from tailrace.protocol.schema.foreign_keys import Keys, with_keys
 from tailrace.protocol.schema.information_schema import ColumnRow, IndexRow, TableRow
 from tailrace.protocol.schema.merge_tables import read_union
 from tailrace.protocol.schema.table import Column
@@ -120,7 +120,7 @@ def _define(catalog: Catalog, query: Query, described: _Described, keys: Keys) -
     try:
         definition = information_schema.build(table, columns, indexes, catalog.dialect)
         exact = tuple(_with_exact_labels(catalog.dialect, query, definition, column) for column in definition.columns)
-        definition = _with_index_order(query, definition._replace(columns=exact, foreign_keys=keys))
+        definition = _with_index_order(query, with_keys(definition._replace(columns=exact), keys))
         catalog.define(_with_union(catalog.dialect, query, definition) if definition.is_merge else definition)
     except UnsupportedDdlError as error:
         catalog.forget(

@@ -1,6 +1,6 @@
 """This module loads foreign keys from a live server."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tailrace.actors.source.errors import ServerError
@@ -12,31 +12,37 @@ from tailrace.protocol.table_filter import quote
 
 Query = Callable[..., list[tuple[Any, ...]]]
 
-_CHILDREN = (
-    "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE "
-    "WHERE REFERENCED_TABLE_NAME IS NOT NULL AND TABLE_SCHEMA IN %s"
-)
-
 
 def load_foreign_keys(dialect: Dialect, query: Query, names: Iterable[Name]) -> dict[Name, Keys]:
-    """Return the foreign keys that each of these tables has now, or None where the server refuses to show them."""
+    """Return the foreign keys that each of these tables has now, or None if the server does not show them.
+
+    This parses SHOW CREATE TABLE, since MariaDB hides REFERENTIAL_CONSTRAINTS from an account with SELECT alone.
+    """
     names = list(names)
-    if not names:
-        return {}
+    plain = _without_keys(dialect, query, names) if len(names) > 1 else set()
+    return {name: () if dialect.folded_name(name) in plain else _shown(dialect, query, name) for name in names}
+
+
+def _without_keys(dialect: Dialect, query: Query, names: Sequence[Name]) -> set[Name]:
+    """Return the case-folded names of the tables in these databases that certainly have no foreign key."""
+
+    def listed(view: str, condition: str) -> set[Name]:
+        sql = f"SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.{view} WHERE TABLE_SCHEMA IN %s AND {condition}"
+        return {dialect.folded_name(row) for row in query(sql, (sorted({db for db, _ in names}),))}
+
     try:
-        rows = query(_CHILDREN, (sorted({db for db, _ in names}),))
+        # KEY_COLUMN_USAGE may omit the keys of a table on whose columns alone the account has a privilege.
+        if any(" (" in grant.partition(" ON ")[0] for (grant,) in query("SHOW GRANTS")):
+            return set()
+        return listed("TABLES", "TRUE") - listed("KEY_COLUMN_USAGE", "REFERENCED_TABLE_NAME IS NOT NULL")
     except ServerError:
-        return dict.fromkeys(names)
-    children = {(dialect.folded(db), dialect.folded(name)) for db, name in rows}
-    return {
-        name: _shown(dialect, query, name) if tuple(map(dialect.folded, name)) in children else () for name in names
-    }
+        return set()
 
 
 def _shown(dialect: Dialect, query: Query, name: Name) -> Keys:
-    """MariaDB hides REFERENTIAL_CONSTRAINTS, which has the rules, from an account with SELECT alone."""
     try:
-        return read_printed(show_create_table(dialect, query, name), name[0])
+        tokens = show_create_table(dialect, query, name)
+        return read_printed(tokens, name[0]) if tokens.at("CREATE", "TABLE") else ()
     except (ServerError, UnsupportedDdlError):
         return None
 

@@ -9,6 +9,7 @@ from tailrace.protocol.schema.create import MAX_COLUMNS, MAX_INDEXES, indexes_of
 from tailrace.protocol.schema.dialect import lower
 from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, DROPS_ROWS
 from tailrace.protocol.schema.indexes import at_index, read_index, read_index_parts
+from tailrace.protocol.schema.references import may_be_commented
 from tailrace.protocol.schema.tokens import Tokens
 from tailrace.protocol.schema.types import read_type
 
@@ -54,7 +55,7 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
     name = tokens.table()
     skip_wait(tokens)
     change = Alteration(tokens.context.dialect, effects=[DROPS_ROWS] * ignore)
-    new_name, copies, has_clause = name, False, False
+    new_name, copies, has_clause, only_renames = name, False, False, True
     while not tokens.at(";"):
         try:
             has_clause |= tokens.word not in ("ALGORITHM", "LOCK") and not _is_conditional(tokens)
@@ -65,6 +66,7 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
                 tokens.accept_any("TO", "AS", "=")
                 new_name = tokens.table()
             else:
+                only_renames = False
                 copies |= tokens.word == "ALGORITHM" and "COPY" in (tokens.peek(1).word, tokens.peek(2).word)
                 change.rebuilds |= tokens.word not in _NO_REBUILD and not _is_conditional(tokens)
                 _read_clause(tokens, change)
@@ -76,6 +78,9 @@ def read_alter_table(tokens: Tokens, *, ignore: bool) -> list[Action]:
         if len(change.columns) > MAX_COLUMNS or len(change.indexes) > MAX_INDEXES:
             change.unsupported = f"it has more than {MAX_COLUMNS:,} columns or {MAX_INDEXES:,} indexes"
     change.rebuilds |= copies and (has_clause or not change.mariadb)  # MariaDB ignores an ALGORITHM that stands alone.
+    if new_name != name and not change.dialect.has_data_dictionary:
+        # The binlog does not show MariaDB's alter_algorithm, which makes even a plain rename copy until 11.5.
+        change.may_lose_keys = not only_renames or (change.mariadb and change.dialect.version < (11, 5))
     return [AlterTable(name, new_name, change, if_exists)]
 
 
@@ -209,6 +214,7 @@ def _read_drop(tokens: Tokens, change: Alteration) -> None:
             change.dropped_constraints.add(name)
         elif what == "FOREIGN":
             change.dropped_foreign_keys[name] = if_exists
+            change.may_ignore_drops |= may_be_commented(tokens) or not name.isascii()
         elif what != "CHECK":
             change.dropped_indexes[name] = if_exists
 

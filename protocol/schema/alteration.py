@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from tailrace.protocol.schema import foreign_keys, types
+from tailrace.protocol.schema import types
 from tailrace.protocol.schema.columns import ColumnClause
 from tailrace.protocol.schema.context import UnsupportedDdlError
 from tailrace.protocol.schema.create import ROW_END, ROW_START, Options, assemble
 from tailrace.protocol.schema.definition import Definition, Index, IndexPart, Period
 from tailrace.protocol.schema.dialect import Dialect, lower
 from tailrace.protocol.schema.effects import CONVERTS_VALUES, DROPS_ROWS, FILLS_COLUMN, keeps_values
+from tailrace.protocol.schema.foreign_keys import renamed
 from tailrace.protocol.schema.indexes import IndexClause, carried_over, inherited
 from tailrace.protocol.schema.table import Column
 
@@ -69,6 +70,10 @@ class Alteration:
     effects: list[str] = field(default_factory=list)
     rebuilds: bool = False
     """The server rebuilds the definition, which can change its key by itself. Only `is_empty` reads this field."""
+    may_ignore_drops: bool = field(default=False, compare=False)
+    """InnoDB's own parser, which a copy uses in MySQL 5.7 and MariaDB, may miss a DROP FOREIGN KEY."""
+    may_lose_keys: bool = field(default=False, compare=False)
+    """It may rename the table by a copy. MySQL 5.7 and MariaDB then leave the foreign keys with the old name."""
     unsupported: str | None = None
     """The reason why the statement is not understood, if it is not."""
 
@@ -126,7 +131,6 @@ class Alteration:
         sort = not self.mariadb or bool(added) or self._breaks_key(old, now)
         new = assemble(table, kept + added, self.dialect, sort=sort)
         _check_key(old, new)
-        new = new._replace(foreign_keys=foreign_keys.with_added(new, self._kept_keys(old), added, self.dialect))
         wide = [each.labels for each in new.columns if each.labels and each.charset in types.NOT_ASCII]
         if self.dialect.version < (8,) and len(set(wide)) < len(wide):
             raise UnsupportedDdlError(
@@ -177,20 +181,12 @@ class Alteration:
         """Return the name that the statement gives to each column that it changes, by its old name in lower case."""
         return self.renamed_columns | {each.old: each.clause.name for each in self.columns if each.old}
 
-    def _with_renamed_columns(self, period: Period) -> Period:
-        return Period(period.name, *foreign_keys.renamed(period[1:], self.new_column_names()))
+    def column_renames(self) -> dict[str, str]:
+        """Return those of `new_column_names` that differ from the old ones in more than case."""
+        return {old: new for old, new in self.new_column_names().items() if old != lower(new)}
 
-    def _kept_keys(self, old: Definition) -> foreign_keys.Keys:
-        if old.foreign_keys is None:
-            return None
-        needed = {name for name, may_lack in self.dropped_foreign_keys.items() if not may_lack}
-        if needed - {lower(key.name) for key in old.foreign_keys}:
-            return None
-        return tuple(
-            key._replace(columns=foreign_keys.renamed(key.columns, self.new_column_names()))
-            for key in old.foreign_keys
-            if lower(key.name) not in (*self.dropped_foreign_keys, *self.dropped_constraints)
-        )
+    def _with_renamed_columns(self, period: Period) -> Period:
+        return Period(period.name, *renamed(period[1:], self.new_column_names()))
 
     def _wanted(self, names: set[str]) -> list[ColumnChange]:
         """Return the column changes whose conditions are met. This mirrors MariaDB's handle_if_exists_options()."""
@@ -246,13 +242,15 @@ class Alteration:
         return any(
             not (slot := now.get(lower(part.column or ""))) or (index.name != "PRIMARY" and slot.column.nullable)
             for index in old.candidates()
-            if not self._drops(index)
+            if not self._drops(index, old)
             for part in index.parts
         )
 
-    def _drops(self, index: Index) -> bool:
+    def _drops(self, index: Index, old: Definition) -> bool:
+        """MariaDB's DROP CONSTRAINT takes a foreign key before a unique index of the same name."""
         name = lower(index.name)
-        return name in self.dropped_indexes or (index.unique and name in self.dropped_constraints)
+        constraints = self.dropped_constraints - {lower(key.name) for key in old.foreign_keys or ()}
+        return name in self.dropped_indexes or (index.unique and name in constraints)
 
     def _indexes(self, old: Definition, now: dict[str, _Slot]) -> tuple[list[IndexClause], list[IndexClause]]:
         """Return the indexes that stay, and the new ones."""
@@ -275,7 +273,7 @@ class Alteration:
         clauses = []
         for index in old.indexes:
             name = lower(index.name)
-            if self._drops(index):
+            if self._drops(index, old):
                 continue
             parts = tuple(follow(part) for part in index.parts if part.column is None or lower(part.column) in now)
             if parts and parts != (IndexPart(ROW_END.name),) * old.versioned:
@@ -301,8 +299,8 @@ def _with_renamed_inputs(slots: list[_Slot]) -> list[_Slot]:
     names = {lower(slot.old.name): slot.column.name for slot in slots if slot.old}
 
     def follow(slot: _Slot, inputs: tuple[str, ...]) -> _Slot:
-        renamed = tuple(names.get(lower(name), name) for name in inputs)
-        return slot._replace(column=slot.column._replace(inputs=renamed + inputs if slot.change else renamed))
+        now = renamed(inputs, names)
+        return slot._replace(column=slot.column._replace(inputs=now + inputs if slot.change else now))
 
     return [follow(slot, slot.column.inputs) if slot.column.inputs else slot for slot in slots]
 

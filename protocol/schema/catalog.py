@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import msgpack
 
 from tailrace.protocol.errors import MalformedError, command
-from tailrace.protocol.schema import actions, foreign_keys, merge_tables
+from tailrace.protocol.schema import actions, merge_tables
+from tailrace.protocol.schema.altered_keys import altered_keys
 from tailrace.protocol.schema.change import Change
 from tailrace.protocol.schema.context import Name, UnsupportedDdlError
 from tailrace.protocol.schema.create import resorted
@@ -17,6 +18,7 @@ from tailrace.protocol.schema.definition import Definition, ForeignKey
 from tailrace.protocol.schema.dialect import Dialect
 from tailrace.protocol.schema.dump import read_dump
 from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, DROPS_ROWS
+from tailrace.protocol.schema.foreign_keys import Keys, with_keys
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.relations import Relations
 from tailrace.protocol.schema.shadow_names import is_shadow_name
@@ -118,7 +120,7 @@ class Catalog:
         return merge_tables.changed_with((db, name), [each for each in merges if each and each.is_merge], self)
 
     def children_of(self, db: str, name: str) -> list[tuple[Definition, ForeignKey]]:
-        """List the known foreign keys that refer to a table, each with the table that has it."""
+        """List the known foreign keys that act on changes to a table, each with the table that has it."""
         return self._relations.children_of((db, name))
 
     def with_unknown_foreign_keys(self) -> list[Name]:
@@ -126,10 +128,10 @@ class Catalog:
         names = sorted(self._relations.unknown)
         return [(self._database(db).name, self.listed_name(db, name) or name) for db, name in names]
 
-    def set_foreign_keys(self, db: str, name: str, keys: foreign_keys.Keys) -> None:
+    def set_foreign_keys(self, db: str, name: str, keys: Keys) -> None:
         """Replace a table's foreign keys. This does nothing if its definition is not known."""
-        if (definition := self.definition(db, name)) and definition.foreign_keys != keys:
-            self._store(self._database(db), name, definition._replace(foreign_keys=keys))
+        if (old := self.definition(db, name)) and (new := with_keys(old, keys)) != old:
+            self._store(self._database(db), name, new)
 
     def is_view(self, db: str, name: str) -> bool:
         """Return whether the name is a view's. A statement that writes to a view changes some other table."""
@@ -293,7 +295,8 @@ class Catalog:
             return [Change("ddl", db, name, (), DdlOutcome())]
         try:
             if callable(action.source):
-                self.define(action.source(self._database(db).charset))
+                table = action.source(self._database(db).charset)
+                self.define(self._relations.completed(table, table.foreign_keys))
             elif model := self.definition(*action.source):
                 self.define(resorted(model, self.dialect)._replace(db=db, name=name, foreign_keys=()))
             else:
@@ -317,20 +320,19 @@ class Catalog:
         if before is _NotTable.VIEW:
             self.define_view(*new)
             return []
+        self._relations.follow(old, new, before if isinstance(before, Definition) else None, change)
         effects, sources = change.possible_effects(), None
         if isinstance(before, Definition):
             try:
                 definition, sources, effects = change.apply(before, lambda db: self._database(db).charset)
-                self.define(foreign_keys.moved(definition, new))
+                definition = definition._replace(db=new[0], name=new[1])
+                self.define(self._relations.completed(definition, altered_keys(before, definition, change)))
             except UnsupportedDdlError as error:
                 self.forget(*new, f"ALTER TABLE leaves it uncertain: {error}", keeps_children=True)
         elif old != new:
             self.forget(*new, f"it was renamed from {'.'.join(old)!r}, which is not known", keeps_children=True)
         elif before is _NotTable.ABSENT:
             self.forget(*new, "it was made where the log does not show it", keeps_children=True)
-        if change.unsupported:
-            self._relations.forget_children(old)
-        self._relations.follow(old, new, change.new_column_names())
         outcome = self.outcome(new, sources)
         if old == new:
             return [Change("ddl", *new, effects, outcome)]

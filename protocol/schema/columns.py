@@ -120,9 +120,9 @@ def _read_attribute(tokens: Tokens, clause: ColumnClause) -> None:
     elif tokens.accept("CONSTRAINT"):
         name = None if tokens.word in ("CHECK", "REFERENCES") else tokens.name()
         if tokens.accept("REFERENCES"):
-            clause.references += (read_reference(tokens)._replace(constraint=name),)
+            clause.references += (read_reference(tokens, (clause.name,))._replace(constraint=name),)
     elif tokens.accept("REFERENCES"):
-        clause.references += (read_reference(tokens),)
+        clause.references += (read_reference(tokens, (clause.name,)),)
     elif tokens.peek(1).word == "=":  # MariaDB's REF_SYSTEM_ID, COMPRESSED=zlib and the engines' own
         for _ in range(3):
             tokens.take()

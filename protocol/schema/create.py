@@ -111,7 +111,7 @@ class TableBody:
         if table.is_merge:
             table = table._replace(union=self.options.union or ())
         table = assemble(table._replace(periods=tuple(self.periods)), self.indexes, self.dialect)
-        return table._replace(foreign_keys=foreign_keys.with_added(table, (), self.indexes, self.dialect))
+        return table._replace(foreign_keys=foreign_keys.created(table, self.indexes, self.dialect))
 
 
 def assemble(table: Definition, clauses: Sequence[IndexClause], dialect: Dialect, *, sort: bool = True) -> Definition:

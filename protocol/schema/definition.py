@@ -40,6 +40,7 @@ class ForeignKey(NamedTuple):
     """A foreign key that the server enforces. It is stored by field order."""
 
     name: str
+    """It is empty if the DDL leaves it uncertain."""
     columns: tuple[str, ...]
     """These are spelled as in the table's definition."""
     parent: tuple[str, str]

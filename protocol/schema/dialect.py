@@ -42,6 +42,16 @@ class Dialect(NamedTuple):
         return major * 10000 + minor * 100 + patch
 
     @property
+    def is_mysql57(self) -> bool:
+        """Whether this is MySQL before 8."""
+        return not self.mariadb and self.version < (8,)
+
+    @property
+    def has_data_dictionary(self) -> bool:
+        """MySQL 8 keeps foreign keys in its data dictionary. Other servers leave them to InnoDB."""
+        return not self.mariadb and self.version >= (8,)
+
+    @property
     def logs_vectors_as_varbinary(self) -> bool:
         """MariaDB has VECTOR from 11.7, and logs it as VARBINARY because it has no type code of its own."""
         return self.mariadb and self.version >= (11, 7, 0)
@@ -58,3 +68,7 @@ class Dialect(NamedTuple):
     def folded(self, name: str) -> str:
         """Return a case-folded name. Two of them are equal exactly when they mean the same database or table."""
         return lower(name) if self.lower_case_table_names else name
+
+    def folded_name(self, name: tuple[str, str]) -> tuple[str, str]:
+        """Return the case-folded names of a database and of a table in it."""
+        return self.folded(name[0]), self.folded(name[1])

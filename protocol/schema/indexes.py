@@ -57,12 +57,13 @@ def read_index(tokens: Tokens) -> IndexClause | None:
         return None
     tokens.accept_any("KEY", "INDEX")
     if_not_exists = tokens.accept("IF", "NOT", "EXISTS")
-    if tokens.word not in ("(", "USING"):
-        own = tokens.name()
-        name = name if kind == "FOREIGN" and name else own
+    own = None if tokens.word in ("(", "USING") else tokens.name()
+    name = (name or own) if kind == "FOREIGN" else (own or name)
     using_hash = bool(tokens.accept_any("USING", "TYPE")) and tokens.take().word == "HASH"
     clause = read_index_parts(tokens, kind, name, using_hash)
-    reference = clause.reference and clause.reference._replace(constraint=constraint)
+    reference = clause.reference and clause.reference._replace(
+        constraint=constraint, index=own, if_not_exists=if_not_exists
+    )
     return clause._replace(if_not_exists=if_not_exists, reference=reference)
 
 
@@ -86,7 +87,8 @@ def read_index_parts(tokens: Tokens, kind: str, name: str | None, using_hash: bo
                 parts.append(IndexPart(column, prefix))
         tokens.accept_any("ASC", "DESC")
     tokens.expect(")")
-    reference = read_reference(tokens) if tokens.accept("REFERENCES") else None
+    columns = tuple(part.column or "" for part in parts)
+    reference = read_reference(tokens, columns) if tokens.accept("REFERENCES") else None
     while tokens.word not in (",", ")", ";"):
         if tokens.word in ("USING", "TYPE"):
             using_hash = tokens.peek(1).word == "HASH"

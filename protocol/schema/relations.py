@@ -1,12 +1,15 @@
 """This module finds the foreign keys that refer to a table, and keeps them right when DDL changes that table."""
 
-from collections.abc import Mapping
 from typing import Protocol
 
+from tailrace.protocol.schema.alteration import Alteration
+from tailrace.protocol.schema.altered_keys import following
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.definition import Definition, ForeignKey
-from tailrace.protocol.schema.dialect import Dialect
-from tailrace.protocol.schema.foreign_keys import Keys, renamed
+from tailrace.protocol.schema.dialect import Dialect, lower
+from tailrace.protocol.schema.foreign_keys import Keys, has_index, has_support, with_keys
+from tailrace.protocol.schema.table import Column
+from tailrace.protocol.schema.types import INTEGERS
 
 
 class _Tables(Protocol):
@@ -23,6 +26,7 @@ class Relations:
 
     def __init__(self, catalog: _Tables) -> None:
         self._catalog = catalog
+        self._folded = catalog.dialect.folded_name
         self._children: dict[Name, set[Name]] = {}
         self._parents: dict[Name, set[Name]] = {}
         self.unknown: set[Name] = set()
@@ -41,20 +45,47 @@ class Relations:
             self._children.setdefault(parent, set()).add(child)
 
     def children_of(self, parent: Name) -> list[tuple[Definition, ForeignKey]]:
-        """List the known foreign keys that refer to a table, each with the table that has it."""
-        tables = self._tables_below(parent)
-        return [(child, key) for child in tables for key in child.foreign_keys or () if self._refers(key, parent)]
+        """List the known foreign keys that act on changes to a table, each with the table that has it."""
+        table = self._catalog.definition(*parent)
+        pairs = ((child, key) for child in self._tables_below(parent) for key in self._keys_to(parent, child))
+        return [(child, key) for child, key in pairs if not table or _is_attached(child, key, table)]
 
-    def follow(self, old: Name, new: Name, columns: Mapping[str, str]) -> None:
-        """Make the keys that refer to a table follow its new name, and the new names of its columns."""
+    def completed(self, table: Definition, keys: Keys) -> Definition:
+        """Give a table these keys. One that names no parent columns gets those of the parent's primary key."""
+        found = []
+        for key in keys or ():
+            parent = table if self._folded(key.parent) == self._folded(table[:2]) else None
+            parent = parent or self._catalog.definition(*key.parent)
+            primary = (index for index in (parent.indexes if parent else ()) if index.name == "PRIMARY")
+            columns = key.parent_columns or tuple(part.column or "" for index in primary for part in index.parts)
+            if len(columns) != len(key.columns):
+                return with_keys(table, None)
+            found.append(key._replace(parent_columns=columns))
+        return with_keys(table, keys and tuple(found))
+
+    def follow(self, old: Name, new: Name, before: Definition | None, change: Alteration) -> None:
+        """Apply ALTER TABLE or RENAME TABLE to the keys that refer to the table. `before` is its old definition."""
+        columns = change.column_renames()
+        if (before and has_support(before) is False) or not (columns or old != new or change.unsupported):
+            return
+        is_certain = not (change.unsupported or change.may_lose_keys or (before and has_support(before) is None))
         for child in self._tables_below(old):
-            keys = tuple(
-                key._replace(parent=new, parent_columns=renamed(key.parent_columns, columns))
-                if self._refers(key, old)
-                else key
-                for key in child.foreign_keys or ()
-            )
-            self._catalog.set_foreign_keys(child.db, child.name, keys)
+            own = self._keys_to(old, child)
+            if is_certain and all(self._follows_columns(child, key, before, columns) for key in own):
+                keys = tuple(following(key, new, columns) if key in own else key for key in child.foreign_keys or ())
+                self._catalog.set_foreign_keys(child.db, child.name, keys)
+            else:
+                self._catalog.set_foreign_keys(child.db, child.name, None)
+
+    def _follows_columns(
+        self, child: Definition, key: ForeignKey, parent: Definition | None, columns: dict[str, str]
+    ) -> bool:
+        """Return whether the server certainly applies these renames of the parent's columns to a key."""
+        if columns.keys().isdisjoint(map(lower, key.parent_columns)):
+            return True
+        if self._catalog.dialect.is_mysql57:  # It needs the same spelling.
+            return parent is not None and set(key.parent_columns) <= {column.name for column in parent.columns}
+        return parent is None or _is_attached(child, key, parent)
 
     def forget_children(self, parent: Name) -> None:
         """Mark as unknown the foreign keys of each table that refers to this one."""
@@ -65,8 +96,30 @@ class Relations:
         names = sorted(self._children.get(self._folded(parent), ()))
         return [child for name in names if (child := self._catalog.definition(*name))]
 
-    def _refers(self, key: ForeignKey, parent: Name) -> bool:
-        return self._folded(key.parent) == self._folded(parent)
+    def _keys_to(self, parent: Name, child: Definition) -> list[ForeignKey]:
+        return [key for key in child.foreign_keys or () if self._folded(key.parent) == self._folded(parent)]
 
-    def _folded(self, name: Name) -> Name:
-        return self._catalog.dialect.folded(name[0]), self._catalog.dialect.folded(name[1])
+
+def _is_attached(child: Definition, key: ForeignKey, parent: Definition) -> bool:
+    """Return whether a key acts on the table with its parent's name. With foreign_key_checks=0, that may not fit it.
+
+    MySQL allows only a table of another engine. MariaDB also allows one without the index, or with other types.
+    """
+    if has_support(parent) is False:
+        return False
+    if not parent.mariadb:
+        return True
+    if not has_index(parent, key.parent_columns):
+        return False
+    ours, theirs = ({lower(column.name): column for column in table.columns} for table in (child, parent))
+    return not any(
+        _differ(ours[lower(a)], theirs[lower(b)]) for a, b in zip(key.columns, key.parent_columns, strict=True)
+    )
+
+
+def _differ(one: Column, other: Column) -> bool:
+    """Return whether InnoDB certainly cannot compare two columns."""
+    if one.type in INTEGERS and other.type in INTEGERS:
+        return (one.type, one.unsigned) != (other.type, other.unsigned)
+    texts = [column.charset for column in (one, other) if column.type in ("char", "varchar")]
+    return len(set(texts)) > 1 or (len(texts) == 1 and (one.type in INTEGERS or other.type in INTEGERS))
