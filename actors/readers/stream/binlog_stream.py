@@ -276,6 +276,8 @@ class BinlogStream:
                 log.warning("No table matches %r yet.", pattern)
         self._session, self.history, self.source, self._position = session, session.history, session.source, position
         self.identity, self.server_id = session.identity, session.server_id
+        if not self._needs_definitions:
+            self._unknown_before_failover = []
         self._needs_definitions |= needs_definitions
         if needs_definitions and not self._state.binlog.seek:
             self._unknown_before_failover += Catalog(session.history.dialect, self._state).with_unknown_foreign_keys()
@@ -332,6 +334,10 @@ class BinlogStream:
         yield from learner.learn(assembler.position)
         self._is_feeding = False
         if self.history.catalog.version != version:
+            # A prepared transaction was read without these keys, and may commit after the repairs.
+            prepared = assembler.state.binlog.prepared_xa
+            for xid, saved in list(prepared.items()):
+                prepared[xid] = saved._replace(cascades=sorted({*saved.cascades, *learner.missed.as_cascades()}))
             yield self._emit(assembler.take_batch(), assembler)
 
     def _reconnect(self, session: _SourceSession, dump: ResumableDump, error: SourceConnectionError) -> Iterator[None]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 
 from tailrace.protocol.schema.actions import AlterTable, CreateTable, DropDatabase, DropTable
+from tailrace.protocol.schema.cascade import Cascade, CascadeStep
 from tailrace.protocol.schema.catalog import Catalog, Change
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.definition import Definition
@@ -58,6 +59,12 @@ class MissedCascades:
         """Return the tables that have become due since the last call, and still exist."""
         due, self._due = self._due, set()
         return sorted(name for name in due if self._catalog.lists(*name))
+
+    def as_cascades(self) -> list[bytes]:
+        """Return packed cascades whose only effect is a repair of the tables that are due."""
+        why = "an XA transaction was prepared while a foreign key was not known"
+        steps = (CascadeStep(name, (), (), "delete", why_inexact=why) for name in sorted(self._due))
+        return [Cascade(step.table, (0,), (step,)).pack() for step in steps]
 
     def add(self, name: Name) -> None:
         """Record that cascades into a table may have been missed, and so also those that pass through it."""

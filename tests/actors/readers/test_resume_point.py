@@ -12,6 +12,7 @@ import pytest
 from tests.actors.readers.folding import assert_exact, fill, reads
 from tests.actors.readers.streams import gtids, insert, insert_many
 from tests.actors.readers.test_reconnect import TO_FILE, delivered, source_is, table_on
+from tests.actors.readers.test_unknown_foreign_keys import started, table
 from tests.actors.source.steps import purge, rotate, until
 from tests.support import servers
 from tests.support.cluster import error_of
@@ -281,6 +282,22 @@ def test_what_a_replica_wrote_by_itself_before_ddl_is_not_read_with_the_later_de
     error = error_of(cluster.wait())
     assert error.code == "schema.unknown_table" and "`t`" in error
     assert [event["after"] for event in tailrace.events() if event["after"]] == [{"id": 2, "w": "b"}]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pair", ["mysql84"], indirect=True)
+def test_keys_that_were_unknown_before_a_failover_that_reloads_all_definitions_still_get_their_repair(pair):
+    db = pair.db
+    stream = started(db, table("top"), table("middle", "top"), address=pair.url)
+    stream.lose_keys("middle")
+    pair.catch_up()
+    pair.replica.sql(f"INSERT INTO {db.name}.t VALUES (1, 'own')")
+    db.sql("INSERT INTO top VALUES (1, 1)")
+    stream.run(has_replica=False)
+    pair.catch_up()
+    pair.promote()
+    pair.proxy.refuse()
+    assert stream.run() == ["middle"]
 
 
 @pytest.mark.slow

@@ -237,3 +237,16 @@ def test_a_table_that_a_schema_file_defines_gets_its_keys_from_the_server(db, tm
     stream.lose_definition("middle")
     (schema := tmp_path / "schema.sql").write_text(f"USE {db.name}; {table('middle')};")
     assert stream.run(schema=schema) == ["middle"]
+
+
+@pytest.mark.slow
+def test_a_transaction_that_was_prepared_while_keys_were_unknown_is_followed_by_a_repair(db):
+    stream = started(db, table("top"), table("middle", "top"), "INSERT INTO top VALUES (1, 1)")
+    stream.lose_keys("middle")
+    db.sql("XA START 'early'", "DELETE FROM top", "XA END 'early'", "XA PREPARE 'early'")
+    try:
+        stream.run(has_replica=False)
+        assert stream.run() == ["middle"]
+    finally:
+        db.sql("XA COMMIT 'early'")
+    assert stream.run() == ["middle"]
