@@ -110,7 +110,8 @@ class CascadeTracker:
 
     def record_gap(self) -> None:
         """Put the latest cascades in the reader state as a gap, unless that was done a moment ago."""
-        if self.has_gap and (self.is_ending or self._clock() >= self._next_gap):
+        is_last = self.is_ending and not self._queue.snapshots
+        if self.has_gap and (is_last or self._clock() >= self._next_gap):
             self._queue.on_gap(is_in_batch=True)
             self.has_gap, self._next_gap = False, self._clock() + _STORE_INTERVAL
 

@@ -6,10 +6,13 @@ from contextlib import closing
 
 import pytest
 
+from tailrace import SnapshotReader, State
+from tailrace.actors.readers.snapshots import full_scan
+from tailrace.protocol.batch.records import RawRowsRecord, read_records
+from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderState
 from tests.actors.readers.folding import fill, reads, writing
+from tests.actors.readers.test_full_scan import account
 from tests.support import oracle, replicas, servers
-
-pytestmark = pytest.mark.slow
 
 PARENTS = 20_000
 
@@ -57,6 +60,7 @@ def replica(tailrace):
     return replicas.of_kind("sqlite", tailrace.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb", "mysql57"])
 def test_snapshots_converge_under_constant_cascading_deletes(tailrace, replica, flavour):
     with closing(servers.shared(flavour).database()) as db:
@@ -83,6 +87,7 @@ def test_snapshots_converge_under_constant_cascading_deletes(tailrace, replica, 
     assert max(Counter(event["after"]["id"] for event in reads(events, "child")).values()) == 1
 
 
+@pytest.mark.slow
 def test_keys_that_move_during_a_snapshot_and_a_kill_leave_the_table_exact(tailrace, replica, db):
     create_parents(db)
     db.sql("CREATE TABLE child (up INT PRIMARY KEY, FOREIGN KEY (up) REFERENCES parent (id) ON UPDATE CASCADE)")
@@ -102,6 +107,7 @@ def test_keys_that_move_during_a_snapshot_and_a_kill_leave_the_table_exact(tailr
     check(replica, db)
 
 
+@pytest.mark.slow
 def test_deletes_share_few_repairs_and_a_run_ends_although_they_go_on(tailrace, replica, db):
     create_parents(db)
     create(db, "child", "parent", ((n, n) for n in range(PARENTS)))
@@ -120,3 +126,21 @@ def test_deletes_share_few_repairs_and_a_run_ends_although_they_go_on(tailrace, 
     tailrace("run", *arguments, "--until-end")
     check(replica, db, "child")
     assert Counter(event["op"] for event in tailrace.events()) == {"read": PARENTS}
+
+
+def test_a_full_scan_that_may_not_lock_its_table_falls_back_on_chunks(shop, monkeypatch, caplog):
+    monkeypatch.setattr(full_scan, "MAX_UNLOCKED_SCANS", 0)
+    shop.sql("INSERT INTO t VALUES (1, 'x'), (2, 'y')")
+    state, records = ReaderState(), []
+    repair = QueuedSnapshot(shop.name, "t", truncates=True, follows_cascade=True, is_full_scan=True)
+    state.snapshot.tables[shop.name, "t"] = repair
+    with account(shop) as (url, _):
+        reader = SnapshotReader(url, has_replica=True)
+        reader.resume_from((None, state))
+        reader.start()
+        while reader.state is not State.STOPPED:
+            if batch := reader.poll():
+                records += read_records(batch.records)
+        reader.destroy()
+    assert sum(each.row_count for each in records if isinstance(each, RawRowsRecord)) == 2
+    assert "GRANT LOCK TABLES" in caplog.text
