@@ -1,0 +1,15 @@
+-- A table refers to itself, and two tables refer to each other.
+CREATE TABLE folders (id INT PRIMARY KEY, up INT, twin INT, FOREIGN KEY (up) REFERENCES folders (id) ON DELETE CASCADE, FOREIGN KEY (twin) REFERENCES folders (id) ON DELETE SET NULL)
+INSERT INTO folders VALUES (1,NULL,NULL),(2,1,NULL),(3,2,2),(4,3,NULL),(5,4,NULL),(6,1,4),(7,7,7),(8,7,NULL),(9,1,NULL),(10,9,NULL)
+CREATE TABLE a (id INT PRIMARY KEY, b INT)
+CREATE TABLE b (id INT PRIMARY KEY, a INT, FOREIGN KEY (a) REFERENCES a (id) ON DELETE CASCADE)
+INSERT INTO a VALUES (1,2),(2,1),(3,2),(4,NULL)
+INSERT INTO b VALUES (1,1),(2,2),(3,3),(4,4)
+ALTER TABLE a ADD FOREIGN KEY (b) REFERENCES b (id) ON DELETE CASCADE
+-- run
+-- in place
+-- no snapshot
+DELETE FROM folders WHERE id = 2
+DELETE FROM folders WHERE id = 7
+DELETE FROM folders WHERE id IN (9, 10) ORDER BY id DESC
+DELETE FROM a WHERE id = 1
