@@ -335,9 +335,7 @@ class BinlogStream:
         self._is_feeding = False
         if self.history.catalog.version != version:
             # A prepared transaction was read without these keys, and may commit after the repairs.
-            prepared = assembler.state.binlog.prepared_xa
-            for xid, saved in list(prepared.items()):
-                prepared[xid] = saved._replace(cascades=sorted({*saved.cascades, *learner.missed.as_cascades()}))
+            assembler.prepared_xa.add_cascades(learner.missed.as_cascades())
             yield self._emit(assembler.take_batch(), assembler)
 
     def _reconnect(self, session: _SourceSession, dump: ResumableDump, error: SourceConnectionError) -> Iterator[None]:

@@ -95,7 +95,7 @@ class TransactionAssembler:
         self.state = ReaderState(state)
         """The assembler's own copy of the reader state. Its changes go out with the next batch."""
         self._statements = StatementProcessor(history, self._scanner, self.state)
-        self._prepared_xa = xa.PreparedXaStore(self.state.binlog, open_spill, history.tables.text)
+        self.prepared_xa = xa.PreparedXaStore(self.state.binlog, open_spill, history.tables.text)
         self._scanner.stops_at_begin = self.state.binlog.skip is not None
         self._is_skip_requested = False
         self._emitted = position
@@ -174,7 +174,7 @@ class TransactionAssembler:
     def close(self) -> None:
         """Release the spill files."""
         self._forget_transaction()
-        self._prepared_xa.close()
+        self.prepared_xa.close()
 
     def _scan(self, data: bytes, inner: bool = False) -> Steps:
         scanner = self._scanner
@@ -419,12 +419,12 @@ class TransactionAssembler:
         self._close()
 
     def _save_prepared(self, xid: str, prepared: xa.PreparedXa) -> None:
-        self._prepared_xa.add(xid, prepared)
+        self.prepared_xa.add(xid, prepared)
 
     def _finish_xa(self, event: BinlogEvent, xid: str, *, commits: bool) -> Steps:
         scanner = self._scanner
         if commits and not scanner.is_skipped:
-            prepared = self._prepared_xa.find(xid)
+            prepared = self.prepared_xa.find(xid)
             # After a restart inside the transaction, the saved records serve only if they can be split at the position.
             if prepared is None or (scanner.delivered and not _can_split_at(prepared.buffer, scanner.delivered)):
                 if self._find_prepared is None:
@@ -443,12 +443,12 @@ class TransactionAssembler:
                 (head,) = read_records(scanner.head(RecordType.BEGIN, 0, event.header))
                 commit = CommitRecord(read_records(begin)[0].tx, head.time, head.file, head.pos, head.server_id, None)
                 scanner.emit({}, pack_records(commit))
-            self._prepared_xa.drop(xid)
+            self.prepared_xa.drop(xid)
             self._close()
             if not is_empty:
                 yield self.take_batch()
         else:
-            self._prepared_xa.drop(xid)
+            self.prepared_xa.drop(xid)
             yield from self._commit(event, None)
 
     def _commit(self, event: BinlogEvent, xid: int | None) -> Steps:

@@ -76,6 +76,13 @@ class PreparedXaStore:
             buffer.add(RecordRun(dict(saved.layouts), saved.records, saved.rows))
         return PreparedXa(saved.begin, buffer, saved.cascades)
 
+    def add_cascades(self, cascades: Sequence[bytes]) -> None:
+        """Have every transaction that is prepared now cause these packed cascades too."""
+        for xid, saved in list(self._small.items()):
+            self._small[xid] = saved._replace(cascades=sorted({*saved.cascades, *cascades}))
+        for xid, prepared in self._large.items():
+            self._large[xid] = prepared._replace(cascades=sorted({*prepared.cascades, *cascades}))
+
     def drop(self, xid: str) -> None:
         """Forget a transaction that has committed or rolled back."""
         del self._small[xid]
