@@ -24,13 +24,13 @@ SYNTAX_ERROR, LOST_CONNECTION = 1064, (2006, 2013)
 class CascadingSource:
     """Plays statements, and writes those that the server accepts to `journal`, one a line.
 
-    `exact` has the names of the graphs that need no repair, and `altered` collects those that DDL has changed.
+    `exact` has the names of the graphs that need no repair, and `renamed` collects those with a renamed table.
     After a cascade into any of the tables that are named in `watched`, `on_cascade` is called with their names.
     """
 
     def __init__(self, server, seed, ddl_share, journal):
         self.server, self.db, self.watcher = server, server.database(), oracle.connect(server)
-        self.tally, self.graphs, self.altered, self.exact = Counter(), [], set(), set()
+        self.tally, self.graphs, self.renamed, self.exact = Counter(), [], set(), set()
         self.watched, self.on_cascade = set(), lambda tables: None
         self._rows_read, self._writes_to = {}, Counter()
         self._random, self._ddl_share, self._journal = random.Random(seed), ddl_share, journal
@@ -72,7 +72,6 @@ class CascadingSource:
             self.focus(self._random.choice(self.graphs))
         graph, roll = self._random.choice(self._busy), self._random.random()
         if roll < self._ddl_share:
-            self.altered.add(graph.name)
             self._pick(*[self._toggle_foreign_key] * 3, self._rename_table, self._rename_column, self._recreate)(graph)
             return
         is_partial = "partial images" in graph.traits and self._maybe(0.2)
@@ -122,7 +121,9 @@ class CascadingSource:
             for each in graph.references:
                 if graph.tables.index(each.parent) <= graph.tables.index(each.child):
                     each.rules = graph.new_rules(each)
-            self.note(f"{graph.name} has {', '.join(sorted(graph.traits)) or 'no need of repairs'}")
+            self.note(
+                f"{graph.name} has the traits {sorted(graph.traits)}, and is {'not ' * (not graph.is_exact)}exact"
+            )
             if all(self._execute(graph.create(table)) for table in graph.tables):
                 break
             self._drop_graph(graph)
@@ -134,7 +135,7 @@ class CascadingSource:
             self._execute(f"INSERT IGNORE {self._rows(table, table.size // 2 + 1)}")
         self.graphs.append(graph)
         self.tally["graphs"] += 1
-        if not graph.traits:
+        if graph.is_exact:
             self.exact.add(graph.name)
 
     def _drop_graph(self, graph):
@@ -163,6 +164,7 @@ class CascadingSource:
         name += HIDDEN * ("hidden table" in graph.traits and self._maybe(0.4))
         if self._execute(self._pick("RENAME TABLE {} TO {}", "ALTER TABLE {} RENAME {}").format(table.name, name)):
             table.name = name
+            self.renamed.add(graph.name)
 
     def _rename_column(self, graph):
         table = self._pick(*graph.tables)
@@ -284,7 +286,8 @@ class CascadingSource:
         return self._random.choices(graph.references, list(map(weight, graph.references)))[0]
 
     def _insert(self, graph):
-        table = self._pick(*graph.tables)
+        tables = self._random.choices(graph.tables, k=2)
+        table = min(tables, key=lambda each: len(self._recent_rows(each)) / each.size)
         if len(self._recent_rows(table)) > table.size * 1.5 and self._maybe(0.8):
             self._execute(f"DELETE IGNORE FROM {table.name} {self._some_rows(table)}")
         elif self._maybe(0.15):

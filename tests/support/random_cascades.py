@@ -19,7 +19,7 @@ from tests.support.random_cascade_source import CascadingSource
 from tests.support.random_copies import NOT_DURABLE, RandomCopies
 from tests.support.random_graphs import HIDDEN
 
-RATES = (200, 400, 1000, 4000)
+RATES = (200, 200, 400, 2000)
 """The values of --snapshot-rate, of which each start of the cluster takes one. A chunk has a quarter as many rows."""
 _ROW_OPS = {"Write": "insert", "Update": "update", "Delete": "delete"}
 
@@ -102,14 +102,16 @@ class RandomCascades(RandomCopies):
         self._cluster = self._tailrace.start(*self._run, "--snapshot-rate", self._rate, wait=wait)
 
     def _requests(self):
-        return self._chance.choice((0, 0, 1, 1, 2, 3))
+        return self._chance.choice((0, 0, 0, 1, 2, 3))
 
     def _request_snapshot(self):
+        """A round's requests go to one graph, so that the others still may not be read. Large ones are preferred."""
         source, chance = self._source, self._chance
-        graph = chance.choice(source.graphs)
+        graphs = [each for each in source.graphs if each.name in self._may_be_read] or source.graphs
+        (graph,) = chance.choices(graphs, [each.tables[0].size + 20 for each in graphs])
         if not (tables := self._captured([graph])):
             return
-        tables = chance.sample(tables, chance.randint(1, len(tables)))
+        tables = chance.sample(tables, chance.randint(1, min(len(tables), 3)))
         kinds = chance.sample(["file", *(copy.kind for copy in self._copies)], chance.choice((0, 1, 1, 2)))
         self._cluster.wait_for(lambda: (status := self._cluster.status()) and status["state"] == "RUNNING")
         cursors = {_kind_of(each["name"]): each["name"] for each in self._status()["cursors"]}
@@ -148,19 +150,19 @@ class RandomCascades(RandomCopies):
         super()._settle()
         self._await(self._check_no_repair_is_due)
         self._read_logs()
-        excused = self._may_be_read | self._source.altered
+        excused = self._may_be_read | self._source.renamed
         for table in sorted(self._read):
             name = table.partition("_")[0]
             if name not in excused | self._excused and (self._logs_cascades or name in self._source.exact):
                 raise MismatchError(f"{table} was read again, although it needs no repair")
         self.tally["strict comparisons"] += sum(
-            graph.name not in excused | self._excused and (self._logs_cascades or not graph.traits)
+            graph.name not in excused | self._excused and (self._logs_cascades or graph.is_exact)
             for graph in self._source.graphs
         )
         self.tally["graph comparisons"] += len(self._source.graphs)
         # `status` lags a little, so a repair may outlast its round.
         self._excused = excused | self._excused & {table.partition("_")[0] for table in self._read}
-        for each in (self._may_be_read, self._source.altered, self._read, self._unfinished):
+        for each in (self._may_be_read, self._source.renamed, self._read, self._unfinished):
             each.clear()
 
     def _check_no_repair_is_due(self):

@@ -13,10 +13,10 @@ TYPES = {
     "text": "VARCHAR(12) COLLATE utf8mb4_general_ci",
 }
 TRAITS = ("other types", "text", "shared columns", "generated column", "hidden table", "partial images")
-"""What may make a graph need repairs. Half of the graphs have none of these."""
+"""All but the first may make a graph need repairs. Half of the graphs have none of these."""
 HIDDEN = "_hidden"
 """A table whose name ends like this is not captured."""
-SIZES = (6, 12, 12, 30, 60, 120)
+SIZES = (6, 12, 12, 30, 50, 100)
 """How many keys a graph's first table can have. Later tables can have more, so that most parents have children."""
 
 
@@ -100,7 +100,7 @@ class RandomGraph:
         self._kinds = ["int"] * 3 + ["bigint"]
         self._kinds += ["binary", "decimal", "date"] * 2 * ("other types" in self.traits)
         self._kinds += ["text"] * 4 * ("text" in self.traits)
-        self.tables, size = [], random.choice(SIZES)
+        self.tables, size = [], random.choice(SIZES[:-1] if self.traits else SIZES)
         for level in range(random.choice((1, 2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 6))):
             self.tables.append(self._new_table(size + size * min(level, 3) * 2 // 3))
         while not self.references or self._maybe(0.3):
@@ -116,6 +116,22 @@ class RandomGraph:
     @property
     def references(self):
         return [reference for table in self.tables for reference in table.references]
+
+    @property
+    def is_exact(self):
+        """Whether the replicas can follow every cascade without a repair."""
+        return self.traits <= {"other types"} and not any(map(self._depends_on_order, self.tables))
+
+    def _depends_on_order(self, table):
+        """Return whether one cascade may reach the table twice, and set a column by which it then finds rows."""
+        ancestors = {each.parent for each in table.references}
+        for _ in self.tables:
+            ancestors |= {each.parent for ancestor in ancestors for each in ancestor.references}
+        own = {column for each in table.references for column in each.columns}
+        is_referenced = any(own.intersection(each.parent_columns) for each in self.references)
+        if table in ancestors:
+            return is_referenced or not table.key
+        return is_referenced and len(table.references) > 1
 
     def new_name(self, letter):
         """Return an unused name for a table (t), a column (c) or a foreign key (f)."""
