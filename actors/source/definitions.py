@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.actors.source.errors import ServerError
-from tailrace.actors.source.foreign_keys import Query, load_foreign_keys, show_create_table
+from tailrace.actors.source.foreign_keys import Query, load_foreign_keys, show_create_table, undecoded
 from tailrace.actors.source.privileges import scopes_of
 from tailrace.protocol.schema import encodings, information_schema
 from tailrace.protocol.schema.catalog import Catalog
@@ -140,7 +140,7 @@ def _with_index_order(query: Query, table: Definition) -> Definition:
 
 def _with_union(dialect: Dialect, query: Query, table: Definition) -> Definition:
     """Add the tables that a MERGE table shows. Only its CREATE statement lists them."""
-    with suppress(ServerError, UnsupportedDdlError):
+    with suppress(ServerError, UnsupportedDdlError), undecoded(query):
         tokens = show_create_table(dialect, query, (table.db, table.name))
         tokens.skip_to(("UNION",))
         return table._replace(union=read_union(tokens) if tokens.accept("UNION") else ())

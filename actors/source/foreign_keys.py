@@ -1,6 +1,7 @@
 """This module loads foreign keys from a live server."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from tailrace.actors.source.errors import ServerError
@@ -20,7 +21,8 @@ def load_foreign_keys(dialect: Dialect, query: Query, names: Iterable[Name]) -> 
     """
     names = list(names)
     plain = _without_keys(dialect, query, names) if len(names) > 1 else set()
-    return {name: () if dialect.folded_name(name) in plain else _shown(dialect, query, name) for name in names}
+    with undecoded(query):
+        return {name: () if dialect.folded_name(name) in plain else _shown(dialect, query, name) for name in names}
 
 
 def _without_keys(dialect: Dialect, query: Query, names: Sequence[Name]) -> set[Name]:
@@ -47,8 +49,18 @@ def _shown(dialect: Dialect, query: Query, name: Name) -> Keys:
         return None
 
 
+@contextmanager
+def undecoded(query: Query) -> Iterator[None]:
+    """Have results sent as bytes. In SHOW CREATE TABLE, older servers print a binary default raw, which is not text."""
+    query("SET @tailrace_results = @@character_set_results, character_set_results = binary")
+    try:
+        yield
+    finally:
+        query("SET character_set_results = @tailrace_results")
+
+
 def show_create_table(dialect: Dialect, query: Query, name: Name) -> Tokens:
-    """Return the tokens of a table's CREATE statement, as the server prints it."""
+    """Return the tokens of a table's CREATE statement, as the server prints it. Call this within `undecoded`."""
     sql = query(f"SHOW CREATE TABLE {quote(name[0])}.{quote(name[1])}")[0][1]
     context = DdlContext(dialect, name[0], MODE_ANSI_QUOTES, "utf8mb4", "")
-    return Tokens(sql.encode() if isinstance(sql, str) else sql, context)
+    return Tokens(sql, context)

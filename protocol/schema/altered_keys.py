@@ -31,9 +31,11 @@ def altered_keys(old: Definition, new: Definition, change: Alteration) -> Keys:
     for key in (each for each in added if refers_to(each, old) or refers_to(each, new)):
         if old[:2] != new[:2] or not changing.isdisjoint(map(lower, key.parent_columns)):
             return None
-    # MySQL 5.7 loses a key that was added with another spelling of a column once that column is renamed.
-    own = (name for key in kept for name in (*key.columns, *key.parent_columns * refers_to(key, old)))
-    if dialect.is_mysql57 and not columns.keys().isdisjoint(map(lower, own)):
+    # InnoDB may miss the rename of a column: in MySQL 5.7 if the key spells it otherwise, and in MariaDB if the key
+    # refers to its own table and has lost the index there.
+    fragile = [name for key in kept if dialect.is_mysql57 for name in key.columns]
+    fragile += (name for key in kept if refers_to(key, old) for name in key.parent_columns)
+    if not dialect.has_data_dictionary and not columns.keys().isdisjoint(map(lower, fragile)):
         return None
     kept = tuple(following(key, new[:2], columns) if refers_to(key, old) else key for key in kept)
     kept = tuple(key._replace(columns=renamed(key.columns, columns)) for key in kept)
@@ -80,7 +82,7 @@ def _named(table: str, keys: Sequence[ForeignKey], change: Alteration) -> list[t
         or first == next(foreign_keys.generated_names(table, keys, dialect))
     )
     for reference in (clause.reference for clause in change.indexes if clause.reference):
-        sought = lower(reference.index or reference.constraint or reference.columns[0])
+        sought = lower(reference.index_name or reference.constraint or reference.columns[0])
         if reference.if_not_exists and sought in taken:
             continue
         if reference.if_not_exists and UNNAMED in taken:
@@ -102,6 +104,6 @@ def _depends_on_algorithm(reference: Reference, dialect: Dialect) -> bool:
     """With ALGORITHM=INPLACE, which the binlog need not show, these servers give the index's name to the key."""
     return (
         not dialect.has_data_dictionary
-        and reference.index is not None
-        and reference.index != foreign_keys.given_name(reference, dialect)
+        and reference.index_name is not None
+        and reference.index_name != foreign_keys.given_name(reference, dialect)
     )

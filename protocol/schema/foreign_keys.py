@@ -60,7 +60,7 @@ def added(table: Definition, named: Sequence[tuple[str, Reference]], dialect: Di
 
 def given_name(reference: Reference, dialect: Dialect) -> str | None:
     """Return the name that a clause gives to its key, or None if the server generates one."""
-    return reference.constraint or (reference.index if dialect.mariadb else None)
+    return reference.constraint or (reference.index_name if dialect.mariadb else None)
 
 
 def generated_names(table: str, keys: Sequence[ForeignKey], dialect: Dialect) -> Iterator[str]:

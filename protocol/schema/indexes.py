@@ -62,7 +62,7 @@ def read_index(tokens: Tokens) -> IndexClause | None:
     using_hash = bool(tokens.accept_any("USING", "TYPE")) and tokens.take().word == "HASH"
     clause = read_index_parts(tokens, kind, name, using_hash)
     reference = clause.reference and clause.reference._replace(
-        constraint=constraint, index=own, if_not_exists=if_not_exists
+        constraint=constraint, index_name=own, if_not_exists=if_not_exists
     )
     return clause._replace(if_not_exists=if_not_exists, reference=reference)
 

@@ -21,7 +21,7 @@ class Reference(NamedTuple):
     has_match: bool
     may_be_ignored: bool
     constraint: str | None = None
-    index: str | None = None
+    index_name: str | None = None
     """The name that follows FOREIGN KEY."""
     if_not_exists: bool = False
 

@@ -47,8 +47,7 @@ class Relations:
     def children_of(self, parent: Name) -> list[tuple[Definition, ForeignKey]]:
         """List the known foreign keys that act on changes to a table, each with the table that has it."""
         table = self._catalog.definition(*parent)
-        pairs = ((child, key) for child in self._tables_below(parent) for key in self._keys_to(parent, child))
-        return [(child, key) for child, key in pairs if not table or _is_attached(child, key, table)]
+        return [(child, key) for child, key in self._pairs(parent) if not table or _is_attached(child, key, table)]
 
     def completed(self, table: Definition, keys: Keys) -> Definition:
         """Give a table these keys. One that names no parent columns gets those of the parent's primary key."""
@@ -68,29 +67,35 @@ class Relations:
         columns = change.column_renames()
         if (before and has_support(before) is False) or not (columns or old != new or change.unsupported):
             return
-        is_certain = not (change.unsupported or change.may_lose_keys or (before and has_support(before) is None))
+        if change.unsupported or change.may_lose_keys or not self._keys_follow(old, before, change):
+            self.forget_children(old)
         for child in self._tables_below(old):
             own = self._keys_to(old, child)
-            if is_certain and all(self._follows_columns(child, key, before, columns) for key in own):
-                keys = tuple(following(key, new, columns) if key in own else key for key in child.foreign_keys or ())
-                self._catalog.set_foreign_keys(child.db, child.name, keys)
-            else:
-                self._catalog.set_foreign_keys(child.db, child.name, None)
+            keys = tuple(following(key, new, columns) if key in own else key for key in child.foreign_keys or ())
+            self._catalog.set_foreign_keys(child.db, child.name, keys)
 
-    def _follows_columns(
-        self, child: Definition, key: ForeignKey, parent: Definition | None, columns: dict[str, str]
-    ) -> bool:
-        """Return whether the server certainly applies these renames of the parent's columns to a key."""
-        if columns.keys().isdisjoint(map(lower, key.parent_columns)):
+    def _keys_follow(self, name: Name, parent: Definition | None, change: Alteration) -> bool:
+        """Return whether the server certainly applies a rename of the table, or of its columns, to its children."""
+        if parent and has_support(parent) is None:
+            return False
+        pairs, columns = self._pairs(name), change.column_renames()
+        renamed = {column for _, key in pairs for column in key.parent_columns if lower(column) in columns}
+        if not renamed:
             return True
         if self._catalog.dialect.is_mysql57:  # It needs the same spelling.
-            return parent is not None and set(key.parent_columns) <= {column.name for column in parent.columns}
-        return parent is None or _is_attached(child, key, parent)
+            return parent is not None and renamed <= {column.name for column in parent.columns}
+        if change.mariadb and (change.dropped_indexes or change.dropped_constraints):
+            return False
+        # One key that does not fit can keep MariaDB from attaching the others.
+        return parent is None or all(_is_attached(child, key, parent) for child, key in pairs)
 
     def forget_children(self, parent: Name) -> None:
         """Mark as unknown the foreign keys of each table that refers to this one."""
         for child in self._tables_below(parent):
             self._catalog.set_foreign_keys(child.db, child.name, None)
+
+    def _pairs(self, parent: Name) -> list[tuple[Definition, ForeignKey]]:
+        return [(child, key) for child in self._tables_below(parent) for key in self._keys_to(parent, child)]
 
     def _tables_below(self, parent: Name) -> list[Definition]:
         names = sorted(self._children.get(self._folded(parent), ()))

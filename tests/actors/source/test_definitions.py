@@ -1,12 +1,15 @@
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 from tailrace.actors.source import definitions
+from tailrace.actors.source.foreign_keys import load_foreign_keys
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import DdlContext
+from tailrace.protocol.schema.definition import ForeignKey
 from tailrace.protocol.schema.statement import parse
 
 
@@ -116,3 +119,33 @@ def test_a_name_is_taken_to_be_free_only_where_the_account_sees_every_table(any_
 
 def test_a_table_that_the_server_lacks_is_unknown(db):
     assert "dropped" in loaded_alone(db, "gone").why_unknown(db.name, "gone")
+
+
+def test_foreign_keys_are_loaded_with_select_alone_and_are_unknown_where_that_is_refused(any_db):
+    db, user = any_db.name, f"keys_{any_db.name}"
+    any_db.sql(
+        "CREATE TABLE p (a INT, `b``)` INT, PRIMARY KEY (a, `b``)`))",
+        "CREATE TABLE c (x INT COMMENT 'it''s \\\\', y INT, z BINARY(2) DEFAULT x'ff27', CONSTRAINT `k``é` "
+        "FOREIGN KEY (y, x) REFERENCES p (a, `b``)`) ON DELETE SET NULL ON UPDATE CASCADE, CHECK (z <> ','))",
+        f"CREATE USER {user}",
+        f"GRANT SELECT ON {db}.p TO {user}",
+    )
+    url, names = f"mysql://{user}@127.0.0.1:{any_db.server.port}", [(db, "c"), (db, "p")]
+    with SourceServer.connect(SourceUrl.parse(url)) as server:
+        assert load_foreign_keys(server.dialect, server.query, names) == {(db, "c"): None, (db, "p"): ()}
+    any_db.sql(f"GRANT SELECT (x, y, z) ON {db}.c TO {user}")
+    assert loaded(url).definition(db, "c").foreign_keys is None
+    any_db.sql(f"REVOKE SELECT (x, y, z) ON {db}.c FROM {user}", f"GRANT SELECT ON {db}.c TO {user}")
+    key = ForeignKey("k`é", ("y", "x"), (db, "p"), ("a", "b`)"), "set null", "cascade")
+    for catalog in loaded(url), loaded_alone(any_db, "c"):
+        assert catalog.definition(db, "c").foreign_keys == (key,)
+    any_db.sql(f"DROP USER {user}")
+
+
+def test_tables_without_foreign_keys_are_loaded_without_a_query_each(db):
+    db.sql("CREATE TABLE one (a INT)", "CREATE TABLE two (a INT)")
+    with SourceServer.connect(SourceUrl.parse(db.url)) as server:
+        query = Mock(wraps=server.query)
+        found = load_foreign_keys(server.dialect, query, [(db.name, "one"), (db.name, "two")])
+    assert list(found.values()) == [(), ()]
+    assert "SHOW CREATE" not in str(query.call_args_list)

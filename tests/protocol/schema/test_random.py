@@ -1,8 +1,8 @@
-"""These tests make a short run of tests/support/random_schema.py on each server."""
+"""These tests make a short run of tests/support/random_schema.py and random_foreign_keys.py on each server."""
 
 import pytest
 
-from tests.support import random_schema, servers
+from tests.support import random_foreign_keys, random_schema, servers
 from tests.support.random_sql import RandomKeys
 
 
@@ -29,3 +29,12 @@ def test_the_catalog_agrees_with_full_metadata(flavour):
 def test_names_match_in_any_case_under_lower_case_table_names():
     with servers.own("mariadb", "--lower-case-table-names=1") as server:
         assert random_schema.run(server, 200, seed=3)["rows"] > 20
+        assert random_foreign_keys.run(server, 100, seed=3)["keys"] > 50
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flavour", [*servers.FLAVOURS, servers.NEWER_MARIADB])
+def test_foreign_keys_follow_random_ddl_as_on_the_server(flavour):
+    done = random_foreign_keys.run(servers.shared(flavour), 60, seed=1)
+    assert done["keys"] > 30
+    assert done["unknown"] < 10
