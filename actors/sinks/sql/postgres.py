@@ -238,7 +238,7 @@ class PostgresWriter(PostgresSession):
         if len(match.values[0]) == 1:
             yield Lookup(name, self._matching(bound, table, match), bound)
             return
-        lists, tests = [], []
+        lists, tests = list[str](), list[str]()
         for at, (column, values) in enumerate(zip(match.columns, match.values, strict=True)):
             lists.append(f"json_array_elements_text({self.bind(bound, json_array(column, values))}::json)")
             pairs = self._indexes.compared(table, column, column_sql(column.name), f"_tailrace_{at}::{type_of(column)}")

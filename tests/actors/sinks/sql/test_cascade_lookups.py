@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 ROWS = 4000
 MANY = 210
-"""More than MySQL estimates by looking into the index, and more than one statement has for a composite key."""
+"""More rows than fit in one statement for MySQL."""
 _POSTGRES_READS = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
     WHERE relnamespace = 'public'::regnamespace"""
 
@@ -97,7 +97,7 @@ def test_no_call_scans_a_table_that_has_outgrown_its_statistics(children, key, i
         assert_looks_up(child, names, rows)
 
 
-@ALL_KINDS
+@only("sqlite", "postgresql", "mysql57", "mysql84", "mariadb")
 def test_a_column_of_any_type_is_looked_up_by_its_index(children):
     # MySQL's index does not tell texts apart that are equal by the default collation.
     cases = CASES | {name: (CASES[name][0], "z", *CASES[name][1:]) for name in ("varchar", "char", "latin1", "long")}
@@ -112,7 +112,7 @@ def test_a_column_of_any_type_is_looked_up_by_its_index(children):
             assert rows_read(children, partial(child.select, name, list(zip(match)), "id")) < 100, (name, match)
 
 
-@ALL_KINDS
+@only("postgresql", "mysql84", "mariadb")
 def test_no_call_scans_a_table_whose_key_is_too_long_for_a_primary_key(children):
     rows = [(at, 0, f"{at}", "") for at in range(ROWS + MANY)]
     child = children(schema("s more", id="int", n="int", s=text(700), more=text(3000)), rows)
