@@ -21,6 +21,7 @@ from tests.support.random_graphs import HIDDEN
 
 RATES = (200, 200, 400, 2000)
 """The values of --snapshot-rate, of which each start of the cluster takes one. A chunk has a quarter as many rows."""
+PAUSED_STEPS, RUNNING_STEPS = 560, 40
 _ROW_OPS = {"Write": "insert", "Update": "update", "Delete": "delete"}
 
 
@@ -81,7 +82,7 @@ class RandomCascades(RandomCopies):
         self._run += ("--tables", f"{self._db}.*,!{self._db}.*{HIDDEN}")
         self._logs_cascades = not source.server.program.mariadb and source.server.program.version >= (9, 6)
         self._logged_rows, self._log_offsets = LoggedRows(source), {}
-        self._rate = None
+        self._rate, self._steps, self._is_paused = None, 0, False
         self._unfinished = set(self._captured(source.graphs))
         """The tables whose first or requested snapshot the log does not yet show as complete."""
         self._for_file = {"rounds", *self._unfinished}
@@ -101,6 +102,30 @@ class RandomCascades(RandomCopies):
         self._rate = self._chance.choice(RATES) if self._rate else RATES[1]
         self._cluster = self._tailrace.start(*self._run, "--snapshot-rate", self._rate, wait=wait)
 
+    def _step(self):
+        """Unless a requested snapshot is under way, the stream reads in bursts, since large batches cost less."""
+        self._steps += 1
+        if self._steps % RUNNING_STEPS == 0:
+            self._read_logs()
+            self._set_paused(not self._unfinished and self._steps % (PAUSED_STEPS + RUNNING_STEPS) >= RUNNING_STEPS)
+        super()._step()
+
+    def _set_paused(self, is_paused):
+        if is_paused != self._is_paused:
+            self._cluster.ask("pause" if is_paused else "resume")
+            self._is_paused = is_paused
+
+    def _kill(self):
+        """The victim is at work on a burst."""
+        self._set_paused(False)
+        for _ in range(self._chance.randrange(RUNNING_STEPS)):
+            super()._step()
+        super()._kill()
+
+    def _mark(self):
+        self._set_paused(False)
+        super()._mark()
+
     def _requests(self):
         return self._chance.choice((0, 0, 0, 1, 2, 3))
 
@@ -113,6 +138,7 @@ class RandomCascades(RandomCopies):
             return
         tables = chance.sample(tables, chance.randint(1, min(len(tables), 3)))
         kinds = chance.sample(["file", *(copy.kind for copy in self._copies)], chance.choice((0, 1, 1, 2)))
+        self._set_paused(False)
         self._cluster.wait_for(lambda: (status := self._cluster.status()) and status["state"] == "RUNNING")
         cursors = {_kind_of(each["name"]): each["name"] for each in self._status()["cursors"]}
         source.note(f"snapshot {' '.join(tables)} for {' '.join(kinds) or 'all'}")

@@ -95,8 +95,11 @@ class RandomCopies:
         moments = sorted(source.accepted + chance.randrange(size) for _ in actions)
         for moment, action in zip([*moments, source.accepted + size], [*actions, self._mark], strict=True):
             while source.accepted < moment:
-                source.step()
+                self._step()
             action()
+
+    def _step(self):
+        self._source.step()
 
     def _mark(self):
         self._source.server.sql(f"INSERT INTO {self._db}.rounds VALUES ({self.tally['rounds']})")

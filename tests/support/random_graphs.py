@@ -13,7 +13,7 @@ TYPES = {
     "text": "VARCHAR(12) COLLATE utf8mb4_general_ci",
 }
 TRAITS = ("other types", "text", "shared columns", "generated column", "hidden table", "partial images")
-"""All but the first may make a graph need repairs. Half of the graphs have none of these."""
+"""All but the first may make a graph need repairs."""
 HIDDEN = "_hidden"
 """A table whose name ends like this is not captured."""
 SIZES = (6, 12, 12, 30, 50, 100)
@@ -94,9 +94,9 @@ class GraphTable:
 class RandomGraph:
     """Tables whose names start with `name`. Each but the first refers to earlier ones, and some to later ones."""
 
-    def __init__(self, random, name):
+    def __init__(self, random, name, has_traits):
         self._random, self.name, self._numbers = random, name, count()
-        self.traits = {trait for trait in TRAITS if self._maybe(0.3)} if self._maybe(0.55) else set()
+        self.traits = set(random.sample(TRAITS, random.choice((1, 1, 2, 3)) * has_traits))
         self._kinds = ["int"] * 3 + ["bigint"]
         self._kinds += ["binary", "decimal", "date"] * 2 * ("other types" in self.traits)
         self._kinds += ["text"] * 4 * ("text" in self.traits)
