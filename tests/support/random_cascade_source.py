@@ -117,7 +117,8 @@ class CascadingSource:
     def _add_graph(self):
         """Try graphs until the server accepts one. A foreign key to a later table comes with an ALTER TABLE."""
         while True:
-            graph = RandomGraph(self._random, f"g{next(self._numbers)}", self.tally["graphs"] % 2)
+            name, mixes_rules = f"g{next(self._numbers)}", self.server.program.version >= (8,)
+            graph = RandomGraph(self._random, name, self.tally["graphs"] % 2, mixes_rules)
             for each in graph.references:
                 if graph.tables.index(each.parent) <= graph.tables.index(each.child):
                     each.rules = graph.new_rules(each)

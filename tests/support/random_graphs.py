@@ -92,9 +92,14 @@ class GraphTable:
 
 
 class RandomGraph:
-    """Tables whose names start with `name`. Each but the first refers to earlier ones, and some to later ones."""
+    """Tables whose names start with `name`. Each but the first refers to earlier ones, and some to later ones.
 
-    def __init__(self, random, name, has_traits):
+    Without `mixes_rules`, no cascade both deletes and updates rows of one table. MySQL 5.7.20 corrupts a table if that
+    happens to the same row (MySQL bug 85605).
+    """
+
+    def __init__(self, random, name, has_traits, mixes_rules):
+        self._mixes_rules = mixes_rules
         self._random, self.name, self._numbers = random, name, count()
         self.traits = set(random.sample(TRAITS, random.choice((1, 1, 2, 3)) * has_traits))
         self._kinds = ["int"] * 3 + ["bigint"]
@@ -182,7 +187,15 @@ class RandomGraph:
     def new_rules(self, reference):
         choices = ["CASCADE"] * 8 + [self._random.choice(("RESTRICT", "NO ACTION"))]
         choices += ["SET NULL"] * 4 * all(column.is_nullable for column in reference.columns)
-        return {event: self._random.choice(choices) for event in ("DELETE", "UPDATE")}
+        rules = {event: self._random.choice(choices) for event in ("DELETE", "UPDATE")}
+        others = [each for each in reference.child.references if each is not reference]
+        if others and not self._mixes_rules:
+            if taken := {each.rules.get("DELETE") for each in others} & {"CASCADE", "SET NULL"}:
+                rules["DELETE"] = min(taken) if min(taken) in choices else "RESTRICT"
+            inherited = {column for each in reference.parent.references for column in each.columns}
+            if any(column.is_nullable and column in inherited for column in reference.parent_columns):
+                rules["UPDATE"] = "RESTRICT"
+        return rules
 
     def constraint(self, reference, rules):
         """Return the clause that defines the foreign key, with or without a name."""
