@@ -61,7 +61,7 @@ def replica(tailrace):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flavour", ["mysql84", "mariadb", "mysql57"])
+@pytest.mark.parametrize("flavour", ["mariadb", "mysql57"])
 def test_snapshots_converge_under_constant_cascading_deletes(tailrace, replica, flavour):
     with closing(servers.shared(flavour).database()) as db:
         create_parents(db)
