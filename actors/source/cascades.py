@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tailrace.actors.source import definitions, privileges
 from tailrace.actors.source.errors import NO_ACCESS, NO_SUCH, ServerError, printable
-from tailrace.actors.source.foreign_keys import load_foreign_keys, show_create_table
+from tailrace.actors.source.foreign_keys import load_foreign_keys, show_create_table, undecoded
 from tailrace.actors.source.replication import Replication
 from tailrace.actors.source.server import SourceServer
 from tailrace.protocol.errors import TailraceError
@@ -50,7 +50,8 @@ def with_hidden_keys(server: SourceServer, names: Sequence[Name]) -> list[Name]:
     hidden = []
     for name in (name for name in names if name[0] in partial):
         try:
-            show_create_table(server.dialect, server.query, name)
+            with undecoded(server.query):
+                show_create_table(server.dialect, server.query, name)
         except (ServerError, UnsupportedDdlError):
             hidden.append(name)
     return hidden
@@ -59,7 +60,8 @@ def with_hidden_keys(server: SourceServer, names: Sequence[Name]) -> list[Name]:
 def shown_keys(server: SourceServer, name: Name) -> Keys:
     """Return a table's foreign keys after any DDL that is running on it, or None if there is no such table."""
     try:
-        return read_printed(show_create_table(server.dialect, server.query, name), name[0])
+        with undecoded(server.query):
+            return read_printed(show_create_table(server.dialect, server.query, name), name[0])
     except UnsupportedDdlError as error:
         raise UnreadableKeysError(f"its CREATE statement cannot be parsed: {error}.") from None
     except ServerError as error:
