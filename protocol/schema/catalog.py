@@ -327,6 +327,8 @@ class Catalog:
                 definition, sources, effects = change.apply(before, lambda db: self._database(db).charset)
                 definition = definition._replace(db=new[0], name=new[1])
                 self.define(self._relations.completed(definition, altered_keys(before, definition, change)))
+                if definition.indexes != before.indexes:
+                    self._relations.forget_detached(definition)
             except UnsupportedDdlError as error:
                 self.forget(*new, f"ALTER TABLE leaves it uncertain: {error}", keeps_children=True)
         elif old != new:

@@ -89,6 +89,11 @@ class Relations:
         # One key that does not fit can keep MariaDB from attaching the others.
         return parent is None or all(_is_attached(child, key, parent) for child, key in pairs)
 
+    def forget_detached(self, parent: Definition) -> None:
+        """Forget the keys of a table's children if one has lost its index there. MariaDB may then drop any of them."""
+        if parent.mariadb and not all(has_index(parent, key.parent_columns) for _, key in self._pairs(parent[:2])):
+            self.forget_children(parent[:2])
+
     def forget_children(self, parent: Name) -> None:
         """Mark as unknown the foreign keys of each table that refers to this one."""
         for child in self._tables_below(parent):

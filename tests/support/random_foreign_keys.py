@@ -23,6 +23,7 @@ from tests.support.servers import quoted
 
 COLUMNS = ("id", "a", "b", "é")
 ER_ERROR_ON_RENAME = 1025
+LOST = (2006, 2013)
 RULES = ("CASCADE", "CASCADE", "SET NULL", "RESTRICT", "NO ACTION")
 
 
@@ -143,6 +144,13 @@ class ForeignKeyRun(RandomSource):
         self.context = DdlContext(self.dialect, self.db.name, 0, "utf8mb4", "")
         self.log, _, self.offset = server.position().partition(":")
 
+    def revive(self, sql):
+        """A crash can leave files that keep a database's name from being used again."""
+        super().revive(sql)
+        self.db, self.other = self.server.database(), self.server.database()
+        self.sql.databases, self.context = (self.db.name, self.other.name), self.context._replace(db=self.db.name)
+        self.log, _, self.offset = self.server.position().partition(":")
+
     def reported(self):
         """The keys in information_schema, which the product does not read them from."""
         rules, parts, keys = {}, defaultdict(list), defaultdict(list)
@@ -181,14 +189,15 @@ class ForeignKeyRun(RandomSource):
             self.db.sql(sql)
         except pymysql.MySQLError as error:
             errno = error.args[0]
-            assert errno not in (2006, 2013), f"the server died of: {sql}"
+            if errno in LOST:
+                return errno
         logged = list(self.logged())
         for text in logged:
             statement = parse(text.encode(), self.context)
             if errno and text.startswith("CREATE OR REPLACE"):  # It has only dropped the old table.
                 statement = parse(f"DROP TABLE {qualified(statement.tables[0])}".encode(), self.context)
             self.catalog.apply(statement)
-            for name in statement.tables or ():
+            for name in () if sql.startswith("DROP DATABASE") else statement.tables or ():
                 self.look(name)
         if logged or not errno:
             self.history.append(sql)
@@ -198,6 +207,8 @@ class ForeignKeyRun(RandomSource):
     def start_again(self):
         """Drop both databases, and create them empty."""
         self.tables.clear()
+        for db in self.sql.databases:
+            self.catalog.define_database(db, "utf8mb4", complete=True)
         drops = (f"DROP DATABASE {db}" for db in self.sql.databases)
         creations = (f"CREATE DATABASE {db} CHARSET utf8mb4" for db in self.sql.databases)
         for sql in ("SET foreign_key_checks=0", *drops, *creations, f"USE {self.db.name}", "SET foreign_key_checks=1"):
@@ -215,6 +226,11 @@ class ForeignKeyRun(RandomSource):
             self.tally["unknown"] += 1
         for name in self.tables:
             ours, theirs = self.catalog.definition(*name).foreign_keys, self.sql.keys[name]
+            if ours is None:  # The server shows a key on a column that the table lacks.
+                assert {each.lower() for key in theirs for each in key.columns} - {
+                    each.lower() for each in self.tables[name].content.types
+                }
+                continue
             assert agree(ours, theirs), (
                 f"{name} differs after: {self.history[-1]}\n  server:  {sorted(theirs)}\n  catalog: {ours}\n"
                 f"  before:  {before.get(name)}\n  earlier: {self.history[-4:-1]}"
@@ -229,15 +245,25 @@ class ForeignKeyRun(RandomSource):
         super().close()
 
 
+def confuses_innodb(sql, dialect):
+    """After a statement like this that leaves keys unknown, the keys in InnoDB's cache may differ from its files."""
+    renames = "CHANGE" in sql or "RENAME COLUMN" in sql
+    return not dialect.has_data_dictionary and ("DROP KEY" in sql or (renames and "REFERENCES" in sql))
+
+
 def run(server, statements, seed):
     """Run the statements, and return counts of what was checked."""
     with closing(ForeignKeyRun(server, seed)) as random_run:
         while random_run.tally["ddl"] < statements:
             random_run.sql.mentioned.clear()
+            unknown = random_run.tally["unknown"]
             errno = random_run.play(sql := random_run.sql.ddl())
-            # These servers undo a rename by another, which can move keys. The binlog shows neither.
-            is_undone = errno == ER_ERROR_ON_RENAME or (errno and sql.startswith("RENAME"))
-            if is_undone and not random_run.dialect.has_data_dictionary:
+            if errno in LOST:
+                random_run.revive(sql)
+            # A server may undo a rename by another, which can move keys. The binlog shows neither.
+            if errno in (*LOST, ER_ERROR_ON_RENAME) or (errno and sql.startswith("RENAME")):
+                random_run.start_again()
+            elif random_run.tally["unknown"] > unknown and confuses_innodb(sql, random_run.dialect):
                 random_run.start_again()
         return random_run.tally
 
