@@ -261,9 +261,9 @@ def run(server, statements, seed):
             if errno in LOST:
                 random_run.revive(sql)
             # A server may undo a rename by another, which can move keys. The binlog shows neither.
-            if errno in (*LOST, ER_ERROR_ON_RENAME) or (errno and sql.startswith("RENAME")):
-                random_run.start_again()
-            elif random_run.tally["unknown"] > unknown and confuses_innodb(sql, random_run.dialect):
+            is_undone = errno == ER_ERROR_ON_RENAME or (errno and sql.startswith("RENAME"))
+            is_confused = random_run.tally["unknown"] > unknown and confuses_innodb(sql, random_run.dialect)
+            if errno in LOST or is_undone or is_confused:
                 random_run.start_again()
         return random_run.tally
 
