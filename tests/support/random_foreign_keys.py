@@ -145,10 +145,7 @@ class ForeignKeyRun(RandomSource):
         self.log, _, self.offset = server.position().partition(":")
 
     def revive(self, sql):
-        """A crash can leave files that keep a database's name from being used again."""
         super().revive(sql)
-        self.db, self.other = self.server.database(), self.server.database()
-        self.sql.databases, self.context = (self.db.name, self.other.name), self.context._replace(db=self.db.name)
         self.log, _, self.offset = self.server.position().partition(":")
 
     def reported(self):
@@ -205,14 +202,13 @@ class ForeignKeyRun(RandomSource):
         return errno
 
     def start_again(self):
-        """Drop both databases, and create them empty."""
+        """Drop both databases, and take new ones. MySQL 8.0 can leave a folder that blocks an old name."""
         self.tables.clear()
-        for db in self.sql.databases:
-            self.catalog.define_database(db, "utf8mb4", complete=True)
-        drops = (f"DROP DATABASE {db}" for db in self.sql.databases)
-        creations = (f"CREATE DATABASE {db} CHARSET utf8mb4" for db in self.sql.databases)
-        for sql in ("SET foreign_key_checks=0", *drops, *creations, f"USE {self.db.name}", "SET foreign_key_checks=1"):
+        for sql in ("SET foreign_key_checks=0", *(f"DROP DATABASE {db}" for db in self.sql.databases)):
             assert not self.play(sql)
+        self.db.close()
+        self.db, self.other = self.server.database(), self.server.database()
+        self.sql.databases, self.context = (self.db.name, self.other.name), self.context._replace(db=self.db.name)
         self.history.clear()
         self.tally["starts"] += 1
 
