@@ -24,13 +24,13 @@ SYNTAX_ERROR, LOST_CONNECTION = 1064, (2006, 2013)
 class CascadingSource:
     """Plays statements, and writes those that the server accepts to `journal`, one a line.
 
-    `exact` has the names of the graphs that need no repair, and `renamed` collects those with a renamed table.
+    `exact` has the names of the graphs that need no repair, and `altered` collects those that DDL has changed.
     After a cascade into any of the tables that are named in `watched`, `on_cascade` is called with their names.
     """
 
     def __init__(self, server, seed, ddl_share, journal):
         self.server, self.db, self.watcher = server, server.database(), oracle.connect(server)
-        self.tally, self.graphs, self.renamed, self.exact = Counter(), [], set(), set()
+        self.tally, self.graphs, self.altered, self.exact = Counter(), [], set(), set()
         self.watched, self.on_cascade = set(), lambda tables: None
         self._rows_read, self._writes_to = {}, Counter()
         self._random, self._ddl_share, self._journal = random.Random(seed), ddl_share, journal
@@ -71,7 +71,10 @@ class CascadingSource:
         if not self._busy or self._maybe(0.01):
             self.focus(self._random.choice(self.graphs))
         graph, roll = self._random.choice(self._busy), self._random.random()
-        if roll < self._ddl_share:
+        if roll < self._ddl_share:  # DDL may cause repairs, so a round keeps it to one graph.
+            graph = next((each for each in self.graphs if each.name in self.altered), graph)
+            self.altered.add(graph.name)
+            self.focus(graph)
             self._pick(*[self._toggle_foreign_key] * 3, self._rename_table, self._rename_column, self._recreate)(graph)
             return
         is_partial = "partial images" in graph.traits and self._maybe(0.2)
@@ -119,6 +122,8 @@ class CascadingSource:
         while True:
             name, mixes_rules = f"g{next(self._numbers)}", self.server.program.version >= (8,)
             graph = RandomGraph(self._random, name, self.tally["graphs"] % 2, mixes_rules)
+            if not (graph.traits or graph.is_exact):
+                continue
             for each in graph.references:
                 if graph.tables.index(each.parent) <= graph.tables.index(each.child):
                     each.rules = graph.new_rules(each)
@@ -165,7 +170,6 @@ class CascadingSource:
         name += HIDDEN * ("hidden table" in graph.traits and self._maybe(0.4))
         if self._execute(self._pick("RENAME TABLE {} TO {}", "ALTER TABLE {} RENAME {}").format(table.name, name)):
             table.name = name
-            self.renamed.add(graph.name)
 
     def _rename_column(self, graph):
         table = self._pick(*graph.tables)

@@ -176,7 +176,7 @@ class RandomCascades(RandomCopies):
         super()._settle()
         self._await(self._check_no_repair_is_due)
         self._read_logs()
-        excused = self._may_be_read | self._source.renamed
+        excused = self._may_be_read | self._source.altered
         for table in sorted(self._read):
             name = table.partition("_")[0]
             if name not in excused | self._excused and (self._logs_cascades or name in self._source.exact):
@@ -188,7 +188,7 @@ class RandomCascades(RandomCopies):
         self.tally["graph comparisons"] += len(self._source.graphs)
         # `status` lags a little, so a repair may outlast its round.
         self._excused = excused | self._excused & {table.partition("_")[0] for table in self._read}
-        for each in (self._may_be_read, self._source.renamed, self._read, self._unfinished):
+        for each in (self._may_be_read, self._source.altered, self._read, self._unfinished):
             each.clear()
 
     def _check_no_repair_is_due(self):
