@@ -59,6 +59,13 @@ def undecoded(query: Query) -> Iterator[None]:
         query("SET character_set_results = @tailrace_results")
 
 
+def create_statement(query: Query, quoted_name: str) -> str:
+    """Return a table's CREATE statement as text. A binary default in it may be garbled."""
+    with undecoded(query):
+        sql: bytes = query(f"SHOW CREATE TABLE {quoted_name}")[0][1]
+    return sql.decode(errors="replace")
+
+
 def show_create_table(dialect: Dialect, query: Query, name: Name) -> Tokens:
     """Return the tokens of a table's CREATE statement, as the server prints it. Call this within `undecoded`."""
     sql = query(f"SHOW CREATE TABLE {quote(name[0])}.{quote(name[1])}")[0][1]

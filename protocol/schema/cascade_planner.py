@@ -60,6 +60,11 @@ class _Node:
         return tuple(spelled.get(lower(name), name) for name in self.key.parent_columns)
 
     @property
+    def label(self) -> str:
+        """The foreign key, for messages. Its name may not be known."""
+        return f"the foreign key ({', '.join(map(repr, self.key.columns))}) of {_label(self.child)}"
+
+    @property
     def modified(self) -> set[str]:
         """The columns that it sets."""
         return set() if self.action == "delete" else set(self.key.columns)
@@ -163,11 +168,11 @@ class CascadePlanner:
         if above.is_filtered or not self._is_copied(node) or node.modified & own.tested:
             return f"a handler filters the rows of {label if above.is_filtered else _label(child)}"
         if above.changed.intersection(node.parent_columns) or own.changed.intersection(node.key.columns):
-            return f"a handler changes a column of the foreign key {node.key.name!r}"
+            return f"a handler changes a column of {node.label}"
         if node.child.versioned or ((definition := self._catalog.definition(*parent[:2])) and definition.versioned):
             return f"{_label(child) if node.child.versioned else label} is system-versioned"
         if list(map(_form, referenced)) != list(map(_form, _columns(child, node.key.columns))):
-            return f"the columns of the foreign key {node.key.name!r} differ in type from those that it refers to"
+            return f"the columns of {node.label} differ in type from those that it refers to"
         if not (is_first or self._has_all_rows):
             return f"{label} had no snapshot"
         return ""
@@ -201,14 +206,14 @@ def _doubt(node: _Node) -> str:
     assert node.parent
     child, types = node.child.visible(), {column.type for column in _columns(node.child.visible(), node.key.columns)}
     if not types.isdisjoint(STRINGS):
-        return f"the source compares the text of the foreign key {node.key.name!r} by its collation"
+        return f"the source compares the text of {node.label} by its collation"
     if types & {"float", "double", "set"}:
-        return f"the foreign key {node.key.name!r} has a FLOAT, DOUBLE or SET column"
+        return f"{node.label} has a FLOAT, DOUBLE or SET column"
     generated = [column for column in with_indirect_inputs(child.columns) if column.generated]
     if node.modified and any(each.inputs is None or node.modified.intersection(each.inputs) for each in generated):
-        return f"a generated column of {_label(child)} depends on the foreign key {node.key.name!r}"
+        return f"a generated column of {_label(child)} depends on {node.label}"
     if node.modified and any(column.generated for column in _columns(node.parent, node.parent_columns)):
-        return f"the foreign key {node.key.name!r} refers to a generated column"
+        return f"{node.label} refers to a generated column"
     return ""
 
 

@@ -7,6 +7,7 @@ from itertools import count
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.source.cascades import load_catalog
 from tailrace.actors.source.errors import NO_SUCH, ServerError
+from tailrace.actors.source.foreign_keys import create_statement
 from tailrace.actors.source.hints import account_of
 from tailrace.actors.source.server import SourceServer
 from tailrace.doctor import cascades
@@ -69,7 +70,7 @@ def _keys(server: SourceServer, tables: list[Table]) -> Iterator[Finding]:
         name = table.db, table.name
         no_key = f"{'.'.join(name)!r} has no key, and "
         try:
-            created = server.query(f"SHOW CREATE TABLE {sql_name(name)}")[0][1]
+            created = create_statement(server.query, sql_name(name))
         except ServerError as error:
             if error.errno not in NO_SUCH:
                 yield Finding.of("warn", "keys", error.with_context(f"{no_key}its definition cannot be read: "))

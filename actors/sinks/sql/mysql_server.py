@@ -20,6 +20,7 @@ from tailrace.actors.sinks.sql.writer import DuplicateKeyError, SqlWriter, short
 from tailrace.actors.source import driver, session
 from tailrace.actors.source.connection import LOST, MysqlConnection, log_in
 from tailrace.actors.source.errors import ServerError, SourceConnectionError
+from tailrace.actors.source.foreign_keys import create_statement
 from tailrace.actors.source.url import SourceUrl
 from tailrace.protocol import table_filter
 from tailrace.protocol.errors import TailraceError, UsageError
@@ -239,7 +240,7 @@ class MysqlSession(SqlWriter):
 
     def definition_of(self, name: TableName) -> MysqlTable:
         """Return what the table has now."""
-        return MysqlTable.parse(self.query(f"SHOW CREATE TABLE {self.format_name(name)}")[0][1])
+        return MysqlTable.parse(create_statement(self.query, self.format_name(name)))
 
     def requires_primary_key(self) -> bool:
         """Return whether the server would refuse a table without a primary key, add one to it, or not replicate it."""

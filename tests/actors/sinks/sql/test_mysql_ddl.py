@@ -286,3 +286,12 @@ def test_columns_are_stored_alike_if_only_what_the_destination_ignores_differs()
         copy.create(schema(ID, old := text("v", 9, "gbk")))
         others = (text("w", 9)._replace(nullable=False, default="'a'"), text("v", 8, "gbk"), text("v", 9, "latin1"))
         assert [copy.writer.stores_alike(copy.table, old, new) for new in others] == [True, False, False]
+
+
+def test_a_users_column_with_a_binary_default_does_not_stop_a_schema_change():
+    """MariaDB prints that default raw in SHOW CREATE TABLE, where it is not UTF-8."""
+    with Copy("mariadb").opened() as copy:
+        copy.create(schema(ID), [(1,)])
+        copy.sql("ALTER TABLE t ADD mine BINARY(2) DEFAULT x'fffe'")
+        copy.alter(schema(ID, N))
+        assert copy.read() == [(1, None)]
