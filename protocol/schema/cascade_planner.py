@@ -112,6 +112,9 @@ class CascadePlanner:
                 node.why_inexact, node.is_applied = why, False
             else:
                 node.why_inexact = _doubt(node)
+        if not self._catalog.dialect.mariadb and self._catalog.dialect.version < (8,):
+            for node in _deleted_and_set_null(nodes):
+                node.why_inexact = f"MySQL 5.7 may keep a row of {_label(node.child)} that it also sets to NULL"
         for node in _order_dependent(nodes, first):
             node.why_inexact = f"several foreign keys use the same columns of {_label(node.child)}"
             node.is_applied = False
@@ -232,6 +235,12 @@ def _order_dependent(nodes: list[_Node], first: list[_Node]) -> Iterator[_Node]:
     for node in by_table[first[0].parent[:2]] if first[0].parent else ():
         if node.modified and (node.modified & _referenced(first) or not node.child.visible().key):
             yield node
+
+
+def _deleted_and_set_null(nodes: list[_Node]) -> list[_Node]:
+    """Return the deletes from tables in which another step sets NULL. MySQL's bug 85605 loses such a delete."""
+    nulled = {node.child[:2] for node in nodes if node.action == "set null"}
+    return [node for node in nodes if node.action == "delete" and node.child[:2] in nulled]
 
 
 def _pass_on_doubts(nodes: list[_Node]) -> None:

@@ -208,6 +208,23 @@ def test_a_prepared_xa_transaction_cascades_when_it_commits_in_a_later_run(tailr
         assert ids(copy, table) == ids(db, table)
 
 
+@pytest.mark.parametrize("flavour", ["mysql57"])
+def test_a_row_that_the_server_fails_to_delete_is_kept(tailrace, flavour):
+    with closing(servers.shared(flavour).database()) as db:
+        db.sql(
+            "CREATE TABLE p (id INT PRIMARY KEY) ENGINE=InnoDB",
+            "CREATE TABLE t (id INT PRIMARY KEY, x INT, y INT, CONSTRAINT a FOREIGN KEY (x) REFERENCES p (id) "
+            "ON DELETE CASCADE, CONSTRAINT b FOREIGN KEY (y) REFERENCES p (id) ON DELETE SET NULL) ENGINE=InnoDB",
+            "INSERT INTO p VALUES (9)",
+            "INSERT INTO t VALUES (1, 9, 9)",
+        )
+        copy = replicas.Sqlite(tailrace.folder)
+        tailrace(*(run := ("run", db.url, "--until-end", *copy.to())))
+        db.sql("DELETE FROM p")
+        assert read_again(tailrace(*run)) == {"t"}
+        assert copy.sql("SELECT * FROM t") == list(db.sql("SELECT * FROM t"))
+
+
 def test_binlog_files_cascade_and_refuse_what_needs_a_repair(tailrace, tmp_path):
     server, copy = servers.shared(), replicas.Sqlite(tailrace.folder)
     rotate(server)
