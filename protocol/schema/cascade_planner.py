@@ -107,8 +107,9 @@ class CascadePlanner:
         for node in nodes:
             node.following = [each for each in node.following if each in nodes]
         first = [node for node in first if node in nodes]
+        chained = {each for node in nodes for each in node.following}
         for node in nodes:
-            if why := self._obstacle(node, is_first=node in first):
+            if why := self._obstacle(node, is_chained=node in chained):
                 node.why_inexact, node.is_applied = why, False
             else:
                 node.why_inexact = _doubt(node)
@@ -156,7 +157,7 @@ class CascadePlanner:
         handling = self._handling(node.child.visible())
         return bool(handling.target) and ("update" if node.modified else "delete") not in handling.dropped_ops
 
-    def _obstacle(self, node: _Node, *, is_first: bool) -> str:
+    def _obstacle(self, node: _Node, *, is_chained: bool) -> str:
         """Return why the destinations cannot apply a step at all, or nothing if they can."""
         child, parent, label = node.child.visible(), node.parent, _label(node.parent_name)
         if not self._captures(*node.parent_name):
@@ -176,7 +177,7 @@ class CascadePlanner:
             return f"{_label(child) if node.child.versioned else label} is system-versioned"
         if list(map(_form, referenced)) != list(map(_form, _columns(child, node.key.columns))):
             return f"the columns of {node.label} differ in type from those that it refers to"
-        if not (is_first or self._has_all_rows):
+        if is_chained and not self._has_all_rows:
             return f"{label} had no snapshot"
         return ""
 
@@ -224,6 +225,7 @@ def _order_dependent(nodes: list[_Node], first: list[_Node]) -> Iterator[_Node]:
     """Yield each step whose result depends on the order in which InnoDB follows the foreign keys.
 
     That is so if one step sets a column that another reads, either to find its rows or for the steps that follow it.
+    It is also so if steps follow from a row's new values, and that row may be deleted as well.
     """
     by_table = defaultdict(list)
     for node in nodes:
@@ -231,9 +233,11 @@ def _order_dependent(nodes: list[_Node], first: list[_Node]) -> Iterator[_Node]:
     for one, other in (pair for group in by_table.values() for pair in permutations(group, 2)):
         if one.modified & _referenced(other.following).union(other.key.columns):
             yield from (one, other)
+        elif one.modified and one.following and not other.modified:
+            yield one
     # The statement's own rows are read too, and without a key they are found by all their columns.
     for node in by_table[first[0].parent[:2]] if first[0].parent else ():
-        if node.modified and (node.modified & _referenced(first) or not node.child.visible().key):
+        if node.modified and (node.following or node.modified & _referenced(first) or not node.child.visible().key):
             yield node
 
 

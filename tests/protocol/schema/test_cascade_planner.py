@@ -55,6 +55,12 @@ def test_a_step_is_applied_or_repaired_or_both(tables, options, applied, repaire
     assert Cascade.unpack(cascade.pack()) == cascade
 
 
+def test_a_tree_without_a_snapshot_is_repaired():
+    tree = "ALTER TABLE p ADD up INT, ADD FOREIGN KEY (up) REFERENCES p (id) ON DELETE CASCADE"
+    assert outcome(plan([tree])) == ("p", "")
+    assert outcome(plan([tree], has_all_rows=False)) == ("", "p")
+
+
 @pytest.mark.parametrize("options", [{"op": "update"}, {"hidden": "a"}])
 def test_there_is_no_cascade_unless_it_reaches_a_captured_table(options):
     assert plan([child("a", rules="ON DELETE CASCADE")], **options) is None
