@@ -8,7 +8,7 @@ from tailrace.actors.sinks.tables.indexes import indexes_after, plan_with_indexe
 from tailrace.actors.sinks.tables.plan import SchemaPlan
 from tailrace.actors.sinks.tables.planner import SchemaPlanner
 from tailrace.protocol.batch.records import DdlRecord
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.schema.cascade import Cascade
 from tailrace.protocol.tables import schema_diff
 from tailrace.protocol.tables.schema_diff import STAGING_PREFIX, DestinationTable, TableName
@@ -86,6 +86,10 @@ class RepairPlanner(SchemaPlanner):
         if not table:
             return SchemaPlan()
         if is_possible and not is_queued:
+            if not self._is_replaceable(table) and (warning := ("cascade", table.source)) not in self._warned:
+                self._warned.add(warning)
+                text = "%s may keep rows of %r that a cascade has deleted, since a snapshot only adds to that table."
+                logger.warning(f"{text} To find them, run: %s", self.writer.name, table.source, command("verify"))
             return self.plan_repair(source)
         is_news = self._is_replaceable(table) and not table.is_stale
         return SchemaPlan(tables={source: table._replace(is_stale=True)} if is_news else {})
