@@ -104,6 +104,10 @@ class BinlogReader(SteppedReader):
         """Return the progress of the snapshots as in `status`, or None if there are none. Any thread may call this."""
         return self._coordinator.progress() if self._coordinator and self.reason is None else None
 
+    def may_miss_cascades(self, name: Name) -> bool:
+        """Return whether the batches may not list every cascade into a table, since a foreign key is uncertain."""
+        return bool(self._stream and self._stream.may_miss_cascades(name))
+
     def condition(self) -> dict[str, object] | None:
         """Return the state of the connection as in `status`, or None before `start()`. Any thread may call this."""
         return self._stream.condition() if self._stream else None

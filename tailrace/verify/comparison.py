@@ -3,6 +3,7 @@
 The source is read in chunks. Each shows all changes up to a position that the destination had already passed. Once the
 destination has caught up with the last chunk, it is read too. A key that differs is then looked up in the binlog from
 that position on. It is a difference unless the binlog shows that the destination's row was right at that time.
+The binlog lacks the rows that a cascade changes, so after a cascade a key must differ in a second comparison too.
 """
 
 import logging
@@ -29,7 +30,7 @@ from tailrace.protocol.table_filter import TableFilter
 from tailrace.protocol.tables.schema_diff import DestinationTable
 from tailrace.verify.chain import HandlerChain, is_handler_error
 from tailrace.verify.groups import TableGroup, group_tables
-from tailrace.verify.limits import Limits, dropped_ops
+from tailrace.verify.limits import Limits, dropped_ops, left_by_cascades
 from tailrace.verify.progress import DestinationProgress
 from tailrace.verify.reading import changes_of, rows_of
 from tailrace.verify.table_check import Difference, TableCheck, TableResult, schema_problem, unmatched_columns
@@ -100,7 +101,7 @@ class Comparison:
             if self.is_in_doubt and is_handler_error(error):
                 what = error.message.removesuffix(".")  # The handler may rely on one that did not run.
             elif self.accepts_lag and error.code == "verify.not_advancing":
-                what = "the destination lacks recent DDL"
+                what = "the destination lacks recent DDL or cascades"
             else:
                 raise
             result = TableResult(group.name, None, is_behind=not is_handler_error(error))
@@ -114,6 +115,8 @@ class Comparison:
             try:
                 with ExitStack() as stack:
                     checks = self._attempt(group, stack)
+                    if any(check.has_cascades for check in checks):
+                        checks = self._attempt_again(group, stack, checks)
                     return [
                         check.judge_in_doubt(report) if self.is_in_doubt else check.judge(report) for check in checks
                     ]
@@ -164,10 +167,21 @@ class Comparison:
             name: check for name, check in checks.items() if not check.problem and check.index.find_suspects()
         }:
             self._explain_suspects(group, suspect, low, applied, high)
+        for check in checks.values():
+            check.has_cascades = check.has_cascades and check.has_faults()
+            if check.has_cascades and not caught_up:
+                raise _RetryError("the destination keeps falling behind.", high)
         for name, check in checks.items():
             if (stored := check.result.stored) and not stored.is_exact:
                 logger.warning("%r is waiting for a snapshot, which will replace its rows.", ".".join(name))
         return [checks[name] for name in sorted(checks)]
+
+    def _attempt_again(self, group: TableGroup, stack: ExitStack, earlier: list[TableCheck]) -> list[TableCheck]:
+        indexes = {check.result.name: check.index for check in earlier if not check.problem}
+        for check in (checks := self._attempt(group, stack)):
+            if check.has_cascades and (index := indexes.get(check.result.name)):
+                check.index.keep_only(index)
+        return checks
 
     def _new_check(self, group: TableGroup, name: Name, found: _Definitions) -> TableCheck:
         stored, paths = found.stored.get(name), group.sources
@@ -180,6 +194,9 @@ class Comparison:
         limits = Limits.of(specs, stored.schema) if stored else Limits()
         if name in group.incomplete:
             limits = limits.expecting("extra", "--tables leaves out some tables whose rows it may have")
+        if not self._writer.settings.follows_cascades:
+            for kind in (kind for source in own for kind in left_by_cascades(self._catalog.definition(*source))):
+                limits = limits.expecting(kind, "the destination has cascades=false")
         problem = None
         if group.is_predictable:
             tables = list(filter(None, (self._chain.definition_of(found.in_source[source]) for source in own)))
@@ -252,8 +269,13 @@ class Comparison:
             ) from None
         if is_at_or_past(low, binlog_end(server)):
             return
+
+        def on_cascade() -> None:
+            for check in checks.values():
+                check.has_cascades = True
+
         try:
-            for definition, images, position in changes_of(server.source, group.sources, low, self._chain):
+            for definition, images, position in changes_of(server.source, group.sources, low, self._chain, on_cascade):
                 if not (check := checks.get((definition.db, definition.name))) or not check.hasher:
                     continue
                 late = is_at_or_past(position, applied)

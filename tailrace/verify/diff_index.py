@@ -82,6 +82,12 @@ class DiffIndex:
         ]
         return self._db.executemany(_APPLY_KEYED, changes).rowcount > 0
 
+    def keep_only(self, earlier: "DiffIndex") -> None:
+        """Forget the suspects that did not differ in an earlier comparison."""
+        self._db.execute("CREATE TABLE earlier (key TEXT)")
+        self._db.executemany("INSERT INTO earlier VALUES (?)", ((row.key,) for row in earlier.differences()))
+        self._db.execute("DELETE FROM suspects WHERE key NOT IN earlier")
+
     def partly_compared(self) -> int:
         """Return the number of suspects that only a partial image could explain."""
         return int(self._db.execute("SELECT count(*) FROM suspects WHERE partly AND NOT explained").fetchone()[0])

@@ -141,8 +141,11 @@ class DirectRepair:
                     )
 
     def _changed_since(self, position: Position, result: TableResult, hasher: RowHasher, keys: set[str]) -> set[str]:
-        changed: set[str] = set()
-        for definition, images, _ in changes_of(self.chunks.server.source, result.sources, position, self.chain):
+        def refuse() -> None:
+            raise _UnsafeError  # The stream would apply the cascade to rows that already show its result.
+
+        changed, source = set[str](), self.chunks.server.source
+        for definition, images, _ in changes_of(source, result.sources, position, self.chain, refuse):
             if (definition.db, definition.name) == result.name:
                 changed |= keys & {
                     each.key for pair in hasher.hash_changes(definition, images) for each in pair if each

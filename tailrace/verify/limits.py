@@ -1,10 +1,11 @@
-"""Works out which differences the built-in handlers cause on purpose, by dropping some changes to a table."""
+"""Works out which differences are intended, because a built-in handler or an option drops some changes."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.spec import HandlerSpec
+from tailrace.protocol.schema.definition import Definition
 from tailrace.protocol.schema.table import Table
 
 _ROW_OPS = frozenset(("insert", "update", "delete", "read"))
@@ -60,6 +61,18 @@ class Limits(NamedTuple):
     def ignoring(self, columns: Iterable[str], reason: str) -> Self:
         """Return the limits with more columns that are not compared."""
         return self._replace(ignored={**self.ignored, **dict.fromkeys(columns, reason)})
+
+
+def left_by_cascades(table: Definition | None) -> set[str]:
+    """Return the kinds of difference that a table has in a destination that does not follow cascades."""
+    kinds: set[str] = set()
+    for key in table.foreign_keys or () if table else ():
+        if key.on_delete == "cascade":
+            kinds.add("extra")
+        if table and (key.on_delete == "set null" or key.on_update != "restrict"):
+            identity = table.visible().key or key.columns
+            kinds.update(("altered",) if set(identity).isdisjoint(key.columns) else _LEFT_BY["update"])
+    return kinds
 
 
 def is_row_filter(spec: HandlerSpec) -> bool:

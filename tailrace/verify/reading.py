@@ -1,6 +1,6 @@
 """Reads a source table's rows, and their changes in the binlog, in the form in which a table destination gets them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tailrace.actors.readers.binlog import BinlogReader
@@ -56,22 +56,29 @@ def _by_key(chunks: ChunkReader, table: Table) -> Iterator[Chunk]:
 
 
 def changes_of(
-    source: SourceUrl, tables: Iterable[Name], start: Position, chain: HandlerChain
+    source: SourceUrl, tables: Collection[Name], start: Position, chain: HandlerChain, on_cascade: Callable[[], None]
 ) -> Iterator[TableImages]:
-    """Yield the tables' changes, from `start` to the binlog's end. Raise TableChangedError at DDL."""
+    """Yield the tables' changes, from `start` to the binlog's end. Raise TableChangedError at DDL.
+
+    `on_cascade` is called if a foreign key's cascade may have changed other rows of these tables.
+    """
     reader = BinlogReader(source, tables=patterns_for(tables), start=f"{start.file}:{start.offset}", until_end=True)
     decoder = Decoder()
     try:
         reader.initialize()
         reader.start()
         while reader.state is not State.STOPPED:
-            if (raw := reader.poll()) and raw.records:
+            if (raw := reader.poll()) and raw.cascades:
+                on_cascade()
+            if raw and raw.records:
                 batch = decoder.decode(raw.layouts, raw.records)
                 for record in as_records(Payload.read(batch.payload).records) if batch.summary.ddl else ():
                     if isinstance(record, DdlRecord) and record.table is not None:
                         raise TableChangedError(f"DDL changed {f'{record.db}.{record.table}'!r} while it was compared.")
                 for found in _images_in(chain.run(batch), raw.position):
                     yield found._replace(images=list(_completed(found, chain)))
+        if any(map(reader.may_miss_cascades, tables)):
+            on_cascade()
     finally:
         reader.destroy()
 

@@ -71,6 +71,8 @@ class TableCheck:
         self.index = DiffIndex(bool(stored and stored.schema.key))
         self.hasher = stored and RowHasher(writer, stored, result.limits.ignored)
         self._other_types: set[str] = set()
+        self.has_cascades = False
+        """Whether cascades, whose rows the binlog lacks, may be the cause of its differences."""
 
     def add_source(self, source: Name, definition: Table, rows: Sequence[Row]) -> None:
         """Add rows that the handlers made of those of a source table."""
@@ -103,12 +105,16 @@ class TableCheck:
             for rows in self._writer.read_rows(self.result.stored):
                 self.index.add(self.hasher.hash_stored(rows), in_destination=True)
 
+    def has_faults(self) -> bool:
+        """Return whether a row differs, and no handler explains that."""
+        return any(self._faults(Counter()))
+
     def judge(self, report: Callable[[Difference], None]) -> TableResult:
         """Report each difference that is a fault, and warn of what could not be compared."""
         result, hasher = self.result, self.hasher
         if hasher and hasher.refusal and self._other_types and not self.problem:
             self.problem = "altered", f"columns whose types differ: {', '.join(sorted(self._other_types))}"
-        elif not result.sources and not self.problem and any(self._faults(Counter())):
+        elif not result.sources and not self.problem and self.has_faults():
             self.problem = "extra", _WHOLE_TABLE
         if self.problem:
             result.counts[self.problem[0]], result.differing = 1, None

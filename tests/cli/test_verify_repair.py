@@ -212,3 +212,27 @@ def test_a_snapshot_that_is_under_way_is_waited_for(tailrace, db):
     tailrace.start(db.url, *(destination := replicas.Sqlite(tailrace.folder)).to(), "--snapshot-rate", "4000")
     wait_for(lambda: "t" in destination.tables(db.name))
     assert is_clean(tailrace("verify", db.url, destination.url))
+
+
+@pytest.mark.slow
+def test_rows_that_a_cascade_changed_are_neither_reported_nor_repaired(tailrace, db):
+    db.sql(
+        "CREATE TABLE p (id INT PRIMARY KEY)",
+        "CREATE TABLE c (id INT PRIMARY KEY, p INT, "
+        "FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE ON UPDATE CASCADE)",
+        "INSERT INTO p VALUES (1), (2), (3)",
+        "INSERT INTO c VALUES (1, 1), (2, 2), (3, 3)",
+    )
+    destination, keeping = replicas.Sqlite(tailrace.folder), "sqlite:///kept.db?cascades=false"
+    run = ("run", db.url, "--to", destination.url, "--to", keeping, "--until-end")
+    tailrace(*run)
+    db.sql("UPDATE p SET id = 9 WHERE id = 1", "UPDATE p SET id = 1 WHERE id = 2", "DELETE FROM p WHERE id = 3")
+    for later in "DO 1", "ALTER TABLE p COMMENT 'DDL ahead leaves the foreign key uncertain'":
+        db.sql(later)
+        done = verify(tailrace, db.url, destination.url, "--repair")
+        assert error_of(done).code == "verify.not_advancing"
+        assert done.stdout.startswith(f"unverified {db.name}.c ")
+    tailrace(*run)
+    destination.check(db)
+    done = verify(tailrace, db.url, keeping, "--repair")
+    assert (done.returncode, done.stdout) == (0, "")

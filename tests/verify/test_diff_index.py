@@ -43,3 +43,12 @@ def test_with_no_key_the_log_must_account_for_the_whole_surplus(inserts, found):
         for _ in range(inserts):
             index.apply_change(None, row("a"), late=False)
         assert [each[:3] for each in index.differences()] == found
+
+
+def test_a_key_that_differs_in_only_one_of_two_comparisons_is_no_difference():
+    with closing(DiffIndex(has_key=True)) as earlier, closing(DiffIndex(has_key=True)) as later:
+        for index, keys in ((earlier, "ab"), (later, "bc")):
+            index.add([RowHash(key, b"row") for key in keys], in_destination=False)
+            index.find_suspects()
+        later.keep_only(earlier)
+        assert [each.key for each in later.differences()] == ["b"]

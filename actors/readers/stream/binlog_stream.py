@@ -170,6 +170,10 @@ class BinlogStream:
         """Return the tables in which cascades may have been missed. Save their repair with the latest batch."""
         return self._session.learner.missed.take() if self._session else []
 
+    def may_miss_cascades(self, name: Name) -> bool:
+        """Return whether a cascade could reach a table by a foreign key that is uncertain."""
+        return bool(self._session and self._session.learner.missed.is_exposed(name))
+
     def condition(self) -> dict[str, object]:
         """Return the state of the connection for `status`. Any thread may call this."""
         outage = self._outage

@@ -124,15 +124,16 @@ class MissedCascades:
 
     def _add_children_if_exposed(self, name: Name) -> None:
         children = [child[:2] for child, key in self._catalog.children_of(*name) if key.cascades]
-        if children and self._is_exposed(name):
+        if children and self.is_exposed(name):
             for child in children:
                 self.add(child)
 
     def _add_if_exposed(self, name: Name) -> None:
-        if self._is_exposed(name):
+        if self.is_exposed(name):
             self.add(name)
 
-    def _is_exposed(self, name: Name) -> bool:
+    def is_exposed(self, name: Name) -> bool:
+        """Return whether a cascade could reach a table by a foreign key that is uncertain."""
         return any(map(self.is_uncertain, _reached(name, self.parents_of)))
 
 
