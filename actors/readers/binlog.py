@@ -50,6 +50,7 @@ class BinlogReader(SteppedReader):
     """
 
     _ends_after_snapshots = False
+    _delivers_events = True
 
     def __init__(
         self,
@@ -123,7 +124,7 @@ class BinlogReader(SteppedReader):
         previous = self._after._stream if self._after else None
         stream = self._new_stream(self._checkpoint, self._open_spill, schema=self._schema, previous=previous)
         self._stream, repair = stream, self._repair
-        stream.delivers_events = repair.delivers_events if repair else True
+        stream.delivers_events = repair.delivers_events if repair else self._delivers_events
         stream.has_table_destination = lambda: (
             self._has_table_destination or bool(repair and repair.table_destinations())
         )

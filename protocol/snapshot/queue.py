@@ -149,8 +149,11 @@ class SnapshotQueue:
         ]
 
     def _whole(self, db: str, table: str, audience: tuple[str, ...], removes_rows: bool) -> QueuedSnapshot:
-        """A shard of a merged table cannot be truncated. If it has a key and has lost no rows, it need not be."""
-        definition = not removes_rows and self.requirements.merges(db, table) and self.definition_of(db, table)
+        """A shard cannot be truncated, and a table that keeps deleted rows must not be. Upserts do if it has a key."""
+        is_spared = not removes_rows and (
+            self.requirements.merges(db, table) or self.requirements.drops_deletes(db, table)
+        )
+        definition = is_spared and self.definition_of(db, table)
         return QueuedSnapshot(db, table, truncates=not (definition and definition.key), audience=audience)
 
     def _narrowed(self, whole: QueuedSnapshot, packed_keys: bytes) -> QueuedSnapshot:
@@ -294,6 +297,8 @@ class SnapshotQueue:
 
     def add_repair(self, db: str, table: str, audience: Audience, *, is_full_scan: bool = False) -> None:
         """Queue a repair after a cascade. `is_full_scan` counts only while the table is being read in chunks."""
+        if self.requirements.drops_deletes(db, table) and self._whole(db, table, audience, False).truncates:
+            return  # Without a key, a repair would remove the rows that the destinations keep on purpose.
         name = self.name(db, table)
         current = self.snapshots.get(name)
         self.add(QueuedSnapshot(db, table, truncates=True, audience=audience, follows_cascade=True), restarts=False)

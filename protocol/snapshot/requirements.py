@@ -48,6 +48,10 @@ class SnapshotRequirements:
         """Return what the handlers do to a table, for planning cascades."""
         return TableHandling.unchanged(table)
 
+    def drops_deletes(self, db: str, table: str) -> bool:
+        """Return whether a filter drops all of a table's deletes, so that destinations keep those rows on purpose."""
+        return "delete" in self.handling_of(Table(db, table, ())).dropped_ops
+
     def sources_of(self, target: Name, tables: Iterable[Name]) -> list[Name]:
         """Return those of `tables` that reach the destinations as `target`, unless a user's handler renames them."""
         return [name for name in tables if name == target]

@@ -91,7 +91,9 @@ class QueuedSnapshot(NamedTuple):
 
     def restarted(self) -> "QueuedSnapshot":
         """Return a snapshot of the whole table for the same cursors, from its beginning."""
-        return QueuedSnapshot(self.db, self.table, truncates=True, audience=self.audience)
+        return QueuedSnapshot(
+            self.db, self.table, truncates=True, audience=self.audience, follows_cascade=self.follows_cascade
+        )
 
     def covers(self, other: "QueuedSnapshot") -> bool:
         """Return whether this snapshot, from its beginning, gives `other`'s cursors all that `other` would."""

@@ -42,6 +42,8 @@ class DestinationTable(NamedTuple):
     """Its secondary indexes. In a staging table, only those for cascades exist before it replaces the table."""
     has_row_repairs: bool = False
     """Some of its rows were requested by key since its last snapshot, and may still be missing."""
+    ignores_cascades: bool = False
+    """The destination last wrote it under `cascades=false`."""
 
     @property
     def source(self) -> str:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from tailrace.actors.handlers.builtin.snapshot_requirements import HandlerRequirements
 from tailrace.actors.readers.stream.missed_cascades import MissedCascades
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.registry import capabilities_of
 from tailrace.actors.source import cascades
 from tailrace.actors.source.errors import ServerError
 from tailrace.actors.source.hints import account_of, configure_variable
@@ -33,12 +34,17 @@ def examine(server: SourceServer, catalog: Catalog, captured: TableFilter, confi
         own = []
     if own and config.delivers_events:
         found += _missing_events(server, own)
-    if own and config.table_cursors:
+    capabilities = map(capabilities_of, config.to)
+    has_follower = any(each.keeps_tables and not each.ignores_cascades for each in capabilities)
+    if own and has_follower:
         parents = sorted({key.parent for table in tables for key in table.foreign_keys or () if key.cascades})
         found += _unknown_keys(server, catalog, captured, parents)
         found += _repairs(catalog, captured, config, parents)
-    is_followed = any(key.cascades for table in own for key in table.foreign_keys or ())
-    ok = "the table destinations follow every cascade" if is_followed else "no foreign key hides changes to rows"
+    ok = "no foreign key hides changes to rows"
+    if any(key.cascades for table in own for key in table.foreign_keys or ()):
+        ok = "the table destinations " + (
+            "follow every cascade" if has_follower else "ignore cascades, as their URLs say"
+        )
     return found or [Finding("ok", _TOPIC, ok)]
 
 

@@ -49,9 +49,11 @@ def _pack(spec: HandlerSpec) -> str:
     """Pack the spec. A built-in handler is created once first, so that a wrong option is a usage error."""
     if spec.module:
         if spec.options.get(CHANGES_ONLY, []) != []:
-            spec = spec._replace(
-                options={**spec.options, CHANGES_ONLY: words("changes-only", spec.options[CHANGES_ONLY])}
-            )
+            names = words("changes-only", spec.options[CHANGES_ONLY])
+            if any(set(name) & set(".*?") for name in names):
+                hint = 'A name applies to every table. For example, write changes-only = ["email"].'
+                raise ValueError("takes only plain column names for changes-only", hint)
+            spec = spec._replace(options={**spec.options, CHANGES_ONLY: names})
         return spec.pack()
     from tailrace.actors.handlers.loading import class_of
 

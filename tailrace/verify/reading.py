@@ -32,6 +32,12 @@ class TableImages(NamedTuple):
     position: Position
 
 
+class _ChangeReader(BinlogReader):
+    """A reader that does not warn of the events that cascades lack, since the comparison allows for those."""
+
+    _delivers_events = False
+
+
 def rows_of(chunks: ChunkReader, table: Table, chain: HandlerChain) -> Iterator[tuple[Table, Sequence[Row]]]:
     """Yield what the handlers make of all rows of a table, some at a time, with the definition that they then have."""
     decoder, count = Decoder(), 0
@@ -62,7 +68,7 @@ def changes_of(
 
     `on_cascade` is called if a foreign key's cascade may have changed other rows of these tables.
     """
-    reader = BinlogReader(source, tables=patterns_for(tables), start=f"{start.file}:{start.offset}", until_end=True)
+    reader = _ChangeReader(source, tables=patterns_for(tables), start=f"{start.file}:{start.offset}", until_end=True)
     decoder = Decoder()
     try:
         reader.initialize()

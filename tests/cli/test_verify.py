@@ -2,6 +2,7 @@
 
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 
 import pytest
@@ -124,6 +125,26 @@ def test_under_constant_writes_only_real_differences_show(tailrace, db):
                 f'extra {db.name}.t {{"id": 20000}}',
                 f'missing {db.name}.t {{"id": 11000}}',
             ]
+
+
+@pytest.mark.slow
+def test_under_constant_cascades_only_real_differences_show(tailrace, db):
+    digits = ", ".join(f"(SELECT {' UNION SELECT '.join(f'{n} AS n' for n in range(10))}) AS {d}" for d in "abcd")
+    db.sql(
+        "CREATE TABLE p (id INT PRIMARY KEY)",
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT, FOREIGN KEY (id) REFERENCES p (id) ON DELETE CASCADE)",
+        f"INSERT INTO p SELECT a.n * 1000 + b.n * 100 + c.n * 10 + d.n FROM {digits}",
+        "INSERT INTO t SELECT id, 0 FROM p",
+    )
+    copy(tailrace, db, destination := replicas.Sqlite(tailrace.folder))
+    destination.sql("UPDATE t SET v = 1 WHERE id = 9999")
+    tailrace.start(db.url, *destination.to())
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(verify, tailrace, db, destination)
+        while not wait([done], 0.005).done:
+            db.sql("DELETE FROM p WHERE id < 9999 ORDER BY id LIMIT 1")
+    assert differences(done.result()) == [f'altered {db.name}.t {{"id": 9999}}']
+    assert "cascade" not in done.result().stderr
 
 
 @pytest.mark.slow

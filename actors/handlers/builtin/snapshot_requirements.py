@@ -32,9 +32,11 @@ class HandlerRequirements(SnapshotRequirements):
         self._handlers = list(builtin_handlers(specs))
         link([handler for handler, _ in self._handlers])
         self._has_custom = len(self._handlers) < len(specs)
-        promises = [spec.options.get(CHANGES_ONLY) for spec in map(HandlerSpec.unpack, specs) if spec.module]
-        self._changed_by_custom = None if None in promises else {name for each in promises for name in each or ()}
-        """The columns that users' handlers edit, in lower case. It is None if they may do anything."""
+        custom = [spec for spec in map(HandlerSpec.unpack, specs) if spec.module]
+        self._edited = {name for spec in custom for name in spec.options.get(CHANGES_ONLY, ())}
+        """The columns that users' handlers say they edit, in lower case."""
+        self._unpromised = next((spec.use for spec in custom if CHANGES_ONLY not in spec.options), None)
+        """A user's handler that may do anything."""
         self.is_predictable = not self._has_custom and not any(isinstance(each, Outbox) for each, _ in self._handlers)
         has_merge = any(isinstance(each, Merge) for each, _ in self._handlers)
         self.passes_snapshots = self.is_predictable and not has_merge
@@ -76,13 +78,11 @@ class HandlerRequirements(SnapshotRequirements):
         return not self._has_custom and not any(map(self.masks, columns))
 
     def handling_of(self, table: Table) -> TableHandling:
-        if (edited := self._changed_by_custom) is None:
-            handling = TableHandling(table[:2], why_unknown="one of your own handlers lacks the option changes-only")
-        else:
-            changed = frozenset(column.name for column in table.columns if column.name.lower() in edited)
-            handling = TableHandling(table[:2], changed=changed)
+        changed = frozenset(column.name for column in table.columns if column.name.lower() in self._edited)
+        why = f"the handler {self._unpromised} has no changes-only in tailrace.toml" if self._unpromised else ""
+        handling = TableHandling(table[:2], changed=changed, why_unknown=why)
         for handler, is_predictable in self._handlers:
-            if (name := handling.target) and (is_predictable or edited is not None) and handler.applies(*name):
+            if (name := handling.target) and (is_predictable or not self._unpromised) and handler.applies(*name):
                 handling = handler.handling_after(handling, table)._replace(target=handler.name_for(*name))
         return handling
 

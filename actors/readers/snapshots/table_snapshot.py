@@ -90,7 +90,10 @@ class SnapshotEmitter:
         if snapshot.is_by_key:
             return snapshot, b""
         db, name, head = snapshot.db, snapshot.table, self._head(snapshot)
-        records = [truncate_record(head, 0, db, name, table)] if snapshot.truncates else []
+        keeps_rows = (
+            snapshot.follows_cascade and table and table.key and self.queue.requirements.drops_deletes(db, name)
+        )
+        records = [truncate_record(head, 0, db, name, table)] if snapshot.truncates and not keeps_rows else []
         if table:
             records.append(SnapshotStart.of(head, len(records), db, name, table, self.indexes_of(db, name)))
         else:

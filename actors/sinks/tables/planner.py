@@ -266,6 +266,7 @@ class SchemaPlanner:
         writer = self.writer
         self._require_key(schema)
         bare = DestinationTable(free_name(writer, self.tables, plan, source), schema, announced)
+        bare = bare._replace(ignores_cascades=not writer.settings.follows_cascades)
         table = bare._replace(indexes=indexes_after(writer, bare, SchemaDiff(schema, {}), outcome and outcome.indexes))
         plan_with_indexes(writer, plan, bare, table, lambda: plan.call(writer.create_table, bare))
         return table

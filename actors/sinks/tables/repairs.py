@@ -51,7 +51,9 @@ class RepairPlanner(SchemaPlanner):
             diff = schema_diff.diff_by_name(table.schema, staging.schema)
             indexes = indexes_after(writer, table, diff, [index.columns for index in staging.indexes])
             plan_with_indexes(writer, plan, staging, staging := staging._replace(indexes=()))
-            plan.tables[source] = after = staging._replace(name=table.name, indexes=indexes)
+            plan.tables[source] = after = staging._replace(
+                name=table.name, indexes=indexes, ignores_cascades=table.ignores_cascades
+            )
             plan_with_indexes(writer, plan, table, after, lambda: plan.call(writer.replace_table, table, staging))
             plan.repairs += [source] * after.is_stale
         return plan
@@ -93,6 +95,16 @@ class RepairPlanner(SchemaPlanner):
             return self.plan_repair(source)
         is_news = self._is_replaceable(table) and not table.is_stale
         return SchemaPlan(tables={source: table._replace(is_stale=True)} if is_news else {})
+
+    def plan_cascade_option(self) -> SchemaPlan:
+        """Return the plan that records the option `cascades`. Any table may have missed one while it was off."""
+        plan, ignores = SchemaPlan(), not self.writer.settings.follows_cascades
+        for source, table in self.tables.items():
+            if table.ignores_cascades != ignores:
+                repair = SchemaPlan() if ignores else self.plan_missed_cascade(source, is_queued=False)
+                plan.tables[source] = (repair.tables.get(source) or table)._replace(ignores_cascades=ignores)
+                plan.repairs += repair.repairs
+        return plan
 
     def plan_lookups(self, cascade: Cascade) -> SchemaPlan:
         """Return the plan that creates the indexes with which this cascade finds its rows."""

@@ -128,6 +128,7 @@ class TableSink(Destination):
                 self._commit_plan(planner.plan_missing((table.schema.db, table.schema.name)))
                 self._commit_plan(planner.plan_rows(table.schema))
         stale = [source for source, table in planner.tables.items() if not table.is_exact]
+        self._commit_plan(planner.plan_cascade_option())
         if stale and planner.can_snapshot:
             for request in self._requests.forgotten(stale, self._checkpoint.seq):
                 self.request_snapshot(request)

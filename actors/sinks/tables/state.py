@@ -47,6 +47,7 @@ def _table(
     staging: list[Any] | None = None,
     indexes: Sequence[list[Any]] = (),
     has_row_repairs: bool = False,
+    ignores_cascades: bool = False,
 ) -> DestinationTable:
     return DestinationTable(
         _tuples(name),
@@ -57,6 +58,7 @@ def _table(
         _table(*staging) if staging else None,
         tuple(TableIndex(*_tuples(index)) for index in indexes),
         has_row_repairs,
+        ignores_cascades,
     )
 
 

@@ -97,6 +97,7 @@ def test_a_users_handler_gets_its_options_with_their_types():
 @pytest.mark.parametrize(
     ("handler", "code", "named"),
     [
+        ('use = "mine:Own"; changes-only = ["s.t.c"]', "handler.invalid_option", "plain column names"),
         ('use = "mine:Own"; changes-only = true', "handler.invalid_option", "changes-only"),
         ('use = "mask"; tables = "s.t"', "handler.invalid_option", "columns"),
         ('use = "mask"; tables = "s.t"; column = "a"', "handler.invalid_option", "columns"),

@@ -129,6 +129,24 @@ def test_a_destination_can_ignore_cascades(tailrace, db):
     copy.check(db)
     assert ids(archive, "a") == ids(db, "a")
     assert ids(archive, "c") == ids(archive, "text_c") == before != ids(db, "c")
+    tailrace("run", db.url, "--until-end", *archive.to(), *copy.to())
+    archive.check(db)
+
+
+def test_a_repair_leaves_the_rows_whose_deletes_a_filter_drops(tailrace, db):
+    chain(db, key="VARCHAR(9)")
+    db.sql("CREATE TABLE bag (a VARCHAR(9), FOREIGN KEY (a) REFERENCES a (id) ON DELETE SET NULL)")
+    db.sql("INSERT INTO bag VALUES (1), (2)")
+    tailrace.write("tailrace.toml", f'[[handler]]\nuse = "drop-rows"\ntables = "{db.name}.b*"\nops = ["delete"]\n')
+    copy = replicas.Sqlite(tailrace.folder)
+    tailrace(*(run := ("run", db.url, "--until-end", *copy.to())))
+    db.sql("DELETE FROM b WHERE id = 21", "DELETE FROM bag WHERE a = '2'", "UPDATE a SET id = 'new' WHERE id = '2'")
+    kept = db.sql("SELECT id, a FROM b")
+    db.sql("DELETE FROM a WHERE id = '1'")
+    assert read_again(tailrace(*run)) == {"b", "c"}
+    assert sorted(copy.sql("SELECT id, a FROM b WHERE id <> 21")) == sorted(kept)
+    assert ids(copy, "b") == [11, 12, 21, 22]
+    assert copy.sql("SELECT COUNT(*) FROM bag") == [(2,)]
 
 
 def test_a_key_that_the_destination_spells_differently_gets_a_repair(tailrace, db):
