@@ -100,7 +100,9 @@ class FileReader(SteppedReader):
             raise UsageError(f"--from {str(self._start)!r} names none of the files.", code="binlog.unknown_file")
         if not position and self._schema:
             catalog.load_dump(read_schema_file(self._schema))
-        history = SchemaHistory(catalog, dialect, self._tables, {}, handling_of=self._requirements.handling_of)
+        # A table that a schema file defines may have rows from before the files.
+        handling_of, has_all_rows = self._requirements.handling_of, not self._schema
+        history = SchemaHistory(catalog, dialect, self._tables, {}, handling_of=handling_of, has_all_rows=has_all_rows)
         return self._read(files, history, position)
 
     def _read(self, files: list[BinlogFile], history: SchemaHistory, resumed: Position | None) -> ReadLoop:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self
 import msgpack
 
 from tailrace.protocol.errors import MalformedError
+from tailrace.protocol.graph import reachable
 from tailrace.protocol.schema.context import Name
 
 Action = Literal["delete", "set null", "update"]
@@ -48,12 +49,7 @@ class Cascade(NamedTuple):
 
     def steps_from(self, indexes: Iterable[int]) -> list[CascadeStep]:
         """Return these steps, and all that follow them."""
-        found = list(dict.fromkeys(indexes))
-        seen = set(found)
-        for index in found:
-            found += [each for each in self.steps[index].following if each not in seen]
-            seen.update(self.steps[index].following)
-        return [self.steps[index] for index in found]
+        return [self.steps[index] for index in reachable(indexes, lambda index: self.steps[index].following)]
 
     def repairs(self) -> dict[Name, str]:
         """Return the tables that need a repair whatever state the destinations are in, each with the reason."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import permutations
 from typing import NamedTuple
 
+from tailrace.protocol.graph import reachable
 from tailrace.protocol.schema.cascade import Action, Cascade, CascadeStep
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
@@ -104,32 +105,36 @@ class CascadePlanner:
         nodes = _leading_to(nodes, [node for node in nodes if self._is_copied(node)])
         if not nodes:
             return None
+        numbers = {node: number for number, node in enumerate(nodes)}
         for node in nodes:
-            node.following = [each for each in node.following if each in nodes]
-        first = [node for node in first if node in nodes]
-        chained = {each for node in nodes for each in node.following}
-        for node in nodes:
-            if why := self._obstacle(node, is_chained=node in chained):
-                node.why_inexact, node.is_applied = why, False
-            else:
-                node.why_inexact = _doubt(node)
-        if not self._catalog.dialect.mariadb and self._catalog.dialect.version < (8,):
-            for node in _deleted_and_set_null(nodes):
-                node.why_inexact = f"MySQL 5.7 may keep a row of {_label(node.child)} that it also sets to NULL"
-        for node in _order_dependent(nodes, first):
-            node.why_inexact = f"several foreign keys use the same columns of {_label(node.child)}"
-            node.is_applied = False
+            node.following = [each for each in node.following if each in numbers]
+        first = [node for node in first if node in numbers]
+        self._find_doubts(nodes, first)
         _pass_on_doubts(nodes)
         applied = _applied(first)
         for node in nodes:
             node.is_applied = node in applied
-        numbers = {node: number for number, node in enumerate(nodes)}
         return Cascade(name, tuple(map(numbers.__getitem__, first)), tuple(self._step(node, numbers) for node in nodes))
+
+    def _find_doubts(self, nodes: list[_Node], first: list[_Node]) -> None:
+        """Mark each step that is inexact in itself."""
+        chained, dialect = {each for node in nodes for each in node.following}, self._catalog.dialect
+        for node in nodes:
+            if why := self._obstacle(node):
+                node.why_inexact, node.is_applied = why, False
+            elif node in chained and not self._has_all_rows:
+                node.why_inexact = f"{_label(node.parent_name)} had no snapshot"
+            else:
+                node.why_inexact = _doubt(node)
+        for node in _deleted_and_set_null(nodes) if not dialect.mariadb and dialect.version < (8,) else ():
+            node.why_inexact = f"MySQL 5.7 may keep a row of {_label(node.child)} that it also sets to NULL"
+        for node in _order_dependent(nodes, first):
+            node.why_inexact = f"the order in which InnoDB follows the foreign keys of {_label(node.child)} matters"
+            node.is_applied = False
 
     def _walk(self, name: Name, parent: Table | None, ops: Collection[str]) -> tuple[list[_Node], list[_Node]]:
         """Return the steps that follow directly, and all steps."""
         known: dict[tuple[Name, ForeignKey, Action], _Node] = {}
-        nodes: list[_Node] = []
 
         def caused_by(name: Name, table: Table | None, op: str, changed: Collection[str] | None) -> Iterator[_Node]:
             for child, key in self._catalog.children_of(*name):
@@ -138,16 +143,15 @@ class CascadePlanner:
                 if rule == "restrict" or is_unchanged:
                     continue
                 action: Action = "set null" if rule == "set null" else "delete" if op == "delete" else "update"
-                if (identity := (child[:2], key, action)) not in known:
-                    known[identity] = _Node(name, table, child, key, action)
-                    nodes.append(known[identity])
-                yield known[identity]
+                yield known.setdefault((child[:2], key, action), _Node(name, table, child, key, action))
 
-        first = list(dict.fromkeys(node for op in ops for node in caused_by(name, parent, op, None)))
-        for node in nodes:  # The list grows meanwhile.
+        def expand(node: _Node) -> list[_Node]:
             op, changed = ("update", list(map(lower, node.modified))) if node.modified else ("delete", None)
             node.following = list(caused_by(node.child[:2], node.child.visible(), op, changed))
-        return first, nodes
+            return node.following
+
+        first = list(dict.fromkeys(node for op in ops for node in caused_by(name, parent, op, None)))
+        return first, reachable(first, expand)
 
     def _handling(self, table: Table) -> TableHandling:
         is_kept = self._captures(*table[:2]) and not self._catalog.shadow_of(*table[:2])
@@ -157,7 +161,7 @@ class CascadePlanner:
         handling = self._handling(node.child.visible())
         return bool(handling.target) and ("update" if node.modified else "delete") not in handling.dropped_ops
 
-    def _obstacle(self, node: _Node, *, is_chained: bool) -> str:
+    def _obstacle(self, node: _Node) -> str:
         """Return why the destinations cannot apply a step at all, or nothing if they can."""
         child, parent, label = node.child.visible(), node.parent, _label(node.parent_name)
         if not self._captures(*node.parent_name):
@@ -177,8 +181,6 @@ class CascadePlanner:
             return f"{_label(child) if node.child.versioned else label} is system-versioned"
         if list(map(_form, referenced)) != list(map(_form, _columns(child, node.key.columns))):
             return f"the columns of {node.label} differ in type from those that it refers to"
-        if is_chained and not self._has_all_rows:
-            return f"{label} had no snapshot"
         return ""
 
     def _step(self, node: _Node, numbers: dict[_Node, int]) -> CascadeStep:
@@ -199,9 +201,11 @@ class CascadePlanner:
 
 def _leading_to(nodes: list[_Node], wanted: list[_Node]) -> list[_Node]:
     """Return the wanted steps, and those that they follow from."""
-    kept = set(wanted)
-    while more := [node for node in nodes if node not in kept and not kept.isdisjoint(node.following)]:
-        kept.update(more)
+    causes = defaultdict(list)
+    for node in nodes:
+        for each in node.following:
+            causes[each].append(node)
+    kept = set(reachable(wanted, causes.__getitem__))
     return [node for node in nodes if node in kept]
 
 
@@ -249,24 +253,19 @@ def _deleted_and_set_null(nodes: list[_Node]) -> list[_Node]:
 
 def _pass_on_doubts(nodes: list[_Node]) -> None:
     """A step cannot be more exact than the one that it follows."""
-    doubtful = [node for node in nodes if node.why_inexact]
-    for node in doubtful:  # The list grows meanwhile.
+    for node in reachable((each for each in nodes if each.why_inexact), lambda each: each.following):
         for each in node.following:
-            if not each.why_inexact:
-                each.why_inexact = node.why_inexact
-                doubtful.append(each)
+            each.why_inexact = each.why_inexact or node.why_inexact
 
 
 def _applied(first: list[_Node]) -> set[_Node]:
     """Return the steps that a destination can apply, and can reach through other such steps."""
-    applied, work = set[_Node](), list(first)
-    while work:
-        node = work.pop()
+
+    def possible(nodes: list[_Node]) -> Iterator[_Node]:
         # A table that is not exact may have rows that the source has lost, whose keys a moved row could take.
-        if node.is_applied and node not in applied and not (node.why_inexact and node.moves_key):
-            applied.add(node)
-            work += node.following
-    return applied
+        return (node for node in nodes if node.is_applied and not (node.why_inexact and node.moves_key))
+
+    return set(reachable(possible(first), lambda node: possible(node.following)))
 
 
 def _referenced(nodes: list[_Node]) -> set[str]:

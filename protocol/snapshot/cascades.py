@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from tailrace.protocol.batch.table_cache import cached
+from tailrace.protocol.graph import reachable
 from tailrace.protocol.schema.cascade import Cascade
 from tailrace.protocol.schema.catalog import Change
 from tailrace.protocol.schema.context import Name
@@ -105,8 +106,9 @@ class CascadeRepairs:
                 if (each.number or each.is_by_key) and (cursors := each.audience_among(audience)) is not None:
                     why = "its key may have changed during its snapshot"
                     self.repair(table, cursors, why, is_full_scan=each.follows_cascade)
-        count = 0
-        while count < (count := len(queue.snapshots)):  # One cascade's repair can put another's link in doubt.
+        queued = 0
+        while queued < len(queue.snapshots):  # One cascade's repair can put another's link in doubt.
+            queued = len(queue.snapshots)
             for link in sorted(reach.links):
                 self._follow(link, audience, needs_repair=link.lower in kept)
 
@@ -131,8 +133,5 @@ class CascadeRepairs:
     def _order(self, upper: Name, lower: Name) -> None:
         if upper in self._above.get(lower, ()):
             return
-        ancestors = [upper]
-        for name in ancestors:
-            ancestors += self._above.get(name, set()).difference(ancestors)
-        if lower not in ancestors:
+        if lower not in reachable([upper], lambda name: self._above.get(name, ())):
             self._above.setdefault(lower, set()).add(upper)

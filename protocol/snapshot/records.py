@@ -19,6 +19,9 @@ Key = bytes
 REPEATS_CHANGES = "repeats_changes"
 """The effect of the truncate that table destinations get after a seek backwards. A snapshot follows it later."""
 
+CASCADE_REPAIR = "-cascade"
+"""This ends the `tx` of a snapshot that repairs a table after a cascade."""
+
 _plan = cached(plan_of)
 
 
@@ -67,6 +70,11 @@ def pack_chunk(
 ) -> bytes:
     """Return the chunk as a packed record. `number` stands for `chunk.layout` in the batch's layouts."""
     return pack_records(RawRowsRecord(tx, time, file, pos, server_id, 0, number, 0, ordinal, chunk.count, chunk.body))
+
+
+def is_cascade_repair(tx: str | None) -> bool:
+    """Return whether a snapshot's record with this `tx` belongs to a repair after a cascade."""
+    return tx is not None and tx.endswith(CASCADE_REPAIR)
 
 
 def stale_notice(head: RecordHead, db: str, table: str) -> DdlRecord:

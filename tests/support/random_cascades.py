@@ -12,7 +12,7 @@ from contextlib import closing
 
 import psycopg
 
-from tailrace import Control
+from tailrace import Control, TailraceError
 from tests.support import oracle, random_copies, replicas, servers
 from tests.support.cases import MismatchError, brief
 from tests.support.random_cascade_source import CascadingSource
@@ -143,13 +143,23 @@ class RandomCascades(RandomCopies):
         cursors = {_kind_of(each["name"]): each["name"] for each in self._status()["cursors"]}
         source.note(f"snapshot {' '.join(tables)} for {' '.join(kinds) or 'all'}")
         self._read_logs()
-        Control(str(self._tailrace.folder / ".tailrace")).snapshot(*tables, audience=[cursors[each] for each in kinds])
+        self._cluster.wait_for(lambda: self._is_accepted(tables, [cursors[each] for each in kinds]))
         self._unfinished.update(tables)
         self._may_be_read.add(graph.name)
         if not kinds or "file" in kinds:
             self._for_file.update(tables)
         source.focus(graph)
         self.tally["requests"] += 1
+
+    def _is_accepted(self, tables, audience):
+        """Request a snapshot. The stream refuses that until it has read the DDL that names these tables."""
+        try:
+            Control(str(self._tailrace.folder / ".tailrace")).snapshot(*tables, audience=audience)
+        except TailraceError as error:
+            if error.code != "snapshot.unknown_table":
+                raise
+            return False
+        return True
 
     def _status(self):
         return self._cluster.wait_for(self._cluster.status)

@@ -9,6 +9,7 @@ from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, label
 from tailrace.protocol.batch.events import Ddl, Row
 from tailrace.protocol.schema.cascade_planner import TableHandling
+from tailrace.protocol.schema.effects import CASCADES
 from tailrace.protocol.schema.shadow_names import real_names
 from tailrace.protocol.schema.table import Table
 
@@ -249,7 +250,9 @@ class KeepRows(BuiltinHandler):
 
     def transform_ddl(self, ddl: Ddl) -> Ddl | None:
         # DDL without SQL marks the start or end of a snapshot. It is not an operation on the source.
-        if not ddl.sql or not (self.covers(ddl) or (ddl.table is None and self.tables.text == "*.*")):
+        # Neither is the notice that a cascade has left a table stale.
+        is_own = not ddl.sql or CASCADES in ddl.effects
+        if is_own or not (self.covers(ddl) or (ddl.table is None and self.tables.text == "*.*")):
             return ddl
         if self.drops_reads and ddl.op == "truncate" and _is_of_snapshot(ddl):
             return None

@@ -21,7 +21,7 @@ from tailrace.protocol.snapshot.batch_changes import ChangedKeys
 from tailrace.protocol.snapshot.cascades import Exposure
 from tailrace.protocol.snapshot.keys import image_of
 from tailrace.protocol.snapshot.queue import Audience, SnapshotQueue
-from tailrace.protocol.snapshot.records import Chunk, Key, growth_of, pack_chunk, stale_notice
+from tailrace.protocol.snapshot.records import CASCADE_REPAIR, Chunk, Key, growth_of, pack_chunk, stale_notice
 from tailrace.protocol.state.reader_state import QueuedSnapshot
 from tailrace.protocol.table_filter import quote
 
@@ -139,7 +139,8 @@ class SnapshotEmitter:
         return RawBatch((), pack_records(record), self.position, self.queue.state.take_changes())
 
     def _head(self, snapshot: QueuedSnapshot) -> RecordHead:
-        return record_head(snapshot.number, self.position, self.server_id)
+        head = record_head(snapshot.number, self.position, self.server_id)
+        return head._replace(tx=f"{head.tx}{CASCADE_REPAIR}") if snapshot.follows_cascade else head
 
 
 class TableSnapshot:

@@ -1,8 +1,9 @@
 """Finds the tables in which a cascade may have been missed, or wrongly applied, because a foreign key was uncertain."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
+from tailrace.protocol.graph import reachable
 from tailrace.protocol.schema.actions import AlterTable, CreateTable, DropDatabase, DropTable
 from tailrace.protocol.schema.cascade import Cascade, CascadeStep
 from tailrace.protocol.schema.catalog import Catalog, Change
@@ -73,7 +74,7 @@ class MissedCascades:
     def affected_by(self, name: Name) -> list[Name]:
         """List the tables of the destinations that depend on a table's foreign keys."""
         catalog = self._catalog
-        below = _reached(name, lambda each: [child[:2] for child, key in catalog.children_of(*each) if key.cascades])
+        below = reachable([name], lambda each: [child[:2] for child, key in catalog.children_of(*each) if key.cascades])
         return [each for each in below if self._tables.captures(*each) and not catalog.shadow_of(*each)]
 
     def is_uncertain(self, name: Name) -> bool:
@@ -134,12 +135,4 @@ class MissedCascades:
 
     def is_exposed(self, name: Name) -> bool:
         """Return whether a cascade could reach a table by a foreign key that is uncertain."""
-        return any(map(self.is_uncertain, _reached(name, self.parents_of)))
-
-
-def _reached(start: Name, neighbours: Callable[[Name], list[Name]]) -> Iterator[Name]:
-    found, seen = [start], {start}
-    for name in found:  # The list grows meanwhile.
-        yield name
-        found += (new := set(neighbours(name)) - seen)
-        seen |= new
+        return any(map(self.is_uncertain, reachable([name], self.parents_of)))

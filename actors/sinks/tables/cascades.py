@@ -41,10 +41,13 @@ class CascadeRunner:
         self._writer, self.tables, self._lacking_rows = writer, tables, lacking_rows
         self.table: TableName | None = None
         """The table that is being written."""
+        self._steps: Sequence[CascadeStep] = ()
+        self._missed: set[int] = set()
+        """The steps of the current cascade that may have missed some rows."""
 
     def run(self, parent: ParentTable, change: ParentChange) -> list[TableName]:
         """Follow every step until none finds a row. Return the tables that need a repair which no reader has queued."""
-        self._steps, self._missed = parent.cascade.steps, set[int]()
+        self._steps, self._missed = parent.cascade.steps, set()
         first = self._caused(parent.cascade.first, change.assigned)
         work = [each for index in first for each in self._first(parent, index, change)]
         while work:

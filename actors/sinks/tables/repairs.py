@@ -10,6 +10,7 @@ from tailrace.actors.sinks.tables.planner import SchemaPlanner
 from tailrace.protocol.batch.records import DdlRecord
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.schema.cascade import Cascade
+from tailrace.protocol.snapshot.records import is_cascade_repair
 from tailrace.protocol.tables import schema_diff
 from tailrace.protocol.tables.schema_diff import STAGING_PREFIX, DestinationTable, TableName
 
@@ -30,6 +31,8 @@ class RepairPlanner(SchemaPlanner):
         plan, schema = SchemaPlan(), self.converted(outcome.definition._replace(db=source[0], name=source[1]))
         table = self._without_staging(plan, table)
         if not ((truncates or table.is_frozen) and writer.has_rows(table)):
+            if is_cascade_repair(start.tx) and not truncates and writer.has_rows(table):
+                self._warn_of_kept_rows(table)
             table = table._replace(is_stale=False, is_frozen=False, has_row_repairs=False)
             plan.tables[source] = self._change(plan, start, outcome, table, schema)
             return plan
@@ -88,13 +91,35 @@ class RepairPlanner(SchemaPlanner):
         if not table:
             return SchemaPlan()
         if is_possible and not is_queued:
-            if not self._is_replaceable(table) and (warning := ("cascade", table.source)) not in self._warned:
-                self._warned.add(warning)
-                text = "%s may keep rows of %r that a cascade has deleted, since a snapshot only adds to that table."
-                logger.warning(f"{text} To find them, run: %s", self.writer.name, table.source, command("verify"))
+            if not self._is_replaceable(table):
+                self._warn_of_kept_rows(table)
             return self.plan_repair(source)
         is_news = self._is_replaceable(table) and not table.is_stale
         return SchemaPlan(tables={source: table._replace(is_stale=True)} if is_news else {})
+
+    def takes_unmarked_repair(self, source: TableName) -> bool:
+        """Return whether to write the rows of a cascade's repair that reach a table without the snapshot's start."""
+        table, settings = self.tables[source], self.writer.settings
+        if not table.schema.key and settings.follows_cascades and not settings.accepts_stale:
+            raise TailraceError(
+                f"a foreign-key cascade changed the rows of {table.source}, which has no key, and a handler drops the "
+                "Ddl events with which a snapshot replaces them.",
+                code="table.rows_not_logged",
+                hint="Have the handler pass on Ddl events. To go on with the stale rows, add stale=accept to the URL.",
+            )
+        self._warn_of_kept_rows(table)
+        return bool(table.schema.key)
+
+    def _warn_of_kept_rows(self, table: DestinationTable) -> None:
+        if (warning := ("cascade", table.source)) not in self._warned:
+            self._warned.add(warning)
+            logger.warning(
+                "%s may keep rows of %r that a cascade has deleted, since the handlers let a snapshot only add to that "
+                "table. To find them, run: %s",
+                self.writer.name,
+                table.source,
+                command("verify"),
+            )
 
     def plan_cascade_option(self) -> SchemaPlan:
         """Return the plan that records the option `cascades`. Any table may have missed one while it was off."""

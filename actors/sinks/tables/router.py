@@ -37,6 +37,8 @@ class RowRouter:
         self._has_wrong_inserts = _reads_auto_increment(definition)
         self.parent: ParentTable | None = None
         """This is set if the rows cause a cascade."""
+        self.is_unannounced = False
+        """Whether the handlers have passed on no DDL of the table, and no start of a snapshot."""
         self.awaits_snapshot = False
         """Whether the table is stale, and its snapshot has not started."""
 

@@ -32,6 +32,7 @@ from tailrace.protocol.schema.cascade import Cascade
 from tailrace.protocol.schema.effects import CASCADES
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
+from tailrace.protocol.snapshot.records import is_cascade_repair
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.tables.cascade_queue import ParentTable
@@ -196,6 +197,10 @@ class TableSink(Destination):
                 self._change_schema(self._planner.plan_upserts(route.source), here, at, at)
                 route = self._add_route(packed, record.tx, here, at)
             self._open_tx = (record.tx,)
+            if route.is_unannounced and record.op == Op.READ and is_cascade_repair(record.tx):
+                pending.table = route.source
+                if not self._planner.takes_unmarked_repair(route.source):
+                    continue
             pending.add(route, record.op, record.images, partial)
         self._pending.table = None
 
@@ -255,6 +260,7 @@ class TableSink(Destination):
             definition, live, staging, self._requests if planner.can_repair(definition) else None
         )
         route.parent, route.awaits_snapshot = parent, bool(table and table.is_stale and not staging)
+        route.is_unannounced = bool(table and not table.announced and not staging)
         return route
 
     def _prepare_for_cascade(self, definition: Table, tx: str | None, here: Checkpoint, at: int) -> ParentTable | None:

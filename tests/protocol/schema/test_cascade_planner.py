@@ -43,7 +43,7 @@ SHARED = ", FOREIGN KEY (up) REFERENCES a (id) ON DELETE SET NULL"
         ([child("a", column="BINARY(9)", referenced="hash")], {}, "", "a"),
         ([child("a"), child("b", "a"), child("c", "b")], {"hidden": "a"}, "", "bc"),
         ([child("a"), child("b", "a")], {"hidden": "p"}, "", "ab"),
-        ([child("a"), child("b", "a")], {"has_all_rows": False}, "a", "b"),
+        ([child("a"), child("b", "a")], {"has_all_rows": False}, "ab", "b"),
         ([child("a"), child("b", more=SHARED)], {}, "a", "b"),
         ([child("a", more=", twice INT AS (up * 2)")], {}, "a", ""),
         ([child("a", more=", twice INT AS (up * 2)")], {"op": "update"}, "a", "a"),
@@ -58,7 +58,7 @@ def test_a_step_is_applied_or_repaired_or_both(tables, options, applied, repaire
 def test_a_tree_without_a_snapshot_is_repaired():
     tree = "ALTER TABLE p ADD up INT, ADD FOREIGN KEY (up) REFERENCES p (id) ON DELETE CASCADE"
     assert outcome(plan([tree])) == ("p", "")
-    assert outcome(plan([tree], has_all_rows=False)) == ("", "p")
+    assert outcome(plan([tree], has_all_rows=False)) == ("p", "p")
 
 
 @pytest.mark.parametrize("options", [{"op": "update"}, {"hidden": "a"}])

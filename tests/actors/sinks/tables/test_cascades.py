@@ -149,6 +149,29 @@ def test_a_repair_leaves_the_rows_whose_deletes_a_filter_drops(tailrace, db):
     assert copy.sql("SELECT COUNT(*) FROM bag") == [(2,)]
 
 
+ONLY_ROWS = """
+from tailrace import Handler
+
+class Rows(Handler):
+    def before(self, events):
+        return events.rows()
+"""
+
+
+def test_a_repair_that_cannot_replace_rows_says_so_and_doubles_none(tailrace, db):
+    delete = chain(db)
+    db.sql("CREATE TABLE bag (b INT, FOREIGN KEY (b) REFERENCES b (id) ON DELETE CASCADE)")
+    db.sql("INSERT INTO bag VALUES (11), (21)")
+    tailrace.write("only.py", ONLY_ROWS)
+    copy, run = replicas.Sqlite(tailrace.folder), ("run", db.url, "--until-end", "--handler", "only:Rows")
+    tailrace(*run, *copy.to())
+    db.sql(delete)
+    assert_error(error := tailrace.error(*run, *copy.to()), "table.rows_not_logged", f"{db.name}.bag", "stale=accept")
+    assert f"may keep rows of '{db.name}.bag'" in tailrace(*run, *copy.to("stale=accept")).stderr
+    assert "Ddl events" in error.hint
+    assert copy.sql("SELECT b FROM bag ORDER BY b") == [(11,), (21,)]
+
+
 def test_a_key_that_the_destination_spells_differently_gets_a_repair(tailrace, db):
     delete = chain(db)
     db.sql(
