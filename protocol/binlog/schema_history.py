@@ -146,6 +146,8 @@ class SchemaHistory:
 
     def _with_cascades(self, mapped: MappedTable, table_map: TableMap, layout: Layout | None) -> MappedTable:
         """Add what the table's deletes and updates cause. `layout` is None if it is not captured."""
+        if layout and (repair := self.cascades.plan_outdated_delete(layout.table)):
+            mapped.on_outdated_delete = repair.pack()
         for op in ("delete", "update"):
             if cascade := self.cascades.plan((table_map.db, table_map.name), op, layout and layout.table):
                 packed = cascade.pack()

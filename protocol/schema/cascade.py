@@ -47,6 +47,11 @@ class Cascade(NamedTuple):
     """The indexes of the steps whose foreign keys refer to `parent`."""
     steps: tuple[CascadeStep, ...]
 
+    @classmethod
+    def repair_of(cls, table: Name, why: str) -> Self:
+        """Return a cascade whose only effect is a repair of this table."""
+        return cls(table, (0,), (CascadeStep(table, (), (), "delete", why_inexact=why),))
+
     def steps_from(self, indexes: Iterable[int]) -> list[CascadeStep]:
         """Return these steps, and all that follow them."""
         return [self.steps[index] for index in reachable(indexes, lambda index: self.steps[index].following)]

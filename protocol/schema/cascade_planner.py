@@ -116,6 +116,18 @@ class CascadePlanner:
             node.is_applied = node in applied
         return Cascade(name, tuple(map(numbers.__getitem__, first)), tuple(self._step(node, numbers) for node in nodes))
 
+    def plan_outdated_delete(self, table: Table) -> Cascade | None:
+        """Return the repair that is needed if a deleted row is logged with the values that it had before a cascade."""
+        definition = self._catalog.definition(*table[:2])
+        keys = definition.foreign_keys or () if definition else ()
+        if not any(key.on_delete == "set null" or key.on_update != "restrict" for key in keys):
+            return None
+        handling = self._handling(table)
+        has_key = bool(table.key) and handling.changed.isdisjoint(table.key)
+        if has_key or not handling.target or "delete" in handling.dropped_ops:
+            return None
+        return Cascade.repair_of(table[:2], "it has no key, and one statement deleted from it and from a parent")
+
     def _find_doubts(self, nodes: list[_Node], first: list[_Node]) -> None:
         """Mark each step that is inexact in itself."""
         chained, dialect = {each for node in nodes for each in node.following}, self._catalog.dialect

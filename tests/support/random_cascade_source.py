@@ -24,7 +24,8 @@ SYNTAX_ERROR, LOST_CONNECTION = 1064, (2006, 2013)
 class CascadingSource:
     """Plays statements, and writes those that the server accepts to `journal`, one a line.
 
-    `exact` has the names of the graphs that need no repair, and `altered` collects those that DDL has changed.
+    `exact` has the names of the graphs that need no repair, and `altered` collects those that may need one after all,
+    as after DDL.
     After a cascade into any of the tables that are named in `watched`, `on_cascade` is called with their names.
     """
 
@@ -381,7 +382,14 @@ class CascadingSource:
         tables += f" ON {reference.join('c', 'p')}"
         where, key = f"WHERE p.{column.name} = {self._value(column)}", f"p.{column.name} = {self._value(column, 3)}"
         if self._maybe(0.5):
-            self._execute(f"DELETE {self._pick('p', 'p, c', 'c, p')} FROM {tables} {where}")
+            targets = self._pick("p", "p, c", "c, p")
+            if targets != "p" and not (reference.parent.key and reference.child.key):
+                # A table without a key may then be repaired. That is kept rare, since a repair hides other faults.
+                if self._maybe(0.05):
+                    self.altered.add(graph.name)
+                else:
+                    targets = "p"
+            self._execute(f"DELETE {targets} FROM {tables} {where}")
         else:
             changes = self._pick(key, f"{key}, c.v = c.v + 1", "p.v = p.v + 1, c.v = c.v + 1")
             self._execute(f"UPDATE {tables} SET {changes} {where}")

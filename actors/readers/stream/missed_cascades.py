@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from tailrace.protocol.graph import reachable
 from tailrace.protocol.schema.actions import AlterTable, CreateTable, DropDatabase, DropTable
-from tailrace.protocol.schema.cascade import Cascade, CascadeStep
+from tailrace.protocol.schema.cascade import Cascade
 from tailrace.protocol.schema.catalog import Catalog, Change
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.definition import Definition
@@ -64,8 +64,7 @@ class MissedCascades:
     def as_cascades(self) -> list[bytes]:
         """Return packed cascades whose only effect is a repair of the tables that are due."""
         why = "an XA transaction was prepared while a foreign key was not known"
-        steps = (CascadeStep(name, (), (), "delete", why_inexact=why) for name in sorted(self._due))
-        return [Cascade(step.table, (0,), (step,)).pack() for step in steps]
+        return [Cascade.repair_of(name, why).pack() for name in sorted(self._due)]
 
     def add(self, name: Name) -> None:
         """Record that cascades into a table may have been missed, and so also those that pass through it."""

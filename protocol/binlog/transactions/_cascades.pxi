@@ -3,6 +3,7 @@
 from libcpp.vector cimport vector
 
 cdef enum:
+    STMT_END_F = 0x01
     NO_FOREIGN_KEY_CHECKS_F = 0x02
     USE_SQL_FOREIGN_KEY_F = 0x10    # from MySQL 9.6: the server itself cascades, and logs those rows
 
@@ -38,3 +39,42 @@ cdef inline bint is_same(Span one, Span other) noexcept:
     if one.at == NULL or other.at == NULL:
         return one.at == other.at
     return left(&one) == left(&other) and memcmp(one.at, other.at, left(&one)) == 0
+
+
+@cython.final
+cdef class StatementCascades:
+    """Finds a delete whose row was read before a cascade of the same statement changed it.
+
+    A multi-table DELETE logs such a row with its outdated values. That matters in a table without a key.
+    """
+
+    cdef set parents, updated   # by table id: those whose deletes have cascaded, and those with logged cascades
+    cdef bint is_used
+
+    def __cinit__(self):
+        self.parents, self.updated = set(), set()
+
+    cdef inline bint may_be_outdated(self, uint64_t table_id, int op, uint64_t flags) except -1:
+        if not self.is_used or op != OP_DELETE or flags & NO_FOREIGN_KEY_CHECKS_F:
+            return False
+        return table_id in self.updated or len(self.parents) > (table_id in self.parents)
+
+    cdef inline int add(self, uint64_t table_id, int op, uint64_t flags, bint has_cascaded) except -1:
+        """Note a rows event. MySQL 9.6 logs a cascaded row with both flags."""
+        if flags & STMT_END_F:
+            return self.clear()
+        if has_cascaded and op == OP_DELETE:
+            self.parents.add(table_id)
+        elif op == OP_UPDATE and flags & NO_FOREIGN_KEY_CHECKS_F and flags & USE_SQL_FOREIGN_KEY_F:
+            self.updated.add(table_id)
+        else:
+            return 0
+        self.is_used = True
+        return 0
+
+    cdef inline int clear(self) except -1:
+        if self.is_used:
+            self.is_used = False
+            self.parents.clear()
+            self.updated.clear()
+        return 0

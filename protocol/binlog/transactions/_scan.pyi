@@ -27,6 +27,8 @@ class Skimmer(Frames):
 class MappedTable:
     """The table that a table map refers to. One that is not captured has no number and no layout."""
 
+    on_outdated_delete: bytes | None
+    """The packed `Cascade` that follows if a deleted row may have been logged as it was before a cascade."""
     def __init__(self, value_sizes: bytes, number: int | None = None, layout: bytes | None = None) -> None: ...
     @property
     def layout(self) -> bytes | None:

@@ -25,6 +25,7 @@ cdef class MappedTable:
     cdef size_t min_size
     cdef MappedTable on_delete, on_update
     cdef bytes cascade, watched
+    cdef public bytes on_outdated_delete
 
     def __init__(self, bytes value_sizes not None, number=None, bytes layout=None):
         self.value_sizes = value_sizes
@@ -91,6 +92,7 @@ cdef class Scanner(Frames):
     cdef Buffer name, tx, begin, held
     cdef dict held_layouts, tables_by_id
     cdef readonly set held_cascades, out_cascades
+    cdef StatementCascades statement
 
     # The latest event: the ordinal of its first row, and how much of its body is taken if it is split across records.
     cdef uint64_t event_ordinal
@@ -109,6 +111,7 @@ cdef class Scanner(Frames):
         self.run_key = self.run_prefix = b""
         self.held_layouts, self.tables_by_id, self.out_layouts, self.maps = {}, {}, {}, {}
         self.held_cascades, self.out_cascades = set(), set()
+        self.statement = StatementCascades()
 
     @property
     def held_size(self):
@@ -279,7 +282,10 @@ cdef class Scanner(Frames):
         self.ordinal += count
         if not count:
             return 1
+        if table.on_outdated_delete is not None and self.statement.may_be_outdated(table_id, format.op, flags):
+            self.held_cascades.add(table.on_outdated_delete)
         table = table.for_rows(rows, &format, flags)
+        self.statement.add(table_id, format.op, flags, table.cascade is not None)
         if table.cascade is not None:
             self.held_cascades.add(table.cascade)
         if table.layout is None:
@@ -329,6 +335,7 @@ cdef class Scanner(Frames):
         self.held.size = self.held_growth = self.resume_at = 0
         self.held_layouts.clear()
         self.held_cascades.clear()
+        self.statement.clear()
         self.tables_by_id.clear()
         return 0
 

@@ -266,6 +266,24 @@ def test_a_row_that_the_server_fails_to_delete_is_kept(tailrace, flavour):
         assert copy.sql("SELECT * FROM t") == list(db.sql("SELECT * FROM t"))
 
 
+@pytest.mark.parametrize("flavour", ["mysql57", "mysql96"])
+def test_a_row_without_a_key_that_is_logged_as_it_was_before_a_cascade_is_deleted(tailrace, flavour):
+    with closing(servers.shared(flavour).database()) as db:
+        db.sql(
+            "CREATE TABLE p (id INT PRIMARY KEY) ENGINE=InnoDB",
+            "CREATE TABLE bag (p INT, v INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE SET NULL) ENGINE=InnoDB",
+            "INSERT INTO p VALUES (1), (2), (3)",
+            "INSERT INTO bag VALUES (1, 1), (2, 2), (3, 3)",
+        )
+        copy = replicas.Sqlite(tailrace.folder)
+        tailrace(*(run := ("run", db.url, "--until-end", *copy.to())))
+        db.sql("BEGIN", "DELETE FROM p WHERE id = 3", "DELETE FROM bag WHERE v = 3", "COMMIT")
+        assert not read_again(tailrace(*run))
+        db.sql("DELETE p, bag FROM p JOIN bag ON bag.p = p.id WHERE p.id = 1")
+        assert read_again(tailrace(*run)) == {"bag"}
+        copy.check(db)
+
+
 def test_binlog_files_cascade_and_refuse_what_needs_a_repair(tailrace, tmp_path):
     server, copy = servers.shared(), replicas.Sqlite(tailrace.folder)
     rotate(server)
