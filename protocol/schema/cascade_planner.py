@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import permutations
 from typing import NamedTuple
 
 from tailrace.protocol.graph import reachable
@@ -138,8 +137,8 @@ class CascadePlanner:
                 node.why_inexact = f"{_label(node.parent_name)} had no snapshot"
             else:
                 node.why_inexact = _doubt(node)
-        for node in _deleted_and_set_null(nodes) if not dialect.mariadb and dialect.version < (8,) else ():
-            node.why_inexact = f"MySQL 5.7 may keep a row of {_label(node.child)} that it also sets to NULL"
+        for node in _reached_twice(nodes) if not dialect.mariadb and dialect.version < (8,) else ():
+            node.why_inexact = f"MySQL 5.7 may keep a row of {_label(node.child)} that two foreign keys reach"
         for node in _order_dependent(nodes, first):
             node.why_inexact = f"the order in which InnoDB follows the foreign keys of {_label(node.child)} matters"
             node.is_applied = False
@@ -243,24 +242,31 @@ def _order_dependent(nodes: list[_Node], first: list[_Node]) -> Iterator[_Node]:
     That is so if one step sets a column that another reads, either to find its rows or for the steps that follow it.
     It is also so if steps follow from a row's new values, and that row may be deleted as well.
     """
-    by_table = defaultdict(list)
-    for node in nodes:
-        by_table[node.child[:2]].append(node)
-    for one, other in (pair for group in by_table.values() for pair in permutations(group, 2)):
+    for one, other in _pairs(nodes):
         if one.modified & _referenced(other.following).union(other.key.columns):
             yield from (one, other)
         elif one.modified and one.following and not other.modified:
             yield one
     # The statement's own rows are read too, and without a key they are found by all their columns.
-    for node in by_table[first[0].parent[:2]] if first[0].parent else ():
+    for node in (each for each in nodes if first[0].parent and each.child[:2] == first[0].parent[:2]):
         if node.modified and (node.following or node.modified & _referenced(first) or not node.child.visible().key):
             yield node
 
 
-def _deleted_and_set_null(nodes: list[_Node]) -> list[_Node]:
-    """Return the deletes from tables in which another step sets NULL. MySQL's bug 85605 loses such a delete."""
-    nulled = {node.child[:2] for node in nodes if node.action == "set null"}
-    return [node for node in nodes if node.action == "delete" and node.child[:2] in nulled]
+def _reached_twice(nodes: list[_Node]) -> Iterator[_Node]:
+    """Yield each step that deletes or moves rows which another step updates. MySQL's bug 85605 keeps the old row."""
+    for one, other in _pairs(nodes):
+        if other.modified and (one.moves_key or not one.modified):
+            yield one
+
+
+def _pairs(nodes: list[_Node]) -> Iterator[tuple[_Node, _Node]]:
+    """Yield each two steps that change the same table, in both orders."""
+    by_table = defaultdict(list)
+    for node in nodes:
+        by_table[node.child[:2]].append(node)
+    for group in by_table.values():
+        yield from ((one, other) for one in group for other in group if one is not other)
 
 
 def _pass_on_doubts(nodes: list[_Node]) -> None:

@@ -314,7 +314,11 @@ class CascadingSource:
         references = [each for each in references if is_judged or each.child.name in self.watched]
         parents = f"(SELECT * FROM {table.name} {rows}) p"
         tests = [f"EXISTS (SELECT 1 FROM {parents} JOIN {r.child.name} c ON {r.join('c', 'p')})" for r in references]
-        found = self.db.sql(f"SELECT {', '.join(tests)}")[0] if tests else ()
+        try:
+            found = self.db.sql(f"SELECT {', '.join(tests)}")[0] if tests else ()
+        except pymysql.MySQLError as error:  # The answer is only counted, so the run can go on without it.
+            self.note(f"{error} at: {tests}")
+            is_judged, found = False, [False] * len(tests)
         if not (self._execute(f"{statement} {rows}") and self.db.connection.affected_rows()):
             return False
         self.tally[f"parent {event}"] += is_judged

@@ -94,8 +94,8 @@ class GraphTable:
 class RandomGraph:
     """Tables whose names start with `name`. Each but the first refers to earlier ones, and some to later ones.
 
-    Without `mixes_rules`, no cascade both deletes and updates rows of one table. MySQL 5.7.20 corrupts a table if that
-    happens to the same row (MySQL bug 85605).
+    Without `mixes_rules`, no cascade updates rows of a table whose rows it also deletes or moves to another key.
+    MySQL 5.7.20 corrupts a table if both happen to the same row (MySQL bug 85605).
     """
 
     def __init__(self, random, name, has_traits, mixes_rules):
@@ -194,6 +194,9 @@ class RandomGraph:
                 rules["DELETE"] = min(taken) if min(taken) in choices else "RESTRICT"
             inherited = {column for each in reference.parent.references for column in each.columns}
             if any(column.is_nullable and column in inherited for column in reference.parent_columns):
+                rules["UPDATE"] = "RESTRICT"
+            key = reference.child.key or [column for column in reference.columns if not column.is_nullable]
+            if set(key).intersection(reference.columns):
                 rules["UPDATE"] = "RESTRICT"
         return rules
 

@@ -16,8 +16,8 @@ def child(name, parent="p", rules=BOTH, column="INT", referenced="id", more=""):
     return f"CREATE TABLE {name} (id INT PRIMARY KEY, up {column}, {key}{more})"
 
 
-def plan(tables, op="delete", hidden="", **options):
-    catalog = Catalog(Dialect.of("8.4.0"))
+def plan(tables, op="delete", hidden="", version="8.4.0", **options):
+    catalog = Catalog(Dialect.of(version))
     catalog.load_dump(";\n".join(["CREATE DATABASE d CHARSET utf8mb4", "USE d", PARENT, *tables]).encode())
     return CascadePlanner(catalog, lambda db, table: table not in hidden, **options).plan(("d", "p"), op)
 
@@ -53,6 +53,12 @@ def test_a_step_is_applied_or_repaired_or_both(tables, options, applied, repaire
     cascade = plan(tables, **options)
     assert outcome(cascade) == (applied, repaired)
     assert Cascade.unpack(cascade.pack()) == cascade
+
+
+@pytest.mark.parametrize(("version", "outcomes"), [("5.7.20", ("a", "a")), ("8.4.0", ("a", ""))])
+def test_a_row_that_moves_and_is_also_updated_is_repaired_only_on_mysql_57(version, outcomes):
+    table = child("a", more=f", FOREIGN KEY (id) REFERENCES p (id) {BOTH}")
+    assert outcome(plan([table], "update", version=version)) == outcomes
 
 
 def test_a_tree_without_a_snapshot_is_repaired():
