@@ -96,6 +96,8 @@ class CascadingSource:
             if error.args[0] in (SYNTAX_ERROR, *LOST_CONNECTION):
                 raise RunError(f"the source failed with {error} at: {sql}") from None
             self.tally["refused"] += 1
+            if sql.startswith(("CREATE", "ALTER", "RENAME", "DROP")):
+                self.note(f"refused with {error}: {sql}")
             return False
         print(sql, file=self._journal)
         if sql.startswith(("INSERT", "UPDATE", "DELETE", "REPLACE")):
@@ -178,6 +180,8 @@ class CascadingSource:
         old, column.name = column.name, graph.new_name("c")
         if not self._execute(f"ALTER TABLE {table.name} CHANGE {old} {column.definition}"):
             column.name = old
+            # After a refused rename, MySQL 8.4 may not find the column in the table that it has open.
+            self._execute(f"FLUSH LOCAL TABLES {table.name}")
 
     def _recreate(self, graph):
         """Drop a parent and create it again, as a dump does. Its children keep their rows and foreign keys."""
@@ -314,11 +318,7 @@ class CascadingSource:
         references = [each for each in references if is_judged or each.child.name in self.watched]
         parents = f"(SELECT * FROM {table.name} {rows}) p"
         tests = [f"EXISTS (SELECT 1 FROM {parents} JOIN {r.child.name} c ON {r.join('c', 'p')})" for r in references]
-        try:
-            found = self.db.sql(f"SELECT {', '.join(tests)}")[0] if tests else ()
-        except pymysql.MySQLError as error:  # The answer is only counted, so the run can go on without it.
-            self.note(f"{error} at: {tests}")
-            is_judged, found = False, [False] * len(tests)
+        found = self.db.sql(f"SELECT {', '.join(tests)}")[0] if tests else ()
         if not (self._execute(f"{statement} {rows}") and self.db.connection.affected_rows()):
             return False
         self.tally[f"parent {event}"] += is_judged
