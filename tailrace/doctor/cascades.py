@@ -34,8 +34,7 @@ def examine(server: SourceServer, catalog: Catalog, captured: TableFilter, confi
         own = []
     if own and config.delivers_events:
         found += _missing_events(server, own)
-    capabilities = map(capabilities_of, config.to)
-    has_follower = any(each.keeps_tables and not each.ignores_cascades for each in capabilities)
+    has_follower = len(config.table_cursors) > sum(capabilities_of(url).ignores_cascades for url in config.to)
     if own and has_follower:
         parents = sorted({key.parent for table in tables for key in table.foreign_keys or () if key.cascades})
         found += _unknown_keys(server, catalog, captured, parents)

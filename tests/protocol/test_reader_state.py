@@ -43,7 +43,7 @@ def test_each_value_has_its_stored_key_and_bytes(section, field, value, key, sto
 @pytest.mark.parametrize(
     ("section", "field", "name", "value", "key", "stored"),
     [
-        ("binlog", "prepared_xa", "x", SavedXa("", b"", (), b"", 1), "log/xa/x", b"\x95\xa0\xc4\0\x90\xc4\0\x01"),
+        ("binlog", "prepared_xa", "x", SavedXa("", b"", (), b"", 1), "log/xa/x", b"\x96\xa0\xc4\0\x90\xc4\0\x01\x90"),
         ("binlog", "shadowed_tables", "`d`.`t`", True, "log/hidden/`d`.`t`", b""),
         ("binlog", "schema_files", "ab", "f:4", "log/schema-file/ab", b"f:4"),
         ("snapshot", "spools", 7, True, "copy/spool/7", b""),
@@ -51,7 +51,7 @@ def test_each_value_has_its_stored_key_and_bytes(section, field, value, key, sto
         ("snapshot", "requests", "i", SnapshotRequest("i", ""), "copy/order/i", b"\x97\xa1i\xa0\x90\x90\xc0\xc4\0\xc3"),
         (
             *("snapshot", "tables", ("d/", "%2F"), QueuedSnapshot("d", "t", truncates=True, rows=5)),
-            *("copy/table/d%2F/%252F", b"\x9f\xa1d\xa1t\xc3\xc2\0\0\x05\xc0\xc0\xc2\x90\xc0\xc2\x90\xc2"),
+            *("copy/table/d%2F/%252F", b"\xdc\0\x11\xa1d\xa1t\xc3\xc2\0\0\x05\xc0\xc0\xc2\x90\xc0\xc2\x90\xc2\xc2\xc2"),
         ),
     ],
 )
@@ -92,3 +92,8 @@ def test_the_shorter_records_of_format_1_are_for_every_cursor():
     state = ReaderState({"copy/order/i": request, "copy/table/d/t": queued})
     assert state.snapshot.requests["i"] == SnapshotRequest("i", "", audience=())
     assert state.snapshot.tables["d", "t"] == QueuedSnapshot("d", "t", truncates=True, rows=5, audience=())
+
+
+def test_a_prepared_transaction_that_was_stored_without_cascades_has_none():
+    state = ReaderState({"log/xa/x": b"\x95\xa0\xc4\0\x90\xc4\0\x01"})
+    assert state.binlog.prepared_xa["x"] == SavedXa("", b"", (), b"", 1, cascades=())
