@@ -62,6 +62,8 @@ class SqliteStore(StateStore):
 
     def __init__(self, folder: StateFolder, *, write: bool) -> None:
         self._folder = folder
+        self._large_row: tuple[int, tuple[int, bytes, bytes]] | None = None
+        """The large batch that was read last, by number. Replies that are sent at the same time share its payload."""
         with self._translate_errors(), ExitStack() as resources:
             if write:
                 self._lock(resources)
@@ -163,14 +165,19 @@ class SqliteStore(StateStore):
         return {stored.seq: stored for stored in intact}
 
     def _batch_row(self, seq: int) -> tuple[int, bytes, bytes] | None:
+        if self._large_row and self._large_row[0] == seq:
+            return self._large_row[1]
+        self._large_row = None
         select = "SELECT crc, head, CASE WHEN size < ? THEN payload END FROM batches WHERE seq = ?"
         row: tuple[int, bytes, bytes] | None = self._sql.execute(select, (_LARGE_PAYLOAD, seq)).fetchone()
         if row is None or row[2] is not None:
             return row
         with self._sql.blobopen("batches", "payload", seq, readonly=True) as blob:
-            return row[0], row[1], blob.read()
+            self._large_row = seq, (row[0], row[1], blob.read())
+        return self._large_row[1]
 
     def append_batch(self, stored: StoredBatch) -> None:
+        self._large_row = None
         if stored.audience:
             head = stored.without_events().head()
             self._write("INSERT INTO audiences VALUES (?, ?, ?)", stored.seq, _checksum(head), head)
@@ -204,6 +211,8 @@ class SqliteStore(StateStore):
         return int(self._select("SELECT total(size) FROM batches WHERE seq BETWEEN ? AND ?", first, last)[0])
 
     def delete_batches(self, first: int, last: int) -> None:
+        if self._large_row and first <= self._large_row[0] <= last:
+            self._large_row = None
         self._write("DELETE FROM batches WHERE seq BETWEEN ? AND ?", first, last)
         self._write("DELETE FROM audiences WHERE seq BETWEEN ? AND ?", first, last)
 
