@@ -251,8 +251,8 @@ class KeepRows(BuiltinHandler):
     def transform_ddl(self, ddl: Ddl) -> Ddl | None:
         # DDL without SQL marks the start or end of a snapshot. It is not an operation on the source.
         # Neither is the notice that a cascade has left a table stale.
-        is_own = not ddl.sql or CASCADES in ddl.effects
-        if is_own or not (self.covers(ddl) or (ddl.table is None and self.tables.text == "*.*")):
+        is_internal = not ddl.sql or CASCADES in ddl.effects
+        if is_internal or not (self.covers(ddl) or (ddl.table is None and self.tables.text == "*.*")):
             return ddl
         if self.drops_reads and ddl.op == "truncate" and _is_of_snapshot(ddl):
             return None

@@ -35,8 +35,8 @@ class HandlerRequirements(SnapshotRequirements):
         custom = [spec for spec in map(HandlerSpec.unpack, specs) if spec.module]
         self._edited = {name for spec in custom for name in spec.options.get(CHANGES_ONLY, ())}
         """The columns that users' handlers say they edit, in lower case."""
-        self._unpromised = next((spec.use for spec in custom if CHANGES_ONLY not in spec.options), None)
-        """A user's handler that may do anything."""
+        self._unrestricted = next((spec.use for spec in custom if CHANGES_ONLY not in spec.options), None)
+        """The first of the users' handlers that lacks `changes-only`, and so may change anything."""
         self.is_predictable = not self._has_custom and not any(isinstance(each, Outbox) for each, _ in self._handlers)
         has_merge = any(isinstance(each, Merge) for each, _ in self._handlers)
         self.passes_snapshots = self.is_predictable and not has_merge
@@ -79,10 +79,10 @@ class HandlerRequirements(SnapshotRequirements):
 
     def handling_of(self, table: Table) -> TableHandling:
         changed = frozenset(column.name for column in table.columns if column.name.lower() in self._edited)
-        why = f"the handler {self._unpromised} has no changes-only in tailrace.toml" if self._unpromised else ""
+        why = f"the handler {self._unrestricted} has no changes-only in tailrace.toml" if self._unrestricted else ""
         handling = TableHandling(table[:2], changed=changed, why_unknown=why)
         for handler, is_predictable in self._handlers:
-            if (name := handling.target) and (is_predictable or not self._unpromised) and handler.applies(*name):
+            if (name := handling.target) and (is_predictable or not self._unrestricted) and handler.applies(*name):
                 handling = handler.handling_after(handling, table)._replace(target=handler.name_for(*name))
         return handling
 

@@ -64,7 +64,7 @@ class ForeignKeyLearner:
         is_innodb_default = server.variables.get("default_storage_engine", "").lower() == "innodb"
         self.missed = MissedCascades(catalog, tables, is_innodb_default=is_innodb_default)
         self._source = server.source
-        self._catalog = catalog
+        self._catalog, self._folded = catalog, catalog.dialect.folded_name
         self._look_ahead = look_ahead
         self._seen = seen
         self._checked: set[Name] = set()
@@ -192,9 +192,6 @@ class ForeignKeyLearner:
         if warning.message not in self._logged_warnings:
             self._logged_warnings.add(warning.message)
             log_warning(str(warning))
-
-    def _folded(self, name: Name) -> Name:
-        return self._catalog.dialect.folded(name[0]), self._catalog.dialect.folded(name[1])
 
 
 def _order(position: Position) -> tuple[int, int]:

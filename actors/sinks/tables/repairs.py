@@ -53,7 +53,8 @@ class RepairPlanner(SchemaPlanner):
         if (table := self.tables.get(source)) and (staging := table.staging):
             diff = schema_diff.diff_by_name(table.schema, staging.schema)
             indexes = indexes_after(writer, table, diff, [index.columns for index in staging.indexes])
-            plan_with_indexes(writer, plan, staging, staging := staging._replace(indexes=()))
+            indexed, staging = staging, staging._replace(indexes=())
+            plan_with_indexes(writer, plan, indexed, staging)  # This drops the staging table's own indexes.
             plan.tables[source] = after = staging._replace(
                 name=table.name, indexes=indexes, ignores_cascades=table.ignores_cascades
             )
@@ -94,10 +95,10 @@ class RepairPlanner(SchemaPlanner):
             if not self._is_replaceable(table):
                 self._warn_of_kept_rows(table)
             return self.plan_repair(source)
-        is_news = self._is_replaceable(table) and not table.is_stale
-        return SchemaPlan(tables={source: table._replace(is_stale=True)} if is_news else {})
+        becomes_stale = self._is_replaceable(table) and not table.is_stale
+        return SchemaPlan(tables={source: table._replace(is_stale=True)} if becomes_stale else {})
 
-    def takes_unmarked_repair(self, source: TableName) -> bool:
+    def accepts_repair_without_start(self, source: TableName) -> bool:
         """Return whether to write the rows of a cascade's repair that reach a table without the snapshot's start."""
         table, settings = self.tables[source], self.writer.settings
         if not table.schema.key and settings.follows_cascades and not settings.accepts_stale:

@@ -199,7 +199,7 @@ class TableSink(Destination):
             self._open_tx = (record.tx,)
             if route.is_unannounced and record.op == Op.READ and is_cascade_repair(record.tx):
                 pending.table = route.source
-                if not self._planner.takes_unmarked_repair(route.source):
+                if not self._planner.accepts_repair_without_start(route.source):
                     continue
             pending.add(route, record.op, record.images, partial)
         self._pending.table = None
