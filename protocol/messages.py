@@ -33,6 +33,8 @@ class Start(NamedTuple):
 
     epoch: int
     paused: bool = False
+    lease: tuple[int, str] | None = None
+    """With a state database, the generation of this run's lease and the run's id."""
 
 
 class Pause(NamedTuple):
@@ -255,6 +257,7 @@ class Opened(NamedTuple):
     seq: int
     resume_token: bytes | None
     end: int = 0
+    generation: int = 0
 
 
 class Get(NamedTuple):

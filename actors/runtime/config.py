@@ -44,6 +44,10 @@ class PipelineConfig(NamedTuple):
     """These are the cursors in `cursors` that belong to table destinations."""
     retain: float = 0
     """The store keeps delivered batches for this many seconds."""
+    name: str = ""
+    """This tells apart the streams that share a destination or a state database. It is empty without `--name`."""
+    recover: bool = False
+    shared_disk: bool = False
 
     def __repr__(self) -> str:
         return "PipelineConfig(...)"

@@ -52,7 +52,7 @@ class WriterFence:
             found = Checkpoint(state.stream, state.seq)
         self._unverified = found if decision is ResumeAction.SKIP_AHEAD else None
         self.resumes_after = found.last - 1 if self._unverified else state.seq
-        return found._replace(writer=self.writer)
+        return found._replace(writer=self.writer, generation=state.generation)
 
     def check_unused(self, found: Checkpoint | None) -> None:
         """Raise if a stream that has no store yet could not start at this destination."""

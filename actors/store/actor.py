@@ -184,7 +184,8 @@ class StoreActor(SocketActor):
                 self._changed |= name not in metadata.cursors
                 require_cursor(self._context.config, metadata, name)
                 self._sessions[name] = _Session(token, peer)
-                self._replies.append((m.Opened(metadata.stream, *metadata.cursors[name], metadata.end), peer))
+                opened = m.Opened(metadata.stream, *metadata.cursors[name], metadata.end, metadata.generation)
+                self._replies.append((opened, peer))
             case m.Get(name, token, after):
                 session = self._session(name, token, peer)
                 if not metadata.freed <= after <= metadata.end:

@@ -24,6 +24,10 @@ class Checkpoint(NamedTuple):
     """The source position, with its row ordinal, up to which the destination has every change."""
     writer: str | None = None
     """The id of the process that opened the destination last. Any other writer is fenced."""
+    generation: int = 0
+    """That writer's `ResumeState.generation`. A writer of the same stream with a lower one is fenced."""
+    recovery: str = ""
+    """What `--recover` needs besides the position, as opaque text. A destination stores it unchanged."""
 
     @property
     def last(self) -> int:
@@ -46,6 +50,8 @@ class ResumeState(NamedTuple):
     """The token that `flush()` returned for that batch. It is None for a new cursor, and after `cursors add`."""
     end: int = 0
     """The last batch that the store is known to have had."""
+    generation: int = 0
+    """The stream's `StoreMetadata.generation`."""
 
     def acknowledged(self) -> Checkpoint | None:
         """Return the checkpoint of the last acknowledgement, from the token that a `Checkpoint` made."""
@@ -90,6 +96,8 @@ def decide_resume(
     if found is None:
         return RefusalReason.MISSING if acknowledged else ResumeAction.START_NEW
     is_own = found.stream == state.stream
+    if is_own and found.generation > state.generation:
+        return RefusalReason.FENCED
     # A restore also brings back an older writer's id, so this comes before the test for fencing.
     if is_own and acknowledged and found.seq < acknowledged.seq:
         return RefusalReason.BEHIND

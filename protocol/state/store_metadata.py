@@ -84,6 +84,8 @@ class StoreMetadata:
     handlers: str | None = None
     """A digest of the handlers of the latest run. It is None if that is unknown."""
     retention: Retention = field(default_factory=Retention)
+    generation: int = 0
+    """The generation of the last lease under which the stream was written. It stays as it is in a state folder."""
 
     def pack(self) -> bytes:
         """Return the stored form."""

@@ -22,7 +22,7 @@ _FIELDS = {"stream": str, "writer": str, "batch": int, "digest": int | None, "po
 
 def encode(checkpoint: Checkpoint) -> bytes:
     """Return the record's value. The position is text, so that people can read it."""
-    stream, seq, _, digest, position, writer = checkpoint
+    stream, seq, _, digest, position, writer, *_ = checkpoint
     values = (stream, writer, seq, digest, position and str(position))
     return json.dumps(dict(zip(_FIELDS, values, strict=True))).encode()
 
