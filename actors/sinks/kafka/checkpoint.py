@@ -18,26 +18,32 @@ _CONFIG = {"cleanup.policy": "compact"}
 _FIRST_LOOKBACK = 16
 """How many offsets before the end to read first. Aborted records and transaction markers have offsets too."""
 _FIELDS = {"stream": str, "writer": str, "batch": int, "digest": int | None, "position": str | None}
+_OPTIONAL_FIELDS = {"gtids": None, "generation": 0, "recovery": ""}
+"""A field that has this value is left out."""
+_KINDS = _FIELDS | {"gtids": str | None, "generation": int, "recovery": str}
 
 
 def encode(checkpoint: Checkpoint) -> bytes:
     """Return the record's value. The position is text, so that people can read it."""
-    stream, seq, _, digest, position, writer, *_ = checkpoint
-    values = (stream, writer, seq, digest, position and str(position))
-    return json.dumps(dict(zip(_FIELDS, values, strict=True))).encode()
+    stream, seq, _, digest, position, writer, generation, recovery = checkpoint
+    values = (stream, writer, seq, digest, position and str(position), position and position.gtids)
+    fields = zip(_KINDS, (*values, generation, recovery), strict=True)
+    given = {name: value for name, value in fields if name in _FIELDS or value != _OPTIONAL_FIELDS[name]}
+    return json.dumps(given).encode()
 
 
 def decode(value: bytes) -> Checkpoint | None:
     """Decode a record's value, or return None if it is not a checkpoint."""
     try:
-        fields = json.loads(value)
-        if not all(isinstance(fields[name], kind) for name, kind in _FIELDS.items()):
+        fields = _OPTIONAL_FIELDS | json.loads(value)
+        if not all(isinstance(fields[name], kind) for name, kind in _KINDS.items()):
             return None
-        found = re.fullmatch(r"(.+):([0-9]+)(?: \(\+([0-9]+) rows?\))?", fields["position"] or "")
-        position = Position(found[1], int(found[2]), rows=int(found[3] or 0)) if found else None
+        found = re.fullmatch(r"(.*):([0-9]+)(?: \(\+([0-9]+) rows?\))?", fields["position"] or "")
+        position = Position(found[1], int(found[2]), fields["gtids"], int(found[3] or 0)) if found else None
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
-    return Checkpoint(fields["stream"], fields["batch"], 0, fields["digest"], position, fields["writer"])
+    rest = (fields[name] for name in ("writer", "generation", "recovery"))
+    return Checkpoint(fields["stream"], fields["batch"], 0, fields["digest"], position, *rest)
 
 
 def prepare(clients: KafkaClients) -> topics.Topic:

@@ -108,7 +108,7 @@ class RedisSink(Destination):
             self._entries.append(entry := pack((number, *words)))
             self._bytes += len(entry)
         if messages:
-            self._checkpoint = self._checkpoint._replace(seq=stored.seq, digest=stored.time)
+            self._checkpoint = self._checkpoint._replace(seq=stored.seq, digest=stored.time, position=stored.position)
         if len(self._entries) >= _MAX_ENTRIES or self._bytes >= _MAX_BYTES:
             self._send()
 

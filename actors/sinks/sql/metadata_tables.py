@@ -24,7 +24,7 @@ _TABLES = Table("", "_tailrace_tables", (Column("id", "char", length=64), _TEXT.
 
 def stored_fields(checkpoint: Checkpoint) -> tuple[object, ...]:
     """Return the fields of a checkpoint that are stored as JSON. Its writer has a column of its own."""
-    return checkpoint.stream, checkpoint.seq, checkpoint.records, checkpoint.digest, checkpoint.position
+    return tuple(checkpoint._replace(writer=None))
 
 
 class MetadataTables:

@@ -111,7 +111,8 @@ class SchemaChanges:
             changed = {tuple(source) for source, _ in changes}
             tables = {source: table for source, table in state.tables.items() if source not in changed}
             tables |= decode_tables([table for _, table in changes if table])
-            after = WriterState(decode_checkpoint(fields)._replace(writer=state.checkpoint.writer), tables)
+            writer, generation = state.checkpoint.writer, state.checkpoint.generation
+            after = WriterState(decode_checkpoint(fields)._replace(writer=writer, generation=generation), tables)
             self.run(list(map(SchemaStep.decode, steps)), after, done, is_retry=True)
 
     def _commit_intent(self, intent: object, state: WriterState) -> bool:

@@ -96,3 +96,15 @@ def test_a_fence_has_the_last_batch_read_again_and_compares_it():
 )
 def test_a_codec_keeps_its_stored_bytes(codec, stored, checkpoint):
     assert (codec.encode(checkpoint), codec.decode(stored)) == (stored, checkpoint)
+
+
+@pytest.mark.parametrize("codec", [kafka, redis])
+@pytest.mark.parametrize("gtids", [None, "", "3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5,\n0-1-7"])
+def test_a_codec_keeps_the_whole_checkpoint(codec, gtids):
+    checkpoint = ours(3)._replace(position=Position("b 1.000001", 4, gtids, 2), generation=7, recovery='é "\n}')
+    assert codec.decode(codec.encode(checkpoint)) == checkpoint
+
+
+@pytest.mark.parametrize("tail", [b"{", b'{"position": 1}', b'{"generation": "x"}', b"[]"])
+def test_a_damaged_checkpoint_in_redis_counts_as_another_streams(tail):
+    assert redis.decode(b"ours 3 55 old " + tail).stream == ""
