@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from typing import Self
 
-from tailrace.actors.runtime.discovery import find_cluster, not_running
-from tailrace.actors.runtime.folders import SocketFolder, StateFolder
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.store.client import CursorClient
+from tailrace.actors.store.location import locate
 from tailrace.protocol.batch.events import Events
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.lifecycle import Reason
@@ -130,10 +130,10 @@ def connect(state: str | os.PathLike[str] = ".tailrace", *, name: str, timeout: 
     and the store has already freed the start of the stream (`cursor.new_to_stream`).
     """
     check_consumer_name(name)
-    folder = StateFolder(state)
+    location = locate(state)
     deadline = time.monotonic() + timeout
-    while (sockets := find_cluster(folder)) is None:
+    while (sockets := location.find_cluster()) is None:
         if time.monotonic() >= deadline:
-            raise not_running(folder, f"--consumer {name}")
+            raise location.not_running(f"--consumer {name}")
         time.sleep(0.05)
     return Consumer(sockets, name)

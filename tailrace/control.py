@@ -8,9 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.actors.runtime.control import ClusterGoneError, ask, notices
-from tailrace.actors.runtime.discovery import find_cluster, require_cluster
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store import admin
+from tailrace.actors.store.location import locate
 from tailrace.protocol.messages import Command, Notice
 
 
@@ -23,7 +22,7 @@ class Control:
     """
 
     def __init__(self, state: str | os.PathLike[str] = ".tailrace") -> None:
-        self._folder = StateFolder(state)
+        self._location = locate(state)
 
     def status(self) -> dict[str, Any]:
         """Return the object that `tailrace status --json` prints."""
@@ -31,7 +30,7 @@ class Control:
 
     def watch(self) -> Iterator[Notice]:
         """Return an iterator over the recent notices and then each new one. It ends when the cluster ends."""
-        return notices(require_cluster(self._folder))
+        return notices(self._location.require_cluster())
 
     def scale(self, workers: int) -> None:
         """Set the number of workers, and return at once. `status()["workers"]` shows the progress."""
@@ -47,8 +46,8 @@ class Control:
 
     def stop(self) -> None:
         """Drain and stop the cluster, and return when its folder is free. If no cluster runs, return at once."""
-        self._folder.require()
-        if sockets := find_cluster(self._folder):
+        self._location.require()
+        if sockets := self._location.find_cluster():
             with suppress(ClusterGoneError):
                 ask(sockets, Command("stop"))
             while sockets.alive():
@@ -62,10 +61,10 @@ class Control:
         if an argument matches no captured table.
         """
         request = admin.snapshot_request((table, *more), [audience] if isinstance(audience, str) else list(audience))
-        require_cluster(self._folder)
-        if not admin.send_snapshot_request(str(self._folder.path), request):
+        self._location.require_cluster()
+        if not admin.send_snapshot_request(self._location.absolute, request):
             message = "the cluster ended, and may not have saved the snapshot request."
             raise ClusterGoneError(message, code="cluster.gone", hint="Make the request again.")
 
     def _ask(self, name: str, **arguments: object) -> Any:
-        return ask(require_cluster(self._folder), Command(name, arguments))
+        return ask(self._location.require_cluster(), Command(name, arguments))

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from tailrace.actors.runtime.folders import SocketFolder, StateFolder, another_user
-from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.errors import TailraceError
 
 _CONNECT_TIMEOUT = 5.0
 """A cluster binds deleted sockets again well within this time."""
@@ -38,20 +38,6 @@ def find_cluster(folder: StateFolder) -> SocketFolder | None:
             )
         time.sleep(0.05)
     return None
-
-
-def require_cluster(folder: StateFolder) -> SocketFolder:
-    """Return the sockets of the cluster that runs on the folder. Raise if there is no such folder or cluster."""
-    folder.require()
-    if (sockets := find_cluster(folder)) is None:
-        raise not_running(folder)
-    return sockets
-
-
-def not_running(folder: StateFolder, flags: str = "") -> TailraceError:
-    """Return the error for a folder on which no cluster runs. `flags` go into the command that its hint suggests."""
-    hint = f"Check --state, or start a cluster: {command(f'run SOURCE {flags}'.strip(), folder.name)}"
-    return TailraceError(f"no cluster runs on {folder.name}.", code="cluster.not_running", hint=hint)
 
 
 def read_announcement(folder: StateFolder) -> tuple[str, str] | None:

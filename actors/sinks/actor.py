@@ -7,11 +7,11 @@ from typing import Any
 from tailrace.actors.runtime.actor import Actor, failure_of
 from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.context import ProcessContext
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.runtime.meter import COUNTS, Meter, Stopwatch
 from tailrace.actors.sinks.base import RewindRequested, ServerDestination, SinkStopped, UnavailableError
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, sink_for
 from tailrace.actors.store.client import CursorClient
+from tailrace.actors.store.location import locate
 from tailrace.protocol import messages as m
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.state.checkpoint import ResumeState
@@ -34,7 +34,7 @@ class SinkActor(Actor):
     def __init__(self, context: ProcessContext) -> None:
         super().__init__(context.supervisor)
         self._context = context
-        self._folder = StateFolder(context.config.state)
+        self._location = locate(context.config.state)
         self._client: CursorClient | None = None
         self._is_open = False
         self._written = 0
@@ -50,7 +50,7 @@ class SinkActor(Actor):
         self._meter = Meter(context.gauges, "sink", context.name, busy=self._writing.seconds)
 
     def prepare(self) -> None:
-        self._name = cursor_of(self._context.destination, self._folder)
+        self._name = cursor_of(self._context.destination, self._location)
         self._sink = sink_for(self._context.destination, self._context.config)
         self._commit_interval = capabilities_of(self._context.destination).commit_interval
         # During a step, the only message that can be waiting is Stop.
@@ -63,7 +63,7 @@ class SinkActor(Actor):
         except UnavailableError as error:
             # Before a stream exists, a wrong address is likelier than an outage. Fail, unless others can go on.
             config = self._context.config
-            if not self._folder.has_store() and (config.until_end or len(config.to) + len(config.consumer) == 1):
+            if not self._location.has_store() and (config.until_end or len(config.to) + len(config.consumer) == 1):
                 raise
             self._back_off(error)
         self.parent.tell(m.Ready())

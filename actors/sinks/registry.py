@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Protocol, cast
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
+from tailrace.actors.store.location import StateLocation
 from tailrace.protocol.errors import UsageError
 
 SCHEMES = {
@@ -40,7 +40,7 @@ class DestinationPackage(Protocol):
 
     CAPABILITIES: Capabilities
 
-    def cursor_of(self, url: str, folder: StateFolder) -> str:
+    def cursor_of(self, url: str, location: StateLocation) -> str:
         """Check the URL, and return the name of its cursor, which is stored and shown in logs and in `status`.
 
         The name has a colon, and no secret or option. If the destination keeps tables or serves clients, the name must
@@ -51,9 +51,9 @@ class DestinationPackage(Protocol):
         """Check the URL's options, and return a sink that is not yet connected."""
 
 
-def cursor_of(destination: str, folder: StateFolder) -> str:
+def cursor_of(destination: str, location: StateLocation) -> str:
     """Check an entry of `--to`, and return the name of its cursor."""
-    name = _package_of(destination).cursor_of(destination, folder)
+    name = _package_of(destination).cursor_of(destination, location)
     if capabilities_of(destination).keeps_tables and not table_cursors([name]):
         raise AssertionError(f"the cursor of a table destination must start with its scheme, but is {name!r}")
     return name

@@ -3,10 +3,8 @@
 import hashlib
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple, Self
 
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.urls import HostPort, parse_options
 
@@ -81,9 +79,3 @@ def split_options(destination: str) -> tuple[str, dict[str, str]]:
     """Return the text before the first `?`, and the decoded options after it."""
     where, _, query = destination.partition("?")
     return where, parse_options(query, "a destination", "destination.invalid_url")
-
-
-def path_near(path: str, folder: StateFolder) -> Path:
-    """Return a path for a cursor's name. It is relative if it is near the state folder, so both can move together."""
-    absolute, home = Path(os.path.abspath(path)), Path(os.path.abspath(folder.path)).parent
-    return absolute.relative_to(home) if absolute.is_relative_to(home) else absolute

@@ -13,10 +13,10 @@ from typing import Any
 
 from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.control import ClusterGoneError, ask
-from tailrace.actors.runtime.discovery import find_cluster
-from tailrace.actors.runtime.folders import SocketFolder, StateFolder
-from tailrace.actors.runtime.state_lock import StateLock
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.store import open_store
+from tailrace.actors.store.base import StateStore
+from tailrace.actors.store.location import locate
 from tailrace.actors.store.replay import ReplayRequest, add_replay, plan_replay
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError, command
@@ -70,7 +70,7 @@ def skip(state: str, position: str) -> StoreMetadata:
         assert metadata.position
         file, offset = metadata.position[:2]
         if position != f"{file}:{offset}":
-            message = f"the stream in {state} is at {file}:{offset}, not at {position!r}."
+            message = f"the stream in {locate(state).name} is at {file}:{offset}, not at {position!r}."
             hint = "Only its next transaction can be skipped. Run until it halts, and use the command in that error."
             raise UsageError(message, code="state.wrong_position", hint=hint)
         reader_state.binlog.skip = file, offset
@@ -93,13 +93,13 @@ def drop_cursor(state: str, name: str) -> None:
 
 def reset(state: str) -> dict[str, int]:
     """Delete the stream, even a damaged one. Return how many batches each cursor had left, if it had any."""
-    (folder := StateFolder(state)).require()
-    with StateLock(folder):
+    (location := locate(state)).require()
+    with location.lock() as lease:
         missed = {}
         with suppress(TailraceError):
             if metadata := read_metadata(state):
                 missed = {name: left for name, (seq, _) in metadata.cursors.items() if (left := metadata.end - seq)}
-        folder.clear()
+        location.clear(lease)
     return missed
 
 
@@ -116,9 +116,9 @@ def send_snapshot_request(state: str, request: SnapshotRequest) -> bool:
     arguments: dict[str, object] = {"id": request.id, "patterns": request.patterns}
     if request.audience:
         arguments["audience"] = request.audience
-    folder, backoff, explain_at = StateFolder(state), Backoff(0.05, 1.0), time.monotonic() + _QUIET_SECONDS
+    location, backoff, explain_at = locate(state), Backoff(0.05, 1.0), time.monotonic() + _QUIET_SECONDS
     # The request is repeated, because the store may be restarted before it has saved it.
-    while sockets := find_cluster(folder):
+    while sockets := location.find_cluster():
         is_full = False
         with suppress(ClusterGoneError):
             ask(sockets, Command("snapshot", arguments))
@@ -189,7 +189,7 @@ def submit_replay(state: str, request: ReplayRequest) -> bool:
     """Make a replay durable. This goes through the cluster if one runs, and returns whether it did."""
     if _submit(state, Command("replay", request._asdict())):
         return True
-    with StateLock(StateFolder(state)), open_store(state, write=True) as store:
+    with _locked_store(state) as store:
         if not (metadata := store.read_metadata()):
             raise _no_stream(state)
         add_replay(store, metadata, request)
@@ -199,13 +199,19 @@ def submit_replay(state: str, request: ReplayRequest) -> bool:
 
 
 @contextmanager
+def _locked_store(state: str) -> Iterator[StateStore]:
+    (location := locate(state)).require()
+    with location.lock(), open_store(state, write=True) as store:
+        yield store
+
+
+@contextmanager
 def _edit_stream(state: str, *, cursors_only: bool = False) -> Iterator[tuple[StoreMetadata, ReaderState]]:
     """Lock a stopped stream, and commit what the block changes unless it raises.
 
     With `cursors_only`, the stream needs no position yet, and its reader state is not read, so it may be damaged.
     """
-    (folder := StateFolder(state)).require()
-    with StateLock(folder), open_store(state, write=True) as store:
+    with _locked_store(state) as store:
         if (metadata := store.read_metadata()) is None or not (metadata.position or cursors_only):
             raise _no_stream(state)
         reader_state = ReaderState({} if cursors_only else store.read_entries())
@@ -215,7 +221,7 @@ def _edit_stream(state: str, *, cursors_only: bool = False) -> Iterator[tuple[St
 
 
 def _ask_store(state: str, request: Command) -> bool:
-    if sockets := find_cluster(StateFolder(state)):
+    if sockets := locate(state).find_cluster():
         ask(sockets, request, sockets.store)
     return sockets is not None
 
@@ -223,7 +229,7 @@ def _ask_store(state: str, request: Command) -> bool:
 def _submit(state: str, request: Command) -> bool:
     """Send an idempotent command to the store. Return False if no cluster runs, or if it ends before it answers."""
     with suppress(ClusterGoneError):
-        if sockets := find_cluster(StateFolder(state)):
+        if sockets := locate(state).find_cluster():
             _ask_until_answered(sockets, request)
             return True
     return False
@@ -242,12 +248,12 @@ def _ask_until_answered(sockets: SocketFolder, request: Command) -> Any:
 
 def _no_stream(state: str) -> TailraceError:
     hint = f"Start one with {command('run SOURCE', state)}. To choose where it starts, add --from."
-    return TailraceError(f"{state} holds no stream.", code="state.no_stream", hint=hint)
+    return TailraceError(f"{locate(state).name} holds no stream.", code="state.no_stream", hint=hint)
 
 
 def _require_server(state: str, metadata: StoreMetadata, action: str, hint: str = "") -> None:
     if not metadata.reads_server:
-        message = f"cannot {action}, because the stream in {state} reads binlog files and not a server."
+        message = f"cannot {action}, because the stream in {locate(state).name} reads binlog files and not a server."
         raise TailraceError(message, code="state.no_server", hint=hint)
 
 

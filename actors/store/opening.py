@@ -6,6 +6,7 @@ import shlex
 import time
 
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.store.location import locate
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, StoreMetadata
 
@@ -103,7 +104,7 @@ def check_origin(config: PipelineConfig, metadata: StoreMetadata) -> None:
     else:
         return
     raise UsageError(
-        f"the stream in {config.state} {difference}. Its position is {metadata.position}.",
+        f"the stream in {locate(config.state).name} {difference}. Its position is {metadata.position}.",
         code="state.origin_conflict",
         hint="To resume it, run the command that began it. To start a new stream, choose another folder with --state. "
         f"Or discard this stream: {command('reset')}",

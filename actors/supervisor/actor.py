@@ -21,6 +21,7 @@ from tailrace.actors.runtime.process import Exited, Process, ProcessSpec
 from tailrace.actors.runtime.signals import STOP_SIGNALS
 from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.actors.sinks.registry import capabilities_of
+from tailrace.actors.store.location import locate
 from tailrace.actors.supervisor.control_commands import ControlCommands
 from tailrace.actors.supervisor.last_run import last_run, record_end, record_start
 from tailrace.actors.supervisor.parking import Parking
@@ -381,7 +382,7 @@ class Supervisor(SocketActor):
         status |= {name: self._processes.current[READER].stats.get(name) for name in ("source", "snapshot")}
         add_destinations(status, self._processes, self._parking)
         status["remote_workers"] = self._remotes.stats()
-        status["last_run"] = None if self._has_started else last_run(self._folder)
+        status["last_run"] = None if self._has_started else last_run(locate(self._config.state))
         add_throughput(status, [*self._processes.current.values(), *self._remotes.workers], self._stats)
         return status
 

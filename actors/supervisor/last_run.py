@@ -8,16 +8,17 @@ from typing import Any
 
 from tailrace.actors.runtime.actor import error_of
 from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.location import StateLocation, locate
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.messages import Failed
 
 KILLED = "killed"
 
 
-def last_run(folder: StateFolder) -> dict[str, Any] | None:
+def last_run(location: StateLocation) -> dict[str, Any] | None:
     """Return the field `last_run` of `status`. It is only informative, so an unreadable record counts as none."""
     with suppress(OSError, ValueError, TypeError, KeyError):
-        record = json.loads(folder.last_run.read_bytes())
+        record = json.loads(location.read_last_run() or b"")
         # The records of release 0.1.0 have no `code`.
         restart = record["failed_restart"] and {"code": None} | record["failed_restart"]
         fields = {name: record[name] for name in ("reason", "time", "error")}
@@ -46,7 +47,7 @@ def record_end(
     if not has_started and reason is not Reason.FINISHED:
         if not failure or failure.usage:
             return
-        if (earlier := last_run(folder)) and earlier["error"]:
+        if (earlier := last_run(locate(folder.path))) and earlier["error"]:
             _save(folder, earlier | {"failed_restart": end})
             return
     left = [{"name": name, "error": str(error_of(each)), "code": each.code} for name, each in (parked or {}).items()]

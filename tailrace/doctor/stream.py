@@ -6,11 +6,10 @@ from typing import Any, NamedTuple, Self
 from tailrace.actors.readers.stream.resume_point import find_resume_point, starts_at_offset
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.control import ask
-from tailrace.actors.runtime.discovery import find_cluster
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.actors.store import admin
+from tailrace.actors.store.location import StateLocation
 from tailrace.actors.store.opening import check_origin
 from tailrace.actors.supervisor.last_run import last_run
 from tailrace.doctor.finding import Finding, run_check
@@ -25,7 +24,7 @@ from tailrace.protocol.urls import HostPort
 class SavedStream(NamedTuple):
     """The contents of a state folder, read without its lock."""
 
-    folder: StateFolder
+    location: StateLocation
     metadata: StoreMetadata | None = None
     """This is None until a stream has begun."""
     checkpoint: ReaderCheckpoint = ReaderCheckpoint(None, ReaderState())
@@ -34,18 +33,18 @@ class SavedStream(NamedTuple):
     findings: tuple[Finding, ...] = ()
 
     @classmethod
-    def read(cls, folder: StateFolder) -> Self:
+    def read(cls, location: StateLocation) -> Self:
         """Read the folder. An error becomes one of the result's `findings`."""
         try:
-            if not folder.exists() or not (stream := admin.read_stream(folder.name)):
-                return cls(folder)
+            if not location.exists() or not (stream := admin.read_stream(location.state)):
+                return cls(location)
         except TailraceError as error:
-            return cls(folder, findings=(Finding.of("fail", "state", error),))
+            return cls(location, findings=(Finding.of("fail", "state", error),))
         try:
-            sockets = find_cluster(folder)
-            return cls(folder, *stream, ask(sockets, Command("status")) if sockets else None)
+            sockets = location.find_cluster()
+            return cls(location, *stream, ask(sockets, Command("status")) if sockets else None)
         except TailraceError as error:
-            return cls(folder, *stream, {}, (Finding.of("warn", "state", error),))
+            return cls(location, *stream, {}, (Finding.of("warn", "state", error),))
 
     @property
     def is_running(self) -> bool:
@@ -78,7 +77,7 @@ class SavedStream(NamedTuple):
         else:
             running = ", and its cluster is running" if self.is_running else ""
             yield Finding("ok", "state", f"the stream is at {self.metadata.position}{running}")
-        if not self.is_running and (run := last_run(self.folder)) and run["error"]:
+        if not self.is_running and (run := last_run(self.location)) and run["error"]:
             message = "the last run halted. Unless the cause is fixed, the next one will too:"
             yield Finding("warn", "state", f"{message}\n{run['error']}")
 

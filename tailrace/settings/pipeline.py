@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, table_cursors
 from tailrace.actors.source.url import SourceUrl
+from tailrace.actors.store.location import locate
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import UsageError, command
 from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, check_consumer_name
@@ -95,7 +95,7 @@ def _with_destinations(config: PipelineConfig, is_given: bool) -> PipelineConfig
         if len(destinations) > 1:
             raise _conflict("--to none allows no other destination.", "For a file of that name, write ./none.")
         destinations = []
-    cursors = [cursor_of(each, StateFolder(config.state)) for each in destinations]
+    cursors = [cursor_of(each, locate(config.state)) for each in destinations]
     for name, count in Counter([*cursors, *map(check_consumer_name, config.consumer)]).items():
         if count > 1:
             message = f"{name!r} is given twice as a destination or consumer."

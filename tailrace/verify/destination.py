@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.store import admin
+from tailrace.actors.store.location import locate
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.plural import counted
 from tailrace.verify.chain import HandlerChain
@@ -51,6 +52,7 @@ class DestinationVerifier:
     ) -> None:
         self._options, self._chunks, self._chain, self._url, self._report = options, chunks, chain, url, report
         self._config = config = options.config
+        self._place = locate(config.state).name
         self._cursor = config.cursors[config.to.index(url)]
         self._writer = readable_writer(url)
         self._results: list[tuple[TableGroup, list[TableResult]]] = []
@@ -99,7 +101,7 @@ class DestinationVerifier:
         if self._options.repair and self._checkpoint and not (stream and self._cursor in stream.metadata.cursors):
             why = f"has no cursor {self._cursor!r}" if stream else f"does not hold the stream of {self._writer.name}"
             raise TailraceError(
-                f"cannot repair, because the state folder {self._config.state} {why}.",
+                f"cannot repair, because {self._place} {why}.",
                 code="verify.other_stream",
                 hint="Give the same --state and the same destination URL as for tailrace run.",
             )
@@ -165,7 +167,7 @@ class DestinationVerifier:
         if is_taken:
             logger.info("Asked the cluster to read %s %r again.", what, result.label)
         else:
-            self._notes.append(f"No cluster runs on {self._config.state}. The next run repairs {what} {result.label}.")
+            self._notes.append(f"No cluster runs on {self._place}. The next run repairs {what} {result.label}.")
         return is_written or is_taken
 
     def _is_fed(self, result: TableResult) -> bool:
@@ -231,7 +233,7 @@ class DestinationVerifier:
                 "repeatable = True in its class."
             )
         else:
-            why = f"the stream in {self._config.state} last ran with other handlers than these settings have"
+            why = f"the stream in {self._place} last ran with other handlers than these settings have"
             hint = "Give the same settings as for tailrace run. If you have changed the handlers, start that run first."
         snapshot = command(f"snapshot TABLE --for {shlex.quote(self._cursor)}")
         unrepaired = "Nothing is repaired. " * self._options.repair

@@ -10,11 +10,10 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from tailrace.actors.readers.stream.resume_point import find_resume_point
-from tailrace.actors.runtime.folders import StateFolder
-from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.actors.sinks.tables.writer import ReadableTableWriter
 from tailrace.actors.source.chunks import ChunkReader, TableChangedError
 from tailrace.actors.store import admin
+from tailrace.actors.store.location import locate
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
@@ -59,7 +58,7 @@ class DirectRepair:
         if not (stored and differing and self.stream.has_same_handlers) or not stored.is_exact:
             return differing
         try:
-            with StateLock(StateFolder(self.stream.config.state)), closing(self.writer), TemporaryFile() as spool:
+            with locate(self.stream.config.state).lock(), closing(self.writer), TemporaryFile() as spool:
                 written = self._mend(result, stored, differing, spool)
         except (_UnsafeError, TableChangedError):
             return differing

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.discovery import find_cluster
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store import admin
+from tailrace.actors.store.location import locate
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.state.store_metadata import StoreMetadata
@@ -34,7 +33,7 @@ class DestinationStream(NamedTuple):
     @classmethod
     def find(cls, config: PipelineConfig, checkpoint: Checkpoint | None) -> Self | None:
         """Return the stream, or None if the state folder does not exist or holds another."""
-        if not (checkpoint and StateFolder(config.state).exists() and (found := admin.read_stream(config.state))):
+        if not (checkpoint and locate(config.state).exists() and (found := admin.read_stream(config.state))):
             return None
         metadata, patterns = found[0], found[1].reader_state.snapshot.patterns
         return (
@@ -53,7 +52,7 @@ class DestinationStream(NamedTuple):
 
     def is_running(self) -> bool:
         """Return whether its cluster runs."""
-        return find_cluster(StateFolder(self.config.state)) is not None
+        return locate(self.config.state).find_cluster() is not None
 
     def pending_snapshots(self) -> PendingSnapshots:
         """Read the snapshot queue and the waiting requests."""

@@ -2,9 +2,9 @@
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.canal.url import CanalUrl
+from tailrace.actors.store.location import StateLocation
 from tailrace.protocol.formats import split_format
 
 CAPABILITIES = Capabilities(serves_clients=True)
@@ -16,7 +16,7 @@ def capabilities_for(url: str) -> Capabilities:
     return CAPABILITIES._replace(client_cursors=tuple(map(parsed.client_cursor, parsed.clients)))
 
 
-def cursor_of(url: str, folder: StateFolder) -> str:
+def cursor_of(url: str, location: StateLocation) -> str:
     """Name the cursor that keeps the stream until the first client has its own."""
     return CanalUrl.parse(url).cursor
 

@@ -1,17 +1,17 @@
 """The destination for a user's own sink: `module:Class`, or a URL scheme that a package's entry point registers."""
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.options import format_of, label, option
 from tailrace.actors.sinks.registry import installed_sinks
 from tailrace.actors.sinks.url import DestinationUrl, split_options
+from tailrace.actors.store.location import StateLocation, locate
 from tailrace.protocol.errors import UsageError
 
 CAPABILITIES = Capabilities()
 
 
-def cursor_of(url: str, folder: StateFolder) -> str:
+def cursor_of(url: str, location: StateLocation) -> str:
     """Name the cursor by the option `name`, or else by the class, or by the URL without its secrets."""
     where, options = split_options(url)
     scheme, is_url, rest = where.partition("://")
@@ -35,4 +35,4 @@ def sink_for(url: str, config: PipelineConfig) -> Destination:
     scheme, is_url, _ = spec.partition("://")
     if is_url:
         spec, arguments["url"] = installed_sinks()[scheme.lower()], spec
-    return SinkAdapter(spec, arguments, format, cursor_of(url, StateFolder(config.state)))
+    return SinkAdapter(spec, arguments, format, cursor_of(url, locate(config.state)))

@@ -3,11 +3,10 @@
 import os
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.file.url import parse, warn_if_misleading
 from tailrace.actors.sinks.options import format_of, format_options, option, reject_unknown
-from tailrace.actors.sinks.url import path_near
+from tailrace.actors.store.location import StateLocation, locate
 from tailrace.protocol import quantities
 from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT
 
@@ -21,10 +20,10 @@ def capabilities_for(url: str) -> Capabilities:
     return CAPABILITIES._replace(writes_stdout=path is None, inherits_descriptors=is_descriptor)
 
 
-def cursor_of(url: str, folder: StateFolder) -> str:
+def cursor_of(url: str, location: StateLocation) -> str:
     """Name the cursor by the file's path."""
     path, _ = parse(url)
-    return STANDARD_OUTPUT if path is None else f"file:{path_near(path, folder)}"
+    return STANDARD_OUTPUT if path is None else f"file:{location.path_in_cursor(path)}"
 
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:
@@ -39,5 +38,5 @@ def sink_for(url: str, config: PipelineConfig) -> Destination:
         return PipeSink(format, path)
     reject_unknown(options, (*format_options(format), "rotate"), "a file")
     warn_if_misleading(path, is_bare=path == url)
-    folder = StateFolder(config.state)
-    return FileSink(format, path, cursor_of(url, folder), folder, option(options, "rotate", quantities.size))
+    location = locate(config.state)
+    return FileSink(format, path, cursor_of(url, location), location, option(options, "rotate", quantities.size))

@@ -6,9 +6,10 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
+from tailrace.actors.runtime.folders import sync_folder, take_lock
 from tailrace.actors.sinks.base import RESUME_HINT, Destination, translating_write_errors
 from tailrace.actors.sinks.fence import WriterFence
+from tailrace.actors.store.location import StateLocation
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Format
@@ -33,11 +34,13 @@ class FileSink(Destination):
     again, and its reader may remove it at once.
     """
 
-    def __init__(self, format: Format, path: str, cursor: str, folder: StateFolder, limit: int | None = None) -> None:
+    def __init__(
+        self, format: Format, path: str, cursor: str, location: StateLocation, limit: int | None = None
+    ) -> None:
         self._format = format
         self._path = Path(path)
         self._cursor = cursor
-        self._folder = folder
+        self._location = location
         self.fence: WriterFence = WriterFence(str(self._path), self._hint_for)
         self._descriptor = -1
         self._offset = self._size = self._block = 0
@@ -59,14 +62,14 @@ class FileSink(Destination):
         if self._limit and path.is_symlink():
             hint = "Give --to the file's own path."
             raise TailraceError(f"{path} is a link, which cannot be rotated.", code="file.is_link", hint=hint)
-        if not folder.is_dir() and folder != self._folder.path:
+        if not folder.is_dir() and not self._location.creates(folder):
             shown = re.sub(r":.*@", ":***@", str(path))  # It may be a mistyped URL with a password.
             hint = "Create it, or give --to another path."
             raise TailraceError(f"the folder of {shown} does not exist.", code="file.no_folder", hint=hint)
         if folder.is_dir() and not os.access(path if path.exists() else folder, os.W_OK):
             hint = "Give --to another path."
             raise TailraceError(f"{path} cannot be written: permission denied.", code="file.write_failed", hint=hint)
-        if not self._folder.has_store() and path.exists() and path.stat().st_size:
+        if not self._location.has_store() and path.exists() and path.stat().st_size:
             raise self.fence.refusal(RefusalReason.FOREIGN)
 
     def probe(self, state: ResumeState | None) -> None:

@@ -4,14 +4,14 @@ import importlib.util
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.kafka.settings import KafkaUrl
+from tailrace.actors.store.location import StateLocation
 
 CAPABILITIES = Capabilities()
 
 
-def cursor_of(url: str, folder: StateFolder) -> str:
+def cursor_of(url: str, location: StateLocation) -> str:
     """Name the cursor by the brokers and the URL's name."""
     return str(KafkaUrl.parse(url))
 

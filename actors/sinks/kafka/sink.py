@@ -10,7 +10,6 @@ from operator import itemgetter
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Destination, RewindRequested
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.kafka import checkpoint, dead_letters, topics
@@ -18,6 +17,7 @@ from tailrace.actors.sinks.kafka.clients import KafkaClients
 from tailrace.actors.sinks.kafka.names import TableName, display_name
 from tailrace.actors.sinks.kafka.settings import KafkaSettings, KafkaUrl
 from tailrace.actors.sinks.options import format_of, format_options
+from tailrace.actors.store.location import locate
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.formats import Message
@@ -41,7 +41,7 @@ class KafkaSink(Destination):
     def __init__(self, url: KafkaUrl, config: PipelineConfig) -> None:
         self._format, options = format_of(url.options, config, ignored=())
         self._settings = KafkaSettings(url, options, self._format.topic, format_options(self._format))
-        self._folder = StateFolder(config.state)
+        self._location = locate(config.state)
         self.fence: WriterFence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
         self._connected: KafkaClients | None = None
         self._in_transaction = False
@@ -60,7 +60,7 @@ class KafkaSink(Destination):
         clients = self._clients
         for reason in (*self._settings.without_effect(), *clients.setting_warnings()):
             logger.warning("in the settings of %s: %s.", self._settings.url, reason)
-        if not self._folder.has_store():
+        if not self._location.has_store():
             with self._translating_errors():
                 self.fence.check_unused(checkpoint.read(clients, latest=False))
 

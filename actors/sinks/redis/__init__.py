@@ -4,10 +4,10 @@ import re
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.options import label, option
 from tailrace.actors.sinks.url import DestinationUrl
+from tailrace.actors.store.location import StateLocation, locate
 from tailrace.protocol.urls import HostPort
 
 CAPABILITIES = Capabilities()
@@ -22,7 +22,7 @@ def _parse(url: str) -> tuple[DestinationUrl, HostPort, int]:
     return parts, address, int(parts.path[1:] or 0)
 
 
-def cursor_of(url: str, folder: StateFolder) -> str:
+def cursor_of(url: str, location: StateLocation) -> str:
     """Name the cursor by the server, the database and the option `name`."""
     parts, address, database = _parse(url)
     name = option(parts.options(), "name", label)
@@ -35,4 +35,4 @@ def sink_for(url: str, config: PipelineConfig) -> Destination:
         from tailrace.actors.sinks.redis.sink import RedisSink
     except ImportError:
         raise missing("redis", "a redis:// destination needs redis-py") from None
-    return RedisSink(*_parse(url), cursor_of(url, StateFolder(config.state)), config)
+    return RedisSink(*_parse(url), cursor_of(url, locate(config.state)), config)

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.options import format_of, format_options, invalid_option, label, option, reject_unknown
 from tailrace.actors.sinks.redis import checkpoint
 from tailrace.actors.sinks.redis.connection import TLS_OPTIONS, RedisConnection
 from tailrace.actors.sinks.url import DestinationUrl
+from tailrace.actors.store.location import locate
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, command
@@ -58,7 +58,7 @@ class RedisSink(Destination):
         reject_unknown(options, (*format_options(self._format), *_OPTIONS), "a Redis destination")
         self._connection = RedisConnection(url, server, db, cursor)
         self._cursor = cursor
-        self._folder = StateFolder(config.state)
+        self._location = locate(config.state)
         self._name = options.get("name", "tailrace")
         self._key = f"tailrace:cursor:{self._name}"
         self._template = options.get("stream", self._format.topic)
@@ -74,7 +74,7 @@ class RedisSink(Destination):
 
     def check(self) -> None:
         found = self._read_checkpoint()
-        if not self._folder.has_store():
+        if not self._location.has_store():
             self.fence.check_unused(found)
         try:
             info = self._connection.call("INFO")

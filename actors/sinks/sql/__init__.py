@@ -2,10 +2,9 @@
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.sql.url import SqlUrl
-from tailrace.actors.sinks.url import path_near
+from tailrace.actors.store.location import StateLocation, locate
 
 CAPABILITIES = Capabilities(keeps_tables=True)
 
@@ -15,17 +14,17 @@ def capabilities_for(url: str) -> Capabilities:
     return SqlUrl.parse(url).settings.capabilities()
 
 
-def cursor_of(url: str, folder: StateFolder) -> str:
+def cursor_of(url: str, location: StateLocation) -> str:
     """Check the URL, and return the name of its cursor."""
     parsed = SqlUrl.parse(url)
-    return f"sqlite:///{path_near(parsed.database, folder)}" if parsed.kind == "sqlite" else str(parsed)
+    return f"sqlite:///{location.path_in_cursor(parsed.database)}" if parsed.kind == "sqlite" else str(parsed)
 
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:
     """Return the sink for a URL, not yet connected. Only its own driver is imported."""
     from tailrace.actors.sinks.tables.sink import TableSink
 
-    parsed, cursor = SqlUrl.parse(url), cursor_of(url, StateFolder(config.state))
+    parsed, cursor = SqlUrl.parse(url), cursor_of(url, locate(config.state))
     if parsed.kind == "sqlite":
         from tailrace.actors.sinks.sql.sqlite import SqliteWriter
 

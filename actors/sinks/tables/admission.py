@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from operator import attrgetter
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.tables.state import WriterState
@@ -14,6 +13,7 @@ from tailrace.actors.source.errors import SourceConnectionError
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.actors.store import admin
+from tailrace.actors.store.location import locate
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.plural import counted
@@ -106,7 +106,7 @@ class Admission:
     def _takeover_refusal(self, count: int) -> TailraceError:
         if not self._config.reads_server:
             hint = "Binlog files have no tables to snapshot. Give --to an empty destination, or run from the server."
-        elif StateFolder(self._config.state).stream():
+        elif locate(self._config.state).stream():
             hint = f"To snapshot every table for it, run: {snapshot_command('*', self._cursor)}"
         else:
             hint = f"To fill it again, keep takeover=true, and {WITH_SNAPSHOT}."

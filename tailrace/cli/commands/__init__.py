@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.location import StateLocation, locate
 from tailrace.protocol.errors import DEFAULT_STATE
 
 
@@ -20,7 +20,12 @@ class Arguments(NamedTuple):
         """The value of `--state`."""
         return str(self.settings.get("state", DEFAULT_STATE))
 
-    def require_folder(self) -> StateFolder:
-        """Return the state folder, which must exist."""
-        (folder := StateFolder(self.state)).require()
-        return folder
+    @property
+    def location(self) -> StateLocation:
+        """The place that `--state` names."""
+        return locate(self.state)
+
+    def require_location(self) -> StateLocation:
+        """Return the place that `--state` names, which must exist."""
+        (location := self.location).require()
+        return location

@@ -3,7 +3,6 @@
 import logging
 import time
 
-from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.cli import text
 from tailrace.cli.commands import Arguments
 from tailrace.control import Control
@@ -32,8 +31,8 @@ def resume(arguments: Arguments) -> None:
 
 def stop(arguments: Arguments) -> None:
     """Stop the cluster, and return when the state folder is free for the next run."""
-    if find_cluster(arguments.require_folder()) is None:
-        logger.info("No cluster runs on %s.", arguments.state)
+    if arguments.require_location().find_cluster() is None:
+        logger.info("No cluster runs on %s.", arguments.location.name)
     Control(arguments.state).stop()
 
 

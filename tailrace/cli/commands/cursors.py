@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.registry import cursor_capabilities, cursor_of, owner_of
 from tailrace.actors.store import admin
+from tailrace.actors.store.location import StateLocation
 from tailrace.cli import text
 from tailrace.cli.commands import Arguments
 from tailrace.cli.commands.status import read_status
@@ -24,30 +24,30 @@ def cursors(arguments: Arguments) -> None:
     if verb and not name:
         hint = f"Run: {command(f'cursors {verb} NAME')}"
         raise UsageError("no cursor is named.", code="settings.invalid_arguments", hint=hint)
-    folder = arguments.require_folder()
+    location = arguments.require_location()
     if not verb:
-        print(text.cursor_table(read_status(folder)["cursors"]))
+        print(text.cursor_table(read_status(location)["cursors"]))
     elif verb == "add":
-        admin.add_cursor(folder.name, name, owner_of(name) if cursor_capabilities(name).serves_clients else None)
+        admin.add_cursor(location.state, name, owner_of(name) if cursor_capabilities(name).serves_clients else None)
     else:
-        before = read_status(folder)
-        admin.drop_cursor(folder.name, name)
+        before = read_status(location)
+        admin.drop_cursor(location.state, name)
         _report_drop(before, name)
 
 
-def find_cursor(folder: StateFolder, name: str) -> str:
+def find_cursor(location: StateLocation, name: str) -> str:
     """Return the cursor with this name, or that of a destination as it is written in `--to`."""
-    metadata = admin.read_metadata(folder.name)
+    metadata = admin.read_metadata(location.state)
     listed = sorted(metadata.cursors) if metadata else []
     known = {each for cursor in listed for each in (cursor, owner_of(cursor))}
     if name in known:
         return name
     with suppress(TailraceError):
-        if (cursor := cursor_of(name, folder)) in known:
+        if (cursor := cursor_of(name, location)) in known:
             return cursor
     shown = "with that URL" if re.search(r"[@?#]|https?:", name, re.I) else repr(name)  # A URL may hold a secret.
     hint = f"Its cursors are: {', '.join(listed)}" if listed else "It has no cursors yet."
-    raise UsageError(f"the stream in {folder.name} has no cursor {shown}.", code="cursor.not_found", hint=hint)
+    raise UsageError(f"the stream in {location.name} has no cursor {shown}.", code="cursor.not_found", hint=hint)
 
 
 def _report_drop(status: Mapping[str, Any], name: str) -> None:

@@ -6,9 +6,9 @@ from functools import partial
 
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
+from tailrace.actors.store.location import locate
 from tailrace.cli.commands import Arguments
 from tailrace.cli.parser import DOCTOR_FLAGS
 from tailrace.cli.text import cell
@@ -29,19 +29,19 @@ def doctor(arguments: Arguments) -> None:
     if not settings.get("source") or not (config := config_of(settings)).reads_server:
         hint = f"Run: {command('doctor mysql://USER:PASSWORD@HOST/DATABASE')}"
         raise UsageError("doctor needs a server's URL.", code="settings.missing_value", hint=hint)
-    saved, when = SavedStream.read(StateFolder(config.state)), ""
+    saved, when = SavedStream.read(locate(config.state)), ""
     if saved.metadata:
         is_chosen = settings.keys() & {"snapshot", "from"}
         resuming = config if is_chosen else config._replace(snapshot=saved.metadata.origin["snapshot"])
         if "state" not in settings and (conflict := saved.conflict(resuming)):
             # The user did not name this folder, so check for a new stream instead.
-            saved = SavedStream(saved.folder, findings=(Finding.of("warn", "state", conflict),))
+            saved = SavedStream(saved.location, findings=(Finding.of("warn", "state", conflict),))
             when = " with another --state"
         else:
             config, when = resuming, " once the running cluster has stopped" if saved.is_running else ""
     counts = Counter[str]()
     has_host = _examine_hosts(config, saved, counts)
-    can_open = _print_section(counts, saved.folder.name, saved.examine(config))
+    can_open = _print_section(counts, saved.location.name, saved.examine(config))
     can_handle = _print_section(counts, "handlers", _examine_handlers(config) if has_host else ())
     checked = destinations.examine(config, saved) if settings.keys() & {"to", "consumer"} else ()
     can_deliver = _print_section(counts, "destinations", checked)

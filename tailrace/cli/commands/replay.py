@@ -19,15 +19,15 @@ def replay(arguments: Arguments) -> None:
     flags = arguments.flags
     start = StartPosition.parse(flags["from"])
     until = None if flags["until"] is None else StartPosition.parse(flags["until"], "--until")
-    folder = arguments.require_folder()
-    cursor = find_cursor(folder, flags["cursor"])
+    location = arguments.require_location()
+    cursor = find_cursor(location, flags["cursor"])
     if table_cursors([cursor]):
         message = f"{cursor} is a table destination, whose rows a replay would set back to older values."
         hint = f"To read its tables again, run: {command(f'snapshot TABLE... --for {shlex.quote(cursor)}')}"
         raise UsageError(message, code="replay.table_destination", hint=hint)
-    request, changes = admin.find_span(folder.name, cursor, start, until)
+    request, changes = admin.find_span(location.state, cursor, start, until)
     what = f"{counted(changes, 'change')} to {cursor!r} again"
-    if admin.submit_replay(folder.name, request):
+    if admin.submit_replay(location.state, request):
         logger.info("Sending %s. To see its progress: %s", what, command("cursors"))
     else:
-        logger.info("No cluster runs on %s. The next run sends %s.", folder.name, what)
+        logger.info("No cluster runs on %s. The next run sends %s.", location.name, what)

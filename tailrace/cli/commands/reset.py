@@ -13,4 +13,4 @@ def reset(arguments: Arguments) -> None:
     """Delete the stream, and name each cursor that had not received all of it."""
     for name, batches in admin.reset(arguments.state).items():
         logger.warning("%r never got its last %s.", name, counted(batches, "batch", "batches"))
-    logger.info("The stream in %s is deleted. Destinations are left as they are.", arguments.state)
+    logger.info("The stream in %s is deleted. Destinations are left as they are.", arguments.location.name)

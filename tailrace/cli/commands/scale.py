@@ -4,8 +4,6 @@ import logging
 import time
 
 from tailrace.actors.runtime.control import ask
-from tailrace.actors.runtime.discovery import require_cluster
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.cli.commands import Arguments
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.messages import Command
@@ -21,7 +19,7 @@ _QUIET_SECONDS = 3.0
 def scale(arguments: Arguments) -> None:
     """Return when the new workers are running and the drained ones have exited."""
     wanted = parse_value(SETTINGS["workers"].parse, arguments.flags["count"], "tailrace scale")
-    sockets = require_cluster(StateFolder(arguments.state))
+    sockets = arguments.location.require_cluster()
     ask(sockets, Command("scale", {"workers": wanted}))
     deadline, has_logged = time.monotonic() + _QUIET_SECONDS, False
     while True:

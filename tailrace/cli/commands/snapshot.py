@@ -22,10 +22,10 @@ def snapshot(arguments: Arguments) -> None:
         message = "--anew moves the stream for every cursor, so it cannot be used with --for."
         hint = f"To snapshot every table for one cursor, run: {command(f'snapshot {_EVERY_TABLE} --for CURSOR')}"
         raise UsageError(message, code="settings.invalid_arguments", hint=hint)
-    audience = sorted({find_cursor(arguments.require_folder(), name) for name in arguments.flags["for"] or ()})
+    audience = sorted({find_cursor(arguments.require_location(), name) for name in arguments.flags["for"] or ()})
     if not tables:
         admin.resnapshot(state)
         logger.info("The next run continues from the server's current position, and empties and snapshots every table.")
     elif not admin.send_snapshot_request(state, request := admin.snapshot_request(tables, audience)):
         admin.save_snapshot_request(state, request)
-        logger.info("No cluster runs on %s. The next run takes the snapshot.", state)
+        logger.info("No cluster runs on %s. The next run takes the snapshot.", arguments.location.name)

@@ -7,9 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.actors.runtime.control import ClusterGoneError, ask
-from tailrace.actors.runtime.discovery import find_cluster
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store import admin
+from tailrace.actors.store.location import StateLocation
 from tailrace.actors.supervisor.last_run import KILLED, last_run
 from tailrace.actors.supervisor.progress import describe_progress, progress_bar
 from tailrace.actors.supervisor.status import add_snapshot_tables, status_of
@@ -26,21 +25,21 @@ _STALE_TABLES_SHOWN = 10
 
 def status(arguments: Arguments) -> None:
     """Print the status as tables or as JSON."""
-    found = read_status(arguments.require_folder())
+    found = read_status(arguments.require_location())
     print(json.dumps(found) if arguments.flags["json"] else _format_status(found))
 
 
-def read_status(folder: StateFolder) -> dict[str, Any]:
-    """Return the running cluster's status, or else the status of the stopped stream in the folder."""
-    if sockets := find_cluster(folder):
+def read_status(location: StateLocation) -> dict[str, Any]:
+    """Return the running cluster's status, or else the status of the stopped stream."""
+    if sockets := location.find_cluster():
         with suppress(ClusterGoneError):
             return dict(ask(sockets, Command("status")))
-    metadata = admin.read_metadata(folder.name)
+    metadata = admin.read_metadata(location.state)
     progress = metadata.report(Progress()) if metadata else Progress()
-    status = status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(folder)}
+    status = status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(location)}
     # A damaged reader state must not hide how the last run ended.
     with suppress(TailraceError):
-        saved = admin.read_reader_state(folder.name).snapshot
+        saved = admin.read_reader_state(location.state).snapshot
         queued = [*saved.tables.values(), *(each for later in saved.waiting.values() for each in later)]
         pairs = {(cursor, each.label) for each in queued for cursor in each.audience or [""]}
         add_snapshot_tables(status, Counter(cursor for cursor, _ in pairs))

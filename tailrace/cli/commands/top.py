@@ -16,7 +16,6 @@ from rich.live import Live
 from rich.segment import Segment, Segments
 
 from tailrace.actors.runtime.control import ClusterGoneError, ask
-from tailrace.actors.runtime.discovery import require_cluster
 from tailrace.cli.commands import Arguments
 from tailrace.cli.dashboard import TO_ASCII, render_dashboard
 from tailrace.protocol.messages import Command
@@ -27,7 +26,7 @@ _MAX_LAG_SAMPLES = 600
 
 def top(arguments: Arguments) -> None:
     """Show the dashboard until `q` is pressed or the cluster ends. Without a terminal, print it once."""
-    sockets = require_cluster(arguments.require_folder())
+    sockets = arguments.location.require_cluster()
     console = Console(highlight=False)
     lags: deque[float | None] = deque(maxlen=_MAX_LAG_SAMPLES)
 

@@ -4,8 +4,8 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.file.sink import FileSink
+from tailrace.actors.store.location import locate
 from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.position import Position
 from tailrace.protocol.state.checkpoint import ResumeState
@@ -21,7 +21,7 @@ class Verbatim:
 
 
 def sink_at(path):
-    return FileSink(Verbatim(), str(path), f"file:{path.name}", StateFolder(path.parent / "state"))
+    return FileSink(Verbatim(), str(path), f"file:{path.name}", locate(path.parent / "state"))
 
 
 @contextmanager

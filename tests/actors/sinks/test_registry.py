@@ -6,11 +6,11 @@ import pytest
 
 from tailrace import Sink
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import Capabilities
 from tailrace.actors.sinks.options import format_of
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, owner_of, table_cursors
 from tailrace.actors.sinks.url import split_options
+from tailrace.actors.store.location import locate
 from tailrace.protocol.errors import UsageError
 from tests.actors.sinks.batches import sink_at
 from tests.support import replicas
@@ -106,7 +106,7 @@ def test_a_destinations_format_and_its_options_beat_those_of_the_run(monkeypatch
     ],
 )
 def test_a_cursors_name_has_no_option_and_no_secret(tmp_path, destination, name):
-    assert cursor_of(destination, StateFolder(tmp_path / "state")) == name
+    assert cursor_of(destination, locate(tmp_path / "state")) == name
 
 
 @pytest.mark.parametrize(

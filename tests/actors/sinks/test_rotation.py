@@ -4,8 +4,8 @@ from contextlib import closing, suppress
 
 import pytest
 
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.file.sink import FileSink
+from tailrace.actors.store.location import locate
 from tailrace.protocol.state.checkpoint import ResumeState
 from tests.actors.sinks.test_file import Verbatim, write
 from tests.support.errors import raises
@@ -28,7 +28,7 @@ class Stream:
         self.state = ResumeState("stream", seq, token, len(BATCHES))
 
     def run(self, limit):
-        with closing(FileSink(Verbatim(), f"{self.folder}/out.jsonl", "", StateFolder("state"), limit)) as sink:
+        with closing(FileSink(Verbatim(), f"{self.folder}/out.jsonl", "", locate("state"), limit)) as sink:
             sink.open(self.state)
             written = self.state.seq
             sink.flush_now = lambda: self.acknowledge(written, sink.flush())
@@ -95,4 +95,4 @@ def test_a_state_folder_from_before_a_rotation_is_refused(tmp_path):
 def test_a_link_is_not_rotated(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "file")
     with raises("file.is_link"):
-        FileSink(Verbatim(), f"{tmp_path}/link", "", StateFolder("state"), 8).check()
+        FileSink(Verbatim(), f"{tmp_path}/link", "", locate("state"), 8).check()

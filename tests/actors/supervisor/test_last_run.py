@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.location import locate
 from tailrace.actors.supervisor.last_run import last_run, record_end
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.messages import Failed
@@ -66,7 +67,10 @@ def test_status_tells_how_the_last_run_ended_until_the_next_has_started(tailrace
 def test_the_message_hint_and_code_are_saved_and_the_traceback_is_not(tmp_path):
     failure = Failed("it failed.", traceback="Secret", code="handler.raised", hint="Fix it.")
     record_end(folder := StateFolder(tmp_path), Reason.FAILED, failure, has_started=True)
-    assert (last_run(folder)["error"], last_run(folder)["code"]) == ("it failed.\nhint: Fix it.", "handler.raised")
+    assert (last_run(locate(folder.path))["error"], last_run(locate(folder.path))["code"]) == (
+        "it failed.\nhint: Fix it.",
+        "handler.raised",
+    )
     assert "Secret" not in folder.last_run.read_text()
 
 
@@ -75,10 +79,15 @@ def test_a_record_without_codes_is_read(tmp_path):
     (folder := StateFolder(tmp_path)).last_run.write_text(
         json.dumps({"reason": "failed", **end, "failed_restart": end})
     )
-    assert last_run(folder) == {"reason": "failed", **end, "code": None, "failed_restart": end | {"code": None}}
+    assert last_run(locate(folder.path)) == {
+        "reason": "failed",
+        **end,
+        "code": None,
+        "failed_restart": end | {"code": None},
+    }
 
 
 @pytest.mark.parametrize("contents", [b"", b'{"reason": "fai', b"\xff", b"[]", b"{}"])
 def test_a_damaged_record_counts_as_none(tmp_path, contents):
     (folder := StateFolder(tmp_path)).last_run.write_bytes(contents)
-    assert last_run(folder) is None
+    assert last_run(locate(folder.path)) is None

@@ -1,10 +1,10 @@
 import pytest
 
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.kafka.names import TopicNames, is_legal
 from tailrace.actors.sinks.kafka.settings import KafkaSettings, KafkaUrl
 from tailrace.actors.sinks.registry import cursor_of, sink_for
+from tailrace.actors.store.location import locate
 from tailrace.protocol.errors import UsageError
 from tests.support.errors import raises
 
@@ -16,8 +16,8 @@ def client_of(url):
 
 def test_a_cursor_is_named_by_its_brokers_in_any_order_and_its_name_alone():
     urls = ("kafka://b,A:9092", "KAFKA://u:p@ss/w@a,b:9092/tailrace?sasl.mechanism=PLAIN&topic=x")
-    assert {cursor_of(url, StateFolder(".")) for url in urls} == {"kafka://a:9092,b:9092/tailrace"}
-    assert cursor_of("kafka://[::1]:1/shop", StateFolder(".")) == "kafka://[::1]:1/shop"
+    assert {cursor_of(url, locate(".")) for url in urls} == {"kafka://a:9092,b:9092/tailrace"}
+    assert cursor_of("kafka://[::1]:1/shop", locate(".")) == "kafka://[::1]:1/shop"
 
 
 @pytest.mark.parametrize(

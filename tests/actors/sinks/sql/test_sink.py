@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.registry import cursor_of
+from tailrace.actors.store.location import locate
 from tailrace.protocol.errors import UsageError
 from tests.support import postgres, replicas
 from tests.support.cluster import error_of
@@ -139,5 +139,5 @@ def test_an_unavailable_destination_shows_in_status_holds_nobody_up_and_catches_
 )
 def test_a_wrong_url_is_refused_without_being_repeated(url):
     with pytest.raises(UsageError) as caught:
-        cursor_of(url, StateFolder(".tailrace"))
+        cursor_of(url, locate(".tailrace"))
     assert "s3cret" not in str(caught.value)
