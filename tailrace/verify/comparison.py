@@ -55,9 +55,9 @@ class _Definitions(NamedTuple):
     stored: Mapping[Name, DestinationTable]
 
 
-def readable_writer(url: str) -> ReadableTableWriter:
+def readable_writer(url: str, stream_name: str = "") -> ReadableTableWriter:
     """Return the writer for a destination's URL, not yet open. Raise if the destination cannot be read back."""
-    sink = capabilities_of(url).keeps_tables and sink_for(url, PipelineConfig(source=()))
+    sink = capabilities_of(url).keeps_tables and sink_for(url, PipelineConfig(source=(), name=stream_name))
     if isinstance(sink, TableSink) and isinstance(sink.writer, ReadableTableWriter):
         return sink.writer
     raise UsageError(

@@ -54,7 +54,7 @@ class DestinationVerifier:
         self._config = config = options.config
         self._place = locate(config.state).name
         self._cursor = config.cursors[config.to.index(url)]
-        self._writer = readable_writer(url)
+        self._writer = readable_writer(url, config.name)
         self._results: list[tuple[TableGroup, list[TableResult]]] = []
         self._by_key: set[str] = set()
         """The tables for which the cluster was asked for single rows."""
@@ -142,7 +142,7 @@ class DestinationVerifier:
             return False
         is_written = False
         if is_stopped and rows:
-            writer = readable_writer(self._url)
+            writer = readable_writer(self._url, self._config.name)
             left = DirectRepair(self._chunks, self._chain, self._comparison, stream, writer, self._checkpoint).mend(
                 result
             )

@@ -74,7 +74,9 @@ class KafkaUrl(NamedTuple):
 class KafkaSettings:
     """The checked options of a Kafka destination. A count of -1 leaves the choice to the broker."""
 
-    def __init__(self, url: KafkaUrl, options: Mapping[str, str], topic: str, format_options: Sequence[str]) -> None:
+    def __init__(
+        self, url: KafkaUrl, options: Mapping[str, str], topic: str, format_options: Sequence[str], stream: str = ""
+    ) -> None:
         """Check the options, and those in the file that `config` names. `topic` is the format's default template."""
         given = (_read_properties(options["config"]) if "config" in options else {}) | dict(options)
         if any("\0" in key + value for key, value in given.items()):
@@ -85,7 +87,9 @@ class KafkaSettings:
         if empty := [key for key, value in own.items() if not value]:
             raise invalid_option(empty[0], "needs a value")
         self.url, self.format_options = url, format_options
-        self.cursor_topic = own.get("cursor-topic", f"tailrace-cursor-{url.name}")
+        self.stream_name = stream
+        """The value of `--name`. Streams that have one share the tables' topics."""
+        self.cursor_topic = own.get("cursor-topic", f"tailrace-cursor-{url.name}" + (stream and f".{stream}"))
         if not is_legal(self.cursor_topic):
             raise invalid_option("cursor-topic", "takes up to 249 letters, digits, dots, dashes or underscores")
         self.names = TopicNames(url.name, own.get("topic", topic), own.get("topics", ""))

@@ -40,7 +40,7 @@ class KafkaSink(Destination):
 
     def __init__(self, url: KafkaUrl, config: PipelineConfig) -> None:
         self._format, options = format_of(url.options, config, ignored=())
-        self._settings = KafkaSettings(url, options, self._format.topic, format_options(self._format))
+        self._settings = KafkaSettings(url, options, self._format.topic, format_options(self._format), config.name)
         self._location = locate(config.state)
         self.fence: WriterFence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
         self._connected: KafkaClients | None = None
@@ -115,6 +115,8 @@ class KafkaSink(Destination):
             for name in new:
                 self._warn_of(self._topics[name])
             partitions = [(name, at) for name in new for at in range(self._topics[name].partitions)]
+            if self._in_transaction and settings.stream_name:
+                self._commit()  # Otherwise two streams could each wait for the other's open transaction.
             topics.await_transactions(clients, partitions)
         client = settings.client
         smallest = min(self._topics[name].limit for name in names.values())
@@ -256,9 +258,12 @@ class KafkaSink(Destination):
         add = cursor_command("add", str(self._settings.url))
         match reason:
             case RefusalReason.FENCED:
-                return "Give each run its own name, as in kafka://host:9092/NAME."
+                return "Give each stream its own --name, or its own topics, as in kafka://host:9092/NAME."
             case RefusalReason.FOREIGN:
-                return "For a second stream, end the URL with another name. To share the topics, add takeover=true."
+                return (
+                    "For a second stream, end the URL with another name, or share the topics with another --name. "
+                    "To replace the other stream, add takeover=true."
+                )
             case RefusalReason.AHEAD:
                 return (
                     f"To go on from this folder, which repeats those changes, set a new cursor-topic=, and run: {add}"

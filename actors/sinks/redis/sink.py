@@ -51,7 +51,7 @@ return 0
 
 
 class RedisSink(Destination):
-    """Keeps its checkpoint in the key `tailrace:cursor:NAME`. Each write compares that key first, which fences it."""
+    """Keeps its checkpoint in a key of its own. Each write compares that key first, which fences it."""
 
     def __init__(self, url: DestinationUrl, server: HostPort, db: int, cursor: str, config: PipelineConfig) -> None:
         self._format, options = format_of(url.options(), config, PARTITION_OPTIONS)
@@ -60,7 +60,7 @@ class RedisSink(Destination):
         self._cursor = cursor
         self._location = locate(config.state)
         self._name = options.get("name", "tailrace")
-        self._key = f"tailrace:cursor:{self._name}"
+        self._key = f"tailrace:cursor:{self._name}" + (config.name and f":{config.name}")
         self._template = options.get("stream", self._format.topic)
         if not self._template or re.search(r"[{}\ud800-\udfff]", _PLACEHOLDER.sub("", self._template)):
             raise invalid_option("stream", "takes a name, which may contain {name}, {db} and {table}")
@@ -156,9 +156,9 @@ class RedisSink(Destination):
         add, delete = cursor_command("add", self._cursor), f"delete the key {self._key} in Redis"
         match reason:
             case RefusalReason.FENCED:
-                return "For a second stream, use a new state folder and another ?name=."
+                return "For a second stream, use a new state folder and another --name."
             case RefusalReason.FOREIGN | RefusalReason.TAKEN_OVER:
-                return f"Otherwise choose another ?name=. Or, to add to the same streams, {delete}."
+                return f"For a second stream, choose another --name. Or, to replace the other stream, {delete}."
             case RefusalReason.AHEAD:
                 return f"To go on from this folder, which adds those changes a second time, {delete}, and run: {add}"
         snapshot = command(f"snapshot '*.*' --for {shlex.quote(self._cursor)}")

@@ -28,13 +28,13 @@ def sink_for(url: str, config: PipelineConfig) -> Destination:
     if parsed.kind == "sqlite":
         from tailrace.actors.sinks.sql.sqlite import SqliteWriter
 
-        return TableSink(SqliteWriter(parsed), config, cursor)
+        return TableSink(SqliteWriter(parsed, config.name), config, cursor)
     if parsed.kind == "mysql":
         from tailrace.actors.sinks.sql.mysql import MysqlWriter
 
-        return TableSink(MysqlWriter(parsed), config, cursor)
+        return TableSink(MysqlWriter(parsed, config.name), config, cursor)
     try:
         from tailrace.actors.sinks.sql.postgres import PostgresWriter
     except ImportError:
         raise missing("postgresql", "a postgresql:// destination needs psycopg") from None
-    return TableSink(PostgresWriter(parsed), config, cursor)
+    return TableSink(PostgresWriter(parsed, config.name), config, cursor)

@@ -1,7 +1,9 @@
-"""Tailrace's own two tables in a SQL destination, which hold its `WriterState`."""
+"""Tailrace's own tables in a SQL destination. Each stream has two, which hold its `WriterState`."""
 
 import hashlib
 import json
+import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, decode_tables
@@ -20,6 +22,23 @@ _TEXT = Column("", "longtext", charset="utf8mb4")
 _CHECKPOINT_COLUMNS = (Column("id", "int"), *(_TEXT._replace(name=name) for name in ("writer", "place", "intent")))
 _CHECKPOINT = Table("", "_tailrace_cursor", _CHECKPOINT_COLUMNS, ("id",))
 _TABLES = Table("", "_tailrace_tables", (Column("id", "char", length=64), _TEXT._replace(name="copy")), ("id",))
+_OWN_NAME = re.compile(r"_tailrace_(?:cursor|tables)(_[a-z0-9_-]+)?")
+_PLAIN_NAME = re.compile(r"[a-z0-9_-]{1,40}")
+
+
+def _suffix_of(stream_name: str) -> str:
+    """Return the end of a stream's table names. It is short, and differs even where the case of names is ignored."""
+    if not stream_name or _PLAIN_NAME.fullmatch(stream_name):
+        return stream_name and f"_{stream_name}"
+    plain = re.sub(r"[^a-z0-9-]", "_", stream_name.lower())[:32]
+    return f"_{plain}_{hashlib.sha256(stream_name.encode()).hexdigest()[:8]}"
+
+
+def with_changes(tables: Mapping[TableName, DestinationTable], changes: list[Any]) -> dict[TableName, DestinationTable]:
+    """Return the tables after the result of `MetadataTables.changed_tables`, as JSON stored it."""
+    changed = {tuple(source) for source, _ in changes}
+    kept = {source: table for source, table in tables.items() if source not in changed}
+    return kept | decode_tables([table for _, table in changes if table])
 
 
 def stored_fields(checkpoint: Checkpoint) -> tuple[object, ...]:
@@ -28,15 +47,22 @@ def stored_fields(checkpoint: Checkpoint) -> tuple[object, ...]:
 
 
 class MetadataTables:
-    """Reads and writes the two tables. One has a single row for the checkpoint, the other a row for each table."""
+    """Reads and writes a stream's tables. One has a single row for the checkpoint, the other a row for each table.
 
-    def __init__(self, writer: "SqlWriter", schema: str) -> None:
-        self._writer, self.schema = writer, schema
-        self.names = ((schema, _CHECKPOINT.name), (schema, _TABLES.name))
+    Streams share no table, so that one stream's locks, grants and repairs never concern another.
+    """
+
+    def __init__(self, writer: "SqlWriter", schema: str, stream_name: str = "", suffix: str | None = None) -> None:
+        self._writer, self.schema, self.stream_name = writer, schema, stream_name
+        self.suffix = suffix = _suffix_of(stream_name) if suffix is None else suffix
+        self.names = ((schema, _CHECKPOINT.name + suffix), (schema, _TABLES.name + suffix))
         self._checkpoint, self._tables = map(writer.format_name, self.names)
         self.state = WriterState()
         """The state that was last loaded or saved."""
         self._is_created = False
+        self._others: dict[str, MetadataTables] = {}
+        self._decoded: dict[str, dict[TableName, DestinationTable]] = {}
+        """The entries that were last read, by their text."""
 
     def load(self, lock: bool) -> WriterState:
         """Return the stored state. With `lock`, no other writer can change it until this transaction ends."""
@@ -59,7 +85,7 @@ class MetadataTables:
             return False
         if not previous:
             self._run(f"INSERT INTO {self._checkpoint} (id) VALUES (1)")
-        text = json.dumps((_FORMAT, stored_fields(state.checkpoint)))
+        text = json.dumps((_FORMAT, stored_fields(state.checkpoint), *filter(None, [self.stream_name])))
         self._run(f"UPDATE {self._checkpoint} SET place = ", text, ", writer = ", state.checkpoint.writer)
         for source, table in self.changed_tables(state):
             key = hashlib.sha256(json.dumps(source).encode()).hexdigest()
@@ -74,7 +100,26 @@ class MetadataTables:
         old, new = self.state.tables, state.tables
         return [] if old is new else [(key, new.get(key)) for key in {**old, **new} if old.get(key) != new.get(key)]
 
+    def is_own_name(self, name: TableName) -> bool:
+        """Return whether some stream would keep its checkpoint or its list of tables under this name."""
+        folded = (self.schema, name[1].lower())
+        return bool(_OWN_NAME.fullmatch(folded[1])) and self._writer.same_name(name, folded)
+
+    def other_streams(self) -> dict[str, dict[TableName, DestinationTable]]:
+        """Return the tables of each other stream by its name, as they will be once its unfinished DDL has run."""
+        names, streams = self._writer.tables_starting_with(self.schema, "_tailrace_"), {}
+        suffixes = {found[1] or "" for name in names if (found := _OWN_NAME.fullmatch(name))}
+        for suffix in sorted(suffixes - {self.suffix}):
+            other = self._others.setdefault(suffix, MetadataTables(self._writer, self.schema, suffix[1:], suffix))
+            # The intent is read first, because the commit that removes it also lists its tables.
+            has_checkpoint = other.names[0][1] in names and other._select_checkpoint()
+            intent = other.read_intent() if has_checkpoint else None
+            tables = other._select_tables() if other.names[1][1] in names else {}
+            streams[other.stream_name] = with_changes(tables, intent[2]) if intent else tables
+        return streams
+
     def _create(self) -> None:
+        self._writer.lock_schema()
         for name, schema in zip(self.names, (_CHECKPOINT, _TABLES), strict=True):
             if not self._writer.has_table(name):
                 for step in self._writer.create_steps(name, schema):
@@ -94,10 +139,11 @@ class MetadataTables:
     def _select_checkpoint(self) -> Checkpoint | None:
         if not (rows := self._run(f"SELECT place, writer FROM {self._checkpoint}")):
             return None
-        format, fields = self._parse(rows[0][0])
+        format, fields, *named = self._parse(rows[0][0])
         if format not in range(1, _FORMAT + 1):
             message = f"{self._writer.name} was written by a newer version of Tailrace."
             raise TailraceError(message, code="destination.newer_format", hint="Upgrade Tailrace.")
+        self.stream_name = named[0] if named else self.stream_name
         return decode_checkpoint(fields)._replace(writer=rows[0][1])
 
     def read_tables(self) -> dict[TableName, DestinationTable]:
@@ -105,7 +151,9 @@ class MetadataTables:
         return self._select_tables() if self._writer.has_table(self.names[1]) else {}
 
     def _select_tables(self) -> dict[TableName, DestinationTable]:
-        return decode_tables([self._parse(text) for (text,) in self._run(f"SELECT copy FROM {self._tables}")])
+        texts, known = [text for (text,) in self._run(f"SELECT copy FROM {self._tables}")], self._decoded
+        self._decoded = {text: known.get(text) or decode_tables([self._parse(text)]) for text in texts}
+        return {source: table for entry in self._decoded.values() for source, table in entry.items()}
 
     def read_intent(self) -> Any:
         """Return the record of unfinished DDL, or None."""

@@ -40,8 +40,8 @@ class MysqlWriter(MysqlSession):
     fills_columns = True
     keeps_indexes = True
 
-    def __init__(self, url: SqlUrl) -> None:
-        super().__init__(url)
+    def __init__(self, url: SqlUrl, stream_name: str = "") -> None:
+        super().__init__(url, stream_name)
         self._changes = SchemaChanges(self, self._metadata, self._commit_state)
 
     def open(self, *, write: bool) -> WriterState:
@@ -57,11 +57,13 @@ class MysqlWriter(MysqlSession):
         if previous and state.checkpoint and previous.stream != state.checkpoint.stream:
             self._metadata.save_intent(None)  # A takeover abandons the other stream's DDL.
         if not (steps := self._pending):
-            return super().commit(state, previous)
-        self._pending, self._definitions = [], {}
-        self.lock_ddl(True)
-        is_committed = self._changes.run(steps, state)
-        self.lock_ddl(False)
+            is_committed = super().commit(state, previous)
+        else:
+            self._pending, self._definitions = [], {}
+            self.lock_ddl(True)
+            is_committed = self._changes.run(steps, state)
+            self.lock_ddl(False)
+        self.unlock_schema()
         return is_committed
 
     def _commit_state(self, state: WriterState) -> bool:
@@ -70,6 +72,7 @@ class MysqlWriter(MysqlSession):
     def recover(self, state: WriterState) -> WriterState:
         self._changes.recover(state)
         self.lock_ddl(False)
+        self.unlock_schema()
         return self._metadata.state
 
     # The schema

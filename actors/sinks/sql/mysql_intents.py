@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.sql import mysql_ddl, mysql_replace
-from tailrace.actors.sinks.sql.metadata_tables import MetadataTables, stored_fields
+from tailrace.actors.sinks.sql.metadata_tables import MetadataTables, stored_fields, with_changes
 from tailrace.actors.sinks.sql.mysql_server import MysqlSession
 from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, decode_tables
 from tailrace.protocol.errors import TailraceError
@@ -74,6 +74,7 @@ class SchemaChanges:
         recreated = {source: table for source, table in after.tables.items() if table.name in created}
         changes = list((recreated | dict(self._metadata.changed_tables(after))).items())
         assert after.checkpoint
+        self._server.lock_schema()
         for at, step in enumerate(steps[done:], done):
             if not self._commit_intent((at, steps, changes, stored_fields(after.checkpoint)), before):
                 return False
@@ -108,9 +109,7 @@ class SchemaChanges:
         """Finish the steps of a stored intent."""
         if state.checkpoint and (intent := self._metadata.read_intent()):
             done, steps, changes, fields = intent
-            changed = {tuple(source) for source, _ in changes}
-            tables = {source: table for source, table in state.tables.items() if source not in changed}
-            tables |= decode_tables([table for _, table in changes if table])
+            tables = with_changes(state.tables, changes)
             writer, generation = state.checkpoint.writer, state.checkpoint.generation
             after = WriterState(decode_checkpoint(fields)._replace(writer=writer, generation=generation), tables)
             self.run(list(map(SchemaStep.decode, steps)), after, done, is_retry=True)

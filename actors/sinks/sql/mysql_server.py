@@ -1,6 +1,6 @@
 """The connection to a MySQL or MariaDB destination: its session, its errors, and what its server requires."""
 
-import hashlib
+import logging
 import os
 import re
 import time
@@ -29,18 +29,23 @@ from tailrace.protocol.schema.table import Column
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 from tailrace.protocol.tables.values import Row, UnstorableValueError
 
+logger = logging.getLogger(__name__)
+
 _UNTIMED_TIMEOUT = 86400
 """The seconds that an untimed statement may take. The server is silent during DDL on a large table."""
 _ER_SPECIFIC_ACCESS_DENIED = 1227
 _ER_DUP_ENTRY = 1062
+_ER_NO_SUCH_THREAD = 1094
+_ER_KILL_DENIED = 1095
 _ER_SIGNAL_EXCEPTION = 1644
-_TRANSIENT_ERRORS = LOST | {1021, 1047, 1114, 1176, 1205, 1213, 1290, 1836}
+_TRANSIENT_ERRORS = LOST | {1021, 1047, 1114, 1176, 1205, 1213, 1290, 1836, 3058}
 """The errors for a lost connection, a full disk, an unready node, a hint that names an index which a user has just
-dropped, a lock, a deadlock and a read-only server."""
+dropped, a lock, a deadlock, a read-only server and a deadlock on a named lock."""
 _ERRORS_WITHOUT_VALUES = {
     *(1044, 1142, 1143, 1227, 1419, 1449),  # Privileges
     *(1005, 1025, 1049, 1050, 1054, 1059, 1060, 1061, 1072, 1091, 1103, 1146, 1166),  # Names
     *(1069, 1070, 1071, 1074, 1117, 1118, 1197),  # Limits
+    1665,  # binlog_format=STATEMENT, which READ COMMITTED does not allow
     *(1068, 1075, 1167, 1170, 1173, 1364, 1503, 3750),  # Keys and defaults
     *(1217, 1451, 1452, 1553, 1701, 1828, 1829, 1830, 1832, 1833, 3730, 3780),  # Foreign keys
     *(3108, 3819, 3837, 3959, 4025),  # Generated columns, indexes on expressions, and checks
@@ -67,11 +72,17 @@ def _cluster_of(query: Callable[[str], Sequence[Row]]) -> str:
     return "".join(value for _, value in query("SHOW GLOBAL STATUS LIKE 'wsrep_cluster_state_uuid'"))
 
 
+def _lock_name(key: bytes) -> str:
+    return f"'tailrace {key.hex()[:32]}'"
+
+
 class MysqlSession(SqlWriter):
     """The part of `MysqlWriter` that talks to the server, and that its schema changes use."""
 
-    def __init__(self, url: SqlUrl) -> None:
-        super().__init__(url, url.database or "tailrace")
+    _has_schema_lock = _keeps_schema_lock = False
+
+    def __init__(self, url: SqlUrl, stream_name: str = "") -> None:
+        super().__init__(url, stream_name, url.database or "tailrace")
         self.changing: Sequence[DestinationTable] = ()
         """The tables that errors should know of, beside those that are committed."""
         self.changed_rows = 0
@@ -95,8 +106,37 @@ class MysqlSession(SqlWriter):
         ((version, lower_case, self._max_packet),) = self.query(sql)
         self.dialect = Dialect.of(version, lower_case)
         self._cluster = _cluster_of(self.query)
-        if write:
-            self.lock_ddl(True)  # `recover` releases it.
+        self._has_schema_lock = False
+        if write and self._metadata.suffix:
+            # The writer must see what other streams commit, and must not lock the gaps between their rows.
+            self.query("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+
+    def _end_older_sessions(self) -> bool:
+        """A writer that has a generation holds a named lock for as long as its session lasts."""
+        if (state := self.resume_state) and state.generation and not self._cluster:
+            key = self._lock_key(self._metadata.suffix, state.stream)
+            # The session is found first. So it cannot be that of a writer that had committed a higher generation.
+            ((session_id,),) = self.query(f"SELECT IS_USED_LOCK({_lock_name(key)})")
+            found = self.read_checkpoint()
+            if found and found.stream == state.stream and found.generation > state.generation:
+                return False
+            if session_id:
+                self._end_session(int(session_id))
+            self._lock(key, True, "the session of an earlier run has not ended yet")
+        self.lock_ddl(True)  # `recover` releases it.
+        return True
+
+    def _end_session(self, session_id: int) -> None:
+        sql = f"KILL CONNECTION {session_id}"
+        with self._translate_errors(sql), self._connection.cursor() as cursor:
+            try:
+                cursor.execute(sql)
+            except pymysql.Error as error:
+                if error.args[0] == _ER_KILL_DENIED:
+                    message = "%s does not let this user end an earlier run's session. Give all runs the same user."
+                    logger.warning(message, self.name)
+                elif error.args[0] != _ER_NO_SUCH_THREAD:
+                    raise
 
     def close(self) -> None:
         with suppress(pymysql.Error):
@@ -141,12 +181,33 @@ class MysqlSession(SqlWriter):
 
         A Galera cluster may deny such locks. It orders DDL among the commits, so a new writer's first commit waits.
         """
-        if self._cluster:
-            return
-        lock = f"'tailrace {hashlib.sha256(self._metadata.schema.encode()).hexdigest()[:32]}'"
+        key = self._lock_key(*filter(None, [self._metadata.suffix]))
+        self._lock(key, held, "DDL of an earlier connection is still running")
+
+    def lock_schema(self) -> None:
+        if not self._has_schema_lock:
+            self._lock(self._lock_key("schema"), True, "another stream is changing the schema")
+            self._has_schema_lock = True
+
+    def unlock_schema(self) -> None:
+        """Release the lock of `lock_schema`, which no commit does by itself here."""
+        if self._has_schema_lock and not self._keeps_schema_lock:
+            self._lock(self._lock_key("schema"), False, "the lock on the schema was lost")
+            self._has_schema_lock = False
+
+    @contextmanager
+    def keeping_schema_lock(self) -> Iterator[None]:
+        self._keeps_schema_lock = True
+        try:
+            yield
+        finally:
+            self._keeps_schema_lock = False
+
+    def _lock(self, key: bytes, held: bool, why_not: str) -> None:
+        lock = _lock_name(key)
         call = f"GET_LOCK({lock}, {variables.LOCK_TIMEOUT})" if held else f"RELEASE_LOCK({lock})"
-        if self.query(f"SELECT {call}") != [(1,)]:
-            raise self._unavailable("DDL of an earlier connection is still running")
+        if not self._cluster and self.query(f"SELECT {call}") != [(1,)]:
+            raise self._unavailable(why_not)
 
     # Statements and their errors
 
@@ -223,6 +284,13 @@ class MysqlSession(SqlWriter):
 
     def has_table(self, name: TableName) -> bool:
         return self.comment_of(name) is not None
+
+    def tables_starting_with(self, schema: str, prefix: str) -> list[str]:
+        found = self.query(
+            "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES"
+            f" WHERE TABLE_SCHEMA = {literal(schema)} AND LEFT(TABLE_NAME, {len(prefix)}) = {literal(prefix)}"
+        )
+        return [table for db, table in found if self.same_name((db, table), (schema, table))]
 
     def comment_of(self, name: TableName) -> str | None:
         """Return a table's comment, or None if there is no such table."""

@@ -35,8 +35,9 @@ class PostgresWriter(PostgresSession):
     commits_indexes_apart = True
     """A transaction cannot use an index that it has created on rows with recent updates (see `indcheckxmin`)."""
 
-    def __init__(self, url: SqlUrl) -> None:
-        super().__init__(url, "tailrace" if "{" in url.schema else shorten_name(url.schema, MAX_NAME_BYTES))
+    def __init__(self, url: SqlUrl, stream_name: str = "") -> None:
+        schema = "tailrace" if "{" in url.schema else shorten_name(url.schema, MAX_NAME_BYTES)
+        super().__init__(url, stream_name, schema)
         self._indexes = PostgresIndexes(self)
 
     def close(self) -> None:
@@ -52,6 +53,13 @@ class PostgresWriter(PostgresSession):
     def has_table(self, name: TableName) -> bool:
         sql = "SELECT 1 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = $2"
         return bool(self.query(sql, name))
+
+    def tables_starting_with(self, schema: str, prefix: str) -> list[str]:
+        sql = (
+            "SELECT relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
+            " WHERE nspname = $1 AND relkind = 'r' AND relname >= $2 AND relname < $3"
+        )
+        return [name for (name,) in self.query(sql, (schema, prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)))]
 
     _quote = staticmethod(postgres_types.quote)
 

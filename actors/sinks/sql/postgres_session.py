@@ -1,5 +1,6 @@
 """The connection, transactions and errors of the writer for PostgreSQL."""
 
+import logging
 import re
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -20,6 +21,8 @@ from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.schema_diff import DestinationTable
 from tailrace.protocol.tables.values import Row, UnstorableValueError
 
+logger = logging.getLogger(__name__)
+
 
 def _set_local(settings: Mapping[str, str]) -> str:
     """Return a statement that changes those of the settings that the server has, until the transaction ends."""
@@ -38,6 +41,12 @@ _BEGIN = "; ".join(
         "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'",
     )
 )
+_END_OLDER = (
+    "SELECT count(pg_terminate_backend(pid)) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2"
+    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    " AND classid = %d AND objid <= %d AND pid <> pg_backend_pid()"
+)
+"""Ends the sessions with a `_marker` up to this generation, which includes a connection that this run has lost."""
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "25006", "25P03", "25P04")
 """The SQLSTATEs for no connection, a deadlock, no resources, a lock, a shutdown, a standby and two time limits."""
 _OUT_OF_MEMORY = "53200"
@@ -119,6 +128,24 @@ class PostgresSession(SqlWriter):
             raise (self._refused if _LOGIN_FAILURE.search(why) else self._unavailable)(why) from None
         self._writes = write
 
+    def _marker(self) -> tuple[int, int] | None:
+        """Return the keys of the shared advisory lock by which later writers find each transaction of this one."""
+        if not (self._writes and (state := self.resume_state) and state.generation):
+            return None
+        return int.from_bytes(self._lock_key(self._metadata.suffix, state.stream)[:4]) >> 1, state.generation
+
+    def _end_older_sessions(self) -> bool:
+        if marker := self._marker():
+            self.begin()
+            if self.attempt(_END_OLDER % marker) is None:
+                message = "%s does not let this role end an earlier run's session: %s. Grant it pg_signal_backend."
+                logger.warning(message, self.name, self.last_refusal)
+        return True
+
+    def lock_schema(self) -> None:
+        self.begin()
+        self.query("SELECT pg_advisory_xact_lock($1::bigint)", [str(int.from_bytes(self._lock_key()[:8]) >> 1)])
+
     def begin(self) -> None:
         if not self._in_transaction:
             self._start()
@@ -126,9 +153,12 @@ class PostgresSession(SqlWriter):
 
     def _start(self) -> None:
         """Start a transaction. No setting of a transaction can keep `idle_session_timeout` from ending a session."""
+        sql = _BEGIN % ("WRITE" if self._writes else "ONLY")
+        if marker := self._marker():
+            sql += f"; SELECT pg_advisory_xact_lock_shared{marker}"
         with self.cursor() as cursor:
             try:
-                cursor.execute(_BEGIN % ("WRITE" if self._writes else "ONLY"))
+                cursor.execute(sql)
                 return
             except psycopg.errors.FeatureNotSupported:
                 raise self._unavailable("it is a standby") from None

@@ -119,6 +119,10 @@ class SqliteWriter(SqlWriter):
     def has_table(self, name: TableName) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", name[1:]))
 
+    def tables_starting_with(self, schema: str, prefix: str) -> list[str]:
+        sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND instr(name, ?) = 1"
+        return [name for (name,) in self.query(sql, [prefix])]
+
     def _columns_of(self, name: TableName) -> list[Row]:
         return self.query("SELECT name FROM pragma_table_info(?)", name[1:])
 

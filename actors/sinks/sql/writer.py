@@ -87,10 +87,10 @@ class SqlWriter(ReadableTableWriter):
     _retry_hint = ""
     _subject = ""
 
-    def __init__(self, url: SqlUrl, metadata_schema: str = "") -> None:
-        """`metadata_schema` is the database or schema of Tailrace's own two tables."""
+    def __init__(self, url: SqlUrl, stream_name: str = "", metadata_schema: str = "") -> None:
+        """`metadata_schema` is the database or schema of Tailrace's own tables."""
         super().__init__(str(url), url.settings)
-        self.url, self._metadata = url, MetadataTables(self, metadata_schema)
+        self.url, self._metadata = url, MetadataTables(self, metadata_schema, stream_name)
         self.reserved_names = self._metadata.names
 
     # The connection and its transaction
@@ -136,7 +136,18 @@ class SqlWriter(ReadableTableWriter):
         resumes = " It resumes with nothing lost or repeated." * write
         self._retry_hint, self._in_transaction = f"Fix that, and run the same command again.{resumes}", False
         self._connect(write=write)
-        return self._metadata.load(lock=write)
+        return self._metadata.load(lock=write and self._end_older_sessions())
+
+    def _end_older_sessions(self) -> bool:
+        """End the sessions of this stream's earlier writers, which may hold locks for ever if they are frozen.
+
+        Return False if a newer generation is known to have the destination. This writer must then take no lock.
+        """
+        return True
+
+    def _lock_key(self, *parts: str) -> bytes:
+        """Return the digest that names one of this destination's locks."""
+        return hashlib.sha256("\0".join((self._metadata.schema, *parts)).encode()).digest()
 
     def close(self) -> None:
         if self._connection:
@@ -154,6 +165,25 @@ class SqlWriter(ReadableTableWriter):
             self.query("COMMIT")
             self._in_transaction = False
         return is_saved
+
+    # Other streams
+
+    def lock_schema(self) -> None:
+        self.begin()
+
+    def other_streams(self) -> Mapping[str, Mapping[TableName, DestinationTable]]:
+        return self._metadata.other_streams()
+
+    def describe_removal(self, stream_name: str) -> str:
+        names = MetadataTables(self, self._metadata.schema, stream_name).names
+        return f"run: {'; '.join(f'DROP TABLE IF EXISTS {self.format_name(name)}' for name in names)};"
+
+    def is_reserved(self, name: TableName) -> bool:
+        return self._metadata.is_own_name(name)
+
+    @abstractmethod
+    def tables_starting_with(self, schema: str, prefix: str) -> list[str]:
+        """Return the names of the tables in this database or schema that start with the prefix."""
 
     # Names and the schema
 

@@ -15,7 +15,7 @@ def free_name(
 ) -> TableName:
     """Return the destination's name for a table. Raise if another table has it, or plan to drop that in a takeover."""
     name, shown = writer.name_for(*source), ".".join(source)
-    if any(writer.same_name(name, each) for each in writer.reserved_names):
+    if writer.is_reserved(name):
         raise TailraceError(
             f"{shown} has the name of one of Tailrace's own tables in {writer.name}.",
             code="table.reserved_name",
@@ -29,6 +29,7 @@ def free_name(
             code="table.name_conflict",
             hint=f"To name it {fill_template(template, *source)}, add table={template} to the URL and run again.",
         )
+    _require_no_other_stream(writer, name, source)
     if not ours and writer.has_table(name):
         if not writer.settings.takeover:
             raise TailraceError(
@@ -38,6 +39,21 @@ def free_name(
             )
         plan.call(writer.drop_table, name)
     return name
+
+
+def _require_no_other_stream(writer: TableWriter, name: TableName, source: TableName) -> None:
+    """Not even a takeover drops such a table, because its stream would go on writing to the new one."""
+    writer.lock_schema()
+    for stream, tables in writer.other_streams().items():
+        if any(writer.same_name(table.name, name) for table in tables.values()):
+            owner = f"the stream {stream!r}" if stream else "the stream without a name"
+            raise TailraceError(
+                f"{'.'.join(source)} would be {writer.format_name(name)} in {writer.name}, which {owner} writes.",
+                code="table.other_stream",
+                hint="To keep the tables apart, add a prefix to the URL, as in table=eu_{table}. To share the table, "
+                "give both streams a --name and the merge handler.\nIf that stream is gone for good, add "
+                f"takeover=true to the URL, and in the destination, {writer.describe_removal(stream)}",
+            )
 
 
 def protect_loaded_rows(writer: TableWriter, tables: Mapping[TableName, DestinationTable], schema: Table) -> None:

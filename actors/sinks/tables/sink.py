@@ -90,6 +90,7 @@ class TableSink(Destination):
     def _acquire(self, state: ResumeState) -> None:
         """Open the writer, fence any other, and finish a schema change that a kill interrupted."""
         writer = self.writer
+        writer.resume_state = state
         previous, tables = found = writer.open(write=True)
         checkpoint, needs_backfill = self._admission.resume_point(found, state)
         has_gap = needs_backfill
@@ -293,7 +294,8 @@ class TableSink(Destination):
         """`before` and `after` count the batch's records that are applied before the plan, and once it is done."""
         if self._needs_own_commit(plan):
             table = self._pending.table
-            self._commit(self._checkpoint_at(here, before))
+            with self.writer.keeping_schema_lock():
+                self._commit(self._checkpoint_at(here, before))
             self._pending.table = table
         self._planner.apply(plan)
         self._requests.add_tables(plan.repairs)

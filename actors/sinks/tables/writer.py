@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Literal
 from urllib.parse import quote
 
@@ -10,7 +11,7 @@ from tailrace.actors.sinks.tables.settings import TableSettings, fill_template
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column
-from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
 from tailrace.protocol.tables.column_options import option_of, supports_as_text
 from tailrace.protocol.tables.schema_diff import (
     DestinationTable,
@@ -47,6 +48,8 @@ class TableWriter(ABC):
     """Whether it has `encode_packed` and `load_packed`, the fast path for batches that only add rows."""
     reserved_names: Sequence[TableName] = ()
     """The names of the writer's own tables, which no source table may take."""
+    resume_state: ResumeState | None = None
+    """Set before `open` for writing. A writer whose server keeps locks ends the sessions of older generations."""
 
     def __init__(self, name: str, settings: TableSettings) -> None:
         """`name` stands for the destination in messages, so it must have no secret. Do not connect yet."""
@@ -126,6 +129,10 @@ class TableWriter(ABC):
     def same_name(self, one: TableName, other: TableName) -> bool:
         """Return whether two names mean one table, as they may where case is ignored."""
         return self.format_name(one) == self.format_name(other)
+
+    def is_reserved(self, name: TableName) -> bool:
+        """Return whether no source table may take this name."""
+        return any(self.same_name(name, each) for each in self.reserved_names)
 
     def shares_columns(self, table: DestinationTable) -> bool:
         """Return whether the existing table named `table.name`, which a user made, may have one of these columns."""
@@ -246,6 +253,28 @@ class TableWriter(ABC):
 
     def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:
         """Insert the rows. If a key exists or is repeated, insert none and return False, and `upsert` gets them."""
+        raise NotImplementedError
+
+    # Optional: several streams, each with its own `--name`, checkpoint and list of tables
+
+    def lock_schema(self) -> None:
+        """Keep other streams from changing the schema or their lists of tables, until the next commit or `close`.
+
+        Call it before looking at a table that another stream may create or change. It may be called repeatedly.
+        """
+        return
+
+    @contextmanager
+    def keeping_schema_lock(self) -> Iterator[None]:
+        """Keep that lock over a commit of the rows that precede a schema change, without `transactional_ddl`."""
+        yield
+
+    def other_streams(self) -> Mapping[str, Mapping[TableName, DestinationTable]]:
+        """Return the latest tables of each other stream by its name, which is empty for a stream without `--name`."""
+        return {}
+
+    def describe_removal(self, stream_name: str) -> str:
+        """Return the end of a hint that starts "in the destination,", and tells how to remove a stream's state."""
         raise NotImplementedError
 
     # Optional: without `transactional_ddl`

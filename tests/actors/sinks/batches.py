@@ -6,8 +6,8 @@ from tailrace.actors.sinks.registry import sink_for
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 
-def sink_at(destination, folder):
-    return sink_for(destination, PipelineConfig(["mysql://unused@127.0.0.1"], state=str(folder / "state")))
+def sink_at(destination, folder, name=""):
+    return sink_for(destination, PipelineConfig(["mysql://unused@127.0.0.1"], state=str(folder / "state"), name=name))
 
 
 def batch(seq, *ids, time=1):

@@ -3,8 +3,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tailrace import UnavailableError
+from tailrace import Position, UnavailableError
 from tailrace.actors.sinks.base import RewindRequested
+from tailrace.actors.sinks.redis import checkpoint
 from tailrace.protocol.state.checkpoint import ResumeState
 from tests.actors.sinks.batches import batch, sink_at
 from tests.actors.source import certificates
@@ -104,6 +105,17 @@ def test_a_fenced_writer_adds_nothing_and_does_not_open_again(tmp_path, server):
                 first.open(ResumeState("ours", 1, token, 9))
             deliver(second, batch(2, 2, time=2))
     assert ids(server) == [1, 2]
+
+
+def test_named_streams_share_the_entries_and_an_older_generation_cannot_open(tmp_path, server):
+    with closing(sink_at(server.url, tmp_path, "eu")) as eu, opened(server.url, tmp_path) as unnamed:
+        eu.open(ResumeState("eu", 0, None, 9, 2))
+        deliver(unnamed, batch(1, 1))
+        with closing(sink_at(server.url, tmp_path, "eu")) as old, raises("destination.fenced"):
+            old.open(ResumeState("eu", 0, None, 9, 1))
+        deliver(eu, batch(1, 2), batch(2)._replace(position=Position("binlog.000002", 4)))
+    stored = checkpoint.decode(server.client.get("tailrace:cursor:tailrace:eu").encode())
+    assert (ids(server), stored.seq, stored.position, stored.generation) == ([1, 2], 1, batch(1).position, 2)
 
 
 @pytest.mark.parametrize(("seq", "token", "again"), [(4, b"3", []), (1, b"1", [batch(3, 3, time=77)])])

@@ -4,6 +4,7 @@ import copy
 import json
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from urllib.parse import quote
 
@@ -53,15 +54,15 @@ class Writer:
 
     topic = "{name}.{db}.{table}"
 
-    def __init__(self, url, state):
-        self.sink = sink_for(url, PipelineConfig(["binlog"], state=str(state)))
+    def __init__(self, url, state, stream_name):
+        self.sink = sink_for(url, PipelineConfig(["binlog"], state=str(state), name=stream_name))
         self.sink._format = self
 
     def messages(self, stored):
         return self._messages
 
-    def open(self, seq=0, token=None, stream="s", end=100):
-        self._state = ResumeState(stream, seq, token, end)
+    def open(self, seq=0, token=None, stream="s", end=100, generation=0):
+        self._state = ResumeState(stream, seq, token, end, generation)
         self.sink.open(self._state)
         return self
 
@@ -84,8 +85,8 @@ class Writer:
 def writer(broker, name, tmp_path):
     with ExitStack() as stack:
 
-        def make(options="", where=broker.address):
-            made = Writer(f"kafka://{where}/{name}?{options}", tmp_path / "state")
+        def make(options="", where=broker.address, stream_name=""):
+            made = Writer(f"kafka://{where}/{name}?{options}", tmp_path / "state", stream_name)
             stack.callback(made.sink.close)
             return made
 
@@ -209,6 +210,36 @@ def test_what_was_committed_is_skipped_and_what_was_not_is_never_seen(writer, br
             attempt()
     successor.write(4, row(b"4")).flush()
     assert values(broker, name) == [b"1", b"2", b"3", b"4"]
+
+
+@pytest.mark.slow
+def test_an_older_generation_only_makes_the_newer_one_open_again(writer, broker, name):
+    writer().open(generation=1).write(1, row(b"never")).sink._clients.drain()
+    late = writer()
+    new = writer().open(generation=2)
+    token = new.write(1, row(b"1")).flush()
+    with raises("destination.fenced"):
+        late.open(generation=1)
+    late.sink.probe = lambda _: None  # As if it was frozen just after its first look at the checkpoint.
+    with raises("destination.fenced"):
+        late.open(generation=1)
+    with raises("destination.unavailable"):
+        new.write(2, row(b"2")).flush()
+    new.open(1, token, generation=2).write(2, row(b"2")).flush()
+    assert values(broker, name) == [b"1", b"2"]
+
+
+@pytest.mark.slow
+def test_named_streams_share_topics_and_do_not_wait_for_each_other_for_ever(writer, broker, name):
+    eu, us = (writer(stream_name=each).open(stream=each) for each in ("eu", "us"))
+    eu.write(1, row(b"eu t")).sink._clients.drain()
+    us.write(1, row(b"us u", table="u")).sink._clients.drain()
+    with ThreadPoolExecutor(2) as pool:
+        list(
+            pool.map(lambda each, last: each.write(2, last).flush(), (eu, us), (row(b"eu u", table="u"), row(b"us t")))
+        )
+    assert values(broker, name) == [b"eu t", b"us t", b"us u", b"eu u"]
+    assert broker.topics(f"tailrace-cursor-{name}").keys() == {f"tailrace-cursor-{name}.{x}" for x in ("eu", "us")}
 
 
 def test_a_store_that_does_not_fit_the_cursor_is_refused_without_fencing_the_writer(writer, broker, name):
