@@ -135,8 +135,9 @@ def _errno_and_text(error: pymysql.Error) -> tuple[int, str]:
     return errno, printable(error.args[-1] if error.args else "").rstrip(".")
 
 
-def log_in(source: SourceUrl, host: HostPort) -> Any:
+def log_in(source: SourceUrl, host: HostPort, timeout: float = 0) -> Any:
     """Return a PyMySQL connection that is logged in to one host. Its session is not yet prepared."""
+    timeout = timeout or CONNECT_TIMEOUT
     context = None if source.tls.mode == "DISABLED" else _ssl_context(source.tls)
 
     def choose_tls(offered: bool) -> ssl.SSLContext | None:
@@ -148,17 +149,17 @@ def log_in(source: SourceUrl, host: HostPort) -> Any:
             )
         return context if offered else None
 
-    sock = _open_socket(host)
+    sock = _open_socket(host, timeout)
     try:
-        _await_greeting(sock, host)
-        connection = driver.log_in(sock, host.host, source.user, source.password, choose_tls, CONNECT_TIMEOUT)
+        _await_greeting(sock, host, timeout)
+        connection = driver.log_in(sock, host.host, source.user, source.password, choose_tls, timeout)
     except BaseException as error:
         sock.close()
         # A server may have only TLS 1.1, as 5.7 with yaSSL does.
         is_too_old = isinstance(error.__context__, ssl.SSLError) and error.__context__.reason in _TLS_TOO_OLD
         if is_too_old and source.tls.mode == "PREFERRED" and not source.tls.cert:
             _warn_of_old_tls(host)
-            return log_in(source._replace(tls=Tls("DISABLED")), host)
+            return log_in(source._replace(tls=Tls("DISABLED")), host, timeout)
         if isinstance(error, pymysql.Error):
             raise _login_error(source, host, error) from None
         if isinstance(error, (struct.error, IndexError, ValueError)):
@@ -176,14 +177,14 @@ def _warn_of_old_tls(host: HostPort) -> None:
     log.warning("The server at %s lacks TLS 1.2, so traffic is unencrypted. ssl-mode=REQUIRED forbids this.", host)
 
 
-def _open_socket(host: HostPort) -> socket.socket:
+def _open_socket(host: HostPort, timeout: float) -> socket.socket:
     try:
-        sock = socket.create_connection(host, CONNECT_TIMEOUT)
+        sock = socket.create_connection(host, timeout)
     except socket.gaierror:
         message, hint = f"the host name {host.host} is not known.", "Check its spelling in the URL."
         raise SourceConnectionError(message, code="source.unreachable", hint=hint) from None
     except OSError as error:
-        message = f"cannot reach a server at {host} ({error.strerror or f'no answer in {CONNECT_TIMEOUT:g} s'})."
+        message = f"cannot reach a server at {host} ({error.strerror or f'no answer in {timeout:g} s'})."
         hint = "Check the host and the port, that the server is running, its bind_address, and any firewall between."
         raise SourceConnectionError(message, code="source.unreachable", hint=hint) from None
     with suppress(OSError):  # A connection that is already broken fails at the first read.
@@ -192,12 +193,12 @@ def _open_socket(host: HostPort) -> socket.socket:
     return sock
 
 
-def _await_greeting(sock: socket.socket, host: HostPort) -> None:
+def _await_greeting(sock: socket.socket, host: HostPort, timeout: float) -> None:
     """Wait for the server's handshake: a short packet, numbered 0, that has protocol version 10 or an error."""
     try:
         start = sock.recv(5, socket.MSG_PEEK)
     except TimeoutError:
-        message = f"{host} accepted the connection but sent nothing in {CONNECT_TIMEOUT:g} s."
+        message = f"{host} accepted the connection but sent nothing in {timeout:g} s."
         hint = "Check that this is the port of a MySQL or MariaDB server (usually 3306), and that it is not stalled."
         raise SourceConnectionError(message, code="source.no_handshake", hint=hint) from None
     except OSError as error:

@@ -2,14 +2,14 @@
 
 import logging
 import re
-import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from tailrace.actors.runtime.postgres import LOGIN_FAILURE, TRANSIENT_STATES, TimedConnection
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.sql import variables
 from tailrace.actors.sinks.sql.postgres_types import as_text, column_name, literal
@@ -47,8 +47,6 @@ _END_OLDER = (
     " AND classid = %d AND objid <= %d AND pid <> pg_backend_pid()"
 )
 """Ends the sessions with a `_marker` up to this generation, which includes a connection that this run has lost."""
-_TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "25006", "25P03", "25P04")
-"""The SQLSTATEs for no connection, a deadlock, no resources, a lock, a shutdown, a standby and two time limits."""
 _OUT_OF_MEMORY = "53200"
 _MAX_OUT_OF_MEMORY = 3
 """The tries that may run out of memory at one checkpoint. Other sessions may have used it, or the work needs more."""
@@ -57,9 +55,6 @@ _WITH_PLAIN_DETAIL = ("2BP01", "0A000")
 _NOT_FOUND = ("42P01", "42883", "42704")
 """The SQLSTATEs for an unknown table, function or type."""
 _IN_FUNCTION = re.compile(r"^PL/pgSQL function (.*\)) line ", re.M)
-_LOGIN_FAILURE = re.compile(
-    "authentication failed|does not exist|no password supplied|pg_hba|permission denied|certificate"
-)
 
 
 class ValueRefusedError(TailraceError):
@@ -74,30 +69,6 @@ class LimitExceededError(TailraceError):
     """A row or an index entry is larger than the server can store."""
 
     code = "destination.refused"
-
-
-class _TimedConnection(psycopg.Connection[Any]):
-    """A connection that closes itself, and raises TimeoutError, once its socket has been silent for `timeout`."""
-
-    timeout: float | None = None
-
-    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        """Run one exchange with the server. psycopg calls this for every operation."""
-        return super().wait(self._timed(gen, self.timeout) if self.timeout else gen, *args, **kwargs)
-
-    def _timed(self, gen: Any, timeout: float) -> Generator[Any, Any, Any]:
-        deadline = time.monotonic() + timeout
-        try:
-            wanted = next(gen)
-            while True:
-                if ready := (yield wanted):
-                    deadline = time.monotonic() + timeout
-                elif time.monotonic() > deadline:
-                    self.close()
-                    raise TimeoutError
-                wanted = gen.send(ready)
-        except StopIteration as stop:
-            return stop.value
 
 
 class PostgresSession(SqlWriter):
@@ -119,13 +90,13 @@ class PostgresSession(SqlWriter):
             **dict(self.url.libpq),
         }
         try:
-            self._connection = _TimedConnection.connect(
+            self._connection = TimedConnection.connect(
                 autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **options
             )
         except psycopg.Error as error:
             # A failure to connect has no SQLSTATE.
             why = str(error).partition("\n")[0]
-            raise (self._refused if _LOGIN_FAILURE.search(why) else self._unavailable)(why) from None
+            raise (self._refused if LOGIN_FAILURE.search(why) else self._unavailable)(why) from None
         self._writes = write
 
     def _marker(self) -> tuple[int, int] | None:
@@ -221,7 +192,7 @@ class PostgresSession(SqlWriter):
                 setting = "max_locks_per_transaction"
                 fix = f"Raise {setting} on" if setting in (error.diag.message_hint or "") else "Give more memory to"
                 return self._refused(why, f"{fix} the server, and run the same command again. Nothing is lost.")
-        if state.startswith(_TRANSIENT_STATES) or (not state and isinstance(error, psycopg.OperationalError)):
+        if state.startswith(TRANSIENT_STATES) or (not state and isinstance(error, psycopg.OperationalError)):
             return self._unavailable(why or "the connection was lost")
         if state == "23505":
             return self._duplicate(table)
