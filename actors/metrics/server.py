@@ -24,12 +24,15 @@ logger = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 32
 _CONNECTION_SECONDS = 15.0
+_NO_ANSWER = "the supervisor does not answer"
 _TEXT = "text/plain; charset=utf-8"
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def unready(status: Mapping[str, Any]) -> str | None:
     """Return why changes cannot flow, if so. A pause, a full store and a destination's outage are left to alerts."""
+    if status.get("role") == "standby":
+        return None  # Its job is to wait. A rolling update could not go on if it were not ready.
     if status["state"] != "RUNNING":
         return f"the cluster is {status['state']}"
     if status["source"] and not status["source"]["connected"]:
@@ -51,9 +54,7 @@ class MetricsServer(socketserver.ThreadingTCPServer):
         except ValueError as error:
             raise UsageError(f"--metrics {error}, such as 127.0.0.1:9464.", code="settings.invalid_value") from None
         self.token = _token_in(config.metrics_token_file) if config.metrics_token_file else None
-        if not self.token and not address.is_loopback:
-            hint = "Listen on 127.0.0.1, or give --metrics-token-file FILE."
-            raise UsageError("metrics beyond loopback need a token.", code="settings.missing_value", hint=hint)
+        self.trusts_everyone = not self.token and address.is_loopback
         self.canal = config.metrics_canal
         self.sockets = sockets
         self._deadlines: dict[socket.socket, float] = {}
@@ -65,7 +66,11 @@ class MetricsServer(socketserver.ThreadingTCPServer):
             hint = "Give --metrics another address. If another run has that port, you can stop that run instead."
             raise TailraceError(text, code="cluster.metrics_listen_failed", hint=hint) from None
         threading.Thread(target=self.serve_forever, args=(0.2,), daemon=True).start()
-        logger.info("Serving metrics on http://%s/metrics.", address)
+        if self.token or self.trusts_everyone:
+            logger.info("Serving metrics on http://%s/metrics.", address)
+        else:
+            text = "Serving only /healthz and /readyz on %s, because /metrics needs a token beyond loopback. %s"
+            logger.warning(text, address, "To serve it, give --metrics-token-file FILE.")
 
     def close(self) -> None:
         """Stop serving, and release the port."""
@@ -101,31 +106,44 @@ class _Request(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         route = self.path.partition("?")[0]
-        if not self._is_authorized():
+        if route in ("/healthz", "/readyz"):
+            self._answer_probe(route)
+        elif not self.server.token and not self._is_authorized():
+            self._reply(403, b"without --metrics-token-file, the only routes are /healthz and /readyz\n")
+        elif not self._is_authorized():
             self._reply(401, b"send the token as: Authorization: Bearer TOKEN\n")
-        elif route not in ("/metrics", "/healthz", "/readyz"):
+        elif route != "/metrics":
             self._reply(404, b"the routes are /metrics, /healthz and /readyz\n")
-        else:
-            try:
-                self._answer(route, ask(self.server.sockets, Command("status")))
-            except TailraceError:
-                self._reply(503, b"the supervisor does not answer\n")
-
-    do_HEAD = do_GET
-
-    def _answer(self, route: str, status: Mapping[str, Any]) -> None:
-        if route == "/metrics":
+        elif status := self._status():
             from tailrace.actors.metrics.families import exposition
 
             self._reply(200, exposition(status, self.server.canal), _METRICS)
-        elif route == "/readyz" and (why := unready(status)):
-            self._reply(503, f"{why}\n".encode())
         else:
+            self._reply(503, f"{_NO_ANSWER}\n".encode())
+
+    do_HEAD = do_GET
+
+    def _status(self) -> Mapping[str, Any] | None:
+        try:
+            status: Mapping[str, Any] = ask(self.server.sockets, Command("status"))
+        except TailraceError:
+            return None
+        return status
+
+    def _answer_probe(self, route: str) -> None:
+        """Anyone may ask, but only a client that may read the metrics is told the reason for a failure."""
+        status = self._status()
+        reason = None if status else _NO_ANSWER
+        if status and route == "/readyz":
+            reason = unready(status)
+        if reason is None:
             self._reply(200, b"ok\n")
+        else:
+            self._reply(503, f"{reason}\n".encode() if self._is_authorized() else b"unavailable\n")
 
     def _is_authorized(self) -> bool:
         if self.server.token is None:
-            return True
+            return self.server.trusts_everyone
         scheme, _, token = self.headers.get("Authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(token.strip().encode(), self.server.token)
 

@@ -54,7 +54,7 @@ _ROWS = (
     Setting("retain", values.duration, "TIME", "keep delivered changes this long for a replay, within --store-size"),
     Setting("log-format", values.choice(*log.FORMATS), "FORMAT", "write the log as text (the default) or json"),
     Setting("metrics", values.text, "HOST:PORT", "serve Prometheus metrics, /healthz and /readyz at this address"),
-    Setting("metrics-token-file", values.path, "FILE", "the bearer token for --metrics; required except on loopback"),
+    Setting("metrics-token-file", values.path, "FILE", "the bearer token for /metrics; required except on loopback"),
     Setting("metrics-canal", values.text, "NAME", "also export Canal's canal_instance_* metrics for this destination"),
     Setting("name", values.text, "NAME", "name the stream, so that several can share a destination or state database"),
     Setting("recover", values.switch, "", "rebuild lost or stale state from the destinations' checkpoints, then run"),

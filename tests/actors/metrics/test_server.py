@@ -104,7 +104,7 @@ def test_prometheus_scrapes_totals_that_outlast_workers_and_an_idle_stream_has_n
         reaches("tailrace_transactions_total", 10)
         for labels in ('name="PrometheusHandler"', 'name=~".*jsonl"'):
             reaches(f"tailrace_rows_total{{{labels}}}", 20)
-        assert (get(port, "/healthz"), get(port, "/readyz")) == ((200, "ok\n"), (200, "ok\n"))
+        assert (get(port, "/healthz", None), get(port, "/readyz", None)) == ((200, "ok\n"), (200, "ok\n"))
         assert [get(port, "/metrics", token)[0] for token in (None, TOKEN[:-1], "é")] == [401] * 3
         assert get(port, "/")[0] == 404
 
@@ -196,14 +196,44 @@ def test_a_cluster_is_not_ready_without_its_source_or_a_stage():
     assert server.unready(status | {"source": {"connected": False}}) == "the source is not connected"
     assert server.unready(status | {"state": "STOPPING"}) == "the cluster is STOPPING"
     assert server.unready(status | {"actors": actors[:2]}) == "no store is running"
+    assert server.unready({"role": "standby", "state": "STARTING", "source": None, "actors": []}) is None
 
 
-def test_no_port_is_taken_beyond_loopback_without_a_good_token(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("host", "has_token", "trusted", "refusal"),
+    [("127.0.0.1", False, {None, "wrong", TOKEN}, None), ("127.0.0.1", True, {TOKEN}, 401),
+     ("0.0.0.0", True, {TOKEN}, 401), ("0.0.0.0", False, set(), 403)],
+)  # fmt: skip
+def test_probes_need_no_token_and_tell_their_reason_only_to_those_who_may_read_the_metrics(
+    host, has_token, trusted, refusal, tmp_path, port, monkeypatch, caplog
+):
+    # Whatever the address says, the test listens only on loopback.
+    monkeypatch.setattr(server.MetricsServer, "server_bind", lambda made: bind_to_loopback(made.socket, port))
+    (tmp_path / "token").write_text(TOKEN)
+    with serving(metrics=f"{host}:{port}", metrics_token_file=str(tmp_path / "token") if has_token else None):
+        for token in (None, "wrong", TOKEN):
+            monkeypatch.setattr(server._Request, "_status", lambda _: None)
+            reason = "the supervisor does not answer\n" if token in trusted else "unavailable\n"
+            assert get(port, "/healthz", token) == get(port, "/readyz", token) == (503, reason)
+            codes = [get(port, route, token)[0] for route in ("/metrics", "/", "/healthz/../metrics")]
+            assert codes == ([503, 404, 404] if token in trusted else [refusal] * 3)
+
+            monkeypatch.setattr(server._Request, "_status", lambda _: {"state": "STOPPING"})
+            assert get(port, "/healthz?probe=1", token) == (200, "ok\n")
+            reason = "the cluster is STOPPING\n" if token in trusted else "unavailable\n"
+            assert get(port, "/readyz", token) == (503, reason)
+    assert ("--metrics-token-file" in caplog.text) == (refusal == 403)
+
+
+def bind_to_loopback(listener, port):
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.bind(("127.0.0.1", port))
+
+
+def test_no_port_is_taken_with_a_bad_token_file(tmp_path, monkeypatch):
     monkeypatch.setattr(server.MetricsServer, "server_bind", lambda _: pytest.fail("it tried to listen"))
     (tmp_path / "short").write_text("hunter2")
     for settings, code in (
-        ({"metrics": "0.0.0.0:9464"}, "settings.missing_value"),
-        ({"metrics": "[::]:9464"}, "settings.missing_value"),
         ({"metrics": "0.0.0.0:9464", "metrics_token_file": str(tmp_path / "short")}, "settings.invalid_file"),
         ({"metrics": "0.0.0.0:9464", "metrics_token_file": str(tmp_path / "none")}, "settings.unreadable_file"),
     ):
