@@ -13,7 +13,7 @@ from tailrace.cli import logs
 from tailrace.cli.commands import Arguments
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import TailraceError, UsageError, set_state_folder
-from tailrace.settings.sources import gather
+from tailrace.settings.sources import gather, other_arguments
 
 
 @atexit.register
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flags = {"command": ""}
     try:
         flags = parse(arguments)
-        given = Arguments(flags, gather(flags) if "config" in flags else {})
+        given = Arguments(other_arguments(flags), gather(flags) if "config" in flags else {})
         set_state_folder(given.state)
         if "log-format" in given.settings:
             logs.use(given.settings["log-format"])  # A settings file that is a pipe was not read above.

@@ -21,7 +21,8 @@ from typing import BinaryIO
 
 from tailrace.actors.runtime import log
 from tailrace.protocol.errors import TailraceError, UserCodeError
-from tailrace.settings.sources import CONFIG, read_text
+from tailrace.settings.files import read_text
+from tailrace.settings.sources import CONFIG
 
 _MAX_LINE_BYTES = 1 << 20
 _RECORD = '{"time": "'

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tailrace.migrate import canal, debezium, maxwell
 from tailrace.migrate.migration import Migration
 from tailrace.protocol.errors import UsageError
-from tailrace.settings.sources import read_text
+from tailrace.settings.files import read_text
 
 _TOOLS = {"Debezium": debezium, "Canal": canal, "Maxwell": maxwell}
 _PAIR = re.compile(r"((?>\\.|[^\\=: \t\f])*+)[ \t\f]*[=:]?[ \t\f]*(.*)", re.S)

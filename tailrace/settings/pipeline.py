@@ -1,7 +1,6 @@
 """This module turns settings into a `PipelineConfig`, fills in dependent defaults, and rejects conflicts."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +13,7 @@ from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import UsageError, command
 from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, check_consumer_name
 from tailrace.protocol.table_filter import TableFilter
-from tailrace.settings.sources import read_text
+from tailrace.settings.files import read_text, without_line_end
 
 
 def config_of(settings: Mapping[str, Any]) -> PipelineConfig:
@@ -44,7 +43,7 @@ def password_of(settings: Mapping[str, Any]) -> str | None:
         return settings.get("password")
     if "password" in settings:
         raise _conflict("both password and password-file are set.", "Leave one out.")
-    return re.sub(r"\r?\n\Z", "", read_text(settings["password-file"], "the password file"))
+    return without_line_end(read_text(settings["password-file"], "the password file"))
 
 
 def _check_source(config: PipelineConfig) -> None:

@@ -1,6 +1,5 @@
 """Settings are gathered from the file, variables and flags. No error repeats a value, which may be a password."""
 
-import codecs
 import difflib
 import json
 import os
@@ -12,11 +11,12 @@ from typing import Any
 from tailrace.actors.handlers.builtin import BUILT_IN
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.errors import UsageError
+from tailrace.settings.files import read_text
+from tailrace.settings.references import resolve, variables_in
 from tailrace.settings.table import SETTINGS, Setting
 from tailrace.settings.values import parse_value
 
 CONFIG = "tailrace.toml"
-_MAX_FILE_BYTES = 1 << 20
 
 # Kubernetes and Docker set these for any service that is named tailrace.
 _SERVICE_VARIABLE = re.compile(r"TAILRACE_(\w+_)?(PORT|SERVICE_HOST|SERVICE_PORT)(_\w+)?")
@@ -33,46 +33,74 @@ _Layer = Iterator[tuple[Setting, Any, str]]
 """Each setting, its value as written, and the words by which an error names it."""
 
 
-def gather(flags: Mapping[str, Any]) -> dict[str, Any]:
+class Settings(Mapping[str, Any]):
+    """The parsed settings by name. One whose reference cannot be resolved raises that error when it is read.
+
+    So `tailrace status` works in a shell that lacks the source's password, and a flag can replace such a setting.
+    """
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+
+    def __getitem__(self, name: str) -> Any:
+        if isinstance(value := self._values[name], UsageError):
+            raise value
+        return value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+def gather(flags: Mapping[str, Any]) -> Settings:
     """Return the parsed value of each setting that is given anywhere."""
     config = flags.get("config") or os.environ.get("TAILRACE_CONFIG")
+    layers = [list(_from_file(config)), list(_from_variables()), list(_from_flags(flags))]
+    _check_variables(variables_in([*flags.values(), *(value for layer in layers for _, value, _ in layer)]))
     settings: dict[str, Any] = {}
-    for layer in (_from_file(config), _from_variables(), _from_flags(flags)):
-        found = {setting.name: _parse(setting, value, where) for setting, value, where in layer}
+    for layer in layers:
+        found = {setting.name: _parse_or_defer(setting, value, where) for setting, value, where in layer}
         if found.keys() & {"password", "password-file"}:
             settings = {name: value for name, value in settings.items() if not name.startswith("password")}
-        if "handler" in found and any(HandlerSpec.unpack(each).options for each in settings.get("handler", ())):
+        replaced = Settings(settings).get("handler", ()) if "handler" in found else ()
+        if any(HandlerSpec.unpack(each).options for each in replaced):
             raise UsageError(
                 "--handler or TAILRACE_HANDLER would replace the settings file's [[handler]] tables, including masks.",
                 code="settings.conflict",
                 hint='Add your handler to that file instead, as a [[handler]] with use = "module:Class".',
             )
         settings |= found
-    return settings
+    return Settings(settings)
+
+
+def other_arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the flags, with references resolved in those that are not settings, such as the URLs of `verify`."""
+    return {name: value if name in SETTINGS else resolve(value, "an argument") for name, value in flags.items()}
 
 
 def parse_settings(written: Mapping[str, Any]) -> dict[str, Any]:
     """Return the parsed values of settings that a program wrote in the form of the settings file."""
-    return {name: _parse(SETTINGS[name], value, name) for name, value in written.items()}
-
-
-def read_text(path: str, what: str) -> str:
-    """Read a small text file in UTF-8 or UTF-16. `what` names the file in errors."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"{what} {path} cannot be read: {error.strerror}.", code="settings.unreadable_file") from None
-    if len(data) > _MAX_FILE_BYTES:
-        raise _invalid_file(f"{what} {path} is larger than the limit of 1 MB.", "Check that it is the right file.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16", "replace") if wide else data.decode("utf-8-sig", "surrogateescape")
+    return {name: _parse(SETTINGS[name], resolve(value, name), name) for name, value in written.items()}
 
 
 def suggestion(word: str, known: Iterable[str], command: str = "run") -> str:
     """Return a hint for an unknown word: the closest known word, or else how to list them."""
     close = difflib.get_close_matches(word, list(known), 1)
     return f"Did you mean {close[0]}?" if close else f"For a list, run: tailrace {command} --help"
+
+
+def _parse_or_defer(setting: Setting, value: Any, where: str) -> Any:
+    """Return the parsed value, or the error of a reference in it, for `Settings` to raise."""
+    try:
+        value = resolve(value, where)
+    except UsageError as error:
+        return error
+    return _parse(setting, value, where)
 
 
 def _parse(setting: Setting, value: Any, where: str) -> Any:
@@ -88,16 +116,17 @@ def _from_flags(flags: Mapping[str, Any]) -> _Layer:
 
 
 def _from_variables() -> _Layer:
-    known = {setting.variable: setting for setting in SETTINGS.values()}
-    for variable, written in os.environ.items():
-        if not variable.startswith("TAILRACE_") or variable == "TAILRACE_CONFIG" or not written:
-            continue
-        if variable not in known:
-            if _SERVICE_VARIABLE.fullmatch(variable):
-                continue
+    for setting in SETTINGS.values():
+        if written := os.environ.get(setting.variable):
+            yield setting, _items(setting, written) if setting.repeats else written, setting.variable
+
+
+def _check_variables(referred_to: set[str]) -> None:
+    """Reject a `TAILRACE_*` variable that nothing reads, since it is probably a misspelled setting."""
+    known = [setting.variable for setting in SETTINGS.values()]
+    for variable in sorted(os.environ.keys() - {*known, *referred_to, "TAILRACE_CONFIG"}):
+        if variable.startswith("TAILRACE_") and os.environ[variable] and not _SERVICE_VARIABLE.fullmatch(variable):
             raise _unknown_setting(f"the variable {variable}", suggestion(variable, known))
-        setting = known[variable]
-        yield setting, _items(setting, written) if setting.repeats else written, variable
 
 
 def _items(setting: Setting, written: str) -> Any:

@@ -25,7 +25,7 @@ _SETTINGS = {*DOCTOR_FLAGS, "source", "password", "until-end", "handler"}
 
 def doctor(arguments: Arguments) -> None:
     """Print the report. Fail only if a run would fail."""
-    settings = {name: value for name, value in arguments.settings.items() if name in _SETTINGS}
+    settings = {name: arguments.settings[name] for name in arguments.settings if name in _SETTINGS}
     if not settings.get("source") or not (config := config_of(settings)).reads_server:
         hint = f"Run: {command('doctor mysql://USER:PASSWORD@HOST/DATABASE')}"
         raise UsageError("doctor needs a server's URL.", code="settings.missing_value", hint=hint)

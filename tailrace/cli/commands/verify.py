@@ -49,7 +49,8 @@ def verify(arguments: Arguments) -> None:
 
 def _config_of(arguments: Arguments) -> PipelineConfig:
     url, destination = arguments.flags["url"], arguments.flags["destination"]
-    settings = {name: value for name, value in arguments.settings.items() if name in _SETTINGS}
+    wanted = _SETTINGS - {name for name, given in (("source", url), ("to", destination)) if given}
+    settings = {name: arguments.settings[name] for name in arguments.settings if name in wanted}
     if url:
         SourceUrl.parse(url)
         settings["source"] = [url]
