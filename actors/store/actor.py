@@ -80,7 +80,7 @@ class StoreActor(SocketActor):
     def handle(self, message: Any) -> None:
         match message:
             case m.Start():
-                self._open()
+                self._open(message.lease)
             case m.Stop():
                 self._close()
             case _ if not self._serving:
@@ -122,8 +122,8 @@ class StoreActor(SocketActor):
             del self._sessions[name]
         self._flush_soon()
 
-    def _open(self) -> None:
-        self._store = open_store(self._context.config.state, write=True)
+    def _open(self, lease: tuple[int, str] | None) -> None:
+        self._store = open_store(self._context.config.state, write=True, lease=lease)
         saved = self._store.read_metadata()
         self._metadata = metadata_for(self._context.config, saved, restarted=self._context.restarted)
         self._metadata.begin_replays()

@@ -201,7 +201,7 @@ def submit_replay(state: str, request: ReplayRequest) -> bool:
 @contextmanager
 def _locked_store(state: str) -> Iterator[StateStore]:
     (location := locate(state)).require()
-    with location.lock(), open_store(state, write=True) as store:
+    with location.lock() as lease, open_store(state, write=True, lease=lease) as store:
         yield store
 
 

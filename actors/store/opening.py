@@ -24,6 +24,7 @@ def metadata_for(config: PipelineConfig, saved: StoreMetadata | None, *, restart
     else:
         # A run that failed before its first position may already have fenced destinations with the stream's id.
         metadata = StoreMetadata(saved.stream if saved else os.urandom(16).hex(), config.origin())
+        metadata.generation = saved.generation if saved else 0
     metadata.handlers = config.handlers_digest(metadata.stream)
     _set_retention(config, metadata)
     wanted = [*config.cursors, *config.consumer]

@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any
 
 from tailrace.actors.runtime.folders import StateFolder, sync_folder, take_lock
 from tailrace.actors.store.base import StateStore
+from tailrace.actors.store.checksums import checksum, unverified_head
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.state.audiences import is_for
 from tailrace.protocol.state.store_metadata import NO_EVENTS, StoredBatch, StoreMetadata
@@ -32,25 +32,6 @@ _LOCK_TIMEOUT = 10
 _MIN_SIZE_TO_SHRINK = 16 << 20
 _LARGE_PAYLOAD = 8 << 20
 """A payload of this size or more uses SQLite's blob I/O, because a statement would copy it once or twice."""
-
-
-def _checksum(*parts: object) -> int:
-    """Return the CRC-32 of the parts, or -1, which is no valid checksum, if damage has changed a part's type."""
-    crc = 0
-    for part in parts:
-        if not isinstance(part, bytes):
-            return -1
-        crc = zlib.crc32(part, crc)
-    return crc
-
-
-def _unverified(head: bytes) -> StoredBatch | None:
-    """Unpack a head whose checksum is unknown. Return None unless it has the numbers that retention compares."""
-    with suppress(ValueError, TypeError):
-        stored = StoredBatch.of(head, b"")
-        if isinstance(stored.time, int) and isinstance(stored.batch.summary.time, int):
-            return stored
-    return None
 
 
 class SqliteStore(StateStore):
@@ -97,7 +78,7 @@ class SqliteStore(StateStore):
                 raise self._damaged("its metadata is missing")
             return None
         crc, packed, count, crcs = row
-        if crc != _checksum(packed):
+        if crc != checksum(packed):
             raise self._damaged("its metadata fails its checksum")
         if (count,) != self._select("SELECT count(*) FROM notes"):
             raise self._damaged("an entry of the reader state is missing")
@@ -123,7 +104,7 @@ class SqliteStore(StateStore):
             rows = self._sql.execute("SELECT CAST(name AS BLOB), crc, value FROM notes").fetchall()
         if (len(rows),) != self._select("SELECT count(*) FROM notes"):  # SQLite counts by the index.
             raise self._damaged("an entry of the reader state is missing")
-        if any(crc != _checksum(name, value) for name, crc, value in rows):
+        if any(crc != checksum(name, value) for name, crc, value in rows):
             raise self._damaged("an entry of the reader state fails its checksum")
         return {name.decode(): value for name, _, value in rows}
 
@@ -140,7 +121,7 @@ class SqliteStore(StateStore):
                     payloads.append(NO_EVENTS.payload)
                     continue
                 row = self._batch_row(seq)
-                stored = StoredBatch.of(*row[1:]) if row and row[0] == _checksum(*row[1:]) else None
+                stored = StoredBatch.of(*row[1:]) if row and row[0] == checksum(*row[1:]) else None
                 if row is None or stored is None or stored.seq != seq:
                     if heads:
                         break
@@ -161,7 +142,7 @@ class SqliteStore(StateStore):
         with self._translate_errors():
             select = "SELECT crc, head FROM audiences WHERE seq BETWEEN ? AND ? ORDER BY seq"
             rows = self._sql.execute(select, (first, last)).fetchall()
-        intact = (StoredBatch.of(head, NO_EVENTS.payload) for crc, head in rows if crc == _checksum(head))
+        intact = (StoredBatch.of(head, NO_EVENTS.payload) for crc, head in rows if crc == checksum(head))
         return {stored.seq: stored for stored in intact}
 
     def _batch_row(self, seq: int) -> tuple[int, bytes, bytes] | None:
@@ -180,9 +161,9 @@ class SqliteStore(StateStore):
         self._large_row = None
         if stored.audience:
             head = stored.without_events().head()
-            self._write("INSERT INTO audiences VALUES (?, ?, ?)", stored.seq, _checksum(head), head)
+            self._write("INSERT INTO audiences VALUES (?, ?, ?)", stored.seq, checksum(head), head)
         head, payload = stored.head(), stored.batch.payload
-        values = (stored.seq, len(payload), _checksum(head, payload), head)
+        values = (stored.seq, len(payload), checksum(head, payload), head)
         if len(payload) < _LARGE_PAYLOAD:
             self._write("INSERT INTO batches VALUES (?, ?, ?, ?, ?)", *values, payload)
             return
@@ -193,7 +174,7 @@ class SqliteStore(StateStore):
     def update_entries(self, changes: Mapping[str, bytes | None]) -> None:
         for name, value in changes.items():
             had, old = self._select("SELECT count(*), total(crc) FROM notes WHERE name = ?", name)
-            crc = 0 if value is None else _checksum(name.encode(), value)
+            crc = 0 if value is None else checksum(name.encode(), value)
             count, crcs = self._totals
             self._totals = count - had + (value is not None), crcs - int(old) + crc
             if value is None:
@@ -205,7 +186,7 @@ class SqliteStore(StateStore):
         select = "SELECT seq, size, head FROM batches WHERE seq BETWEEN ? AND ? ORDER BY seq"
         with self._translate_errors(), closing(self._sql.execute(select, (first, last))) as rows:
             for seq, size, head in rows:
-                yield seq, size if isinstance(size, int) else 0, _unverified(head)
+                yield seq, size if isinstance(size, int) else 0, unverified_head(head)
 
     def size_of(self, first: int, last: int) -> int:
         return int(self._select("SELECT total(size) FROM batches WHERE seq BETWEEN ? AND ?", first, last)[0])
@@ -219,7 +200,7 @@ class SqliteStore(StateStore):
     def commit(self, metadata: StoreMetadata) -> None:
         self.free_batches(metadata)
         packed = metadata.pack()
-        self._write("REPLACE INTO ledger VALUES (1, ?, ?, ?, ?)", _checksum(packed), packed, *self._totals)
+        self._write("REPLACE INTO ledger VALUES (1, ?, ?, ?, ?)", checksum(packed), packed, *self._totals)
         self._write("COMMIT")
         if self._stream is None and metadata.position:
             self._folder.save_stream(metadata.stream)

@@ -1,8 +1,11 @@
 """New, empty places for a stream's state: a folder, or a database on a shared server."""
 
+import itertools
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
+from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.actors.store import open_store
 from tailrace.actors.store.shared.lease import Lease
 from tailrace.actors.store.shared.url import StateUrl
@@ -10,6 +13,9 @@ from tailrace.protocol.state_option import is_state_url
 from tests.support import postgres, servers
 
 DATABASES = ("postgresql", "mysql84", "mariadb")
+KINDS = ("folder", *DATABASES)
+_numbers = itertools.count(1)
+_shared = {}
 
 
 class StateServer:
@@ -34,6 +40,23 @@ class StateServer:
     def through(self, proxy, url=None):
         url = url or self.url
         return url.replace(f":{urlsplit(url).port}/", f":{proxy.port}/")
+
+
+def shared_database(kind):
+    """One database for many tests, since PostgreSQL is slow to create one."""
+    server = postgres.shared() if kind == "postgresql" else servers.shared(kind)
+    if server not in _shared:
+        _shared[server] = StateServer(kind, server)
+    return _shared[server]
+
+
+def new_state(kind, parent):
+    """A value for `--state` that no stream has used: a folder in `parent`, or a new name in the shared database."""
+    name = f"state{next(_numbers)}"
+    if kind != "folder":
+        return f"{shared_database(kind).url}?name={name}"
+    with StateLock(StateFolder(parent / name)):
+        return str(parent / name)
 
 
 @contextmanager

@@ -11,6 +11,10 @@ from tailrace.protocol.errors import TailraceError
 Row = tuple[Any, ...]
 Value = int | str | bytes | None
 
+_MIN_SIZE_TO_RECLAIM = 16 << 20
+_RECLAIM_TIMEOUT = 0.5
+"""A stream reclaims space as it stops, and a standby waits for that stop."""
+
 
 class StateUnavailableError(TailraceError):
     """The state database cannot be reached, or did not answer in time. A write may or may not have been committed."""
@@ -121,6 +125,21 @@ class StateDatabase(ABC):
     @abstractmethod
     def create(self, statements: Sequence[str]) -> None:
         """Run CREATE TABLE IF NOT EXISTS statements in order, although other clients may be running the same ones."""
+
+    def tune_queue(self, table: str) -> list[str]:
+        """Return the statements that suit a new table to rows whose large column `data` is soon deleted."""
+        return []
+
+    def reclaim(self, table: str) -> None:
+        """Give the space of a large table's deleted rows back. The server goes on alone if that takes long."""
+        if self._size_of(table) > _MIN_SIZE_TO_RECLAIM:
+            self._run(self._reclaim(table), (), _RECLAIM_TIMEOUT - self.timeout)
+
+    @abstractmethod
+    def _size_of(self, table: str) -> int: ...
+
+    @abstractmethod
+    def _reclaim(self, table: str) -> str: ...
 
     @abstractmethod
     def end_sessions(self, label: str) -> None:

@@ -44,7 +44,7 @@ class LeaseState(NamedTuple):
     commits: int = 0
     """The number of the store's commits. It only rises, even when the stream is cleared."""
     stream: str | None = None
-    """The stream's id, or None if the store is empty."""
+    """The stream's id, once it has a position."""
 
 
 class Lease:

@@ -16,6 +16,7 @@ from tailrace.actors.source.url import SourceUrl
 from tailrace.actors.store.shared.database import (
     MissingTableError,
     QueryResult,
+    Row,
     StateDatabase,
     StateUnavailableError,
     Value,
@@ -41,6 +42,7 @@ server, a table that is newer than the transaction, and a conflict in a group.""
 _ER_BAD_DB, _ER_NO_SUCH_TABLE = 1049, 1146
 _ERRORS_WITH_VALUES = (1062, 1064, 1300, 1366)
 _STATEMENT_OVERHEAD = 4096
+_FIND_SESSION = "SELECT IS_USED_LOCK(%s), CONNECTION_ID()"
 
 
 class MysqlStateDatabase(StateDatabase):
@@ -62,8 +64,21 @@ class MysqlStateDatabase(StateDatabase):
         for statement in statements:
             self.query(statement, extra_time=10)
 
+    def _size_of(self, table: str) -> int:
+        # MySQL 8 would answer from a cache that can be a day old.
+        self.query("/*!80003 SET SESSION information_schema_stats_expiry = 0 */")
+        select = "SELECT data_length + data_free FROM information_schema.tables WHERE table_schema = DATABASE()"
+        return sum(int(size or 0) for (size,) in self.query(f"{select} AND table_name = %s", table.strip("`")))
+
+    def _reclaim(self, table: str) -> str:
+        self.query("SET SESSION lock_wait_timeout = 1")  # While it waits for a reader, it holds up the next writer.
+        return f"OPTIMIZE NO_WRITE_TO_BINLOG TABLE {table}"
+
     def end_sessions(self, label: str) -> None:
-        ((holder, own),) = self.query("SELECT IS_USED_LOCK(%s), CONNECTION_ID()", _lock_name(label))
+        self._end_session(self.query(_FIND_SESSION, _lock_name(label)))
+
+    def _end_session(self, found: Sequence[Row]) -> None:
+        ((holder, own),) = found
         if holder not in (None, own):
             self._attempt(f"KILL CONNECTION {int(holder)}")  # It may have ended meanwhile, or be another account's.
 
@@ -103,7 +118,10 @@ class MysqlStateDatabase(StateDatabase):
             raise self.unavailable("the server is read-only")
         self.max_statement = (packet - _STATEMENT_OVERHEAD) // 2  # Escapes can double a value.
         if self.label:
-            self._attempt(f"DO GET_LOCK('{_lock_name(self.label)}', 0)")  # Galera may deny such locks.
+            # The server may not have noticed that this label's last connection was lost.
+            self._end_session(self._execute(_FIND_SESSION, (_lock_name(self.label),), self.timeout).rows)
+            self._attempt(f"DO GET_LOCK('{_lock_name(self.label)}', 1)")  # Galera may deny such locks.
+            self._attempt("SET SESSION binlog_row_image = 'MINIMAL'")  # A deleted batch is then not logged again.
 
     def _attempt(self, sql: str) -> None:
         """Run a statement that the server may refuse."""

@@ -50,6 +50,16 @@ class PostgresStateDatabase(StateDatabase):
                 "its schema does not exist", "Create the schema, or name another with schema=."
             ) from None
 
+    def tune_queue(self, table: str) -> list[str]:
+        """Compression would take most of the server's time."""
+        return [f"ALTER TABLE {table} ALTER data SET STORAGE EXTERNAL"]
+
+    def _size_of(self, table: str) -> int:
+        return int(self.query("SELECT pg_total_relation_size(%s::regclass)", table.replace("%%", "%"))[0][0])
+
+    def _reclaim(self, table: str) -> str:
+        return f"VACUUM {table}"
+
     def end_sessions(self, label: str) -> None:
         # A session of another account is left alone, because the attempt could be an error.
         others = "application_name = %s AND pid <> pg_backend_pid() AND datname = current_database()"
@@ -112,7 +122,7 @@ class PostgresStateDatabase(StateDatabase):
                 cursor = self._connection.execute(sql, values, binary=True)
             else:
                 # With values bound by the server, a statement is several messages, and a link could fail between them.
-                if not sql.startswith("BEGIN"):
+                if not sql.startswith(("BEGIN", "VACUUM")):
                     sql = f"SET TRANSACTION {_READ_COMMITTED}; {self._settings()}; {sql}"
                 cursor = psycopg.ClientCursor(self._connection).execute(sql, values)
                 while cursor.nextset():

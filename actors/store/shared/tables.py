@@ -59,16 +59,19 @@ class StateTables:
             self._create({**shared, self.format: "format INTEGER PRIMARY KEY"})
             database.insert_missing(self.format, {"format": FORMAT})
         if not database.query(f"SELECT 1 FROM {self.streams} WHERE name = %s", name):
-            self._create({self.entries: _ENTRIES, self.batches: _BATCHES})
+            self.create_own()
             database.insert_missing(self.streams, {"name": name})
         if not database.query(f"SELECT 1 FROM {self.leases} WHERE name = %s", name):
             database.insert_missing(self.leases, {"name": name})
 
-    def _create(self, definitions: dict[str, str]) -> None:
+    def create_own(self) -> None:
+        """Create those of the stream's own tables that are missing."""
+        self._create({self.entries: _ENTRIES, self.batches: _BATCHES}, *self._database.tune_queue(self.batches))
+
+    def _create(self, definitions: dict[str, str], *more: str) -> None:
         types = self._database.TYPES
-        self._database.create(
-            [
-                f"CREATE TABLE IF NOT EXISTS {table} ({columns.format_map(types)}) {types['options']}"
-                for table, columns in definitions.items()
-            ]
-        )
+        statements = [
+            f"CREATE TABLE IF NOT EXISTS {table} ({columns.format_map(types)}) {types['options']}"
+            for table, columns in definitions.items()
+        ]
+        self._database.create([*statements, *more])

@@ -7,41 +7,18 @@ import pytest
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store import open_store
 from tailrace.actors.store import sqlite as module
-from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
-from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
+from tailrace.protocol.state.store_metadata import StoredBatch
+from tests.actors.store.samples import BATCHES, ENTRIES, contents, fill, saved_metadata
 from tests.support.errors import raises
-
-BATCHES = [StoredBatch(n, Position("binlog.000001", n), Batch(b"%d" % n * 100, Summary(rows=n))) for n in (1, 2, 3)]
-ENTRIES = {"schema": b"definition"}
-
-
-def saved_metadata():
-    metadata = StoreMetadata("stream", {}, BATCHES[-1].position)
-    for stored in BATCHES:
-        metadata.append(100, stored.position)
-    return metadata
 
 
 @pytest.fixture
 def folder(tmp_path):
     folder = StateFolder(tmp_path)
-    with open_store(folder.name, write=True) as store:
-        assert store.read_metadata() is None
-        for stored in BATCHES:
-            store.append_batch(stored)
-        store.update_entries(ENTRIES | {"gone": b"x"})
-        store.update_entries({"gone": None})
-        store.commit(saved_metadata())
+    fill(folder.name)
     return folder
-
-
-def contents(folder, write=True):
-    with open_store(folder.name, write=write) as store:
-        metadata = store.read_metadata()
-        batches = [store.read_batches(seq, seq, 1) for seq in range(metadata.freed + 1, metadata.end + 1)]
-        return metadata, store.read_entries(), [StoredBatch.of(head, payload) for (head,), (payload,) in batches]
 
 
 def tamper(folder, statement):
@@ -49,46 +26,11 @@ def tamper(folder, statement):
         sql.execute(statement)
 
 
-def test_a_read_only_store_sees_one_commit_while_the_store_goes_on(folder):
-    with open_store(folder.name, write=True) as store, open_store(folder.name) as observer:
-        assert observer.read_metadata() == saved_metadata()
-        store.update_entries({"another": b"note"})
-        store.commit(saved_metadata())
-        assert observer.read_entries() == ENTRIES
-        assert contents(folder, write=False)[1] == ENTRIES | {"another": b"note"}
-
-
-def test_batches_reader_state_and_the_position_become_durable_together_or_not_at_all(folder):
-    with open_store(folder.name, write=True) as store:
-        store.append_batch(BATCHES[0]._replace(seq=4))
-        store.update_entries({"schema": b"altered"})
-        assert contents(folder, write=False) == (saved_metadata(), ENTRIES, BATCHES)
-    assert contents(folder) == (saved_metadata(), ENTRIES, BATCHES)
-    with open_store(folder.name, write=True) as store, raises("state.damaged", "batch 4"):
-        store.read_batches(4, 4, 1)
-
-
 def test_a_store_that_does_not_exist_reads_as_empty_and_is_not_created(tmp_path):
     for state in (tmp_path, tmp_path / "missing"):
         with open_store(str(state)) as store:
             assert (store.read_metadata(), store.read_entries()) == (None, {})
     assert not list(tmp_path.iterdir())
-
-
-def test_room_is_freed_when_every_cursor_has_acknowledged(folder):
-    with open_store(folder.name, write=True) as store:
-        metadata = store.read_metadata()
-        for name, seq in (("a", 3), ("b", 2)):
-            metadata.add(name)
-            metadata.acknowledge(name, seq, None)
-        store.commit(metadata)
-    metadata, _, batches = contents(folder)
-    assert (metadata.freed, metadata.size, batches) == (2, 100, BATCHES[2:])
-
-
-def test_a_read_gives_at_least_one_batch_and_stops_at_its_size(folder):
-    with open_store(folder.name, write=True) as store:
-        assert [len(store.read_batches(1, 3, max_bytes)[1]) for max_bytes in (0, 100, 101, 9999)] == [1, 1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -111,13 +53,7 @@ def test_a_read_gives_at_least_one_batch_and_stops_at_its_size(folder):
 def test_damage_is_detected_and_named_with_a_hint(folder, statement, part):
     tamper(folder, statement)
     with raises("state.damaged", part, "tailrace reset --state"):
-        contents(folder)
-
-
-def test_the_batches_before_a_damaged_one_are_still_delivered(folder):
-    tamper(folder, "UPDATE batches SET payload = x'00' WHERE seq = 3")
-    with open_store(folder.name, write=True) as store:
-        assert store.read_batches(1, 3, 9999)[1] == [b"1" * 100, b"2" * 100]
+        contents(folder.name)
 
 
 def test_a_file_that_is_cut_short_or_is_no_database_is_damaged(folder):
@@ -125,7 +61,7 @@ def test_a_file_that_is_cut_short_or_is_no_database_is_damaged(folder):
     for damaged in (whole[: len(whole) // 2], b"something else" * 100):
         folder.store.write_bytes(damaged)
         with raises("state.damaged"):
-            contents(folder)
+            contents(folder.name)
 
 
 def test_a_flipped_bit_anywhere_is_detected_or_harmless(folder):
@@ -138,7 +74,7 @@ def test_a_flipped_bit_anywhere_is_detected_or_harmless(folder):
     for at in places:
         folder.store.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         try:
-            assert contents(folder) == (saved_metadata(), ENTRIES, BATCHES), at
+            assert contents(folder.name) == (saved_metadata(), ENTRIES, BATCHES), at
         except TailraceError:
             detected += 1
     assert detected > 100
@@ -148,13 +84,13 @@ def test_there_is_one_writer(folder, monkeypatch):
     monkeypatch.setattr(module, "_LOCK_TIMEOUT", 0)
     with open_store(folder.name, write=True), raises("state.store_locked"):
         open_store(folder.name, write=True)
-    assert contents(folder)[2] == BATCHES
+    assert contents(folder.name)[2] == BATCHES
 
 
 def test_another_streams_store_is_refused(folder):
     folder.save_stream("another")
     with raises("state.damaged"):
-        contents(folder)
+        contents(folder.name)
 
 
 @pytest.mark.parametrize("is_checkpointed", [False, True])
@@ -177,9 +113,9 @@ def test_a_damaged_wal_gives_one_whole_earlier_commit_or_is_refused(folder, tmp_
     killed.store.with_name(wal.name).write_bytes(frames)
     if is_checkpointed:
         with raises("state.damaged", "reader state"):
-            contents(killed)
+            contents(killed.name)
     else:
-        metadata, entries, batches = contents(killed)
+        metadata, entries, batches = contents(killed.name)
         assert (metadata.position, entries, batches) == (earlier, ENTRIES, BATCHES)
 
 
@@ -201,8 +137,8 @@ def test_a_folder_of_format_1_is_upgraded_by_the_first_writer_and_a_newer_one_is
     marker = folder.path / "format"
     marker.write_text("tailrace state 1\n")
     tamper(folder, "DROP TABLE audiences")
-    assert contents(folder, write=False)[2] == BATCHES and marker.read_text() == "tailrace state 1\n"
-    assert contents(folder)[2] == BATCHES and marker.read_text() == "tailrace state 2\n"
+    assert contents(folder.name, write=False)[2] == BATCHES and marker.read_text() == "tailrace state 1\n"
+    assert contents(folder.name)[2] == BATCHES and marker.read_text() == "tailrace state 2\n"
     marker.write_text("tailrace state 3\n")
     files = {path: path.read_bytes() for path in folder.path.iterdir()}
     with raises("state.newer_format"):
