@@ -4,6 +4,8 @@ import copy
 import shlex
 from typing import Self
 
+from tailrace.protocol.state_option import shown_state
+
 DEFAULT_STATE = ".tailrace"
 _state_folder = DEFAULT_STATE
 
@@ -60,8 +62,19 @@ class UserCodeError(TailraceError):
         self.traceback = traceback
 
 
+def state_went_back(state: str, evidence: str) -> TailraceError:
+    """Return the error for a state database that has lost commits. `state` must hold no password."""
+    hint = (
+        "It was probably restored from a backup, or has failed over to a replica that was behind. If you can, bring "
+        "back its latest data. Otherwise stop every run, and start one with --recover, which rebuilds the state from "
+        "the destinations' checkpoints."
+    )
+    message = f"the state database {state} went back in time: {evidence}."
+    return TailraceError(message, code="state.went_back", hint=hint)
+
+
 def set_state_folder(name: str) -> None:
-    """Name the state folder that this process works on, so that the commands in its hints refer to that folder."""
+    """Name the state folder or database that this process works on, so that the commands in its hints refer to it."""
     global _state_folder
     _state_folder = name
 
@@ -69,6 +82,6 @@ def set_state_folder(name: str) -> None:
 def command(line: str, state: str = "") -> str:
     """Return a `tailrace` command for a hint, such as `command("seek now")`, with `--state` if it needs that."""
     name, *rest = line.split(" ", 1)
-    folder = state or _state_folder
+    folder = shown_state(state or _state_folder)
     path = f"./{folder}" if folder.startswith("-") else folder  # or it would be taken for a flag
     return " ".join(["tailrace", name, *(() if folder == DEFAULT_STATE else ("--state", shlex.quote(path))), *rest])

@@ -15,6 +15,7 @@ from tailrace.protocol.position import Position
 from tailrace.protocol.state.store_metadata import StoredBatch, check_consumer_name
 
 _MAX_JOINED_BYTES = 128 << 10
+_WORTH_WAITING_FOR = ("cluster.not_running", "cluster.elsewhere", "state.unavailable")
 
 
 class Delivery(Events):
@@ -123,17 +124,23 @@ class Consumer:
 
 
 def connect(state: str | os.PathLike[str] = ".tailrace", *, name: str, timeout: float = 10) -> Consumer:
-    """Return a consumer of the cursor `name` in the cluster that runs on the state folder `state`.
+    """Return a consumer of the cursor `name` in the cluster that runs on `state`, a state folder or database.
 
     It continues after the cursor's last acknowledged batch, and takes the cursor over from any other consumer.
     Raise `TailraceError` if no cluster runs within `timeout` seconds (`cluster.not_running`), or if the cursor is new
-    and the store has already freed the start of the stream (`cursor.new_to_stream`).
+    and the store has already freed the start of the stream (`cursor.new_to_stream`). With a state database, the holder
+    must be on this machine by then (`cluster.elsewhere`).
     """
     check_consumer_name(name)
     location = locate(state)
     deadline = time.monotonic() + timeout
-    while (sockets := location.find_cluster()) is None:
-        if time.monotonic() >= deadline:
+    while True:
+        try:
+            if sockets := location.find_cluster():
+                break
             raise location.not_running(f"--consumer {name}")
+        except TailraceError as error:
+            if error.code not in _WORTH_WAITING_FOR or time.monotonic() >= deadline:
+                raise
         time.sleep(0.05)
     return Consumer(sockets, name)

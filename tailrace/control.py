@@ -14,11 +14,12 @@ from tailrace.protocol.messages import Command, Notice
 
 
 class Control:
-    """A client for the cluster that runs on the state folder `state`.
+    """A client for the cluster that runs on `state`, a state folder or a state database's URL.
 
     It finds the cluster again for each call, so it keeps working across restarts. Any thread may call it.
     A method raises `TailraceError` with the code `state.not_found` if the folder does not exist, `cluster.not_running`
-    if no cluster runs on it, and `control.refused` if the cluster refuses the request.
+    if no cluster runs on it, and `control.refused` if the cluster refuses the request. With a state database, only
+    `status` works on other machines than the holder's, and the other methods raise `cluster.elsewhere` there.
     """
 
     def __init__(self, state: str | os.PathLike[str] = ".tailrace") -> None:
@@ -26,7 +27,10 @@ class Control:
 
     def status(self) -> dict[str, Any]:
         """Return the object that `tailrace status --json` prints."""
-        return dict(json.loads(json.dumps(self._ask("status"))))
+        self._location.require()
+        if (status := self._location.running_status()) is None:
+            raise self._location.not_running()
+        return dict(json.loads(json.dumps(status)))
 
     def watch(self) -> Iterator[Notice]:
         """Return an iterator over the recent notices and then each new one. It ends when the cluster ends."""
@@ -45,7 +49,10 @@ class Control:
         self._ask("resume")
 
     def stop(self) -> None:
-        """Drain and stop the cluster, and return when its folder is free. If no cluster runs, return at once."""
+        """Drain and stop the cluster, and return when its state is free, or a standby has it.
+
+        If no cluster runs, return at once.
+        """
         self._location.require()
         if sockets := self._location.find_cluster():
             with suppress(ClusterGoneError):

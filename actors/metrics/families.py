@@ -60,6 +60,10 @@ def _stream(status: Mapping[str, Any]) -> Iterator[Metric]:
     store, source, snapshot = status["store"], status["source"], status["snapshot"] or {"tables": (), "waiting": 0}
     transactions = status["totals"].get("worker", {}).get("", {}).get("transactions", 0)
     yield _single("ready", "1 while /readyz answers 200.", not unready(status))
+    is_holder = status.get("role") and status["role"] == "holder"
+    yield _single("holder", "With a state database: 1 while this run holds the lease, and 0 on a standby.", is_holder)
+    standbys = len(status["standbys"]) if status.get("role") else None
+    yield _single("standbys", "With a state database: the runs that wait for the lease.", standbys)
     yield _single("paused", "1 while the stream is paused.", bool(status.get("paused")))
     yield _single("source_connected", "1 while the source's binlog is being read.", source and source["connected"])
     yield _single("lag_seconds", "How far the store is behind the source.", status["lag_seconds"])

@@ -39,6 +39,7 @@ class BinlogReader(SteppedReader):
     - `folder`: where data that is too large for memory is kept. The default is the system's temporary folder.
     - `replica`: the server id and the timeout of the binlog connection.
     - `waits`: also wait for a server that is unreachable at the start, instead of raising.
+    - `starts_late`: `start()` may come long after `initialize()`, so it waits for the server as with `waits`.
     - `schema`: a file of SQL, as for `--schema`, that defines the tables which the server cannot describe.
     - `takes_snapshots`: snapshot each table that enters the stream with existing rows.
     - `has_replica`: there is a table destination, so snapshot each table whose rows DDL has changed.
@@ -63,6 +64,7 @@ class BinlogReader(SteppedReader):
         name: str = "binlog",
         replica: ReplicaOptions | None = None,
         waits: bool = False,
+        starts_late: bool = False,
         schema: Path | None = None,
         takes_snapshots: bool = False,
         has_replica: bool = False,
@@ -86,6 +88,7 @@ class BinlogReader(SteppedReader):
             takes_snapshots=takes_snapshots,
         )
         self._waits = waits
+        self._starts_late = starts_late
         self._schema = schema
         self._takes_snapshots = takes_snapshots
         self._after = after
@@ -128,7 +131,7 @@ class BinlogReader(SteppedReader):
         stream.has_table_destination = lambda: (
             self._has_table_destination or bool(repair and repair.table_destinations())
         )
-        if not self._waits and not previous:
+        if not (self._waits or self._starts_late or previous):
             stream.connect()
         return self._run(stream)
 

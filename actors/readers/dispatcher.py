@@ -12,8 +12,8 @@ from tailrace.actors.readers.snapshots import spool
 from tailrace.actors.runtime.actor import Received, SocketActor, failure_of
 from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.context import ProcessContext
-from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.runtime.meter import Meter, Stopwatch
+from tailrace.actors.runtime.scratch import spill_folder
 from tailrace.protocol import messages as m
 from tailrace.protocol.batch.format import RawBatch
 from tailrace.protocol.flow import Window
@@ -51,7 +51,7 @@ class Dispatcher(SocketActor):
         self._snapshot_requests: deque[SnapshotRequest] = deque()
         self._backlog: dict[str, int] = {}
         """The store's latest `Backlog`. The readers' threads read it, so it is changed in place."""
-        self._spill = StateFolder(context.config.state).spill
+        self._spill = spill_folder(context.config)
         self._released_spools: deque[tuple[int, int]] = deque()
         self._blocked = Stopwatch()
         # A poll also waits for the source, so only CPU time tells how busy a reader is.
@@ -197,7 +197,7 @@ class Dispatcher(SocketActor):
 def _readers_for(context: ProcessContext, requests: deque[SnapshotRequest], backlog: dict[str, int]) -> list[Reader]:
     """Return the readers in the order in which they run. They take snapshot requests from `requests`."""
     config = context.config
-    spill = StateFolder(config.state).spill
+    spill = spill_folder(config)
     schema = Path(config.schema) if config.schema else None
     requirements = None
     if config.handler:
@@ -240,6 +240,7 @@ def _readers_for(context: ProcessContext, requests: deque[SnapshotRequest], back
         "snapshot_rate": config.snapshot_rate,
         "orders": requests,
         "waits": context.restarted,
+        "starts_late": bool(config.scratch),
     }
     live: list[BinlogReader] = []
     if config.snapshot != "never":

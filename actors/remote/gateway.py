@@ -154,8 +154,9 @@ class Gateway:
         """Send a worker a last message, and close its connection."""
         self._inbox.deliver(lambda: self._end(peer, last))
 
-    def close(self) -> None:
-        """Tell every worker that the cluster has ended, and stop the thread."""
+    def close(self, last: m.Bye = ENDED) -> None:
+        """Send every worker a last message, by default that the cluster has ended, and stop the thread."""
+        self._last = last
         self._inbox.deliver(None)
         self._thread.join(2 * _LINGER_MS / 1000)
 
@@ -166,7 +167,7 @@ class Gateway:
             while call := self._inbox.get().message:
                 call()
             for peer in list(self._connections):
-                self._end(peer, ENDED)
+                self._end(peer, self._last)
         except BaseException as error:
             self._tell(GatewayEvent(b"", error))
         finally:

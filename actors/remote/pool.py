@@ -93,10 +93,10 @@ class RemoteWorkerPool:
         for worker in self.workers:
             worker.draining |= worker.key == name
 
-    def close(self) -> None:
-        """Disconnect every worker, and close the port."""
+    def close(self, *, starts_over: bool = False) -> None:
+        """Disconnect every worker, and close the port. If the run starts over, the workers try to join again."""
         if self._gateway:
-            self._gateway.close()
+            self._gateway.close(m.Bye("the cluster starts over") if starts_over else ENDED)
 
     def stats(self) -> list[dict[str, Any]]:
         """Return the field `remote_workers` of `status`."""

@@ -7,6 +7,7 @@ from tailrace.actors.remote import handler_code
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.messages import WorkerConfig
+from tailrace.protocol.state_option import shown_state
 
 RELEASE_HINT = "Install the same release on both."
 
@@ -25,11 +26,11 @@ def worker_config_of(config: PipelineConfig) -> WorkerConfig:
     for module in modules:
         if module not in digests and module.partition(".")[0] != "tailrace":
             raise module_not_found("the workers' handlers cannot be compared with the cluster's", module)
-    return WorkerConfig("", config.handler, config.handler_timeout, digests, config.state)
+    return WorkerConfig("", config.handler, config.handler_timeout, digests, shown_state(config.state))
 
 
 def pipeline_config_of(config: WorkerConfig) -> PipelineConfig:
-    """Return the config for a worker's process. It has no source or destination, and only hints name the folder."""
+    """Return the config for a worker's process. It has no source or destination, and only hints name the state."""
     timeout = config.handler_timeout
     return PipelineConfig(("",), handler=config.handlers, handler_timeout=timeout, state=config.state_folder)
 

@@ -105,7 +105,7 @@ class SocketInbox:
         self._wakeup_writer.setblocking(False)
         self._waiting = False
         self._poller = zmq.Poller()
-        self._callbacks: dict[object, Callable[[], object]] = {}
+        self._callbacks: dict[zmq.Socket[bytes] | int, Callable[[], object]] = {}
         self.alarms: dict[object, float] = {}
         self.watch(self._wakeup_reader.fileno(), partial(self._wakeup_reader.recv, 4096))
 
@@ -119,6 +119,14 @@ class SocketInbox:
         del self._callbacks[source]
         self._poller.unregister(source)
 
+    def close(self) -> None:
+        """Close every socket that is watched. Only an actor that its process outlives needs this."""
+        for source in self._callbacks:
+            if not isinstance(source, int):
+                source.close()
+        self._wakeup_reader.close()
+        self._wakeup_writer.close()
+
     def deliver(self, message: object) -> None:
         """Queue a message, from any thread."""
         self.put(_Envelope(message))
@@ -126,7 +134,7 @@ class SocketInbox:
     def put(self, envelope: Any, /) -> None:
         self._queue.append(envelope)
         if self._waiting:
-            with suppress(BlockingIOError):
+            with suppress(OSError):
                 self._wakeup_writer.send(b"!")
 
     def empty(self) -> bool:

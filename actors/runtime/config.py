@@ -48,6 +48,8 @@ class PipelineConfig(NamedTuple):
     """This tells apart the streams that share a destination or a state database. It is empty without `--name`."""
     recover: bool = False
     shared_disk: bool = False
+    scratch: str = ""
+    """With a state database, this is the run's private folder for local files. The supervisor sets it."""
 
     def __repr__(self) -> str:
         return "PipelineConfig(...)"
@@ -85,4 +87,5 @@ class PipelineConfig(NamedTuple):
         if self.reads_server:
             database = SourceUrl.parse(self.source[0], self.password).database
             source = f"the database {database!r}" if database else "a whole server"
-        return {"source": source, "from": self.start or "", "snapshot": self.snapshot}
+        name = {"name": self.name} if self.name else {}
+        return {"source": source, "from": self.start or "", "snapshot": self.snapshot, **name}

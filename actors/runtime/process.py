@@ -117,6 +117,8 @@ class Process(Supervised):
         channel: Channel,
         on_exit: Tell,
         restarts: int = 0,
+        *,
+        restarted: bool = False,
     ) -> None:
         super().__init__(spec, restarts)
         self.provisional = False
@@ -137,7 +139,7 @@ class Process(Supervised):
             raise TailraceError(text, code="cluster.spawn_failed") from None
         self.pid = self._popen.pid
         self.peer = b"%d" % self.pid
-        arguments = m.pack((spec.name, config, sockets.path, spec.destination, restarts > 0))
+        arguments = m.pack((spec.name, config, sockets.path, spec.destination, restarted or restarts > 0))
         threading.Thread(target=self._write_and_wait, args=(arguments, on_exit), daemon=True).start()
 
     def _write_and_wait(self, arguments: bytes, on_exit: Tell) -> None:

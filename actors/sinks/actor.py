@@ -8,11 +8,13 @@ from tailrace.actors.runtime.actor import Actor, failure_of
 from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.runtime.meter import COUNTS, Meter, Stopwatch
+from tailrace.actors.runtime.scratch import LeaseDeadline, lease_expired
 from tailrace.actors.sinks.base import RewindRequested, ServerDestination, SinkStopped, UnavailableError
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, sink_for
 from tailrace.actors.store.client import CursorClient
 from tailrace.actors.store.location import locate
 from tailrace.protocol import messages as m
+from tailrace.protocol.errors import TailraceError, state_went_back
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.state.checkpoint import ResumeState
 
@@ -35,6 +37,7 @@ class SinkActor(Actor):
         super().__init__(context.supervisor)
         self._context = context
         self._location = locate(context.config.state)
+        self._deadline = LeaseDeadline(context.config.scratch) if context.config.scratch else None
         self._client: CursorClient | None = None
         self._is_open = False
         self._written = 0
@@ -59,7 +62,7 @@ class SinkActor(Actor):
         self._context.gauges["stale_tables"] = lambda: self._sink.stale_tables()[:_MAX_LISTED_TABLES]
         self._context.gauges["stale_count"] = lambda: len(self._sink.stale_tables())
         try:
-            self._sink.check()
+            self._check()
         except UnavailableError as error:
             # Before a stream exists, a wrong address is likelier than an outage. Fail, unless others can go on.
             config = self._context.config
@@ -68,8 +71,19 @@ class SinkActor(Actor):
             self._back_off(error)
         self.parent.tell(m.Ready())
 
+    def _check(self) -> None:
+        try:
+            self._sink.check()
+        except TailraceError as error:
+            # Another run of this stream may have started it, and written to the destination, during the check.
+            if not (self._deadline and error.code == "destination.foreign" and self._location.has_store()):
+                raise
+            self._sink.check()
+
     def fail(self, error: BaseException) -> None:
         self._failed = True
+        if self._deadline and self._client and (fence := self._sink.fence) and fence.later_writes:
+            error = state_went_back(self._location.name, f"{self._name} {fence.later_writes}")
         self.parent.tell(failure_of(error)._replace(seq=self._attempted))
 
     def handle(self, message: Any) -> None:
@@ -116,6 +130,7 @@ class SinkActor(Actor):
             self.actor_ref.tell("step")
 
     def _open(self, client: CursorClient) -> None:
+        self._require_lease()
         self._sink.open(self._state)
         self._is_open, self._unflushed = True, False
         self._written = self._sink.resumes_after(self._state)
@@ -130,6 +145,7 @@ class SinkActor(Actor):
         if stored:
             self._state = self._state._replace(end=max(self._state.end, stored.seq))
             self._attempted = stored.seq
+            self._require_lease()
             with self._writing:
                 self._sink.write(stored)
             self._meter.count(stored.batch.summary.rows, len(stored.batch.payload))
@@ -147,6 +163,7 @@ class SinkActor(Actor):
     def _flush(self, client: CursorClient) -> None:
         if self._sink.fence and not self._sink.fence.is_verified:
             return
+        self._require_lease()
         began = time.monotonic()
         with self._writing:
             token = self._sink.flush()
@@ -158,6 +175,11 @@ class SinkActor(Actor):
         self._unflushed, self._flushed_at = False, time.monotonic()
         interval = max(_MIN_FLUSH_INTERVAL, 9 * (self._flushed_at - began))
         self._flush_by = self._flushed_at + min(interval, self._commit_interval)
+
+    def _require_lease(self) -> None:
+        """Raise once a standby may have taken over. A destination without a checkpoint has no other fence."""
+        if self._deadline and self._deadline.has_passed:
+            raise lease_expired()
 
     def _back_off(self, error: UnavailableError) -> None:
         self._close()

@@ -36,6 +36,8 @@ class Capabilities(NamedTuple):
     """How to keep two entries of `--to` whose cursors would have the same name."""
     ignores_cascades: bool = False
     """Its tables keep the rows that a foreign-key cascade changes as they were, so that no repair is taken for that."""
+    uses_local_disk: bool = False
+    """It keeps files on this machine, which a standby on another machine would not have."""
 
 
 class SinkStopped(Exception):

@@ -9,6 +9,7 @@ from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, Resume
 _OWN_FOLDER = "If the state folder is a copy or was restored, use the one that wrote to the destination last."
 _RESTORE = "It was probably restored, emptied or replaced. If you can, restore its latest data, and run again."
 _OTHER_FOLDER = "If an earlier run wrote to it, name that run's state folder with --state."
+_UNKNOWN_CHANGES = "has changes that the store does not have"
 _REFUSALS = {
     RefusalReason.AHEAD: ("destination.ahead", _OWN_FOLDER),
     RefusalReason.BEHIND: ("destination.behind", _RESTORE),
@@ -39,6 +40,8 @@ class WriterFence:
         self.writer = os.urandom(16).hex()
         self.is_acquired = False
         """Whether this writer's id was ever stored. If so, it never takes the destination back."""
+        self.later_writes = ""
+        """After a refusal, what the destination has of this stream that the store does not know, if that is why."""
 
     def resume(
         self, found: Checkpoint | None, state: ResumeState, acknowledged: Checkpoint | None, detail: str = ""
@@ -47,6 +50,10 @@ class WriterFence:
         writer = self.writer if self.is_acquired else None
         decision = decide_resume(found, state, acknowledged, writer=writer, takeover=self._takeover)
         if isinstance(decision, RefusalReason):
+            if found and found.stream == state.stream and found.generation > state.generation:
+                self.later_writes = f"was written under generation {found.generation}, and this is {state.generation}"
+            elif decision is RefusalReason.AHEAD:
+                self.later_writes = _UNKNOWN_CHANGES
             raise self.refusal(decision, f"it is at {found.position}" if found and found.position else detail)
         if found is None or decision is ResumeAction.START_NEW:
             found = Checkpoint(state.stream, state.seq)
@@ -68,6 +75,7 @@ class WriterFence:
         if self._unverified is None:
             return False
         if (seq, digest) != (self._unverified.last, self._unverified.digest):
+            self.later_writes = _UNKNOWN_CHANGES
             raise self.refusal(RefusalReason.AHEAD)
         self._unverified = None
         return True

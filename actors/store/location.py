@@ -3,14 +3,17 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from tailrace.actors.runtime.control import ClusterGoneError, ask
 from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.actors.runtime.folders import SocketFolder, StateFolder
 from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.messages import Command
+from tailrace.protocol.state_option import is_state_url
 
 LeaseId = tuple[int, str]
 """The generation of a lease, and the id of the run that holds it."""
@@ -58,9 +61,16 @@ class StateLocation(ABC):
     def find_cluster(self) -> SocketFolder | None:
         """Return the sockets of the cluster that runs the stream, or None. Raise if one runs but cannot be reached."""
 
-    def published_status(self) -> dict[str, Any] | None:
-        """Return the status that a running cluster has published for other machines, if there is one."""
+    def running_status(self) -> dict[str, Any] | None:
+        """Return the status of the cluster that runs the stream, or None if none does."""
+        if sockets := self.find_cluster():
+            with suppress(ClusterGoneError):
+                return dict(ask(sockets, Command("status")))
         return None
+
+    def is_running(self) -> bool:
+        """Return whether a cluster runs the stream."""
+        return self.find_cluster() is not None
 
     def roles(self) -> dict[str, Any]:
         """Return the fields of a stopped stream's `status` that name its holder and its standbys."""
@@ -134,4 +144,8 @@ class FolderLocation(StateLocation):
 
 def locate(state: str | os.PathLike[str]) -> StateLocation:
     """Return the place that a value of `--state` names."""
-    return FolderLocation(os.fspath(state))
+    if not is_state_url(text := os.fspath(state)):
+        return FolderLocation(text)
+    from tailrace.actors.store.shared.location import DatabaseLocation
+
+    return DatabaseLocation(text)

@@ -92,9 +92,21 @@ def cursor_command(verb: str, cursor: str) -> str:
     return command(f"cursors {verb} {separator}{shlex.quote(cursor)}")
 
 
+def check_name(state: str, name: str, metadata: StoreMetadata) -> None:
+    """Raise unless `name` is the `--name` that began the stream. Destinations know the stream by it."""
+    if name != (began := metadata.origin.get("name", "")):
+        had, has = (f"--name {each}" if each else "no --name" for each in (began, name))
+        raise UsageError(
+            f"the stream in {locate(state).name} began with {had}, and this command has {has}.",
+            code="state.origin_conflict",
+            hint=f"A stream's name cannot change. Use {had}, or choose another --state for a new stream.",
+        )
+
+
 def check_origin(config: PipelineConfig, metadata: StoreMetadata) -> None:
-    """Raise if the run's source, `--from` or `--snapshot` conflicts with the one that began the stream."""
+    """Raise if the run's source, `--from`, `--snapshot` or `--name` conflicts with the one that began the stream."""
     began, now = metadata.origin, config.origin()
+    check_name(config.state, config.name, metadata)
     if now["source"] != began["source"]:
         difference = f"reads {began['source']}, not {now['source']}"
     elif now["from"] and now["from"] != began["from"]:
@@ -107,6 +119,6 @@ def check_origin(config: PipelineConfig, metadata: StoreMetadata) -> None:
     raise UsageError(
         f"the stream in {locate(config.state).name} {difference}. Its position is {metadata.position}.",
         code="state.origin_conflict",
-        hint="To resume it, run the command that began it. To start a new stream, choose another folder with --state. "
+        hint="To resume it, run the command that began it. To start a new stream, choose another --state. "
         f"Or discard this stream: {command('reset')}",
     )

@@ -16,21 +16,20 @@ from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.context import REPORT_INTERVAL
 from tailrace.actors.runtime.control import ControlSocket
-from tailrace.actors.runtime.folders import SocketFolder, StateFolder
+from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.runtime.process import Exited, Process, ProcessSpec
 from tailrace.actors.runtime.signals import STOP_SIGNALS
-from tailrace.actors.runtime.state_lock import StateLock
 from tailrace.actors.sinks.registry import capabilities_of
-from tailrace.actors.store.location import locate
 from tailrace.actors.supervisor.control_commands import ControlCommands
 from tailrace.actors.supervisor.last_run import last_run, record_end, record_start
+from tailrace.actors.supervisor.ownership import Ownership
 from tailrace.actors.supervisor.parking import Parking
 from tailrace.actors.supervisor.process_table import ORDERED, READER, ProcessTable, WorkerPool
 from tailrace.actors.supervisor.progress import ProgressDisplay
 from tailrace.actors.supervisor.ray_pool import RayFailure, RayWorkerPool
 from tailrace.actors.supervisor.repairs import RepairRounds
 from tailrace.actors.supervisor.restarts import RESTART_LIMIT, RestartBudgets
-from tailrace.actors.supervisor.shutdown import Shutdown
+from tailrace.actors.supervisor.shutdown import Abandoned, Shutdown
 from tailrace.actors.supervisor.stats import ClusterStats
 from tailrace.actors.supervisor.status import add_destinations, status_of, why_full
 from tailrace.actors.supervisor.throughput import add_throughput
@@ -47,21 +46,29 @@ _TIERS = (("store",), ("sink", "ordered", "worker"), ("reader",))
 
 
 class Supervisor(SocketActor):
-    """The supervisor owns the processes, the state lock and the control socket. It never blocks, so it always answers.
+    """The supervisor owns the processes and the control socket. It never blocks, so it always answers.
 
     Each message only updates its state, and `_advance` then sends whatever messages follow from that state.
-    `on_end` receives the failure that ended the cluster, or None.
+    `on_end` receives the failure that ended the cluster, or None, or `Abandoned`. A standby is a supervisor whose
+    processes are ready, and which waits for `ownership`. `is_first` is false if the run had a supervisor before.
     """
 
     def __init__(
-        self, config: PipelineConfig, sockets: SocketFolder, on_end: Callable[[m.Failed | None], object]
+        self,
+        config: PipelineConfig,
+        sockets: SocketFolder,
+        ownership: Ownership,
+        on_end: Callable[[m.Failed | Abandoned | None], object],
+        *,
+        is_first: bool,
     ) -> None:
         super().__init__(None)
         self._config = config
         self._sockets = sockets
         self._on_end = on_end
-        self._folder = StateFolder(config.state)
-        self._lock = StateLock(self._folder)
+        self._ownership = ownership
+        self._is_first = is_first
+        self._abandoned: Abandoned | None = None
         self._budgets = RestartBudgets()
         self._progress = m.Progress()
         self._stats = ClusterStats()
@@ -82,8 +89,7 @@ class Supervisor(SocketActor):
     def prepare(self) -> None:
         # Children inherit the mask, so no signal can end one before it has set its own handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        if self._folder.exists():
-            self._lock.acquire()
+        self._ownership.attach(self.actor_ref.tell)
         self._channel = self.listen(Channel.bind(self._sockets.supervisor))
         self._remotes = RemoteWorkerPool(self._config, self._sockets, self._registry, self.actor_ref.tell)
         self._workers = (
@@ -101,6 +107,10 @@ class Supervisor(SocketActor):
         commands: dict[str, Callable[..., object]] = {"status": self._status, "stop": stop, **self._commands.commands}
         self._control: ControlSocket = ControlSocket(self.listen(Channel.bind(self._sockets.control)), commands)
         self._set_state(State.STOPPED)
+        self.alarm(REPORT_INTERVAL, "check")
+        self._advance()
+
+    def _spawn_all(self) -> None:
         self._processes.spawn(READER)
         for _ in range(self._config.workers):
             self._workers.add()
@@ -109,22 +119,29 @@ class Supervisor(SocketActor):
             capabilities = capabilities_of(destination)
             inherits = capabilities.writes_stdout, capabilities.inherits_descriptors
             self._processes.spawn(ProcessSpec("sink", cursor, destination, *inherits))
-        self.alarm(REPORT_INTERVAL, "check")
 
     def fail(self, error: BaseException) -> None:
         self._failed = True
         self._processes.kill()
         self._failure = self._failure or failure_of(error)
-        self._release_folder(Reason.FAILED)
+        self._release(Reason.FAILED)
         self._on_end(self._failure)
 
     def handle(self, message: Any) -> None:
+        # After a freeze, any report may be a mere consequence of the lost lease, so this comes first.
+        if not self._abandoned and (loss := self._ownership.loss()):
+            self._abandon(Abandoned(loss))
         match message:
             case Received(request, channel, peer) if channel is not self._channel:
+                was_paused = self._commands.paused
                 self._control.answer(request, peer)
+                if self._commands.paused != was_paused:
+                    self._ownership.publish(self._status, at_once=True)
             case Received(report, _, peer):
                 if (process := self._processes.by_peer.get(peer)) and not process.ended:
                     self._on_report(process, report)
+            case GatewayEvent() | RayFailure() | "full" if self._abandoned:
+                pass
             case GatewayEvent() if received := self._remotes.handle(message):
                 self._on_remote_report(*received)
             case RayFailure() if isinstance(self._workers, RayWorkerPool) and not self._shutdown:
@@ -134,10 +151,11 @@ class Supervisor(SocketActor):
                 if not process.ended:
                     self._replace(process, process.exit_description, hung=False)
                 self._processes.reap(process)
-            case "check":
+            case "check" if not self._abandoned:
                 for process in list(self._processes.current.values()):
                     if not process.ended and (how := process.check_hang(self._config.handler_timeout)):
                         self._replace(process, how, hung=True)
+                self._ownership.publish(self._status)
                 self.alarm(REPORT_INTERVAL, "check")
             case "full":
                 self._on_full()
@@ -149,6 +167,8 @@ class Supervisor(SocketActor):
                 self._begin_shutdown(Reason.STOPPED)
             case "kill":
                 self._processes.kill()
+        if not self._abandoned and (seconds := self._ownership.seconds_left) is not None:
+            self.alarm(seconds, "lease")
         self._advance()
 
     def _on_report(self, process: Process, report: m.Message) -> None:
@@ -200,6 +220,8 @@ class Supervisor(SocketActor):
                     self._repairs.on_finished(process)
                 elif role == "reader":
                     self._begin_shutdown(reason)
+            case m.Failed() if self._ownership.is_in_doubt(report):
+                self._abandon(Abandoned(report))
             case m.Failed() if process.provisional:
                 self._workers.abandon(process, report)
             case m.Failed():
@@ -214,8 +236,7 @@ class Supervisor(SocketActor):
             self._halt(failure)
             return
         fails_start = not self._has_started and (failure.usage or not self._progress.position)
-        is_stopping = self._shutdown is not None and self._shutdown.reason is not Reason.FINISHED
-        is_needed = fails_start or is_stopping or not self._parking.others_work(process.spec.name, self._progress)
+        is_needed = fails_start or self._is_stopping or not self._parking.others_work(process.spec.name, self._progress)
         # The run that has fenced this one probably writes to its other destinations too, and not all of them fence.
         if failure.code == "destination.fenced" or (is_needed and not self._parking.is_retry(process)):
             self._halt(failure._replace(seq=None))
@@ -277,7 +298,15 @@ class Supervisor(SocketActor):
 
     def _launch(self, spec: ProcessSpec, restarts: int) -> Process:
         self._sockets.restore()
-        return Process(spec, self._config, self._sockets, self._channel, self.actor_ref.tell, restarts)
+        # The run has checked its source once, so a later reader waits out an outage.
+        restarted = spec == READER and not self._is_first
+        tell = self.actor_ref.tell
+        return Process(spec, self._config, self._sockets, self._channel, tell, restarts, restarted=restarted)
+
+    def _abandon(self, abandoned: Abandoned) -> None:
+        """Kill every process. A shutdown would let them write, and nothing that is durable depends on one."""
+        self._abandoned, self._commands.stopping = abandoned, True
+        self._processes.kill()
 
     def _replace(self, process: Process, how: str, *, hung: bool) -> None:
         """Recover from a crash or a hang with a new process, and a new epoch that starts at the durable position."""
@@ -336,6 +365,14 @@ class Supervisor(SocketActor):
         self._registry.record(_NAME, _NAME, state, os.getpid())
 
     def _advance(self) -> None:
+        if self._abandoned:
+            if not self._processes.by_peer:
+                self._end_abandoned(self._abandoned)
+            return
+        if READER not in self._processes.current and not self._shutdown:
+            if not self._ownership.is_reachable:
+                return
+            self._spawn_all()
         self._parking.advance(self._progress, may_retry=self._shutdown is None)
         if self._shutdown is None or self._shutdown.reason is Reason.FINISHED:
             try:
@@ -359,30 +396,36 @@ class Supervisor(SocketActor):
             # Nothing is written until every process has checked what it can.
             if not all(process.ready or process.draining for process in self._processes.current.values()):
                 return
-            self._lock.acquire()
+            if not self._ownership.acquire(self._status):
+                return
+            if self._ownership.is_paused:
+                self._commands.pause(paused=True)
         for tier in _TIERS:
             processes = [process for role in tier for process in self._processes.with_role(role)]
             for process in processes:
                 if process.ready and not process.start_sent:
                     process.start_sent = True
-                    process.send_once(m.Start(self._epoch, self._commands.paused))
+                    process.send_once(m.Start(self._epoch, self._commands.paused, self._ownership.lease))
             if not self._announced:
-                self._lock.announce(self._sockets)
+                self._ownership.announce(self._sockets)
                 self._announced = True
             if not all(process.started or self._parking.is_retry(process) for process in processes):
                 return
         if self._state is State.STOPPED and not self._shutdown:
             self._has_started = True
-            record_start(self._folder)
+            record_start(self._ownership)
             self._set_state(State.RUNNING)
+            self._ownership.publish(self._status, at_once=True)
 
     def _status(self) -> dict[str, Any]:
         status = status_of(self._state, self._progress, self._registry.entries.values(), self._config.store_size)
         status |= {"paused": self._commands.paused, "workers": self._workers.stats()}
-        status |= {name: self._processes.current[READER].stats.get(name) for name in ("source", "snapshot")}
+        if reader := self._processes.current.get(READER):
+            status |= {name: reader.stats.get(name) for name in ("source", "snapshot")}
+        status |= self._ownership.status()
         add_destinations(status, self._processes, self._parking)
         status["remote_workers"] = self._remotes.stats()
-        status["last_run"] = None if self._has_started else last_run(locate(self._config.state))
+        status["last_run"] = None if self._has_started else last_run(self._ownership)
         add_throughput(status, [*self._processes.current.values(), *self._remotes.workers], self._stats)
         return status
 
@@ -399,13 +442,28 @@ class Supervisor(SocketActor):
         if self._progress.position and not self._failure:
             logger.info("%s at %s.", reason.capitalize(), self._progress.position)
         # A client that receives the completion may start the next run at once.
-        self._release_folder(reason)
+        self._release(reason)
         self._registry.complete(_NAME, _NAME, reason)
         self._control.close()
         self._on_end(self._failure)
 
-    def _release_folder(self, reason: Reason) -> None:
-        if self._lock.is_held:
+    def _end_abandoned(self, abandoned: Abandoned) -> None:
+        self._failed = True
+        self._display.show(None)
+        self._remotes.close(starts_over=not self._is_stopping)
+        self._workers.close()
+        self._on_end(abandoned._replace(is_stopping=self._is_stopping, halt=self._failure))
+
+    def on_stop(self) -> None:
+        self.actor_inbox.close()
+
+    @property
+    def _is_stopping(self) -> bool:
+        """The run is ending because of a request or a failure, and not because it has finished."""
+        return self._shutdown is not None and self._shutdown.reason is not Reason.FINISHED
+
+    def _release(self, reason: Reason) -> None:
+        if self._ownership.is_held:
             parked = {name: each.failure for name, each in self._parking.parked.items()}
-            record_end(self._folder, reason, self._failure, has_started=self._has_started, parked=parked)
-            self._lock.release()
+            record_end(self._ownership, reason, self._failure, has_started=self._has_started, parked=parked)
+        self._ownership.release()

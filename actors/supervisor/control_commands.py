@@ -30,7 +30,7 @@ class ControlCommands:
         self.stopping = False
         self.commands: dict[str, Callable[..., object]] = {
             "scale": self._scale,
-            "pause": lambda: self._pause(paused=True),
+            "pause": lambda: self.pause(paused=True),
             "resume": self._resume,
             "snapshot": self._request_snapshot,
         }
@@ -51,11 +51,11 @@ class ControlCommands:
         self._notify("scale", str(workers))
 
     def _resume(self) -> None:
-        self._pause(paused=False)
+        self.pause(paused=False)
         self._parking.retry_now(self._progress())
 
-    def _pause(self, *, paused: bool) -> None:
-        """A reader that has not been started yet learns of the pause from its `Start`."""
+    def pause(self, *, paused: bool) -> None:
+        """Pause or resume. A reader that has not been started yet learns of the pause from its `Start`."""
         self._require_running()
         if paused != self.paused:
             self.paused = paused

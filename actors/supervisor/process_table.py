@@ -121,6 +121,9 @@ class WorkerPool:
             if process.draining:
                 process.send_once(m.Drain(epoch))
 
+    def close(self) -> None:
+        """Release what the pool has besides its processes."""
+
     def stats(self) -> dict[str, Any]:
         """Return the field `workers` of `status`."""
         return {

@@ -43,7 +43,7 @@ class RayWorkerPool(WorkerPool):
         self._wanted: list[str] = []
         self._draining: set[str] = set()
         self._provisional: set[str] = set()
-        self._requests: SimpleQueue[list[Any]] = SimpleQueue()
+        self._requests: SimpleQueue[list[Any] | None] = SimpleQueue()
         self._requests.put([config.ray, self._gateway.address, remotes.public_key, modules_of(config.handler)])
         command = [sys.executable, "-Pm", "tailrace.actors.remote.ray_driver"]
         self._driver = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
@@ -54,11 +54,14 @@ class RayWorkerPool(WorkerPool):
         return len(self._wanted)
 
     def _write(self) -> None:
-        """The pipe closes when this process exits, which ends the driver."""
+        """The pipe closes after `close` or when this process exits, which ends the driver."""
         assert self._driver.stdin
-        with suppress(OSError):
-            while True:
-                self._driver.stdin.write(f"{json.dumps(self._requests.get())}\n".encode())
+        with suppress(OSError), self._driver.stdin:
+            while request := self._requests.get():
+                self._driver.stdin.write(f"{json.dumps(request)}\n".encode())
+
+    def close(self) -> None:
+        self._requests.put(None)
 
     def _read(self, tell: Tell) -> None:
         assert self._driver.stdout

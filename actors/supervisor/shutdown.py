@@ -2,6 +2,7 @@
 
 import logging
 import time
+from typing import NamedTuple
 
 from tailrace.actors.remote.pool import RemoteWorkerPool
 from tailrace.actors.runtime.config import PipelineConfig
@@ -15,6 +16,16 @@ logger = logging.getLogger(__name__)
 
 TIMEOUTS = {"reader": 10, "seal": 10, "worker": 10, "ordered": 10, "sinks": 10, "consumers": 3, "sink": 5, "store": 30}
 """Each step gets this many seconds. A timeout loses nothing, because the next run resumes from what is durable."""
+
+
+class Abandoned(NamedTuple):
+    """The supervisor has killed its processes without a shutdown, because the run may not own the stream any more."""
+
+    cause: m.Failed
+    is_stopping: bool = False
+    """The run was already stopping or halting, so it does not start over."""
+    halt: m.Failed | None = None
+    """The failure for which it was halting."""
 
 
 class Shutdown:

@@ -28,6 +28,10 @@ def status_of(state: State, progress: Progress, actors: Collection[ActorEntry], 
     retained = {"retained_bytes": progress.retained_size, "retained_since": progress.retained_since}
     return {
         "state": str(state),
+        "role": None,
+        "holder": None,
+        "standbys": [],
+        "state_error": None,
         "paused": False,
         "position": progress.position and progress.position._asdict(),
         "lag_seconds": lag,

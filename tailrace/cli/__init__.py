@@ -15,6 +15,9 @@ from tailrace.cli.parser import parse
 from tailrace.protocol.errors import TailraceError, UsageError, set_state_folder
 from tailrace.settings.sources import gather, other_arguments
 
+_WITHOUT_NAME_CHECK = ("run", "doctor", "worker", "keys", "move-state")
+"""These commands check `--name` themselves, or do not use `--state`."""
+
 
 @atexit.register
 def _join_threads() -> None:
@@ -39,6 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         set_state_folder(given.state)
         if "log-format" in given.settings:
             logs.use(given.settings["log-format"])  # A settings file that is a pipe was not read above.
+        if "name" in given.settings and flags["command"] not in _WITHOUT_NAME_CHECK:
+            given.check_name()
         getattr(importlib.import_module(f"tailrace.cli.commands.{flags['module']}"), flags["command"])(given)
         sys.stdout.flush()
     except TailraceError as error:

@@ -12,7 +12,7 @@ from tailrace.settings.sources import CONFIG, suggestion
 from tailrace.settings.table import SETTINGS, Setting
 
 _SOURCE_FLAGS = ("tables", "password-file", "snapshot", "from", "schema", "server-id")
-DOCTOR_FLAGS = (*_SOURCE_FLAGS, "state", "to", "consumer", "format")
+DOCTOR_FLAGS = (*_SOURCE_FLAGS, "state", "name", "shared-disk", "to", "consumer", "format")
 _VERIFY_FLAGS = ("tables", "password-file", "state", "to", "handler")
 
 
@@ -63,7 +63,7 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
         parser = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
         parser.set_defaults(module=module or name)
         if settings:
-            for setting in dict.fromkeys((*settings, "log-format")):
+            for setting in dict.fromkeys((*settings, *["name"] * ("state" in settings), "log-format")):
                 _add(parser, SETTINGS[setting])
             parser.add_argument("--config", action=_Once, metavar="FILE", help=f"the settings file (default: {CONFIG})")
         return parser
@@ -98,11 +98,11 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     worker.add_argument("--join", action=_Once, metavar="ADDRESS", help="the cluster's --listen, as tcp://HOST:PORT")
     worker.add_argument("--key", action=_Once, metavar="FILE", help="this worker's key, from tailrace keys")
     keys = command("keys", "create and authorize a key for each worker on another machine", ("keys",), "worker")
-    keys.add_argument("name", nargs="+", metavar="NAME", help="a name for the key, such as its machine's name")
+    keys.add_argument("key_name", nargs="+", metavar="NAME", help="a name for the key, such as its machine's name")
     command("stop", "drain and stop the running cluster", module="control")
     cursors = command("cursors", "list the cursors, add one at the oldest undelivered change, or drop one")
     cursors.add_argument("verb", nargs="?", choices=("add", "drop"), help="leave this out to list the cursors")
-    cursors.add_argument("name", nargs="?", metavar="NAME", help="the cursor to add or drop")
+    cursors.add_argument("cursor", nargs="?", metavar="NAME", help="the cursor to add or drop")
     snapshot = command("snapshot", "snapshot tables again, in the running cluster or in the next run")
     snapshot.add_argument("table", nargs="*", metavar="TABLE", help="a name, DATABASE.TABLE, or a pattern")
     snapshot.add_argument("--for", action="append", metavar="CURSOR", help="send it only to this cursor; repeatable")

@@ -1,11 +1,11 @@
 """These checks tell whether a run could open the stream in a state folder, and resume from its position."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from tailrace.actors.readers.stream.resume_point import find_resume_point, starts_at_offset
 from tailrace.actors.runtime.config import PipelineConfig
-from tailrace.actors.runtime.control import ask
 from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.actors.store import admin
@@ -15,9 +15,9 @@ from tailrace.actors.supervisor.last_run import last_run
 from tailrace.doctor.finding import Finding, run_check
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.messages import Command
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState
 from tailrace.protocol.state.store_metadata import StoreMetadata
+from tailrace.protocol.state_option import is_state_url
 from tailrace.protocol.urls import HostPort
 
 
@@ -41,8 +41,7 @@ class SavedStream(NamedTuple):
         except TailraceError as error:
             return cls(location, findings=(Finding.of("fail", "state", error),))
         try:
-            sockets = location.find_cluster()
-            return cls(location, *stream, ask(sockets, Command("status")) if sockets else None)
+            return cls(location, *stream, location.running_status())
         except TailraceError as error:
             return cls(location, *stream, {}, (Finding.of("warn", "state", error),))
 
@@ -70,6 +69,11 @@ class SavedStream(NamedTuple):
     def examine(self, config: PipelineConfig) -> Iterator[Finding]:
         """Check that a run could open the stream, and report why the last run halted."""
         yield from self.findings
+        if is_state_url(config.state) and not self.findings:
+            from tailrace.actors.store.shared.source_check import check_apart_from_source
+
+            check = partial(check_apart_from_source, config)
+            yield from run_check("state", check, "the state database answers, and is not on the source's server")
         if not self.metadata:
             return
         if conflict := self.conflict(config):

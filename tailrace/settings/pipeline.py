@@ -12,6 +12,7 @@ from tailrace.actors.store.location import locate
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import UsageError, command
 from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, check_consumer_name
+from tailrace.protocol.state_option import is_state_url, state_with_name
 from tailrace.protocol.table_filter import TableFilter
 from tailrace.settings.files import read_text, without_line_end
 
@@ -29,12 +30,29 @@ def config_of(settings: Mapping[str, Any]) -> PipelineConfig:
         del fields["password_file"]
         fields["password"] = password_of(settings)
     config = PipelineConfig(**fields)
+    config = config._replace(state=state_with_name(config.state, config.name))
     _check_source(config)
     TableFilter(config.tables)
     if not config.metrics and (config.metrics_token_file or config.metrics_canal):
         raise _conflict("--metrics-token-file and --metrics-canal need --metrics.", "Add it, or leave them out.")
     _check_workers(config)
     return _with_destinations(config._replace(snapshot=_snapshot(config, settings)), "to" in settings)
+
+
+def check_disks(config: PipelineConfig) -> None:
+    """Raise if a run with a state database would write files that a standby on another machine does not have."""
+    if not is_state_url(config.state):
+        if config.shared_disk:
+            raise _conflict("--shared-disk applies only to a state database.")
+        return
+    for destination, cursor in zip(config.to, config.cursors, strict=True):
+        if capabilities_of(destination).uses_local_disk and not config.shared_disk:
+            raise UsageError(
+                f"{cursor} writes to this machine's disk, so a standby on another machine could not continue it.",
+                code="state.local_destination",
+                hint="If every run sees the same files at that path, add --shared-disk. Otherwise choose another "
+                "destination, or keep the state in a folder.",
+            )
 
 
 def password_of(settings: Mapping[str, Any]) -> str | None:

@@ -56,10 +56,12 @@ _ROWS = (
     Setting("metrics", values.text, "HOST:PORT", "serve Prometheus metrics, /healthz and /readyz at this address"),
     Setting("metrics-token-file", values.path, "FILE", "the bearer token for /metrics; required except on loopback"),
     Setting("metrics-canal", values.text, "NAME", "also export Canal's canal_instance_* metrics for this destination"),
-    Setting("name", values.text, "NAME", "name the stream, so that several can share a destination or state database"),
+    Setting("name", values.stream_name, "NAME", "the stream's name, among those that share a destination or database"),
     Setting("recover", values.switch, "", "rebuild lost or stale state from the destinations' checkpoints, then run"),
     Setting("shared-disk", values.switch, "", "with a state database: every machine sees the same destination files"),
-    Setting("state", values.path, "DIR", "the state folder (default: .tailrace)"),
+    Setting(
+        "state", values.path, "DIR|URL", "the state folder (default: .tailrace), or postgresql://... or mysql://..."
+    ),
 )
 
 SETTINGS = {setting.name: setting for setting in _ROWS}

@@ -1,6 +1,7 @@
 """Each parser takes text or a TOML value. It raises `ValueError` with words that can follow the setting's name."""
 
 import os
+import re
 from collections.abc import Callable
 from datetime import date
 from typing import Any
@@ -44,6 +45,13 @@ def text(value: Any) -> str:
 def path(value: Any) -> str:
     """Accept a path, and expand a leading `~`."""
     return os.path.expanduser(text(value))
+
+
+def stream_name(value: Any) -> str:
+    """Accept a stream's name. It becomes part of names in every destination, and of `_shard` before a dot."""
+    if not isinstance(value, str) or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,31}", value):
+        raise ValueError("takes up to 32 lower-case letters, digits, dashes or underscores", "For example: eu-1.")
+    return value
 
 
 def host_and_port(value: Any) -> str:

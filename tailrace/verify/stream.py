@@ -52,7 +52,7 @@ class DestinationStream(NamedTuple):
 
     def is_running(self) -> bool:
         """Return whether its cluster runs."""
-        return locate(self.config.state).find_cluster() is not None
+        return locate(self.config.state).is_running()
 
     def pending_snapshots(self) -> PendingSnapshots:
         """Read the snapshot queue and the waiting requests."""

@@ -14,10 +14,18 @@ CAPABILITIES = Capabilities()
 
 
 def capabilities_for(url: str) -> Capabilities:
-    """Declare the file descriptors that the sink's process needs."""
+    """Declare the file descriptors that the sink's process needs, and whether it writes a regular file."""
     path, _ = parse(url)
     is_descriptor = (path or "").startswith(("/dev/fd/", "/proc/self/fd/"))
-    return CAPABILITIES._replace(writes_stdout=path is None, inherits_descriptors=is_descriptor)
+    return CAPABILITIES._replace(
+        writes_stdout=path is None,
+        inherits_descriptors=is_descriptor,
+        uses_local_disk=path is not None and not _is_special(path),
+    )
+
+
+def _is_special(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
 def cursor_of(url: str, location: StateLocation) -> str:
@@ -33,7 +41,7 @@ def sink_for(url: str, config: PipelineConfig) -> Destination:
 
     path, options = parse(url)
     format, options = format_of(options, config)
-    if path is None or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)):
+    if path is None or _is_special(path):
         reject_unknown(options, format_options(format), "standard output" if path is None else "a pipe or a device")
         return PipeSink(format, path)
     reject_unknown(options, (*format_options(format), "rotate"), "a file")

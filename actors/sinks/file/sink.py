@@ -7,13 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from tailrace.actors.runtime.folders import sync_folder, take_lock
-from tailrace.actors.sinks.base import RESUME_HINT, Destination, translating_write_errors
+from tailrace.actors.sinks.base import RESUME_HINT, Destination, UnavailableError, translating_write_errors
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.store.location import StateLocation
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Format
 from tailrace.protocol.messages import pack, unpack
+from tailrace.protocol.state_option import is_state_url
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 
@@ -177,6 +178,8 @@ class FileSink(Destination):
     def _open_locked(self) -> None:
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         if not take_lock(self._descriptor, _LOCK_TIMEOUT):
+            if is_state_url(self._location.state):
+                raise UnavailableError(f"{self._path} is locked by another run, such as a frozen former holder.")
             raise self.fence.refusal(RefusalReason.FENCED)
         sync_folder(self._path.absolute().parent)
         self._size = os.fstat(self._descriptor).st_size

@@ -6,9 +6,15 @@ from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.extras import missing
 from tailrace.actors.sinks.base import Capabilities, Destination
 from tailrace.actors.sinks.kafka.settings import KafkaUrl
+from tailrace.actors.sinks.url import split_options
 from tailrace.actors.store.location import StateLocation
 
 CAPABILITIES = Capabilities()
+
+
+def capabilities_for(url: str) -> Capabilities:
+    """Declare whether the sink writes a file of dead letters."""
+    return CAPABILITIES._replace(uses_local_disk="dead-letters" in split_options(url)[1])
 
 
 def cursor_of(url: str, location: StateLocation) -> str:

@@ -11,7 +11,8 @@ CAPABILITIES = Capabilities(keeps_tables=True)
 
 def capabilities_for(url: str) -> Capabilities:
     """Return the capabilities with the URL's `stale` option applied."""
-    return SqlUrl.parse(url).settings.capabilities()
+    parsed = SqlUrl.parse(url)
+    return parsed.settings.capabilities()._replace(uses_local_disk=parsed.kind == "sqlite")
 
 
 def cursor_of(url: str, location: StateLocation) -> str:

@@ -94,12 +94,15 @@ class Lease:
         database.change(f"DELETE FROM {tables.standbys} WHERE run = %s OR expires < {database.NOW}", self.run)
         return generation, self.run
 
-    def renew(self, status: bytes, folder: str) -> bool:
-        """Extend the lease, and publish the run's status and its local folder. Return False if the lease is lost."""
+    def renew(self, status: bytes, folder: str, last_run: bytes | None = None) -> bool:
+        """Extend the lease, and publish the run's status and its local folder. Return False if the lease is lost.
+
+        `last_run`, if given, replaces the saved one.
+        """
         changed = self._database.change(
-            f"UPDATE {self._tables.leases} SET expires = {self._expiry}, status = %s, folder = %s"
-            " WHERE name = %s AND generation = %s AND run = %s",
-            *(status, os.fsencode(folder), self.url.name, self.generation, self.run),
+            f"UPDATE {self._tables.leases} SET expires = {self._expiry}, status = %s, folder = %s,"
+            " last_run = COALESCE(%s, last_run) WHERE name = %s AND generation = %s AND run = %s",
+            *(status, os.fsencode(folder), last_run, self.url.name, self.generation, self.run),
         )
         return bool(changed)
 

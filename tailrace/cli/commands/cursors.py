@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 def cursors(arguments: Arguments) -> None:
     """List, add or drop, whether or not a cluster runs. A drop asks for no confirmation, so that scripts can use it."""
-    verb, name = arguments.flags["verb"], arguments.flags["name"]
+    verb, name = arguments.flags["verb"], arguments.flags["cursor"]
     if verb and not name:
         hint = f"Run: {command(f'cursors {verb} NAME')}"
         raise UsageError("no cursor is named.", code="settings.invalid_arguments", hint=hint)

@@ -18,7 +18,8 @@ from tailrace.doctor.stream import SavedStream
 from tailrace.preflight import preflight
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.plural import counted
-from tailrace.settings.pipeline import config_of
+from tailrace.protocol.state_option import is_state_url
+from tailrace.settings.pipeline import check_disks, config_of
 
 _SETTINGS = {*DOCTOR_FLAGS, "source", "password", "until-end", "handler"}
 
@@ -38,13 +39,18 @@ def doctor(arguments: Arguments) -> None:
             saved = SavedStream(saved.location, findings=(Finding.of("warn", "state", conflict),))
             when = " with another --state"
         else:
-            config, when = resuming, " once the running cluster has stopped" if saved.is_running else ""
+            config = resuming
+            if saved.is_running:
+                when = " as a standby" if is_state_url(config.state) else " once the running cluster has stopped"
     counts = Counter[str]()
     has_host = _examine_hosts(config, saved, counts)
     can_open = _print_section(counts, saved.location.name, saved.examine(config))
     can_handle = _print_section(counts, "handlers", _examine_handlers(config) if has_host else ())
     checked = destinations.examine(config, saved) if settings.keys() & {"to", "consumer"} else ()
     can_deliver = _print_section(counts, "destinations", checked)
+    if config.shared_disk or is_state_url(config.state):
+        disks = run_check("disks", partial(check_disks, config), "no destination depends on this machine's disk")
+        can_deliver &= _print_section(counts, "standby", disks)
     failures, warnings = counts["fail"], counts["warn"]
     if not (has_host and can_open and can_handle and can_deliver):
         hint = f"Fix the {counted(failures, 'problem')} marked FAIL."

@@ -4,12 +4,13 @@ from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.actors.runtime.actor import error_of
 from tailrace.actors.supervisor.launch import run_cluster
 from tailrace.cli.commands import Arguments
-from tailrace.settings.pipeline import config_of
+from tailrace.settings.pipeline import check_disks, config_of
 
 
 def run(arguments: Arguments) -> None:
     """Run a cluster until it finishes, is stopped or halts."""
     config = config_of(arguments.settings)
+    check_disks(config)
     if any(not HandlerSpec.unpack(each).module for each in config.handler):
         from tailrace.preflight import preflight
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tailrace.actors.runtime.control import ClusterGoneError, ask
 from tailrace.actors.store import admin
 from tailrace.actors.store.location import StateLocation
 from tailrace.actors.supervisor.last_run import KILLED, last_run
@@ -16,7 +15,7 @@ from tailrace.cli import text
 from tailrace.cli.commands import Arguments
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.lifecycle import State
-from tailrace.protocol.messages import Command, Progress
+from tailrace.protocol.messages import Progress
 from tailrace.protocol.plural import counted
 from tailrace.protocol.position import Position
 
@@ -31,12 +30,11 @@ def status(arguments: Arguments) -> None:
 
 def read_status(location: StateLocation) -> dict[str, Any]:
     """Return the running cluster's status, or else the status of the stopped stream."""
-    if sockets := location.find_cluster():
-        with suppress(ClusterGoneError):
-            return dict(ask(sockets, Command("status")))
+    if (running := location.running_status()) is not None:
+        return running
     metadata = admin.read_metadata(location.state)
     progress = metadata.report(Progress()) if metadata else Progress()
-    status = status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(location)}
+    status = status_of(State.STOPPED, progress, (), None) | {"last_run": last_run(location)} | location.roles()
     # A damaged reader state must not hide how the last run ended.
     with suppress(TailraceError):
         saved = admin.read_reader_state(location.state).snapshot
@@ -50,7 +48,7 @@ def read_status(location: StateLocation) -> dict[str, Any]:
 def _format_status(status: Mapping[str, Any]) -> str:
     position, lag, store = status["position"], status["lag_seconds"], status["store"]
     state = ", ".join([status["state"], *["paused"] * bool(status.get("paused")), *text.headline_notes(status)])
-    facts = [("state", state), *_last_run(status.get("last_run"))]
+    facts = [("state", state), *_roles(status), *_last_run(status.get("last_run"))]
     facts.append(("position", str(Position(**position)) if position else "none"))
     if position and position["gtids"]:
         facts.append(("gtids", position["gtids"]))
@@ -93,6 +91,17 @@ def _format_status(status: Mapping[str, Any]) -> str:
             )
     parts += (text.table(_parked(*each)) for each in text.parked_destinations(status).items())
     return "\n\n".join(parts)
+
+
+def _roles(status: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    def described(run: Mapping[str, Any]) -> str:
+        return f"{run['host']}, process {run['pid']}, since {text.local_time(run['since'])}"
+
+    if holder := status.get("holder"):
+        yield "holder", f"{described(holder)}, generation {holder['generation']}"
+    yield from (("standby", described(standby)) for standby in status.get("standbys", ()))
+    if holder and not status["standbys"]:
+        yield "standby", "none"
 
 
 def _parked(name: str, parked: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

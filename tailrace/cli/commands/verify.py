@@ -20,7 +20,7 @@ from tailrace.verify.table_check import Difference
 
 logger = logging.getLogger(__name__)
 
-_SETTINGS = {"source", "password", "password-file", "tables", "snapshot", "from", "handler", "state", "to"}
+_SETTINGS = {"source", "password", "password-file", "tables", "snapshot", "from", "handler", "state", "name", "to"}
 
 
 def verify(arguments: Arguments) -> None:

@@ -42,7 +42,7 @@ def worker(arguments: Arguments) -> None:
 def keys(arguments: Arguments) -> None:
     """Create and authorize a key for each name, and print how to use it."""
     folder = arguments.settings.get("keys", DEFAULT_KEY_FOLDER)
-    files = KeyFolder(folder).add(arguments.flags["name"])
+    files = KeyFolder(folder).add(arguments.flags["key_name"])
     flag = "" if folder == DEFAULT_KEY_FOLDER else f" --keys {shlex.quote(folder)}"
     print(f"Created and authorized: {', '.join(map(str, files))}. Move each to its worker's machine.")
     print(f"Here:  tailrace run SOURCE --listen tcp://HOST:PORT{flag}")

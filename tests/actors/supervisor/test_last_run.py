@@ -7,6 +7,7 @@ import pytest
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.store.location import locate
 from tailrace.actors.supervisor.last_run import last_run, record_end
+from tailrace.actors.supervisor.ownership import FolderOwnership
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.messages import Failed
 from tests.support.cluster import ReportedError
@@ -66,7 +67,8 @@ def test_status_tells_how_the_last_run_ended_until_the_next_has_started(tailrace
 
 def test_the_message_hint_and_code_are_saved_and_the_traceback_is_not(tmp_path):
     failure = Failed("it failed.", traceback="Secret", code="handler.raised", hint="Fix it.")
-    record_end(folder := StateFolder(tmp_path), Reason.FAILED, failure, has_started=True)
+    folder = StateFolder(tmp_path)
+    record_end(FolderOwnership(locate(tmp_path)), Reason.FAILED, failure, has_started=True)
     assert (last_run(locate(folder.path))["error"], last_run(locate(folder.path))["code"]) == (
         "it failed.\nhint: Fix it.",
         "handler.raised",
