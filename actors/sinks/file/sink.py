@@ -14,9 +14,9 @@ from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Format
 from tailrace.protocol.messages import pack, unpack
-from tailrace.protocol.state_option import is_state_url
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.protocol.state_option import is_state_url
 
 _TAIL_BYTES = 4096
 """This many of the last bytes have a checksum, which tells the file from another of the same size."""
