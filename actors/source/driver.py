@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import pymysql
-from pymysql.constants import CLIENT, CR
+from pymysql.constants import CLIENT, COMMAND, CR
 
 
 def log_in(
@@ -53,6 +53,12 @@ def send_command(connection: Any, command: int, payload: bytes) -> socket.socket
     """Send a command, and return the socket from which to read the answer. PyMySQL has buffered none of it."""
     connection._execute_command(command, payload)
     return cast(socket.socket, connection._sock)
+
+
+def allow_multiple_statements(connection: Any, allowed: bool) -> None:
+    """Set whether one query may have several statements. The server runs none after one that fails."""
+    connection._execute_command(COMMAND.COM_SET_OPTION, int(not allowed).to_bytes(2, "little"))
+    connection._read_packet()
 
 
 def read_packet(connection: Any) -> bytes:

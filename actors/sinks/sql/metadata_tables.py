@@ -132,6 +132,11 @@ class MetadataTables:
         rows = self._run(f"SELECT writer FROM {self._checkpoint}{self._writer.row_lock}")
         return rows[0][0] if rows else None
 
+    def select_other_writer(self) -> str:
+        """Return a query for MySQL that has a row if another writer has opened since the last `load` or `save`."""
+        assert self.state.checkpoint
+        return f"SELECT 1 FROM {self._checkpoint} WHERE writer <> {self._writer.bind([], self.state.checkpoint.writer)}"
+
     def read_checkpoint(self) -> Checkpoint | None:
         """Return the checkpoint, or None if no stream has written here."""
         return self._select_checkpoint() if self._writer.has_table(self.names[0]) else None

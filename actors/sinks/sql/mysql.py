@@ -89,7 +89,9 @@ class MysqlWriter(MysqlSession):
         return [] if (name,) in exists else [DdlStep(f"CREATE DATABASE IF NOT EXISTS {self._quote(name)}")]
 
     def create_steps(self, name: TableName, schema: Table) -> list[DdlStep]:
-        create = DdlStep(f"CREATE TABLE {self.format_name(name)} {mysql_ddl.table_sql(self, schema)}")
+        # No lock keeps two runs in a Galera cluster from creating Tailrace's own tables at once.
+        verb = "CREATE TABLE IF NOT EXISTS" if name in self.reserved_names else "CREATE TABLE"
+        create = DdlStep(f"{verb} {self.format_name(name)} {mysql_ddl.table_sql(self, schema)}")
         return [*self._create_schema(name[0]), create]
 
     def _run_ddl(self, *steps: DdlStep) -> None:

@@ -80,7 +80,7 @@ class SchemaChanges:
                 return False
             try:
                 self._server.changing = [*filter(None, (step.old, step.new)), *after.tables.values()]
-                with self._server.untimed():
+                with self._server.untimed(), self._server.fencing_ddl():
                     self._run_step(step)
             except UnavailableError:
                 raise

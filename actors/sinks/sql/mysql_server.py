@@ -37,7 +37,9 @@ _ER_SPECIFIC_ACCESS_DENIED = 1227
 _ER_DUP_ENTRY = 1062
 _ER_NO_SUCH_THREAD = 1094
 _ER_KILL_DENIED = 1095
+_ER_SUBQUERY_NO_1_ROW = 1242
 _ER_SIGNAL_EXCEPTION = 1644
+_DDL = ("ALTER", "CREATE", "DROP", "RENAME", "TRUNCATE")
 _TRANSIENT_ERRORS = LOST | {1021, 1047, 1114, 1176, 1205, 1213, 1290, 1836, 3058}
 """The errors for a lost connection, a full disk, an unready node, a hint that names an index which a user has just
 dropped, a lock, a deadlock, a read-only server and a deadlock on a named lock."""
@@ -79,7 +81,7 @@ def _lock_name(key: bytes) -> str:
 class MysqlSession(SqlWriter):
     """The part of `MysqlWriter` that talks to the server, and that its schema changes use."""
 
-    _has_schema_lock = _keeps_schema_lock = False
+    _has_schema_lock = _keeps_schema_lock = _fences_ddl = False
 
     def __init__(self, url: SqlUrl, stream_name: str = "") -> None:
         super().__init__(url, stream_name, url.database or "tailrace")
@@ -184,6 +186,33 @@ class MysqlSession(SqlWriter):
         key = self._lock_key(*filter(None, [self._metadata.suffix]))
         self._lock(key, held, "DDL of an earlier connection is still running")
 
+    @contextmanager
+    def fencing_ddl(self) -> Iterator[None]:
+        """Run DDL only while the checkpoint names this writer, even where `lock_ddl` has no lock to ensure that."""
+        self._fences_ddl = bool(self._cluster)
+        try:
+            yield
+        finally:
+            self._fences_ddl = False
+
+    def _run_fenced(self, sql: str) -> None:
+        """Send the check and the statement in one packet, so that no freeze or cut link can come between them."""
+        with self._translate_errors(sql), self._connection.cursor() as cursor:
+            driver.allow_multiple_statements(self._connection, True)
+            try:
+                try:
+                    cursor.execute(
+                        f"SELECT (SELECT 1 UNION ALL {self._metadata.select_other_writer()}); {sql}".encode()
+                    )
+                except pymysql.Error as error:
+                    if error.args[0] == _ER_SUBQUERY_NO_1_ROW:
+                        raise self._unavailable("another run has opened it") from None
+                    raise
+                cursor.nextset()
+            finally:
+                if self._connection.open:
+                    driver.allow_multiple_statements(self._connection, False)
+
     def lock_schema(self) -> None:
         if not self._has_schema_lock:
             self._lock(self._lock_key("schema"), True, "another stream is changing the schema")
@@ -216,6 +245,9 @@ class MysqlSession(SqlWriter):
         if len(statement := sql.encode()) + 1024 > self._max_packet:
             about = self._subject_of(sql)[0]
             raise self._refused(f"{about} has {len(statement)} bytes, which is over its max_allowed_packet")
+        if self._fences_ddl and sql.startswith(_DDL):
+            self._run_fenced(sql)
+            return []
         with self._translate_errors(sql), self._connection.cursor() as cursor:
             self.changed_rows += cursor.execute(statement)
             return list(cursor.fetchall())

@@ -1,5 +1,7 @@
 import itertools
 import json
+from functools import partial
+from operator import methodcaller
 
 import pytest
 
@@ -8,9 +10,10 @@ from tailrace.protocol import charsets
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableIndex, diff_by_name
 from tests.actors.sinks.sql.mysql_writers import DESTINATIONS, ID, Copy, schema, text
+from tests.actors.sinks.sql.test_fencing import DDL, freeze_at_each
 from tests.actors.sinks.sql.test_mysql_rows import FIRST, SECOND, VALUES
 from tests.protocol.binlog.characters import every_character
-from tests.support import clusters, servers
+from tests.support import clusters, replicas, servers
 from tests.support.errors import raises
 
 N = Column("n", "int")
@@ -188,6 +191,9 @@ def test_a_galera_cluster_is_a_destination_without_named_locks(tailrace, shop):
         assert second.sql("SET wsrep_sync_wait = 1", f"SELECT * FROM {copy.database}.t") == [(1, "a")]
         loop = ("run", f"{second.url}/{copy.database}", "--state", "other", "--until-end", *copy.to())
         assert tailrace.error(*loop, status=2).code == "destination.loop"
+        on_second = methodcaller("replace", f":{first.port}/", f":{second.port}/")
+        first.sql("SET GLOBAL wsrep_sync_wait = 1")
+        assert freeze_at_each(DDL, partial(replicas.Mysql, first), on_second) > 5
         assert not first.sql("SELECT 1 FROM mysql.general_log WHERE argument LIKE 'SELECT GET\\_LOCK%'")
 
 
