@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 MAX_UNLOCKED_SCANS = 30
 """If concurrent writes invalidate this many scans, the next one briefly locks the table."""
+MAX_IDLE_LOCK = 5
+"""The seconds after which the server ends a silent session that has the lock, since its run may be frozen or gone."""
 _RETRY_DELAY = 0.05
 _MAX_STREAM_PAUSE = 0.25
 _DENIED = (1044, 1142)
@@ -166,9 +168,10 @@ class FullScanSnapshot(TableSnapshot):
             if needs_parents := not server.dialect.mariadb and server.dialect.version < (8,):
                 scan.unlocked_low = self._low_watermark(server)
             with SourceServer.connect(self._pool.source) as other:
+                other.query(f"SET SESSION wait_timeout = {MAX_IDLE_LOCK}")
                 self._lock(other, scan.parents if needs_parents else ())
                 server.query(_OPEN_VIEW)
-                scan.watermarks = (binlog_end(other),) * 2
+                scan.watermarks = (binlog_end(other),) * 2  # This fails if the lock has ended.
         elif scan.locks:
             # This engine has no read views. The SELECT would hold the same lock for as long anyway.
             self._lock(server)

@@ -65,8 +65,20 @@ def test_a_table_that_is_never_quiet_names_the_grant_that_lets_it_be_locked(db, 
     assert_exact(db, tailrace.events())
 
 
-def test_a_scan_under_a_lock_is_emitted_at_its_exact_position_among_constant_writes(db, monkeypatch, tmp_path):
+@pytest.mark.parametrize("freezes", [False, True])
+def test_a_scan_under_a_lock_is_exact_among_constant_writes_and_blocks_none_for_long(
+    db, monkeypatch, tmp_path, freezes
+):
+    def freeze_once(server):
+        monkeypatch.setattr(full_scan, "binlog_end", binlog_end)
+        db.server.sql("SET lock_wait_timeout = 30", f"INSERT INTO {db.name}.t VALUES (0, 'f')")
+        return binlog_end(server)
+
+    binlog_end = full_scan.binlog_end
     monkeypatch.setattr(full_scan, "MAX_UNLOCKED_SCANS", 0)
+    if freezes:
+        monkeypatch.setattr(full_scan, "MAX_IDLE_LOCK", 1)
+        monkeypatch.setattr(full_scan, "binlog_end", freeze_once)
     db.sql("CREATE TABLE t (a INT, b CHAR(1))")
     fill(db, "t", ((n % 50, "x") for n in range(1000)))
     events, state, position = [], {}, None
