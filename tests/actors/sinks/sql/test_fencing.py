@@ -87,7 +87,8 @@ def freeze_at_each(statements, new_replica, url_elsewhere=lambda url: url):
         assert replica.tables("shop") - replicas.OWN_TABLES == {"u"}, point
         assert replica.sql(f"SELECT a, b FROM {replica.name('shop', 'u')} ORDER BY a") == [(4, 3), (5, 6)], point
         if not is_frozen:
-            return point
+            break
+    return point
 
 
 @pytest.mark.slow
