@@ -9,10 +9,16 @@ from benchmarks import cascades, chart, latency, peers, runs, workloads
 from benchmarks.measure import median
 from tests.support import debezium, kafka, postgres, servers
 
-PARTS = ("tailrace", "debezium", "peers", "kafka", "postgresql", "live", "growth", "shapes", "cascades")
+PARTS = ("tailrace", "debezium", "peers", "kafka", "postgresql", "state", "live", "growth", "shapes", "cascades")
 SERVER = (
     *("--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--innodb-flush-log-at-trx-commit=0"),
     *("--binlog-row-metadata=FULL", "--innodb-buffer-pool-size=128M", "--innodb-redo-log-capacity=1G"),
+)
+STATE_SERVER = (
+    "--innodb-flush-log-at-trx-commit=1",
+    "--sync-binlog=1",
+    "--innodb-buffer-pool-size=128M",
+    "--innodb-redo-log-capacity=1G",
 )
 
 
@@ -30,10 +36,10 @@ class Bench:
     def time(self, group, name, run, *, once=False):
         self.record(group, name, median([run() for _ in range(1 if once else self.options.runs)]))
 
-    def record(self, group, name, cost):
+    def record(self, group, name, cost, ratio=""):
         self.results.setdefault(group, {})[name] = cost._asdict()
         peer = self.results[group].get("Debezium")
-        ratio = f"{peer['seconds'] / cost.seconds:5.1f} x Debezium" if peer else ""
+        ratio = f"{peer['seconds'] / cost.seconds:5.1f} x Debezium" if peer else ratio
         print(f"{group:9}{name:54}{cost.seconds:7.2f} s{cost.cpu_seconds:7.1f} CPU s{cost.megabytes:6} MB  {ratio}")
 
     def note(self, figures):
@@ -68,6 +74,24 @@ class Bench:
             times = [latency.first_event(bulk, snapshot=snapshot) for _ in range(5)]
             self.note({f"Launch to the first event of the {name} (s)": statistics.median(times)})
         self.side_by_side("oltp", workloads.oltp(server, self.scaled(300_000)))
+
+    def state(self, server):
+        """The three stores run by turns, so that a busy moment of the machine does not count against one of them."""
+        workload = workloads.oltp(server, self.scaled(300_000))
+        with postgres.Postgres(synced=True) as pg, servers.Server(servers.program("mysql84"), *STATE_SERVER) as mysql:
+            stores = {
+                "a folder": None,
+                "PostgreSQL": lambda: pg.url(pg.database()),
+                "MySQL": lambda: mysql.database().url,
+            }
+            rounds = [
+                [runs.to_file(workload, new_state=new) for new in stores.values()] for _ in range(self.options.runs)
+            ]
+        costs = [median(each) for each in zip(*rounds, strict=True)]
+        for name, cost in zip(stores, costs, strict=True):
+            self.record(
+                "state", f"oltp, state in {name}", cost, f"{costs[0].seconds / cost.seconds:5.0%} of a folder's speed"
+            )
 
     def live(self, server):
         self.note(latency.live(server, 20))
@@ -109,7 +133,8 @@ def main():
     if bench.wants("peers"):
         peers.install()
     stages = (
-        (bench.throughput, PARTS[:-2]),
+        (bench.throughput, set(PARTS[:-2]) - {"state"}),
+        (bench.state, ["state"]),
         (bench.live, ["live"]),
         (bench.growth, ["growth"]),
         (bench.shapes, ["shapes"]),

@@ -46,11 +46,13 @@ def _check_file(path, workload, snapshot):
         checks.envelopes(lines, workload, snapshot=snapshot)
 
 
-def to_file(workload, *, snapshot=False, edited=False, counted=False):
+def to_file(workload, *, snapshot=False, edited=False, counted=False, new_state=None):
+    """`new_state` returns the URL of an empty state database."""
     with scratch() as folder:
         shutil.copy(Path(__file__).with_name("handlers.py"), folder)
         handler = ("--handler", "handlers:EditEveryRow") if edited else ()
-        cost = _to_the_end(folder, workload, "--format", "debezium", "--to", "out", *handler, snapshot=snapshot)
+        state = ("--state", new_state(), "--shared-disk") if new_state else ()
+        cost = _to_the_end(folder, workload, "--format", "debezium", "--to", "out", *handler, *state, snapshot=snapshot)
         if counted:
             checks.line_count(folder / "out", workload)
         else:

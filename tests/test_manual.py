@@ -30,7 +30,7 @@ def anchors(page):
 
 
 def test_every_command_is_listed(tailrace):
-    assert listed("Commands") == set(re.findall(r"^    (\w+)", tailrace("--help").stdout, re.M))
+    assert listed("Commands") == set(re.findall(r"^    (\w[\w-]*)", tailrace("--help").stdout, re.M))
 
 
 def test_every_setting_is_listed():

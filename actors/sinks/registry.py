@@ -36,6 +36,7 @@ class DestinationPackage(Protocol):
     """What a destination's `__init__.py` defines. Most processes import it, so only `sink_for` may import a driver.
 
     If some capabilities depend on the URL, the package also defines `capabilities_for(url) -> Capabilities`.
+    If a cursor's name ends with `location.path_in_cursor(path)`, it defines the text before that as `PATH_PREFIX`.
     """
 
     CAPABILITIES: Capabilities
@@ -77,6 +78,14 @@ def cursor_capabilities(cursor: str) -> Capabilities:
     """
     scheme, has_scheme, _ = cursor.partition(":")
     return _load(SCHEMES[scheme]).CAPABILITIES if has_scheme and scheme in SCHEMES else Capabilities()
+
+
+def moved_cursor(cursor: str, origin: StateLocation, target: StateLocation) -> str:
+    """Return the name that a cursor has after its stream has moved. Only a name with a local path can change."""
+    prefix = getattr(_load(SCHEMES.get(cursor.partition(":")[0], _FILE)), "PATH_PREFIX", None)
+    if not (prefix and cursor.startswith(prefix)):
+        return cursor
+    return f"{prefix}{target.path_in_cursor(str(origin.path_from_cursor(cursor.removeprefix(prefix))))}"
 
 
 def table_cursors(cursors: Iterable[str]) -> list[str]:

@@ -23,9 +23,14 @@ class StateStore(AbstractContextManager["StateStore"]):
     Any method may raise `TailraceError`. Data that fails its checksum raises `state.damaged`, and is never returned.
     """
 
+    def read_metadata(self, *, even_if_moved: bool = False) -> StoreMetadata | None:
+        """Return the metadata of the last commit, or None if there has been no commit. Refuse a moved stream."""
+        if (metadata := self._read_metadata()) and metadata.move and not even_if_moved:
+            raise metadata.move.refusal()
+        return metadata
+
     @abstractmethod
-    def read_metadata(self) -> StoreMetadata | None:
-        """Return the metadata of the last commit, or None if there has been no commit."""
+    def _read_metadata(self) -> StoreMetadata | None: ...
 
     @abstractmethod
     def read_entries(self) -> dict[str, bytes]:

@@ -80,6 +80,10 @@ class StateLocation(ABC):
     def path_in_cursor(self, path: str) -> Path:
         """Return a destination's path as its cursor's name has it."""
 
+    def path_from_cursor(self, path: str) -> Path:
+        """Return the absolute path for a result of `path_in_cursor`."""
+        return Path(path)
+
     def creates(self, folder: Path) -> bool:
         """Return whether a run creates this folder for its state."""
         return False
@@ -137,6 +141,9 @@ class FolderLocation(StateLocation):
         """The path is relative if it is near the state folder, so that both can move together."""
         absolute, home = Path(os.path.abspath(path)), Path(os.path.abspath(self.folder.path)).parent
         return absolute.relative_to(home) if absolute.is_relative_to(home) else absolute
+
+    def path_from_cursor(self, path: str) -> Path:
+        return Path(os.path.abspath(self.folder.path)).parent / path
 
     def creates(self, folder: Path) -> bool:
         return folder == self.folder.path

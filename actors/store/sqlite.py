@@ -64,7 +64,7 @@ class SqliteStore(StateStore):
                 self._sql.execute("BEGIN")  # All reads then see the same commit of a running store.
             self._resources = resources.pop_all()
 
-    def read_metadata(self) -> StoreMetadata | None:
+    def _read_metadata(self) -> StoreMetadata | None:
         metadata = self._saved_metadata()
         if self._stream is not None and not (metadata and metadata.position and metadata.stream == self._stream):
             raise self._damaged("it lacks the stream that began in this folder")

@@ -9,6 +9,7 @@ from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.messages import Progress, pack, unpack
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.moving import StateMove
 from tailrace.protocol.state.retention import Retention
 
 STANDARD_OUTPUT = "-"
@@ -84,6 +85,8 @@ class StoreMetadata:
     handlers: str | None = None
     """A digest of the handlers of the latest run. It is None if that is unknown."""
     retention: Retention = field(default_factory=Retention)
+    move: StateMove | None = None
+    """While this is set, the stream may not run from this store."""
     generation: int = 0
     """The generation of the last lease under which the stream was written. It stays as it is in a state folder."""
 
@@ -97,6 +100,7 @@ class StoreMetadata:
         stream, origin, position, cursors, *rest = unpack(packed)
         cursors = {name: Cursor(*cursor) for name, cursor in cursors.items()}
         metadata = cls(stream, origin, position and Position(*position), cursors, *rest)
+        metadata.move = metadata.move and StateMove(*metadata.move)
         saved: object = metadata.retention
         metadata.retention = Retention.of(saved) if isinstance(saved, tuple) else Retention(deleted=metadata.freed)
         return metadata

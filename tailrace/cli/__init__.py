@@ -44,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             logs.use(given.settings["log-format"])  # A settings file that is a pipe was not read above.
         if "name" in given.settings and flags["command"] not in _WITHOUT_NAME_CHECK:
             given.check_name()
-        getattr(importlib.import_module(f"tailrace.cli.commands.{flags['module']}"), flags["command"])(given)
+        module = importlib.import_module(f"tailrace.cli.commands.{flags['module']}")
+        getattr(module, flags["command"].replace("-", "_"))(given)
         sys.stdout.flush()
     except TailraceError as error:
         logs.report(error)

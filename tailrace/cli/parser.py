@@ -118,6 +118,9 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     skip = command("skip", "skip the one transaction at which the stream has halted", module="seek")
     skip.add_argument("position", metavar="FILE:POS", help="the position that the error names")
     command("reset", "delete the stream: its position, its cursors and its stored changes")
+    move = command("move-state", "move a stopped stream to another state folder or database", ("name",), "move_state")
+    move.add_argument("origin", metavar="FROM", help="its --state: a folder, postgresql://... or mysql://...")
+    move.add_argument("target", metavar="TO", help="its new --state, which must hold no stream")
     completion = command("completion", "print a shell's completion script", ())
     completion.add_argument("shell", choices=("bash", "zsh", "fish"))
     return top, commands.choices

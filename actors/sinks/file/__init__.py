@@ -11,6 +11,7 @@ from tailrace.protocol import quantities
 from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT
 
 CAPABILITIES = Capabilities()
+PATH_PREFIX = "file:"
 
 
 def capabilities_for(url: str) -> Capabilities:
@@ -31,7 +32,7 @@ def _is_special(path: str) -> bool:
 def cursor_of(url: str, location: StateLocation) -> str:
     """Name the cursor by the file's path."""
     path, _ = parse(url)
-    return STANDARD_OUTPUT if path is None else f"file:{location.path_in_cursor(path)}"
+    return STANDARD_OUTPUT if path is None else f"{PATH_PREFIX}{location.path_in_cursor(path)}"
 
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:

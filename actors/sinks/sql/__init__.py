@@ -7,6 +7,7 @@ from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.store.location import StateLocation, locate
 
 CAPABILITIES = Capabilities(keeps_tables=True)
+PATH_PREFIX = "sqlite:///"
 
 
 def capabilities_for(url: str) -> Capabilities:
@@ -18,7 +19,7 @@ def capabilities_for(url: str) -> Capabilities:
 def cursor_of(url: str, location: StateLocation) -> str:
     """Check the URL, and return the name of its cursor."""
     parsed = SqlUrl.parse(url)
-    return f"sqlite:///{location.path_in_cursor(parsed.database)}" if parsed.kind == "sqlite" else str(parsed)
+    return f"{PATH_PREFIX}{location.path_in_cursor(parsed.database)}" if parsed.kind == "sqlite" else str(parsed)
 
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:

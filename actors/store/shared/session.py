@@ -48,6 +48,8 @@ class StoreSession:
                 self.database.begin(write=False)
                 self._has_begun = True
                 self.exists = self._stream_row() is not None
+                if not self.exists and self.query(f"SELECT 1 FROM {self.tables.leases} WHERE name = %s", url.name):
+                    raise self.damaged("its metadata is missing")
         except BaseException:
             self.database.close()
             raise

@@ -24,7 +24,7 @@ class SharedStore(StateStore):
         self._batches = BatchTable(self._session)
         self._saved_totals: tuple[int, int] | None = None
 
-    def read_metadata(self) -> StoreMetadata | None:
+    def _read_metadata(self) -> StoreMetadata | None:
         session = self._session
         if not session.exists:
             return None
