@@ -81,7 +81,8 @@ class Broker:
 
     def _configure(self):
         self.ports = {name: ports.reserve() for name in ("CONTROLLER", "PLAINTEXT", "SSL", "SASL_SSL")}
-        self.address = f"127.0.0.1:{self.ports['PLAINTEXT']}"
+        self.port = self.ports["PLAINTEXT"]
+        self.address = f"127.0.0.1:{self.port}"
         self.cert, self.key = self.folder / "cert.pem", self.folder / "key.pem"
         request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
         subprocess.run([*request.split(), "-keyout", self.key, "-out", self.cert], check=True, capture_output=True)

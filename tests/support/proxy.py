@@ -8,10 +8,10 @@ from contextlib import suppress
 class Proxy:
     """Runs inside `with`, in front of a test's server. `rewrite` is applied to each piece that a client sends."""
 
-    def __init__(self, server, rewrite=lambda data: data):
+    def __init__(self, server, rewrite=lambda data: data, *, port=0):
         self._target = ("127.0.0.1", server.port)
         self._rewrite = rewrite
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", port))
         self.port = self._listener.getsockname()[1]
         self.attempts = 0
         """How many connections it has taken."""
@@ -19,6 +19,8 @@ class Proxy:
         self._sockets = []
         self._muted = set()
         self._mode = "open"
+        self._passing = threading.Event()
+        self._passing.set()
         self._allowance = self._since = None
         self.most_per_link = None
         """Each new connection is cut once this many bytes have come from the server."""
@@ -32,6 +34,7 @@ class Proxy:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self.refuse()
+        self._passing.set()
 
     def url(self, database=""):
         return f"mysql://root@127.0.0.1:{self.port}/{database}"
@@ -60,9 +63,14 @@ class Proxy:
             self._muted.update(self._sockets)
             self._mode = "mute" if new_ones else self._mode
 
+    def hold(self):
+        """Pass nothing until `mend`, and then all that was sent meanwhile, as TCP does when a network heals."""
+        self._passing.clear()
+
     def mend(self):
         """New connections work again."""
         self._mode = "open"
+        self._passing.set()
 
     def _accept(self):
         with suppress(OSError):
@@ -103,11 +111,11 @@ class Proxy:
 
     def _pump(self, source, target, passed, left=None):
         with suppress(OSError):
-            while (data := source.recv(1 << 16)) and source not in self._muted:
+            while (data := source.recv(1 << 16)) and self._passing.wait() and source not in self._muted:
                 target.sendall(passed(data[:left]))
                 if left is not None and (left := left - len(data)) <= 0:
                     source.close()
                     break
-        if source not in self._muted:
+        if self._passing.wait() and source not in self._muted:
             with suppress(OSError):
                 target.shutdown(socket.SHUT_RDWR)
