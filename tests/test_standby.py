@@ -177,6 +177,7 @@ def test_a_state_database_that_went_back_is_noticed_by_each_run_and_by_a_destina
     backup = f"{stream.database.database}_backup"
     wait_for(lambda: not server.sql("postgres", f"SELECT 1 FROM pg_stat_activity WHERE datname = '{backup[:-7]}'"))
     server.sql("postgres", f"CREATE DATABASE {backup} TEMPLATE {stream.database.database}")
+    stream.database.sql("UPDATE _tailrace_leases SET generation = 10")
     holder, standby = stream.holder(*replica.to()), stream.standby(*replica.to())
     stream.insert()
     stream.wait_for_rows(holder, replica)
@@ -185,7 +186,9 @@ def test_a_state_database_that_went_back_is_noticed_by_each_run_and_by_a_destina
     for each in (holder, standby):
         replicas.assert_error(error_of(each.wait()), "state.went_back", "commit", "--recover")
 
-    # The first run on the backup has the destination's generation, and the replica has a batch that it lacks.
+    replicas.assert_error(tailrace.error(*run, server.url(backup)), "state.went_back", "under generation", "--recover")
+    # Restarts raise the generation, and must not hide the batch that the backup lacks.
+    server.sql(backup, "UPDATE _tailrace_leases SET generation = 100")
     replicas.assert_error(tailrace.error(*run, server.url(backup)), "state.went_back", "does not have", "--recover")
     assert json.loads(tailrace("status", "--json", "--state", server.url(backup)).stdout)["last_run"]["code"] == (
         "state.went_back"
@@ -241,6 +244,17 @@ def test_another_server_with_the_same_identity_as_the_source_is_accepted(shop, m
     check_apart_from_source(config_of({"source": (shop.url,), "state": database.url}))
     with pytest.raises(TailraceError, match="own server"):
         check_apart_from_source(config_of({"source": (servers.shared("mariadb").url,), "state": database.url}))
+
+
+@pytest.mark.slow
+def test_a_state_folder_remembers_its_name(tailrace, shop):
+    replica = replicas.Postgres()
+    run = ("run", shop.url, *replica.to(), "--until-end")
+    tailrace(*run, "--name", "eu")
+    tailrace("verify", shop.url, replica.url)
+    replicas.assert_error(tailrace.error(*run, status=2), "state.origin_conflict", "--name eu", "no --name")
+    replicas.assert_error(tailrace.error("reset", "--name", "us", status=2), "state.origin_conflict", "--name eu")
+    assert tailrace.error(*run, "--name", "E.U", status=2).code == "settings.invalid_value"
 
 
 def test_a_wrong_password_ends_the_run_and_is_not_shown(stream, tailrace, shop):

@@ -42,8 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         set_state_folder(given.state)
         if "log-format" in given.settings:
             logs.use(given.settings["log-format"])  # A settings file that is a pipe was not read above.
-        if "name" in given.settings and flags["command"] not in _WITHOUT_NAME_CHECK:
-            given.check_name()
+        if flags["command"] == "verify" or ("name" in given.settings and flags["command"] not in _WITHOUT_NAME_CHECK):
+            given = given.with_stream_name()
         module = importlib.import_module(f"tailrace.cli.commands.{flags['module']}")
         getattr(module, flags["command"].replace("-", "_"))(given)
         sys.stdout.flush()

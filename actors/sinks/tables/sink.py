@@ -152,7 +152,7 @@ class TableSink(Destination):
         try:
             yield
         except TailraceError as error:
-            if isinstance(error, UnavailableError) or error.code == "destination.fenced":
+            if isinstance(error, UnavailableError) or error.code in ("destination.fenced", "state.unavailable"):
                 raise
             if (table := self._pending.table) and self._requests.skips(table, self._checkpoint.seq):
                 raise RewindRequested from None

@@ -101,9 +101,11 @@ class DatabaseLocation(StateLocation):
         """The name of a socket folder is random, so one that answers on this machine is the holder's."""
         if not (holder := state.holder) or holder.expired or not holder.folder:
             return None
-        sockets = SocketFolder(holder.folder, partial(self._is_held_by, state.generation))
-        with suppress(TailraceError):  # They belong to another user.
-            return sockets if sockets.accepts() else None
+        # The second path leads into another mount namespace, as of systemd's PrivateTmp.
+        for path in (holder.folder, f"/proc/{holder.pid}/root{holder.folder}"):
+            with suppress(TailraceError):  # The sockets belong to another user.
+                if (sockets := SocketFolder(path, partial(self._is_held_by, state.generation))).accepts():
+                    return sockets
         return None
 
     def _is_held_by(self, generation: int) -> bool:

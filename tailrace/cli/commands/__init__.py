@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tailrace.protocol.errors import DEFAULT_STATE, TailraceError
 from tailrace.protocol.state_option import state_with_name
@@ -31,16 +31,27 @@ class Arguments(NamedTuple):
 
         return locate(self.state)
 
-    def check_name(self) -> None:
-        """Raise if the state holds a stream of another `--name`. An unreadable state is left to the command."""
+    def with_stream_name(self) -> Self:
+        """Take the `--name` of the stream in the state, or raise if another is given.
+
+        A state that cannot be read is left to the command.
+        """
         from tailrace.actors.store import admin
         from tailrace.actors.store.opening import check_name
+        from tailrace.actors.store.shared.url import DEFAULT_NAME
 
         metadata = None
         with suppress(TailraceError):
             metadata = admin.read_metadata(self.state) if self.location.exists() else None
-        if metadata and metadata.position:
+        if not (metadata and metadata.position):
+            return self
+        if "name" in self.settings:
             check_name(self.state, self.settings["name"], metadata)
+        elif name := metadata.origin.get("name"):
+            # The name must not select another stream of a state database.
+            state = state_with_name(self.state, DEFAULT_NAME)
+            return self._replace(settings={**self.settings, "name": name, "state": state})
+        return self
 
     def require_location(self) -> "StateLocation":
         """Return the place that `--state` names, which must exist."""
