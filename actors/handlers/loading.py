@@ -12,6 +12,7 @@ from tailrace.actors.handlers import builtin
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, link
 from tailrace.actors.handlers.handler import Handler, HeartbeatHandler, PrometheusHandler
 from tailrace.actors.handlers.spec import HandlerSpec, module_not_found
+from tailrace.actors.runtime.collector import restore_collection_at_exit
 from tailrace.protocol.errors import TailraceError, UserCodeError
 
 _T = TypeVar("_T")
@@ -31,6 +32,7 @@ def load_class(spec: str, base: type[_T]) -> type[_T]:
     """Import a user's class, looking in the current folder first, as `python -m` does."""
     what = base.__name__.lower()
     module_name, _, name = spec.rpartition(":")
+    restore_collection_at_exit()
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:

@@ -11,6 +11,7 @@ from typing import Any
 from tailrace.actors.runtime import log
 from tailrace.actors.runtime.actor import Received, Ref, SocketActor
 from tailrace.actors.runtime.channel import Channel
+from tailrace.actors.runtime.collector import skip_collection_at_exit
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.context import MAIN_ACTORS, REPORT_INTERVAL, ProcessContext
 from tailrace.actors.runtime.folders import SocketFolder
@@ -74,6 +75,7 @@ def _configure_process() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     # Reference counting frees a batch's many row objects. The default threshold would traverse each of them often.
     gc.set_threshold(200_000, 5, 5)
+    skip_collection_at_exit()
     if sys.platform == "linux":
         libc = ctypes.CDLL(None)
         # The closed pipe in `main` also ends a child, but not if a handler has locked up the interpreter.

@@ -3,17 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tailrace.protocol.graph import reachable
 from tailrace.protocol.schema.cascade import Action, Cascade, CascadeStep
-from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.definition import Definition, ForeignKey
 from tailrace.protocol.schema.dialect import lower
 from tailrace.protocol.schema.generated import with_indirect_inputs
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.schema.types import STRINGS
+
+if TYPE_CHECKING:  # Workers and sinks import this module, and need no parser of DDL.
+    from tailrace.protocol.schema.catalog import Catalog
 
 
 class TableHandling(NamedTuple):
@@ -80,7 +82,7 @@ class CascadePlanner:
 
     def __init__(
         self,
-        catalog: Catalog,
+        catalog: "Catalog",
         captures: Callable[[str, str], bool],
         handling_of: Callable[[Table], TableHandling] = TableHandling.unchanged,
         *,

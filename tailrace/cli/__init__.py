@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 
+from tailrace.actors.runtime.collector import skip_collection_at_exit
 from tailrace.actors.runtime.signals import on_stop
 from tailrace.cli import logs
 from tailrace.cli.commands import Arguments
@@ -30,7 +31,9 @@ def _join_threads() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status: 1 for a failure, and 2 for wrong usage."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # The process exists only for this command.
+        arguments = sys.argv[1:]
+        skip_collection_at_exit()
     if arguments and arguments[0] in ("run", "worker"):
         # Until the command has started something and set its own handler, there is nothing to drain.
         on_stop(lambda *_: sys.exit(0))

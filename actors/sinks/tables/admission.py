@@ -10,7 +10,6 @@ from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.actors.source.errors import SourceConnectionError
-from tailrace.actors.source.server import SourceServer
 from tailrace.actors.source.url import SourceUrl
 from tailrace.actors.store import admin
 from tailrace.actors.store.location import locate
@@ -134,6 +133,8 @@ class Admission:
 
     def _captured_tables(self) -> tuple[list[TableName], bool]:
         """Return the source's captured tables, and whether it ignores the case of their names."""
+        from tailrace.actors.source.server import SourceServer  # Its driver is slow to import, and seldom needed.
+
         source = SourceUrl.parse(self._config.source[0], self._config.password)
         try:
             with SourceServer.connect(source) as server:
