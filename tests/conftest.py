@@ -16,12 +16,18 @@ def pytest_collection_modifyitems(items):
     for item in items:
         markers.add_derived(item)
     # The files beside this one are the longest. Begun last, they would leave all processes but one idle.
-    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
+    # Those of protocol/ are many and short, so they even out the end.
+    here = Path(__file__).parent
+    items.sort(key=lambda item: (item.path.parent != here, here / "protocol" in item.path.parents))
 
 
 @pytest.hookimpl(tryfirst=True)  # before fixtures start servers
 def pytest_runtest_setup(item):
     servers.may_use_other_versions = item.get_closest_marker("extended") is not None
+
+
+def pytest_configure():
+    servers.default_options = servers.FRUGAL_OPTIONS
 
 
 def pytest_sessionfinish():

@@ -19,6 +19,17 @@ NEWER_MARIADB = "mariadb118"
 OTHER_VERSIONS = ("mysql57", "mysql80", "mysql96", NEWER_MARIADB)
 """Only tests with the marker `extended` may use these, so that `bin/test` needs one MySQL and one MariaDB."""
 
+FRUGAL_OPTIONS = (
+    "--loose-innodb-log-writer-threads=OFF",
+    "--loose-innodb-log-spin-cpu-pct-hwm=0",
+    "--innodb-sync-spin-loops=0",
+    "--innodb-log-buffer-size=16M",
+    "--innodb-flush-method=nosync",
+)
+"""InnoDB then neither spins nor syncs, and takes a quarter less CPU. Commits still survive a kill of the server."""
+
+default_options = ()
+"""pytest sets this to `FRUGAL_OPTIONS`. Benchmarks measure servers without them."""
 may_use_other_versions = True
 lasting = ExitStack()
 _shared = {}
@@ -35,7 +46,7 @@ def execute(connection, statements):
 
 class Server(ThrowawayServer):
     def __init__(self, program, *options):
-        super().__init__(program, *options)
+        super().__init__(program, *default_options, *options)
         self.flavour = program.flavour
         self.port = ports.reserve()
 
