@@ -6,7 +6,9 @@ import pytest
 
 from tailrace import Position
 from tailrace.actors.runtime.folders import StateFolder
+from tailrace.actors.store.location import locate
 from tailrace.actors.supervisor.last_run import record_end
+from tailrace.actors.supervisor.ownership import FolderOwnership
 from tailrace.cli.parser import parse
 from tailrace.protocol.errors import command
 from tailrace.protocol.lifecycle import Reason
@@ -53,8 +55,8 @@ def test_a_name_that_sqlite_keeps_for_itself_halts_with_the_option_that_fixes_it
     ("line", "flag", "value"),
     [
         ("cursors", "verb", None),
-        ("cursors add file:out.jsonl", "name", "file:out.jsonl"),
-        ("cursors drop -", "name", "-"),
+        ("cursors add file:out.jsonl", "cursor", "file:out.jsonl"),
+        ("cursors drop -", "cursor", "-"),
         ("doctor mysql://me@127.0.0.1", "source", ["mysql://me@127.0.0.1"]),
         ("run binlog.000001 --consumer search", "consumer", ["search"]),
         ("seek now", "start", "now"),
@@ -70,8 +72,9 @@ def test_each_kind_of_command_in_a_hint_parses_with_another_state_folder(line, f
 
 
 def test_status_shows_the_code_of_the_last_halt_and_of_a_failed_start(tmp_path, tailrace):
-    (folder := StateFolder(tmp_path)).save_format()
-    record_end(folder, Reason.FAILED, Failed("it halted.", code="handler.raised"), has_started=True)
-    record_end(folder, Reason.FAILED, Failed("it did not start.", code="source.unreachable"), has_started=False)
+    StateFolder(tmp_path).save_format()
+    records = FolderOwnership(locate(tmp_path))
+    record_end(records, Reason.FAILED, Failed("it halted.", code="handler.raised"), has_started=True)
+    record_end(records, Reason.FAILED, Failed("it did not start.", code="source.unreachable"), has_started=False)
     shown = tailrace("status", "--state", tmp_path).stdout
     assert "code: handler.raised" in shown and "code: source.unreachable" in shown

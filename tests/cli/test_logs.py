@@ -40,7 +40,7 @@ def test_every_line_of_every_process_is_json_and_the_error_is_last(shop, tailrac
     tailrace.write("noisy.py", NOISY)
     shop.sql("INSERT INTO t VALUES (1, 'talk')")
     cluster = tailrace.start(shop.url, "--handler", "noisy:Noisy", "--log-format", "json")
-    cluster.wait_for(lambda: f"{shop.name}.t" in cluster.log and cluster.events())
+    cluster.wait_for(lambda: f"{shop.name}.t' is complete" in cluster.log and cluster.events())
     shop.sql("INSERT INTO t VALUES (2, 'fail')")
     done = cluster.wait()
     *earlier, last = records(done.stderr)
@@ -49,7 +49,7 @@ def test_every_line_of_every_process_is_json_and_the_error_is_last(shop, tailrac
     assert any("UserWarning: warned" in each for each in by_message)
     assert by_message["logged\nin two lines"]["level"] == "error"
     assert by_message["after it"]["process"] == "worker-1"
-    assert {each["process"] for each in earlier if f"{shop.name}.t" in each["message"]} == {"reader"}
+    assert {each["process"] for each in earlier if f"{shop.name}.t' is complete" in each["message"]} == {"reader"}
     assert (done.returncode, last["level"]) == (1, "error")
     assert "Noisy" in last["message"]
     assert "ValueError" in last["traceback"]

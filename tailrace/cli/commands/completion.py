@@ -9,7 +9,13 @@ from tailrace.cli.parser import build_parsers
 from tailrace.protocol.formats import FORMAT_OPTIONS
 from tailrace.settings.table import SETTINGS
 
-_PATHS = {"DIR": shtab.DIRECTORY, "FILE": shtab.FILE, "DEST": shtab.FILE, "SOURCE": shtab.FILE}
+_PATHS = {
+    "DIR": shtab.DIRECTORY,
+    "DIR|URL": shtab.DIRECTORY,
+    "FILE": shtab.FILE,
+    "DEST": shtab.FILE,
+    "SOURCE": shtab.FILE,
+}
 
 
 def completion(arguments: Arguments) -> None:

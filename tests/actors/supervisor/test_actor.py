@@ -10,6 +10,7 @@ import pytest
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.supervisor.actor import Supervisor
+from tailrace.actors.supervisor.ownership import ownership_of
 from tests.support.cluster import COMMAND, error_of, is_alive, wait_for
 
 NEVER = ("--snapshot", "never")
@@ -114,9 +115,9 @@ def test_a_supervisor_that_fails_kills_its_children_and_reports_no_exception_tex
         children.extend(process.pid for process in supervisor._processes.by_peer.values())
         raise RuntimeError("a row's value")
 
-    monkeypatch.setattr(Supervisor, "_advance", broken)
+    monkeypatch.setattr(Supervisor, "_start_tiers", broken)
     config = PipelineConfig([str(tmp_path / "binlog.000001")], state=str(tmp_path / "state"))
-    supervisor = Supervisor.start(config, sockets, outcome.put)
+    supervisor = Supervisor.start(config, sockets, ownership_of(config), outcome.put, is_first=True)
     try:
         failure = outcome.get(timeout=30)
         assert failure.code == "internal.bug" and "a row's value" not in failure.text + failure.hint
