@@ -63,6 +63,7 @@ class SqliteWriter(SqlWriter):
             self._connection = sqlite3.connect(uri, timeout=_BUSY_TIMEOUT, isolation_level=None, uri=True)
         self.query("SELECT 1 FROM sqlite_master LIMIT 1")
         self._is_utf16 = self.query("PRAGMA encoding") != [("UTF-8",)]
+        self._writes = write
         if write:
             for pragma in _PRAGMAS:
                 self.query(f"PRAGMA {pragma}")
@@ -93,6 +94,11 @@ class SqliteWriter(SqlWriter):
     def bind(self, args: list[Any], value: Any, column: Column | None = None) -> str:
         args.append(value)
         return "?"
+
+    def lock_schema(self) -> None:
+        """A reader, such as `doctor`, changes no schema, and its file may not exist."""
+        if self._writes:
+            self.begin()
 
     def begin(self) -> None:
         if not self._in_transaction:
