@@ -258,6 +258,7 @@ class Opened(NamedTuple):
     resume_token: bytes | None
     end: int = 0
     generation: int = 0
+    recovered: tuple[str, int, int, int | None] | None = None
 
 
 class Get(NamedTuple):
@@ -269,10 +270,11 @@ class Get(NamedTuple):
 
 
 class Batches(NamedTuple):
-    """The store answers `Get` with a header and a payload for each batch."""
+    """The store answers `Get` with a header and a payload for each batch. A sink also gets their recovery records."""
 
     after: int
     heads: Sequence[bytes]
+    recovery: Sequence[str]
     payloads: Sequence[bytes]
 
 

@@ -13,6 +13,7 @@ MAIN_ACTORS = {
     "reader": "tailrace.actors.readers.dispatcher.Dispatcher",
     "worker": "tailrace.actors.handlers.worker.Worker",
     "ordered": "tailrace.actors.handlers.ordered.OrderedWorker",
+    "recovery": "tailrace.actors.recovery.actor.RecoveryActor",
     "store": "tailrace.actors.store.actor.StoreActor",
     "sink": "tailrace.actors.sinks.actor.SinkActor",
 }

@@ -49,7 +49,8 @@ def sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
-def _replace(path: Path, contents: bytes) -> None:
+def replace_file(path: Path, contents: bytes) -> None:
+    """Replace a file's contents atomically and durably."""
     draft = path.with_suffix(".new")
     with draft.open("wb") as file:
         file.write(contents)
@@ -165,7 +166,7 @@ class StateFolder:
 
     def save_format(self) -> None:
         """Mark a new folder durably as a state folder of this release."""
-        _replace(self._format, f"{_FORMAT_PREFIX}{FORMAT}\n".encode())
+        replace_file(self._format, f"{_FORMAT_PREFIX}{FORMAT}\n".encode())
         sync_folder(self.path.parent)
 
     def upgrade_format(self) -> None:
@@ -188,7 +189,7 @@ class StateFolder:
     def save_stream(self, stream: str) -> None:
         """Save the stream's id. Call this after its first position is durable, and before anything is delivered."""
         try:
-            _replace(self._stream, f"{stream}\n".encode())
+            replace_file(self._stream, f"{stream}\n".encode())
         except OSError as error:
             raise self.unusable(error) from None
 

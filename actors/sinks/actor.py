@@ -75,6 +75,8 @@ class SinkActor(Actor):
         try:
             self._sink.check()
         except TailraceError as error:
+            if self._context.config.recover and error.code == "destination.foreign":
+                return
             # Another run of this stream may have started it, and written to the destination, during the check.
             if not (self._deadline and error.code == "destination.foreign" and self._location.has_store()):
                 raise

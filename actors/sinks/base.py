@@ -1,5 +1,6 @@
 """The interface between the sink actor and a destination."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.runtime.meter import Counts
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.state.checkpoint import ResumeState
+from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
 from tailrace.protocol.state.reader_state import SnapshotRequest
 from tailrace.protocol.state.store_metadata import StoredBatch
 
@@ -76,9 +77,10 @@ class Destination:
     flush_now: Callable[[], None] = staticmethod(lambda: None)
     """Set by the actor, for use in `write`. Calls `flush`, and saves its result with the previous batch's cursor."""
 
-    request_snapshot: Callable[[SnapshotRequest], None] = staticmethod(lambda _: None)
+    request_snapshot: Callable[[SnapshotRequest], int] = staticmethod(lambda _: 0)
     """Set by the actor, for use in `open`, `write` and `flush`. Returns when the request is durable.
 
+    Its result is the last batch that was fetched before that, and whose `recovery` therefore lacks the request.
     A request whose id is saved or was lately served does nothing. A stream of binlog files raises `snapshot.no_server`.
     """
 
@@ -90,6 +92,14 @@ class Destination:
 
         `state` is None while a cluster runs, because the checkpoint would move during the comparison.
         """
+
+    def read_checkpoint(self) -> Checkpoint | None:
+        """Connect, and return the destination's checkpoint if it has one. Write nothing. `--recover` calls this."""
+        return None
+
+    def digest_of(self, stored: StoredBatch) -> int:
+        """Return the digest that the checkpoint has once this batch is written."""
+        return zlib.crc32(stored.batch.payload)
 
     def open(self, state: ResumeState) -> None:
         """Connect, and prepare for the batch after `state.seq`. A sink with a checkpoint asks its `WriterFence`."""

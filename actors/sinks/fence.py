@@ -5,16 +5,22 @@ from collections.abc import Callable
 
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeAction, ResumeState, decide_resume
+from tailrace.protocol.state.recovery import is_exact
 
-_OWN_FOLDER = "If the state folder is a copy or was restored, use the one that wrote to the destination last."
+_OWN_FOLDER = (
+    "If the state was restored from a backup, add --recover to resume from the destinations' checkpoints.\n"
+    "If the state folder is a copy, use the one that wrote to the destination last."
+)
 _RESTORE = "It was probably restored, emptied or replaced. If you can, restore its latest data, and run again."
+_RESUME = f"{_RESTORE}\nIf it was restored from a backup, add --recover to resume from the checkpoint that it has."
 _OTHER_FOLDER = "If an earlier run wrote to it, name that run's state folder with --state."
 _UNKNOWN_CHANGES = "has changes that the store does not have"
+_RECOVER = "If the state of the stream that wrote to it is lost, add --recover to resume from its checkpoint."
 _REFUSALS = {
     RefusalReason.AHEAD: ("destination.ahead", _OWN_FOLDER),
-    RefusalReason.BEHIND: ("destination.behind", _RESTORE),
+    RefusalReason.BEHIND: ("destination.behind", _RESUME),
     RefusalReason.MISSING: ("destination.behind", _RESTORE),
-    RefusalReason.FOREIGN: ("destination.foreign", _OTHER_FOLDER),
+    RefusalReason.FOREIGN: ("destination.foreign", f"{_RECOVER}\n{_OTHER_FOLDER}"),
     RefusalReason.TAKEN_OVER: ("destination.foreign", _OTHER_FOLDER),
     RefusalReason.FENCED: ("destination.fenced", "Let only one run write to it."),
 }
@@ -57,6 +63,9 @@ class WriterFence:
             raise self.refusal(decision, f"it is at {found.position}" if found and found.position else detail)
         if found is None or decision is ResumeAction.START_NEW:
             found = Checkpoint(state.stream, state.seq)
+        if decision is ResumeAction.ADOPT:
+            recovery = found.recovery if is_exact(found) else ""
+            found = found._replace(stream=state.stream, seq=state.seq, records=0, recovery=recovery)
         self._unverified = found if decision is ResumeAction.SKIP_AHEAD else None
         self.resumes_after = found.last - 1 if self._unverified else state.seq
         return found._replace(writer=self.writer, generation=state.generation)

@@ -10,6 +10,7 @@ from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.store import open_store
 from tailrace.actors.store.gauges import StoreGauges
 from tailrace.actors.store.opening import cursor_command, metadata_for, require_cursor
+from tailrace.actors.store.recovery import RecoveryTracker
 from tailrace.actors.store.replay import ReplayRequest, add_replay, read_for_cursor
 from tailrace.actors.store.requests import SavedRequests
 from tailrace.protocol import messages as m
@@ -63,6 +64,8 @@ class StoreActor(SocketActor):
         self._names_of = context.config.names_of
         self._offers = Sequencer[tuple[m.Offer, bytes]]()
         self._sessions: dict[str, _Session] = {}
+        self._acknowledged: set[str] = set()
+        """The cursors that have moved since the last flush."""
         self._reader = b""
         self._audiences = AudienceIndex()
         self._backlog: dict[str, int] = {}
@@ -131,6 +134,7 @@ class StoreActor(SocketActor):
         self._store.commit(self._metadata)
         self._changed = False
         self._requests = SavedRequests(self._store)
+        self._recovery = RecoveryTracker(self._store, self._metadata, self._requests, self._context.config)
         for seq, audience in self._store.read_audiences(self._metadata.freed + 1, self._metadata.end).items():
             self._audiences.add(seq, audience, 0)
         self._gauges = StoreGauges(self._context, self._metadata, self._audiences, self.busy)
@@ -184,8 +188,7 @@ class StoreActor(SocketActor):
                 self._changed |= name not in metadata.cursors
                 require_cursor(self._context.config, metadata, name)
                 self._sessions[name] = _Session(token, peer)
-                opened = m.Opened(metadata.stream, *metadata.cursors[name], metadata.end, metadata.generation)
-                self._replies.append((opened, peer))
+                self._replies.append((m.Opened(*metadata.resume_state(name)), peer))
             case m.Get(name, token, after):
                 session = self._session(name, token, peer)
                 if not metadata.freed <= after <= metadata.end:
@@ -195,6 +198,7 @@ class StoreActor(SocketActor):
             case m.Ack(name, token, seq, resume_token):
                 self._session(name, token, peer)
                 metadata.acknowledge(name, seq, resume_token)
+                self._acknowledged.add(name)
                 self._changed = True
                 self._replies.append((m.Acked(seq, resume_token), peer))
             case m.Close(name, token) if name in self._sessions and self._sessions[name].token == token:
@@ -232,6 +236,9 @@ class StoreActor(SocketActor):
         self._flush_pending = False
         for name in self._sessions.keys() - self._metadata.cursors.keys():
             self._replies.append((failure_of(_dropped(name)), self._sessions.pop(name).peer))
+        for name in self._acknowledged & self._metadata.cursors.keys():
+            self._recovery.acknowledge(name)
+        self._acknowledged.clear()
         self._free_batches()
         before = self._offers.passed
         while not self._sealed and (due := self._offers.take()) and self._accept(*due):
@@ -289,7 +296,10 @@ class StoreActor(SocketActor):
                     self._progress = self._progress._replace(time=offer.time, lag=_lag(offer))
                 return False
             state = offer.reader_state
+            self._recovery.follow(state, offer.position, metadata.end + 1)
             self._append(Batch(payload, offer.summary), offer.position, xid_of_batch(state), audience_of_batch(state))
+        else:
+            self._recovery.follow(offer.reader_state, offer.position, metadata.end)
         moved = offer.position != metadata.position
         self._changed |= moved or bool(offer.reader_state)
         self._store.update_entries(offer.reader_state)
@@ -308,7 +318,7 @@ class StoreActor(SocketActor):
         if audience:
             self._audiences.add(seq, audience, batch.summary.rows)
         self._gauges.stored(batch.summary, len(batch.payload))
-        self._store.append_batch(StoredBatch(seq, position, batch, _now(), xid, audience))
+        self._store.append_batch(StoredBatch(seq, position, batch, _now(), xid, audience, self._recovery.context))
         self._changed = True
 
     def _deliver(self, name: str, session: _Session) -> None:
@@ -316,8 +326,10 @@ class StoreActor(SocketActor):
             return
         if after < self._metadata.end:
             last, names = min(self._metadata.end, after + _REPLY_BATCHES), self._names_of(name)
-            heads, payloads = read_for_cursor(self._store, self._metadata, names, after + 1, last, _REPLY_BYTES)
-            self._channel.send(m.Batches(after, heads, payloads), session.peer)
+            heads, payloads = self._recovery.skipped(name, after + 1, last) or read_for_cursor(
+                self._store, self._metadata, names, after + 1, last, _REPLY_BYTES
+            )
+            self._channel.send(m.Batches(after, heads, self._recovery.records(name, heads), payloads), session.peer)
             self._gauges.sent(after + len(heads))
         elif self._sealed:
             self._channel.send(m.End(self._sealed, after), session.peer)
@@ -327,4 +339,4 @@ class StoreActor(SocketActor):
 
     def _report(self) -> None:
         progress = self._metadata.report(self._progress)
-        self.parent.tell(progress._replace(attached=list(self._sessions), requests=self._requests.count))
+        self.parent.tell(progress._replace(attached=list(self._sessions), requests=len(self._requests.waiting)))

@@ -4,6 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import repeat
 
 from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.folders import SocketFolder
@@ -76,9 +77,10 @@ class CursorClient:
             request, lambda: self.acked >= seq if resume_token is None else self._saved == (seq, resume_token)
         )
 
-    def request_snapshot(self, request: SnapshotRequest) -> None:
-        """Ask the reader for a snapshot, and return when the request is durable."""
+    def request_snapshot(self, request: SnapshotRequest) -> int:
+        """Ask the reader for a snapshot, and wait until that is durable. Return the last batch received before."""
         self._request(m.Command("snapshot", request._asdict()), lambda: self._saved_request == request.id)
+        return self._received
 
     def rewind(self, seq: int) -> None:
         """Make `get` return the batches after `seq` again."""
@@ -123,8 +125,8 @@ class CursorClient:
     def _receive(self, timeout: float) -> bool:
         message = self._channel.receive(timeout)
         match message:
-            case m.Batches(self._received, heads, payloads):
-                self._batches.extend(map(StoredBatch.of, heads, payloads))
+            case m.Batches(self._received, heads, recovery, payloads):
+                self._batches.extend(map(StoredBatch.of, heads, payloads, recovery or repeat("")))
                 self._received += len(heads)
                 self._asked_at, self._is_probing = None, False
             case m.Answer({"id": str(id)}):

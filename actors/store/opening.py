@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import time
+from collections.abc import Mapping
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.store.location import locate
@@ -103,18 +104,23 @@ def check_name(state: str, name: str, metadata: StoreMetadata) -> None:
         )
 
 
-def check_origin(config: PipelineConfig, metadata: StoreMetadata) -> None:
-    """Raise if the run's source, `--from`, `--snapshot` or `--name` conflicts with the one that began the stream."""
-    began, now = metadata.origin, config.origin()
-    check_name(config.state, config.name, metadata)
+def origin_difference(config: PipelineConfig, began: Mapping[str, str]) -> str:
+    """Return how the run's source, `--from` or `--snapshot` conflicts with a stream's origin, if one does."""
+    now = config.origin()
     if now["source"] != began["source"]:
-        difference = f"reads {began['source']}, not {now['source']}"
-    elif now["from"] and now["from"] != began["from"]:
+        return f"reads {began['source']}, not {now['source']}"
+    if now["from"] and now["from"] != began["from"]:
         had = f"--from {began['from']}" if began["from"] else "no --from"
-        difference = f"began with {had}, so --from {now['from']} cannot apply"
-    elif now["snapshot"] != began["snapshot"]:
-        difference = f"began with --snapshot {began['snapshot']}, so --snapshot {now['snapshot']} cannot apply"
-    else:
+        return f"began with {had}, so --from {now['from']} cannot apply"
+    if now["snapshot"] != began["snapshot"]:
+        return f"began with --snapshot {began['snapshot']}, so --snapshot {now['snapshot']} cannot apply"
+    return ""
+
+
+def check_origin(config: PipelineConfig, metadata: StoreMetadata) -> None:
+    """Raise if the run conflicts with the settings that began the stream."""
+    check_name(config.state, config.name, metadata)
+    if not (difference := origin_difference(config, metadata.origin)):
         return
     raise UsageError(
         f"the stream in {locate(config.state).name} {difference}. Its position is {metadata.position}.",

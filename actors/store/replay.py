@@ -77,7 +77,7 @@ def read_for_cursor(
         low, high = next(replay.sources_from(first))
         sources = map(StoredBatch.of, *store.read_batches(low, min(high, low + last - first), max_bytes, names))
         batches = [
-            each._replace(seq=seq, batch=_within(replay, each), audience=audience)
+            each._replace(seq=seq, batch=_within(replay, each), audience=audience, context=b"")
             for seq, each in enumerate(sources, first)
         ]
         if batches[-1].seq == end:

@@ -15,14 +15,14 @@ class SavedRequests:
     def __init__(self, store: StateStore) -> None:
         self._store = store
         self._state = ReaderState(_snapshot_section(store.read_entries()))
-        self._count: int | None = None
+        self._waiting: list[SnapshotRequest] | None = None
 
     @property
-    def count(self) -> int:
-        """The number of requests that are saved, and that the reader has not yet deleted."""
-        if self._count is None:
-            self._count = len(self._state.snapshot.requests)
-        return self._count
+    def waiting(self) -> list[SnapshotRequest]:
+        """The requests that are saved, and that the reader has not yet deleted."""
+        if self._waiting is None:
+            self._waiting = list(self._state.snapshot.requests.values())
+        return self._waiting
 
     def save(self, request: SnapshotRequest) -> bool:
         """Add a request to the store's transaction. Return False if it is a repeat."""
@@ -31,7 +31,7 @@ class SavedRequests:
             return False
         snapshot.requests[request.id] = request
         self._store.update_entries(self._state.take_changes())
-        self._count = None
+        self._waiting = None
         return True
 
     def follow(self, changes: StateChanges) -> None:
@@ -39,7 +39,7 @@ class SavedRequests:
         if section := _snapshot_section(changes):
             self._state.apply(section)
             self._state.take_changes()
-            self._count = None
+            self._waiting = None
 
 
 def _snapshot_section(entries: Mapping[str, _Value]) -> dict[str, _Value]:

@@ -251,5 +251,8 @@ class SqliteStore(StateStore):
     def _damaged(self, detail: str) -> TailraceError:
         name = self._folder.name
         message = f"the store in {name} is damaged: {detail}. Nothing damaged was delivered."
-        hint = f"Restore the folder from a backup. Or discard it, and start a new stream: {command('reset', name)}"
+        hint = (
+            "To rebuild it from the destinations' checkpoints, run with --recover.\n"
+            f"Or restore the folder from a backup. Or discard it, and start a new stream: {command('reset', name)}"
+        )
         return TailraceError(message, code="state.damaged", hint=hint)

@@ -41,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 _NAME = "supervisor"
 _FULL_WARNING_DELAY = 2.0
-_TIERS = (("store",), ("sink", "ordered", "worker"), ("reader",))
+_TIERS = (("recovery",), ("store",), ("sink", "ordered", "worker"), ("reader",))
 """Each tier starts once the earlier ones run, so that nothing is read before every stage can take it."""
 
 
@@ -114,6 +114,8 @@ class Supervisor(SocketActor):
         self._processes.spawn(READER)
         for _ in range(self._config.workers):
             self._workers.add()
+        if self._config.recover:
+            self._processes.spawn(ProcessSpec("recovery", "recovery"))
         self._processes.spawn(ProcessSpec("store", "store"))
         for destination, cursor in zip(self._config.to, self._config.cursors, strict=True):
             capabilities = capabilities_of(destination)
@@ -226,7 +228,7 @@ class Supervisor(SocketActor):
                 self._workers.abandon(process, report)
             case m.Failed():
                 # Readers and workers can still deliver the batches before the failure.
-                if role in ("store", "sink") or not process.ready:
+                if role in ("recovery", "store", "sink") or not process.ready:
                     process.request_exit()
                 self._on_failed(process, report)
 

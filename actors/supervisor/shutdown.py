@@ -47,6 +47,8 @@ class Shutdown:
 
     def advance(self, epoch: int, progress: m.Progress) -> bool:
         """Send the messages that are due, and return whether every process has ended. It may be called at any time."""
+        for process in self._with_role("recovery"):
+            process.kill()
         if not self._end("reader", m.Stop(epoch, self.through)) or not self._seal():
             return False
         stop = m.Stop(*self.sealed) if self.sealed else m.Stop(epoch)

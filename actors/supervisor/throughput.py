@@ -81,7 +81,7 @@ def add_throughput(status: dict[str, Any], processes: Collection[Supervised], st
     loads: list[ActorLoad] = []
     for process in processes:
         history, (role, name, *_) = stats.histories.get(process.spec.name), process.spec
-        if process.ended or not history or history.instance != process.stats.get("instance"):
+        if process.ended or role not in _STAGES or not history or history.instance != process.stats.get("instance"):
             continue
         if time.monotonic() - history.received_at > _SILENT_SECONDS:
             loads.append(ActorLoad(1.0, _STAGES[role], name, silent=True))

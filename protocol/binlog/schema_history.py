@@ -67,6 +67,10 @@ class SchemaHistory:
         """The captured tables that have had rows."""
         self.unlisted: set[tuple[str, str]] = set()
         """Those of `seen` that the catalog lacked: they are hidden from the account, or were created unlogged."""
+        self.skips_unknown: Callable[[], bool] = lambda: False
+        """Returns whether to skip the rows of a table whose definition is not known, instead of raising."""
+        self.skipped: set[tuple[str, str]] = set()
+        """The tables whose rows were skipped for that reason."""
         self._logged_warnings = set() if logged_warnings is None else logged_warnings
         self._recover = recover
         self._numbers = itertools.count()
@@ -80,6 +84,12 @@ class SchemaHistory:
         if change.table is None:
             return self.tables.may_capture_in(change.db)
         return self.tables.captures(change.db, change.table)
+
+    def unknown_tables(self) -> list[tuple[str, str]]:
+        """List the captured tables that may exist, and whose definition is not known."""
+        return [
+            name for name in self.catalog.names() if self.tables.captures(*name) and not self.catalog.definition(*name)
+        ]
 
     def is_versioned_by_transaction(self, db: str, name: str) -> bool:
         """Return whether the table is known to be system-versioned by transaction id."""
@@ -125,6 +135,9 @@ class SchemaHistory:
             try:
                 layout = self._layout(table_map, position)
             except IncompleteMetadataError as error:
+                if self.skips_unknown():
+                    self.skipped.add((db, name))
+                    return self._with_cascades(MappedTable(self._value_sizes(table_map)), table_map, None)
                 cause = self.catalog.why_unknown(db, name)
                 prefix = f"the definition of {quote(db)}.{quote(name)} is not known ({cause}), and "
                 raise UnknownTableError(f"{prefix}{error.message.removesuffix('.')}.") from None

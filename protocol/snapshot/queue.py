@@ -39,7 +39,8 @@ def key_definition(table: Table) -> tuple[Any, ...]:
 def has_work(state: ReaderState, patterns: str) -> bool:
     """Return whether a stream that takes snapshots may need one, as far as that is known without its server."""
     snapshot = state.snapshot
-    return snapshot.patterns[-1:] != (patterns,) or bool(snapshot.tables or snapshot.requests or state.binlog.seek)
+    is_moved = state.binlog.seek or state.binlog.recovery_targets
+    return snapshot.patterns[-1:] != (patterns,) or bool(snapshot.tables or snapshot.requests or is_moved)
 
 
 class SnapshotQueue:
@@ -105,10 +106,15 @@ class SnapshotQueue:
                 if tables.captures(db, table) and not (former and former[-1].captures(db, table)):
                     self.add(QueuedSnapshot(db, table, truncates=any(each.captures(db, table) for each in former)))
             self._saved.patterns = (*(text for text in patterns if text != tables.text), tables.text)
-        for request in list(self._saved.requests.values()):
-            self.serve(request, tables, existing)
+        if not self.state.binlog.recovery_targets:
+            self.serve_saved(tables, existing)
 
     # Requests
+
+    def serve_saved(self, tables: TableFilter, existing: Sequence[Name]) -> None:
+        """Serve the requests that were saved when the reader started."""
+        for request in list(self._saved.requests.values()):
+            self.serve(request, tables, existing)
 
     def serve(self, request: SnapshotRequest, tables: TableFilter, existing: Sequence[Name]) -> list[Name]:
         """Queue the requested tables from their start, and return their names. A repeated request does nothing."""
@@ -307,6 +313,15 @@ class SnapshotQueue:
             waiting = self.waiting.get(name, ())
             if (scans := tuple(each._replace(is_full_scan=each.follows_cascade) for each in waiting)) != waiting:
                 self._set_waiting(name, scans)
+
+    def exclude(self, cursor: str, everyone: Sequence[str]) -> None:
+        """Take a cursor out of the audience of every snapshot. None of them may have begun."""
+        for name in list(self.snapshots):
+            queued = self.all_of(name)
+            self.drop(name)
+            for each in queued:
+                if audience := tuple(other for other in each.audience or everyone if other != cursor):
+                    self.add(each._replace(audience=audience))
 
     def awaits_first_rows(self, db: str, table: str) -> bool:
         """Return whether the table's first snapshot has not begun, and the binlog has had none of its rows either."""

@@ -4,8 +4,9 @@ A destination commits its checkpoint together with its changes, and the store's 
 after a crash the checkpoint may be ahead of the cursor, but it is never behind the cursor or ahead of the store.
 """
 
+from collections.abc import Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tailrace.protocol.position import Position
 
@@ -28,6 +29,17 @@ class Checkpoint(NamedTuple):
     """That writer's `ResumeState.generation`. A writer of the same stream with a lower one is fenced."""
     recovery: str = ""
     """What `--recover` needs besides the position, as opaque text. A destination stores it unchanged."""
+
+    @classmethod
+    def of(cls, fields: Sequence[Any]) -> Self:
+        """Rebuild a checkpoint from its fields, as JSON or msgpack returns them."""
+        checkpoint = cls(*fields)
+        return checkpoint._replace(position=checkpoint.position and Position(*checkpoint.position))
+
+    @property
+    def identity(self) -> tuple[str, int, int, int | None]:
+        """The fields that tell which changes the destination has."""
+        return self.stream, self.seq, self.records, self.digest
 
     @property
     def last(self) -> int:
@@ -52,6 +64,14 @@ class ResumeState(NamedTuple):
     """The last batch that the store is known to have had."""
     generation: int = 0
     """The stream's `StoreMetadata.generation`."""
+    recovered: tuple[str, int, int, int | None] | None = None
+    """The `identity` of the checkpoint from which `--recover` made this cursor, until the cursor has passed it."""
+
+    def adopts(self, found: Checkpoint | None) -> bool:
+        """Return whether this stream was rebuilt to continue from `found`, which an open may already have renamed."""
+        if not (found and self.recovered) or self.resume_token is not None:
+            return False
+        return found.identity in (self.recovered, (self.stream, self.seq, 0, self.recovered[3]))
 
     def acknowledged(self) -> Checkpoint | None:
         """Return the checkpoint of the last acknowledgement, from the token that a `Checkpoint` made."""
@@ -67,6 +87,8 @@ class ResumeAction(Enum):
     """The checkpoint is ahead of the cursor. Batch `last` must be read again, and must have the checkpoint's digest."""
     START_NEW = auto()
     """The destination gets a new checkpoint at the cursor."""
+    ADOPT = auto()
+    """The stream was rebuilt from this checkpoint, which keeps its position and gets the cursor's stream and batch."""
 
 
 class RefusalReason(Enum):
@@ -103,6 +125,8 @@ def decide_resume(
         return RefusalReason.BEHIND
     if writer is not None and found.writer != writer:
         return RefusalReason.FENCED
+    if state.adopts(found):
+        return ResumeAction.ADOPT
     if not is_own:
         if acknowledged:
             return RefusalReason.TAKEN_OVER

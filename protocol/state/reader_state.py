@@ -124,6 +124,20 @@ class SavedXa(NamedTuple):
     cascades: Sequence[bytes] = ()
 
 
+class RecoveryTarget(NamedTuple):
+    """A position up to which a cursor has the changes of a rebuilt stream, and the snapshots that it needs there."""
+
+    position: Position
+    file: tuple[str, int, int] | None
+    """As `BinlogState.file`, if the position is on the server that gave it."""
+    requests: tuple[SnapshotRequest, ...]
+
+    @classmethod
+    def of(cls, position: Sequence[Any], file: tuple[str, int, int] | None, requests: Sequence[Sequence[Any]]) -> Self:
+        """Rebuild a target from its stored fields."""
+        return cls(Position(*position), file, tuple(SnapshotRequest(*each) for each in requests))
+
+
 class _Codec(NamedTuple):
     """Converts a value to its stored form and back."""
 
@@ -204,6 +218,11 @@ class _Keys(Generic[K, T]):
     def __get__(self, section: _Section, owner: object = None) -> MutableMapping[K, T]:
         return _Entries(section, self)
 
+    def within(self, changes: StateChanges) -> dict[K, bytes | None]:
+        """Return those of these changes that have this prefix, by name."""
+        own = (key for key in changes if key.startswith(self.prefix))
+        return {self.suffix.decode(key.removeprefix(self.prefix)): changes[key] for key in own}
+
 
 class _Entries(MutableMapping[K, T]):
     """The entries of one `_Keys`. Deleting an absent entry does nothing."""
@@ -232,6 +251,9 @@ class _Entries(MutableMapping[K, T]):
 _XID = _Key[int | None]("log/xid", _DECIMAL)
 _SPOOLS = _Keys[int, bool]("copy/spool/", _BY_NUMBER, _FLAG)
 _AUDIENCE = _Key[tuple[str, ...]]("copy/audience", _PACKED, ())
+_TARGETS = _Keys[str, RecoveryTarget]("log/recovery/", _BY_TEXT, _record(RecoveryTarget.of))
+_TABLES = _Keys[Name, QueuedSnapshot]("copy/table/", _BY_TABLE, _record(QueuedSnapshot))
+_WAITING = _Keys[Name, tuple[QueuedSnapshot, ...]]("copy/waiting/", _BY_TABLE, _each(QueuedSnapshot))
 
 
 class BinlogState(_Section):
@@ -266,6 +288,8 @@ class BinlogState(_Section):
     """The quoted names of the tables that a temporary table of the same name has shadowed."""
     schema_files = _Keys[str, str]("log/schema-file/", _BY_TEXT, _TEXT)
     """The position at which each `--schema` file was applied, by the file's SHA-256."""
+    recovery_targets = _TARGETS
+    """After a recovery, the cursors whose checkpoint the stream has not reached. A batch ends at each."""
 
 
 class SnapshotState(_Section):
@@ -278,9 +302,9 @@ class SnapshotState(_Section):
     """Each `--tables` that the stream has had, the latest last. It is empty until the first snapshot begins."""
     last_number = _Key[int]("copy/count", _DECIMAL, 0)
     """The number of the latest snapshot."""
-    tables = _Keys[Name, QueuedSnapshot]("copy/table/", _BY_TABLE, _record(QueuedSnapshot))
+    tables = _TABLES
     """The tables whose snapshot is not complete, by their case-folded name."""
-    waiting = _Keys[Name, tuple[QueuedSnapshot, ...]]("copy/waiting/", _BY_TABLE, _each(QueuedSnapshot))
+    waiting = _WAITING
     """The snapshots that follow a table's entry in `tables`, for other cursors or other rows."""
     spools = _SPOOLS
     """The numbers of the snapshots whose spool file is still needed."""
@@ -300,6 +324,12 @@ class SnapshotState(_Section):
     """The batches after this one truncate and snapshot every captured table, and no gap has occurred since."""
     gap_after = _Key[int | None]("copy/gap-after", _DECIMAL)
     """The batch number of the latest gap: a seek, a skip or DDL that changed rows without row events."""
+    unknown_until = _Key[tuple[str, int] | None]("copy/unknown-until", _PACKED)
+    """After a recovery, DDL up to this file and offset has left tables unknown. Snapshots replace their rows."""
+
+    def queued(self, name: Name) -> list[QueuedSnapshot]:
+        """Return a table's entries in `tables` and `waiting`."""
+        return [self.tables[name], *self.waiting.get(name, ())] if name in self.tables else []
 
     def full_snapshot_follows(self, seq: int) -> bool:
         """Return whether the batches after `seq` snapshot every table for all cursors, or a request for that waits."""
@@ -391,5 +421,14 @@ def audience_of_batch(changes: StateChanges) -> tuple[str, ...]:
 
 def released_spools(changes: StateChanges) -> list[int]:
     """Return the numbers of the snapshots whose spool file can be deleted once these changes are durable."""
-    deleted = (key for key, value in changes.items() if value is None and key.startswith(_SPOOLS.prefix))
-    return [int(key.removeprefix(_SPOOLS.prefix)) for key in deleted]
+    return [number for number, value in _SPOOLS.within(changes).items() if value is None]
+
+
+def reached_cursors(changes: StateChanges) -> list[str]:
+    """Return the recovered cursors that lack the batches after the one with these changes."""
+    return [cursor for cursor, value in _TARGETS.within(changes).items() if value is None]
+
+
+def queued_tables(changes: StateChanges) -> set[Name]:
+    """Return the tables whose entries in the snapshot queue these changes assign or delete."""
+    return {*_TABLES.within(changes), *_WAITING.within(changes)}

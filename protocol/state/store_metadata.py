@@ -9,7 +9,9 @@ from tailrace.protocol.batch.format import Batch, Summary
 from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.messages import Progress, pack, unpack
 from tailrace.protocol.position import Position
+from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
 from tailrace.protocol.state.moving import StateMove
+from tailrace.protocol.state.recovery import RecoveryMetadata
 from tailrace.protocol.state.retention import Retention
 
 STANDARD_OUTPUT = "-"
@@ -38,21 +40,31 @@ class StoredBatch(NamedTuple):
     """The XID of the transaction that the batch leaves open, whose COMMIT is in a later batch."""
     audience: tuple[str, ...] = ()
     """The cursors that get its events. Any other cursor gets `without_events()`. Empty means every cursor."""
+    context: bytes = b""
+    """The packed `BinlogContext` of `position`. A replay's batch has none, nor has one of binlog files."""
+    recovery: str = ""
+    """For a sink's `Checkpoint.recovery`. It is not stored, since it depends on the cursor."""
 
     def without_events(self) -> Self:
         """Return the batch as a cursor outside its audience gets it."""
         return self._replace(batch=NO_EVENTS)
 
     def head(self) -> bytes:
-        """Return every field but the payload, packed as it is stored and sent."""
+        """Return the stored fields but the payload, packed as they are stored and sent."""
         fields = (self.seq, self.position, self.batch.summary, self.time, self.xid)
-        return pack((*fields, self.audience) if self.audience else fields)
+        return pack((*fields, self.audience, self.context) if self.audience or self.context else fields)
+
+    def checkpoint_after(self, previous: Checkpoint, digest: int) -> Checkpoint:
+        """Return the checkpoint of a destination that had `previous`, once it has this batch too."""
+        recovery = self.recovery or previous.recovery
+        return previous._replace(seq=self.seq, records=0, digest=digest, position=self.position, recovery=recovery)
 
     @classmethod
-    def of(cls, head: bytes, payload: bytes) -> Self:
+    def of(cls, head: bytes, payload: bytes, recovery: str = "") -> Self:
         """Rebuild a batch from its `head()` and its payload."""
         seq, position, summary, *rest = unpack(head)
-        return cls(seq, Position(*position), Batch(payload, Summary(*summary)), *rest)
+        stored = cls(seq, Position(*position), Batch(payload, Summary(*summary)), *rest)
+        return stored._replace(recovery=recovery) if recovery else stored
 
 
 class Cursor(NamedTuple):
@@ -89,10 +101,12 @@ class StoreMetadata:
     """While this is set, the stream may not run from this store."""
     generation: int = 0
     """The generation of the last lease under which the stream was written. It stays as it is in a state folder."""
+    recovery: RecoveryMetadata = field(default_factory=RecoveryMetadata)
 
     def pack(self) -> bytes:
         """Return the stored form."""
-        return pack(tuple((vars(self) | {"retention": tuple(vars(self.retention).values())}).values()))
+        parts = {name: tuple(vars(getattr(self, name)).values()) for name in ("retention", "recovery")}
+        return pack(tuple((vars(self) | parts).values()))
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
@@ -103,6 +117,8 @@ class StoreMetadata:
         metadata.move = metadata.move and StateMove(*metadata.move)
         saved: object = metadata.retention
         metadata.retention = Retention.of(saved) if isinstance(saved, tuple) else Retention(deleted=metadata.freed)
+        if isinstance(saved := metadata.recovery, tuple):
+            metadata.recovery = RecoveryMetadata.of(saved)
         return metadata
 
     @property
@@ -153,6 +169,11 @@ class StoreMetadata:
         """The last batch that every cursor has acknowledged. With no cursor, every batch is kept for the first one."""
         return min((cursor.seq for cursor in self.cursors.values()), default=self.freed)
 
+    def resume_state(self, name: str) -> ResumeState:
+        """Return what the sink of this cursor is told when it opens. A missing cursor counts as a new one."""
+        cursor, recovered = self.cursors.get(name, Cursor(self.freed)), self.recovery.recovered.get(name)
+        return ResumeState(self.stream, *cursor, self.end, self.generation, recovered and recovered.checkpoint.identity)
+
     def clients_of(self, server: str) -> list[str]:
         """Return the cursors of the clients of a destination that serves clients. Each is named `SERVER/ID`."""
         return [name for name in self.cursors if name.startswith(f"{server}/")]
@@ -178,6 +199,8 @@ class StoreMetadata:
         if self.cursors.pop(name, None) is None:
             hint = f"To list the cursors, run: {command('cursors')}"
             raise TailraceError(f"there is no cursor {name!r}.", code="cursor.not_found", hint=hint)
+        self.recovery.points.pop(name, None)
+        self.recovery.recovered.pop(name, None)
 
     def acknowledge(self, name: str, seq: int, resume_token: bytes | None) -> None:
         """Move a cursor to `seq`. A late repeat of an older acknowledgement changes nothing."""

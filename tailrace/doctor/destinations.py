@@ -14,7 +14,7 @@ from tailrace.doctor import copies
 from tailrace.doctor.finding import Finding, run_check
 from tailrace.doctor.stream import SavedStream
 from tailrace.protocol.state.checkpoint import ResumeState
-from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, Cursor, StoreMetadata
+from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, StoreMetadata
 
 
 def examine(config: PipelineConfig, saved: SavedStream) -> Iterator[Finding]:
@@ -61,9 +61,7 @@ def _parked(name: str, saved: SavedStream) -> Iterator[Finding]:
 
 def _resume_state(name: str, metadata: StoreMetadata | None) -> ResumeState:
     """Return what the store would tell the destination's sink."""
-    if metadata is None:
-        return ResumeState(os.urandom(16).hex(), 0, None)
-    return ResumeState(metadata.stream, *metadata.cursors.get(name, Cursor(metadata.freed)), metadata.end)
+    return metadata.resume_state(name) if metadata else ResumeState(os.urandom(16).hex(), 0, None)
 
 
 def _check_cursor(config: PipelineConfig, name: str, saved: SavedStream) -> None:

@@ -101,6 +101,8 @@ def _snapshot(config: PipelineConfig, settings: Mapping[str, Any]) -> str:
             raise _conflict(f"{cause} no snapshot, so --snapshot {snapshot} cannot apply.")
     if snapshot == "never" and "snapshot-delay" in settings:
         raise _conflict("this run takes no snapshot, so --snapshot-delay cannot apply.")
+    if config.recover and (snapshot == "only" or not config.reads_server):
+        raise _conflict("--recover applies only to a stream that follows a server's binlog.")
     if config.snapshot_rate and not config.reads_server:
         raise _conflict("binlog files allow no snapshot, so --snapshot-rate cannot apply.")
     return snapshot

@@ -37,8 +37,8 @@ def test_each_message_comes_back_with_its_own_types(cls):
 
 
 def test_a_message_is_a_msgpack_array_of_version_name_and_fields_and_payloads_are_frames():
-    head, *frames = m.encode(m.Batches(5, [b"head"], [b"payload"]))
-    assert (msgpack.unpackb(head), frames) == ([1, "Batches", 5, [b"head"]], [b"payload"])
+    head, *frames = m.encode(m.Batches(5, [b"head"], (), [b"payload"]))
+    assert (msgpack.unpackb(head), frames) == ([1, "Batches", 5, [b"head"], []], [b"payload"])
 
 
 def test_an_empty_frame_announces_a_worker():

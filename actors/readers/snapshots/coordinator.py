@@ -14,6 +14,7 @@ from tailrace.actors.readers.snapshots.cascades import CascadeTracker
 from tailrace.actors.readers.snapshots.chunked import ChunkedSnapshot
 from tailrace.actors.readers.snapshots.full_scan import FullScanSnapshot, LockDeniedError, emit_spool
 from tailrace.actors.readers.snapshots.pool import POOL_SIZE, ChunkReadError, ConnectionPool
+from tailrace.actors.readers.snapshots.recovery import RecoveryBackfills
 from tailrace.actors.readers.snapshots.repair import GapRepair
 from tailrace.actors.readers.snapshots.table_snapshot import SnapshotEmitter, TableSnapshot
 from tailrace.actors.readers.snapshots.watermarks import Watermark, binlog_end
@@ -85,6 +86,7 @@ class SnapshotCoordinator:
         self._running: dict[Name, TableSnapshot] = {}
         self._retries: dict[Name, _Retry] = {}
         self._cascades = CascadeTracker(emitter, self._find_end, explained)
+        self._recovery = RecoveryBackfills(stream, self._queue, repair.cursors if repair else tuple)
         stream.is_needed = self._is_needed_past_end
         stream.batch_boundaries = self._batch_boundaries
         self._queue.definition_of = self._definition_of
@@ -125,6 +127,8 @@ class SnapshotCoordinator:
         queue = self._queue
         if not self._is_open or queue.state.has_changes or self._requests or self._cascades.has_gap:
             return True
+        if self._recovery.is_catching_up:
+            return True
         return not all(each.follows_cascade for name in queue.snapshots for each in queue.all_of(name))
 
     def _is_needed_past_end(self) -> bool:
@@ -148,8 +152,10 @@ class SnapshotCoordinator:
                 yield from self._forward(step)
             if stream.at_transaction_boundary:
                 self._emitter.watermark = Watermark(self._emitter.position, stream.transaction_count)
-                if self._is_busy:
-                    yield from self._advance()
+                if not self._recovery.is_catching_up:
+                    yield from self._recovery.learn_definitions(self._emitter.position)
+                    if self._is_busy:
+                        yield from self._advance()
                 if ends_when_done and not (self._is_busy if self._cascades.is_ending else self._has_other_work):
                     return
             is_idle = time.monotonic() - last_change > _IDLE_AFTER
@@ -224,6 +230,7 @@ class SnapshotCoordinator:
         if batch.cascades and not changes:  # After DDL, destinations may not know the table by this name yet.
             yield from self._cascades.notices()
         self._cascades.record_gap()
+        self._recovery.on_batch(batch)
         self._emitter.watermark = Watermark(batch.position, self._stream.transaction_count)
         if queue.state.has_changes:
             batch = batch._replace(reader_state={**batch.reader_state, **queue.state.take_changes()})

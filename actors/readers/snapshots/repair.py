@@ -49,9 +49,13 @@ class GapRepair:
         self.backlog: dict[str, int] = {}
         """The store's latest counts for `SnapshotEmitter.backlog`. The dispatcher keeps them up to date."""
 
+    def cursors(self) -> list[str]:
+        """Return the stream's cursors."""
+        return list(self._metadata().cursors)
+
     def table_destinations(self) -> list[str]:
         """Return the cursors of the stream's table destinations."""
-        return table_cursors(self._metadata().cursors)
+        return table_cursors(self.cursors())
 
     def ignoring_cascades(self) -> list[str]:
         """Return the cursors of this run's table destinations that do not follow cascades."""

@@ -135,6 +135,8 @@ class BinlogStream:
         """Returns the positions ahead at which a batch should end."""
         self.has_table_destination: Callable[[], bool] = lambda: False
         """Unknown foreign keys are learnt only if this returns True."""
+        self.skips_unknown_tables: Callable[[], bool] = lambda: False
+        """While this returns True, rows that cannot be read without a lost definition are skipped."""
         self.delivers_events = True
         """Whether the stream may have readers other than table destinations, which get no cascaded changes."""
 
@@ -169,6 +171,13 @@ class BinlogStream:
     def take_missed_cascades(self) -> list[Name]:
         """Return the tables in which cascades may have been missed. Save their repair with the latest batch."""
         return self._session.learner.missed.take() if self._session else []
+
+    def take_skipped_tables(self) -> list[Name]:
+        """Return the tables whose rows were skipped. Those of an open transaction are returned until it has ended."""
+        names = sorted(self.history.skipped)
+        if not (self._assembler and self._assembler.in_transaction):
+            self.history.skipped.clear()
+        return names
 
     def may_miss_cascades(self, name: Name) -> bool:
         """Return whether a cascade could reach a table by a foreign key that is uncertain."""
@@ -252,6 +261,7 @@ class BinlogStream:
         history = self._new_history(
             catalog, dialect, tables, server.collations, look_ahead.recover, self._logged_warnings
         )
+        history.skips_unknown = lambda: self.skips_unknown_tables()
         needs_definitions = self._needs_definitions or point.needs_definitions
         checks = look_ahead.load_all(server, point.position) if needs_definitions else iter(())
         if self._session.identity != server.identity if self._session else not self._continues:

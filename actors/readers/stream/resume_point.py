@@ -55,6 +55,9 @@ def find_resume_point(
         server.confirm(position)
         found = PositionSearch(server).skip_truncated_tail(position) if is_truncated else position
         needs_definitions = False
+    elif binlog.recovery_targets:
+        message = f"the source has failed over to {server.source.hosts[0]} before the recovery was complete."
+        raise TailraceError(message, code="recovery.interrupted", hint="Run again with --recover. Nothing is lost.")
     else:
         position = position._replace(gtids=None) if binlog.is_anonymous else position
         found, is_exact = failover.translate_position(server, position, former, binlog.open_transaction or "")

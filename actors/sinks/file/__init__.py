@@ -48,4 +48,5 @@ def sink_for(url: str, config: PipelineConfig) -> Destination:
     reject_unknown(options, (*format_options(format), "rotate"), "a file")
     warn_if_misleading(path, is_bare=path == url)
     location = locate(config.state)
-    return FileSink(format, path, cursor_of(url, location), location, option(options, "rotate", quantities.size))
+    limit = option(options, "rotate", quantities.size)
+    return FileSink(format, path, cursor_of(url, location), location, limit, can_recover=config.reads_server)

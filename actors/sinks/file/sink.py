@@ -9,6 +9,7 @@ from pathlib import Path
 from tailrace.actors.runtime.folders import sync_folder, take_lock
 from tailrace.actors.sinks.base import RESUME_HINT, Destination, UnavailableError, translating_write_errors
 from tailrace.actors.sinks.fence import WriterFence
+from tailrace.actors.sinks.file.checkpoint import CheckpointFile, FileCheckpoint
 from tailrace.actors.store.location import StateLocation
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError
@@ -33,11 +34,21 @@ class FileSink(Destination):
 
     A file that reaches `limit` is renamed only after a token that says so is saved. So a rotated file is never needed
     again, and its reader may remove it at once.
+
+    With `can_recover`, a `CheckpointFile` says at which source position the file had which size.
     """
 
     def __init__(
-        self, format: Format, path: str, cursor: str, location: StateLocation, limit: int | None = None
+        self,
+        format: Format,
+        path: str,
+        cursor: str,
+        location: StateLocation,
+        limit: int | None = None,
+        *,
+        can_recover: bool = False,
     ) -> None:
+        self._can_recover = can_recover
         self._format = format
         self._path = Path(path)
         self._cursor = cursor
@@ -55,6 +66,10 @@ class FileSink(Destination):
         """Whether the file is about to be renamed to that number."""
         self._is_new = False
         """Whether the saved token is still the rotated file's, which a new file with the same lines would match."""
+        self._checkpoint_file = CheckpointFile(self._path)
+        self._written = Checkpoint("", 0)
+        self._rest: memoryview | None = None
+        """The lines of batch `_written` that the file lacks. It is None while the checkpoint file needs no update."""
 
     def check(self) -> None:
         path, folder = self._path, self._path.absolute().parent
@@ -74,7 +89,7 @@ class FileSink(Destination):
             raise self.fence.refusal(RefusalReason.FOREIGN)
 
     def probe(self, state: ResumeState | None) -> None:
-        if state:
+        if state and not state.adopts(self.read_checkpoint()):
             self._read_token(state)
             if self._path.exists() and not self._is_full:
                 with translating_write_errors(self._path, _WRITE_HINT):
@@ -82,15 +97,51 @@ class FileSink(Destination):
                     self._size = os.fstat(self._descriptor).st_size
                     self._resume(state)
 
+    def read_checkpoint(self) -> Checkpoint | None:
+        """The saved checkpoint counts only if the file still has the lines that it describes."""
+        if not (saved := self._checkpoint_file.read()):
+            return None
+        size, tail, number, _, is_full = unpack(saved.resume_token)
+        with suppress(OSError):
+            if self._highest_number() > number:
+                return None
+            if is_full:
+                return saved.checkpoint
+            with self._path.open("rb") as file:
+                if os.fstat(file.fileno()).st_size >= size and _tail_checksum(file.fileno(), size) == tail:
+                    return saved.checkpoint
+        return None
+
+    def digest_of(self, stored: StoredBatch) -> int:
+        return stored.time
+
     def open(self, state: ResumeState) -> None:
-        self._read_token(state)
+        saved = self._checkpoint_file.read()
+        adopted = saved if state.adopts(self.read_checkpoint()) else None
+        self._read_token(state._replace(resume_token=adopted.resume_token) if adopted else state)
         with translating_write_errors(self._path, _WRITE_HINT):
             self._open_locked()
             if self._is_full:
                 if self._size == self._offset and not self._is_rewritten() and not self._rotated_path().exists():
                     self._rotate()
                 self._start_new_file()
+            if adopted:
+                self._adopt(adopted, state)
+                return
             self._resume(state)
+        # The checkpoint file may be ahead of the cursor. It stays as it is until the next batch.
+        is_usable = saved and state.resume_token and saved.checkpoint.stream == state.stream
+        usable = saved.checkpoint if saved and is_usable and saved.checkpoint.seq <= state.seq else None
+        self._written = usable or Checkpoint(state.stream, state.seq)
+        self._rest = None if state.resume_token else memoryview(b"")
+
+    def _adopt(self, saved: FileCheckpoint, state: ResumeState) -> None:
+        """Remove the lines after the checkpoint. A new stream has other batches, so they cannot be compared."""
+        self._written = self.fence.resume(saved.checkpoint, state, None)
+        os.ftruncate(self._descriptor, self._offset)
+        self._size, self._lines_rotated, self._is_new = self._offset, 0, False
+        self._append(memoryview(saved.rest))
+        self._rest = memoryview(b"")
 
     def _read_token(self, state: ResumeState) -> None:
         self._offset, tail, *rotation = unpack(state.resume_token) if state.resume_token else (0, 0)
@@ -116,16 +167,17 @@ class FileSink(Destination):
         lines, start = self._format.lines(stored), 0
         for _ in range(self._lines_rotated):
             start = lines.find(b"\n", start) + 1 or len(lines)
+        self._written, self._rest = stored.checkpoint_after(self._written, stored.time), memoryview(lines)[start:]
         while (end := self._split_point(lines, start)) < len(lines):
             self._append(memoryview(lines)[start:end])
             self._lines_rotated += lines.count(b"\n", start, end)
-            start = end
+            start, self._rest = end, memoryview(lines)[end:]
             with translating_write_errors(self._path, _WRITE_HINT):
                 self._number, self._is_full = max(self._number, self._highest_number()) + 1, True
                 self.flush_now()
                 self._rotate()
         self._append(memoryview(lines)[start:])
-        self._lines_rotated = 0
+        self._lines_rotated, self._rest = 0, memoryview(b"")
 
     def _append(self, lines: memoryview) -> None:
         if self._is_new:
@@ -162,11 +214,20 @@ class FileSink(Destination):
             self._check_size(status.st_size)
             if self._is_rewritten():
                 raise self.fence.refusal(RefusalReason.BEHIND, "another program changed it")
-            self._flushed = (self._offset, self._tail_checksum(self._offset))
-            return pack((*self._flushed, self._number, self._lines_rotated, self._is_full))
+            self._flushed = (self._offset, _tail_checksum(self._descriptor, self._offset))
+        token = pack((*self._flushed, self._number, self._lines_rotated, self._is_full))
+        if self._rest is not None and self._can_recover:
+            self._checkpoint_file.update(
+                FileCheckpoint(self._written, token, bytes(self._rest)), at_once=bool(self._rest)
+            )
+        return token
+
+    def idle(self) -> None:
+        self._checkpoint_file.save()
 
     def close(self) -> None:
         if self._descriptor >= 0:
+            self._checkpoint_file.save()
             os.close(self._descriptor)
             self._descriptor = -1
 
@@ -213,10 +274,7 @@ class FileSink(Destination):
 
     def _is_rewritten(self) -> bool:
         """Compare the checksum, because a write to a truncated file restores its size by padding it with zeros."""
-        return self._tail_checksum(self._flushed[0]) != self._flushed[1]
-
-    def _tail_checksum(self, end: int) -> int:
-        return zlib.crc32(os.pread(self._descriptor, min(_TAIL_BYTES, end), max(0, end - _TAIL_BYTES)))
+        return _tail_checksum(self._descriptor, self._flushed[0]) != self._flushed[1]
 
     def _skip_existing(self, lines: memoryview) -> int:
         """Skip the bytes that the file already has, and count them. Zeros that a power cut left are written again."""
@@ -239,3 +297,7 @@ class FileSink(Destination):
             undo = "If the state folder is a copy or was restored, use the one that wrote the file last."
         add = cursor_command("add", self._cursor)
         return f"{undo}\nTo go on in a new file from this folder's cursor, move the file away and run: {add}"
+
+
+def _tail_checksum(descriptor: int, end: int) -> int:
+    return zlib.crc32(os.pread(descriptor, min(_TAIL_BYTES, end), max(0, end - _TAIL_BYTES)))

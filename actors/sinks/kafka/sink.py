@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from operator import itemgetter
@@ -64,6 +63,10 @@ class KafkaSink(Destination):
             with self._translating_errors():
                 self.fence.check_unused(checkpoint.read(clients, latest=False))
 
+    def read_checkpoint(self) -> Checkpoint | None:
+        with self._translating_errors():
+            return checkpoint.read(self._clients, latest=False)
+
     def probe(self, state: ResumeState | None) -> None:
         with self._translating_errors():
             found = checkpoint.read(self._clients, latest=False)
@@ -91,7 +94,7 @@ class KafkaSink(Destination):
         self.fence.is_acquired = True
 
     def write(self, stored: StoredBatch) -> None:
-        digest = zlib.crc32(stored.batch.payload)
+        digest = self.digest_of(stored)
         if self.fence.verify(stored.seq, digest):
             return
         with self._translating_errors():
@@ -101,7 +104,7 @@ class KafkaSink(Destination):
             self._begin()
             self._produce(messages)
             self._clients.producer.poll(0)
-        self._written = self._written._replace(seq=stored.seq, digest=digest, position=stored.position)
+        self._written = stored.checkpoint_after(self._written, digest)
 
     def _route(self, sources: set[TableName]) -> None:
         clients, settings = self._clients, self._settings

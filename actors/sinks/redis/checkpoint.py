@@ -1,7 +1,7 @@
 """The codec of the checkpoint in Redis, which is `STREAM SEQ TIME WRITER JSON`, and of the resume token, `SEQ TIME`.
 
-SEQ is the last batch that had a message. TIME, when the store took that batch, serves as its digest. JSON has the
-writer's generation, and the position and recovery text of that same batch. It is left out if it would be empty.
+SEQ is the last batch that had a message or a recovery text. TIME, when the store took that batch, serves as its digest.
+JSON has the writer's generation, and the position and recovery text of that batch. It is left out if it would be empty.
 The first release stored neither WRITER nor JSON in the checkpoint, and no time in the resume token.
 """
 

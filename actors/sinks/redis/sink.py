@@ -73,7 +73,7 @@ class RedisSink(Destination):
         self._clear_buffer()
 
     def check(self) -> None:
-        found = self._read_checkpoint()
+        found = self.read_checkpoint()
         if not self._location.has_store():
             self.fence.check_unused(found)
         try:
@@ -87,13 +87,16 @@ class RedisSink(Destination):
 
     def probe(self, state: ResumeState | None) -> None:
         if state:
-            self._checkpoint = self.fence.resume(self._read_checkpoint(), state, checkpoint.decode_token(state))
+            self._checkpoint = self.fence.resume(self.read_checkpoint(), state, checkpoint.decode_token(state))
 
     def open(self, state: ResumeState) -> None:
         self.probe(state)
         # A run that may still be refused must not fence the one that is writing.
         if self.fence.is_verified:
             self._send()
+
+    def digest_of(self, stored: StoredBatch) -> int:
+        return stored.time
 
     def write(self, stored: StoredBatch) -> None:
         if self.fence.verify(stored.seq, stored.time):
@@ -107,13 +110,13 @@ class RedisSink(Destination):
             words = (each.decode() if isinstance(each, bytes) else each for pair in fields.items() for each in pair)
             self._entries.append(entry := pack((number, *words)))
             self._bytes += len(entry)
-        if messages:
-            self._checkpoint = self._checkpoint._replace(seq=stored.seq, digest=stored.time, position=stored.position)
+        if messages or stored.recovery:
+            self._checkpoint = stored.checkpoint_after(self._checkpoint, stored.time)
         if len(self._entries) >= _MAX_ENTRIES or self._bytes >= _MAX_BYTES:
             self._send()
 
     def flush(self) -> bytes:
-        if self._entries:
+        if checkpoint.encode(self._checkpoint) != self._stored_value:
             self._send()
         return checkpoint.encode_token(self._checkpoint)
 
@@ -125,7 +128,7 @@ class RedisSink(Destination):
         self._clear_buffer()
         self._connection.close()
 
-    def _read_checkpoint(self) -> Checkpoint | None:
+    def read_checkpoint(self) -> Checkpoint | None:
         self._stored_value: bytes = self._connection.call("GET", self._key) or b""
         return checkpoint.decode(self._stored_value)
 

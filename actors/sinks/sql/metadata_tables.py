@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, decode_tables
+from tailrace.actors.sinks.tables.state import WriterState, decode_tables
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
@@ -149,7 +149,7 @@ class MetadataTables:
             message = f"{self._writer.name} was written by a newer version of Tailrace."
             raise TailraceError(message, code="destination.newer_format", hint="Upgrade Tailrace.")
         self.stream_name = named[0] if named else self.stream_name
-        return decode_checkpoint(fields)._replace(writer=rows[0][1])
+        return Checkpoint.of(fields)._replace(writer=rows[0][1])
 
     def read_tables(self) -> dict[TableName, DestinationTable]:
         """Return the destination's tables, by their source's names."""

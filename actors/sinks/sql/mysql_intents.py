@@ -13,8 +13,9 @@ from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.sql import mysql_ddl, mysql_replace
 from tailrace.actors.sinks.sql.metadata_tables import MetadataTables, stored_fields, with_changes
 from tailrace.actors.sinks.sql.mysql_server import MysqlSession
-from tailrace.actors.sinks.tables.state import WriterState, decode_checkpoint, decode_tables
+from tailrace.actors.sinks.tables.state import WriterState, decode_tables
 from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.table_filter import quote
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableIndex, TableName
 
@@ -111,7 +112,7 @@ class SchemaChanges:
             done, steps, changes, fields = intent
             tables = with_changes(state.tables, changes)
             writer, generation = state.checkpoint.writer, state.checkpoint.generation
-            after = WriterState(decode_checkpoint(fields)._replace(writer=writer, generation=generation), tables)
+            after = WriterState(Checkpoint.of(fields)._replace(writer=writer, generation=generation), tables)
             self.run(list(map(SchemaStep.decode, steps)), after, done, is_retry=True)
 
     def _commit_intent(self, intent: object, state: WriterState) -> bool:

@@ -18,6 +18,7 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.plural import counted
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.reader_state import ReaderState
+from tailrace.protocol.state.recovery import is_exact
 from tailrace.protocol.table_filter import TableFilter
 from tailrace.protocol.tables.hints import WITH_SNAPSHOT, snapshot_command
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
@@ -38,6 +39,8 @@ class Admission:
     def resume_point(self, found: WriterState, state: ResumeState) -> tuple[Checkpoint, bool]:
         """Return the checkpoint at which the destination resumes, and whether it needs a backfill. Or refuse it."""
         stored, is_new = found.checkpoint, state.resume_token is None
+        if stored and state.adopts(stored):
+            return self.fence.resume(stored, state, None), not is_exact(stored)
         # After the state folder was restored, the destination's batch numbers are no longer this store's.
         starts_over = bool(is_new and self._writer.settings.takeover and stored and stored.digest is not None)
         given = stored._replace(stream="") if stored and starts_over else stored

@@ -158,6 +158,10 @@ class SchemaPlanner:
         is_renamed = source != (table.schema.db, table.schema.name)
         if REPEATS_CHANGES in ddl.effects and self._is_replaceable(table):
             return self._stale(plan, table, freezes=True)
+        is_unknown = ddl.sql and ddl.outcome and not new and ddl.op != "truncate"
+        if is_unknown and self.can_snapshot and self._is_replaceable(table):
+            plan.repairs.append(source)  # The statement may have dropped or renamed any column.
+            table = self._stale(plan, table, freezes=True)
         # A table that is created again has no sources.
         is_created = bool(new and ddl.sql and outcome.sources is None)
         empties = ddl.op == "truncate" or is_created

@@ -49,10 +49,14 @@ class RepairRequests:
 
     # What the destination needs
 
-    def backfill(self, *, is_empty: bool) -> SnapshotRequest:
-        """Return the request for every captured table. `is_empty` says that the destination has no table yet."""
+    def backfill(self, *, is_empty: bool, former: Iterable[TableName] = ()) -> SnapshotRequest:
+        """Return the request for every captured table. `is_empty` says that the destination has no table yet.
+
+        Those of its tables in `former` that the source lacks are dropped, unless a handler may have named them.
+        """
         logger.info("%s lacks this stream's earlier changes, so it gets a snapshot of every table.", self._name)
-        return SnapshotRequest.new("", audience=(self._cursor,))._replace(removes_rows=not is_empty)
+        known = () if self._config.handler else tuple(sorted(former))
+        return SnapshotRequest.new("", known, (self._cursor,))._replace(removes_rows=not is_empty)
 
     def for_table(self, table: TableName) -> SnapshotRequest:
         """Return the request for one whole table."""

@@ -1,6 +1,5 @@
 """Applies batches to a table destination, and commits only between the source's transactions."""
 
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
@@ -34,6 +33,7 @@ from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.records import is_cascade_repair
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
+from tailrace.protocol.state.recovery import with_targets
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.tables.cascade_queue import ParentTable
 from tailrace.protocol.tables.payload import Payload
@@ -60,6 +60,8 @@ class TableSink(Destination):
         self._rewound: set[tuple[object, ...]] = set()
         self._snapshots: dict[TableName, str | None] = {}
         """The `tx` of each table's latest snapshot whose start this process has seen."""
+        self._unrecorded: dict[TableName, int] = {}
+        """The tables that it has requested, each with the last batch whose recovery record lacks that request."""
         self._committed_tables: Mapping[TableName, DestinationTable] = {}
 
     def check(self) -> None:
@@ -70,6 +72,10 @@ class TableSink(Destination):
     def probe(self, state: ResumeState | None) -> None:
         if state:
             self._admission.resume_point(self.writer.open(write=False), state)
+
+    def read_checkpoint(self) -> Checkpoint | None:
+        with closing(self.writer):
+            return self.writer.open(write=False).checkpoint
 
     def stale_tables(self) -> list[str]:
         return sorted(table.source for table in self._committed_tables.values() if not table.is_exact)
@@ -93,10 +99,12 @@ class TableSink(Destination):
         writer.resume_state = state
         previous, tables = found = writer.open(write=True)
         checkpoint, needs_backfill = self._admission.resume_point(found, state)
-        has_gap = needs_backfill
+        has_gap, is_adopted = needs_backfill, state.adopts(previous)
         if needs_backfill:
-            self.request_snapshot(self._requests.backfill(is_empty=not tables))
-        if not previous or previous.stream != state.stream:
+            self.request_snapshot(self._requests.backfill(is_empty=not tables, former=tables if is_adopted else ()))
+        if is_adopted:
+            pass
+        elif not previous or previous.stream != state.stream:
             tables = {}
         elif previous.seq != checkpoint.seq:
             # The batches that it missed may have dropped these tables. If not, their snapshots create them again.
@@ -113,7 +121,12 @@ class TableSink(Destination):
             if can_snapshot and table.is_stale and table != tables.get(source):  # The writer gave up on its DDL.
                 self.request_snapshot(self._requests.for_table(source))
         self._planner = planner = RepairPlanner(writer, self._committed_tables, can_snapshot, requirements)
-        if self._checkpoint != checkpoint:
+        if self._checkpoint != checkpoint and is_adopted:
+            # The finished change is one of the old stream's, which the new one would repeat.
+            self.request_snapshot(self._requests.backfill(is_empty=False, former={*tables, *planner.tables}))
+            planner.apply(planner.plan_freeze(planner.tables))
+            self._save(checkpoint._replace(recovery=""))
+        elif self._checkpoint != checkpoint:
             # The finished change has a checkpoint of its own, which is behind a cursor that was added since.
             self._save(self.fence.resume(recovered, state, state.acknowledged()))
         if writer.settings.takeover:
@@ -162,13 +175,12 @@ class TableSink(Destination):
             raise error.with_context(hint="\n".join(hints)) from None
 
     def _write(self, stored: StoredBatch) -> None:
-        checkpoint, digest, start = self._checkpoint, zlib.crc32(stored.batch.payload), 0
+        checkpoint, digest, start = self._checkpoint, self.digest_of(stored), 0
         if self.fence.verify(stored.seq, digest) and not (start := checkpoint.records):
             return
         payload = Payload.read(stored.batch.payload, self.writer.loads_packed)
-        here = checkpoint._replace(
-            seq=stored.seq - 1, records=0, digest=digest, position=stored.position._replace(rows=0)
-        )
+        here = stored.checkpoint_after(self._written, digest)
+        here = here._replace(seq=stored.seq - 1, position=stored.position._replace(rows=0))
         if stored.position.rows:
             # The store makes room for a long transaction only once all that precedes it is acknowledged.
             self.flush()
@@ -334,7 +346,11 @@ class TableSink(Destination):
         self._planner.apply(self._planner.plan_row_repairs(self._requests.tables_lacking_rows()))
         # A request is durable first, so that a kill can only repeat it.
         for request in self._requests.take():
-            self.request_snapshot(request)
+            fetched = self.request_snapshot(request)
+            if request.target:
+                self._unrecorded[request.target] = fetched
+        self._unrecorded = {table: last for table, last in self._unrecorded.items() if checkpoint.last <= last}
+        checkpoint = with_targets(checkpoint, self._unrecorded)
         if not self.writer.commit(WriterState(checkpoint, self._planner.tables), self._checkpoint):
             raise self.fence.refusal(RefusalReason.FENCED)
         self._checkpoint, self._committed_tables = checkpoint, self._planner.tables

@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from tailrace.protocol.position import Position
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableIndex, TableName
@@ -24,13 +23,7 @@ class WriterState(NamedTuple):
     def from_json(cls, text: str) -> Self:
         """Return the state for which `to_json` returned this text."""
         checkpoint, tables = json.loads(text)
-        return cls(checkpoint and decode_checkpoint(checkpoint), decode_tables(tables))
-
-
-def decode_checkpoint(fields: list[Any]) -> Checkpoint:
-    """Return the checkpoint that JSON stored as this list."""
-    checkpoint = Checkpoint(*fields)
-    return checkpoint._replace(position=checkpoint.position and Position(*checkpoint.position))
+        return cls(checkpoint and Checkpoint.of(checkpoint), decode_tables(tables))
 
 
 def decode_tables(tables: list[Any]) -> dict[TableName, DestinationTable]:

@@ -158,7 +158,10 @@ class StoreSession:
             self._check_writer()
         message = f"the store in {self.url} is damaged: {detail}. Nothing damaged was delivered."
         reset = command("reset", str(self.url))
-        hint = f"Restore the state database from a backup. Or discard the stream, and start a new one: {reset}"
+        hint = (
+            "To rebuild it from the destinations' checkpoints, run with --recover.\n"
+            f"Or restore the state database from a backup. Or discard the stream, and start a new one: {reset}"
+        )
         return TailraceError(message, code="state.damaged", hint=hint)
 
     def _fenced(self) -> TailraceError:

@@ -52,6 +52,8 @@ class Scanner(Frames):
     """When the latest transaction that has ended was written, in microseconds."""
     stops_at_begin: bool
     """Every event that opens a transaction is left to the caller."""
+    stops_at_row: int
+    """Unless it is 0, a record ends before the row with this ordinal, and `scan` returns there."""
     is_group: bool
     """The open transaction lasts until a commit or rollback, rather than for one statement."""
     stops_at_end: bool

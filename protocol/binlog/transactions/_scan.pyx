@@ -74,7 +74,7 @@ cdef inline uint64_t commit_time(Span body) except? 0xFFFFFFFFFFFFFFFF:
 cdef class Scanner(Frames):
     cdef size_t batch_size
     cdef readonly uint64_t boundary
-    cdef public uint64_t delivered, latest_time
+    cdef public uint64_t delivered, latest_time, stops_at_row
     cdef readonly uint64_t passed
     cdef public bint stops_at_begin
 
@@ -139,6 +139,8 @@ cdef class Scanner(Frames):
                 return len(data) - left(&source), True
             if not self.resume_at:
                 source.at += frame.size
+            if self.stops_at_row and self.ordinal == self.stops_at_row:
+                return len(data) - left(&source), False
         return len(data), False
 
     cdef int handle(self, const Frame* frame) except -1:
@@ -276,6 +278,8 @@ cdef class Scanner(Frames):
         while left(&body) and (size < self.batch_size or table.layout is None):
             size += max(<size_t>skip_row(&body, &format), minimum)
             count += 1
+            if self.ordinal + count == self.stops_at_row:
+                break
         rows.end = body.at
         self.resume_at = body.at - frame.body.at if left(&body) else 0
         first = self.ordinal

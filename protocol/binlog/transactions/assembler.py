@@ -18,6 +18,7 @@ from tailrace.protocol.binlog.schema_history import SchemaHistory, UnknownTableE
 from tailrace.protocol.binlog.transactions import xa
 from tailrace.protocol.binlog.transactions._scan import Scanner
 from tailrace.protocol.binlog.transactions.buffer import OpenSpill, RecordRun, Savepoints, TransactionBuffer
+from tailrace.protocol.binlog.transactions.recovery_targets import RecoveryTargets
 from tailrace.protocol.binlog.transactions.statements import StatementProcessor, parse_control, savepoint_name
 from tailrace.protocol.errors import MalformedError, TailraceError, command
 from tailrace.protocol.position import Position
@@ -96,7 +97,8 @@ class TransactionAssembler:
         """The assembler's own copy of the reader state. Its changes go out with the next batch."""
         self._statements = StatementProcessor(history, self._scanner, self.state)
         self.prepared_xa = xa.PreparedXaStore(self.state.binlog, open_spill, history.tables.text)
-        self._scanner.stops_at_begin = self.state.binlog.skip is not None
+        self._targets = RecoveryTargets(self.state.binlog, self._scanner)
+        self._scanner.stops_at_begin = self.state.binlog.skip is not None or bool(self._targets)
         self._is_skip_requested = False
         self._emitted = position
         self._catalog_version = history.catalog.version
@@ -180,19 +182,26 @@ class TransactionAssembler:
         scanner = self._scanner
         at = 0
         while at < len(data):
+            scanner.stops_at_row = self._targets.next_row()
             at, needs_python = scanner.scan(data, at, inner)
             if needs_python:
+                if self._reaches_target():
+                    yield self.take_batch()
                 event = BinlogEvent.at(data, at, scanner.checksum and not inner)
                 if inner and event.type not in _IN_PAYLOAD:
                     self._reject(event)
                 at += event.size
                 yield from self._handle(event)
-            if scanner.held_size >= BATCH_SIZE:
+            if scanner.held_size >= BATCH_SIZE or (scanner.is_open and 0 < scanner.stops_at_row == scanner.ordinal):
                 self._buffer_rows()
             if scanner.out_size >= BATCH_SIZE:
                 yield self.take_batch()
 
+    def _reaches_target(self) -> bool:
+        return self._has_format and not self._scanner.is_open and self._targets.reach(self._scanner.delivered)
+
     def _flush(self) -> Steps:
+        self._reaches_target()
         # Until the file is known to be the right one, nothing may become durable.
         if self._has_format and (self._scanner.out_size or self.state.has_changes or self.position != self._emitted):
             yield self.take_batch()
@@ -296,8 +305,9 @@ class TransactionAssembler:
             self._clear_skip()
 
     def _clear_skip(self) -> None:
-        self._scanner.stops_at_begin = self._is_skip_requested = False
-        self.state.binlog.skip = None
+        self._scanner.stops_at_begin, self._is_skip_requested = bool(self._targets), False
+        if self.state.binlog.skip:
+            self.state.binlog.skip = None
 
     def _advance_boundary(self) -> None:
         if not self._scanner.is_open:
@@ -307,6 +317,8 @@ class TransactionAssembler:
         scanner = self._scanner
         scanner.checksum = FormatDescription.of(event).checksum
         file, known = (scanner.file, event.seconds, event.server_id), self.state.binlog.file
+        if self._targets.contradicts(file):
+            raise self._file_replaced()
         if known != file:
             if known and known[0] == scanner.file:
                 raise self._file_replaced()
@@ -452,6 +464,8 @@ class TransactionAssembler:
             yield from self._commit(event, None)
 
     def _commit(self, event: BinlogEvent, xid: int | None) -> Steps:
+        if self._targets:
+            self._buffer_rows()
         yield from self._emit_buffered(self._scanner.begin_record(), xid)
         self._scanner.finish(event.header, xid)
         self._end_transaction()
@@ -460,7 +474,8 @@ class TransactionAssembler:
         """Leave the last records in the scanner, so that a transaction's last rows share a batch with its COMMIT."""
         scanner = self._scanner
         for layouts, records, rows, growth in _undelivered(self._buffer, scanner.delivered):
-            if scanner.out_size and scanner.out_size + len(records) + (growth or 0) > BATCH_SIZE:
+            is_full = scanner.out_size and scanner.out_size + len(records) + (growth or 0) > BATCH_SIZE
+            if self._targets.reach(rows - 1, records) or is_full:
                 if scanner.delivered and xid is not None:
                     self.state.binlog.xid = xid
                 yield self.take_batch()

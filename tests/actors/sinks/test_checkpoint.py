@@ -9,11 +9,12 @@ from tailrace.protocol.position import Position
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeAction, ResumeState, decide_resume
 from tests.support.errors import raises
 
-CONTINUE, SKIP_AHEAD, START_NEW = ResumeAction
+CONTINUE, SKIP_AHEAD, START_NEW, ADOPT = ResumeAction
 AHEAD, BEHIND, MISSING, FOREIGN, TAKEN_OVER, FENCED = RefusalReason
 
 NEW = ResumeState("ours", 5, None, 9)
 ACKED = ResumeState("ours", 5, b"55", 9)
+RECOVERED = NEW._replace(recovered=("theirs", 5, 0, 55))
 
 
 def ours(seq, digest=55, records=0, writer="old"):
@@ -33,6 +34,12 @@ def theirs(digest=55):
         (ours(5), ACKED, {}, CONTINUE),
         (ours(5, None), ResumeState("ours", 5, b"0", 9), {}, CONTINUE),
         (ours(5), NEW, {}, CONTINUE),
+        (theirs(), RECOVERED, {}, ADOPT),
+        (theirs(), RECOVERED, {"takeover": True}, ADOPT),
+        (theirs(56), RECOVERED, {}, FOREIGN),
+        (theirs(), RECOVERED._replace(resume_token=b"55"), {}, TAKEN_OVER),
+        (ours(5), RECOVERED, {}, ADOPT),
+        (ours(5), RECOVERED, {"writer": "me"}, FENCED),
         (ours(5, 56), ACKED, {}, AHEAD),
         (ours(5, 66, records=1), ACKED, {}, SKIP_AHEAD),
         (ours(9, 99), ACKED, {}, SKIP_AHEAD),

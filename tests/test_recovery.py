@@ -1,0 +1,172 @@
+"""`--recover` after a lost or a stale state folder. The source's tables and a journal of its changes are the judge."""
+
+import json
+import shutil
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from tests.support import recoveries, replicas, servers
+from tests.support.redis import Redis
+from tests.support.webhook import Receiver
+
+BLOCKING_HANDLER = """
+import os, time, tailrace
+
+class Block(tailrace.Handler):
+    def before(self, events):
+        while os.path.exists("block") and any(row.after["id"] == 2500 for row in events.rows()):
+            time.sleep(0.05)
+        return events
+"""
+
+
+def lose(tailrace, backup=None):
+    shutil.rmtree(tailrace.folder / ".tailrace")
+    if backup:
+        shutil.copytree(tailrace.folder / backup, tailrace.folder / ".tailrace")
+
+
+def back_up(tailrace):
+    shutil.copytree(tailrace.folder / ".tailrace", tailrace.folder / "backup")
+
+
+def changes(events):
+    return [(each["op"], each["table"], each.get("after") or each.get("before")) for each in events]
+
+
+def backfilled(events):
+    return [each["table"] for each in events if each["op"] == "truncate"]
+
+
+@pytest.mark.slow
+def test_random_kills_with_lost_and_stale_folders_leave_every_destination_exact(tailrace):
+    with closing(servers.shared(full=True).database()) as db:
+        count, losses = recoveries.run(tailrace, db, rounds=3, seed=1)
+    assert count and losses == {"lost": 2, "stale": 1}
+
+
+@pytest.mark.parametrize("backup", [None, "backup"], ids=["lost", "stale"])
+def test_each_destination_resumes_at_its_own_checkpoint(tailrace, db, backup):
+    db.sql("CREATE TABLE log (n INT)", "INSERT INTO log VALUES (0), (0)")
+    copy = replicas.Postgres()
+    with Redis() as redis, Receiver() as webhook:
+        to = [copy.url, "out.jsonl", redis.url + "?stream=all", webhook.url]
+
+        def run(urls, *flags):
+            return tailrace("run", db.url, "--until-end", *(f"--to={url}" for url in urls), *flags)
+
+        run(to)
+        back_up(tailrace)
+        for n in (1, 2):
+            db.sql(f"INSERT INTO log VALUES ({n}), ({n})")
+            run(to[n - 1 : n + 1])
+        db.sql("DELETE FROM log WHERE n = 1 LIMIT 1")
+        lose(tailrace, backup)
+        error = tailrace.error("run", db.url, "--until-end", *copy.to(), "--to=out.jsonl")
+        assert "--recover" in error.hint.splitlines()[0]
+        run(to, "--recover")
+        wanted = [(op, "log", {"n": n}) for op, n in [("read", 0), ("insert", 1), ("insert", 2)] for _ in range(2)]
+        for events in tailrace.events(), [json.loads(each["value"]) for each in redis.entries("all")], webhook.events():
+            assert changes(events) == [*wanted, ("delete", "log", {"n": 1})]
+        copy.check(db)
+        assert "changes nothing" in run(to, "--recover").stderr
+
+
+def test_a_checkpoint_inside_a_transaction_resumes_at_its_row(tailrace, shop):
+    tailrace.write("handlers.py", BLOCKING_HANDLER)
+    tailrace.write("block", "")
+    copy = replicas.Sqlite(tailrace.folder)
+    arguments = shop.url, "--to", "file:out.jsonl?rotate=1MB", *copy.to(), "--handler", "handlers:Block"
+    cluster = tailrace.start(*arguments)
+    shop.sql("INSERT INTO t VALUES " + ",".join(f"({n}, REPEAT('x', 2000))" for n in range(3000)))
+    cluster.wait_for(lambda: (tailrace.folder / "out.000002.jsonl").exists())
+    cluster.kill()
+    lose(tailrace)
+    (tailrace.folder / "block").unlink()
+    assert " rows)" in tailrace("run", *arguments, "--recover", "--until-end").stderr
+    assert [each["after"]["id"] for each in recoveries.file_events(tailrace.folder)] == list(range(3000))
+    copy.check(shop)
+
+
+def test_only_a_table_whose_snapshot_was_not_complete_is_backfilled(tailrace, shop):
+    shop.sql("CREATE TABLE large (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1, 'a')")
+    shop.sql("INSERT INTO large VALUES " + ",".join(f"({n})" for n in range(5000)))
+    copy = replicas.Sqlite(tailrace.folder)
+    arguments = shop.url, "--to", "out.jsonl", *copy.to()
+    tailrace("run", *arguments, "--tables", f"{shop.name}.t", "--until-end")
+    cluster = tailrace.start(*arguments, "--snapshot-rate", 200)
+    cluster.wait_for(lambda: {each["table"] for each in tailrace.events()} == {"t", "large"})
+    cluster.stop()
+    lose(tailrace)
+    shop.sql("DELETE FROM large WHERE id IN (0, 4999)", "UPDATE t SET v = 'b'")
+    tailrace("run", *arguments, "--recover", "--until-end")
+    events = tailrace.events()
+    assert backfilled(events) == ["large"]
+    assert [each["op"] for each in events if each["table"] == "t"] == ["read", "update"]
+    assert len({each["id"] for each in events}) == len(events)
+    copy.check(shop)
+
+
+@pytest.mark.parametrize("backup", [None, "backup"], ids=["lost", "stale"])
+def test_a_table_is_backfilled_only_if_nothing_has_its_old_definition(tailrace, any_db, backup):
+    """These servers log no column names, and a stale folder still has the definitions."""
+    db = any_db
+    db.sql(*(f"CREATE TABLE {name} (id INT PRIMARY KEY, v TEXT)" for name in ("altered", "dropped", "same")))
+    copy = replicas.Sqlite(tailrace.folder)
+    arguments = db.url, "--to", "out.jsonl", *copy.to(), "--until-end"
+    tailrace("run", *arguments)
+    back_up(tailrace)
+    db.sql("INSERT INTO dropped VALUES (1, 'a')")
+    tailrace("run", *arguments)
+    lose(tailrace, backup)
+    db.sql("INSERT INTO altered VALUES (1, 'a')", "INSERT INTO same VALUES (1, 'a')", "DROP TABLE dropped")
+    db.sql("ALTER TABLE altered ADD n INT FIRST", "INSERT INTO altered VALUES (7, 2, 'b')")
+    db.sql("CREATE TABLE created (n INT)", "INSERT INTO created VALUES (1)")
+    tailrace("run", *arguments, "--recover")
+    events = tailrace.events()
+    assert [name for name in backfilled(events) if name != "dropped"] == ([] if backup else ["altered"])
+    assert Counter(each["table"] for each in events if each["op"] == "insert") == Counter(
+        dropped=1, same=1, created=1, altered=2 if backup else 1
+    )
+    copy.check(db)
+
+
+def test_a_destination_that_was_restored_gets_the_changes_that_it_lost(tailrace, shop):
+    copy = replicas.Sqlite(tailrace.folder)
+    arguments = shop.url, "--to", "out.jsonl", *copy.to(), "--until-end"
+    for n in range(2):
+        shop.sql(f"INSERT INTO t VALUES ({n}, 'a')")
+        tailrace("run", *arguments)
+        shutil.copy(copy.path, tailrace.folder / f"copy-{n}")
+    shutil.copy(tailrace.folder / "copy-0", copy.path)
+    assert "--recover" in tailrace.error("run", *arguments).hint
+    tailrace("run", *arguments, "--recover")
+    assert [each["after"]["id"] for each in tailrace.events()] == [0, 1]
+    copy.check(shop)
+
+
+def test_a_damaged_store_counts_as_lost_and_a_newly_captured_table_is_backfilled(tailrace, shop):
+    shop.sql("CREATE TABLE other (n INT)", "INSERT INTO other VALUES (1)", "INSERT INTO t VALUES (1, 'a')")
+    tailrace("run", shop.url, "--to", "out.jsonl", "--tables", f"{shop.name}.t", "--until-end")
+    (tailrace.folder / ".tailrace/store.db").write_bytes(b"x" * 5000)
+    tailrace("run", shop.url, "--to", "out.jsonl", "--until-end", "--recover")
+    assert [each[:2] for each in changes(tailrace.events())][-2:] == [("truncate", "other"), ("read", "other")]
+    assert backfilled(tailrace.events()) == ["other"]
+
+
+def test_a_recovery_that_cannot_be_exact_is_refused_and_changes_nothing(tailrace):
+    with servers.own() as server:
+        db = server.database()
+        db.sql("CREATE TABLE t (id INT PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+        arguments = "run", db.url, "--to", "out.jsonl", "--until-end"
+        assert tailrace.error(*arguments, "--recover").code == "recovery.no_checkpoint"
+        tailrace(*arguments)
+        lose(tailrace)
+        assert tailrace.error(*arguments, "--recover", "--snapshot=never", status=2).code == "state.origin_conflict"
+        server.sql("FLUSH BINARY LOGS", "FLUSH BINARY LOGS")
+        server.sql(f"PURGE BINARY LOGS TO '{server.sql('SHOW BINARY LOGS')[-1][0]}'")
+        error = tailrace.error(*arguments, "--recover")
+        assert error.code == "source.binlog_purged" and "out.jsonl" in error
+        assert len(tailrace.events()) == 1
