@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tailrace.actors.store.checksums import checksum
 from tailrace.actors.store.shared.database import Value
+from tailrace.actors.store.shared.parts import PartCodec
 from tailrace.actors.store.shared.session import LONG_STATEMENT, StoreSession, placeholders
 from tailrace.protocol.state.audiences import is_for
 from tailrace.protocol.state.retention import Range, without
@@ -57,6 +58,7 @@ class BatchTable:
 
     def __init__(self, session: StoreSession) -> None:
         self._session, self._table = session, session.tables.batches
+        self._codec = PartCodec()
         self._heads: OrderedDict[int, BatchHead] = OrderedDict()
         self._cached_from, self._last_appended = _NO_BATCH, 0
         """`_heads` has every batch from `_cached_from` on."""
@@ -121,7 +123,7 @@ class BatchTable:
 
     def _new_rows(self) -> Iterator[tuple[Value, ...]]:
         for head, payload in self._unwritten.values():
-            for number, part in self._session.parts(payload):
+            for number, part in self._codec.split(payload, self._session.database.max_statement):
                 yield head.seq, number, *((None,) * 4 if number else head[1:]), part
 
     def heads(self, first: int, last: int, *, with_audience: bool = False) -> Iterator[BatchHead]:
@@ -196,7 +198,7 @@ class BatchTable:
         if small := [head.seq for head in heads if head.seq not in payloads]:
             select = f"SELECT seq, data FROM {self._table} WHERE seq IN ({placeholders(small)}) ORDER BY seq, part"
             for seq, parts in groupby(self._session.query(select, *small), itemgetter(0)):
-                payloads[seq] = b"".join(data or b"" for _, data in parts)
+                payloads[seq] = b"".join(self._codec.restore(data) for _, data in parts)
         return payloads
 
     def _fetch_large(self, seq: int) -> bytes:
@@ -204,7 +206,7 @@ class BatchTable:
             self._large, payload, after = None, io.BytesIO(), -1
             select = f"SELECT part, data FROM {self._table} WHERE seq = %s AND part > %s ORDER BY part"
             while rows := self._session.query(f"{select} LIMIT {_PARTS_PER_READ}", seq, after):
-                payload.writelines(data or b"" for _, data in rows)
+                payload.writelines(self._codec.restore(data) for _, data in rows)
                 after = rows[-1][0]
             self._large = seq, payload.getvalue()
         return self._large[1]

@@ -8,6 +8,7 @@ from operator import itemgetter
 
 from tailrace.actors.store.checksums import checksum
 from tailrace.actors.store.shared.database import Value
+from tailrace.actors.store.shared.parts import PartCodec
 from tailrace.actors.store.shared.session import LONG_STATEMENT, StoreSession, placeholders
 from tailrace.protocol.messages import pack, unpack
 
@@ -22,6 +23,7 @@ class EntryTable:
 
     def __init__(self, session: StoreSession) -> None:
         self._session, self._table = session, session.tables.entries
+        self._codec = PartCodec()
         self._changes: dict[str, bytes | None] = {}
         """The new packed entries by id. None deletes one."""
         self._stale: list[str] = []
@@ -46,7 +48,9 @@ class EntryTable:
         """Return every entry, with the changes."""
         expected = self._crcs
         rows = self._session.query(f"SELECT id, data FROM {self._table} ORDER BY id, part", extra_time=LONG_STATEMENT)
-        saved = {key: b"".join(data or b"" for _, data in parts) for key, parts in groupby(rows, itemgetter(0))}
+        saved = {
+            key: b"".join(self._codec.restore(data) for _, data in parts) for key, parts in groupby(rows, itemgetter(0))
+        }
         packed = {key: data for key, data in (saved | self._changes).items() if data is not None}
         if {key: checksum(key.encode(), data) for key, data in packed.items()} != expected:
             raise self._session.damaged("an entry of the reader state fails its checksum")
@@ -75,4 +79,5 @@ class EntryTable:
     def _new_rows(self) -> Iterator[tuple[Value, ...]]:
         for key, data in self._changes.items():
             if data is not None:
-                yield from ((key, number, self._crcs[key], part) for number, part in self._session.parts(data))
+                for number, part in self._codec.split(data, self._session.database.max_statement):
+                    yield key, number, self._crcs[key], part

@@ -51,7 +51,7 @@ class PostgresStateDatabase(StateDatabase):
             ) from None
 
     def tune_queue(self, table: str) -> list[str]:
-        """Compression would take most of the server's time."""
+        """The data is already compressed, and another try would take most of the server's time."""
         return [f"ALTER TABLE {table} ALTER data SET STORAGE EXTERNAL"]
 
     def _size_of(self, table: str) -> int:

@@ -1,7 +1,7 @@
 """A store's transactions in a state database, and the fencing of its writer."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from tailrace.protocol.errors import TailraceError, command
 _TIMEOUT = 10.0
 LONG_STATEMENT = 300.0
 """The extra seconds for a statement that may touch every batch. A run notices an outage sooner, by its lease."""
-_MAX_PART, _MAX_INSERT, _MAX_INSERT_ROWS = 1 << 20, 4 << 20, 500
+_MAX_INSERT, _MAX_INSERT_ROWS = 4 << 20, 500
 _ROW_OVERHEAD = 128
 
 
@@ -112,11 +112,6 @@ class StoreSession:
     def _insert(self, table: str, rows: Sequence[Sequence[Value]]) -> None:
         marks = ", ".join([f"({placeholders(rows[0])})"] * len(rows))
         self.change(f"INSERT INTO {table} VALUES {marks}", *(value for row in rows for value in row))
-
-    def parts(self, data: bytes) -> Iterator[tuple[int, bytes]]:
-        """Yield the numbered parts of a value, each of which fits in a statement. There is at least one."""
-        size = min(_MAX_PART, self.database.max_statement // 2)
-        return enumerate(data[start : start + size] for start in range(0, len(data) or 1, size))
 
     def update_stream(self, values: Mapping[str, Value]) -> None:
         """Set columns of the stream's row, and count a commit. Call it once before each `commit`."""

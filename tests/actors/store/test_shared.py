@@ -233,9 +233,9 @@ def test_batches_and_entries_may_be_larger_than_max_allowed_packet(flavour):
     ((usual,),) = place.sql("SELECT @@global.max_allowed_packet")
     place.sql("SET GLOBAL max_allowed_packet = 65536")
     try:
-        entries = {"escaped": b"\\'" * 100_000} | {f"small{n}": b"'" * 100 for n in range(1000)}
+        entries = {"large": random.Random(1).randbytes(200_000)} | {f"small{n}": b"'" * 100 for n in range(1000)}
         with writing(fill(place.url)) as store:
-            added = append(store, metadata := store.read_metadata(), b"'" * 300_000)
+            added = append(store, metadata := store.read_metadata(), random.Random(2).randbytes(300_000))
             store.update_entries(entries)
             store.commit(metadata)
         assert contents(place.url)[1:] == (ENTRIES | entries, [*BATCHES, added])
