@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from tailrace import connect
 from tests.support import recoveries, replicas, servers
 from tests.support.redis import Redis
 from tests.support.webhook import Receiver
@@ -131,6 +132,77 @@ def test_a_table_is_backfilled_only_if_nothing_has_its_old_definition(tailrace, 
         dropped=1, same=1, created=1, altered=2 if backup else 1
     )
     copy.check(db)
+
+
+@pytest.mark.slow
+def test_a_table_without_a_key_whose_rows_had_partly_arrived_is_backfilled(tailrace, db):
+    tailrace.write("handlers.py", BLOCKING_HANDLER)
+    tailrace.write("block", "")
+    db.sql("CREATE TABLE log (id INT, v TEXT)")
+    db.sql("INSERT INTO log VALUES " + ",".join(f"({n}, REPEAT('x', 2000))" for n in range(3000)))
+    copy = replicas.Postgres()
+    arguments = db.url, *copy.to(), "--handler", "handlers:Block"
+    cluster = tailrace.start(*arguments)
+    cluster.wait_for(lambda: copy.tables(db.name) and copy.sql(f"SELECT 1 FROM {copy.name(db.name, 'log')} LIMIT 1"))
+    cluster.kill()
+    lose(tailrace)
+    (tailrace.folder / "block").unlink()
+    db.sql("DELETE FROM log WHERE id IN (0, 2998)", "UPDATE log SET v = '' WHERE id IN (1, 2999)")
+    tailrace("run", *arguments, "--recover", "--until-end")
+    copy.check(db)
+
+
+@pytest.mark.slow
+def test_columns_that_were_dropped_or_renamed_after_the_checkpoint_do_not_stay_in_a_copy(tailrace):
+    with closing(servers.shared(full=True).database()) as db:
+        db.sql("CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT)", "INSERT INTO t VALUES (1, 2, 3)")
+        copy = replicas.Sqlite(tailrace.folder)
+        arguments = "run", db.url, "--to", "out.jsonl", *copy.to(), "--until-end"
+        tailrace(*arguments)
+        lose(tailrace)
+        db.sql("ALTER TABLE t DROP a", "INSERT INTO t VALUES (4, 5)", "ALTER TABLE t RENAME COLUMN b TO c")
+        tailrace(*arguments, "--recover")
+        assert [each["op"] for each in tailrace.events()] == ["read", "ddl", "insert", "ddl"]
+        copy.check(db)
+
+
+@pytest.mark.slow
+def test_a_mysql_destination_that_was_killed_inside_a_schema_change_is_backfilled(tailrace, shop):
+    shop.sql("INSERT INTO t VALUES (1, 'a')", "CREATE TABLE gone (id INT PRIMARY KEY)")
+    copy = replicas.Mysql()
+    tailrace("run", shop.url, *copy.to(), "--until-end")
+    with closing(copy.server.connect()) as reader:
+        servers.execute(reader, ["BEGIN", f"SELECT * FROM {copy.database}.t"])
+        shop.sql("INSERT INTO t VALUES (2, 'b')", "ALTER TABLE t RENAME COLUMN v TO w", "DROP TABLE gone")
+        cluster = tailrace.start(shop.url, *copy.to())
+        waiting = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Waiting for table metadata%'"
+        cluster.wait_for(lambda: copy.server.sql(waiting))
+        cluster.kill()
+    lose(tailrace)
+    shop.sql("UPDATE t SET w = 'c'")
+    tailrace("run", shop.url, *copy.to(), "--until-end", "--recover")
+    copy.check(shop)
+
+
+def test_a_consumer_resumes_from_what_another_checkpoint_says_it_had_acknowledged(tailrace, shop):
+    def received(*flags):
+        cluster = tailrace.start(shop.url, "--to", "out.jsonl", "--consumer", "c", "--until-end", *flags, wait=False)
+        with connect(tailrace.folder / ".tailrace", name="c", timeout=60) as consumer:
+            ids = []
+            for batch in consumer:
+                ids += [row.key["id"] for row in batch.rows()]
+                batch.ack()
+        assert cluster.wait().returncode == 0
+        return ids
+
+    shop.sql("INSERT INTO t VALUES (1, 'a')")
+    assert received() == [1]
+    shop.sql("INSERT INTO t VALUES (2, 'a')")
+    tailrace("run", shop.url, "--to", "out.jsonl", "--until-end")
+    lose(tailrace)
+    shop.sql("INSERT INTO t VALUES (3, 'a')")
+    assert received("--recover") == [2, 3]
+    assert [each["key"]["id"] for each in tailrace.events()] == [1, 2, 3]
 
 
 def test_a_destination_that_was_restored_gets_the_changes_that_it_lost(tailrace, shop):

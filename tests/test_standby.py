@@ -193,6 +193,8 @@ def test_a_state_database_that_went_back_is_noticed_by_each_run_and_by_a_destina
     assert json.loads(tailrace("status", "--json", "--state", server.url(backup)).stdout)["last_run"]["code"] == (
         "state.went_back"
     )
+    stream.insert()
+    assert "resumes at" in tailrace(*run, server.url(backup), "--recover").stderr
     replica.check(shop)
 
 

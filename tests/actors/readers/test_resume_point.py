@@ -79,6 +79,21 @@ def run_seek(tailrace, message, code):
     tailrace(*shlex.split(re.search(r"run: tailrace (seek .*)", message)[1]))
 
 
+def test_a_lost_state_is_recovered_on_a_promoted_replica(tailrace, pair):
+    db, files = pair.db, ("--to", "a.jsonl", "--to", "b.jsonl")
+    for n, outputs in enumerate((files, files, files[:2])):
+        insert(db, n)
+        tailrace("run", pair.url, *outputs, "--until-end")
+    insert(db, 3)
+    pair.catch_up()
+    pair.promote()
+    pair.proxy.refuse()
+    insert(db, 4)
+    tailrace("run", pair.url, *files, "--until-end", "--recover", "--state", "new")
+    for name in files[1::2]:
+        assert [event["key"]["id"] for event in tailrace.events(name)] == list(range(5))
+
+
 def test_the_stream_continues_from_a_promoted_replica_with_the_same_ids_and_definitions(tailrace, pair):
     db = pair.db
     cluster = tailrace.start(pair.url, *TO_FILE)

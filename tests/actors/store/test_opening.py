@@ -32,7 +32,7 @@ def test_only_a_client_of_a_destination_that_has_the_stream_may_join_late():
 def test_the_cursor_command_in_a_hint_parses_back(monkeypatch, name):
     monkeypatch.setattr(errors, "_state_folder", "my state")
     flags = parse(shlex.split(cursor_command("drop", name))[1:])
-    assert (flags["state"], flags["verb"], flags["name"]) == ("my state", "drop", name)
+    assert (flags["state"], flags["verb"], flags["cursor"]) == ("my state", "drop", name)
 
 
 @pytest.mark.parametrize("source", ["mysql://root@127.0.0.1/shop", "binlog.000001"])
