@@ -1,7 +1,6 @@
 """This module reads the small text files that hold settings and secrets."""
 
 import codecs
-import re
 
 from tailrace.protocol.errors import UsageError
 
@@ -20,8 +19,3 @@ def read_text(path: str, what: str) -> str:
         raise UsageError(message, code="settings.invalid_file", hint=hint)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16", "replace") if wide else data.decode("utf-8-sig", "surrogateescape")
-
-
-def without_line_end(secret: str) -> str:
-    """Remove the one line end that an editor or `echo` adds. Spaces may belong to a password, so they stay."""
-    return re.sub(r"\r?\n\Z", "", secret)

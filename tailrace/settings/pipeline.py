@@ -1,6 +1,7 @@
 """This module turns settings into a `PipelineConfig`, fills in dependent defaults, and rejects conflicts."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from tailrace.protocol.errors import UsageError, command
 from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, check_consumer_name
 from tailrace.protocol.state_option import is_state_url, state_with_name
 from tailrace.protocol.table_filter import TableFilter
-from tailrace.settings.files import read_text, without_line_end
+from tailrace.settings.files import read_text
 
 
 def config_of(settings: Mapping[str, Any]) -> PipelineConfig:
@@ -61,7 +62,7 @@ def password_of(settings: Mapping[str, Any]) -> str | None:
         return settings.get("password")
     if "password" in settings:
         raise _conflict("both password and password-file are set.", "Leave one out.")
-    return without_line_end(read_text(settings["password-file"], "the password file"))
+    return re.sub(r"\r?\n\Z", "", read_text(settings["password-file"], "the password file"))
 
 
 def _check_source(config: PipelineConfig) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tailrace.protocol.errors import UsageError
-from tailrace.settings.files import read_text, without_line_end
+from tailrace.settings.files import read_text
 
 _REFERENCE = re.compile(r"(?<!\$)(?P<dollars>\$+)(?P<braces>\{(?P<kind>env|file):(?P<name>[^{}]*)(?P<end>\}?))")
 _VARIABLE = re.compile(r"[A-Za-z_][\w.-]*", re.A)
@@ -71,7 +71,7 @@ def _look_up(found: re.Match[str], where: str) -> str:
             value = read_text(os.path.expanduser(name), "its file")
         except UsageError as error:
             raise error.with_context(f"{where}: ") from None
-    if not (value := without_line_end(value)):
+    if not (value := value.rstrip("\r\n")):  # as a shell's $(cat FILE) does; spaces may belong to a password
         raise UsageError(f"{what} is empty.", code="settings.missing_value", hint="Put the value in it.")
     if "\0" in value:
         raise UsageError(f"{what} is not text.", code="settings.invalid_file", hint="Check that it is the right file.")

@@ -54,6 +54,7 @@ def test_a_secret_arrives_exactly_wherever_it_stands(written, read, reference, m
     ("written", "value", "expected"),
     [
         ("${env:V}", "mysql://u:p%40@db/x?ssl-mode=REQUIRED\n", "mysql://u:p%40@db/x?ssl-mode=REQUIRED"),
+        ("${env:V}", "two\nlines \r\n\n\r", "two\nlines "),
         ("kafka://u:p@${env:V}/n", "a:1,[::1]:2", "kafka://u:p@a:1,[::1]:2/n"),
         ("https://${env:V}/?mail=a@b", "[::1]:2", "https://[::1]:2/?mail=a@b"),
         ("redis://${env:V}@h", "user:p@ss", "redis://user:p%40ss@h"),
