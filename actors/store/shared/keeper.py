@@ -129,7 +129,7 @@ class LeaseKeeper:
                         claim = self._claim or claim
                     if not claim.has_ended:
                         pause = self._step(claim)
-                    self._end_outage()
+                        self._end_outage()
                 except Exception as error:
                     self._on_error(error)
                 with self._stepped:
