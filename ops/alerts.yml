@@ -17,6 +17,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read its source. tailrace status shows the error."
 
+      - alert: TailraceStateUnavailable
+        expr: tailrace_state_connected == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its state database. Its log has the error."
+
+      - alert: TailraceNoStandby
+        expr: tailrace_standbys == 0 and tailrace_holder == 1 and max_over_time(tailrace_standbys[1d]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no standby left to take over from it."
+
       - alert: TailraceLagging
         expr: tailrace_lag_seconds > 60 unless on (job, instance) tailrace_paused == 1
         for: 5m

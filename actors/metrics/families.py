@@ -64,6 +64,8 @@ def _stream(status: Mapping[str, Any]) -> Iterator[Metric]:
     yield _single("holder", "With a state database: 1 while this run holds the lease, and 0 on a standby.", is_holder)
     standbys = len(status["standbys"]) if status.get("role") else None
     yield _single("standbys", "With a state database: the runs that wait for the lease.", standbys)
+    is_connected = status.get("role") and not status["state_error"]
+    yield _single("state_connected", "With a state database: 1 while this run can reach it.", is_connected)
     yield _single("paused", "1 while the stream is paused.", bool(status.get("paused")))
     yield _single("source_connected", "1 while the source's binlog is being read.", source and source["connected"])
     yield _single("lag_seconds", "How far the store is behind the source.", status["lag_seconds"])

@@ -2,6 +2,7 @@
 
 import hmac
 import logging
+import os
 import re
 import socket
 import socketserver
@@ -29,10 +30,19 @@ _TEXT = "text/plain; charset=utf-8"
 _METRICS = "text/plain; version=0.0.4; charset=utf-8"
 
 
+def _cannot_take_over(status: Mapping[str, Any]) -> str | None:
+    """A rolling update stops the holder once a new standby is ready, so that standby must be able to replace it."""
+    if status["state_error"]:
+        return "the state database cannot be reached"
+    # A run is listed only after its processes have checked the source and the destinations.
+    is_listed = any((each["host"], each["pid"]) == (socket.gethostname(), os.getpid()) for each in status["standbys"])
+    return None if is_listed else "the standby is starting"
+
+
 def unready(status: Mapping[str, Any]) -> str | None:
     """Return why changes cannot flow, if so. A pause, a full store and a destination's outage are left to alerts."""
     if status.get("role") == "standby":
-        return None  # Its job is to wait. A rolling update could not go on if it were not ready.
+        return _cannot_take_over(status)
     if status["state"] != "RUNNING":
         return f"the cluster is {status['state']}"
     if status["source"] and not status["source"]["connected"]:

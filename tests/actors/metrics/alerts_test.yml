@@ -74,3 +74,17 @@ tests:
         exp_alerts:
           - exp_labels: {job: tailrace, instance: gone, severity: critical}
             exp_annotations: {summary: gone does not answer. The last message in its log names the cause.}
+
+  # A run that never had a standby does not miss one.
+  - interval: 1m
+    input_series:
+      - {series: 'tailrace_standbys{instance="left"}', values: 1 0x12}
+      - {series: 'tailrace_holder{instance="left"}', values: 0 1x12}
+      - {series: 'tailrace_standbys{instance="single"}', values: 0x13}
+      - {series: 'tailrace_holder{instance="single"}', values: 1x13}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: TailraceNoStandby
+        exp_alerts:
+          - exp_labels: {instance: left, severity: warning}
+            exp_annotations: {summary: left has no standby left to take over from it.}

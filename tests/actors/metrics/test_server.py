@@ -27,6 +27,8 @@ from tests.support.errors import raises
 
 ROOT = Path(__file__).parents[3]
 RULES = ROOT / "ops/alerts.yml"
+OF_SHARED_STATE = {"tailrace_holder", "tailrace_standbys", "tailrace_state_connected"}
+"""Only a run on a state database has these metrics. tests/test_deployment.py checks them."""
 TOKEN = "an-example-token-for-tests"
 CANAL = """store parser_mode subscriptions traffic_delay put_delay get_delay ack_delay transactions
 received_binlog_bytes publish_blocking_time sink_blocking_time store_produce_seq store_consume_seq store_produce_mem
@@ -151,7 +153,7 @@ def test_prometheus_scrapes_totals_that_outlast_workers_and_an_idle_stream_has_n
         "canal_instance",
         *(f"canal_instance_{name}" for name in CANAL.split()),
     }
-    assert set(re.findall(r"tailrace_\w+", RULES.read_text())) <= names
+    assert set(re.findall(r"tailrace_\w+", RULES.read_text())) - names == OF_SHARED_STATE
     ours = [line for line in get(port, "/metrics")[1].splitlines(keepends=True) if "canal_instance" not in line]
     promtool("check", "metrics", input="".join(ours))
     manual = (ROOT / "docs/operations.md").read_text()
@@ -196,7 +198,14 @@ def test_a_cluster_is_not_ready_without_its_source_or_a_stage():
     assert server.unready(status | {"source": {"connected": False}}) == "the source is not connected"
     assert server.unready(status | {"state": "STOPPING"}) == "the cluster is STOPPING"
     assert server.unready(status | {"actors": actors[:2]}) == "no store is running"
-    assert server.unready({"role": "standby", "state": "STARTING", "source": None, "actors": []}) is None
+
+
+def test_a_standby_is_ready_once_the_state_database_lists_it():
+    own = {"host": socket.gethostname(), "pid": os.getpid()}
+    status = {"role": "standby", "state": "STARTING", "state_error": None, "standbys": [own]}
+    assert server.unready(status) is None
+    assert server.unready(status | {"standbys": [own | {"host": "another pod"}]}) == "the standby is starting"
+    assert server.unready(status | {"state_error": "it timed out"}) == "the state database cannot be reached"
 
 
 @pytest.mark.parametrize(
