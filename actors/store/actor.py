@@ -7,7 +7,7 @@ from typing import Any
 from tailrace.actors.runtime.actor import Received, SocketActor, failure_of
 from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.context import ProcessContext
-from tailrace.actors.store import open_store
+from tailrace.actors.store import load_driver, open_store
 from tailrace.actors.store.gauges import StoreGauges
 from tailrace.actors.store.opening import cursor_command, metadata_for, require_cursor
 from tailrace.actors.store.recovery import RecoveryTracker
@@ -78,6 +78,7 @@ class StoreActor(SocketActor):
         self._serving = False
 
     def prepare(self) -> None:
+        load_driver(self._context.config.state)
         self.parent.tell(m.Ready())
 
     def handle(self, message: Any) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tailrace.actors.store.checksums import checksum
 from tailrace.actors.store.shared.database import Value
 from tailrace.actors.store.shared.parts import PartCodec
-from tailrace.actors.store.shared.session import LONG_STATEMENT, StoreSession, placeholders
+from tailrace.actors.store.shared.session import LONG_STATEMENT, StoreSession, placeholders, time_for
 from tailrace.protocol.state.audiences import is_for
 from tailrace.protocol.state.retention import Range, without
 from tailrace.protocol.state.store_metadata import NO_EVENTS, StoredBatch
@@ -68,6 +68,7 @@ class BatchTable:
         """The large payload that was read last, by number. Replies that are sent at the same time share it."""
         self._unwritten: dict[int, tuple[BatchHead, bytes]] = {}
         self._deleted: list[Range] = []
+        self._deleted_bytes = 0
 
     @cached_property
     def _first(self) -> int:
@@ -101,6 +102,7 @@ class BatchTable:
         """Delete the batches in this range."""
         if (first := max(first, self._first)) > last:
             return
+        self._deleted_bytes += self.size_of(first, last)
         for head in list(self._cached(first, last)):
             del self._heads[head.seq]
             self._cached_bytes -= len(self._payloads.pop(head.seq, b""))
@@ -115,11 +117,11 @@ class BatchTable:
 
     def write(self) -> None:
         """Add the changes to the session's transaction."""
-        for span in self._deleted:
+        for low, high in self._deleted:
             delete = f"DELETE FROM {self._table} WHERE seq BETWEEN %s AND %s"
-            self._session.change(delete, *span, extra_time=LONG_STATEMENT)
+            self._session.change(delete, low, high, extra_time=time_for(high - low, self._deleted_bytes))
         self._session.insert(self._table, self._new_rows())
-        self._deleted, self._unwritten = [], {}
+        self._deleted, self._deleted_bytes, self._unwritten = [], 0, {}
 
     def _new_rows(self) -> Iterator[tuple[Value, ...]]:
         for head, payload in self._unwritten.values():
@@ -133,7 +135,7 @@ class BatchTable:
         select += f"{' AND audience IS NOT NULL' if with_audience else ''} ORDER BY seq LIMIT {_HEADS_PER_READ}"
         for low, high in self._uncached(first, last):
             while low <= high:
-                rows = self._session.query(select, low, high, extra_time=LONG_STATEMENT)
+                rows = self._session.query(select, low, high, extra_time=time_for(high - low))
                 yield from map(BatchHead._make, rows)
                 low = rows[-1][0] + 1 if len(rows) == _HEADS_PER_READ else high + 1
         yield from self._cached(first, last)
@@ -141,7 +143,8 @@ class BatchTable:
     def size_of(self, first: int, last: int) -> int:
         """Return the bytes of payload in this range."""
         select = f"SELECT COALESCE(sum(size), 0) FROM {self._table} WHERE seq BETWEEN %s AND %s"
-        sums = (self._session.query(select, *span, extra_time=LONG_STATEMENT) for span in self._uncached(first, last))
+        spans = self._uncached(first, last)
+        sums = (self._session.query(select, low, high, extra_time=time_for(high - low)) for low, high in spans)
         return sum(int(rows[0][0]) for rows in sums) + sum(head.size for head in self._cached(first, last))
 
     def _uncached(self, first: int, last: int) -> Iterator[Range]:

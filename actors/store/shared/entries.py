@@ -9,7 +9,7 @@ from operator import itemgetter
 from tailrace.actors.store.checksums import checksum
 from tailrace.actors.store.shared.database import Value
 from tailrace.actors.store.shared.parts import PartCodec
-from tailrace.actors.store.shared.session import LONG_STATEMENT, StoreSession, placeholders
+from tailrace.actors.store.shared.session import StoreSession, placeholders
 from tailrace.protocol.messages import pack, unpack
 
 _IDS_PER_DELETE = 100
@@ -33,7 +33,7 @@ class EntryTable:
     def _crcs(self) -> dict[str, int]:
         """The checksum of each entry by id, with the changes."""
         select = f"SELECT id, COALESCE(crc, -1) FROM {self._table} WHERE part = 0"
-        return dict(self._session.query(select, extra_time=LONG_STATEMENT))
+        return dict(self._session.query(select))
 
     @cached_property
     def _crc_sum(self) -> int:
@@ -47,7 +47,7 @@ class EntryTable:
     def read(self) -> dict[str, bytes]:
         """Return every entry, with the changes."""
         expected = self._crcs
-        rows = self._session.query(f"SELECT id, data FROM {self._table} ORDER BY id, part", extra_time=LONG_STATEMENT)
+        rows = self._session.query(f"SELECT id, data FROM {self._table} ORDER BY id, part")
         saved = {
             key: b"".join(self._codec.restore(data) for _, data in parts) for key, parts in groupby(rows, itemgetter(0))
         }

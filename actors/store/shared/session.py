@@ -8,11 +8,12 @@ from typing import NamedTuple
 from tailrace.actors.store.shared.database import Row, Value, database_for
 from tailrace.actors.store.shared.tables import StateTables
 from tailrace.actors.store.shared.url import StateUrl
-from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.errors import TailraceError, command, state_went_back
 
 _TIMEOUT = 10.0
 LONG_STATEMENT = 300.0
-"""The extra seconds for a statement that may touch every batch. A run notices an outage sooner, by its lease."""
+"""The extra seconds for a statement that may scan every batch. A running stream has none, so it notices silence."""
+_BYTES_PER_SECOND, _ROWS_PER_SECOND = 2 << 20, 2000
 _MAX_INSERT, _MAX_INSERT_ROWS = 4 << 20, 500
 _ROW_OVERHEAD = 128
 
@@ -39,6 +40,8 @@ class StoreSession:
         self.tables = StateTables(self.database)
         self._commits = 0
         self._has_begun = False
+        self._commit_time = 0.0
+        """The extra seconds that the open transaction's commit may take."""
         try:
             self.exists = self.tables.exist()
             """Whether the stream has its tables and its row."""
@@ -94,13 +97,14 @@ class StoreSession:
         if self._begin():
             self._check_writer("FOR UPDATE")
         self.database.change(sql, *values, extra_time=extra_time)
+        self._commit_time += extra_time
 
     def insert(self, table: str, rows: Iterable[Sequence[Value]]) -> None:
         """Insert rows, in as few statements as the server's limits allow."""
         group: list[Sequence[Value]] = []
         room = limit = min(_MAX_INSERT, self.database.max_statement)
         for row in rows:
-            size = _ROW_OVERHEAD + sum(len(value) for value in row if isinstance(value, bytes))
+            size = _ROW_OVERHEAD + _bytes_in(row)
             if group and (size > room or len(group) == _MAX_INSERT_ROWS):
                 self._insert(table, group)
                 group, room = [], limit
@@ -111,7 +115,8 @@ class StoreSession:
 
     def _insert(self, table: str, rows: Sequence[Sequence[Value]]) -> None:
         marks = ", ".join([f"({placeholders(rows[0])})"] * len(rows))
-        self.change(f"INSERT INTO {table} VALUES {marks}", *(value for row in rows for value in row))
+        values = [value for row in rows for value in row]
+        self.change(f"INSERT INTO {table} VALUES {marks}", *values, extra_time=time_for(len(rows), _bytes_in(values)))
 
     def update_stream(self, values: Mapping[str, Value]) -> None:
         """Set columns of the stream's row, and count a commit. Call it once before each `commit`."""
@@ -129,8 +134,8 @@ class StoreSession:
     def commit(self) -> None:
         """Commit the writer's transaction."""
         self._require_transaction()
-        self.database.commit(LONG_STATEMENT)
-        self._has_begun = False
+        self.database.commit(self._commit_time)
+        self._has_begun, self._commit_time = False, 0.0
 
     def _begin(self) -> bool:
         """Begin a transaction, and return True, unless one is open."""
@@ -166,10 +171,7 @@ class StoreSession:
 
     def _went_back(self, lost: str) -> TailraceError:
         self.database.close()
-        message = f"the state database {self.url} went back in time: it has lost {lost}."
-        hint = "It may have been restored, or have failed over to a replica that was behind. "
-        hint += "To rebuild the state from the destinations' checkpoints, run the same command with --recover."
-        return TailraceError(message, code="state.went_back", hint=hint)
+        return state_went_back(str(self.url), f"it has lost {lost}")
 
     def reclaim(self, table: str) -> None:
         """Give a table's free space back, between transactions. This changes no row, so it needs no fencing."""
@@ -179,6 +181,15 @@ class StoreSession:
     def close(self) -> None:
         """Discard the open transaction, and disconnect."""
         self.database.close()
+
+
+def time_for(rows: int, size: int = 0) -> float:
+    """Return the seconds that a slow server may need, beyond the usual timeout, for these rows of `size` bytes."""
+    return rows / _ROWS_PER_SECOND + size / _BYTES_PER_SECOND
+
+
+def _bytes_in(values: Sequence[Value]) -> int:
+    return sum(len(value) for value in values if isinstance(value, bytes))
 
 
 def placeholders(values: Sequence[object]) -> str:

@@ -65,8 +65,11 @@ class StateTables:
             database.insert_missing(self.leases, {"name": name})
 
     def create_own(self) -> None:
-        """Create those of the stream's own tables that are missing."""
-        self._create({self.entries: _ENTRIES, self.batches: _BATCHES}, *self._database.tune_queue(self.batches))
+        """Create those of the stream's own tables that are missing. If none is, this waits for no reader's lock."""
+        try:
+            self._database.query(f"SELECT 1 FROM {self.entries}, {self.batches} LIMIT 0")
+        except MissingTableError:
+            self._create({self.entries: _ENTRIES, self.batches: _BATCHES}, *self._database.tune_queue(self.batches))
 
     def _create(self, definitions: dict[str, str], *more: str) -> None:
         types = self._database.TYPES

@@ -14,7 +14,8 @@ from tailrace.actors.store.moving import move_stream
 from tailrace.actors.store.shared.store import SharedStore
 from tailrace.actors.store.sqlite import SqliteStore
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderState, SnapshotRequest
+from tailrace.protocol.state.reader_state import QueuedSnapshot, ReaderState, RecoveryTarget, SnapshotRequest
+from tailrace.protocol.state.recovery import FinishedSnapshot
 from tailrace.protocol.state.retention import Replay
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tests.actors.store.samples import BATCHES, ENTRIES, append, contents, fill, saved_metadata
@@ -118,6 +119,10 @@ def test_a_cursor_with_a_path_is_renamed_in_every_record_and_the_others_are_kept
             append(store, metadata, audience=(cursor, "file"))
             reader.snapshot.requests["id"] = SnapshotRequest("id", "", audience=(cursor,))
             reader.snapshot.tables["db", "t"] = QueuedSnapshot("db", "t", audience=(cursor,), last_key=b"file:out")
+            reader.binlog.recovery_targets[cursor] = RecoveryTarget(
+                metadata.position, None, (SnapshotRequest("other", "", audience=(cursor,)),)
+            )
+            metadata.recovery.finished.append(FinishedSnapshot(1, (cursor,), ("db", "t")))
             store.update_entries(reader.take_changes())
             store.commit(metadata)
         return everything(state)
@@ -149,7 +154,7 @@ def test_a_stream_goes_on_exactly_after_a_move_to_a_database_and_back(tailrace, 
     tailrace("snapshot", "t", "--for", "out.jsonl", "--state", "state")
     moved = tailrace("move-state", "state", url)
     assert "name=east" in moved.stderr and url not in moved.stderr
-    assert tailrace.error("run", db.url, *to, "--state", "state").code == "state.moved"
+    assert tailrace.error("run", db.url, *to, "--state", "state", "--recover").code == "state.moved"
     run(url, 2, "--shared-disk")
     tailrace("move-state", url, "state", "--name", "east")
     run("state", 3)

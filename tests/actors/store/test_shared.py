@@ -1,7 +1,6 @@
 """What a store in a state database does beyond the contract in test_stores.py."""
 
 import random
-import threading
 from contextlib import ExitStack, closing
 
 import pytest
@@ -98,8 +97,7 @@ def test_a_link_that_fails_at_any_message_of_a_commit_leaves_all_of_it_or_nothin
         """The server gets the last message, and the client does not get its answer."""
         left[0] -= 1
         if left[0] == 0:
-            proxy.mute()
-            threading.Timer(0.02, proxy.refuse).start()
+            proxy.refuse_after(0)
         return data
 
     outcomes, lease, left = [], stream.take_lease(), [-1]
@@ -135,6 +133,25 @@ def test_a_writer_goes_on_after_its_idle_connection_was_lost_and_reports_an_outa
             store.commit(metadata)
     assert not stream.url.password or stream.url.password.decode() not in str(caught.value)
     assert contents(stream.state, write=False)[2] == [*BATCHES, added]
+
+
+def test_a_commit_that_gets_no_answer_is_an_outage(stream):
+    def mute_at_commit(data):
+        """The messages are counted, since TLS hides them."""
+        left[0] -= 1
+        if left[0] == 0:
+            proxy.mute()
+        return data
+
+    left = [-1]
+    with Proxy(stream.place.server, mute_at_commit) as proxy:
+        store = stream.writer(proxy=proxy)
+        metadata = store.read_metadata()
+        store._session.database.timeout = 0.3
+        left[0] = 3  # BEGIN, the stream's row, and COMMIT.
+        with raises("state.unavailable", "did not answer"):
+            store.commit(metadata)
+        assert read_all(stream.writer()) == SAVED
 
 
 def test_a_database_that_lost_a_commit_or_the_lease_is_noticed(stream):
@@ -225,6 +242,32 @@ def test_freed_batches_give_their_space_back(stream, monkeypatch):
     store.delete_batches(1, 4)
     store.commit(metadata)
     wait_for(is_small)
+
+
+@pytest.mark.parametrize("kind", DATABASES)
+def test_an_account_needs_only_its_own_database_and_a_wrong_login_is_refused(kind, monkeypatch):
+    place = StateServer(kind)
+    user = f"owner_{place.database}"
+    if kind == "postgresql":
+        place.sql(f"CREATE ROLE {user} LOGIN PASSWORD 'secret'", f"CREATE SCHEMA own AUTHORIZATION {user}")
+    else:
+        account = f"{user}@'127.0.0.1'"
+        grant = f"GRANT CREATE, SELECT, INSERT, UPDATE, DELETE ON {place.database}.* TO {account}"
+        place.sql(f"CREATE USER {account} IDENTIFIED BY 'secret'", grant)
+    url = f"{place.url.partition(':')[0]}://{user}:secret@{place.url.rpartition('@')[2]}"
+    state = fill(f"{url}?schema=own" if kind == "postgresql" else url)
+    monkeypatch.setattr(batches, "_CACHED_BYTES", 0)
+    with (
+        closing(Lease(StateUrl.parse(state))) as lease,
+        open_store(state, write=True, lease=lease.try_acquire()) as old,
+    ):
+        old.append_batch(batch(4))
+        with open_store(state, write=True, lease=lease.try_acquire()) as new:
+            assert read_all(new) == SAVED
+    for wrong in (url.replace(":secret", ":secret2"), f"{url}_missing"):
+        with raises("state.refused") as caught:
+            open_store(wrong)
+        assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize("flavour", ["mysql84", "mariadb"])
