@@ -4,7 +4,7 @@ import os
 import socket
 from typing import NamedTuple
 
-from tailrace.actors.store.shared.database import database_for
+from tailrace.actors.store.shared.database import Value, database_for
 from tailrace.actors.store.shared.tables import StateTables
 from tailrace.actors.store.shared.url import StateUrl
 
@@ -125,7 +125,7 @@ class Lease:
             f"UPDATE {standbys} SET since = COALESCE(since, {database.NOW}), expires = {self._expiry} WHERE run = %s"
         )
         if not database.change(update, self.run):
-            row = {"run": self.run, "name": self.url.name, "host": self._host}
+            row: dict[str, Value] = {"run": self.run, "name": self.url.name, "host": self._host}
             database.insert_missing(standbys, {**row, "pid": os.getpid()})
             database.change(update, self.run)
 

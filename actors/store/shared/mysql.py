@@ -84,7 +84,7 @@ class MysqlStateDatabase(StateDatabase):
 
     def server_identity(self) -> str:
         names = "'version', 'server_uuid', 'server_id', 'datadir', 'wsrep_on', 'wsrep_node_name', 'wsrep_gtid_mode'"
-        found = dict(self.query(f"SHOW GLOBAL VARIABLES WHERE Variable_name IN ({names})"))
+        found: dict[str, str] = dict(self.query(f"SHOW GLOBAL VARIABLES WHERE Variable_name IN ({names})"))
         if "server_uuid" in found:
             return str(found["server_uuid"])
         plain = f"MariaDB {found['server_id']} in {found['datadir']}"
