@@ -56,7 +56,7 @@ class Writes:
 
     def write_until(self, stopping):
         chance = self._chance
-        while not stopping.wait(chance.uniform(0, 0.12)):
+        while not stopping.wait(chance.uniform(0, 0.2)):
             if self.wants_large:
                 self.wants_large = False
                 large = "FROM orders WHERE LENGTH(pad) > 100"

@@ -111,7 +111,7 @@ class Takeovers:
             self._await("the end of the faults", lambda: not self._repairs)
         self._await("the end of the snapshots", self._is_settled)
         self._await_flow()
-        self.generation = self._seen.generation
+        self.generation = self._lease.read().generation
         for check in self._checks:
             check.check()
         for log in self._folder.glob("*/run-*.err"):
@@ -119,7 +119,7 @@ class Takeovers:
 
     # Waiting, during which faults end when they are due
 
-    def _await(self, what, condition):
+    def _await(self, what, condition, *, reads_lease=True):
         deadline = time.monotonic() + _PATIENCE
         while True:
             for machine, (due, repair) in list(self._repairs.items()):
@@ -130,15 +130,16 @@ class Takeovers:
             if self._writer and self._writer.done():
                 self._writer.result()
             with suppress(TailraceError):  # A busy machine may be too slow for it.
-                self._seen = self._lease.read()
+                if reads_lease:
+                    self._seen = self._lease.read()
                 if result := condition():
                     return result
             assert time.monotonic() < deadline, f"gave up waiting for {what}.\n{self._describe()}"
-            time.sleep(0.04)
+            time.sleep(0.05)
 
     def _pause(self, seconds):
         end = time.monotonic() + seconds
-        self._await("a moment", lambda: time.monotonic() >= end)
+        self._await("a moment", lambda: time.monotonic() >= end, reads_lease=False)
 
     def _await_flow(self):
         probe, waiting = self.writes.probe(), list(self._checks)
@@ -149,7 +150,7 @@ class Takeovers:
                 self._note(check.name)
             return not waiting
 
-        self._await(f"probe {probe}", has_arrived)
+        self._await(f"probe {probe}", has_arrived, reads_lease=False)
 
     def _note(self, event):
         self._timeline.append((event, time.monotonic()))
@@ -160,6 +161,8 @@ class Takeovers:
         return ", ".join((kind, *(f"{event} {at - began:.1f}" for event, at in rest)))
 
     def _describe(self):
+        with suppress(TailraceError):
+            self._seen = self._lease.read()
         logs = (f"--- {each.name}, process {each.pid}\n{each.run.log[-3000:]}" for each in self._machines)
         return "\n".join((self._last_fault(), str(self._seen._replace(status=None)), *logs))
 
@@ -236,7 +239,8 @@ class Takeovers:
         self._end_fault(old, chance.uniform(0, 0.5))
 
     def _brief(self, kind, chance):
-        victims, seconds = [self._await("a holder", self._holder)], chance.uniform(0, 1.2) * self._lease.url.lease
+        victims = [self._await("a holder", self._holder)]
+        seconds = 1.2 * chance.random() ** 2 * self._lease.url.lease
         self._timeline = []
         self._count(f"brief {kind}", victims[0])
         if kind == "outage of the state":
