@@ -332,6 +332,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--lease", default="5s")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The servers and the runs end with this process.
     folder = Path(tempfile.mkdtemp(prefix="takeovers-"))
     print(f"The runs' logs are in {folder}, which is kept after a failure.", file=sys.stderr)
     with servers.lasting:
