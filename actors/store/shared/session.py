@@ -19,6 +19,8 @@ _ROW_OVERHEAD = 128
 
 
 class _StreamRow(NamedTuple):
+    """The columns of a stream's row that fence its writers."""
+
     generation: int
     writer: str
     commits: int
