@@ -13,7 +13,7 @@ in microseconds since 1970 (0 if unknown), and `file` and `pos` are the position
 - `table_number` refers to a table that the batch defines.
 - `ordinal` is the first row's index in its transaction, before any filter. A DDL record takes an index too. An event's
   id is `{tx}:{ordinal}`. If a handler gave the event another id, `ordinal` is that whole id, as a str.
-- `sql` is empty at the start of a table's snapshot, which has an outcome, and at its end, which has none.
+- `sql` is empty at the start of a table's snapshot, whose outcome has a definition, and at its end, which has none.
 - `effects` lists the ways in which a statement changed rows without row events.
 - `body` is a rows event from its column count to its last row, uncompressed. If `event_type` is 0, it is a chunk of a
   snapshot (see binlog/rows/_results.pxi).

@@ -126,7 +126,7 @@ class SnapshotStart(DdlRecord):
 
 
 class SnapshotEnd(DdlRecord):
-    """Comes after the rows of a table's snapshot. It is stored as DDL with no SQL and no outcome."""
+    """Comes after the rows of a table's snapshot. It is stored as DDL with no SQL and no definition."""
 
     __slots__ = ()
 
@@ -204,7 +204,10 @@ def pack_records(*records: AnyRecord) -> bytes:
 def as_ddl_record(fields: RecordTuple) -> DdlRecord:
     """Convert one DDL record from its plain tuple."""
     record = DdlRecord(*fields[1:])
-    return record if record.sql else (SnapshotStart if record.packed_outcome else SnapshotEnd)(*record)
+    if record.sql:
+        return record
+    is_start = record.packed_outcome and DdlOutcome.has_definition(record.packed_outcome)
+    return (SnapshotStart if is_start else SnapshotEnd)(*record)
 
 
 def _unpacker(data: bytes, **options: Any) -> msgpack.Unpacker:

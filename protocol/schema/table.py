@@ -41,6 +41,8 @@ class Column(NamedTuple):
     """The column belongs to a MariaDB sequence, whose one row is replaced by each insert."""
     inputs: tuple[str, ...] | None = None
     """The columns that a generated column's expression reads. It is None for other columns, and if it is not known."""
+    shard: str | None = None
+    """In the shard column of a merged table, this is the value of all rows that come with this definition."""
 
 
 class Table(NamedTuple):

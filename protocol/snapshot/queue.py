@@ -131,7 +131,7 @@ class SnapshotQueue:
             log.warning("No captured table matches %r, so there is none to snapshot.", pattern)
         self._saved.served_requests = dict([*served.items(), (request.id, unmatched)][-_MAX_SERVED_REQUESTS:])
         if request.target:
-            chosen = self.requirements.sources_of(request.target, captured)
+            chosen = self.requirements.sources_of(request.target, captured, request.shard)
             chosen = chosen if chosen or self.requirements.is_predictable else captured
         else:
             chosen = [name for name in captured if not request.patterns or wanted.captures(*name)]
@@ -155,7 +155,7 @@ class SnapshotQueue:
         ]
 
     def _whole(self, db: str, table: str, audience: tuple[str, ...], removes_rows: bool) -> QueuedSnapshot:
-        """A shard cannot be truncated, and a table that keeps deleted rows must not be. Upserts do if it has a key."""
+        """Some shards cannot be truncated, and a table that keeps deleted rows must not be. With a key, upserts do."""
         is_spared = not removes_rows and (
             self.requirements.merges(db, table) or self.requirements.drops_deletes(db, table)
         )

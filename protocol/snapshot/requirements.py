@@ -33,7 +33,7 @@ class SnapshotRequirements:
         return True
 
     def merges(self, db: str, table: str) -> bool:
-        """Return whether the table may be one shard of a merged table."""
+        """Return whether the table may be a shard whose rows cannot be removed from its merged table."""
         return False
 
     def masks(self, column: str) -> bool:
@@ -52,9 +52,13 @@ class SnapshotRequirements:
         """Return whether a filter drops all of a table's deletes, so that destinations keep those rows on purpose."""
         return "delete" in self.handling_of(Table(db, table, ())).dropped_ops
 
-    def sources_of(self, target: Name, tables: Iterable[Name]) -> list[Name]:
-        """Return those of `tables` that reach the destinations as `target`, unless a user's handler renames them."""
+    def sources_of(self, target: Name, tables: Iterable[Name], shard: str = "") -> list[Name]:
+        """Return those of `tables` that become `target`, or this shard of it, unless a user's handler renames them."""
         return [name for name in tables if name == target]
+
+    def source_of_shard(self, shard: str) -> Name | None:
+        """Return the table that has this value in a shard column, if that is certain. It need not exist."""
+        return None
 
     def source_key(self, db: str, table: str, key: Mapping[str, Any]) -> Mapping[str, Any] | None:
         """Return a destination's key in this table's terms. It is empty for another table's row, or None if unknown."""

@@ -39,6 +39,8 @@ class SnapshotRequest(NamedTuple):
     """Only these rows of `target` are needed, as `protocol.snapshot.keys.pack_keys` packs them. Empty means all."""
     removes_rows: bool = True
     """Whether the audience may have rows that the source has lost."""
+    shard: str = ""
+    """Only the shard with this name is needed, of the merged table `target`."""
 
     @classmethod
     def new(cls, patterns: str, former: tuple[Name, ...] = (), audience: tuple[str, ...] = ()) -> Self:

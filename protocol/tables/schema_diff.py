@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tailrace.protocol.schema.effects import keeps_values
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.tables.column_options import option_of
+from tailrace.protocol.tables.shards import merged_name, shard_in
 from tailrace.protocol.tables.values import AS_TEXT
 
 TableName = tuple[str, str]
@@ -44,11 +45,26 @@ class DestinationTable(NamedTuple):
     """Some of its rows were requested by key since its last snapshot, and may still be missing."""
     ignores_cascades: bool = False
     """The destination last wrote it under `cascades=false`."""
+    revision: int = 0
+    """In a merged table whose shards have entries of their own, this starts at 1, and rises with each change to it."""
+    shard_column: str = ""
+    """The column that tells the shards of such a table apart."""
+    emptied_at: int = 0
+    """The last revision with which a merged table lost all its rows."""
+    has_unlisted_shards: bool = False
+    """A merged table was once written as a whole, so it may have rows of shards that have no entry."""
+    awaited: Table | None = None
+    """The schema of a frozen shard, which the merged table cannot take until other shards have changed."""
+
+    @property
+    def shard(self) -> tuple[str, str] | None:
+        """If this entry stands for only some rows of the table `name`, the column and the value that they have."""
+        return None if self.is_staging else shard_in(self.schema[:2])
 
     @property
     def source(self) -> str:
         """The source table's name, for messages."""
-        return f"{self.schema.db}.{self.schema.name}"
+        return ".".join(merged_name(self.schema[:2]))
 
     @property
     def is_staging(self) -> bool:
@@ -147,11 +163,11 @@ def diff_for_rows(old: Table, new: Table, is_unused: Callable[[Column], bool]) -
     columns = []
     for existing in old.columns:
         column = offered.pop(existing.name, existing)
-        is_offered = column != existing and not _is_untyped(column)
+        is_offered = column != existing and not is_untyped(column)
         is_better = is_offered and (
             option_of(column) != option_of(existing)
             or _is_wider(existing, column)
-            or (_is_untyped(existing) and is_unused(existing))
+            or (is_untyped(existing) and is_unused(existing))
         )
         columns.append(column if is_better else existing)
     return diff_by_name(old, new._replace(columns=(*columns, *offered.values())))
@@ -161,8 +177,8 @@ def _is_wider(old: Column, new: Column) -> bool:
     return widens(old, new) and not (widens(new, old) and old.type == new.type)
 
 
-def _is_untyped(column: Column) -> bool:
-    """A column that a handler added has this definition in a batch where all its values are None."""
+def is_untyped(column: Column) -> bool:
+    """Return whether this may be a column that a handler added, in a batch where all its values are None."""
     return column == Column(column.name, "longtext", charset="utf8mb4")
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
+from itertools import compress
 from typing import Any
 from uuid import UUID
 
@@ -54,6 +55,10 @@ class RowSet:
         """Yield each row as a dict by column name."""
         names = [column.name for column in self.columns]
         return (dict(zip(names, row, strict=True)) for row in self)
+
+    def where(self, wanted: Sequence[bool]) -> "RowSet":
+        """Return the rows for which `wanted` is true."""
+        return RowSet(self.columns, [list(compress(values, wanted)) for values in self.values])
 
     def select(self, names: Sequence[str]) -> "RowSet":
         """Return the same rows with only these columns, in this order."""

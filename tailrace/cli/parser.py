@@ -13,7 +13,7 @@ from tailrace.settings.table import SETTINGS, Setting
 
 _SOURCE_FLAGS = ("tables", "password-file", "snapshot", "from", "schema", "server-id")
 DOCTOR_FLAGS = (*_SOURCE_FLAGS, "state", "name", "shared-disk", "to", "consumer", "format")
-_VERIFY_FLAGS = ("tables", "password-file", "state", "to", "handler")
+_VERIFY_FLAGS = ("tables", "password-file", "state", "name", "to", "handler")
 
 
 class _Parser(argparse.ArgumentParser):

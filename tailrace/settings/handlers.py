@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tailrace.actors.handlers.builtin import BUILT_IN
@@ -26,6 +27,15 @@ def handler(value: Any) -> str:
     _check_depth(options, _MAX_DEPTH)
     spec = HandlerSpec(_name(text(use).strip()), options)
     return str(parse_value(_pack, spec, f"is wrong: {spec.use}", "handler.invalid_option"))
+
+
+def with_stream_name(specs: Sequence[str], name: str) -> list[str]:
+    """Return the packed specs, in which each `merge` has the stream's name for its shards."""
+    named = ((each, HandlerSpec.unpack(each)) for each in specs)
+    return [
+        spec._replace(options={**spec.options, "_stream": name}).pack() if spec.use == "merge" else packed
+        for packed, spec in named
+    ]
 
 
 def _name(use: str) -> str:

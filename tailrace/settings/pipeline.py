@@ -16,6 +16,7 @@ from tailrace.protocol.state.store_metadata import STANDARD_OUTPUT, check_consum
 from tailrace.protocol.state_option import is_state_url, state_with_name
 from tailrace.protocol.table_filter import TableFilter
 from tailrace.settings.files import read_text
+from tailrace.settings.handlers import with_stream_name
 
 
 def config_of(settings: Mapping[str, Any]) -> PipelineConfig:
@@ -32,6 +33,8 @@ def config_of(settings: Mapping[str, Any]) -> PipelineConfig:
         fields["password"] = password_of(settings)
     config = PipelineConfig(**fields)
     config = config._replace(state=state_with_name(config.state, config.name))
+    if config.name:
+        config = config._replace(handler=with_stream_name(config.handler, config.name))
     _check_source(config)
     TableFilter(config.tables)
     if not config.metrics and (config.metrics_token_file or config.metrics_canal):

@@ -33,6 +33,7 @@ from tailrace.verify.groups import TableGroup, group_tables
 from tailrace.verify.limits import Limits, dropped_ops, left_by_cascades
 from tailrace.verify.progress import DestinationProgress
 from tailrace.verify.reading import changes_of, rows_of
+from tailrace.verify.stored import stored_tables
 from tailrace.verify.table_check import Difference, TableCheck, TableResult, schema_problem, unmatched_columns
 
 logger = logging.getLogger(__name__)
@@ -91,7 +92,7 @@ class Comparison:
         ignore_case = catalog.dialect.folded("A") == "a"
         chosen = TableFilter(wanted, ignore_case=ignore_case)
         read = None if captured is None else TableFilter(captured, ignore_case=ignore_case)
-        return group_tables(self._chain, in_source, shadows, list(self._writer.read_tables()), chosen, read)
+        return group_tables(self._chain, in_source, shadows, list(stored_tables(self._writer)), chosen, read)
 
     def compare(self, group: TableGroup, report: Callable[[Difference], None]) -> list[TableResult]:
         """Report each difference in a group's tables, and return a result for each table."""
@@ -210,7 +211,9 @@ class Comparison:
                     limits = limits.ignoring(
                         filter(names.__contains__, unmatched), f"the handler {drops_ddl} drops DDL"
                     )
-            if not tables or not (drops_ddl or any(paths[source].has("merge") for source in own)):
+            is_merged = any(paths[source].has("merge") for source in own)
+            # A merged table outlasts its shards.
+            if not (drops_ddl or is_merged) if tables else not (stored and stored.revision):
                 problem = schema_problem(next(iter(tables), None), stored, limits)
         if stored and stored.is_frozen and own:
             problem = "altered", "the table takes no changes until a snapshot replaces it"
@@ -221,7 +224,7 @@ class Comparison:
     def _definitions(self, group: TableGroup) -> _Definitions:
         stored = {
             name: table
-            for name, table in self._writer.read_tables().items()
+            for name, table in stored_tables(self._writer).items()
             if (name in group.targets or not group.is_predictable) and self._writer.has_table(table.name)
         }
         return _Definitions({name: table for name in group.sources if (table := self.source_table(name))}, stored)
@@ -244,7 +247,7 @@ class Comparison:
         try:
             check.add_destination()
         except TailraceError as error:
-            if self._writer.read_tables().get(name) != check.result.stored:
+            if stored_tables(self._writer).get(name) != check.result.stored:
                 raise _RetryError(error.message, self._progress.position()) from None
             if error.code != "destination.refused":
                 raise

@@ -219,7 +219,9 @@ class DestinationVerifier:
             hints.append(f"The stream does not capture {', '.join(left_out)}. Give the same --tables as for the run.")
         if any(result.counts.get("unstorable") for result in faulty):
             hints.append("For the values that the destination cannot store, see the warning above.")
-        if extra := [result.stored for result in faulty if result.stored and not result.sources]:
+        if extra := [
+            result.stored for result in faulty if result.stored and not (result.sources or result.stored.revision)
+        ]:
             hints.append(
                 f"To drop what the source lacks, in the destination {self._writer.describe_step('drop', *extra)}"
             )

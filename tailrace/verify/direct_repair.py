@@ -27,6 +27,7 @@ from tailrace.verify.comparison import Comparison
 from tailrace.verify.diff_index import RowDifference
 from tailrace.verify.reading import changes_of, rows_of
 from tailrace.verify.row_hashes import RowHasher, select_columns
+from tailrace.verify.stored import stored_rows, stored_tables
 from tailrace.verify.stream import DestinationStream
 from tailrace.verify.table_check import TableResult
 
@@ -85,10 +86,10 @@ class DirectRepair:
         position, hasher = self._check_stream(has_key), RowHasher(writer, stored, result.limits.ignored)
         writer.open(write=False)
         if extra:
-            for rows in writer.read_rows(stored):
+            for rows in stored_rows(writer, stored):
                 keys = [each.key for each in hasher.hash_stored(rows)]
                 if any(wanted := [_take(extra, key) for key in keys]):
-                    pickle.dump((False, list(compress(keys, wanted)), _only(rows, wanted)), spool)
+                    pickle.dump((False, list(compress(keys, wanted)), rows.where(wanted)), spool)
         if needed:
             self._spool_source(result, stored, hasher, needed, spool)
         # The rows were read first, so this sees every change that they may have.
@@ -96,11 +97,11 @@ class DirectRepair:
         writer.close()
         writer.check(self.stream.config)
         state, written = writer.open(write=True), set[str]()
-        if state.checkpoint != self.checkpoint or state.tables.get(result.name) != stored:
+        if state.checkpoint != self.checkpoint or stored_tables(writer).get(result.name) != stored:
             raise _UnsafeError
         for is_needed, keys, rows in _unspool(spool):
             if any(wanted := [key not in changed for key in keys]):
-                self._write(stored, _only(rows, wanted), is_needed)
+                self._write(stored, rows.where(wanted), is_needed)
                 written.update(compress(keys, wanted))
         if not writer.commit(state, state.checkpoint):
             raise _UnsafeError
@@ -167,10 +168,6 @@ def _take(counts: Counter[str], key: str) -> bool:
     if is_wanted := counts[key] > 0:
         counts[key] -= 1
     return is_wanted
-
-
-def _only(rows: RowSet, wanted: list[bool]) -> RowSet:
-    return RowSet(rows.columns, [list(compress(values, wanted)) for values in rows.values])
 
 
 def _unspool(spool: IO[bytes]) -> Iterator[tuple[bool, list[str], RowSet]]:

@@ -17,6 +17,7 @@ from tailrace.protocol.position import Position
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.snapshot.batch_changes import is_at_or_past
 from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.protocol.tables.shards import merged_name
 from tailrace.verify.stream import DestinationStream
 
 logger = logging.getLogger(__name__)
@@ -147,13 +148,14 @@ def _queue_steps(stream: DestinationStream, sources: Collection[Name], writer: R
 
 def _staging_steps(targets: Collection[Name], writer: ReadableTableWriter) -> Iterator[_Step]:
     """Yield until each of these tables needs no snapshot, or has been replaced once."""
-    staging: dict[Name, Name | None] = dict.fromkeys(targets)
+    shards = (name for name, table in writer.read_tables().items() if table.shard and merged_name(name) in targets)
+    staging: dict[Name, Name | None] = dict.fromkeys((*targets, *shards))
     while True:
         tables = writer.read_tables()
         for name, before in list(staging.items()):
             table = tables.get(name)
             staging[name] = now = table.staging.name if table and table.staging else None
-            if not table or table.is_exact or before not in (None, now):
+            if not table or table.is_exact or table.awaited or before not in (None, now):
                 del staging[name]
         if not staging:
             return

@@ -20,7 +20,13 @@ _MAX_SHARE = 0.25
 def is_only_added_to(group: TableGroup, result: TableResult) -> bool:
     """Return whether a snapshot only adds and overwrites rows of the table, since handlers merge or route them."""
     paths = [group.sources[source] for source in result.sources]
-    return any(path.target != result.name or path.has("merge") for path in paths)
+    return any(path.target != result.name for path in paths) or _lacks_shards(group, result)
+
+
+def _lacks_shards(group: TableGroup, result: TableResult) -> bool:
+    """Return whether the table is a merged one in which the destination does not tell the shards apart."""
+    is_merged = any(group.sources[source].has("merge") for source in result.sources)
+    return is_merged and not (result.stored and result.stored.revision)
 
 
 def why_no_snapshot(group: TableGroup, result: TableResult) -> str | None:
@@ -49,9 +55,8 @@ def requests_for(
     else:
         # The reader cannot work out which tables an outbox or a user's handler routes here.
         requests = [SnapshotRequest.new(patterns_for(sorted(result.sources)), audience=(cursor,))]
-    # The truncate that removes rows would make `merge` halt the cluster.
-    is_merged = any(group.sources[source].has("merge") for source in result.sources)
-    return [request._replace(removes_rows=not is_merged) for request in requests]
+    # The truncate that removes rows may make `merge` halt the cluster.
+    return [request._replace(removes_rows=not _lacks_shards(group, result)) for request in requests]
 
 
 def _keys(writer: TableWriter, result: TableResult, rows: Sequence[RowDifference]) -> list[Row] | None:

@@ -13,13 +13,14 @@ from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.tables.schema_diff import DestinationTable
-from tailrace.protocol.tables.values import ABSENT, Row, RowSet, Values, canonical_json, map_values
+from tailrace.protocol.tables.values import ABSENT, Row, RowSet, Values, canonical_json, kind_of, map_values
 
 PARTIAL = b""
 """The digest of a row of which the binlog lacks some columns."""
 UNSTORABLE = b"!"
 """The digest of a row with a value that the destination cannot store."""
 
+_FRACTIONAL = ("decimal", "datetime", "timestamp", "time")
 _SHOWN_LENGTH = 100
 """The number of characters that are shown of a row without a key."""
 
@@ -47,7 +48,13 @@ class RowHasher:
     def hash_stored(self, stored: RowSet) -> list[RowHash]:
         """Hash rows in the form in which the destination stores them."""
         stored = stored.select(self._names)
-        return self._hash(list(zip(*map(_comparable, stored.columns, stored.values), strict=True)))
+        return self._hash(list(zip(*map(self._comparable, stored.columns, stored.values), strict=True)))
+
+    def _comparable(self, column: Column, values: Values) -> Values:
+        if self._stored.revision and column.scale and kind_of(column) in _FRACTIONAL:
+            # A shard may have fewer digits after the point than its merged table.
+            return map_values(lambda text: _padded(str(text), column.scale or 0), values)
+        return _comparable(column, values)
 
     def _hash(self, rows: Sequence[Row]) -> list[RowHash]:
         texts = list(map(repr, rows))
@@ -121,6 +128,11 @@ def select_columns(definition: Table, columns: Sequence[Column], rows: Sequence[
     if indexes == list(range(len(offered))):
         return rows
     return [tuple(map((*row, None).__getitem__, indexes)) for row in rows]
+
+
+def _padded(text: str, scale: int) -> str:
+    whole, _, fraction = text.removesuffix("Z").partition(".")
+    return f"{whole}.{fraction.ljust(scale, '0')}" + "Z" * text.endswith("Z")
 
 
 def _comparable(column: Column, values: Values) -> Values:

@@ -16,6 +16,7 @@ from tailrace.protocol.tables.values import Row, kind_of
 from tailrace.verify.diff_index import DiffIndex, RowDifference
 from tailrace.verify.limits import Limits
 from tailrace.verify.row_hashes import RowHasher
+from tailrace.verify.stored import stored_rows
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +103,7 @@ class TableCheck:
     def add_destination(self) -> None:
         """Read the destination's rows."""
         if self.hasher and self.result.stored and not self.problem:
-            for rows in self._writer.read_rows(self.result.stored):
+            for rows in stored_rows(self._writer, self.result.stored):
                 self.index.add(self.hasher.hash_stored(rows), in_destination=True)
 
     def has_faults(self) -> bool:
@@ -114,7 +115,7 @@ class TableCheck:
         result, hasher = self.result, self.hasher
         if hasher and hasher.refusal and self._other_types and not self.problem:
             self.problem = "altered", f"columns whose types differ: {', '.join(sorted(self._other_types))}"
-        elif not result.sources and not self.problem and self.has_faults():
+        elif not (result.sources or self.problem or (result.stored and result.stored.revision)) and self.has_faults():
             self.problem = "extra", _WHOLE_TABLE
         if self.problem:
             result.counts[self.problem[0]], result.differing = 1, None

@@ -100,8 +100,8 @@ def test_what_a_snapshot_would_harm_waits_until_the_cluster_is_stopped(tailrace,
         tailrace,
         db,
         'use = "drop-rows"\ntables = "DB.kept"\nops = ["delete"]',
-        'use = "merge"\ntables = "DB.a_*"\nto = "DB.a"',
-        'use = "merge"\ntables = "DB.b_*"\nto = "DB.b"',
+        'use = "merge"\ntables = "DB.a_*"\nto = "DB.a"\nstale = "accept"',
+        'use = "merge"\ntables = "DB.b_*"\nto = "DB.b"\nstale = "accept"',
     )
     names = ("kept", "a", "b")
     before = [sorted(destination.sql(f"SELECT * FROM {name}")) for name in names]

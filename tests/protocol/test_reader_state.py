@@ -48,7 +48,14 @@ def test_each_value_has_its_stored_key_and_bytes(section, field, value, key, sto
         ("binlog", "schema_files", "ab", "f:4", "log/schema-file/ab", b"f:4"),
         ("snapshot", "spools", 7, True, "copy/spool/7", b""),
         ("snapshot", "unlisted_tables", ("d", "t"), ("d", "t"), "copy/stray/d/t", b"\x92\xa1d\xa1t"),
-        ("snapshot", "requests", "i", SnapshotRequest("i", ""), "copy/order/i", b"\x97\xa1i\xa0\x90\x90\xc0\xc4\0\xc3"),
+        (
+            "snapshot",
+            "requests",
+            "i",
+            SnapshotRequest("i", ""),
+            "copy/order/i",
+            b"\x98\xa1i\xa0\x90\x90\xc0\xc4\0\xc3\xa0",
+        ),
         (
             *("snapshot", "tables", ("d/", "%2F"), QueuedSnapshot("d", "t", truncates=True, rows=5)),
             *("copy/table/d%2F/%252F", b"\xdc\0\x11\xa1d\xa1t\xc3\xc2\0\0\x05\xc0\xc0\xc2\x90\xc0\xc2\x90\xc2\xc2\xc2"),

@@ -36,9 +36,9 @@ def images(row: Row) -> list[dict[str, object]]:
 
 
 def link(handlers: Sequence["BuiltinHandler"]) -> None:
-    """Tell each built-in handler of a chain which ones follow it."""
+    """Tell each built-in handler of a chain which ones precede and follow it."""
     for at, handler in enumerate(handlers):
-        handler.later = list(handlers[at + 1 :])
+        handler.earlier, handler.later = list(handlers[:at]), list(handlers[at + 1 :])
 
 
 def _table_of(ddl: Ddl) -> Table:
@@ -75,6 +75,7 @@ class BuiltinHandler(Handler):
         self._definitions: dict[tuple[int, str, str], tuple[Table, Table]] = {}
         self._shadows: dict[tuple[int, str, str], tuple[Table, bool, bool]] = {}
         self._warned: set[Name] = set()
+        self.earlier: list[BuiltinHandler] = []
         self.later: list[BuiltinHandler] = []
         """These built-in handlers follow this one in the chain."""
 
@@ -135,6 +136,10 @@ class BuiltinHandler(Handler):
     def handling_after(self, handling: TableHandling, table: Table) -> TableHandling:
         """Add what this handler does to the rows of a source table that it applies to. `name_for` gives the name."""
         return handling
+
+    def hides(self, name: str) -> bool:
+        """Return whether the handler removes or replaces the values of a column, in the tables that it applies to."""
+        return False
 
     def check_rename(self, old: Name, new: Name) -> None:
         """Raise if the stream must not continue after DDL has renamed this table."""

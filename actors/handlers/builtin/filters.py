@@ -254,11 +254,12 @@ class KeepRows(BuiltinHandler):
         is_internal = not ddl.sql or CASCADES in ddl.effects
         if is_internal or not (self.covers(ddl) or (ddl.table is None and self.tables.text == "*.*")):
             return ddl
-        if self.drops_reads and ddl.op == "truncate" and _is_of_snapshot(ddl):
+        op = ddl.outcome.shard.op if ddl.outcome and ddl.outcome.shard else ddl.op
+        if self.drops_reads and op == "truncate" and _is_of_snapshot(ddl):
             return None
         if self.keeps:
-            return ddl if ddl.op in self._ops else None
-        return ddl if self._where or ddl.op not in self._ops else None
+            return ddl if op in self._ops else None
+        return ddl if self._where or op not in self._ops else None
 
 
 def _is_of_snapshot(event: Row | Ddl) -> bool:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable
+from itertools import dropwhile
 
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, images, label
@@ -11,7 +12,7 @@ from tailrace.protocol.errors import command
 from tailrace.protocol.schema.cascade_planner import TableHandling
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.effects import DROPS_ROWS
-from tailrace.protocol.schema.outcome import DdlOutcome
+from tailrace.protocol.schema.outcome import DdlOutcome, ShardOutcome
 from tailrace.protocol.schema.shadow_names import is_shadow_name, real_names
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.table_filter import TableFilter, quote
@@ -161,18 +162,39 @@ class Rename(RoutingHandler):
 
 
 class Merge(RoutingHandler):
-    """Shards become one table. No event can empty part of a table, so one that empties a shard is never forwarded."""
+    """Shards become one table. A shard's DDL never empties or drops that table, and names the shard in its outcome."""
 
     name = "merge"
-    drops_ddl = True
 
-    def __init__(self, tables: object, to: object, shard_column: object = "_shard", stale: object = "halt") -> None:
+    def __init__(
+        self, tables: object, to: object, shard_column: object = "_shard", stale: object = "halt", _stream: str = ""
+    ) -> None:
         super().__init__(tables, to)
         is_off = str(shard_column).lower() == "false"
         self.shard_column = None if is_off else options.text("shard-column", shard_column)
         if (choice := str(stale).strip().lower()) not in ("halt", "accept"):
             raise ValueError('takes "halt" or "accept" for stale')
         self._accepts = choice == "accept"
+        self._prefix = f"{_stream}." if _stream else ""
+
+    def shard_of(self, db: str, table: str) -> str:
+        """Return the value that a shard's rows have in the shard column."""
+        return f"{self._prefix}{db}.{table}"
+
+    def separates(self, db: str, table: str) -> bool:
+        """Return whether destinations can remove this shard's rows. Its column must reach them, and be the only one."""
+        if not self.shard_column or self._accepts or self._may_be_merged(db, table):
+            return False
+        name: Name | None = self.to.filled(db=db, table=table)
+        for handler in self.later:
+            if name and handler.applies(*name) and (isinstance(handler, Merge) or handler.hides(self.shard_column)):
+                return False
+            name = name and handler.name_for(*name)
+        return True
+
+    def _may_be_merged(self, db: str, table: str) -> bool:
+        routing = (each for each in self.earlier if isinstance(each, RoutingHandler))
+        return any(each._may_produce(db, table) for each in dropwhile(lambda e: not isinstance(e, Merge), routing))
 
     def withholds(self, table: Table) -> bool:
         """A shadow table is not a shard, even if the patterns match it."""
@@ -184,9 +206,8 @@ class Merge(RoutingHandler):
             if self.shard_column.lower() in (column.name.lower() for column in columns):
                 problem = f"adds the column {self.shard_column!r}, which {label(table)} already has"
                 raise self.error("handler.duplicate_column", problem, "Set shard-column to another name.")
-            columns += (
-                Column(self.shard_column, "varchar", False, length=255, charset="utf8mb4", declared="varchar(255)"),
-            )
+            column = Column(self.shard_column, "varchar", False, length=255, charset="utf8mb4", declared="varchar(255)")
+            columns += (column._replace(shard=self.shard_of(*table[:2])) if self.separates(*table[:2]) else column,)
             key = key and (self.shard_column, *key)
         return self.renamed(table._replace(columns=columns, key=key))
 
@@ -194,25 +215,29 @@ class Merge(RoutingHandler):
         row.definition = table = self.definition_of(row)
         if self.shard_column:
             for image in images(row):
-                image[self.shard_column] = f"{row.db}.{row.table}"
+                image[self.shard_column] = self.shard_of(row.db, row.table)
         row.db, row.table = table.db, table.name
         return row
 
     def handling_after(self, handling: TableHandling, table: Table) -> TableHandling:
-        if handling.shard or not self.shard_column:
+        if handling.shard or not self.shard_column or not handling.target:
             return handling._replace(why_unknown="no single column tells the shards of a merged table apart")
-        return handling._replace(shard=(self.shard_column, ".".join(handling.target or ())))
+        return handling._replace(shard=(self.shard_column, self.shard_of(*handling.target)))
 
     def transform_ddl(self, ddl: Ddl) -> Ddl | None:
         if not self.covers(ddl):
             return self.forward_ddl(ddl)
-        merged = self.name_for(ddl.db or "", ddl.table or "")
+        db, table = ddl.db or "", ddl.table or ""
+        merged = self.name_for(db, table)
+        if self.shard_column and self.separates(db, table):
+            return self._of_shard(ddl, db, table, self.shard_column)
         if what := _why_stale(ddl):
-            shard, name = f"{ddl.db}.{ddl.table}", ".".join(merged)
+            shard, name = self.shard_of(db, table), ".".join(merged)
             if not self._accepts:
                 raise self.error(
                     "handler.stale_shard",
                     f"cannot remove the earlier rows of the shard {shard!r} from {name!r}, and that shard {what}",
+                    "That needs one shard column, which no later handler hides. "
                     'Add stale = "accept" to the handler to continue with those rows left in the destinations. '
                     f"To get rid of them, then delete them there and snapshot the shard: {command('snapshot TABLE')}",
                 )
@@ -222,6 +247,21 @@ class Merge(RoutingHandler):
             return None
         # The shards' definitions may differ, so destinations learn of new columns from rows.
         (ddl.db, ddl.table), ddl.outcome = merged, None
+        return ddl
+
+    def _of_shard(self, ddl: Ddl, db: str, table: str, column: str) -> Ddl:
+        """Return DDL that does no harm to the other shards if its reader takes it for the whole merged table's."""
+        outcome, merged = ddl.outcome or DdlOutcome(), self.name_for(db, table)
+        old = outcome.renamed_from
+        origin = self.shard_of(*old) if old and self.applies(*old) and self.name_for(*old) == merged else None
+        shard = ShardOutcome(column, self.shard_of(db, table), ddl.op, outcome.exists, origin)
+        if ddl.op == "truncate" or not outcome.exists:
+            ddl.sql = f"/* The shard {shard.name.replace('*/', '* /')} {_why_stale(ddl)}. */"
+            ddl.effects = tuple(dict.fromkeys((*ddl.effects, DROPS_ROWS)))
+        definition = outcome.definition and self.transform_table(outcome.definition._replace(db=db, name=table))
+        sources = outcome.sources and (*outcome.sources, column)
+        ddl.outcome = DdlOutcome(definition, sources=sources, indexes=outcome.indexes, shard=shard)
+        (ddl.db, ddl.table), ddl.op = merged, "ddl"
         return ddl
 
 

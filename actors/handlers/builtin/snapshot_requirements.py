@@ -5,7 +5,7 @@ from typing import Any
 
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, link
 from tailrace.actors.handlers.builtin.redacting import Hash, Mask, RedactingHandler
-from tailrace.actors.handlers.builtin.routing import Merge, Outbox, RoutingHandler
+from tailrace.actors.handlers.builtin.routing import Merge, Outbox, Rename, RoutingHandler
 from tailrace.actors.handlers.loading import class_of
 from tailrace.actors.handlers.spec import CHANGES_ONLY, HandlerSpec
 from tailrace.protocol.schema import shadow_names
@@ -42,9 +42,13 @@ class HandlerRequirements(SnapshotRequirements):
         self.passes_snapshots = self.is_predictable and not has_merge
 
     def _reached_by(self, db: str, table: str) -> Iterator[BuiltinHandler]:
+        return (handler for handler, _ in self._path(db, table))
+
+    def _path(self, db: str, table: str) -> Iterator[tuple[BuiltinHandler, Name]]:
+        """Yield each handler that may apply to a table, with the name that the table has there."""
         for handler, is_predictable in self._handlers:
             if not is_predictable or handler.applies(db, table):
-                yield handler
+                yield handler, (db, table)
             if isinstance(handler, RoutingHandler):
                 db, table = handler.name_for(db, table)
 
@@ -57,7 +61,7 @@ class HandlerRequirements(SnapshotRequirements):
         return any(handler.drops_updates for handler in self._reached_by(db, table))
 
     def drops_ddl(self, db: str, table: str) -> bool:
-        return any(handler.drops_ddl for handler in self._reached_by(db, table))
+        return self.merges(db, table) or any(handler.drops_ddl for handler in self._reached_by(db, table))
 
     def allows_repair(self, target: Table) -> bool:
         is_renamed = False
@@ -69,7 +73,7 @@ class HandlerRequirements(SnapshotRequirements):
         return True
 
     def merges(self, db: str, table: str) -> bool:
-        return any(isinstance(handler, Merge) for handler in self._reached_by(db, table))
+        return any(isinstance(each, Merge) and not each.separates(*name) for each, name in self._path(db, table))
 
     def masks(self, column: str) -> bool:
         return any(isinstance(handler, Mask | Hash) and handler.hides(column) for handler, _ in self._handlers)
@@ -86,8 +90,19 @@ class HandlerRequirements(SnapshotRequirements):
                 handling = handler.handling_after(handling, table)._replace(target=handler.name_for(*name))
         return handling
 
-    def sources_of(self, target: Name, tables: Iterable[Name]) -> list[Name]:
-        return [name for name in tables if self._name_for(name) == target]
+    def sources_of(self, target: Name, tables: Iterable[Name], shard: str = "") -> list[Name]:
+        sources = [name for name in tables if self._name_for(name) == target]
+        return [name for name in sources if not shard or shard in self._shards_of(name)]
+
+    def source_of_shard(self, shard: str) -> Name | None:
+        if not self.is_predictable or any(isinstance(handler, Rename) for handler, _ in self._handlers):
+            return None
+        parts = shard.split(".")
+        source = (parts[-2], parts[-1]) if len(parts) > 1 else None
+        return source if source and shard in self._shards_of(source) else None
+
+    def _shards_of(self, source: Name) -> list[str]:
+        return [each.shard_of(*name) for each, name in self._path(*source) if isinstance(each, Merge)]
 
     def _name_for(self, name: Name | None) -> Name | None:
         for handler, _ in self._handlers:
@@ -102,7 +117,7 @@ class HandlerRequirements(SnapshotRequirements):
             if isinstance(handler, Merge) and handler.applies(db, table):
                 if not handler.shard_column or handler.shard_column not in key:
                     return None
-                if key.pop(handler.shard_column) != f"{db}.{table}":
+                if key.pop(handler.shard_column) != handler.shard_of(db, table):
                     return {}
             db, table = handler.name_for(db, table) or (db, table)
         return key

@@ -59,6 +59,8 @@ class MetadataTables:
         self._checkpoint, self._tables = map(writer.format_name, self.names)
         self.state = WriterState()
         """The state that was last loaded or saved."""
+        self.unfinished: dict[TableName, str] = {}
+        """Each table that another stream's unfinished DDL changes, with its name, as `other_streams` last found."""
         self._is_created = False
         self._others: dict[str, MetadataTables] = {}
         self._decoded: dict[str, dict[TableName, DestinationTable]] = {}
@@ -109,6 +111,7 @@ class MetadataTables:
         """Return the tables of each other stream by its name, as they will be once its unfinished DDL has run."""
         names, streams = self._writer.tables_starting_with(self.schema, "_tailrace_"), {}
         suffixes = {found[1] or "" for name in names if (found := _OWN_NAME.fullmatch(name))}
+        self.unfinished = {}
         for suffix in sorted(suffixes - {self.suffix}):
             other = self._others.setdefault(suffix, MetadataTables(self._writer, self.schema, suffix[1:], suffix))
             # The intent is read first, because the commit that removes it also lists its tables.
@@ -116,6 +119,8 @@ class MetadataTables:
             intent = other.read_intent() if has_checkpoint else None
             tables = other._select_tables() if other.names[1][1] in names else {}
             streams[other.stream_name] = with_changes(tables, intent[2]) if intent else tables
+            changed = decode_tables([table for _, table in intent[2] if table]) if intent else {}
+            self.unfinished |= {table.name: other.stream_name for table in changed.values()}
         return streams
 
     def _create(self) -> None:

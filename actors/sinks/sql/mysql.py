@@ -1,8 +1,10 @@
 """The writer for MySQL and MariaDB."""
 
 import json
+import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from decimal import Decimal
 from itertools import compress
 from typing import Any
@@ -16,10 +18,14 @@ from tailrace.actors.sinks.sql.mysql_types import has_primary_key, usual_type
 from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, Lookup
 from tailrace.actors.sinks.tables.state import WriterState
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableIndex, TableName
+from tailrace.protocol.tables.shards import shard_in
 from tailrace.protocol.tables.values import RowSet, UnstorableValueError, Values, kind_of, map_values, normalize_time
+
+logger = logging.getLogger(__name__)
 
 _LONG_NUMBER = re.compile(r"[0-9.]{17}")
 
@@ -47,7 +53,21 @@ class MysqlWriter(MysqlSession):
     def open(self, *, write: bool) -> WriterState:
         self._pending: list[SchemaStep] = []
         self._definitions: dict[TableName, MysqlTable] = {}
+        if write:
+            self._finish_for_others()
         return super().open(write=write)
+
+    def _finish_for_others(self) -> None:
+        """Finish the DDL in which another stream was killed, since that stream may not run again for a long time."""
+        streams, self._metadata.unfinished = set(self._metadata.unfinished.values()), {}
+        for name in sorted(streams):
+            with closing(MysqlWriter(self.url, name)) as other:
+                try:
+                    state = other.open(write=True)
+                    if not other._cluster:  # Only the locks that Galera lacks keep that stream itself out meanwhile.
+                        other.recover(state)
+                except TailraceError as error:
+                    logger.warning("Cannot finish a schema change for the stream %r: %s", name, error.message)
 
     def rollback(self) -> None:
         super().rollback()
@@ -225,6 +245,23 @@ class MysqlWriter(MysqlSession):
     def _delete_verb(self, table: DestinationTable) -> str:
         """Only the syntax for several tables takes a join or an index hint."""
         return f"DELETE {self.format_name(table.name)}"
+
+    # Shards
+
+    def _in_shard(self, args: list[Any], table: DestinationTable) -> str:
+        """Outside a key, the column has a collation that ignores case."""
+        name, value = shard_in(table.schema[:2]) or ("", "")
+        return f"{super()._in_shard(args, table)} AND {mysql_rows.text_bytes(name)} = {literal(value.encode())}"
+
+    def _change_shard(self, shard: DestinationTable, sql: str, args: Sequence[Any], *following: str) -> None:
+        self._pending.append(SchemaStep(action="rows", name=shard.name, statements=(sql, *following)))
+
+    def _update_from(self, table: str, other: str, sets: Mapping[str, str], where: str) -> str:
+        assignments = ", ".join(f"{table}.{name} = {value}" for name, value in sets.items())
+        return f"UPDATE {table} JOIN {other} ON {where} SET {assignments}"
+
+    def keys_alike(self, one: Table, other: Table) -> bool:
+        return has_primary_key(one) == has_primary_key(other)
 
     # Reading back
 

@@ -21,7 +21,7 @@ from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, T
 
 logger = logging.getLogger(__name__)
 
-Action = Literal["", "change", "rename", "drop", "alter", "replace", "create_index", "drop_index"]
+Action = Literal["", "change", "rename", "drop", "alter", "replace", "create_index", "drop_index", "rows"]
 
 
 def new_comment() -> str:
@@ -51,6 +51,8 @@ class SchemaStep(NamedTuple):
     fills: Mapping[str, str] = {}
     """The literal for each value in `SchemaDiff.fills`."""
     table_index: TableIndex | None = None
+    statements: Sequence[str] = ()
+    """The statements of `rows`, which change a shard. They are committed together with the next intent."""
 
     @classmethod
     def decode(cls, fields: list[Any]) -> Self:
@@ -129,6 +131,10 @@ class SchemaChanges:
             # A table that is missing under both names is repaired like any other missing table.
             if step.action != "rename" or (step.name and server.has_table(step.name)):
                 server.query(step.sql)
+        elif step.statements:
+            server.begin()
+            for sql in step.statements:
+                server.query(sql)
         elif old and step.table_index:
             (mysql_ddl.create_index if step.action == "create_index" else mysql_ddl.drop_index)(
                 server, old, step.table_index
@@ -151,6 +157,8 @@ class SchemaChanges:
 
     def _can_give_up(self, step: SchemaStep) -> bool:
         """A snapshot would not help a rename, a drop or a replacement, whose obstacles a user can always remove."""
+        if step.old and step.old.revision:  # The other shards of a merged table would be left without their columns.
+            return False
         if step.action == "replace":
             return bool(step.new and not self._server.has_table(step.new.name))
         return step.action in ("change", "alter") or (not step.action and bool(step.comment))

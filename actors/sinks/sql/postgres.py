@@ -14,9 +14,11 @@ from tailrace.actors.sinks.sql.postgres_types import MAX_NAME_BYTES, column_sql,
 from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.sinks.sql.writer import DdlStep, DuplicateKeyError, Lookup, index_name, shorten_name
 from tailrace.actors.sinks.tables.settings import fill_template
+from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import _copy
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableIndex, TableName, diff_by_name
 from tailrace.protocol.tables.values import (
     RowSet,
@@ -43,6 +45,11 @@ class PostgresWriter(PostgresSession):
     def close(self) -> None:
         self._indexes.forget()
         super().close()
+
+    def commit(self, state: WriterState, previous: Checkpoint | None) -> bool:
+        if self.stream_name:  # Another stream may convert the indexes of a merged table.
+            self._indexes.forget()
+        return super().commit(state, previous)
 
     # Names and the schema
 
@@ -264,6 +271,19 @@ class PostgresWriter(PostgresSession):
                 with self.untimed():
                     self._indexes.admit_beside_stored(table, changed)
             update()
+
+    # Shards
+
+    def _change_shard(self, shard: DestinationTable, sql: str, args: Sequence[Any], *following: str) -> None:
+        self.begin()
+        with self.scanning():
+            super()._change_shard(shard, sql, args, *following)
+
+    def replace_shard(self, shard: DestinationTable, staging: DestinationTable) -> None:
+        with self._writing(shard), self.untimed():
+            self._indexes.admit_lengths(shard._replace(schema=staging.schema), self._indexes.stored_lengths(staging))
+            self.query(f"ANALYZE {self.format_name(staging.name)}")
+            super().replace_shard(shard, staging)
 
     # Reading back
 

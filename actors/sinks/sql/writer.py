@@ -16,6 +16,7 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableIndex, TableName
+from tailrace.protocol.tables.shards import shard_in
 from tailrace.protocol.tables.values import Row, RowSet, Values, kind_of
 
 OWN_PREFIX = "_tailrace_"
@@ -76,7 +77,7 @@ def index_name(index: TableIndex) -> str:
 class SqlWriter(ReadableTableWriter):
     """Writes rows, DDL and the checkpoint in one transaction. Every method that writes must first call `begin`."""
 
-    keyless_tables = applies_cascades = True
+    keyless_tables = applies_cascades = separates_shards = True
     row_lock = " FOR UPDATE"
     silence_timeout = 30.0
     """The seconds for which the server may be silent. Each expiry doubles it, so a slow statement passes in the end."""
@@ -91,7 +92,7 @@ class SqlWriter(ReadableTableWriter):
         """`metadata_schema` is the database or schema of Tailrace's own tables."""
         super().__init__(str(url), url.settings)
         self.url, self._metadata = url, MetadataTables(self, metadata_schema, stream_name)
-        self.reserved_names = self._metadata.names
+        self.reserved_names, self.stream_name = self._metadata.names, stream_name
 
     # The connection and its transaction
 
@@ -174,6 +175,9 @@ class SqlWriter(ReadableTableWriter):
     def other_streams(self) -> Mapping[str, Mapping[TableName, DestinationTable]]:
         return self._metadata.other_streams()
 
+    def has_unfinished_ddl(self, name: TableName) -> bool:
+        return any(self.same_name(name, each) for each in self._metadata.unfinished)
+
     def describe_removal(self, stream_name: str) -> str:
         names = MetadataTables(self, self._metadata.schema, stream_name).names
         return f"run: {'; '.join(f'DROP TABLE IF EXISTS {self.format_name(name)}' for name in names)};"
@@ -251,9 +255,12 @@ class SqlWriter(ReadableTableWriter):
             self._run_ddl(DdlStep(f"DROP TABLE IF EXISTS {self.format_name(name)}"))
 
     def has_rows(self, table: DestinationTable, column: Column | None = None) -> bool:
-        where = f" WHERE {self._column(column.name)} IS NOT NULL" if column else ""
+        args: list[Any] = []
+        tests = [f"{self._column(column.name)} IS NOT NULL"] if column else []
+        tests += [self._in_shard(args, table)] if table.shard else []
+        where = f" WHERE {' AND '.join(tests)}" if tests else ""
         with self.about(table):
-            return bool(self.query(f"SELECT 1 FROM {self.format_name(table.name)}{where} LIMIT 1"))
+            return bool(self.query(f"SELECT 1 FROM {self.format_name(table.name)}{where} LIMIT 1", args))
 
     def _columns_of(self, name: TableName) -> list[Row]:
         args: list[Any] = []
@@ -364,6 +371,63 @@ class SqlWriter(ReadableTableWriter):
         with self.about(table):
             for each in self._lookups(table, match, args):
                 self.query(f"UPDATE {each.table} SET {sets} {each.after('FROM')}", each.args)
+
+    # Shards
+
+    def _in_shard(self, args: list[Any], table: DestinationTable) -> str:
+        """Return the condition that a row belongs to the shard of this entry or staging table."""
+        name, value = shard_in(table.schema[:2]) or ("", "")
+        return f"{self.format_name(table.name)}.{self._column(name)} = {self.bind(args, value)}"
+
+    def _change_shard(self, shard: DestinationTable, sql: str, args: Sequence[Any], *following: str) -> None:
+        """Run a statement, and then some without arguments, as one atomic part of a schema change."""
+        self.begin()
+        with self.about(shard), self.untimed():
+            self.query(sql, args)
+            for each in following:
+                self.query(each)
+
+    def delete_shard(self, shard: DestinationTable) -> None:
+        args: list[Any] = []
+        sql = f"DELETE FROM {self.format_name(shard.name)} WHERE {self._in_shard(args, shard)}"
+        self._change_shard(shard, sql, args)
+
+    def update_shard(self, shard: DestinationTable, moved: Mapping[str, str], values: Mapping[str, object]) -> None:
+        args: list[Any] = []
+        columns = {column.name: column for column in shard.schema.columns}
+        sets = [f"{self._column(new)} = {self._column(old)}" for new, old in moved.items()]
+        sets += (f"{self._column(name)} = {self.bind(args, each, columns.get(name))}" for name, each in values.items())
+        sql = f"UPDATE {self.format_name(shard.name)} SET {', '.join(sets)} WHERE {self._in_shard(args, shard)}"
+        self._change_shard(shard, sql, args)
+
+    def replace_shard(self, shard: DestinationTable, staging: DestinationTable) -> None:
+        """A row that stays is updated, so that it keeps the values of users' columns."""
+        args: list[Any] = []
+        live, staged = self.format_name(shard.name), self.format_name(staging.name)
+        own, given = self._in_shard(args, shard), {column.name for column in staging.schema.columns}
+        names = self._column_list(staging.schema.columns)
+        insert = f"INSERT INTO {live} ({names}) SELECT {names} FROM {staged} AS s"
+        keys = [list(map(kind_of, each.key_columns)) for each in (shard, staging)]
+        if not staging.schema.key or keys[0] != keys[1]:
+            self._change_shard(shard, f"DELETE FROM {live} WHERE {own}", args, insert)
+        else:
+            same_key = " AND ".join(f"{live}.{name} = s.{name}" for name in map(self._column, staging.schema.key))
+            sets = {
+                self._column(each.name): f"s.{self._column(each.name)}" if each.name in given else "NULL"
+                for each in self._updated_columns(shard)
+            }
+            self._change_shard(
+                shard,
+                f"DELETE FROM {live} WHERE {own} AND NOT EXISTS (SELECT 1 FROM {staged} AS s WHERE {same_key})",
+                args,
+                self._update_from(live, f"{staged} AS s", sets, same_key),
+                f"{insert} WHERE NOT EXISTS (SELECT 1 FROM {live} WHERE {same_key})",
+            )
+        self.drop_table(staging.name)
+
+    def _update_from(self, table: str, other: str, sets: Mapping[str, str], where: str) -> str:
+        """Return the statement that updates a table from the rows of another."""
+        return f"UPDATE {table} SET {', '.join(map(' = '.join, sets.items()))} FROM {other} WHERE {where}"
 
     # Reading back
 

@@ -68,6 +68,7 @@ class Admission:
         """Return whether the destination needs a snapshot of every table that nobody has requested."""
         writer, config, reader_state = self._writer, self._config, admin.read_reader_state(self._config.state)
         existing = {source: table for source, table in found.tables.items() if writer.has_table(table.name)}
+        existing = {source: table for source, table in existing.items() if not table.shard}
         own = found.checkpoint if found.checkpoint and found.checkpoint.stream == state.stream else None
         applied = 0 if not own else -1 if starts_over else own.seq
         seq, has_missed, has_snapshot = max(state.seq, applied), state.seq > applied, config.snapshot != "never"
@@ -124,7 +125,10 @@ class Admission:
             return
         writer, (captured, _) = self._writer, self._captured_tables()
         needed = {existing[name].name if is_own and name in existing else writer.name_for(*name) for name in captured}
-        unlisted = sorted((table for table in existing.values() if table.name not in needed), key=attrgetter("name"))
+        unlisted = sorted(
+            (table for table in existing.values() if table.name not in needed and not table.revision),
+            key=attrgetter("name"),
+        )
         if not (left := [table for table in unlisted if not any(writer.same_name(table.name, n) for n in needed)]):
             return
         text = f"{writer.name} has {counted(len(left), 'table')} that no captured table would replace or update."

@@ -1,5 +1,7 @@
 """Keeps a table's secondary indexes: those that cascades need, and the source's under the option `indexes`."""
 
+import hashlib
+import json
 import os
 from collections.abc import Callable, Sequence
 
@@ -56,6 +58,14 @@ def plan_with_indexes(
     change: Callable[[], None] = lambda: None,
 ) -> None:
     """Plan to drop the indexes that only `old` has, then `change`, and then to create those that only `new` has."""
+    if new.shard:
+        change()
+        for index in (index for index in new.indexes if index not in old.indexes):
+            # A merged table's indexes serve all shards. So they are named by their columns, and never dropped.
+            digest = hashlib.sha256(json.dumps((new.name, index.columns)).encode()).hexdigest()
+            plan.call(writer.lock_schema)
+            plan.call(writer.create_index, new, index._replace(name=f"_tailrace_index_{digest[:12]}"))
+        return
     before, after = ({index.name for index in _existing(table)} for table in (old, new))
     for index in _existing(old):
         if index.name not in after:

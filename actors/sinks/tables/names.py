@@ -21,7 +21,7 @@ def free_name(
             code="table.reserved_name",
             hint="Leave it out with --tables '!*._tailrace_*', and run again.",
         )
-    ours = [other for other, table in tables.items() if writer.same_name(table.name, name)]
+    ours = [other for other, table in tables.items() if writer.same_name(table.name, name) and not table.shard]
     if others := [other for other in ours if other not in plan.tables]:
         template = "{db}_{table}" if others[0][0] != source[0] else "{table}_2"
         raise TailraceError(
@@ -29,7 +29,7 @@ def free_name(
             code="table.name_conflict",
             hint=f"To name it {fill_template(template, *source)}, add table={template} to the URL and run again.",
         )
-    _require_no_other_stream(writer, name, source)
+    require_no_other_stream(writer, name, source)
     if not ours and writer.has_table(name):
         if not writer.settings.takeover:
             raise TailraceError(
@@ -41,17 +41,22 @@ def free_name(
     return name
 
 
-def _require_no_other_stream(writer: TableWriter, name: TableName, source: TableName) -> None:
-    """Not even a takeover drops such a table, because its stream would go on writing to the new one."""
+def require_no_other_stream(writer: TableWriter, name: TableName, source: TableName, *, shares: bool = False) -> None:
+    """Raise if another stream writes this table. With `shares`, it may be a merged table if both streams have names.
+
+    Not even a takeover drops such a table, because its stream would go on writing to the new one.
+    """
     writer.lock_schema()
     for stream, tables in writer.other_streams().items():
-        if any(writer.same_name(table.name, name) for table in tables.values()):
+        found = [table for table in tables.values() if writer.same_name(table.name, name)]
+        if found and not (shares and stream and writer.stream_name and any(table.revision for table in found)):
             owner = f"the stream {stream!r}" if stream else "the stream without a name"
             raise TailraceError(
                 f"{'.'.join(source)} would be {writer.format_name(name)} in {writer.name}, which {owner} writes.",
                 code="table.other_stream",
                 hint="To keep the tables apart, add a prefix to the URL, as in table=eu_{table}. To share the table, "
-                "give both streams a --name and the merge handler.\nIf that stream is gone for good, add "
+                "give both streams a --name and the merge handler, with a shard column and without its option stale.\n"
+                "If that stream is gone for good, add "
                 f"takeover=true to the URL, and in the destination, {writer.describe_removal(stream)}",
             )
 

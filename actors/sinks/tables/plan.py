@@ -18,6 +18,8 @@ class SchemaPlan:
     tables: dict[TableName, DestinationTable | None] = field(default_factory=dict)
     repairs: list[TableName] = field(default_factory=list)
     """The tables that need a snapshot which the reader does not take by itself."""
+    created: set[TableName] = field(default_factory=set)
+    """The merged tables that the steps create, by their names in the destination."""
     needs_own_commit: bool = False
     """Whether the steps are committed apart from rows, even if the writer has transactional DDL."""
 

@@ -25,6 +25,7 @@ from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 from tailrace.protocol.tables import schema_diff
 from tailrace.protocol.tables.column_options import apply_options, option_of, unused_names
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
+from tailrace.protocol.tables.shards import label_of, merged_name, shard_in
 from tailrace.protocol.tables.values import AS_TEXT
 
 logger = logging.getLogger(__name__)
@@ -53,17 +54,20 @@ class SchemaPlanner:
 
     def can_repair(self, schema: Table) -> bool:
         """Return whether this table's rows can be read again."""
-        return self.can_snapshot and self.requirements.allows_repair(schema)
+        return self.can_snapshot and self._allows_repair(schema)
+
+    def _allows_repair(self, schema: Table) -> bool:
+        return self.requirements.allows_repair(schema._replace(name=merged_name(schema[:2])[1]))
 
     def converted(self, definition: Table) -> Table:
         """Return a definition with the types that the URL's options give its columns."""
         columns = tuple(column._replace(inputs=None) if column.generated else column for column in definition.columns)
         options = self.writer.settings.column_options
-        converted = apply_options(Table(definition.db, definition.name, columns, definition.key), options)
+        converted = apply_options(Table(*merged_name(definition[:2]), columns, definition.key), options)
         for unused in set(unused_names(converted, options)) - self._warned:
             self._warned.add(unused)
             logger.warning("%s names %r, but there is no such column of a type that it converts.", *unused)
-        return converted
+        return converted._replace(name=definition.name)
 
     # Rows
 
@@ -147,7 +151,8 @@ class SchemaPlanner:
                 if ddl.sql and outcome.sources is not None and not (ddl.effects and self.can_snapshot):
                     self._protect_loaded_rows(new)
                 is_stale = self.can_repair(new) and bool({BRINGS_ROWS, CONVERTS_VALUES} & set(ddl.effects))
-                plan.tables[source] = self._create(plan, source, new, new, outcome)._replace(is_stale=is_stale)
+                if table := self._create(plan, source, new, new, outcome):
+                    plan.tables[source] = table._replace(is_stale=table.is_stale or is_stale)
         return plan
 
     def _change(
@@ -155,7 +160,7 @@ class SchemaPlanner:
     ) -> DestinationTable:
         """Empty, alter and rename an existing table and its staging table, as far as the DDL requires."""
         source = (ddl.db or "", ddl.table or "")
-        is_renamed = source != (table.schema.db, table.schema.name)
+        is_renamed = source != (origin := table.schema[:2])
         if REPEATS_CHANGES in ddl.effects and self._is_replaceable(table):
             return self._stale(plan, table, freezes=True)
         is_unknown = ddl.sql and ddl.outcome and not new and ddl.op != "truncate"
@@ -183,20 +188,21 @@ class SchemaPlanner:
             diff = schema_diff.diff_by_name(renamed, renamed)
             diff = schema_diff.diff_for_ddl(each, new, outcome.sources) if new else diff
             if empties:
-                plan.call(self.writer.truncate_table, each.name)
+                self._empty(plan, each)
             elif not each.is_staging and self._must_freeze(each, diff):
                 plan.repairs += [source] * each.is_exact
-                return self._rename_columns(plan, each, diff)._replace(is_stale=True, is_frozen=True)
+                frozen = self._rename_columns(plan, each, diff)._replace(is_stale=True, is_frozen=True)
+                return frozen._replace(schema=frozen.schema._replace(db=source[0], name=source[1]))
             elif fills:
                 diff = diff._replace(fills=self._encoded(each._replace(schema=diff.schema), diff.added(), fills))
-            return self._alter(plan, each, diff, outcome)._replace(announced=new or each.announced)
+            after = self._alter(plan, each, diff, outcome)
+            return (
+                after._replace(schema=renamed) if after.is_frozen else after._replace(announced=new or each.announced)
+            )
 
         staging = table.staging and follow(table.staging)
         table = follow(table)._replace(staging=staging)
-        if is_renamed and (name := free_name(self.writer, self.tables, plan, source)) != table.name:
-            plan.call(self.writer.rename_table, table.name, name)
-            table = table._replace(name=name)
-        return table
+        return self._rename(plan, table, origin) if is_renamed else table
 
     def _constant_fills(self, plan: SchemaPlan, source: TableName, outcome: DdlOutcome) -> dict[str, Any] | None:
         """Return the value of each new column in the existing rows, or None if a snapshot must bring them."""
@@ -243,6 +249,15 @@ class SchemaPlanner:
 
     # Steps
 
+    def _rename(self, plan: SchemaPlan, table: DestinationTable, origin: TableName) -> DestinationTable:
+        """Rename a table whose schema already has its new name."""
+        if (name := free_name(self.writer, self.tables, plan, table.schema[:2])) != table.name:
+            plan.call(self.writer.rename_table, table.name, name)
+        return table._replace(name=name)
+
+    def _empty(self, plan: SchemaPlan, table: DestinationTable) -> None:
+        plan.call(self.writer.truncate_table, table.name)
+
     def _alter(
         self, plan: SchemaPlan, table: DestinationTable, diff: SchemaDiff, outcome: DdlOutcome | None = None
     ) -> DestinationTable:
@@ -266,7 +281,7 @@ class SchemaPlanner:
         schema: Table,
         announced: Table | None,
         outcome: DdlOutcome | None = None,
-    ) -> DestinationTable:
+    ) -> DestinationTable | None:
         writer = self.writer
         self._require_key(schema)
         bare = DestinationTable(free_name(writer, self.tables, plan, source), schema, announced)
@@ -286,13 +301,13 @@ class SchemaPlanner:
             plan.tables[source] = None
 
     def _protect_loaded_rows(self, schema: Table) -> None:
-        if self.writer.settings.takeover and not self.fills_new_tables:
+        if self.writer.settings.takeover and not self.fills_new_tables and not shard_in(schema[:2]):
             protect_loaded_rows(self.writer, self.tables, schema)
 
     def _require_key(self, schema: Table) -> None:
         if not schema.key and not self.writer.keyless_tables:
             raise TailraceError(
-                f"{self.writer.name} cannot keep {schema.db}.{schema.name}, because that table has no primary key.",
+                f"{self.writer.name} cannot keep {label_of(schema[:2])}, because that table has no primary key.",
                 code="table.no_key",
                 hint="Give the table a primary key.",
             )
@@ -305,7 +320,7 @@ class SchemaPlanner:
                 else "binlog files have no snapshot"
             )
             raise TailraceError(
-                f"{cause} changed the rows of {'.'.join(source)} without row events, and {why}.",
+                f"{cause} changed the rows of {label_of(source)} without row events, and {why}.",
                 code="table.rows_not_logged",
                 hint="To go on with the stale rows that the destination has, add stale=accept to its URL.",
             )
@@ -317,9 +332,9 @@ class SchemaPlanner:
         return self._without_staging(plan, table)._replace(is_stale=True, is_frozen=table.is_frozen or freezes)
 
     def _is_replaceable(self, table: DestinationTable) -> bool:
-        """Handlers that give a table no DDL, as `merge` does, leave only the rows of a snapshot, which are upserted."""
+        """Handlers that give a table no DDL, as `outbox` does, leave only a snapshot's rows, which are upserted."""
         has_markers = bool(table.announced or table.staging or self.requirements.passes_snapshots)
-        return has_markers and self.requirements.allows_repair(table.schema)
+        return has_markers and self._allows_repair(table.schema)
 
     def _without_staging(self, plan: SchemaPlan, table: DestinationTable) -> DestinationTable:
         if table.staging:

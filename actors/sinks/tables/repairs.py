@@ -49,18 +49,20 @@ class RepairPlanner(SchemaPlanner):
 
     def plan_snapshot_end(self, source: TableName) -> SchemaPlan:
         """Return the plan that replaces a table with its staging table, if it has one."""
-        plan, writer = SchemaPlan(), self.writer
-        if (table := self.tables.get(source)) and (staging := table.staging):
-            diff = schema_diff.diff_by_name(table.schema, staging.schema)
-            indexes = indexes_after(writer, table, diff, [index.columns for index in staging.indexes])
-            indexed, staging = staging, staging._replace(indexes=())
-            plan_with_indexes(writer, plan, indexed, staging)  # This drops the staging table's own indexes.
-            plan.tables[source] = after = staging._replace(
-                name=table.name, indexes=indexes, ignores_cascades=table.ignores_cascades
-            )
-            plan_with_indexes(writer, plan, table, after, lambda: plan.call(writer.replace_table, table, staging))
-            plan.repairs += [source] * after.is_stale
+        plan = SchemaPlan()
+        if (table := self.tables.get(source)) and table.staging:
+            plan.tables[source] = after = self._replace(plan, table, table.staging)
+            plan.repairs += [source] * (after.is_stale and not after.awaited)
         return plan
+
+    def _replace(self, plan: SchemaPlan, table: DestinationTable, staging: DestinationTable) -> DestinationTable:
+        writer, diff = self.writer, schema_diff.diff_by_name(table.schema, staging.schema)
+        indexes = indexes_after(writer, table, diff, [index.columns for index in staging.indexes])
+        bare = staging._replace(indexes=())
+        plan_with_indexes(writer, plan, staging, bare)  # This drops the staging table's own indexes.
+        after = bare._replace(name=table.name, indexes=indexes, ignores_cascades=table.ignores_cascades)
+        plan_with_indexes(writer, plan, table, after, lambda: plan.call(writer.replace_table, table, bare))
+        return after
 
     def plan_repair(self, source: TableName) -> SchemaPlan:
         """Return the plan for a table that has missed a change, and of which the reader takes no snapshot by itself."""
@@ -170,12 +172,8 @@ class RepairPlanner(SchemaPlanner):
         plan, writer, table = SchemaPlan(), self.writer, self.tables.get(source)
         if not table or all(writer.has_table(each.name) for each in (table, table.staging) if each):
             return plan
-        if not (self.can_snapshot or is_emptied):
-            raise TailraceError(
-                f"{writer.name} no longer has {writer.format_name(table.name)}, its table for {table.source}.",
-                code="table.missing",
-                hint=f"Restore it. Or, in the destination, {writer.describe_step('create', table)}",
-            )
+        if not is_emptied:
+            self._require_table(table)
         if table.staging or not is_emptied:
             plan.repairs.append(source)
             table = self._stale(plan, table)
@@ -183,3 +181,13 @@ class RepairPlanner(SchemaPlanner):
             plan.call(writer.create_table, table := table._replace(indexes=()))
         plan.tables[source] = table
         return plan
+
+    def _require_table(self, table: DestinationTable) -> None:
+        """Raise for a missing table, unless a snapshot can fill it again."""
+        if not self.can_snapshot:
+            writer = self.writer
+            raise TailraceError(
+                f"{writer.name} no longer has {writer.format_name(table.name)}, its table for {table.source}.",
+                code="table.missing",
+                hint=f"Restore it. Or, in the destination, {writer.describe_step('create', table)}",
+            )

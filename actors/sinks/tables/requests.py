@@ -13,6 +13,7 @@ from tailrace.protocol.state.reader_state import ReaderState, SnapshotRequest
 from tailrace.protocol.table_filter import TableFilter, quote
 from tailrace.protocol.tables.hints import snapshot_command
 from tailrace.protocol.tables.schema_diff import TableName
+from tailrace.protocol.tables.shards import label_of, merged_name, shard_in
 from tailrace.protocol.tables.values import ABSENT, Row
 
 logger = logging.getLogger(__name__)
@@ -55,17 +56,21 @@ class RepairRequests:
         Those of its tables in `former` that the source lacks are dropped, unless a handler may have named them.
         """
         logger.info("%s lacks this stream's earlier changes, so it gets a snapshot of every table.", self._name)
-        known = () if self._config.handler else tuple(sorted(former))
+        known = tuple(sorted(filter(None, map(self._source_of_shard, former)) if self._config.handler else former))
         return SnapshotRequest.new("", known, (self._cursor,))._replace(removes_rows=not is_empty)
+
+    def _source_of_shard(self, table: TableName) -> TableName | None:
+        return self.requirements.source_of_shard(_shard_of(table))
 
     def for_table(self, table: TableName) -> SnapshotRequest:
         """Return the request for one whole table."""
-        logger.info("%s needs a new snapshot of %r, and requests it.", self._name, ".".join(table))
+        logger.info("%s needs a new snapshot of %r, and requests it.", self._name, label_of(table))
         return self._request(table)
 
     def _request(self, table: TableName, keys: bytes = b"") -> SnapshotRequest:
-        """A sink only lacks rows or values, so its request needs no truncate. That lets it repair a merged table."""
-        return SnapshotRequest.repair(self._cursor, table, keys)._replace(removes_rows=False)
+        """A sink only lacks rows or values, so its request needs no truncate. That lets it repair any merged table."""
+        request = SnapshotRequest.repair(self._cursor, merged_name(table), keys)
+        return request._replace(removes_rows=False, shard=_shard_of(table))
 
     def add_tables(self, tables: Iterable[TableName]) -> None:
         """Note that these tables are needed whole."""
@@ -76,7 +81,7 @@ class RepairRequests:
         if table not in self._explained:
             self._explained.add(table)
             text = "The binlog lacks values of some rows of %r, so they are read again for %s."
-            logger.info(text, ".".join(table), self._name)
+            logger.info(text, label_of(table), self._name)
         if not columns or not self.requirements.is_predictable or any(ABSENT in key for key in keys):
             return False
         if len(wanted := self._rows.setdefault((table, columns), {})) >= _MAX_KEYS:
@@ -135,7 +140,7 @@ class RepairRequests:
         if last <= max(seq, self._skipped.get(table, 0)):
             return False
         why = "--tables leaves it out" if last == math.inf else "a new snapshot replaces them"
-        logger.warning("%s skips the stored changes to %r, since %s.", self._name, ".".join(table), why)
+        logger.warning("%s skips the stored changes to %r, since %s.", self._name, label_of(table), why)
         self._skipped[table] = last
         return True
 
@@ -157,7 +162,7 @@ class RepairRequests:
         if not request.is_whole_for(self._cursor):
             return False
         if request.target:
-            return request.target == table
+            return request.target == merged_name(table) and request.shard in ("", _shard_of(table))
         wanted = TableFilter(request.patterns, ignore_case=True)
         return all(wanted.captures(*name) for name in sources) if sources else request.patterns in ("", "*.*")
 
@@ -165,4 +170,8 @@ class RepairRequests:
         """Return the source's tables that become this one. The result is empty if that is not known."""
         if not self._config.handler:
             return [table]
-        return self.requirements.sources_of(table, admin.known_tables(state))
+        return self.requirements.sources_of(merged_name(table), admin.known_tables(state), _shard_of(table))
+
+
+def _shard_of(table: TableName) -> str:
+    return shard[1] if (shard := shard_in(table)) else ""

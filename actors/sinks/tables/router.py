@@ -7,11 +7,13 @@ from typing import Any
 from tailrace.actors.sinks.tables.buffer import TableBuffer
 from tailrace.actors.sinks.tables.requests import RepairRequests
 from tailrace.protocol.batch.format import Op
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.tables.cascade_queue import ParentTable
 from tailrace.protocol.tables.compaction import UnidentifiedRowError
 from tailrace.protocol.tables.partial_images import PartialImages
 from tailrace.protocol.tables.payload import unpack_images
+from tailrace.protocol.tables.shards import label_of, shard_in
 from tailrace.protocol.tables.values import ABSENT
 
 _INSERTING = _INSERT, _READ = int(Op.INSERT), int(Op.READ)
@@ -39,6 +41,8 @@ class RowRouter:
         """This is set if the rows cause a cascade."""
         self.is_unannounced = False
         """Whether the handlers have passed on no DDL of the table, and no start of a snapshot."""
+        self.checks_shard = False
+        """Whether these are a shard's rows, and have passed a user's handler."""
         self.awaits_snapshot = False
         """Whether the table is stale, and its snapshot has not started."""
 
@@ -63,6 +67,19 @@ class RowRouter:
             for buffer, indexes in targets:
                 buffer.compactor.change(_reorder(indexes, images) if indexes else images, False)
         return True
+
+    def require_shard(self, images: Any) -> None:
+        """Raise if a handler has changed the shard column, by which a shard's rows are found."""
+        column, value = shard_in(self.source) or ("", "")
+        at = [each.name for each in self._definition.columns].index(column)
+        rows = unpack_images(images)[0] if isinstance(images, bytes) else images
+        if any(row and row[at] != value for row in rows):
+            raise TailraceError(
+                f"a handler changes the column {column!r} in the rows of {label_of(self.source)}.",
+                code="table.shard_mismatch",
+                hint="Have the handler write another column. To go on, though a truncate or repair of a shard then "
+                'misses its rows, add stale=accept to the URL, and stale = "accept" to the handler merge.',
+            )
 
     @cached_property
     def _partial(self) -> PartialImages:

@@ -1,5 +1,6 @@
 """Applies batches to a table destination, and commits only between the source's transactions."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
@@ -7,9 +8,9 @@ from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.tables.admission import Admission
+from tailrace.actors.sinks.tables.merged import MergePlanner, kept_in_takeover
 from tailrace.actors.sinks.tables.pending import PendingChanges
 from tailrace.actors.sinks.tables.plan import SchemaPlan
-from tailrace.actors.sinks.tables.repairs import RepairPlanner
 from tailrace.actors.sinks.tables.requests import RepairRequests
 from tailrace.actors.sinks.tables.router import RowRouter
 from tailrace.actors.sinks.tables.state import WriterState
@@ -38,12 +39,23 @@ from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.tables.cascade_queue import ParentTable
 from tailrace.protocol.tables.payload import Payload
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
+from tailrace.protocol.tables.shards import (
+    label_of,
+    merged_name,
+    shard_cascade,
+    shard_ddl,
+    shard_definition,
+    shard_in,
+    without_mark,
+)
 
 _MAX_BUFFERED_BYTES = 2 << 20
 """The size of the batches after which their rows go to the writer, even if no commit is due."""
 _MAX_ROUTES = 4096
 _MAX_SCHEMA_CHANGES = 100
 """The number of DDL records after which a commit is due."""
+_REFRESH_INTERVAL = 5.0
+"""The seconds between two looks at what other streams have done to the merged tables."""
 
 
 class TableSink(Destination):
@@ -78,7 +90,7 @@ class TableSink(Destination):
             return self.writer.open(write=False).checkpoint
 
     def stale_tables(self) -> list[str]:
-        return sorted(table.source for table in self._committed_tables.values() if not table.is_exact)
+        return sorted(label_of(source) for source, table in self._committed_tables.items() if not table.is_exact)
 
     def open(self, state: ResumeState) -> None:
         self.writer.check(self._config)
@@ -101,11 +113,12 @@ class TableSink(Destination):
         checkpoint, needs_backfill = self._admission.resume_point(found, state)
         has_gap, is_adopted = needs_backfill, state.adopts(previous)
         if needs_backfill:
-            self.request_snapshot(self._requests.backfill(is_empty=not tables, former=tables if is_adopted else ()))
+            former = [source for source in tables if is_adopted or shard_in(source)]
+            self.request_snapshot(self._requests.backfill(is_empty=not tables, former=former))
         if is_adopted:
             pass
         elif not previous or previous.stream != state.stream:
-            tables = {}
+            tables = kept_in_takeover(writer, tables)
         elif previous.seq != checkpoint.seq:
             # The batches that it missed may have dropped these tables. If not, their snapshots create them again.
             tables = {source: table for source, table in tables.items() if writer.has_table(table.name)}
@@ -120,7 +133,7 @@ class TableSink(Destination):
         for source, table in self._committed_tables.items():
             if can_snapshot and table.is_stale and table != tables.get(source):  # The writer gave up on its DDL.
                 self.request_snapshot(self._requests.for_table(source))
-        self._planner = planner = RepairPlanner(writer, self._committed_tables, can_snapshot, requirements)
+        self._planner = planner = MergePlanner(writer, self._committed_tables, can_snapshot, requirements)
         if self._checkpoint != checkpoint and is_adopted:
             # The finished change is one of the old stream's, which the new one would repeat.
             self.request_snapshot(self._requests.backfill(is_empty=False, former={*tables, *planner.tables}))
@@ -136,13 +149,16 @@ class TableSink(Destination):
     def _resume_repairs(self, *, has_gap: bool) -> None:
         """Freeze the tables whose next changes cannot apply, and request the snapshots that nobody else will."""
         planner = self._planner
+        for merged in planner.outdated_tables():
+            self._commit_plan(planner.plan_refresh(merged))
+        self._refresh_at = time.monotonic() + _REFRESH_INTERVAL
         frozen = planner.tables if has_gap else self._requests.skipped(self._checkpoint.seq + 1)
         self._commit_plan(planner.plan_freeze(frozen))
         for table in planner.tables.values() if self.writer.settings.column_options else ():
-            if planner.converted(table.schema) != table.schema:
+            if not table.revision and planner.converted(table.schema) != table.schema:
                 self._commit_plan(planner.plan_missing((table.schema.db, table.schema.name)))
                 self._commit_plan(planner.plan_rows(table.schema))
-        stale = [source for source, table in planner.tables.items() if not table.is_exact]
+        stale = [source for source, table in planner.tables.items() if not (table.is_exact or table.awaited)]
         self._commit_plan(planner.plan_cascade_option())
         if stale and planner.can_snapshot:
             for request in self._requests.forgotten(stale, self._checkpoint.seq):
@@ -155,7 +171,15 @@ class TableSink(Destination):
             self._requests.add_tables(plan.repairs)
             self._save(self._checkpoint)
 
+    def idle(self) -> None:
+        """Open the destination again if another stream has changed a merged table in a way that matters here."""
+        if self.writer.stream_name and time.monotonic() > self._refresh_at and not (self._committable or self._open_tx):
+            if self._planner.outdated_tables():
+                raise RewindRequested
+            self._refresh_at = time.monotonic() + _REFRESH_INTERVAL
+
     def write(self, stored: StoredBatch) -> None:
+        self.idle()
         with self._refusals():
             self._write(stored)
 
@@ -210,6 +234,8 @@ class TableSink(Destination):
                 self._change_schema(self._planner.plan_upserts(route.source), here, at, at)
                 route = self._add_route(packed, record.tx, here, at)
             self._open_tx = (record.tx,)
+            if route.checks_shard and not self.writer.settings.accepts_stale:
+                route.require_shard(record.images)
             if route.is_unannounced and record.op == Op.READ and is_cascade_repair(record.tx):
                 pending.table = route.source
                 if not self._planner.accepts_repair_without_start(route.source):
@@ -222,11 +248,22 @@ class TableSink(Destination):
         return not self._requests.requirements.is_predictable and self._snapshots.get(source) != snapshot
 
     def _apply_ddl(self, ddl: DdlRecord, records: Sequence[RecordTuple], here: Checkpoint, at: int) -> None:
-        planner, source, outcome = self._planner, (ddl.db or "", ddl.table or ""), ddl.outcome or DdlOutcome()
+        planner, ddl = self._planner, shard_ddl(ddl)
+        source, outcome = (ddl.db or "", ddl.table or ""), ddl.outcome or DdlOutcome()
         if _starts_repeated_snapshot(records, at):
             return
         self._write_buffers()
         self._pending.table = source if ddl.table else None
+        if shard_in(source) and not self.writer.separates_shards:
+            self._pending.table = merged_name(source)
+            truncates = _starts_repeated_snapshot(records, at - 1)
+            self._change_schema(planner.plan_unseparated(ddl, truncates=truncates), here, at, at + 1)
+            self._pending.table = None
+            return
+        if ddl.op == "ddl" and not ddl.outcome and (merged := planner.tables.get(source)) and merged.revision:
+            return  # It does not say which shard it concerns.
+        for each in filter(None, (source, outcome.renamed_from)):
+            self._change_schema(planner.plan_source(each), here, at, at)
         if is_start := isinstance(ddl, SnapshotStart):
             self._snapshots[source] = ddl.tx
         if CASCADES in ddl.effects:
@@ -251,8 +288,10 @@ class TableSink(Destination):
 
     def _add_route(self, packed: bytes, tx: str | None, here: Checkpoint, at: int) -> RowRouter:
         definition, planner = Table.unpack(packed), self._planner
+        definition = shard_definition(definition) if self.writer.separates_shards else without_mark(definition)
         source = (definition.db, definition.name)
         self._pending.write_cascades()
+        self._prepare_source(source, definition, tx, here, at)
         parent = self._prepare_for_cascade(definition, tx, here, at)
         if source in self._requests.skipped(here.seq + 1):
             route = RowRouter(definition, None, None, None)
@@ -274,14 +313,25 @@ class TableSink(Destination):
         )
         route.parent, route.awaits_snapshot = parent, bool(table and table.is_stale and not staging)
         route.is_unannounced = bool(table and not table.announced and not staging)
+        route.checks_shard = bool(shard_in(source)) and not planner.requirements.is_predictable
         return route
+
+    def _prepare_source(self, source: TableName, definition: Table, tx: str | None, here: Checkpoint, at: int) -> None:
+        self._pending.table = source
+        self._prepare_for_rows(self._planner.plan_source(source), definition, tx, here, at)
+        self._pending.table = None
 
     def _prepare_for_cascade(self, definition: Table, tx: str | None, here: Checkpoint, at: int) -> ParentTable | None:
         """An index is created only when a cascade first needs it, so that other streams do not pay for it."""
         if not (definition.cascade and self.writer.settings.follows_cascades):
             return None
-        parent = ParentTable(self._planner.converted(definition), Cascade.unpack(definition.cascade))
+        by_shard = {source for source, table in self._planner.tables.items() if table.revision}
+        by_shard |= {merged_name(definition[:2])} if shard_in(definition[:2]) else set()
+        cascade = shard_cascade(Cascade.unpack(definition.cascade), by_shard)
+        parent = ParentTable(self._planner.converted(definition), cascade)
         for source in sorted(parent.targets):
+            if shard_in(source):
+                self._prepare_source(source, definition, tx, here, at)
             self._pending.write_table(source)
             self._pending.table = source
             self._prepare_for_rows(self._planner.plan_missing(source), definition, tx, here, at)
@@ -304,11 +354,14 @@ class TableSink(Destination):
 
     def _change_schema(self, plan: SchemaPlan, here: Checkpoint, before: int, after: int) -> None:
         """`before` and `after` count the batch's records that are applied before the plan, and once it is done."""
+        table = self._pending.table
         if self._needs_own_commit(plan):
-            table = self._pending.table
             with self.writer.keeping_schema_lock():
                 self._commit(self._checkpoint_at(here, before))
-            self._pending.table = table
+        elif len(plan.tables) > 1:  # A plan for one shard may change the entries of others.
+            for source in plan.tables:
+                self._pending.write_table(source)
+        self._pending.table = table
         self._planner.apply(plan)
         self._requests.add_tables(plan.repairs)
         if self._needs_own_commit(plan):
@@ -322,7 +375,7 @@ class TableSink(Destination):
         """Undo the half of a transaction that DDL would commit, change the table, and ask for the batches again."""
         if where in self._rewound:
             raise TailraceError(
-                f"the rows of one transaction give {definition.db}.{definition.name} different keys.",
+                f"the rows of one transaction give {label_of(definition[:2])} different keys.",
                 code="table.conflicting_keys",
                 hint="Have the handlers set the same key on every row of a table.",
             )
@@ -373,8 +426,9 @@ class TableSink(Destination):
 def _starts_repeated_snapshot(records: Sequence[RecordTuple], at: int) -> bool:
     """Return whether the record at this index is the truncate that comes just before a snapshot's start."""
     match as_records(records[at : at + 2]) if at >= 0 else ():
-        case [DdlRecord(op="truncate") as truncate, SnapshotStart() as start]:
-            return (truncate.tx, truncate.db, truncate.table) == (start.tx, start.db, start.table)
+        case [DdlRecord() as first, SnapshotStart() as second]:
+            ddl, start = shard_ddl(first), shard_ddl(second)
+            return (ddl.op, ddl.tx, ddl.db, ddl.table) == ("truncate", start.tx, start.db, start.table)
     return False
 
 

@@ -41,6 +41,11 @@ def _table(
     indexes: Sequence[list[Any]] = (),
     has_row_repairs: bool = False,
     ignores_cascades: bool = False,
+    revision: int = 0,
+    shard_column: str = "",
+    emptied_at: int = 0,
+    has_unlisted_shards: bool = False,
+    awaited: list[Any] | None = None,
 ) -> DestinationTable:
     return DestinationTable(
         _tuples(name),
@@ -52,6 +57,11 @@ def _table(
         tuple(TableIndex(*_tuples(index)) for index in indexes),
         has_row_repairs,
         ignores_cascades,
+        revision,
+        shard_column,
+        emptied_at,
+        has_unlisted_shards,
+        _schema(*awaited) if awaited else None,
     )
 
 

@@ -10,7 +10,7 @@ from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.tables.settings import TableSettings, fill_template
 from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.schema.table import Column
+from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
 from tailrace.protocol.tables.column_options import option_of, supports_as_text
 from tailrace.protocol.tables.schema_diff import (
@@ -44,6 +44,10 @@ class TableWriter(ABC):
     """Whether a new index may be unusable until its commit. If so, a cascade's index gets a commit of its own."""
     applies_cascades = False
     """Whether it has `select_where`, `delete_where` and `update_where`. If not, every cascade needs a snapshot."""
+    separates_shards = False
+    """Whether it has `delete_shard`, `update_shard` and `replace_shard`. If not, a merged table only takes rows."""
+    stream_name = ""
+    """The stream's `--name`, in a writer that has `other_streams`."""
     loads_packed = False
     """Whether it has `encode_packed` and `load_packed`, the fast path for batches that only add rows."""
     reserved_names: Sequence[TableName] = ()
@@ -255,6 +259,26 @@ class TableWriter(ABC):
         """Insert the rows. If a key exists or is repeated, insert none and return False, and `upsert` gets them."""
         raise NotImplementedError
 
+    # Optional: the shards of a merged table. A table whose `shard` is set stands for the rows with that value in that
+    # column. It has only that shard's columns, perhaps with narrower types. Every method for rows must accept such a
+    # table, and `has_rows` must count only its rows. The three changes below are schema changes.
+
+    def delete_shard(self, shard: DestinationTable) -> None:
+        """Delete all rows of a shard."""
+        raise NotImplementedError
+
+    def update_shard(self, shard: DestinationTable, moved: Mapping[str, str], values: Mapping[str, object]) -> None:
+        """In all rows of a shard or its staging table, copy the columns that `moved` names, and then set `values`."""
+        raise NotImplementedError
+
+    def replace_shard(self, shard: DestinationTable, staging: DestinationTable) -> None:
+        """Replace a shard's rows with those of `staging` in one step, and drop that. `shard` has all the columns."""
+        raise NotImplementedError
+
+    def keys_alike(self, one: Table, other: Table) -> bool:
+        """Return whether a table that was created with one schema can be written by the other's key."""
+        return True
+
     # Optional: several streams, each with its own `--name`, checkpoint and list of tables
 
     def lock_schema(self) -> None:
@@ -272,6 +296,10 @@ class TableWriter(ABC):
     def other_streams(self) -> Mapping[str, Mapping[TableName, DestinationTable]]:
         """Return the latest tables of each other stream by its name, which is empty for a stream without `--name`."""
         return {}
+
+    def has_unfinished_ddl(self, name: TableName) -> bool:
+        """Return whether, as of the last `other_streams`, one of them still has to `recover` a change to this table."""
+        return False
 
     def describe_removal(self, stream_name: str) -> str:
         """Return the end of a hint that starts "in the destination,", and tells how to remove a stream's state."""

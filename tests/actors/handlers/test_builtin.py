@@ -1,5 +1,6 @@
 import hashlib
 import hmac
+import json
 import sqlite3
 from contextlib import closing
 from datetime import date
@@ -188,11 +189,17 @@ def test_a_filtered_merge_of_shards_stays_right_and_one_shard_never_empties_it(d
     command += tuple(f"--to=file:{name}.jsonl?format={name}" for name in ("debezium", "canal", "maxwell"))
     tailrace(*command)
     db.sql("UPDATE o1 SET paid = NOT paid", "ALTER TABLE o1 ADD v INT", "UPDATE o1 SET v = 5", "TRUNCATE o2")
-    assert tailrace.error(*command).code == "handler.stale_shard"
     tailrace.write("tailrace.toml", toml(rules[0], rules[1] + '; stale = "accept"', rules[2]))
     assert f"warning: The shard '{db.name}.o2'" in tailrace(*command).stderr
     found = query(tailrace, "SELECT _shard, id, v FROM orders ORDER BY 1")
     assert found == [(f"{db.name}.o1", 2, 5), (f"{db.name}.o2", 1, None)]
+    # The table was last written as a whole, so the destination has no list of its shards.
+    tailrace.write("tailrace.toml", toml(*rules))
+    db.sql("TRUNCATE o2", "ALTER TABLE o1 RENAME COLUMN v TO w")
+    tailrace(*command)
+    assert query(tailrace, "SELECT _shard, id, v, w FROM orders") == [(f"{db.name}.o1", 2, None, 5)]
+    canal = [json.loads(line) for line in (tailrace.folder / "canal.jsonl").read_text().splitlines()]
+    assert "TRUNCATE" not in {each["type"] for each in canal}
 
 
 def test_the_file_of_a_snapshot_with_hidden_columns_is_of_use_only_with_its_secret(tmp_path):

@@ -1,5 +1,6 @@
 """Named streams in one destination, and the generations of one stream."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from threading import Barrier
@@ -7,9 +8,12 @@ from threading import Barrier
 import pytest
 
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.sql import sink_for
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.position import Position
+from tailrace.protocol.schema.table import Column
+from tailrace.protocol.tables.shards import shard_definition
 from tests.actors.sinks.sql.test_writer import START, TABLE, create, is_killed_after, swap
 from tests.support import replicas, servers
 from tests.support.errors import raises
@@ -144,3 +148,40 @@ def test_an_idle_old_generation_runs_no_ddl_and_another_stream_ends_no_session(o
         opened(generation=9, stream="other")
     new._save(new._checkpoint)
     assert replica.tables("shop") - replicas.OWN_TABLES == {"t"}
+
+
+def shard(name, *more):
+    columns = (*TABLE.columns, *more, Column("_shard", "varchar", length=255, charset="utf8mb4", shard=name))
+    return shard_definition(TABLE._replace(columns=columns, key=("_shard", "a")))
+
+
+@pytest.mark.parametrize("replica", ["mysql"], indirect=True)
+def test_a_stream_finishes_the_change_to_a_shared_table_in_which_another_was_killed(opened, replica):
+    for steps in itertools.count():
+        added = [Column(f"c{at}", "int") for at in range(steps + 1)]
+        with closing(opened("eu")) as sink:
+            if not is_killed_after(sink, steps, lambda sink, added=added: make(sink, shard("eu.a", *added))):
+                break
+        with closing(opened("us")) as sink:
+            try:
+                make(sink, shard("us.a", *added))
+            except UnavailableError:
+                sink.close()
+                sink._acquire(START._replace(stream="idus"))
+                make(sink, shard("us.a", *added))
+        assert replica.columns("shop", "t") == {"a", "b", "_shard", *(each.name for each in added)}
+    assert steps > 2
+
+
+@everywhere
+def test_only_named_streams_with_the_same_key_share_a_merged_table_and_each_notices_the_others_changes(opened):
+    make(eu := opened("eu"), shard("eu.a"))
+    with closing(opened()) as sink, raises("table.other_stream"):
+        make(sink, shard("a"))
+    with closing(opened("us")) as sink, raises("table.other_stream"):
+        make(sink, TABLE)
+    with closing(opened("us")) as sink, raises("table.shard_mismatch", "another key"):
+        make(sink, shard("us.a")._replace(key=("_shard", "b")))
+    assert eu._planner.outdated_tables() == []
+    make(opened("us"), shard("us.a", Column("c", "int")))
+    assert eu._planner.outdated_tables() == [("shop", "t")]
