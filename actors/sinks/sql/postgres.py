@@ -34,6 +34,7 @@ class PostgresWriter(PostgresSession):
     """A PostgreSQL server. Rows are inserted with COPY, and updated or deleted by a join with arrays of values."""
 
     loads_packed = fills_columns = keeps_indexes = True
+    folds_column_case = False
     commits_indexes_apart = True
     """A transaction cannot use an index that it has created on rows with recent updates (see `indcheckxmin`)."""
 

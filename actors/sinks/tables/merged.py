@@ -78,6 +78,8 @@ class MergePlanner(RepairPlanner):
         """
         plan, key = SchemaPlan(), merged_name(source)
         if (shard := shard_in(source)) and source not in self.tables and (table := self.tables.get(key)):
+            if not table.revision and shard[0] not in _names(table):
+                return self._plan_without_shard_column(table)
             if not table.revision:
                 plan.repairs += [key] * (not table.is_exact)
                 name = self._without_staging(plan, table).name
@@ -94,6 +96,17 @@ class MergePlanner(RepairPlanner):
                 self._without_staging(plan, each)
                 plan.tables[name] = None
             plan.tables[key] = table._replace(revision=0, has_unlisted_shards=False)
+        return plan
+
+    def _plan_without_shard_column(self, table: DestinationTable) -> SchemaPlan:
+        if self.writer.has_table(table.name):
+            raise TailraceError(
+                f"{self.writer.name} has {table.source} without the shard column that the handler merge now adds.",
+                code="table.shard_mismatch",
+                hint=f"To have it filled again, in the destination, {self.writer.describe_step('drop', table)}",
+            )
+        plan = self.plan_drop(table.schema[:2])
+        plan.repairs += [table.schema[:2]] * self.can_snapshot
         return plan
 
     def plan_unseparated(self, ddl: DdlRecord, *, truncates: bool) -> SchemaPlan:
@@ -145,6 +158,15 @@ class MergePlanner(RepairPlanner):
         return super().plan_missed_cascade(source, is_queued=is_queued)
 
     # The steps of the other planners
+
+    def _change(
+        self, plan: SchemaPlan, ddl: DdlRecord, outcome: DdlOutcome, table: DestinationTable, new: Table | None
+    ) -> DestinationTable:
+        after = super()._change(plan, ddl, outcome, table, new)
+        if table.awaited and after.is_frozen and ddl.sql and new and new != table.awaited:
+            plan.repairs.append(new[:2])  # It may fit now. If not, it waits again after that snapshot.
+            return after._replace(awaited=None)
+        return after
 
     def _create(
         self,
@@ -364,11 +386,11 @@ class MergePlanner(RepairPlanner):
         """Widen the table's columns for `new`. The entries in `shards` are those whose values must stay."""
         old, writer = merged.schema, self.writer
         columns, conflicts = {column.name: column for column in old.columns}, set[str]()
-        by_case = {name.lower(): name for name in columns}
+        by_case = {name.lower(): name for name in columns if writer.folds_column_case}
         for column in new.columns:
             was = columns.get(column.name)
             if was is None and (spelled := by_case.get(column.name.lower())):
-                conflicts.add(columns.pop(spelled).name)  # Most databases take the two for one name.
+                conflicts.add(columns.pop(spelled).name)
             common = common_type(was, column) if was else column
             if was and not common and is_untyped(was) and not writer.has_rows(merged, was):
                 common = column
@@ -450,7 +472,7 @@ class MergePlanner(RepairPlanner):
         for shard in self._own_shards(plan, key).values():
             if shard.awaited:
                 siblings = self._siblings(plan, shard, others)
-                if not self._fit(merged, shard.awaited, siblings).blockers(siblings):
+                if not self._fit(merged, self.converted(shard.awaited), siblings).blockers(siblings):
                     yield shard
 
     def _wake(self, plan: SchemaPlan, key: TableName, merged: DestinationTable, others: list[DestinationTable]) -> None:

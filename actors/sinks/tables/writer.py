@@ -46,6 +46,8 @@ class TableWriter(ABC):
     """Whether it has `select_where`, `delete_where` and `update_where`. If not, every cascade needs a snapshot."""
     separates_shards = False
     """Whether it has `delete_shard`, `update_shard` and `replace_shard`. If not, a merged table only takes rows."""
+    folds_column_case = True
+    """Whether two columns of a table must differ in more than the case of their names."""
     stream_name = ""
     """The stream's `--name`, in a writer that has `other_streams`."""
     loads_packed = False

@@ -2,10 +2,17 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from tailrace import Position
+from tailrace.protocol.state.checkpoint import ResumeState
+from tailrace.protocol.state.store_metadata import StoredBatch
+from tailrace.testing import configured, insert, run, transaction, truncate
+from tests.actors.sinks.batches import sink_at
 from tests.support import replicas
+from tests.support.errors import raises
 from tests.support.shards import SETTINGS, Stream, check, create
 
 
@@ -106,6 +113,54 @@ def test_a_shard_with_a_new_key_waits_for_the_others_and_a_dropped_table_is_fill
     us.run()
     eu.run()
     check(*streams)
+
+
+@pytest.mark.slow
+def test_running_streams_notice_when_a_shard_need_no_longer_wait(tailrace, db):
+    copy = replicas.Sqlite(tailrace.folder)
+    streams = eu, us = [
+        Stream(tailrace, each, [copy], name) for each, name in ((db, "eu"), (db.server.database(), "us"))
+    ]
+    for stream in streams:
+        create(stream.db, "l1")
+    first, _ = [tailrace.start(*each.arguments(with_state=False), state=each.state) for each in streams]
+    first.wait_for(lambda: "log" in copy.tables("app") and copy.sql("SELECT count(*) FROM log") == [(6,)])
+
+    def migrate(type, value):
+        waits = first.log.count("another type in n")
+        eu.db.sql(f"ALTER TABLE l1 MODIFY n {type}", f"UPDATE l1 SET n = {value}")
+        first.wait_for(lambda: first.log.count("another type in n") > waits or type == "INT")
+
+    def has(value):
+        return lambda: copy.sql(f"SELECT count(*) FROM log WHERE n = {value}") == [(3,)]
+
+    migrate("TEXT", 1)
+    first.wait_for(lambda: f"app.log (shard eu.{db.name}.l1)" in str(first.status()))
+    migrate("INT", 2)
+    first.wait_for(has(2))
+    migrate("TEXT", 3)
+    us.db.sql("ALTER TABLE l1 MODIFY n TEXT")
+    first.wait_for(has(3))
+    check(*streams)
+
+
+def test_a_writer_without_shards_takes_their_rows_and_refuses_a_truncate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    copy, merge = replicas.Sqlite(tmp_path), configured('handler = [{use = "merge", tables = "s.t?", to = "s.all"}]')
+    with closing(sink_at(copy.url + "?stale=accept", tmp_path)) as sink:
+        sink.writer.separates_shards = False
+        sink.open(ResumeState("stream", 0, None, 1))
+
+        def write(seq, *events):
+            batch = run(merge, transaction(*events)).to_batch()
+            sink.write(StoredBatch(seq, Position("binlog.000001", seq), batch, 1))
+            sink.flush()
+
+        write(1, insert("s.t1", {"id": 1}), insert("s.t2", {"id": 1}), truncate("s.t1"))
+        assert copy.sql("SELECT count(*) FROM `all`") == [(2,)]
+        with raises("table.rows_not_logged", "s.t1"):
+            sink.writer.settings = sink.writer.settings._replace(accepts_stale=False)
+            write(2, truncate("s.t1"))
 
 
 OWN = """
