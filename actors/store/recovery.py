@@ -20,7 +20,7 @@ from tailrace.protocol.state.recovery import (
     RecoveryRecord,
     UnfinishedSnapshots,
 )
-from tailrace.protocol.state.store_metadata import NO_EVENTS, StoredBatch, StoreMetadata
+from tailrace.protocol.state.store_metadata import NO_EVENTS, STANDARD_OUTPUT, StoredBatch, StoreMetadata
 
 _Queued = set[tuple[tuple[str, ...], Name]]
 """The audience and the table of some queued snapshots."""
@@ -84,7 +84,8 @@ class RecoveryTracker:
         recovered = saved.recovered.get(cursor)
         if recovered and not recovered.skips(seq + 1):
             del saved.recovered[cursor]
-        if resume_token is not None:
+        # The token of a server's client, or of standard output, only counts a part of the next batch.
+        if resume_token is not None and cursor != STANDARD_OUTPUT and not self._config.server_of(cursor):
             saved.points.pop(cursor, None)
         elif not (recovered and recovered.skips(seq)):
             for _, _, head in self._store.read_heads(seq, seq):

@@ -192,6 +192,9 @@ class StoreMetadata:
                 hint = f"To free an id and discard its unread changes, run: {command('cursors drop NAME')}"
                 raise TailraceError(message, code="cursor.too_many_clients", hint=hint)
             self.cursors.pop(server, None)
+            self.recovery.recovered.pop(server, None)
+            if point := self.recovery.points.pop(server, None):
+                self.recovery.points[name] = point
         self.cursors[name] = Cursor(self.cursors[name].seq if name in self.cursors else self.freed)
 
     def drop(self, name: str) -> None:

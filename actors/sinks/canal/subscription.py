@@ -37,7 +37,7 @@ class Subscription:
             opened = self._client.open()
         token = opened.resume_token
         records, text = unpack(token) if token else (0, None)
-        if token is None and opened.seq:
+        if token is None and opened.seq and not opened.recovered:
             logger.warning(
                 "%s starts at the oldest change still stored. Earlier ones were already delivered and freed. "
                 "To keep changes for an id that has not connected yet, name it in the option clients.",
