@@ -21,9 +21,13 @@ def known_points(config: PipelineConfig, found: Assessment) -> KnownPoints:
     own = {name: RecoveryRecord.decode(checkpoint.recovery) for name, checkpoint in found.checkpoints.items()}
     records = {name: record for name, record in own.items() if record}
     reported = [each for record in records.values() for each in record.others.items()]
-    if saved := found.saved:
-        reported += saved.metadata.recovery.points.items()
     points = dict(sorted(reported, key=lambda each: each[1].seq))
+    if saved := found.saved:
+        # A run without `--recover` may have begun another stream since the loss, at a later position.
+        is_same = all(found.checkpoints[name].stream == saved.metadata.stream for name in records)
+        for name, point in saved.metadata.recovery.points.items():
+            if name not in points or (is_same and point.seq >= points[name].seq):
+                points[name] = point
     for name in (*found.checkpoints, *config.table_cursors, *{STANDARD_OUTPUT}.difference(config.cursors)):
         points.pop(name, None)
     for name, record in records.items():
