@@ -423,7 +423,9 @@ class TransactionAssembler:
         if event.fields("<B")[0]:  # XA COMMIT ... ONE PHASE
             yield from self._commit(event, None)
             return
-        if self._is_skip_requested or not scanner.is_skipped:
+        # Rows that were skipped may concern a checkpoint before the commit, so the commit must read them again.
+        is_read_again = bool(self._targets) and self._history.skips_unknown()
+        if self._is_skip_requested or not (scanner.is_skipped or is_read_again):
             self._buffer_rows()
             buffer, self._buffer = self._buffer, TransactionBuffer(self._open_spill)
             prepared = xa.PreparedXa(scanner.begin_record(), buffer, sorted(scanner.held_cascades))
