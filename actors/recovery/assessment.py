@@ -1,7 +1,8 @@
 """Reads the saved state and the destinations' checkpoints, and decides whether the state must be rebuilt."""
 
-from collections.abc import Mapping
-from contextlib import closing
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from tailrace.actors.runtime.config import PipelineConfig
@@ -12,9 +13,9 @@ from tailrace.actors.store.recovery import RecoveryTracker
 from tailrace.actors.store.replay import read_for_cursor
 from tailrace.actors.store.requests import SavedRequests
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
 from tailrace.protocol.state.reader_state import ReaderState
-from tailrace.protocol.state.recovery import UnfinishedSnapshots
+from tailrace.protocol.state.recovery import RecoveryRecord, UnfinishedSnapshots
 from tailrace.protocol.state.store_metadata import StoredBatch, StoreMetadata
 
 _MISMATCHES = ("destination.ahead", "destination.behind", "destination.foreign", "destination.fenced", "state.damaged")
@@ -47,19 +48,43 @@ def assess(config: PipelineConfig) -> Assessment:
     problem = "" if saved else "it is missing or damaged"
     if saved and saved.reader_state.binlog.recovery_targets:
         problem = "an earlier recovery is not complete"
-    for destination, cursor in zip(config.to, config.cursors, strict=True):
-        with closing(sink_for(destination, config)) as sink:
-            try:
-                if (found := sink.read_checkpoint()) and found.stream:
-                    checkpoints[cursor] = found
-                elif cursor not in config.table_cursors and not (saved and cursor in saved.metadata.cursors):
-                    sink.probe(StoreMetadata("", {}).resume_state(cursor))
-                if saved and not problem and not _matches(config, saved.metadata, sink, cursor, found):
-                    problem = f"it does not match {cursor}"
-            except UnavailableError as error:
-                hint = "--recover reads every destination in --to. Run it again when they are all up."
-                raise error.with_context(hint=hint) from None
+    destinations = dict(zip(config.cursors, config.to, strict=True))
+    for cursor, destination in destinations.items():
+        with _reading(destination, config) as sink:
+            if (found := sink.read_checkpoint()) and found.stream:
+                checkpoints[cursor] = found
+            if saved and not problem and not _matches(config, saved.metadata, sink, cursor, found):
+                problem = f"it does not match {cursor}"
+    for cursor, destination in destinations.items() if problem else ():
+        if cursor not in checkpoints and cursor not in config.table_cursors:
+            with _reading(destination, config) as sink:
+                _require_unused(sink, cursor)
     return Assessment(saved, checkpoints, problem)
+
+
+@contextmanager
+def _reading(destination: str, config: PipelineConfig) -> Iterator[Destination]:
+    with closing(sink_for(destination, config)) as sink:
+        try:
+            yield sink
+        except UnavailableError as error:
+            hint = "--recover reads every destination in --to. Run it again when they are all up."
+            raise error.with_context(hint=hint) from None
+
+
+def _require_unused(sink: Destination, cursor: str) -> None:
+    """Raise now if the rebuilt stream would refuse a destination that has no checkpoint."""
+    try:
+        sink.probe(ResumeState(os.urandom(16).hex(), 0, None))
+    except TailraceError as error:
+        if error.code != "destination.foreign":
+            raise
+        raise TailraceError(
+            f"{cursor} holds data, but no checkpoint that describes it. Nothing is changed.",
+            code="recovery.no_checkpoint",
+            hint="If it is a file that was copied, also copy the hidden file .NAME.checkpoint beside it.\n"
+            "Otherwise move its data away, so that it starts as a new destination. Or leave it out of --to.",
+        ) from None
 
 
 def _read_saved(config: PipelineConfig) -> SavedState | None:
@@ -94,7 +119,10 @@ def _matches(
                 (head,), (payload,) = read_for_cursor(
                     store, metadata, config.names_of(cursor), found.last, found.last, 0
                 )
-            if sink.digest_of(StoredBatch.of(head, payload)) != found.digest:
+            # Batches without events, such as those of another cursor's snapshot, all have the same digest.
+            stored, record = StoredBatch.of(head, payload), RecoveryRecord.decode(found.recovery)
+            is_elsewhere = record and record.point.seq == stored.seq and record.point.position != stored.position
+            if is_elsewhere or sink.digest_of(stored) != found.digest:
                 return False
     try:
         sink.probe(state)

@@ -29,6 +29,8 @@ class CheckpointFile:
         self._path = path.with_name(f".{path.name}.checkpoint")
         self._unsaved: FileCheckpoint | None = None
         self._due = 0.0
+        self._has_position = False
+        """Whether this process has saved a checkpoint that a recovery can resume from."""
 
     def read(self) -> FileCheckpoint | None:
         """Return the saved checkpoint, or None if there is none that can be read."""
@@ -42,7 +44,8 @@ class CheckpointFile:
     def update(self, latest: FileCheckpoint, *, at_once: bool) -> None:
         """Take the checkpoint of lines that are durable. Save it if that is due."""
         self._unsaved = latest
-        if at_once or time.monotonic() >= self._due:
+        if at_once or not self._has_position or time.monotonic() >= self._due:
+            self._has_position = bool(latest.checkpoint.recovery)
             self.save()
 
     def save(self) -> None:
