@@ -1,6 +1,7 @@
 """`--recover` after a lost or a stale state folder. The source's tables and a journal of its changes are the judge."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from contextlib import closing
@@ -8,6 +9,14 @@ from contextlib import closing
 import pytest
 
 from tailrace import connect
+from tailrace.actors.readers.stream.resume_point import ResumePoint
+from tailrace.actors.recovery.rebuild import aligned
+from tailrace.protocol.canal.packets import PacketType
+from tailrace.protocol.canal.protobuf import Fields, number
+from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.position import Position
+from tailrace.protocol.state.reader_state import ReaderState
+from tests.actors.sinks.canal.test_server import Raw, who
 from tests.support import recoveries, replicas, servers
 from tests.support.redis import Redis
 from tests.support.webhook import Receiver
@@ -205,6 +214,30 @@ def test_a_consumer_resumes_from_what_another_checkpoint_says_it_had_acknowledge
     assert [each["key"]["id"] for each in tailrace.events()] == [1, 2, 3]
 
 
+def test_a_canal_client_resumes_from_what_it_had_acknowledged(tailrace, shop, port):
+    arguments = shop.url, "--snapshot=never", "--to", "out.jsonl"
+
+    def received(*flags):
+        cluster = tailrace.start(*arguments, "--to", f"canal://127.0.0.1:{port}/example", *flags)
+        shop.sql("INSERT INTO t SELECT COUNT(*) + 1, CONCAT('row ', COUNT(*) + 1) FROM t")
+        with closing(Raw(port)) as client:
+            client.ask(PacketType.SUBSCRIPTION, who())
+            data, last = b"", b"row %d" % shop.sql("SELECT COUNT(*) FROM t")[0]
+            while last not in data:
+                client.send(PacketType.GET, who() + number(3, 100) + number(4, 0) + number(5, 2))
+                data += (reply := client.frame())
+                client.send(PacketType.CLIENTACK, who() + number(3, Fields(Fields(reply).blob(5)).number(1)))
+            client.ask(PacketType.SUBSCRIPTION, who())  # Its reply confirms the acknowledgement.
+        cluster.stop()
+        return re.findall(rb"row (\d)", data)
+
+    assert received() == [b"1"]
+    shop.sql("INSERT INTO t VALUES (2, 'row 2')")
+    tailrace("run", *arguments, "--until-end")
+    lose(tailrace)
+    assert received("--recover") == [b"2", b"3"]
+
+
 def test_a_destination_that_was_restored_gets_the_changes_that_it_lost(tailrace, shop):
     copy = replicas.Sqlite(tailrace.folder)
     arguments = shop.url, "--to", "out.jsonl", *copy.to(), "--until-end"
@@ -226,6 +259,77 @@ def test_a_damaged_store_counts_as_lost_and_a_newly_captured_table_is_backfilled
     tailrace("run", shop.url, "--to", "out.jsonl", "--until-end", "--recover")
     assert [each[:2] for each in changes(tailrace.events())][-2:] == [("truncate", "other"), ("read", "other")]
     assert backfilled(tailrace.events()) == ["other"]
+
+
+def test_rows_of_a_table_that_was_dropped_with_its_database_do_not_halt_a_recovery(tailrace, shop):
+    copy = replicas.Sqlite(tailrace.folder)
+    arguments = "run", shop.url, *copy.to(), "--until-end"
+    tailrace(*arguments)
+    lose(tailrace)
+    shop.sql("INSERT INTO t VALUES (1, 'a')", f"DROP DATABASE {shop.name}", f"CREATE DATABASE {shop.name}")
+    tailrace(*arguments, "--recover")
+    assert "t" not in copy.tables(shop.name)
+
+
+def test_an_outdated_schema_file_that_stays_in_the_command_is_not_applied_again(tailrace, shop):
+    tailrace.write("old.sql", f"USE {shop.name}; CREATE TABLE t (id INT PRIMARY KEY, former TEXT) CHARSET utf8mb4;")
+    arguments = "run", shop.url, "--to", "out.jsonl", "--schema", "old.sql", "--until-end"
+    tailrace(*arguments)
+    lose(tailrace)
+    shop.sql("INSERT INTO t VALUES (1, 'a')", "ALTER TABLE t ADD n INT")
+    tailrace(*arguments, "--recover")
+    assert changes(tailrace.events())[1:] == [("truncate", "t", None), ("read", "t", {"id": 1, "v": "a", "n": None})]
+
+
+def test_unreadable_rows_of_an_xa_transaction_are_backfilled_for_a_checkpoint_before_its_commit(tailrace, shop):
+    shop.sql("CREATE TABLE other (id INT PRIMARY KEY)")
+    arguments = "run", shop.url, "--until-end", "--to", "out.jsonl"
+    tailrace(*arguments, "--to", "behind.jsonl")
+    shop.sql("XA START 'x'", "INSERT INTO t VALUES (1, 'a')", "XA END 'x'", "XA PREPARE 'x'")
+    try:
+        shop.server.sql(f"INSERT INTO {shop.name}.other VALUES (1)")
+        tailrace(*arguments)
+    finally:
+        shop.sql("XA COMMIT 'x'", "ALTER TABLE t ADD n INT")
+    lose(tailrace)
+    tailrace(*arguments, "--to", "behind.jsonl", "--recover")
+    assert ("read", "t", {"id": 1, "v": "a", "n": None}) in changes(tailrace.events())
+
+
+def test_a_stream_that_began_by_mistake_after_the_loss_does_not_move_a_webhook(tailrace, shop):
+    with Receiver() as webhook:
+        arguments = "run", shop.url, "--snapshot=never", "--until-end", "--to", webhook.url
+        start = shop.server.position()
+        shop.sql("INSERT INTO t VALUES (1, 'a')")
+        tailrace(*arguments, "--to", "out.jsonl", "--from", start)
+        lose(tailrace)
+        shop.sql("INSERT INTO t VALUES (2, 'a')")
+        tailrace(*arguments)
+        tailrace(*arguments, "--to", "out.jsonl", "--recover")
+        assert {each["key"]["id"] for each in webhook.events()} == {1, 2}
+
+
+def test_after_a_failover_only_a_checkpoint_that_is_at_no_single_position_is_refused():
+    def point(offset, is_exact):
+        return ResumePoint(Position("binlog.000001", offset), ReaderState(), needs_definitions=not is_exact)
+
+    points = {"exact": point(9, True), "reordered": point(4, False), "hook": point(5, False), "near": point(6, True)}
+    assert list(aligned(points, ["exact", "near"])) == ["exact", "near"]
+    assert list(aligned(points, ["reordered"])) == ["reordered"]
+    with pytest.raises(TailraceError, match="so reordered is at no single position"):
+        aligned(points, ["exact", "reordered"])
+
+
+def test_a_file_without_its_checkpoint_is_refused_before_a_stale_state_is_replaced(tailrace, shop):
+    arguments = "run", shop.url, "--until-end", "--to", "out.jsonl", "--to", "other.jsonl"
+    shop.sql("INSERT INTO t VALUES (1, 'a')")
+    tailrace(*arguments)
+    stream = (tailrace.folder / ".tailrace/store.id").read_text()
+    (tailrace.folder / ".out.jsonl.checkpoint").unlink()
+    (tailrace.folder / "other.jsonl").write_text("")
+    error = tailrace.error(*arguments, "--recover")
+    assert error.code == "recovery.no_checkpoint" and "file:out.jsonl holds data" in error
+    assert (tailrace.folder / ".tailrace/store.id").read_text() == stream
 
 
 def test_a_recovery_that_cannot_be_exact_is_refused_and_changes_nothing(tailrace):

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from tailrace.actors.readers.stream.lookahead import LookAhead
 from tailrace.actors.readers.stream.resume_point import ResumePoint, find_resume_point
@@ -59,9 +59,14 @@ def rebuild(config: PipelineConfig, found: Assessment) -> tuple[StoreMetadata, R
         server.check()
         patterns = config.tables.strip() or source.default_tables
         tables = TableFilter(patterns, ignore_case=bool(server.dialect.lower_case_table_names))
-        resumed = _on_server(server, points, found.checkpoints)
-        start, catalog = _with_definitions(server, _oldest(resumed), tables, found.saved)
+        resumed = aligned(_on_server(server, points, found.checkpoints), found.checkpoints)
+        oldest = min(resumed.values(), key=lambda each: _order(each.position))
+        start, catalog = _with_definitions(
+            server, oldest._replace(state=ReaderState(oldest.state)), tables, found.saved
+        )
     state = start.state
+    for point in points.values():
+        state.binlog.schema_files.update(point.context.schema_files)
     state.binlog.id_generation = max(point.context.id_generation for point in points.values())
     state.snapshot.patterns = (tables.text,) if config.snapshot != "never" else ()
     numbers = [*(each.last_snapshot for each in records), *(each.reader_state.snapshot.last_number for each in saved)]
@@ -123,14 +128,22 @@ def _order(position: Position) -> tuple[object, int]:
     return position_key(position.file, position.offset), position.rows
 
 
-def _oldest(resumed: Mapping[str, ResumePoint]) -> ResumePoint:
-    """Raise if a checkpoint is at no single position here, because this server logged transactions in another order."""
-    oldest = min(resumed.values(), key=lambda each: _order(each.position))
-    for cursor, point in resumed.items():
-        if (point.needs_definitions or oldest.needs_definitions) and point.position != oldest.position:
-            message = f"this server logged transactions in another order, so {cursor} is at no single position in it."
-            raise TailraceError(message, code="recovery.cannot_align", hint=RECOVER_ALONE)
-    return oldest._replace(state=ReaderState(oldest.state))
+def aligned(resumed: Mapping[str, ResumePoint], with_checkpoint: Collection[str]) -> dict[str, ResumePoint]:
+    """Return the points that one stream can pass, although this server may have logged transactions in another order.
+
+    A cursor without a checkpoint is left out if it does not fit, since a backfill can take the place of its position.
+    """
+    own = [point for cursor, point in resumed.items() if cursor in with_checkpoint]
+    kept = {cursor: point for cursor, point in resumed.items() if cursor in with_checkpoint or _align([*own, point])}
+    if not _align(kept.values()):
+        cursor = next(cursor for cursor, point in kept.items() if point.needs_definitions)
+        message = f"this server logged transactions in another order, so {cursor} is at no single position in it."
+        raise TailraceError(message, code="recovery.cannot_align", hint=RECOVER_ALONE)
+    return kept
+
+
+def _align(points: Collection[ResumePoint]) -> bool:
+    return len({each.position for each in points}) == 1 or not any(each.needs_definitions for each in points)
 
 
 def _with_definitions(
@@ -138,9 +151,12 @@ def _with_definitions(
 ) -> tuple[ResumePoint, Catalog]:
     """Add the tables' definitions. If DDL has changed the server's since, a stale state may have older ones."""
     catalog = Catalog(server.dialect)
-    for _ in LookAhead(server, catalog).load_all(server, start.position):
+    look_ahead = LookAhead(server, catalog)
+    for _ in look_ahead.load_all(server, start.position):
         pass
-    if any(tables.captures(*name) and not catalog.definition(*name) for name in catalog.names()):
+    # The catalog does not list the tables that were dropped with their database.
+    may_lack_tables = any(map(tables.may_capture_in, look_ahead.changed_databases))
+    if may_lack_tables or any(tables.captures(*name) and not catalog.definition(*name) for name in catalog.names()):
         if saved and (earlier := _saved_start(server, saved, start.position)):
             return earlier, catalog
         start.state.snapshot.unknown_until = server.status()[:2]

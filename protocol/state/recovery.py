@@ -29,18 +29,22 @@ class BinlogContext(NamedTuple):
     open_transaction: str | None
     patterns: tuple[str, ...]
     """The latest `--tables`, if the stream takes snapshots."""
+    schema_files: tuple[tuple[str, str], ...] = ()
+    """A `--schema` file that stays in the command must not be applied again, since it may be outdated."""
 
     @classmethod
     def of(cls, state: ReaderState) -> Self:
         """Return the context that a reader state gives its position."""
-        return cls._make((*(getattr(state.binlog, name) for name in cls._fields[:-1]), state.snapshot.patterns[-1:]))
+        keys = (getattr(state.binlog, name) for name in cls._fields[:-2])
+        return cls._make((*keys, state.snapshot.patterns[-1:], tuple(state.binlog.schema_files.items())))
 
     def as_state(self) -> ReaderState:
         """Return a reader state with only these keys."""
         state = ReaderState()
-        for name in self._fields[:-1]:
+        for name in self._fields[:-2]:
             setattr(state.binlog, name, getattr(self, name))
         state.snapshot.patterns = self.patterns
+        state.binlog.schema_files.update(self.schema_files)
         return state
 
 

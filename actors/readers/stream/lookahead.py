@@ -34,6 +34,11 @@ class LookAhead:
         self._databases: dict[str, Position] = {}
         self._unparsed_ddl: Position | None = None
 
+    @property
+    def changed_databases(self) -> list[str]:
+        """The databases that the skimmed DDL has created, altered or dropped."""
+        return list(self._databases)
+
     def load_all(self, server: SourceServer, start: Position) -> Iterator[None]:
         """Read every definition now. Return the steps that then forget those which do not apply at `start`."""
         cascades.load_catalog(self._catalog, server)
