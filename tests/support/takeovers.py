@@ -73,12 +73,12 @@ class Takeovers:
             writes = self.writes
             self._replica = PostgresCheck(stack, writes)
             redis = stack.enter_context(Redis("--appendfsync", "no"))
-            self._checks = [self._replica, KafkaCheck(stack, writes, self._broker), RedisCheck(writes, redis)]
+            self.checks = [self._replica, KafkaCheck(stack, writes, self._broker), RedisCheck(writes, redis)]
             self._lease = stack.enter_context(closing(Lease(StateUrl.parse(self._url))))
             links = {"state": [self._state.server], "source": [writes.db.server]}
-            links["destinations"] = [check.server for check in self._checks]
+            links["destinations"] = [check.server for check in self.checks]
             arguments = [writes.db.url, "--state", self._url, "--workers", 1, "--snapshot", "never"]
-            arguments += ["--snapshot-rate", _SNAPSHOT_RATE, *(f"--to={check.url}" for check in self._checks)]
+            arguments += ["--snapshot-rate", _SNAPSHOT_RATE, *(f"--to={check.url}" for check in self.checks)]
             self._machines = [
                 stack.enter_context(IsolatedMachine(self._folder / name, links, arguments)) for name in "abc"
             ]
@@ -112,7 +112,7 @@ class Takeovers:
         self._await("the end of the snapshots", self._is_settled)
         self._await_flow()
         self.generation = self._lease.read().generation
-        for check in self._checks:
+        for check in self.checks:
             check.check()
         for log in self._folder.glob("*/run-*.err"):
             assert "Traceback" not in log.read_text(), f"{log}:\n{log.read_text()}"
@@ -142,7 +142,7 @@ class Takeovers:
         self._await("a moment", lambda: time.monotonic() >= end, reads_lease=False)
 
     def _await_flow(self):
-        probe, waiting = self.writes.probe(), list(self._checks)
+        probe, waiting = self.writes.probe(), list(self.checks)
 
         def has_arrived():
             for check in [each for each in waiting if each.has(probe)]:

@@ -5,7 +5,7 @@ import json
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import quote
 
 import pytest
@@ -34,9 +34,11 @@ from tailrace.protocol.formats import Message
 from tailrace.protocol.position import Position
 from tailrace.protocol.state.checkpoint import ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
-from tests.support import kafka, kafka_crashes, oracle
+from tests.support import kafka, kafka_crashes, oracle, servers
 from tests.support.cluster import error_of, wait_for
 from tests.support.errors import raises
+from tests.support.states import StateServer
+from tests.support.takeovers import Takeovers
 
 
 @pytest.fixture
@@ -446,6 +448,19 @@ def test_sasl_needs_only_the_listed_grants_and_its_password_is_never_shown(tailr
 def test_kills_of_tailrace_and_of_the_broker_leave_each_change_once_and_in_order_by_key(tailrace, db):
     _, kills = kafka_crashes.run(tailrace, db, kills=4, seed=14)
     assert {"sink", "cluster", "destination"} <= set(kills)
+
+
+@pytest.mark.slow
+def test_takeovers_leave_each_change_once_and_in_order_in_postgresql_kafka_and_redis(tmp_path, broker):
+    db = servers.shared(full=True).database()
+    with closing(db), Takeovers(tmp_path, db, StateServer("mysql84"), broker, seed=1, lease="2s") as takeovers:
+        takeovers.run(4)
+        assert {"freeze", "power loss", "cut off"} <= set(takeovers.faults)
+        redis = takeovers.checks[-1]
+        change = next(each for each in redis.server.entries("changes") if '"op":"insert"' in each["value"])
+        redis.server.client.xadd("changes", {"value": change["value"].replace('"id":"', '"id":"again ', 1)})
+        with pytest.raises(AssertionError, match="the source has None"):
+            redis.check()
 
 
 @pytest.mark.slow
