@@ -188,8 +188,9 @@ class MergePlanner(RepairPlanner):
             self._claim(plan, merged, table)
             if awaits_rows:
                 return None
-            if not self._own_shards(plan, key) and (found := self._fit(merged, schema, others).blockers(others)):
-                self._refuse_conflict(merged, table, [each for each in found if each.shard])
+            if key not in self.tables:
+                shards = [each for each in others if each.shard]
+                self._refuse_conflict(merged, table, self._fit(merged, schema, shards).blockers(shards))
         elif awaits_rows:
             return None
         else:
@@ -420,7 +421,10 @@ class MergePlanner(RepairPlanner):
         Only shards that wait for a snapshot lose values by this, and so does this shard without `keeps_rows`.
         """
         writer, key = self.writer, merged_name(schema[:2])
-        merged, siblings = self._merged(plan, key), self._siblings(plan, shard, others)
+        merged = self._merged(plan, key)
+        if self._fit(merged, schema, []) == (merged.schema, set(), False):  # There may be thousands of other shards.
+            return True
+        siblings = self._siblings(plan, shard, others)
         fit = self._fit(merged, schema, siblings + [shard] * keeps_rows)
         if not fit.is_lossless and (by := fit.blockers(siblings)):
             if not self.can_repair(merged.schema):

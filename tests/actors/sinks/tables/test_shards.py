@@ -13,7 +13,7 @@ from tailrace.testing import configured, insert, run, transaction, truncate
 from tests.actors.sinks.batches import sink_at
 from tests.support import replicas
 from tests.support.errors import raises
-from tests.support.shards import SETTINGS, Stream, check, create
+from tests.support.shards import SETTINGS, Stream, check, create, play
 
 
 def read_again(done):
@@ -199,3 +199,8 @@ def test_a_backfill_removes_a_shard_that_was_dropped_while_the_destination_was_a
     Stream(tailrace, db, []).run("--to", "out.jsonl")
     stream.run("--to", "out.jsonl")
     check(stream)
+
+
+@pytest.mark.slow
+def test_random_migrations_of_two_running_streams_shards_survive_a_kill(tmp_path):
+    play(tmp_path, rounds=1, seed=1)
