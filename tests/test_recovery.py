@@ -199,18 +199,20 @@ def test_a_consumer_resumes_from_what_another_checkpoint_says_it_had_acknowledge
         with connect(tailrace.folder / ".tailrace", name="c", timeout=60) as consumer:
             ids = []
             for batch in consumer:
-                ids += [row.key["id"] for row in batch.rows()]
+                ids += [(row.op, row.key["id"]) for row in batch.rows()]
                 batch.ack()
         assert cluster.wait().returncode == 0
         return ids
 
     shop.sql("INSERT INTO t VALUES (1, 'a')")
-    assert received() == [1]
+    assert received() == [("read", 1)]
     shop.sql("INSERT INTO t VALUES (2, 'a')")
+    tailrace("snapshot", "t", "--for", "c")
     tailrace("run", shop.url, "--to", "out.jsonl", "--until-end")
     lose(tailrace)
     shop.sql("INSERT INTO t VALUES (3, 'a')")
-    assert received("--recover") == [2, 3]
+    rows = received("--recover")
+    assert [id for op, id in rows if op == "insert"] == [2, 3] and ("read", 1) in rows
     assert [each["key"]["id"] for each in tailrace.events()] == [1, 2, 3]
 
 
@@ -341,6 +343,7 @@ def test_a_recovery_that_cannot_be_exact_is_refused_and_changes_nothing(tailrace
         tailrace(*arguments)
         lose(tailrace)
         assert tailrace.error(*arguments, "--recover", "--snapshot=never", status=2).code == "state.origin_conflict"
+        assert "no --name" in tailrace.error(*arguments, "--recover", "--name=eu", status=2)
         server.sql("FLUSH BINARY LOGS", "FLUSH BINARY LOGS")
         server.sql(f"PURGE BINARY LOGS TO '{server.sql('SHOW BINARY LOGS')[-1][0]}'")
         error = tailrace.error(*arguments, "--recover")

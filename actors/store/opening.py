@@ -105,8 +105,10 @@ def check_name(state: str, name: str, metadata: StoreMetadata) -> None:
 
 
 def origin_difference(config: PipelineConfig, began: Mapping[str, str]) -> str:
-    """Return how the run's source, `--from` or `--snapshot` conflicts with a stream's origin, if one does."""
+    """Return how the run's name, source, `--from` or `--snapshot` conflicts with a stream's origin, if one does."""
     now = config.origin()
+    if now.get("name") != (name := began.get("name")):
+        return f"began with --name {name}" if name else "began with no --name"
     if now["source"] != began["source"]:
         return f"reads {began['source']}, not {now['source']}"
     if now["from"] and now["from"] != began["from"]:

@@ -110,7 +110,12 @@ class RecoveryTracker:
         if cursor not in self._config.cursors:
             return []
         metadata, number = self._metadata, self._state.snapshot.last_number
-        others = {name: each for name, each in self._saved.points.items() if name in metadata.cursors.keys() - {cursor}}
+        others = {
+            # A snapshot may have been requested since that cursor's acknowledgement, and it may have got the truncate.
+            name: each._replace(pending=each.pending.joined(self.pending(name, each.seq)))
+            for name, each in self._saved.points.items()
+            if name != cursor and name in metadata.cursors
+        }
         return [
             RecoveryRecord(self._point(cursor, head), metadata.origin, number, others).encode() if head.context else ""
             for head in (StoredBatch.of(each, b"") for each in heads)
