@@ -3,11 +3,20 @@
 import re
 
 _SHOWN_OPTION = re.compile(r"(name|lease|schema|host|passfile|password-file|ssl-?(mode|ca|rootcert|cert|key))=")
+_MISTYPED_URL = re.compile(
+    r"(?![./])(.*://|(postgres|postgresql|mysql|mariadb)(:/|//)|[^/]*:[^/]*@|(.* )?(host|dbname|password)=)",
+    re.I | re.S,
+)
 
 
 def is_state_url(state: str) -> bool:
     """Return whether the value is a URL, valid or not, and so no folder."""
     return re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", state) is not None
+
+
+def resembles_url(state: str) -> bool:
+    """Return whether a value that is no URL was probably meant as one, or as libpq's connection string."""
+    return _MISTYPED_URL.match(state) is not None
 
 
 def shown_state(state: str) -> str:

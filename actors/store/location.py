@@ -11,9 +11,9 @@ from tailrace.actors.runtime.control import ClusterGoneError, ask
 from tailrace.actors.runtime.discovery import find_cluster
 from tailrace.actors.runtime.folders import SocketFolder, StateFolder
 from tailrace.actors.runtime.state_lock import StateLock
-from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.errors import TailraceError, UsageError, command
 from tailrace.protocol.messages import Command
-from tailrace.protocol.state_option import is_state_url
+from tailrace.protocol.state_option import is_state_url, resembles_url
 
 LeaseId = tuple[int, str]
 """The generation of a lease, and the id of the run that holds it."""
@@ -152,6 +152,10 @@ class FolderLocation(StateLocation):
 def locate(state: str | os.PathLike[str]) -> StateLocation:
     """Return the place that a value of `--state` names."""
     if not is_state_url(text := os.fspath(state)):
+        # As a folder, it would show its password, and each machine would run a stream of its own.
+        if resembles_url(text) and not os.path.isdir(text):
+            hint = "Start a URL with postgresql:// or mysql://. Start a folder of such a name with ./"
+            raise UsageError("the state looks like a mistyped URL.", code="state.invalid_url", hint=hint)
         return FolderLocation(text)
     from tailrace.actors.store.shared.location import DatabaseLocation
 
