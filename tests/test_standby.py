@@ -259,6 +259,61 @@ def test_a_state_folder_remembers_its_name(tailrace, shop):
     assert tailrace.error(*run, "--name", "E.U", status=2).code == "settings.invalid_value"
 
 
+def test_a_run_that_could_not_continue_the_stream_does_not_become_a_standby(stream, tailrace, shop):
+    tailrace(*(run := ("run", shop.url, "--until-end", "--state", stream.url)))
+    assert admin.read_metadata(stream.url).freed
+    with locate(stream.url).lock():
+        assert tailrace.error(*run, "--snapshot", "never", status=2).code == "state.origin_conflict"
+        assert tailrace.error(*run, "--consumer", "late").code == "cursor.new_to_stream"
+
+
+@pytest.mark.slow
+def test_a_destination_that_refuses_or_was_dropped_does_not_end_a_run_that_starts_over(stream, tailrace, tmp_path):
+    (folder := tmp_path / "gone").mkdir()
+    arguments = ("--to", "out.jsonl", "--to", "gone/out.jsonl", "--consumer", "app", "--shared-disk")
+    run = stream.holder(*arguments)
+    tailrace("cursors", "drop", "app", "--state", stream.url)
+    stream.insert()
+    run.wait_for(lambda: ids(tailrace.events()) and admin.read_metadata(stream.url).freed)
+    folder.rename(tmp_path / "away")
+    folder.touch()
+    stream.database.sql("UPDATE _tailrace_leases SET run = ''")
+    run.wait_for(lambda: "starts over" in run.log and "is parked" in run.log)
+    stream.insert()
+    run.wait_for(lambda: ids(tailrace.events()) == stream.inserted)
+
+    folder.unlink()
+    (tmp_path / "away").rename(folder)
+    Control(stream.url).resume()
+    run.wait_for(lambda: "works again" in run.log)
+    run.stop()
+    assert (folder / "out.jsonl").read_text() == (tmp_path / "out.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        "postgresql:/u:s3cret@pg/cdc",
+        "postgresql//u:s3cret@pg/cdc",
+        "mysql:u:s3cret@db/cdc",
+        "Postgres:/pg/cdc",
+        "jdbc:postgresql://pg/cdc?password=s3cret",
+        " postgresql://u:s3cret@pg/cdc",
+        '"mysql://u:s3cret@db/cdc"',
+        "u:s3cret@pg:5432/cdc",
+        "host=pg dbname=cdc password=s3cret",
+    ],
+)
+def test_a_mistyped_url_is_not_taken_for_a_new_folder(state, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(TailraceError) as caught:
+        locate(state)
+    assert caught.value.code == "state.invalid_url" and "s3cret" not in str(caught.value)
+    assert not locate(f"./{state}").exists()
+    os.makedirs(state)
+    assert locate(state).name == state
+
+
 def test_a_wrong_password_ends_the_run_and_is_not_shown(stream, tailrace, shop):
     error = tailrace.error("run", shop.url, "--state", stream.url.replace(postgres.PASSWORD, "wr0ng"))
     assert error.code == "state.refused" and "wr0ng" not in error

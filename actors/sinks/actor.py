@@ -61,6 +61,17 @@ class SinkActor(Actor):
         self._context.gauges["unavailable"] = self._outage_gauge
         self._context.gauges["stale_tables"] = lambda: self._sink.stale_tables()[:_MAX_LISTED_TABLES]
         self._context.gauges["stale_count"] = lambda: len(self._sink.stale_tables())
+        self._is_refused = False
+        try:
+            self._check_or_back_off()
+        except TailraceError:
+            # A run that has lost its lease must go on. If it is still refused at a takeover, it parks the destination.
+            if not (self._deadline and self._context.restarted):
+                raise
+            self._is_refused = True
+        self.parent.tell(m.Ready())
+
+    def _check_or_back_off(self) -> None:
         try:
             self._check()
         except UnavailableError as error:
@@ -69,7 +80,6 @@ class SinkActor(Actor):
             if not self._location.has_store() and (config.until_end or len(config.to) + len(config.consumer) == 1):
                 raise
             self._back_off(error)
-        self.parent.tell(m.Ready())
 
     def _check(self) -> None:
         try:
@@ -90,6 +100,8 @@ class SinkActor(Actor):
 
     def handle(self, message: Any) -> None:
         try:
+            if self._is_refused and isinstance(message, m.Start):
+                self._check_or_back_off()
             match message:
                 case m.Start() if isinstance(self._sink, ServerDestination):
                     self._sink.serve(self._context.sockets, self.fail)

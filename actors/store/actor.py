@@ -9,7 +9,7 @@ from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.store import load_driver, open_store
 from tailrace.actors.store.gauges import StoreGauges
-from tailrace.actors.store.opening import cursor_command, metadata_for, require_cursor
+from tailrace.actors.store.opening import check_resumable, cursor_command, metadata_for, require_cursor
 from tailrace.actors.store.recovery import RecoveryTracker
 from tailrace.actors.store.replay import ReplayRequest, add_replay, read_for_cursor
 from tailrace.actors.store.requests import SavedRequests
@@ -78,7 +78,13 @@ class StoreActor(SocketActor):
         self._serving = False
 
     def prepare(self) -> None:
-        load_driver(self._context.config.state)
+        config = self._context.config
+        load_driver(config.state)
+        self._has_checked = self._context.restarted
+        if config.scratch and not (self._has_checked or config.recover):
+            with open_store(config.state) as store:
+                check_resumable(config, store.read_metadata())
+            self._has_checked = True
         self.parent.tell(m.Ready())
 
     def handle(self, message: Any) -> None:
@@ -129,7 +135,7 @@ class StoreActor(SocketActor):
     def _open(self, lease: tuple[int, str] | None) -> None:
         self._store = open_store(self._context.config.state, write=True, lease=lease)
         saved = self._store.read_metadata()
-        self._metadata = metadata_for(self._context.config, saved, restarted=self._context.restarted)
+        self._metadata = metadata_for(self._context.config, saved, restarted=self._has_checked)
         self._metadata.begin_replays()
         self._free_batches()
         self._store.commit(self._metadata)

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 def metadata_for(config: PipelineConfig, saved: StoreMetadata | None, *, restarted: bool = False) -> StoreMetadata:
     """Return the metadata that a run starts with. A stream has begun once it has a position.
 
-    `restarted` says that the store replaces one that crashed, so a missing cursor may have been dropped in this run.
+    `restarted` says that the run has checked its cursors before, so a missing one may have been dropped since then.
     """
     if saved and saved.position:
         metadata = saved
@@ -47,6 +47,14 @@ def metadata_for(config: PipelineConfig, saved: StoreMetadata | None, *, restart
             cursor_command("drop", name),
         )
     return metadata
+
+
+def check_resumable(config: PipelineConfig, saved: StoreMetadata | None) -> None:
+    """Raise what `metadata_for` would, so that a standby fails at its start, and not when it is needed."""
+    if saved and saved.position:
+        check_origin(config, saved)
+        for name in (*config.cursors, *config.consumer):
+            require_cursor(config, saved, name)
 
 
 def _set_retention(config: PipelineConfig, metadata: StoreMetadata) -> None:

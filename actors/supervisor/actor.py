@@ -237,7 +237,7 @@ class Supervisor(SocketActor):
         if process.spec.role != "sink":
             self._halt(failure)
             return
-        fails_start = not self._has_started and (failure.usage or not self._progress.position)
+        fails_start = not self._has_started and ((failure.usage and self._is_first) or not self._progress.position)
         is_needed = fails_start or self._is_stopping or not self._parking.others_work(process.spec.name, self._progress)
         # The run that has fenced this one probably writes to its other destinations too, and not all of them fence.
         if failure.code == "destination.fenced" or (is_needed and not self._parking.is_retry(process)):
@@ -300,9 +300,8 @@ class Supervisor(SocketActor):
 
     def _launch(self, spec: ProcessSpec, restarts: int) -> Process:
         self._sockets.restore()
-        # The run has checked its source once, so a later reader waits out an outage.
-        restarted = spec == READER and not self._is_first
-        tell = self.actor_ref.tell
+        # The run has passed its checks once, so the processes of a later supervisor do not end it for an outage.
+        tell, restarted = self.actor_ref.tell, not self._is_first
         return Process(spec, self._config, self._sockets, self._channel, tell, restarts, restarted=restarted)
 
     def _abandon(self, abandoned: Abandoned) -> None:
