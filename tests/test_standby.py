@@ -314,6 +314,25 @@ def test_a_mistyped_url_is_not_taken_for_a_new_folder(state, tmp_path, monkeypat
     assert locate(state).name == state
 
 
+@pytest.mark.slow
+def test_a_holder_waits_while_the_state_database_refuses_its_login_but_not_for_a_missing_privilege(tailrace, shop):
+    stream = Stream(tailrace, shop, lease="30s")
+    sql, user = stream.database.sql, f"user_{stream.database.database}"
+    sql(f"CREATE ROLE {user} LOGIN PASSWORD '{postgres.PASSWORD}'", f"GRANT ALL ON SCHEMA public TO {user}")
+    run = stream.holder("--to", "out.jsonl", "--shared-disk", url=stream.url.replace("//postgres:", f"//{user}:"))
+    end_sessions = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{user}'"
+    sql(f"ALTER ROLE {user} PASSWORD 'other'", end_sessions)
+    stream.insert()
+    run.wait_for(lambda: "starts over" in run.log)
+    sql(f"ALTER ROLE {user} PASSWORD '{postgres.PASSWORD}'")
+    run.wait_for(lambda: ids(tailrace.events()) == stream.inserted)
+
+    sql(f"REVOKE UPDATE ON _tailrace_streams FROM {user}")
+    stream.insert()
+    wait_for(lambda: run.process.poll() is not None, lambda: run.log)
+    assert run.process.returncode == 1 and "state.refused" in run.log
+
+
 def test_a_wrong_password_ends_the_run_and_is_not_shown(stream, tailrace, shop):
     error = tailrace.error("run", shop.url, "--state", stream.url.replace(postgres.PASSWORD, "wr0ng"))
     assert error.code == "state.refused" and "wr0ng" not in error

@@ -24,7 +24,7 @@ from tailrace.protocol.messages import Failed
 
 logger = logging.getLogger(__name__)
 
-_WENT_BACK = "state.went_back"
+_WENT_BACK, _REFUSED = "state.went_back", "state.refused"
 _IN_DOUBT = ("state.fenced", "state.unavailable", "destination.fenced", _WENT_BACK)
 
 
@@ -110,11 +110,12 @@ class LeaseOwnership(Ownership):
         return failure_of(lease_expired()) if self._claim.lease and self._claim.deadline.has_passed else None
 
     def is_in_doubt(self, failure: Failed) -> bool:
-        return failure.code in _IN_DOUBT
+        return failure.code in _IN_DOUBT or (failure.code == _REFUSED and self._is_acquired)
 
     def decide(self, failure: Failed) -> Failed | None:
         # To a run that was replaced, its successor's writes look the same as commits that the database has lost.
-        if failure.code == _WENT_BACK and self._keeper.confirm(self._claim):
+        # A database that refuses the keeper too is in an outage, which may pass.
+        if failure.code in (_WENT_BACK, _REFUSED) and self._keeper.confirm(self._claim):
             record_end(self, Reason.FAILED, failure, has_started=True)
             return failure
         if self._keeper.failure:

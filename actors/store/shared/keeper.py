@@ -93,11 +93,13 @@ class LeaseKeeper:
         self._is_due.set()
 
     def confirm(self, claim: Claim) -> bool:
-        """Return whether a renewal that is sent from now on succeeds, which proves that no other run took over."""
+        """Return whether the next renewal succeeds, which proves that no other run took over."""
         since = lease_clock()
         with self._stepped:
             self.hurry()
-            self._stepped.wait_for(lambda: claim.renewed_at > since or claim.is_lost or self.failure, self.url.lease)
+            self._stepped.wait_for(
+                lambda: claim.renewed_at > since or claim.is_lost or self.outage or self.failure, self.url.lease
+            )
         return claim.renewed_at > since
 
     def end(self, claim: Claim, *, wait: bool) -> None:
