@@ -46,7 +46,8 @@ def rebuild(config: PipelineConfig, found: Assessment) -> tuple[StoreMetadata, R
         raise TailraceError(
             "no destination in --to has a checkpoint with a source position, so there is nothing to recover from.",
             code="recovery.no_checkpoint",
-            hint="Check --to and --name. To start a new stream, run without --recover.",
+            hint="Check --to and --name. A checkpoint that a release without --recover wrote last cannot be used.\n"
+            "To start a new stream, run without --recover.",
         )
     saved = [found.saved] if found.saved else []
     origins = [record.origin for record in records] or [each.metadata.origin for each in saved]

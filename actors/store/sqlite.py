@@ -137,8 +137,15 @@ class SqliteStore(StateStore):
     def read_audiences(self, first: int, last: int) -> dict[int, tuple[str, ...]]:
         return {seq: stored.audience for seq, stored in self._with_audience(first, last).items()}
 
+    @cached_property
+    def _has_audiences(self) -> bool:
+        """A store of format 1 lacks that table until it is opened for writing."""
+        return bool(self._select("SELECT 1 FROM sqlite_master WHERE name = 'audiences'"))
+
     def _with_audience(self, first: int, last: int) -> dict[int, StoredBatch]:
         """Return these batches without their events. A damaged row is left out, since `batches` has the same facts."""
+        if not self._has_audiences:
+            return {}
         with self._translate_errors():
             select = "SELECT crc, head FROM audiences WHERE seq BETWEEN ? AND ? ORDER BY seq"
             rows = self._sql.execute(select, (first, last)).fetchall()

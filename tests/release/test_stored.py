@@ -72,7 +72,8 @@ def test_a_stream_that_a_release_left_goes_on_with_each_change_exactly_once(tail
         for target in targets:
             target.load()
         to = destinations.arguments(targets)
-        cluster = tailrace.start(f"{server.url}/{DATABASE}", *to, "--consumer", CONSUMER, "--until-end")
+        flags = ["--recover"] * ("unacknowledged-mariadb" in archive.name)  # The state is intact, so it must stay.
+        cluster = tailrace.start(f"{server.url}/{DATABASE}", *to, "--consumer", CONSUMER, "--until-end", *flags)
         consumed = []
         # If the cluster halts, its log says why, and the consumer's error does not.
         with suppress(TailraceError), connect(tailrace.folder / ".tailrace", name=CONSUMER) as consumer:
