@@ -333,6 +333,15 @@ def test_a_holder_waits_while_the_state_database_refuses_its_login_but_not_for_a
     assert run.process.returncode == 1 and "state.refused" in run.log
 
 
+def test_a_url_in_place_of_a_cursor_a_table_or_a_position_does_not_show_its_password(tailrace, shop):
+    tailrace("run", shop.url, "--until-end")
+    url = "postgresql://u:s3cret@pg:5432/copy"
+    tailrace("cursors", "add", url)
+    assert "postgresql://pg:5432/copy" in admin.read_metadata(str(tailrace.folder / ".tailrace")).cursors
+    for command in ("snapshot", "seek"):
+        assert "s3cret" not in tailrace.error(command, url, status=2)
+
+
 def test_a_wrong_password_ends_the_run_and_is_not_shown(stream, tailrace, shop):
     error = tailrace.error("run", shop.url, "--state", stream.url.replace(postgres.PASSWORD, "wr0ng"))
     assert error.code == "state.refused" and "wr0ng" not in error

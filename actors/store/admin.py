@@ -24,6 +24,7 @@ from tailrace.protocol.messages import Command
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.state.reader_state import ReaderCheckpoint, ReaderState, SnapshotRequest
 from tailrace.protocol.state.store_metadata import StoreMetadata
+from tailrace.protocol.state_option import is_state_url, shown_state
 from tailrace.protocol.table_filter import TableFilter
 
 logger = logging.getLogger(__name__)
@@ -268,10 +269,11 @@ def known_tables(reader_state: ReaderState) -> list[Name]:
 def _pattern(table: str) -> str:
     for pattern in (table, f"!*.{table[1:]}" if table.startswith("!") else f"*.{table}"):
         with suppress(UsageError):
-            if pattern.strip():
+            if pattern.strip() and not is_state_url(table):
                 return TableFilter(pattern).text
     hint = "Write TABLE or DATABASE.TABLE, as in orders or 'shop.order_*'."
-    raise UsageError(f"{table!r} is not a table name or pattern.", code="settings.invalid_table_pattern", hint=hint)
+    message = f"{shown_state(table)!r} is not a table name or pattern."
+    raise UsageError(message, code="settings.invalid_table_pattern", hint=hint)
 
 
 def _no_such_table(pattern: str) -> TailraceError:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from tailrace.protocol.binlog.gtid import parse_gtids
 from tailrace.protocol.errors import MalformedError, TailraceError, UsageError
+from tailrace.protocol.state_option import shown_state
 
 FIRST_OFFSET = 4
 """A binlog file's first event follows its four magic bytes."""
@@ -43,7 +44,7 @@ class StartPosition(NamedTuple):
             if int(match[2]) < FIRST_OFFSET:
                 raise invalid_start(option, repr(text), "lies before the file's first event", f"Write {match[1]}:4.")
             return cls("position", match[1], int(match[2]))
-        raise invalid_start(option, repr(text), "is not understood", f"Write {_FORMS}.")
+        raise invalid_start(option, repr(shown_state(text)), "is not understood", f"Write {_FORMS}.")
 
     @property
     def microseconds(self) -> int:

@@ -25,6 +25,8 @@ def cursors(arguments: Arguments) -> None:
         hint = f"Run: {command(f'cursors {verb} NAME')}"
         raise UsageError("no cursor is named.", code="settings.invalid_arguments", hint=hint)
     location = arguments.require_location()
+    if verb and re.match(r"[\w+.-]+://[^/]*@", name):  # It is written as in --to. No cursor's name has a login.
+        name = cursor_of(name, location)
     if not verb:
         print(text.cursor_table(read_status(location)["cursors"]))
     elif verb == "add":
