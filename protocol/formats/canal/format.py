@@ -14,6 +14,7 @@ from tailrace.protocol.batch.format import RecordType
 from tailrace.protocol.batch.records import DdlRecord, SnapshotEnd, SnapshotStart
 from tailrace.protocol.formats import Format, Message, _flat, choice, flag, invalid_value
 from tailrace.protocol.formats._murmur import java_hash
+from tailrace.protocol.formats.shards import warn_if_shard_loses_rows
 from tailrace.protocol.formats.statements import PARTITIONS, compact, continues, partition_key_of, verb_of
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.store_metadata import StoredBatch
@@ -98,6 +99,8 @@ class CanalFormat(Format):
 
     def _writer(self, stored: StoredBatch) -> _flat.CanalWriter:
         def ddl_message(id: str, ddl: DdlRecord, previous: DdlRecord | None) -> Message | None:
+            if self._drops_ddl:
+                warn_if_shard_loses_rows(ddl, f"{self.name} with filter.query.ddl=true")
             if self._drops_ddl or not (entry := _ddl_entry(ddl, previous)):
                 return None
             table = entry.table or None

@@ -8,6 +8,7 @@ from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.formats import Format, Message, choice, flag, invalid_value
 from tailrace.protocol.formats.debezium._debezium import DebeziumTable, EnvelopeWriter
 from tailrace.protocol.formats.debezium.schemas import DebeziumSettings
+from tailrace.protocol.formats.shards import warn_of_shards
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 
@@ -36,7 +37,11 @@ class DebeziumFormat(Format):
         self._prepare = cached(partial(DebeziumTable, self._settings))
 
     def lines(self, stored: StoredBatch) -> bytes:
-        return EnvelopeWriter(stored, self._settings, self._prepare).lines()
+        lines = EnvelopeWriter(stored, self._settings, self._prepare).lines()
+        warn_of_shards(stored, self.name)
+        return lines
 
     def messages(self, stored: StoredBatch) -> list[Message]:
-        return EnvelopeWriter(stored, self._settings, self._prepare).messages()
+        messages = EnvelopeWriter(stored, self._settings, self._prepare).messages()
+        warn_of_shards(stored, self.name)
+        return messages

@@ -8,6 +8,7 @@ from tailrace.protocol.errors import MalformedError
 from tailrace.protocol.formats import Format, Message, _flat
 from tailrace.protocol.formats._murmur import java_hash
 from tailrace.protocol.formats.maxwell.options import MaxwellOptions, gtid_of, uuid_of
+from tailrace.protocol.formats.shards import warn_if_shard_loses_rows
 from tailrace.protocol.formats.statements import compact, continues, partition_key_of, verb_of
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
@@ -48,11 +49,14 @@ class MaxwellFormat(Format):
     def _ddl_message(self, id: str, ddl: DdlRecord, previous: DdlRecord | None) -> Message | None:
         try:
             if isinstance(ddl, SnapshotStart | SnapshotEnd):
-                definition = _outcome(ddl).definition
+                if (outcome := _outcome(ddl)).shard:  # A consumer would take it for a bootstrap of the whole table.
+                    return None
+                definition = outcome.definition
                 key = definition.key if definition else ()
                 return self._message(id, ddl, self._bootstrap(ddl, key), key)
             kind = _DDL_TYPES.get(verb_of(ddl)) if self._options.output_ddl else None
             if kind is None or kind.startswith("table") != (ddl.table is not None):
+                warn_if_shard_loses_rows(ddl, self.name)
                 return None
             if previous and continues(ddl, previous) and _outcome(previous).renamed_from == (ddl.db or "", ddl.table):
                 return None
