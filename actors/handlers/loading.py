@@ -64,6 +64,8 @@ def handlers_for(specs: Sequence[str]) -> Iterator[Handler]:
     # A worker stops at the first ordered handler, but its built-in handlers must know those after it too.
     builtins = {at: _construct(spec, cls) for at, (spec, cls) in enumerate(pairs) if issubclass(cls, BuiltinHandler)}
     link(list(builtins.values()))
+    for at, builtin_handler in builtins.items():
+        builtin_handler.later_specs = wanted[at + 1 :]
     yield PrometheusHandler()
     for at, (spec, cls) in enumerate(pairs):
         yield builtins[at] if at in builtins else _construct(spec, cls)

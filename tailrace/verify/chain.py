@@ -53,11 +53,13 @@ class HandlerChain:
         """Tells whether a handler replaces the values of columns that have this name."""
         self._steps: list[_Step] = []
         self._stack = ExitStack()
-        for spec in map(HandlerSpec.unpack, specs):
+        chain = list(map(HandlerSpec.unpack, specs))
+        for at, spec in enumerate(chain):
             cls = class_of(spec)
             if not spec.module:
                 builtin, reduced = cls(**spec.options), without_drops(spec)
                 assert isinstance(builtin, BuiltinHandler)
+                builtin.later_specs = chain[at + 1 :]
                 runs = builtin if reduced == spec else reduced and cls(**reduced.options)
                 self._steps.append(_Step(spec, builtin, runs))
             elif cls.repeatable:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.handler import Handler
+from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.protocol.batch.definitions import column_for
 from tailrace.protocol.batch.events import Ddl, Event, Events, Row
 from tailrace.protocol.errors import TailraceError, command
@@ -78,6 +79,8 @@ class BuiltinHandler(Handler):
         self.earlier: list[BuiltinHandler] = []
         self.later: list[BuiltinHandler] = []
         """These built-in handlers follow this one in the chain."""
+        self.later_specs: Sequence[HandlerSpec] = ()
+        """The specs of all handlers that follow this one, including the user's."""
 
     @classmethod
     def resolved(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:

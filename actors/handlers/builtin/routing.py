@@ -7,6 +7,7 @@ from itertools import dropwhile
 
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, images, label
+from tailrace.actors.handlers.spec import CHANGES_ONLY
 from tailrace.protocol.batch.events import Ddl, Event, Events, Row
 from tailrace.protocol.errors import command
 from tailrace.protocol.schema.cascade_planner import TableHandling
@@ -183,7 +184,7 @@ class Merge(RoutingHandler):
 
     def separates(self, db: str, table: str) -> bool:
         """Return whether destinations can remove this shard's rows. Its column must reach them, and be the only one."""
-        if not self.shard_column or self._accepts or self._may_be_merged(db, table):
+        if not self.shard_column or self._accepts or self._may_be_merged(db, table) or self._rewriter:
             return False
         name: Name | None = self.to.filled(db=db, table=table)
         for handler in self.later:
@@ -191,6 +192,18 @@ class Merge(RoutingHandler):
                 return False
             name = name and handler.name_for(*name)
         return True
+
+    @property
+    def _rewriter(self) -> str | None:
+        """The first later handler of the user's that may change the shard column.
+
+        A named stream needs the column to share a table. So there a handler is trusted, and table destinations check.
+        """
+        column = (self.shard_column or "").lower()
+        for spec in self.later_specs:
+            if spec.module and column in spec.options.get(CHANGES_ONLY, () if self._prefix else (column,)):
+                return spec.use
+        return None
 
     def _may_be_merged(self, db: str, table: str) -> bool:
         routing = (each for each in self.earlier if isinstance(each, RoutingHandler))
@@ -234,11 +247,16 @@ class Merge(RoutingHandler):
         if what := _why_stale(ddl):
             shard, name = self.shard_of(db, table), ".".join(merged)
             if not self._accepts:
+                cause = "That needs one shard column, which no later handler hides. "
+                if self.shard_column and self._rewriter:
+                    cause = (
+                        f"The handler {self._rewriter} may change {self.shard_column!r}. If it does not, "
+                        "put it before merge, or list the columns that it changes in its option changes-only.\n"
+                    )
                 raise self.error(
                     "handler.stale_shard",
                     f"cannot remove the earlier rows of the shard {shard!r} from {name!r}, and that shard {what}",
-                    "That needs one shard column, which no later handler hides. "
-                    'Add stale = "accept" to the handler to continue with those rows left in the destinations. '
+                    f'{cause}Add stale = "accept" to merge to continue with those rows left in the destinations. '
                     f"To get rid of them, then delete them there and snapshot the shard: {command('snapshot TABLE')}",
                 )
             log.warning("The shard %r %s. Destinations keep its earlier rows in %r.", shard, what, name)

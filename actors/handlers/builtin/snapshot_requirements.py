@@ -18,9 +18,11 @@ from tailrace.protocol.snapshot.requirements import SnapshotRequirements
 def builtin_handlers(specs: Sequence[str]) -> Iterator[tuple[BuiltinHandler, bool]]:
     """Yield each built-in handler, and whether the tables that reach it are predictable. No user's code runs."""
     is_predictable = True
-    for spec in map(HandlerSpec.unpack, specs):
+    chain = list(map(HandlerSpec.unpack, specs))
+    for at, spec in enumerate(chain):
         handler = None if spec.module else class_of(spec)(**spec.options)
         if isinstance(handler, BuiltinHandler):
+            handler.later_specs = chain[at + 1 :]
             yield handler, is_predictable
         is_predictable = is_predictable and handler is not None and not isinstance(handler, Outbox)
 

@@ -77,8 +77,8 @@ class RowRouter:
             raise TailraceError(
                 f"a handler changes the column {column!r} in the rows of {label_of(self.source)}.",
                 code="table.shard_mismatch",
-                hint="Have the handler write another column. To go on, though a truncate or repair of a shard then "
-                'misses its rows, add stale=accept to the URL, and stale = "accept" to the handler merge.',
+                hint='Have the handler write another column. Or add stale=accept to the URL, and stale = "accept" to '
+                "the handler merge. Tailrace then never removes a shard's rows, and streams cannot share the table.",
             )
 
     @cached_property

@@ -178,15 +178,27 @@ class Own(Handler):
 @pytest.mark.slow
 def test_a_users_handler_decides_the_columns_of_shards_that_are_truncated_and_repaired(tailrace, db):
     create(db, "o1", "o2")
-    stream = Stream(tailrace, db, [copy := replicas.Sqlite(tailrace.folder)])
+    stream = Stream(tailrace, db, [copy := replicas.Sqlite(tailrace.folder)], "eu")
     tailrace.write("own.py", OWN)
-    tailrace.write("settings-.toml", SETTINGS.format(db=db.name).replace("\n]", '"own:Own"]'))
+    tailrace.write("settings-eu.toml", SETTINGS.format(db=db.name).replace("\n]", '"own:Own"]'))
     stream.run()
     db.sql("TRUNCATE o1", "SET sql_log_bin = 0", "DELETE FROM o2 WHERE id > 1")
     tailrace("snapshot", f"{db.name}.o2", "--state", stream.state)
     stream.run()
-    assert copy.sql("SELECT _shard, id, label FROM orders") == [(f"{db.name}.o2", 1, "#7")]
+    assert copy.sql("SELECT _shard, id, label FROM orders") == [(f"eu.{db.name}.o2", 1, "#7")]
     assert "n" not in copy.columns("app", "orders")
+
+
+@pytest.mark.slow
+def test_a_users_handler_may_rewrite_the_shard_column(tailrace, db):
+    create(db, "o1", "o2")
+    stream = Stream(tailrace, db, [copy := replicas.Sqlite(tailrace.folder)])
+    tailrace.write("own.py", OWN.replace("""["label"] = f"#{image.pop('n')}\"""", '["_shard"] = image["_shard"][-1]'))
+    tailrace.write("settings-.toml", SETTINGS.format(db=db.name).replace("\n]", '"own:Own"]'))
+    stream.run()
+    db.sql("DELETE FROM o1 WHERE id > 1", "ALTER TABLE o2 ADD flag INT DEFAULT 4", "DELETE FROM o2 WHERE id < 3")
+    stream.run()
+    assert copy.sql("SELECT _shard, id FROM orders ORDER BY 1") == [("1", 1), ("2", 3)]
 
 
 @pytest.mark.slow
