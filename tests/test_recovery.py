@@ -240,6 +240,23 @@ def test_a_canal_client_resumes_from_what_it_had_acknowledged(tailrace, shop, po
     assert received("--recover") == [b"2", b"3"]
 
 
+@pytest.mark.slow
+def test_a_table_whose_deletes_a_filter_drops_keeps_those_rows(tailrace, shop):
+    tailrace.write("tailrace.toml", '[[handler]]\nuse = "drop-rows"\nops = ["delete"]\n')
+    tailrace.write("old.sql", shop.sql("SHOW CREATE TABLE t")[0][1].replace("`t`", f"{shop.name}.t", 1))
+    shop.sql("INSERT INTO t VALUES " + ",".join(f"({n}, 'a')" for n in range(2000)))
+    copy = replicas.Sqlite(tailrace.folder)
+    cluster = tailrace.start(shop.url, *copy.to(), "--snapshot-rate", 200)
+    cluster.wait_for(lambda: "t" in copy.tables(shop.name) and copy.sql("SELECT 1 FROM t WHERE id = 0"))
+    cluster.stop()
+    lose(tailrace)
+    shop.sql("DELETE FROM t WHERE id = 0", "ALTER TABLE t DROP v")
+    arguments = "run", shop.url, *copy.to(), "--until-end", "--recover"
+    assert tailrace.error(*arguments).code == "recovery.needs_definition"
+    tailrace(*arguments, "--schema", "old.sql")
+    assert copy.sql("SELECT * FROM t ORDER BY id") == [(n,) for n in range(2000)]
+
+
 def test_a_destination_that_was_restored_gets_the_changes_that_it_lost(tailrace, shop):
     copy = replicas.Sqlite(tailrace.folder)
     arguments = shop.url, "--to", "out.jsonl", *copy.to(), "--until-end"

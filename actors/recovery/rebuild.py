@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Mapping
 
+from tailrace.actors.handlers.builtin.snapshot_requirements import HandlerRequirements
 from tailrace.actors.readers.stream.lookahead import LookAhead
 from tailrace.actors.readers.stream.resume_point import ResumePoint, find_resume_point
 from tailrace.actors.recovery.assessment import Assessment, SavedState
@@ -66,6 +67,8 @@ def rebuild(config: PipelineConfig, found: Assessment) -> tuple[StoreMetadata, R
             server, oldest._replace(state=ReaderState(oldest.state)), tables, found.saved
         )
     state = start.state
+    if state.snapshot.unknown_until and not config.schema:
+        _protect_kept_rows(config, [name for name in catalog.names() if tables.captures(*name)], catalog)
     for point in points.values():
         state.binlog.schema_files.update(point.context.schema_files)
     state.binlog.id_generation = max(point.context.id_generation for point in points.values())
@@ -180,6 +183,20 @@ def _saved_start(server: SourceServer, saved: SavedState, latest: Position) -> R
     return point if not point.needs_definitions and _order(point.position) <= _order(latest) else None
 
 
+def _protect_kept_rows(config: PipelineConfig, captured: list[Name], catalog: Catalog) -> None:
+    """An unknown table may be backfilled, which would remove rows that only the destinations still have."""
+    requirements = HandlerRequirements(config.handler)
+    for name in captured:
+        if not catalog.definition(*name) and requirements.drops_deletes(*name):
+            raise TailraceError(
+                f"DDL has changed {'.'.join(name)!r} since the oldest checkpoint, so it needs a backfill. That would "
+                "remove the deleted rows that a filter has kept.",
+                code="recovery.needs_definition",
+                hint="Nothing is changed. Put back a backup of the state folder, or give that table's definition "
+                "before the DDL with --schema. Then run with --recover again.",
+            )
+
+
 def _cursors(config: PipelineConfig, points: Mapping[str, RecoveryPoint], saved: SavedState | None) -> list[str]:
     """Return this run's cursors, and any other whose position is known. A server's clients stand for the server."""
     declared = [client for clients in config.client_cursors.values() for client in clients]
@@ -215,6 +232,7 @@ def _backfills_text(pending: UnfinishedSnapshots) -> str:
 def _requests(cursor: str, pending: UnfinishedSnapshots) -> Iterator[SnapshotRequest]:
     tables = [",".join(f"{quote(db)}.{quote(table)}" for db, table in pending.tables)] if pending.tables else []
     for patterns in (*tables, *pending.patterns):
-        yield SnapshotRequest.new(patterns, audience=(cursor,))
+        # The binlog has every delete since a known position, so a table that keeps deleted rows needs no truncate.
+        yield SnapshotRequest.new(patterns, audience=(cursor,))._replace(removes_rows=not patterns)
     for target in pending.targets:
         yield SnapshotRequest.repair(cursor, target)._replace(removes_rows=False)
