@@ -23,7 +23,7 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.effects import CASCADES, DROPS_ROWS, FILLS_COLUMN
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.tables.column_options import option_of
+from tailrace.protocol.tables.column_options import option_of, supports_as_text
 from tailrace.protocol.tables.common_types import common_text, common_type
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName, diff_by_name, is_untyped
 from tailrace.protocol.tables.shards import label_of, merged_name, shard_in
@@ -374,14 +374,26 @@ class MergePlanner(RepairPlanner):
             raise TailraceError(
                 f"{self._conflict(merged, shard.schema, by)}.",
                 code="table.shard_mismatch",
-                hint="Change the table in the source to match, or give the handler merge another name for to.",
+                hint=f"Change the table in the source to match. {self._way_to_differ(merged, shard.schema, by)}",
             )
 
     def _conflict(self, merged: DestinationTable, schema: Table, by: list[DestinationTable]) -> str:
         fit = self._fit(merged, schema, by)
         what = "another key" if fit.changes_key else f"another type in {', '.join(sorted(fit.conflicts))}"
         other = f" than the shard {by[0].shard[1]}" if by and by[0].shard else ""
-        return f"{self.writer.name} cannot take {label_of(schema[:2])}, which has {what}{other}"
+        own, theirs = (_described(each, None if fit.changes_key else fit.conflicts) for each in (schema, merged.schema))
+        return (
+            f"{self.writer.name} cannot take {label_of(schema[:2])}, which has {what}{other}: "
+            f"it has {own}, and the merged table has {theirs}"
+        )
+
+    def _way_to_differ(self, merged: DestinationTable, schema: Table, by: list[DestinationTable]) -> str:
+        fit, way = self._fit(merged, schema, by), "merge them into separate tables"
+        columns = [column for column in (*schema.columns, *merged.schema.columns) if column.name in fit.conflicts]
+        if not fit.changes_key and all(map(supports_as_text, columns)):
+            names = ",".join(f"{merged.source}.{name}" for name in sorted(fit.conflicts))
+            way = f"add as-text={names} to the destination's URL in every stream, or {way}"
+        return f"If the shards are meant to differ, {way}."
 
     def _fit(self, merged: DestinationTable, new: Table, shards: list[DestinationTable]) -> _Fit:
         """Widen the table's columns for `new`. The entries in `shards` are those whose values must stay."""
@@ -429,8 +441,8 @@ class MergePlanner(RepairPlanner):
         if not fit.is_lossless and (by := fit.blockers(siblings)):
             if not self.can_repair(merged.schema):
                 self._refuse_conflict(merged, shard._replace(schema=schema), by)
-            text = "%s. Its rows stay as they are until the other shards have changed too, and are then read again."
-            logger.warning(text, self._conflict(merged, schema, by))
+            text = "%s. The shard is stale, and takes no changes until all shards match. It is then read again. %s"
+            logger.warning(text, self._conflict(merged, schema, by), self._way_to_differ(merged, schema, by))
             return False
         if fit.schema == merged.schema:
             return True
@@ -491,6 +503,13 @@ def _waiting(shard: DestinationTable, schema: Table) -> DestinationTable:
 
 def _names(table: DestinationTable) -> set[str]:
     return {column.name for column in table.schema.columns}
+
+
+def _described(schema: Table, names: set[str] | None) -> str:
+    """Return these columns with their types, or else the key's, for a message."""
+    types = {column.name: column.declared or column.type for column in schema.columns}
+    columns = ", ".join(f"{name} {types[name]}" for name in (sorted(names) if names else schema.key) if name in types)
+    return f"({columns})" if columns else "other columns" if names else "no key"
 
 
 def _can_move(moved: Mapping[str, str], schema: Table) -> bool:

@@ -105,7 +105,9 @@ def test_a_shard_with_a_new_key_waits_for_the_others_and_a_dropped_table_is_fill
         stream.run()
     rekey = ("DELETE FROM o1 WHERE id = 3", "ALTER TABLE o1 DROP PRIMARY KEY, ADD PRIMARY KEY (id, n)")
     eu.db.sql(*rekey, "INSERT INTO o1 (id, n) VALUES (1, 0)", "ALTER TABLE l1 MODIFY n DOUBLE")
-    assert f"another key than the shard us.{us.db.name}.o1" in eu.run().stderr
+    log = eu.run().stderr
+    assert f"another key than the shard us.{us.db.name}.o1" in log
+    assert "it has (n double), and the merged table has (n int)" in log and "add as-text=app.log.n to" in log
     for copy in copies:
         assert copy.sql(f"SELECT count(*) FROM {copy.name('app', 'orders')}") == [(5,)]
         copy.sql(f"DROP TABLE {copy.name('app', 'log')}")
