@@ -6,7 +6,9 @@ Each run has a machine of its own (`machines`), and the source is written all th
 decides the writes and the faults. Where a fault lands is up to the machine. Clean stops come on top of `--faults`.
 
 A takeover's time runs from the fault until all three destinations have a row that was committed after the new holder
-took the lease. It is taken when a standby was ready, and the new holder met no fault of its own.
+took the lease. It is taken when a standby was ready, and the new holder met no fault of its own. The runs share this
+machine's CPU, so a run that starts slows a takeover. With `--timing`, every fault needs a takeover, and both standbys
+are ready before it.
 """
 
 import argparse
@@ -57,8 +59,8 @@ _SNAPSHOT_RATE = 100
 class Takeovers:
     """One stream, its three runs, and their faults. `with` starts the runs, in subfolders of `folder`."""
 
-    def __init__(self, folder, db, state, broker, seed, lease):
-        self._folder, self._state, self._broker = folder, state, broker
+    def __init__(self, folder, db, state, broker, seed, lease, *, timing=False):
+        self._folder, self._state, self._broker, self._timing = folder, state, broker, timing
         self._url = f"{state.url}?lease={lease}"
         self._chance = random.Random(seed)
         self.writes = Writes(db, seed)
@@ -194,7 +196,7 @@ class Takeovers:
         chance = self._chance
         if not self._deck:
             self._deck = [partial(self._lasting, kind) for kind in LASTING]
-            self._deck += [partial(self._brief, kind) for kind in BRIEF]
+            self._deck += [partial(self._brief, kind) for kind in BRIEF if not self._timing]
             chance.shuffle(self._deck)
         self._replica.watch()
         self.faults_in_snapshots += self._keep_a_snapshot_going()
@@ -217,14 +219,15 @@ class Takeovers:
         return [f"{self.writes.db.name}.{table}" for table in SNAPSHOTTED]
 
     def _lasting(self, kind, chance):
-        old = self._await("a holder and a standby", lambda: self._standbys() and self._holder())
+        old = self._await("a holder and a standby", lambda: len(self._standbys()) > self._timing and self._holder())
         generation, began = self._seen.generation, time.monotonic()
         self._timeline = []
         self._count(kind, old)
-        self._strike(old, kind, chance, 0 if kind in ("kill", "power loss", "clean stop") else _PATIENCE)
+        restarts_at_once = kind in ("kill", "power loss", "clean stop") and not self._timing
+        self._strike(old, kind, chance, 0 if restarts_at_once else _PATIENCE)
         new = self._await(f"a takeover after: {kind}", lambda: self._seen.generation > generation and self._holder())
         self._note("lease")
-        luck = chance.random()
+        luck = 0.5 if self._timing else chance.random()
         if luck < 0.4:  # The old holder comes back while the new one opens the store and the destinations.
             self._end_fault(old, chance.uniform(0, 0.4))
         if is_double := luck > 0.85:
@@ -331,13 +334,15 @@ def main():
     parser.add_argument("--faults", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--lease", default="5s")
+    parser.add_argument("--timing", action="store_true", help="make only single takeovers, to measure them")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # The servers and the runs end with this process.
     folder = Path(tempfile.mkdtemp(prefix="takeovers-"))
     print(f"The runs' logs are in {folder}, which is kept after a failure.", file=sys.stderr)
     with servers.lasting:
         state, db = state_server(options.state), servers.shared(full=True).database()
-        with Takeovers(folder, db, state, kafka.shared(), options.seed, options.lease) as takeovers:
+        takeovers = Takeovers(folder, db, state, kafka.shared(), options.seed, options.lease, timing=options.timing)
+        with takeovers:
 
             def report(fault):
                 print(f"{time.strftime('%X')} {takeovers.fault_count:>4} {fault}", file=sys.stderr)
