@@ -55,12 +55,12 @@ def test_destinations_that_are_down_show_in_status_and_hold_up_the_others_only_o
 @pytest.mark.parametrize(
     ("destination", "declared"),
     [
-        ("out.jsonl", {}),
+        ("out.jsonl", {"uses_local_disk": True}),
         ("-?format=canal", {"writes_stdout": True}),
         ("file:/dev/fd/3", {"inherits_descriptors": True}),
         ("kafka://127.0.0.1", {}),
         ("mysql://me@127.0.0.1", {"keeps_tables": True}),
-        ("sqlite:///copy.db?stale=accept", {"keeps_tables": True, "accepts_stale": True}),
+        ("sqlite:///copy.db?stale=accept", {"keeps_tables": True, "accepts_stale": True, "uses_local_disk": True}),
         ("canal://127.0.0.1/a?clients=2,1", {"serves_clients": True, "client_cursors": ("canal:a/1", "canal:a/2")}),
     ],
 )

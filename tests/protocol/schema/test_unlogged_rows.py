@@ -7,6 +7,7 @@ from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.schema.catalog import Catalog
 from tailrace.protocol.schema.context import MODE_EMPTY_STRING_IS_NULL, DdlContext
 from tailrace.protocol.schema.statement import parse
+from tailrace.protocol.schema.table import Column
 from tailrace.protocol.table_filter import TableFilter
 from tests.actors.source.test_definitions import loaded
 from tests.protocol.schema.test_shadow_tables import History
@@ -71,7 +72,8 @@ def test_a_catalog_that_was_saved_without_inputs_takes_any_column_for_one(db):
     follow(db, catalog, f"CREATE TABLE t {GENERATED}")
     state = catalog.take_changes()
     name, columns, rest = (fields := msgpack.unpackb(state[f"schema/{db.name}/t"]))[:2], fields[2], fields[3:-1]
-    state[f"schema/{db.name}/t"] = msgpack.packb([*name, [column[:-1] for column in columns], *rest])
+    kept = Column._fields.index("inputs")
+    state[f"schema/{db.name}/t"] = msgpack.packb([*name, [column[:kept] for column in columns], *rest])
     catalog = Catalog(catalog.dialect, state)
     assert follow(db, catalog, "ALTER TABLE t ADD x INT")[0].effects == ()
     assert follow(db, catalog, "ALTER TABLE t MODIFY w BIGINT")[0].effects == ("converts_values",)
