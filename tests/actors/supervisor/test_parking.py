@@ -84,7 +84,8 @@ def test_the_others_go_on_everything_shows_it_and_resume_brings_it_back(tailrace
     assert "a row's value" not in json.dumps(control.status())
     shop.sql("INSERT INTO t VALUES (2, 'good')")
     cluster.wait_for(lambda: written(tailrace) == [1, 2] and not cursor(cluster)["attached"])
-    assert control.status()["bottleneck"] == {"stage": "sink", "name": PICKY, "why": "is parked"}
+    # The reader's latest report may be from before it connected.
+    cluster.wait_for(lambda: control.status()["bottleneck"] == {"stage": "sink", "name": PICKY, "why": "is parked"})
     shown = tailrace("status").stdout
     assert "RUNNING, 1 destination parked" in shown.splitlines()[0] and "code: destination.sink_failed" in shown
     assert "RUNNING, 1 destination parked" in tailrace("top", "--once").stdout.splitlines()[0]
