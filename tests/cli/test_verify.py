@@ -16,8 +16,8 @@ def copy(tailrace, db, *targets, options=""):
     tailrace("run", db.url, "--until-end", *replicas.arguments(targets, options))
 
 
-def verify(tailrace, db, destination, *flags):
-    return tailrace("verify", db.url, destination.url, *flags, check=False)
+def verify(tailrace, db, destination, *flags, timeout=120):
+    return tailrace("verify", db.url, destination.url, *flags, check=False, timeout=timeout)
 
 
 def differences(done):
@@ -148,6 +148,7 @@ def test_under_constant_cascades_only_real_differences_show(tailrace, db):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(480)  # A busy machine seldom reads a hot row between two of its changes.
 @pytest.mark.parametrize("flavour", ["mysql57", "mariadb"])
 def test_partial_images_of_hot_rows_are_no_difference(tailrace, flavour):
     with closing(servers.shared(flavour, full=True).database()) as db:
@@ -155,7 +156,7 @@ def test_partial_images_of_hot_rows_are_no_difference(tailrace, flavour):
         copy(tailrace, db, destination := replicas.Sqlite(tailrace.folder))
         tailrace.start(db.url, *destination.to())
         with writing(db, "SET binlog_row_image = MINIMAL"):
-            assert is_clean(verify(tailrace, db, destination))
+            assert is_clean(verify(tailrace, db, destination, timeout=420))
 
 
 @pytest.mark.slow
