@@ -118,27 +118,34 @@ def obtain(flavour: str, report: Callable[[str], object]) -> Program:
 
 def fetch(flavour: str, report: Callable[[str], object]) -> Program:
     """Return the cached server of this flavour, and download it first if necessary."""
-    prefix = cache() / "servers" / flavour
+    path = fetch_packages(flavour, PACKAGES[flavour], "bin/mysqld", report)
+    if program := Program.at(path):
+        return program
+    hint = "Delete that folder to fetch it again."
+    raise NoServerError(f"the server in {path.parent.parent} does not run here.", hint=hint)
+
+
+def fetch_packages(name: str, packages: tuple[str, ...], program: str, report: Callable[[str], object]) -> Path:
+    """Install conda-forge's packages in the cache's folder `name`, once, and return the path of `program` there."""
+    prefix = cache() / "servers" / name
     try:
         with locked(prefix):
-            if not _fetched(flavour):
+            if not _fetched(name, program):
                 # A conda prefix cannot be moved into place, so a marker identifies an interrupted download.
                 (marker := prefix.with_suffix(".partial")).touch()
                 shutil.rmtree(prefix, ignore_errors=True)
-                report(f"Fetching {PACKAGES[flavour][0]} from conda-forge into {prefix} (once).")
-                _install(prefix, PACKAGES[flavour], report)
+                report(f"Fetching {packages[0]} from conda-forge into {prefix} (once).")
+                _install(prefix, packages, report)
                 marker.unlink()
     except OSError as error:
         hint = "Set XDG_CACHE_HOME to another folder."
         raise NoServerError(f"cannot write to the cache: {error}.", hint=hint) from None
-    if program := Program.at(prefix / "bin/mysqld"):
-        return program
-    raise NoServerError(f"the server in {prefix} does not run here.", hint="Delete that folder to fetch it again.")
+    return prefix / program
 
 
-def _fetched(flavour: str) -> bool:
-    prefix = cache() / "servers" / flavour
-    return os.path.exists(prefix / "bin/mysqld") and not os.path.exists(prefix.with_suffix(".partial"))
+def _fetched(name: str, program: str = "bin/mysqld") -> bool:
+    prefix = cache() / "servers" / name
+    return os.path.exists(prefix / program) and not os.path.exists(prefix.with_suffix(".partial"))
 
 
 def _install(prefix: Path, packages: tuple[str, ...], report: Callable[[str], object]) -> None:
