@@ -286,6 +286,12 @@ class End(NamedTuple):
     closed: bool = False
 
 
+class CommitAwaited(NamedTuple):
+    """The store asks a sink with `commit-every` to commit as soon as it has written the batch `seq`."""
+
+    seq: int
+
+
 class Ack(NamedTuple):
     """A client acknowledges the batches up to `seq`, and saves the destination's resume token with its cursor."""
 

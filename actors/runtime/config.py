@@ -50,6 +50,8 @@ class PipelineConfig(NamedTuple):
     shared_disk: bool = False
     scratch: str = ""
     """With a state database, this is the run's private folder for local files. The supervisor sets it."""
+    deferring_cursors: Sequence[str] = ()
+    """These are the cursors in `cursors` whose destinations have a `commit-every` above zero."""
 
     def __repr__(self) -> str:
         return "PipelineConfig(...)"

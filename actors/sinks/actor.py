@@ -11,6 +11,7 @@ from tailrace.actors.runtime.meter import COUNTS, Meter, Stopwatch
 from tailrace.actors.runtime.scratch import LeaseDeadline, lease_expired
 from tailrace.actors.sinks.base import RewindRequested, ServerDestination, SinkStopped, UnavailableError
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, sink_for
+from tailrace.actors.sinks.schedule import CommitSchedule
 from tailrace.actors.store.client import CursorClient
 from tailrace.actors.store.location import locate
 from tailrace.protocol import messages as m
@@ -55,7 +56,9 @@ class SinkActor(Actor):
     def prepare(self) -> None:
         self._name = cursor_of(self._context.destination, self._location)
         self._sink = sink_for(self._context.destination, self._context.config)
-        self._commit_interval = capabilities_of(self._context.destination).commit_interval
+        capabilities = capabilities_of(self._context.destination)
+        self._commit_interval = capabilities.commit_interval
+        self._schedule = CommitSchedule(capabilities.commit_every, self._context.config.store_size)
         # During a step, the only message that can be waiting is Stop.
         self._sink.stopping = lambda: not self.actor_inbox.empty()
         self._context.gauges["unavailable"] = self._outage_gauge
@@ -124,6 +127,7 @@ class SinkActor(Actor):
         self._client = client = CursorClient(self._context.sockets, self._name)
         self._state = ResumeState(*client.open())
         self._sink.flush_now = lambda: self._flush(client)
+        self._sink.commit_is_due = lambda: not self._schedule.seconds_left(client.awaited)
         self._sink.request_snapshot = client.request_snapshot
         self._attempt(client)
         self.parent.tell(m.Started())
@@ -149,24 +153,26 @@ class SinkActor(Actor):
         self._is_open, self._unflushed = True, False
         self._written = self._sink.resumes_after(self._state)
         client.rewind(self._written)
+        self._schedule.restart(self._state.seq, self._written, self._state.end)
         if self._state.resume_token is None:
             self._flush(client)
         self.parent.tell(m.DestinationOpened())
 
     def _step(self, client: CursorClient) -> None:
-        flush_at = self._flushed_at + _FLUSH_LINGER
-        stored = client.get(max(0.0, flush_at - time.monotonic()) if self._unflushed else _IDLE_INTERVAL)
+        wait = max(self._flushed_at + _FLUSH_LINGER - time.monotonic(), self._schedule.seconds_left(client.awaited))
+        stored = client.get(min(wait, _IDLE_INTERVAL) if self._unflushed else _IDLE_INTERVAL)
         if stored:
             self._state = self._state._replace(end=max(self._state.end, stored.seq))
             self._attempted = stored.seq
             self._require_lease()
+            self._schedule.add(stored.seq, len(stored.batch.payload))
             with self._writing:
                 self._sink.write(stored)
             self._meter.count(stored.batch.summary.rows, len(stored.batch.payload))
             self._written, self._unflushed = stored.seq, True
-            if time.monotonic() > self._flush_by:
+            if time.monotonic() > self._flush_by and self._sink.commit_is_due():
                 self._flush(client)
-        elif self._unflushed:
+        elif self._unflushed and (client.ended or self._sink.commit_is_due()):
             self._flush(client)
         elif client.ended:
             self._finish(client.ended)
@@ -185,6 +191,7 @@ class SinkActor(Actor):
         if state != self._state:
             client.ack(state.seq, token)
             self._state = state
+            self._schedule.acknowledge(state.seq)
             self._end_outage()
         self._unflushed, self._flushed_at = False, time.monotonic()
         interval = max(_MIN_FLUSH_INTERVAL, 9 * (self._flushed_at - began))

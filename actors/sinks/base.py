@@ -39,6 +39,8 @@ class Capabilities(NamedTuple):
     """Its tables keep the rows that a foreign-key cascade changes as they were, so that no repair is taken for that."""
     uses_local_disk: bool = False
     """It keeps files on this machine, which a standby on another machine would not have."""
+    commit_every: float = 0.0
+    """The seconds for which a written batch waits for its flush, unless someone waits for it. See `CommitSchedule`."""
 
 
 class SinkStopped(Exception):
@@ -76,6 +78,9 @@ class Destination:
 
     flush_now: Callable[[], None] = staticmethod(lambda: None)
     """Set by the actor, for use in `write`. Calls `flush`, and saves its result with the previous batch's cursor."""
+
+    commit_is_due: Callable[[], bool] = staticmethod(lambda: True)
+    """Set by the actor, for use in `write`. Returns False while `Capabilities.commit_every` defers the next flush."""
 
     request_snapshot: Callable[[SnapshotRequest], int] = staticmethod(lambda _: 0)
     """Set by the actor, for use in `open`, `write` and `flush`. Returns when the request is durable.

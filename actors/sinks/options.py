@@ -7,10 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeVar
 
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.protocol import quantities
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import FORMAT_OPTIONS, MESSAGE_OPTIONS, Format, format_for, split_format
 
 logger = logging.getLogger(__name__)
+
+COMMIT_EVERY = "commit-every"
 
 _T = TypeVar("_T")
 _MAX_SECRET_BYTES = 4096
@@ -43,6 +46,12 @@ def choice(options: Mapping[str, str], key: str, *choices: str) -> str:
     if (value := options.get(key, choices[0])) not in choices:
         raise invalid_option(key, f"takes {' or '.join(choices)}")
     return value
+
+
+def commit_every(options: Mapping[str, str]) -> float:
+    """Return the option `commit-every` in seconds, for `Capabilities.commit_every`. The default is a minute."""
+    seconds = option(options, COMMIT_EVERY, quantities.duration)
+    return 60.0 if seconds is None else seconds
 
 
 def label(text: str) -> str:

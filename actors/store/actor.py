@@ -8,6 +8,7 @@ from tailrace.actors.runtime.actor import Received, SocketActor, failure_of
 from tailrace.actors.runtime.channel import Channel
 from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.store import load_driver, open_store
+from tailrace.actors.store.deferring import AwaitedCommits
 from tailrace.actors.store.gauges import StoreGauges
 from tailrace.actors.store.opening import check_resumable, cursor_command, metadata_for, require_cursor
 from tailrace.actors.store.recovery import RecoveryTracker
@@ -37,6 +38,9 @@ class _Session:
     token: bytes
     peer: bytes
     waiting_after: int | None = None
+    received: int = 0
+    """The batch after which the client last asked for more."""
+    commit_requested: int = 0
 
 
 def _now() -> int:
@@ -109,6 +113,7 @@ class StoreActor(SocketActor):
                 self._report()
                 self.parent.tell(m.Sealed(self._offers.epoch, self._offers.passed))
             case m.Sync():
+                self._awaited.add(self._context.config.table_cursors)  # The end of the run waits for them.
                 self._flush()
                 self._report()
                 self.parent.tell(m.Synced())
@@ -141,6 +146,7 @@ class StoreActor(SocketActor):
         self._store.commit(self._metadata)
         self._changed = False
         self._requests = SavedRequests(self._store)
+        self._awaited = AwaitedCommits(self._context.config, self._metadata)
         self._recovery = RecoveryTracker(self._store, self._metadata, self._requests, self._context.config)
         for seq, audience in self._store.read_audiences(self._metadata.freed + 1, self._metadata.end).items():
             self._audiences.add(seq, audience, 0)
@@ -201,7 +207,7 @@ class StoreActor(SocketActor):
                 if not metadata.freed <= after <= metadata.end:
                     message = f"{name!r} asked for the batch after {after}, which the store does not have."
                     raise TailraceError(message, code="cursor.unknown_batch")
-                session.waiting_after = after
+                session.waiting_after = session.received = after
             case m.Ack(name, token, seq, resume_token):
                 self._session(name, token, peer)
                 metadata.acknowledge(name, seq, resume_token)
@@ -216,6 +222,9 @@ class StoreActor(SocketActor):
                 add_replay(self._store, metadata, ReplayRequest(**arguments))
                 self._begin_replays()
                 self._changed = True
+                self._replies.append((m.Answer(), peer))
+            case m.Command("commit", {"cursor": str(name)}):
+                self._awaited.add([name])
                 self._replies.append((m.Answer(), peer))
             case m.Command("cursors"):
                 self._replies.append((m.Answer(list(metadata.cursors)), peer))
@@ -259,6 +268,9 @@ class StoreActor(SocketActor):
             self._changed = False
         for name, session in self._sessions.items():
             self._deliver(name, session)
+            if seq := self._awaited.request_for(name, session.commit_requested, is_full=self._progress.full):
+                session.commit_requested = seq
+                self._channel.send(m.CommitAwaited(seq), session.peer)
         for reply, peer in self._replies:
             self._channel.send(reply, peer)
         self._replies.clear()
@@ -279,8 +291,11 @@ class StoreActor(SocketActor):
     def _report_backlog(self) -> None:
         """Tell the reader the backlog if it has changed. A server's is that of its slowest attached client."""
         backlog: dict[str, int] = {}
-        for cursor in self._sessions:
-            count = self._audiences.batches_after(self._metadata.cursors[cursor].seq, self._names_of(cursor))
+        for cursor, session in self._sessions.items():
+            # A sink with `commit-every` keeps up as long as it fetches batches, although it acknowledges them late.
+            received = session.received if cursor in self._context.config.deferring_cursors else 0
+            seq = max(self._metadata.cursors[cursor].seq, received)
+            count = self._audiences.batches_after(seq, self._names_of(cursor))
             backlog |= {name: max(count, backlog.get(name, 0)) for name in self._names_of(cursor)}
         if backlog != self._backlog:
             self._backlog = backlog
@@ -295,7 +310,9 @@ class StoreActor(SocketActor):
             payload = offer.payloads[0] if offer.payloads else NO_EVENTS.payload
             self._free_batches(room=len(payload))
             waiting = [name for name, session in self._sessions.items() if session.waiting_after == metadata.end]
-            if not metadata.has_room_for(len(payload), self._context.config.store_size, waiting):
+            config = self._context.config
+            deferring = [name for name in config.deferring_cursors if name in config.table_cursors]
+            if not metadata.has_room_for(len(payload), config.store_size, waiting, deferring):
                 self._replies += [(m.Full(offer.epoch, offer.seq), peer) for peer in (worker, self._reader)]
                 self._progress = self._progress._replace(full=True)
                 if self._progress.time is None:

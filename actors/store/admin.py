@@ -162,6 +162,11 @@ def submit_snapshot_request(state: str, request: SnapshotRequest) -> bool:
     return False
 
 
+def request_commit(state: str, cursor: str) -> bool:
+    """Ask a destination with `commit-every` to commit what the store has for it. Return False if no cluster runs."""
+    return _submit(state, Command("commit", {"cursor": cursor}))
+
+
 def resnapshot(state: str) -> None:
     """Make the next run start at the server's current position, and truncate and snapshot every table."""
     with _edit_stream(state) as (metadata, reader_state):

@@ -36,6 +36,8 @@ class CursorClient:
         self._saved: m.Acked | None = None
         self._saved_request: str | None = None
         self.acked = 0
+        self.awaited = 0
+        """The last batch that the store has asked a sink with `commit-every` to commit."""
 
     def open(self) -> m.Opened:
         """Take over the cursor from any earlier client, and return what it has acknowledged."""
@@ -55,9 +57,9 @@ class CursorClient:
         return bool(self._end and self._end.closed)
 
     def get(self, timeout: float) -> StoredBatch | None:
-        """Return the next batch. Return None after `timeout` seconds, or when the stream has ended."""
-        deadline = time.monotonic() + timeout
-        while not self._batches and not self._end:
+        """Return the next batch. Return None after `timeout` seconds, at the stream's end, or if `awaited` rises."""
+        deadline, awaited = time.monotonic() + timeout, self.awaited
+        while not self._batches and not self._end and self.awaited == awaited:
             self._ask()
             if not self._receive(min(deadline - time.monotonic(), _RESEND_INTERVAL)) and time.monotonic() >= deadline:
                 return None
@@ -135,6 +137,8 @@ class CursorClient:
                 self._send_get()
             case m.Acked(seq):
                 self.acked, self._saved = max(self.acked, seq), message
+            case m.CommitAwaited(seq):
+                self.awaited = seq
             case m.Opened():
                 self._opened = message
             case m.End(closed=True):

@@ -137,16 +137,19 @@ class StoreMetadata:
         """Return whether to store a batch. One without events is stored only if it closes an open transaction."""
         return bool(summary.events) or (not position.rows and self.last_whole < self.end)
 
-    def has_room_for(self, size: int, limit: int, waiting: Collection[str]) -> bool:
+    def has_room_for(self, size: int, limit: int, waiting: Collection[str], deferring: Collection[str] = ()) -> bool:
         """Return whether a batch fits. `waiting` names the cursors whose clients have every batch and ask for more.
 
         Some clients acknowledge only whole transactions. If only waiting clients hold the oldest batch, and no stored
-        batch ends a transaction, a refusal would deadlock. The store then exceeds its limit.
+        batch ends a transaction, a refusal would deadlock. The store then exceeds its limit. The cursors in `deferring`
+        may also hold back the transactions before an open one, until that ends.
         """
         if self.end == self.freed or self.size + self.retention.held + size <= limit:
             return True
         oldest = [name for name, cursor in self.cursors.items() if cursor.seq == self.freed]
-        return bool(oldest) and self.last_whole <= self.freed and all(name in waiting for name in oldest)
+        is_held_back = self.last_whole < self.end and all(name in deferring for name in oldest)
+        needs_more = self.last_whole <= self.freed or is_held_back
+        return bool(oldest) and needs_more and all(name in waiting for name in oldest)
 
     def append(self, size: int, position: Position) -> int:
         """Record a new batch, and return its sequence number."""

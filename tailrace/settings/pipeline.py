@@ -125,10 +125,14 @@ def _with_destinations(config: PipelineConfig, is_given: bool) -> PipelineConfig
             urls = (url for url, cursor in zip(destinations, cursors, strict=True) if cursor == name)
             hint = next((capabilities_of(url).duplicate_hint for url in urls), "") or "Leave one out."
             raise UsageError(message, code="settings.duplicate_destination", hint=hint)
-    capabilities = zip(cursors, map(capabilities_of, destinations), strict=True)
+    capabilities = list(zip(cursors, map(capabilities_of, destinations), strict=True))
     clients = {name: each.client_cursors for name, each in capabilities if each.serves_clients}
     return config._replace(
-        to=destinations, cursors=cursors, client_cursors=clients, table_cursors=table_cursors(cursors)
+        to=destinations,
+        cursors=cursors,
+        client_cursors=clients,
+        table_cursors=table_cursors(cursors),
+        deferring_cursors=tuple(name for name, each in capabilities if each.commit_every),
     )
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.registry import capabilities_of
 from tailrace.actors.source.chunks import ChunkReader
 from tailrace.actors.store import admin
 from tailrace.actors.store.location import locate
@@ -69,7 +70,8 @@ class DestinationVerifier:
             self._checkpoint = writer.read_checkpoint()
             self._stream = stream = self._find_stream()
             is_stopped = options.repair and stream is not None and not stream.is_running()
-            self._progress = DestinationProgress(writer, 0 if is_stopped else options.timeout, stream)
+            timeout, interval = (0, 0) if is_stopped else (options.timeout, capabilities_of(self._url).commit_every)
+            self._progress = DestinationProgress(writer, timeout, stream, self._cursor, interval)
             self._comparison = comparison = Comparison(self._chunks, self._chain, writer, self._progress)
             comparison.accepts_lag = is_stopped
             comparison.is_in_doubt = bool(self._chain.skipped or (stream and stream.has_same_handlers is False))

@@ -12,6 +12,7 @@ from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.sinks.tables.writer import ReadableTableWriter
 from tailrace.actors.source.search import PositionSearch
 from tailrace.actors.source.server import SourceServer
+from tailrace.actors.store import admin
 from tailrace.protocol.errors import TailraceError, command
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.context import Name
@@ -25,6 +26,7 @@ logger = logging.getLogger(__name__)
 _SHORT_TIMEOUT = 2.0
 """The seconds for which a destination may not advance, before it is compared as it is."""
 _POLL_INTERVAL = 0.02
+_COMMIT_REQUEST_INTERVAL = 0.25
 _VISIBILITY_TIMEOUT = 60.0
 _MAX_COUNTED = 10_000
 
@@ -40,8 +42,19 @@ class _Step(Enum):
 class DestinationProgress:
     """Reads the position in a destination's checkpoint, and waits for it to advance."""
 
-    def __init__(self, writer: ReadableTableWriter, timeout: float, stream: DestinationStream | None) -> None:
+    def __init__(
+        self,
+        writer: ReadableTableWriter,
+        timeout: float,
+        stream: DestinationStream | None,
+        cursor: str,
+        commit_every: float,
+    ) -> None:
         self._writer, self._timeout, self._stream = writer, timeout, stream
+        self._cursor, self._commit_every = cursor, commit_every
+        self._request_at = 0.0
+        self._commit_delay = 0.0
+        """How much longer the destination may stand still, because it cannot be asked to commit."""
         self._stuck_at: Position | None = None
         self._snapshots_stuck = False
         self._idle_at: Checkpoint | None = None
@@ -89,7 +102,10 @@ class DestinationProgress:
             # The binlog's changes move the checkpoint too, so that counts only while a snapshot is under way.
             if step is not _Step.WAITING and (checkpoint := self._writer.read_checkpoint()) != last:
                 last, since = checkpoint, time.monotonic()
-            if time.monotonic() > since + (self._timeout if is_due else min(_SHORT_TIMEOUT, self._timeout)):
+            if step is _Step.DELIVERING or time.monotonic() > since + self._timeout / 2 or not stream:
+                self._request_commit()
+            timeout = self._timeout if is_due else min(_SHORT_TIMEOUT, self._timeout)
+            if time.monotonic() > since + timeout + self._commit_delay:
                 self._snapshots_stuck, self._idle_at = is_due, last
                 return False
             time.sleep(backoff.next_delay())
@@ -118,13 +134,27 @@ class DestinationProgress:
     def _await(self, goal: Position, timeout: float) -> bool:
         last, since = None, 0.0
         while not is_at_or_past(position := self.position(), goal):
+            self._request_commit()
             if position != last:
                 last, since = position, time.monotonic()
-            elif time.monotonic() > since + timeout:
+            elif time.monotonic() > since + timeout + self._commit_delay:
                 self._stuck_at = position
                 return False
             time.sleep(_POLL_INTERVAL)
         return True
+
+    def _request_commit(self) -> None:
+        """Ask a destination with `commit-every` to commit now. If it cannot be asked, allow for its interval."""
+        if not self._commit_every or time.monotonic() < self._request_at:
+            return
+        self._request_at = time.monotonic() + _COMMIT_REQUEST_INTERVAL
+        if self._stream:
+            with suppress(TailraceError):
+                admin.request_commit(self._stream.config.state, self._cursor)
+                return
+        if not self._commit_delay:
+            logger.info("Waiting for the next commit of %s, for up to %g s.", self._writer.name, self._commit_every)
+        self._commit_delay = self._commit_every
 
 
 def _queue_steps(stream: DestinationStream, sources: Collection[Name], writer: ReadableTableWriter) -> Iterator[_Step]:

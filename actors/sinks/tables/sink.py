@@ -205,7 +205,9 @@ class TableSink(Destination):
         payload = Payload.read(stored.batch.payload, self.writer.loads_packed)
         here = stored.checkpoint_after(self._written, digest)
         here = here._replace(seq=stored.seq - 1, position=stored.position._replace(rows=0))
-        if stored.position.rows:
+        if stored.position.rows and not self.commit_is_due():
+            self._committable = None
+        elif stored.position.rows:
             # The store makes room for a long transaction only once all that precedes it is acknowledged.
             self.flush()
             if (end := _last_boundary(as_records(payload.records))) > start:

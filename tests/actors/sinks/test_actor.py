@@ -29,7 +29,7 @@ class AheadOfItsCursor(Destination):
 
 
 def test_skipped_batches_are_acknowledged_only_once_the_last_is_verified(tmp_path, monkeypatch):
-    client = Mock(**{"open.return_value": ("ours", 5, None, 9), "get.return_value": batch(7, 1, time=77)})
+    client = Mock(awaited=0, **{"open.return_value": ("ours", 5, None, 9), "get.return_value": batch(7, 1, time=77)})
     monkeypatch.setattr(actor, "CursorClient", lambda *_: client)
     monkeypatch.setattr(actor, "sink_for", lambda *_: AheadOfItsCursor())
     config = PipelineConfig(["binlog"], state=str(tmp_path))
