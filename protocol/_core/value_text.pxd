@@ -68,6 +68,12 @@ cdef inline bint is_valid_date(int year, int month, int day) noexcept:
     return year > 0 and 1 <= month <= 12 and 1 <= day <= last
 
 
+cdef inline int64_t days_since_1970(int year, int month, int day) noexcept:
+    # Years are counted from March, so that a leap day ends its year.
+    year -= month < 3
+    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5 + day - 719469
+
+
 cdef struct Digits:
     bint negative
     Span whole

@@ -1,5 +1,6 @@
 """Reads a batch for a table destination, with each value close to the form in which a database takes it."""
 
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import msgpack
@@ -7,11 +8,21 @@ import msgpack
 from tailrace.protocol.batch.format import Ext
 from tailrace.protocol.batch.records import RecordTuple, read_payload
 from tailrace.protocol.formats import _copy
+from tailrace.protocol.tables import _arrow
 from tailrace.protocol.tables.values import ABSENT, Json
 
 _JSON = int(Ext.JSON)
 _MIN_PACKED_ROWS = 32
 """The number of rows in a record from which it pays to leave them packed."""
+
+
+class Packing(Enum):
+    """Which row images of a batch stay packed, as bytes."""
+
+    NONE = auto()
+    INSERTS = auto()
+    """Those of a batch that only adds many rows."""
+    ALL = auto()
 
 
 class _ValueDecoder:
@@ -37,10 +48,12 @@ class Payload(NamedTuple):
     partial: bool
 
     @classmethod
-    def read(cls, payload: bytes, keep_packed: bool = False) -> "Payload":
-        """Decode a batch. With `keep_packed`, a batch that only adds many rows keeps its images as bytes."""
-        if keep_packed and (found := _copy.read_inserts(payload, _MIN_PACKED_ROWS)):
-            return cls(*found, True)
+    def read(cls, payload: bytes, packing: Packing = Packing.NONE) -> "Payload":
+        """Decode a batch, except for the images that stay packed."""
+        if packing is Packing.ALL:
+            return cls(*_arrow.read_packed(payload))
+        if packing is Packing.INSERTS and (found := _copy.read_inserts(payload, _MIN_PACKED_ROWS)):
+            return cls(*found, False)
         decoder = _ValueDecoder()
         return cls(*read_payload(payload, decoder.decode), decoder.partial)
 

@@ -8,6 +8,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from functools import cache
 from itertools import compress
@@ -82,6 +83,7 @@ _PATTERNS = {
 }
 _TYPES = {"integer": int, "float": float, "bytes": bytes, "json": Json}
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}", re.I | re.A)
+_POSSIBLY_INVALID_DATE = re.compile(r"-(?:00|02-(?:29|3)|(?:04|06|09|11)-31)")
 _NONE = type(None)
 _FLOAT32 = struct.Struct("f")
 
@@ -91,6 +93,11 @@ class UnstorableValueError(Exception):
 
     def __init__(self, what: str, setting: str = "", as_text_helps: bool = True) -> None:
         self.what, self.setting, self.as_text_helps = what, setting, as_text_helps
+
+
+def invalid_date() -> UnstorableValueError:
+    """Return the error for a date that no calendar has, in a destination with the option `zero-dates`."""
+    return UnstorableValueError("a zero or impossible date", "zero-dates=null to store NULL instead")
 
 
 def kind_of(column: Column) -> str:
@@ -129,6 +136,26 @@ def check_values(column: Column, values: Values) -> Values:
 def _pattern(kind: str, scale: int | None) -> re.Pattern[str]:
     fraction = "" if scale == 0 else rf"(?>\.[0-9]{{1,{scale or 30}}}+)?+"
     return re.compile(f"(?>{_PATTERNS[kind] % fraction};)++|;")
+
+
+def check_dates(column: Column, values: Values, zero_dates: str) -> Values:
+    """Refuse a date that no calendar has or, if the option `zero-dates` is `null`, put None in its place."""
+    if kind_of(column) not in ("date", "datetime", "timestamp"):
+        return values
+    if "0000-" not in (text := join_texts(values)) and not _POSSIBLY_INVALID_DATE.search(text):
+        return values
+    valid = map_values(_valid_date_or_none, values)
+    if valid.count(None) > values.count(None) and zero_dates != "null":
+        raise invalid_date()
+    return valid
+
+
+def _valid_date_or_none(text: str) -> str | None:
+    try:
+        date.fromisoformat(text[:10])
+    except ValueError:
+        return None
+    return text
 
 
 def _uuid_text(value: Any) -> str:

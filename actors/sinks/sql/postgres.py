@@ -19,8 +19,11 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import _copy
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint
+from tailrace.protocol.tables.payload import Packing
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableIndex, TableName, diff_by_name
 from tailrace.protocol.tables.values import (
+    AS_BOOLEAN,
+    AS_UUID,
     RowSet,
     UnstorableValueError,
     Values,
@@ -33,7 +36,8 @@ from tailrace.protocol.tables.values import (
 class PostgresWriter(PostgresSession):
     """A PostgreSQL server. Rows are inserted with COPY, and updated or deleted by a join with arrays of values."""
 
-    loads_packed = fills_columns = keeps_indexes = True
+    packing = Packing.INSERTS
+    fills_columns = keeps_indexes = True
     folds_column_case = False
     commits_indexes_apart = True
     """A transaction cannot use an index that it has created on rows with recent updates (see `indcheckxmin`)."""
@@ -157,6 +161,8 @@ class PostgresWriter(PostgresSession):
 
     def encode_packed(self, table: DestinationTable, images: bytes) -> bytes | None:
         schema = table.schema
+        if any(column.declared in (AS_BOOLEAN, AS_UUID) for column in schema.columns):
+            return None
         return _copy.lines(images, [(kind_of(each), each.scale, each.name in schema.key) for each in schema.columns])
 
     def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from datetime import date
 
 from tailrace.actors.sinks.sql.url import SqlUrl
 from tailrace.actors.sinks.sql.writer import shorten_name
@@ -13,6 +12,7 @@ from tailrace.protocol.tables.values import (
     RowSet,
     UnstorableValueError,
     Values,
+    check_dates,
     join_texts,
     kind_of,
     map_values,
@@ -22,7 +22,6 @@ MAX_NAME_BYTES = 63
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _BITS = {"tinyint": 8, "smallint": 16, "year": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _TYPES = {"float": "real", "double": "double precision", "date": "date", "time": "interval", "json": "jsonb"}
-_POSSIBLY_INVALID_DATE = re.compile(r"-(?:00|02-(?:29|3)|(?:04|06|09|11)-31)")
 _ESCAPED_NUL = re.compile(r"(\\\\)|\\u0000")
 
 
@@ -93,24 +92,10 @@ def json_array(column: Column, values: Values) -> str:
     return json.dumps(values, default=as_text, ensure_ascii=False, separators=(",", ":"))
 
 
-def _valid_date_or_none(text: str) -> str | None:
-    try:
-        date.fromisoformat(text[:10])
-    except ValueError:
-        return None
-    return text
-
-
 def convert_values(url: SqlUrl, column: Column, values: Values, in_key: bool) -> Values:
     """Apply the options `zero-dates` and `nul` to a column's values."""
     kind = kind_of(column)
-    if kind in ("date", "datetime", "timestamp"):
-        if "0000-" in (text := join_texts(values)) or _POSSIBLY_INVALID_DATE.search(text):
-            days = map_values(_valid_date_or_none, values)
-            if days.count(None) > values.count(None) and url.zero_dates == "halt":
-                raise UnstorableValueError("a zero or impossible date", "zero-dates=null to store NULL instead")
-            return days
-    elif kind in ("text", "json") and ("\0" if kind == "text" else "\\u0000") in join_texts(values):
+    if kind in ("text", "json") and ("\0" if kind == "text" else "\\u0000") in join_texts(values):
         if kind == "text" and url.nul == "drop" and in_key:
             what = "a NUL character in a key, which without it may equal another row's key,"
             raise UnstorableValueError(what, "nul=replace, in place of nul=drop", as_text_helps=False)
@@ -123,7 +108,7 @@ def convert_values(url: SqlUrl, column: Column, values: Values, in_key: bool) ->
             setting = "nul=replace to store U+FFFD for it, or nul=drop"
             raise UnstorableValueError("a NUL character", setting, as_text_helps=kind == "json")
         return clean
-    return values
+    return check_dates(column, values, url.settings.zero_dates)
 
 
 def copy_lines(rows: RowSet) -> bytes:

@@ -33,7 +33,6 @@ class SqlUrl(NamedTuple):
     mysql_login: SourceUrl | None = None
     libpq: tuple[tuple[str, str], ...] = ()
     schema: str = "{db}"
-    zero_dates: str = "halt"
     nul: str = "halt"
 
     @classmethod
@@ -69,7 +68,6 @@ class SqlUrl(NamedTuple):
             *(kind, f"{quote(given['host'], safe=':')}:{found[3] or 5432}", database, settings),
             libpq=tuple((name, value) for name, value in given.items() if value),
             schema=check_template("schema", options.get("schema", "{db}")),
-            zero_dates=choice(options, "zero-dates", "halt", "null"),
             nul=choice(options, "nul", "halt", "drop", "replace"),
         )
 

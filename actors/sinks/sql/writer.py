@@ -180,7 +180,8 @@ class SqlWriter(ReadableTableWriter):
 
     def describe_removal(self, stream_name: str) -> str:
         names = MetadataTables(self, self._metadata.schema, stream_name).names
-        return f"run: {'; '.join(f'DROP TABLE IF EXISTS {self.format_name(name)}' for name in names)};"
+        drops = "; ".join(f"DROP TABLE IF EXISTS {self.format_name(name)}" for name in names)
+        return f"in the destination, run: {drops};"
 
     def is_reserved(self, name: TableName) -> bool:
         return self._metadata.is_own_name(name)

@@ -57,7 +57,7 @@ def require_no_other_stream(writer: TableWriter, name: TableName, source: TableN
                 hint="To keep the tables apart, add a prefix to the URL, as in table=eu_{table}. To share the table, "
                 "give both streams a --name and the merge handler, with a shard column and without its option stale.\n"
                 "If that stream is gone for good, add "
-                f"takeover=true to the URL, and in the destination, {writer.describe_removal(stream)}",
+                f"takeover=true to the URL, and {writer.describe_removal(stream)}",
             )
 
 

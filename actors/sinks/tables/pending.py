@@ -11,6 +11,7 @@ from tailrace.actors.sinks.tables.router import RowRouter
 from tailrace.protocol.batch.format import Op
 from tailrace.protocol.schema.table import Table
 from tailrace.protocol.tables.cascade_queue import CascadeQueue
+from tailrace.protocol.tables.payload import unpack_images
 from tailrace.protocol.tables.schema_diff import DestinationTable, TableName
 
 
@@ -36,7 +37,8 @@ class PendingChanges:
 
     def add(self, route: RowRouter, op: int, images: Any, partial: bool) -> None:
         """Hold the rows of one record, and the cascade that they cause."""
-        parent = route.parent
+        if (parent := route.parent) and isinstance(images, bytes):
+            images, partial = unpack_images(images)
         if parent and parent.reaches_itself and op == Op.UPDATE and len(images) > 2:
             # Each row's cascade must see the table as it was just after that row.
             for at in range(0, len(images), 2):

@@ -55,8 +55,11 @@ class RowRouter:
             images = unpack_images(images)[0] if isinstance(images, bytes) else images
             return self._request(list(map(self._partial.key_of, images[1::2])))
         if isinstance(images, bytes):
-            if len(targets) == 1 and not targets[0][1] and targets[0][0].insert_packed(images):
-                return True
+            if not partial:
+                inserts = op in _INSERTING
+                targets = [each for each in targets if each[1] or not each[0].add_packed(images, inserts=inserts)]
+                if not targets:
+                    return True
             images, partial = unpack_images(images)
         if partial:
             return self._insert(targets, images[1::2]) if op in _INSERTING else self._change(targets, images)

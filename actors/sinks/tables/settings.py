@@ -22,6 +22,8 @@ class TableSettings(NamedTuple):
     as_uuid: tuple[str, ...] = ()
     copies_indexes: bool = False
     follows_cascades: bool = True
+    zero_dates: str = "halt"
+    """Only a destination whose types cannot hold such dates accepts this option."""
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
@@ -40,6 +42,7 @@ class TableSettings(NamedTuple):
             as_uuid,
             indexes == "true",
             cascades == "true",
+            choice(options, "zero-dates", "halt", "null"),
         )
 
     @property

@@ -202,7 +202,7 @@ class TableSink(Destination):
         checkpoint, digest, start = self._checkpoint, self.digest_of(stored), 0
         if self.fence.verify(stored.seq, digest) and not (start := checkpoint.records):
             return
-        payload = Payload.read(stored.batch.payload, self.writer.loads_packed)
+        payload = Payload.read(stored.batch.payload, self.writer.packing)
         here = stored.checkpoint_after(self._written, digest)
         here = here._replace(seq=stored.seq - 1, position=stored.position._replace(rows=0))
         if stored.position.rows and not self.commit_is_due():

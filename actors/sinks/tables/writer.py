@@ -13,6 +13,7 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
 from tailrace.protocol.tables.column_options import option_of, supports_as_text
+from tailrace.protocol.tables.payload import Packing
 from tailrace.protocol.tables.schema_diff import (
     DestinationTable,
     SchemaDiff,
@@ -50,8 +51,11 @@ class TableWriter(ABC):
     """Whether two columns of a table must differ in more than the case of their names."""
     stream_name = ""
     """The stream's `--name`, in a writer that has `other_streams`."""
-    loads_packed = False
-    """Whether it has `encode_packed` and `load_packed`, the fast path for batches that only add rows."""
+    packing = Packing.NONE
+    """Which whole row images it is offered through `encode_packed` and `load_packed`, the fast path.
+
+    With `ALL`, these include the updates and deletes of a table with a key.
+    """
     reserved_names: Sequence[TableName] = ()
     """The names of the writer's own tables, which no source table may take."""
     resume_state: ResumeState | None = None
@@ -241,6 +245,11 @@ class TableWriter(ABC):
             hint="Set binlog_row_image=FULL on the source.",
         )
 
+    def update_each(self, table: DestinationTable, updates: Sequence[tuple[RowSet, RowSet]]) -> None:
+        """Do what `update` does for each key and its changed values, in this order."""
+        for key, changed in updates:
+            self.update(table, key, changed)
+
     def append(self, table: DestinationTable, rows: RowSet) -> None:
         """Add rows to a table without a key. Equal rows are all kept."""
         raise NotImplementedError
@@ -248,6 +257,11 @@ class TableWriter(ABC):
     def delete_matching(self, table: DestinationTable, row: RowSet, count: int) -> None:
         """Delete up to `count` rows that equal the one given, from a table without a key."""
         raise NotImplementedError
+
+    def delete_each_matching(self, table: DestinationTable, rows: RowSet, counts: Sequence[int]) -> None:
+        """Do what `delete_matching` does for each row and its count."""
+        for row, count in zip(rows, counts, strict=True):
+            self.delete_matching(table, RowSet(rows.columns, list(zip(row))), count)
 
     def replace_rows(self, table: DestinationTable, rows: RowSet) -> None:
         """Replace all rows of a table without a key. Unlike `truncate_table`, this is never a schema change."""
@@ -258,7 +272,7 @@ class TableWriter(ABC):
         raise NotImplementedError
 
     def load_packed(self, table: DestinationTable, parts: Sequence[bytes]) -> bool:
-        """Insert the rows. If a key exists or is repeated, insert none and return False, and `upsert` gets them."""
+        """Apply the changes. Or apply none and return False, as when a key exists: the other methods then get them."""
         raise NotImplementedError
 
     # Optional: the shards of a merged table. A table whose `shard` is set stands for the rows with that value in that
@@ -304,7 +318,7 @@ class TableWriter(ABC):
         return False
 
     def describe_removal(self, stream_name: str) -> str:
-        """Return the end of a hint that starts "in the destination,", and tells how to remove a stream's state."""
+        """Return the end of a hint that starts "add takeover=true to the URL, and", about a stream that is gone."""
         raise NotImplementedError
 
     # Optional: without `transactional_ddl`

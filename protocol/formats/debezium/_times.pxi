@@ -2,13 +2,6 @@
 
 
 @cython.cdivision(True)
-cdef inline int64_t days_since_1970(int year, int month, int day) noexcept:
-    # Years are counted from March, so that a leap day ends its year.
-    year -= month < 3
-    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * ((month + 9) % 12) + 2) // 5 + day - 719469
-
-
-@cython.cdivision(True)
 cdef int put_instant(Buffer* out, const Field* field, const Item* item, bint is_read) except -1:
     cdef uint8_t form = field.form
     cdef uint8_t code = EXT_DATE if form == FORM_DATE else EXT_TIMESTAMP if form == FORM_ZONED else EXT_DATETIME
