@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tailrace.actors.runtime.backoff import Backoff
 from tailrace.actors.sinks.arrow.interface import ArrowTables, Intent
-from tailrace.actors.sinks.arrow.record import CommitRecord, NewerFormatError, StreamEntry, UnfinishedCommit
+from tailrace.actors.sinks.arrow.record import MetadataRecord, NewerFormatError, StreamEntry, UnfinishedCommit
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.state.checkpoint import Checkpoint
@@ -17,28 +17,28 @@ _PATIENCE = 10.0
 
 
 class Committer:
-    """Reads and changes the commit record for one writer. `prepare_step` turns a packed schema change into an intent.
+    """Reads and changes the metadata record for one writer. `prepare_step` turns a packed schema change into an intent.
 
     `check` sees each record that is read, and raises if the writer's uncommitted work does not fit it.
     """
 
-    record: CommitRecord
+    record: MetadataRecord
     """The record as it was last read or stored."""
 
     def __init__(
         self,
         tables: ArrowTables,
         prepare_step: Callable[[str], Intent | None],
-        check: Callable[[CommitRecord], None],
+        check: Callable[[MetadataRecord], None],
     ) -> None:
         self._tables, self._stream = tables, tables.stream_name
         self._prepare_step, self._check = prepare_step, check
 
-    def load(self) -> CommitRecord:
+    def load(self) -> MetadataRecord:
         """Read the record."""
         name, (number, text) = self._tables.name, self._tables.load_record()
         try:
-            record = CommitRecord.parse(number, text) if number else CommitRecord(0, int(time.time() * 1000))
+            record = MetadataRecord.parse(number, text) if number else MetadataRecord(0, int(time.time() * 1000))
             for entry in record.streams.values() if not hasattr(self, "record") else ():
                 entry.tables()
         except NewerFormatError:
@@ -46,13 +46,13 @@ class Committer:
             raise TailraceError(message, code="destination.newer_format", hint="Upgrade Tailrace.") from None
         except (ValueError, TypeError, LookupError, AttributeError, zlib.error):
             hint = "Restore the destination from a backup, and run with --recover. Or give --to an empty destination."
-            message = f"the commit record of {name} cannot be read."
+            message = f"the metadata record of {name} cannot be read."
             raise TailraceError(message, code="destination.damaged", hint=hint) from None
         self._check(record)
         self._adopt(record)
         return record
 
-    def settle(self) -> CommitRecord:
+    def settle(self) -> MetadataRecord:
         """Read the record once no commit is unfinished, except perhaps a schema change of this stream."""
         number, since, backoff = -1, 0.0, Backoff(0.01, 0.25)
         while commit := self.load().unfinished:
@@ -103,7 +103,7 @@ class Committer:
             if not self._store(self._with_next_step(commit) if commit.steps else self._finished(commit)):
                 self.load()
 
-    def _with_next_step(self, commit: UnfinishedCommit) -> CommitRecord:
+    def _with_next_step(self, commit: UnfinishedCommit) -> MetadataRecord:
         try:
             intents = [intent] if (intent := self._prepare_step(commit.steps[0])) else []
         except TailraceError as error:
@@ -113,7 +113,7 @@ class Committer:
             raise
         return self.record._replace(unfinished=commit._replace(intents=intents, steps=commit.steps[1:], has_begun=True))
 
-    def _finished(self, commit: UnfinishedCommit) -> CommitRecord:
+    def _finished(self, commit: UnfinishedCommit) -> MetadataRecord:
         """A writer that has opened the destination during a schema change stays its writer."""
         after, now = commit.after, self.record.finished(commit.stream).checkpoint
         if commit.changes_schema and after.checkpoint and now:
@@ -130,11 +130,11 @@ class Committer:
             raise UnavailableError(f"{self._tables.name} is unavailable: another stream abandoned a schema change.")
         return found == after
 
-    def _store(self, record: CommitRecord) -> bool:
+    def _store(self, record: MetadataRecord) -> bool:
         record = record._replace(number=record.number + 1)
         if is_stored := self._tables.store_record(record.number, record.text()):
             self._adopt(record)
         return is_stored
 
-    def _adopt(self, record: CommitRecord) -> None:
+    def _adopt(self, record: MetadataRecord) -> None:
         self.record, self._tables.version = record, record.next_version

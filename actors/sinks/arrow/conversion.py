@@ -108,7 +108,7 @@ def row_keys(table: pa.Table, names: Sequence[str]) -> pa.ChunkedArray:
     """Return one value for each row, which two rows share only if they are equal in these columns. NULL equals NULL."""
     if len(names) == 1:
         return table[names[0]]
-    parts = []
+    parts: list[pa.ChunkedArray] = []
     for name in names:
         data = _as_bytes(table[name])
         parts += (_as_bytes(pc.binary_length(data)), data)

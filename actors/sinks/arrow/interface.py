@@ -18,7 +18,7 @@ class ArrowTables(ABC):
     """What a subclass of `ArrowWriter` implements. One thread makes every call.
 
     A commit has two phases. The `prepare_` methods do all that readers cannot see, and return intents. These are stored
-    in the commit record, and `apply` then performs them. After a kill, the next writer applies them again.
+    in the metadata record, and `apply` then performs them. After a kill, the next writer applies them again.
 
     Every table here has a key, since one without gets the column `ROW_ID`. Only its `name`, `schema.columns` and
     `schema.key` matter. Arrow tables have the types of `arrow_schema`.
@@ -43,7 +43,7 @@ class ArrowTables(ABC):
 
     @abstractmethod
     def load_record(self) -> tuple[int, str]:
-        """Return the number and the text of the commit record, or (0, ""). All streams share this one record."""
+        """Return the number and the text of the metadata record, or (0, ""). All streams share this one record."""
 
     @abstractmethod
     def store_record(self, number: int, text: str) -> bool:

@@ -1,4 +1,4 @@
-"""The commit record, in which a destination without transactions keeps the state of all its streams."""
+"""The metadata record, in which a destination without transactions keeps the state of all its streams."""
 
 import json
 import zlib
@@ -83,7 +83,7 @@ class UnfinishedCommit(NamedTuple):
     """If not, nothing is prepared yet, and the commit may be abandoned."""
 
 
-class CommitRecord(NamedTuple):
+class MetadataRecord(NamedTuple):
     """The whole record. Its number is stored beside it, and rises by one with each change."""
 
     number: int

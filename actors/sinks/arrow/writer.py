@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tailrace.actors.sinks.arrow.changes import DELETED, Changes
 from tailrace.actors.sinks.arrow.commits import Committer
 from tailrace.actors.sinks.arrow.interface import Intent
-from tailrace.actors.sinks.arrow.record import CommitRecord, StreamEntry
+from tailrace.actors.sinks.arrow.record import MetadataRecord, StreamEntry
 from tailrace.actors.sinks.arrow.reshaping import ROW_ID, with_key
 from tailrace.actors.sinks.arrow.rows import ArrowRowWriter
 from tailrace.actors.sinks.arrow.steps import Action, StepPreparer, TableStep, named_only
@@ -35,7 +35,7 @@ class ArrowWriter(ArrowRowWriter):
         self._steps: list[TableStep] = []
         self._layouts: dict[TableName, DestinationTable] = {}
         """The stored tables that the uncommitted work has looked up, created or altered."""
-        self._planned_with: CommitRecord | None = None
+        self._planned_with: MetadataRecord | None = None
         """The record that `lock_schema` read, and on which the uncommitted plans depend."""
         self._planned: set[TableName] = set()
         """While a commit is under way, the tables that those plans change."""
@@ -155,7 +155,7 @@ class ArrowWriter(ArrowRowWriter):
         flag = f"with --name {stream_name}" if stream_name else "without --name"
         return f"start a new stream {flag}, which takes its place."
 
-    def _require_unchanged(self, record: CommitRecord) -> None:
+    def _require_unchanged(self, record: MetadataRecord) -> None:
         """Raise if another stream has changed a table on which the uncommitted work depends."""
         if not (self._layouts or self._planned) or record.streams.keys() <= {self.stream_name}:
             return
@@ -166,7 +166,7 @@ class ArrowWriter(ArrowRowWriter):
         ):
             raise UnavailableError(f"{self.name} is unavailable: another stream has just changed a shared table.")
 
-    def _entries(self, record: CommitRecord, names: Iterable[TableName]) -> list[DestinationTable]:
+    def _entries(self, record: MetadataRecord, names: Iterable[TableName]) -> list[DestinationTable]:
         """Return the entries that other streams have for these tables."""
         others = (entry for stream, entry in record.streams.items() if stream != self.stream_name)
         entries = (table for entry in others for table in entry.tables().values())
