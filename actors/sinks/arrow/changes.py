@@ -21,6 +21,8 @@ _MAX_HELD_BYTES = 48 << 20
 
 
 class _Spilled(NamedTuple):
+    """The place of a table in a `SpillFile`."""
+
     offset: int
     size: int
 
