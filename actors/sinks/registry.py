@@ -16,6 +16,7 @@ SCHEMES = {
     "postgres": "tailrace.actors.sinks.sql",
     "mysql": "tailrace.actors.sinks.sql",
     "mariadb": "tailrace.actors.sinks.sql",
+    "iceberg": "tailrace.actors.sinks.iceberg",
     "canal": "tailrace.actors.sinks.canal",
     "kafka": "tailrace.actors.sinks.kafka",
     "http": "tailrace.actors.sinks.webhook",

@@ -140,6 +140,12 @@ class ArrowWriter(ArrowRowWriter):
 
     # Other streams
 
+    @property
+    def committing_stream(self) -> str:
+        """The stream that a `prepare_` method works for. It is another while this one finishes its schema change."""
+        commit = self._commits.record.unfinished
+        return commit.stream if commit and commit.changes_schema else self.stream_name
+
     def lock_schema(self) -> None:
         self._planned_with = self._planned_with or self._commits.settle()
 
