@@ -1,4 +1,4 @@
-"""Every process that the supervisor starts runs this module: `python -m tailrace.actors.runtime.child ROLE`."""
+"""Every child process runs this module's `main`: after a fork, or as `python -m tailrace.actors.runtime.child ROLE`."""
 
 import ctypes
 import gc
@@ -11,7 +11,7 @@ from typing import Any
 from tailrace.actors.runtime import log
 from tailrace.actors.runtime.actor import Received, Ref, SocketActor
 from tailrace.actors.runtime.channel import Channel
-from tailrace.actors.runtime.collector import skip_collection_at_exit
+from tailrace.actors.runtime.collector import exit_without_teardown, skip_collection_at_exit
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.context import MAIN_ACTORS, REPORT_INTERVAL, ProcessContext
 from tailrace.actors.runtime.folders import SocketFolder
@@ -102,6 +102,7 @@ def main() -> None:
         SupervisorConnection.start(sys.argv[1], name, config, SocketFolder(sockets, is_running=lambda: True), *rest)
         pipe.read()
     signal.alarm(_EXIT_SECONDS)
+    exit_without_teardown()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The supervisor starts and monitors its child processes with these classes."""
 
+import io
+import os
 import signal
 import subprocess
 import sys
@@ -32,6 +34,38 @@ class ProcessSpec(NamedTuple):
     inherits_stdout: bool = False
     """If false, standard output goes to standard error, so that what a handler prints cannot mix with the data."""
     inherits_descriptors: bool = False
+
+
+def command_of(spec: ProcessSpec) -> list[str]:
+    """Return the command line of a child process."""
+    return [sys.executable, "-Pm", "tailrace.actors.runtime.child", spec.role]
+
+
+class ForkedChild:
+    """A child that was forked. It has the part of `subprocess.Popen` that `Process` uses."""
+
+    def __init__(self, pid: int, pipe: int) -> None:
+        self.pid = pid
+        self.stdin = io.FileIO(pipe, "w")
+        self.returncode: int | None = None
+        self._lock = threading.Lock()
+
+    def wait(self) -> None:
+        """Wait for the exit, and set `returncode`."""
+        status = 0
+        with suppress(ChildProcessError):  # With SIGCHLD ignored, the kernel keeps no status.
+            os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        # Once the child is collected, its id may be another process's, so `kill` must not run in between.
+        with self._lock:
+            with suppress(ChildProcessError):
+                status = os.waitpid(self.pid, 0)[1]
+            self.returncode = os.waitstatus_to_exitcode(status)
+
+    def kill(self) -> None:
+        """Send SIGKILL, unless the child has exited."""
+        with self._lock, suppress(ProcessLookupError):
+            if self.returncode is None:
+                os.kill(self.pid, signal.SIGKILL)
 
 
 class Exited(NamedTuple):
@@ -107,7 +141,10 @@ class Supervised(ABC):
 
 
 class Process(Supervised):
-    """A child process exits only when it is told to or is killed. Any other exit is a crash."""
+    """A child process exits only when it is told to or is killed. Any other exit is a crash.
+
+    It is `forked`, if the run has forked a child for the spec, and otherwise a new interpreter.
+    """
 
     def __init__(
         self,
@@ -119,6 +156,7 @@ class Process(Supervised):
         restarts: int = 0,
         *,
         restarted: bool = False,
+        forked: ForkedChild | None = None,
     ) -> None:
         super().__init__(spec, restarts)
         self.provisional = False
@@ -127,8 +165,8 @@ class Process(Supervised):
         self._cpu = b""
         self._channel = channel
         try:
-            self._popen = subprocess.Popen(
-                [sys.executable, "-Pm", "tailrace.actors.runtime.child", spec.role],
+            self._popen = forked or subprocess.Popen(
+                command_of(spec),
                 stdin=subprocess.PIPE,
                 stdout=None if spec.inherits_stdout else 2,
                 bufsize=0,
@@ -197,7 +235,7 @@ class Process(Supervised):
     @property
     def exit_description(self) -> str:
         """This clause says how the process exited."""
-        status = self._popen.returncode
+        status = self._popen.returncode or 0
         if status >= 0:
             return f"exited with status {status}"
         return f"was ended by signal {-status} ({signal.strsignal(-status)})"

@@ -17,14 +17,14 @@ from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.context import REPORT_INTERVAL
 from tailrace.actors.runtime.control import ControlSocket
 from tailrace.actors.runtime.folders import SocketFolder
-from tailrace.actors.runtime.process import Exited, Process, ProcessSpec
+from tailrace.actors.runtime.process import Exited, ForkedChild, Process, ProcessSpec
 from tailrace.actors.runtime.signals import STOP_SIGNALS
 from tailrace.actors.sinks.registry import capabilities_of
 from tailrace.actors.supervisor.control_commands import ControlCommands
 from tailrace.actors.supervisor.last_run import last_run, record_end, record_start
 from tailrace.actors.supervisor.ownership import Ownership
 from tailrace.actors.supervisor.parking import Parking
-from tailrace.actors.supervisor.process_table import ORDERED, READER, ProcessTable, WorkerPool
+from tailrace.actors.supervisor.process_table import ORDERED, READER, ProcessTable, WorkerPool, first_specs
 from tailrace.actors.supervisor.progress import ProgressDisplay
 from tailrace.actors.supervisor.ray_pool import RayFailure, RayWorkerPool
 from tailrace.actors.supervisor.repairs import RepairRounds
@@ -51,6 +51,7 @@ class Supervisor(SocketActor):
     Each message only updates its state, and `_advance` then sends whatever messages follow from that state.
     `on_end` receives the failure that ended the cluster, or None, or `Abandoned`. A standby is a supervisor whose
     processes are ready, and which waits for `ownership`. `is_first` is false if the run had a supervisor before.
+    It removes the children that it uses from `forked`.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Supervisor(SocketActor):
         on_end: Callable[[m.Failed | Abandoned | None], object],
         *,
         is_first: bool,
+        forked: dict[ProcessSpec, ForkedChild] | None = None,
     ) -> None:
         super().__init__(None)
         self._config = config
@@ -68,6 +70,7 @@ class Supervisor(SocketActor):
         self._on_end = on_end
         self._ownership = ownership
         self._is_first = is_first
+        self._forked = forked or {}
         self._abandoned: Abandoned | None = None
         self._budgets = RestartBudgets()
         self._progress = m.Progress()
@@ -114,13 +117,9 @@ class Supervisor(SocketActor):
         self._processes.spawn(READER)
         for _ in range(self._config.workers):
             self._workers.add()
-        if self._config.recover:
-            self._processes.spawn(ProcessSpec("recovery", "recovery"))
-        self._processes.spawn(ProcessSpec("store", "store"))
-        for destination, cursor in zip(self._config.to, self._config.cursors, strict=True):
-            capabilities = capabilities_of(destination)
-            inherits = capabilities.writes_stdout, capabilities.inherits_descriptors
-            self._processes.spawn(ProcessSpec("sink", cursor, destination, *inherits))
+        for spec in first_specs(self._config):
+            if spec not in self._processes.current:
+                self._processes.spawn(spec)
 
     def fail(self, error: BaseException) -> None:
         self._failed = True
@@ -302,7 +301,10 @@ class Supervisor(SocketActor):
         self._sockets.restore()
         # The run has passed its checks once, so the processes of a later supervisor do not end it for an outage.
         tell, restarted = self.actor_ref.tell, not self._is_first
-        return Process(spec, self._config, self._sockets, self._channel, tell, restarts, restarted=restarted)
+        forked = self._forked.pop(spec, None)
+        return Process(
+            spec, self._config, self._sockets, self._channel, tell, restarts, restarted=restarted, forked=forked
+        )
 
     def _abandon(self, abandoned: Abandoned) -> None:
         """Kill every process. A shutdown would let them write, and nothing that is durable depends on one."""

@@ -1,7 +1,8 @@
 """This module runs a cluster from a program's main thread."""
 
 import signal
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import pykka
 from tailrace.actors.runtime.actor import Ref
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import SocketFolder
+from tailrace.actors.runtime.process import ForkedChild, ProcessSpec
 from tailrace.actors.runtime.signals import STOP_SIGNALS, on_stop
 from tailrace.actors.supervisor.actor import Supervisor
 from tailrace.actors.supervisor.ownership import Ownership, ownership_of
@@ -20,11 +22,14 @@ if TYPE_CHECKING:
     from tailrace.actors.metrics.server import MetricsServer
 
 
-def run_cluster(config: PipelineConfig) -> Failed | None:
-    """Run until every process has ended, and return the failure that ended the cluster, if any."""
-    with closing(ownership_of(config)) as ownership, ExitStack() as stack:
+def run_cluster(config: PipelineConfig, forked: dict[ProcessSpec, ForkedChild]) -> Failed | None:
+    """Run until every process has ended, and return the failure that ended the cluster, if any.
+
+    The cluster uses the children in `forked`, and starts any other that it needs.
+    """
+    with _ending_unused(forked), closing(ownership_of(config)) as ownership, ExitStack() as stack:
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        run = _Run(config, ownership, stack)
+        run = _Run(config, ownership, stack, forked)
         on_stop(run.forward_signal)
         while isinstance(end := run.supervise(), Abandoned):
             if end.is_stopping:
@@ -34,14 +39,28 @@ def run_cluster(config: PipelineConfig) -> Failed | None:
         return end
 
 
+@contextmanager
+def _ending_unused(forked: dict[ProcessSpec, ForkedChild]) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for child in forked.values():
+            child.kill()
+            child.wait()
+            child.stdin.close()
+
+
 class _Run:
     """One `tailrace run`. With a state database, it has a new supervisor and new sockets after each lost lease."""
 
-    def __init__(self, config: PipelineConfig, ownership: Ownership, stack: ExitStack) -> None:
+    def __init__(
+        self, config: PipelineConfig, ownership: Ownership, stack: ExitStack, forked: dict[ProcessSpec, ForkedChild]
+    ) -> None:
         self.is_signalled = False
         self._config = config
         self._ownership = ownership
         self._stack = stack
+        self._forked = forked
         self._supervisor: Ref | None = None
         self._metrics: MetricsServer | None = None
 
@@ -62,7 +81,9 @@ class _Run:
         try:
             self._serve_metrics(SocketFolder(sockets.path, is_running=outcome.empty))
             config, is_first = self._ownership.begin(self._config, sockets), self._supervisor is None
-            self._supervisor = Supervisor.start(config, sockets, self._ownership, outcome.put, is_first=is_first)
+            self._supervisor = Supervisor.start(
+                config, sockets, self._ownership, outcome.put, is_first=is_first, forked=self._forked
+            )
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
             outcome.put(end := outcome.get())  # It stays there, to tell the metrics server that the supervisor ended.
             self._supervisor.stop(block=False)

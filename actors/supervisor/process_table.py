@@ -9,6 +9,7 @@ from tailrace.actors.runtime.actor import error_of
 from tailrace.actors.runtime.actor_registry import ActorRegistry
 from tailrace.actors.runtime.config import MAX_WORKERS, PipelineConfig
 from tailrace.actors.runtime.process import Process, ProcessSpec
+from tailrace.actors.sinks.registry import capabilities_of
 from tailrace.protocol import messages as m
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.lifecycle import State
@@ -17,6 +18,25 @@ logger = logging.getLogger(__name__)
 
 READER = ProcessSpec("reader", "reader")
 ORDERED = ProcessSpec("ordered", "ordered")
+
+
+def first_specs(config: PipelineConfig) -> list[ProcessSpec]:
+    """Return the specs of the processes with which a cluster starts."""
+    specs = [READER]
+    if not config.ray:
+        specs += map(_worker_spec, range(1, config.workers + 1))
+    if config.recover:
+        specs.append(ProcessSpec("recovery", "recovery"))
+    specs.append(ProcessSpec("store", "store"))
+    for destination, cursor in zip(config.to, config.cursors, strict=True):
+        capabilities = capabilities_of(destination)
+        inherits = capabilities.writes_stdout, capabilities.inherits_descriptors
+        specs.append(ProcessSpec("sink", cursor, destination, *inherits))
+    return specs
+
+
+def _worker_spec(number: int) -> ProcessSpec:
+    return ProcessSpec("worker", f"worker-{number}")
 
 
 class ProcessTable:
@@ -77,7 +97,7 @@ class WorkerPool:
     def add(self, *, provisional: bool = False) -> None:
         """Start one more worker. If a provisional one cannot start, the cluster continues without it."""
         taken = {spec.name for spec in self._processes.current}
-        spec = ProcessSpec("worker", next(name for number in count(1) if (name := f"worker-{number}") not in taken))
+        spec = next(spec for spec in map(_worker_spec, count(1)) if spec.name not in taken)
         self._processes.spawn(spec).provisional = provisional
         self._specs.append(spec)
 

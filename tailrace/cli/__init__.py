@@ -29,9 +29,13 @@ def _join_threads() -> None:
             thread.join(deadline - time.monotonic())
 
 
+os.register_at_fork(after_in_child=lambda: atexit.unregister(_join_threads))  # A child's threads never end.
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status: 1 for a failure, and 2 for wrong usage."""
-    if arguments is None:  # The process exists only for this command.
+    owns_process = arguments is None
+    if arguments is None:
         arguments = sys.argv[1:]
         skip_collection_at_exit()
     if arguments and arguments[0] in ("run", "worker"):
@@ -41,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flags = {"command": ""}
     try:
         flags = parse(arguments)
-        given = Arguments(other_arguments(flags), gather(flags) if "config" in flags else {})
+        given = Arguments(other_arguments(flags), gather(flags) if "config" in flags else {}, owns_process)
         set_state_folder(given.state)
         if "log-format" in given.settings:
             logs.use(given.settings["log-format"])  # A settings file that is a pipe was not read above.

@@ -6,7 +6,6 @@ becomes a pipe, which every child inherits, and one thread wraps each line that 
 
 import argparse
 import atexit
-import functools
 import json
 import logging
 import os
@@ -15,8 +14,8 @@ import sys
 import threading
 import time
 import tomllib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from tailrace.actors.runtime import log
@@ -52,12 +51,13 @@ def format_in(arguments: Sequence[str]) -> str:
 
 def use(format: str) -> None:
     """Switch to a log format. An unknown name is ignored here, and the settings reject it later."""
+    global _capture
     if format.strip().lower() in log.FORMATS:
         os.environ[log.FORMAT_VARIABLE] = format
     log.configure()
-    if log.is_json():
+    if log.is_json() and not _capture:
         with suppress(OSError):  # Standard error may be closed.
-            _capture()
+            _capture = _Capture()
 
 
 def report(error: TailraceError) -> None:
@@ -70,23 +70,51 @@ def report(error: TailraceError) -> None:
             print(log.printable(f"{traceback}error: {error}\ncode: {error.code}"), file=sys.stderr)
 
 
-@functools.cache
-def _capture() -> None:
-    stderr = os.dup(2)
-    reading, writing = os.pipe()
-    # The pipe may never reach its end, because a program that a handler started can hold it open.
-    sentinel = f"{os.urandom(16).hex()}\n".encode()
-    relay = threading.Thread(target=_relay, args=(os.fdopen(reading, "rb"), stderr, sentinel), daemon=True)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    relay.start()
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    os.dup2(writing, 2)
+@contextmanager
+def without_thread() -> Iterator[None]:
+    """Stop the JSON format's thread, so that the process can fork. Only the parent starts it again."""
+    pid = os.getpid()
+    if _capture:
+        _capture.stop()
+    try:
+        yield
+    finally:
+        if _capture and os.getpid() == pid:
+            _capture.start()
 
-    @atexit.register
-    def drain() -> None:
-        os.write(writing, b"\n" + sentinel)
-        relay.join()
-        os.dup2(stderr, 2)
+
+class _Capture:
+    """This replaces standard error with a pipe, and relays the pipe until the process exits."""
+
+    def __init__(self) -> None:
+        self._stderr = os.dup(2)
+        reading, self._writing = os.pipe()
+        self._pipe = os.fdopen(reading, "rb", closefd=False)  # A forked child closes the descriptor itself.
+        # The pipe may never reach its end, because a program that a handler started can hold it open.
+        self._sentinel = f"{os.urandom(16).hex()}\n".encode()
+        self.start()
+        os.dup2(self._writing, 2)
+
+    def start(self) -> None:
+        """Start the thread."""
+        self._thread = threading.Thread(target=_relay, args=(self._pipe, self._stderr, self._sentinel), daemon=True)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        self._thread.start()
+        atexit.register(self._end)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def stop(self) -> None:
+        """Relay what has been written, and end the thread."""
+        atexit.unregister(self._end)
+        os.write(self._writing, b"\n" + self._sentinel)
+        self._thread.join()
+
+    def _end(self) -> None:
+        self.stop()
+        os.dup2(self._stderr, 2)
+
+
+_capture: _Capture | None = None
 
 
 def _relay(pipe: BinaryIO, stderr: int, sentinel: bytes) -> None:

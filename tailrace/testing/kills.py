@@ -1,4 +1,4 @@
-"""The conformance suite loads this module into a sink process, to kill the cluster at an exact step of a delivery."""
+"""The conformance suite loads this module into a cluster, so that its sink kills it at an exact step of a delivery."""
 
 import os
 import signal

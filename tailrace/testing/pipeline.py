@@ -26,11 +26,10 @@ _TIMEOUT = 120
 _KILL_HOOK = """import importlib.machinery, runpy, sys
 if hidden := importlib.machinery.PathFinder.find_spec("sitecustomize", sys.path[1:]):
     runpy.run_path(hidden.origin)
-if sys.orig_argv[-1] == "sink":
-    from tailrace.testing.kills import kill_at
-    kill_at({!r})
+from tailrace.testing.kills import kill_at
+kill_at({!r})
 """
-"""A `sitecustomize` module, which Python imports in every process. It also runs the one that it hides."""
+"""A `sitecustomize` module, which every process imports or inherits. It also runs the one that it hides."""
 
 
 @functools.cache

@@ -18,6 +18,8 @@ class Arguments(NamedTuple):
     """The command line as argparse returns it."""
     settings: Mapping[str, Any] = {}
     """The parsed settings from flags, variables and the settings file, if the command takes settings."""
+    owns_process: bool = False
+    """The process exists only for this command."""
 
     @property
     def state(self) -> str:

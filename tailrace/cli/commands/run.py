@@ -2,7 +2,10 @@
 
 from tailrace.actors.handlers.spec import HandlerSpec
 from tailrace.actors.runtime.actor import error_of
+from tailrace.actors.runtime.forking import fork_children
 from tailrace.actors.supervisor.launch import run_cluster
+from tailrace.actors.supervisor.process_table import first_specs
+from tailrace.cli import logs
 from tailrace.cli.commands import Arguments
 from tailrace.settings.pipeline import check_disks, config_of
 
@@ -15,7 +18,9 @@ def run(arguments: Arguments) -> None:
         from tailrace.preflight import preflight
 
         preflight(config)
-    if failure := run_cluster(config):
+    with logs.without_thread():
+        forked = fork_children(first_specs(config) if arguments.owns_process else ())
+    if failure := run_cluster(config, forked):
         raise error_of(failure)
 
 

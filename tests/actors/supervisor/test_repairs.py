@@ -14,33 +14,32 @@ from tests.actors.remote.conftest import worker  # noqa: F401
 from tests.support.cluster import wait_for
 
 SITE = """
-import os, sys, time
+import os, time
 
-if sys.orig_argv[-1] == "sink":
-    from tailrace.actors.sinks.base import UnavailableError
-    from tailrace.actors.sinks.tables.sink import TableSink
-    from tailrace.protocol.state.reader_state import SnapshotRequest
+from tailrace.actors.sinks.base import UnavailableError
+from tailrace.actors.sinks.tables.sink import TableSink
+from tailrace.protocol.state.reader_state import SnapshotRequest
 
-    def request(sink, name):
-        if os.path.exists(name) and (count := int(open(name).read())):
-            sink.request_snapshot(SnapshotRequest.new("*.t"))
-            with open(name, "w") as file:
-                file.write(str(count - 1))
+def request(sink, name):
+    if os.path.exists(name) and (count := int(open(name).read())):
+        sink.request_snapshot(SnapshotRequest.new("*.t"))
+        with open(name, "w") as file:
+            file.write(str(count - 1))
 
-    def open_(sink, state, original=TableSink.open):
-        if os.path.exists("down"):
-            raise UnavailableError("it is down.")
-        original(sink, state)
-        request(sink, "at-open")
+def open_(sink, state, original=TableSink.open):
+    if os.path.exists("down"):
+        raise UnavailableError("it is down.")
+    original(sink, state)
+    request(sink, "at-open")
 
-    def write(sink, stored, original=TableSink.write):
-        while os.path.exists("held"):
-            time.sleep(0.02)
-        original(sink, stored)
-        if stored.batch.summary.rows:
-            request(sink, "at-rows")
+def write(sink, stored, original=TableSink.write):
+    while os.path.exists("held"):
+        time.sleep(0.02)
+    original(sink, stored)
+    if stored.batch.summary.rows:
+        request(sink, "at-rows")
 
-    TableSink.open, TableSink.write = open_, write
+TableSink.open, TableSink.write = open_, write
 """
 """Files in the run's folder delay the table sink, or say how many more snapshots it requests."""
 HANDLERS = """
