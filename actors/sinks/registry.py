@@ -23,6 +23,8 @@ SCHEMES = {
     "https": "tailrace.actors.sinks.webhook",
     "redis": "tailrace.actors.sinks.redis",
     "rediss": "tailrace.actors.sinks.redis",
+    "parquet": "tailrace.actors.sinks.parquet",
+    "parquet+s3": "tailrace.actors.sinks.parquet",
 }
 """The `DestinationPackage` for each URL scheme. To add a destination, add its line here."""
 
@@ -118,7 +120,7 @@ def _package_of(destination: str) -> DestinationPackage:
         return _load(SCHEMES[scheme.lower()])
     if is_url and scheme.lower() in installed_sinks():
         return _load(_CUSTOM)
-    if is_url or re.match(rf"({'|'.join(SCHEMES)}):", destination, re.I):
+    if is_url or re.match(rf"({'|'.join(map(re.escape, SCHEMES))}):", destination, re.I):
         shown = f"{scheme}://" if is_url and re.fullmatch(r"[\w+.-]+", scheme) else "an entry of --to"
         schemes = ", ".join(f"{each}://" for each in (*SCHEMES, *installed_sinks()))
         hint = f"Give --to a file's path, -, none, MODULE:CLASS, or a URL that starts with one of {schemes}."

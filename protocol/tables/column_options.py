@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from urllib.parse import quote
 
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.tables.values import AS_BOOLEAN, AS_TEXT, AS_UUID, kind_of
+from tailrace.protocol.tables.values import AS_BOOLEAN, AS_TEXT, AS_UUID, UnstorableValueError, kind_of
 
 _UUID_TYPES = {(type, 16) for type in ("binary", "varbinary")} | {
     (type, length) for type in ("char", "varchar") for length in (32, 36)
@@ -19,6 +21,22 @@ def option_of(column: Column) -> str | None:
 def supports_as_text(column: Column) -> bool:
     """Return whether `as-text` can apply to the column. Binary columns stay binary."""
     return kind_of(column) != "bytes"
+
+
+def unstorable_error(destination: str, table: str, column: Column, error: UnstorableValueError) -> TailraceError:
+    """Return the error for a value that a destination cannot store, with the settings that resolve it."""
+    where = f"{table}.{column.name}"
+    settings = [error.setting] if error.setting else []
+    if error.as_text_helps and column.declared != AS_TEXT and supports_as_text(column):
+        settings.append(f"as-text={quote(where)} to make it a text column")
+    if (option := option_of(column)) not in (None, AS_TEXT):
+        hint = f"Add ,!{quote(where)} to {option} in the destination's URL, and start the run again."
+    elif settings:
+        hint = f"In the destination's URL, add {', or add '.join(settings)}. Then start the run again."
+    else:
+        hint = "Change that value in the source or in a handler, or drop the column in a handler."
+    message = f"{destination} cannot store {error.what} in {where}."
+    return TailraceError(message, code="table.unstorable_value", hint=hint)
 
 
 def apply_options(table: Table, options: Mapping[str, Sequence[str]]) -> Table:

@@ -24,7 +24,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support import oracle, replicas, servers
+from tests.support import oracle, parquet, replicas, servers
 from tests.support.cluster import Tailrace, parsed
 
 LARGE_ROWS = 1500
@@ -199,6 +199,34 @@ class Replica(Destination):
         self._replica.check(workload.db)
 
 
+class ChangeLog(Destination):
+    """Parquet files. A reader polls them meanwhile: each must be whole when it appears, and never change or go."""
+
+    def __init__(self, log):
+        self._log = log
+        self.arguments = ("--to", log.url("commit-every=200ms"))
+
+    def start(self, folder):
+        self._seen, self._stopping, self._pool = {}, threading.Event(), ThreadPoolExecutor(1)
+        self._reader = self._pool.submit(self._poll)
+
+    def _poll(self):
+        while not self._stopping.wait(0.2):
+            for path in set(self._log.paths()) - self._seen.keys():
+                self._seen[path] = self._log.read(path)["_id"]
+
+    def close(self):
+        self._stopping.set()
+        self._pool.shutdown()
+
+    def check(self, workload):
+        self._reader.result()
+        assert all(self._log.read(path)["_id"] == ids for path, ids in self._seen.items())
+        events = self._log.events(f"{workload.db.name}/t")
+        assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
+        workload.check_changes([Change.of(event) for event in events])
+
+
 _CONSUMER = """
 import json, tailrace
 
@@ -359,6 +387,7 @@ def main():
     parser.add_argument("--server", choices=servers.FLAVOURS, default="mysql84")
     parser.add_argument("--full", action="store_true", help="GTIDs and full row metadata")
     parser.add_argument("--replica", action="append", default=[], choices=replicas.KINDS, help="one more destination")
+    parser.add_argument("--parquet", action="append", default=[], choices=parquet.KINDS, help="one more destination")
     parser.add_argument("arguments", nargs="*", default=["--snapshot", "never", "--workers", "2"])
     options = parser.parse_args()
     with (
@@ -369,6 +398,7 @@ def main():
     ):
         workload = Workload(server.database(), options.seed)
         copies = [Replica(replicas.of_kind(kind, tailrace.folder)) for kind in options.replica]
+        copies += [ChangeLog(parquet.of_kind(kind, tailrace.folder, tailrace.env)) for kind in options.parquet]
         crashes = Crashes(tailrace, workload, [File(), Consumer(), *copies], options.arguments, options.seed)
         crashes.run(options.kills, lambda kills: print(f"{kills.total()} kills", end="\r", file=sys.stderr))
         print(f"{len(workload.journal())} changes are exact after {crashes.kills.total()} kills: {dict(crashes.kills)}")

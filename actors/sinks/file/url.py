@@ -19,7 +19,6 @@ _OTHER_TYPES = {
     "spreadsheets": "xls xlsx ods",
     "SQL dumps": "sql dump",
     "such database files": "duckdb ddb mdb accdb dbf fdb rdb",
-    "Parquet": "parquet parq pq",
     "such columnar files": "orc arrow arrows feather ipc lance h5 hdf5",
     "such encodings": "avro msgpack bson cbor pb protobuf pkl pickle xml yaml yml",
     "archives": "zip tar tgz tbz2 txz 7z rar",
@@ -30,6 +29,8 @@ _WORDS = {"stdout": "-", "console": "-", "null": "none", "none": "none"}
 _PORTS = {"80": "http", "443": "https", "3306": "mysql", "5432": "postgresql", "6379": "redis", "9092": "kafka"}
 _FORMS = {
     "sqlite": "sqlite:///PATH",
+    "parquet": "parquet://./FOLDER",
+    "parquet+s3": "parquet+s3://BUCKET/PREFIX",
     **{kind: f"{kind}://USER:PASSWORD@HOST/DATABASE" for kind in ("postgresql", "postgres", "mysql", "mariadb")},
 }
 
@@ -92,6 +93,8 @@ def _suffix_hint(path: str) -> str | None:
             f"For a SQLite database, write --to sqlite:///{quote(path, errors='surrogateescape')}\n"
             f"If a run has written lines to it, first stop, delete the file, and run: {command('reset')}"
         )
+    if suffix in ("parquet", "parq", "pq"):
+        return "For a folder of Parquet files, write --to parquet://./FOLDER"
     for what, known in _OTHER_TYPES.items():
         if suffix in known.split():
             return f"No destination writes {what}. For tables that you can query or export, use sqlite:///copy.db."

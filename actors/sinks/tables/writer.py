@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal
-from urllib.parse import quote
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.tables.settings import TableSettings, fill_template
@@ -12,7 +11,7 @@ from tailrace.actors.sinks.tables.state import WriterState
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.state.checkpoint import Checkpoint, ResumeState
-from tailrace.protocol.tables.column_options import option_of, supports_as_text
+from tailrace.protocol.tables.column_options import unstorable_error
 from tailrace.protocol.tables.payload import Packing
 from tailrace.protocol.tables.schema_diff import (
     DestinationTable,
@@ -20,7 +19,7 @@ from tailrace.protocol.tables.schema_diff import (
     TableIndex,
     TableName,
 )
-from tailrace.protocol.tables.values import AS_TEXT, Row, RowSet, UnstorableValueError, Values, check_values
+from tailrace.protocol.tables.values import Row, RowSet, UnstorableValueError, Values, check_values
 
 ManualStep = Literal["create", "empty", "drop"]
 
@@ -182,18 +181,7 @@ class TableWriter(ABC):
 
     def unstorable(self, table: DestinationTable, column: Column, error: UnstorableValueError) -> TailraceError:
         """Return the error for a value that the destination cannot store, with the settings that resolve it."""
-        where = f"{table.source}.{column.name}"
-        settings = [error.setting] if error.setting else []
-        if error.as_text_helps and column.declared != AS_TEXT and supports_as_text(column):
-            settings.append(f"as-text={quote(where)} to make it a text column")
-        if (option := option_of(column)) not in (None, AS_TEXT):
-            hint = f"Add ,!{quote(where)} to {option} in the destination's URL, and start the run again."
-        elif settings:
-            hint = f"In the destination's URL, add {', or add '.join(settings)}. Then start the run again."
-        else:
-            hint = "Change that value in the source or in a handler, or drop the column in a handler."
-        message = f"{self.name} cannot store {error.what} in {where}."
-        return TailraceError(message, code="table.unstorable_value", hint=hint)
+        return unstorable_error(self.name, table.source, column, error)
 
     # Optional: repeated snapshots, and indexes
 

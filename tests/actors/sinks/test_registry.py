@@ -179,7 +179,7 @@ class Discard(Sink):
         ("/var/my shop.SQLite3", "--to sqlite:////var/my%20shop.SQLite3"),
         ("out.csv", "CSV"),
         ("file:out.csv.gz?rotate=1MB", "CSV"),
-        ("out.parquet", "Parquet"),
+        ("out.parquet", "parquet://./FOLDER"),
         ("out.duckdb", "database files"),
         ("out.tar.zst", "archives"),
         ("out.jsonl.gz", "rotate=100MB"),
