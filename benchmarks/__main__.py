@@ -5,11 +5,12 @@ import json
 import statistics
 from functools import partial
 
-from benchmarks import cascades, chart, latency, peers, runs, workloads
+from benchmarks import analytics, cascades, chart, latency, peers, runs, workloads
 from benchmarks.measure import median
-from tests.support import debezium, kafka, postgres, servers
+from tests.support import clickhouse, debezium, kafka, postgres, servers
 
-PARTS = ("tailrace", "debezium", "peers", "kafka", "postgresql", "state", "live", "growth", "shapes", "cascades")
+_THROUGHPUT = ("tailrace", "debezium", "peers", "kafka", "postgresql", "analytics", "clickhouse-peer", "opensearch")
+PARTS = (*_THROUGHPUT, "state", "live", "growth", "analytics-growth", "shapes", "cascades")
 SERVER = (
     *("--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--innodb-flush-log-at-trx-commit=0"),
     *("--binlog-row-metadata=FULL", "--innodb-buffer-pool-size=128M", "--innodb-redo-log-capacity=1G"),
@@ -39,7 +40,7 @@ class Bench:
     def record(self, group, name, cost, ratio=""):
         self.results.setdefault(group, {})[name] = cost._asdict()
         peer = self.results[group].get("Debezium")
-        ratio = f"{peer['seconds'] / cost.seconds:5.1f} x Debezium" if peer else ratio
+        ratio = ratio or (f"{peer['seconds'] / cost.seconds:5.1f} x Debezium" if peer else "")
         print(f"{group:9}{name:54}{cost.seconds:7.2f} s{cost.cpu_seconds:7.1f} CPU s{cost.megabytes:6} MB  {ratio}")
 
     def note(self, figures):
@@ -65,6 +66,8 @@ class Bench:
                 self.time(group, "Tailrace into PostgreSQL", run, once=True)
                 if snapshot:
                     self.time(group, "a bare COPY", partial(runs.bare_copy, workload, target, name), once=True)
+        if self.wants("analytics", "clickhouse-peer"):
+            analytics.side_by_side(self, group, workload, snapshot=snapshot)
 
     def throughput(self, server):
         bulk = workloads.bulk(server, self.scaled(1_000_000))
@@ -99,8 +102,13 @@ class Bench:
     def growth(self, server):
         tenfold = workloads.bulk(server, self.scaled(10_000_000))
         for how, snapshot in (("log", False), ("snapshot", True)):
-            run = partial(runs.to_file, tenfold, snapshot=snapshot, counted=True)
-            self.time("growth", f"ten times the rows, {how}", run, once=True)
+            if self.wants("growth"):
+                run = partial(runs.to_file, tenfold, snapshot=snapshot, counted=True)
+                self.time("growth", f"ten times the rows, {how}", run, once=True)
+            for kind in analytics.KINDS if self.wants("analytics-growth") else ():
+                with clickhouse.ClickHouse() as engine:
+                    run = partial(analytics.into, kind, tenfold, engine, snapshot=snapshot)
+                    self.time("growth", f"ten times the rows, {how}, into {kind}", run, once=True)
 
     def shapes(self, server):
         """Each pair has the same amount of data, so a cliff shows as a gap between the two."""
@@ -131,12 +139,12 @@ def main():
     if bench.wants("debezium"):
         debezium.classpath()
     if bench.wants("peers"):
-        peers.install()
+        peers.install(*peers.PACKAGES)
     stages = (
-        (bench.throughput, set(PARTS[:-2]) - {"state"}),
+        (bench.throughput, [*_THROUGHPUT, "live", "growth"]),
         (bench.state, ["state"]),
         (bench.live, ["live"]),
-        (bench.growth, ["growth"]),
+        (bench.growth, ["growth", "analytics-growth"]),
         (bench.shapes, ["shapes"]),
     )
     for stage, parts in stages:

@@ -14,9 +14,11 @@ _MARKER = "zz_end"
 _HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tailrace", "peers")
 
 
-def install():
-    subprocess.run([sys.executable, "-m", "venv", _HOME], check=True)
-    subprocess.run([_HOME / "bin/pip", "install", "-q", "--disable-pip-version-check", *PACKAGES], check=True)
+def install(*packages, name=_HOME.name):
+    """Return a virtual environment that has these packages."""
+    subprocess.run([sys.executable, "-m", "venv", home := _HOME.with_name(name)], check=True)
+    subprocess.run([home / "bin/pip", "install", "-q", "--disable-pip-version-check", *packages], check=True)
+    return home
 
 
 def launch(name, port, database, out, start):

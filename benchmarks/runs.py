@@ -36,7 +36,7 @@ def launch(folder, *arguments, **options):
         return subprocess.Popen(command, cwd=folder, env=settings, stderr=log, **options)
 
 
-def _to_the_end(folder, workload, *arguments, snapshot):
+def to_the_end(folder, workload, *arguments, snapshot):
     start = () if snapshot else ("--from", workload.start)
     return measure(lambda: launch(folder, workload.db.url, *start, "--until-end", *arguments))
 
@@ -52,7 +52,7 @@ def to_file(workload, *, snapshot=False, edited=False, counted=False, new_state=
         shutil.copy(Path(__file__).with_name("handlers.py"), folder)
         handler = ("--handler", "handlers:EditEveryRow") if edited else ()
         state = ("--state", new_state(), "--shared-disk") if new_state else ()
-        cost = _to_the_end(folder, workload, "--format", "debezium", "--to", "out", *handler, *state, snapshot=snapshot)
+        cost = to_the_end(folder, workload, "--format", "debezium", "--to", "out", *handler, *state, snapshot=snapshot)
         if counted:
             checks.line_count(folder / "out", workload)
         else:
@@ -66,14 +66,14 @@ def to_kafka(workload, broker):
     name = broker.new_name()
     with scratch() as folder:
         to = f"kafka://{broker.address}/{name}?format=debezium&topic.prefix={name}"
-        cost = _to_the_end(folder, workload, "--to", to, snapshot=False)
+        cost = to_the_end(folder, workload, "--to", to, snapshot=False)
     checks.envelopes((message.value() for message in broker.read(f"{name}.")), workload)
     return cost
 
 
 def to_postgres(workload, postgres, database, *, snapshot=False):
     with scratch() as folder:
-        cost = _to_the_end(folder, workload, "--to", postgres.url(database), snapshot=snapshot)
+        cost = to_the_end(folder, workload, "--to", postgres.url(database), snapshot=snapshot)
     rows = postgres.sql(database, f"SELECT id, quantity FROM {workload.db.name}.orders")
     checks.require(dict(rows) == dict(workload.db.sql("SELECT id, quantity FROM orders")), "the destination differs")
     return cost

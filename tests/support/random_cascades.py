@@ -228,8 +228,10 @@ def _kind_of(cursor):
     return cursor.partition(":")[0] if "://" in cursor else "file"
 
 
-def run(server, replica_server, folder, statements, seed, **settings):
+def run(server, replica_server, folder, statements, seed, *, kinds=(), **settings):
     """Do as `random_copies.run` does, on graphs of foreign keys."""
+    if every := [replicas.of_kind(kind, folder) for kind in kinds]:
+        return random_copies.play(CascadingSource, RandomCascades, server, every, folder, statements, seed, **settings)
     postgres, mysql = ConnectedPostgres(), ConnectedMysql(replica_server)
     with closing(postgres.connection), closing(mysql.connection):
         every = replicas.Sqlite(folder), postgres, mysql

@@ -181,9 +181,10 @@ class RandomCopies:
             raise MismatchError(f"the file got a snapshot that only a replica needs: {brief(event)}")
 
 
-def run(server, replica_server, folder, statements, seed, **settings):
+def run(server, replica_server, folder, statements, seed, *, kinds=(), **settings):
     """Play the statements, and return what was done, by kind. A difference raises MismatchError, a halt RunError."""
-    every = replicas.Sqlite(folder), replicas.Postgres(), replicas.Mysql(replica_server)
+    every = [replicas.of_kind(kind, folder) for kind in kinds]
+    every = every or (replicas.Sqlite(folder), replicas.Postgres(), replicas.Mysql(replica_server))
     return play(MigratingSource, RandomCopies, server, every, folder, statements, seed, **settings)
 
 
@@ -223,6 +224,7 @@ def main(description, run, summary, *, ddl_share, longest_round, source_options=
     parser.add_argument("--ddl-share", type=float, default=ddl_share, help="the share of steps that are migrations")
     parser.add_argument("--kills", type=float, default=0.5, help="the average number of kills in a round, up to 3")
     parser.add_argument("--longest-round", type=int, default=longest_round, help="in statements")
+    parser.add_argument("--replica", dest="kinds", action="append", default=[], help="in place of the SQL databases")
     options, began = parser.parse_args(), time.monotonic()
 
     def report(tally):
@@ -234,7 +236,7 @@ def main(description, run, summary, *, ddl_share, longest_round, source_options=
         servers.own("mysql84", *NOT_DURABLE, "--skip-log-bin") as replica_server,
     ):
         folder = Path(tempfile.mkdtemp(prefix="tailrace-random-copies-"))
-        settings = {name: getattr(options, name) for name in ("ddl_share", "kills", "longest_round")}
+        settings = {name: getattr(options, name) for name in ("ddl_share", "kills", "longest_round", "kinds")}
         try:
             tally = run(server, replica_server, folder, options.statements, options.seed, report=report, **settings)
         except (MismatchError, RunError) as error:

@@ -1,6 +1,6 @@
 """Streams whose shards are merged, and random migrations of the shards of two that run at once.
 
-python -m tests.support.shards ROUNDS SEED
+python -m tests.support.shards ROUNDS SEED [REPLICA...]
 """
 
 import random
@@ -108,9 +108,9 @@ def _statement(rng):
     return sql.replace("VARCHAR(9)", "INT").replace("TEXT", "INT") if table[0] == "l" else sql
 
 
-def play(folder, rounds, seed):
+def play(folder, rounds, seed, kinds=()):
     """After each round of statements and kills, both streams run to the end, and every replica is checked."""
-    rng, copies = random.Random(seed), replicas.every(folder)
+    rng, copies = random.Random(seed), [replicas.of_kind(kind, folder) for kind in kinds] or replicas.every(folder)
     with closing(cluster.Tailrace(folder)) as tailrace:
         streams = [Stream(tailrace, servers.shared().database(), copies, name) for name in ("eu", "us")]
         for stream in streams:
@@ -136,5 +136,5 @@ def play(folder, rounds, seed):
 
 if __name__ == "__main__":
     print(kept := Path(tempfile.mkdtemp(prefix="shards-")))
-    play(kept, int(sys.argv[1]), int(sys.argv[2]))
+    play(kept, int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
     shutil.rmtree(kept)
