@@ -11,6 +11,7 @@ from tailrace.actors.readers.file import FileReader
 from tailrace.protocol import messages
 from tailrace.protocol.batch.events import Events
 from tailrace.protocol.batch.format import Batch, RecordType, Summary
+from tailrace.protocol.batch.records import as_records
 from tailrace.protocol.binlog._packets import Packets, find_events
 from tailrace.protocol.binlog.events.header import HEADER, MAGIC, BinlogEvent, EventType, FormatDescription
 from tailrace.protocol.binlog.gtid import decode_gtids, parse_gtids
@@ -23,13 +24,16 @@ from tailrace.protocol.formats import format_for
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
+from tailrace.protocol.schema.table import Table
 from tailrace.protocol.snapshot.records import Chunk, keys_in, pack_chunk, row_keys, without_keys
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.table_filter import TableFilter
+from tailrace.protocol.tables import _arrow
+from tailrace.protocol.tables.values import kind_of
 from tests.protocol import test_messages
 from tests.support.fuzz.mutations import altered, damaged_events, damaged_values, events_in, garbled, sealed, values_in
 
-NAMES = ("file", "stream", "rows", "json", "work", "batch", "chunk", "result", "gtids", "messages")
+NAMES = ("file", "stream", "rows", "json", "work", "batch", "arrow", "chunk", "result", "gtids", "messages")
 
 
 class Targets:
@@ -165,6 +169,20 @@ class Targets:
         """A decoded batch, as formats, handlers and consumers read it."""
         _offer(damaged_values(rng, rng.choice(self._payloads)))
 
+    def arrow(self, rng):
+        """A decoded batch, as it is converted to Arrow. Now and then a column has the wrong type."""
+        payload = rng.choice(self._payloads)
+        with suppress(TailraceError):
+            _arrow.read_packed(damaged_values(rng, payload))
+        tables, records, _ = _arrow.read_packed(payload)
+        record = rng.choice(as_records(each for each in records if each[0] == RecordType.ROWS))
+        kinds = [kind_of(column) for column in Table.unpack(tables[record.table_number]).columns]
+        columns = [_ARROW_COLUMNS[kind if rng.random() < 0.98 else rng.choice([*_ARROW_COLUMNS])] for kind in kinds]
+        try:
+            _arrow.to_buffers([garbled(rng, record.images) if rng.random() < 0.8 else record.images], columns)
+        except _arrow.RefusedValue:
+            raise TailraceError("a value does not fit its column") from None
+
     def gtids(self, rng):
         mariadb = rng.random() < 0.5
         if rng.random() < 0.5:
@@ -186,6 +204,9 @@ class Targets:
 _FORMATS = [format_for("tailrace", {})]
 _FORMATS += [format_for("canal", {"timezone": "+08:00"}), format_for("maxwell", {"output_ddl": "true"})]
 _FORMATS += [format_for("debezium", {"schemas": "true", "skipped.operations": "none"})]
+_ARROW_COLUMNS = {kind: (kind, 0, 0, 0) for kind in ("text", "bytes", "json", "uuid", "boolean")}
+_ARROW_COLUMNS |= {kind: (kind, 8, 0, 6) for kind in ("float", "datetime", "timestamp", "time", "unsigned")}
+_ARROW_COLUMNS |= {"integer": ("signed", 8, 0, 0), "date": ("date", 4, 0, 0), "decimal": ("decimal", 32, 76, 30)}
 
 
 def _stored(payload):
