@@ -104,6 +104,14 @@ def to_rows(columns: Sequence[Column], table: pa.Table) -> RowSet:
     return RowSet(columns, [_python_values(column, table[column.name]) for column in columns])
 
 
+def timestamp_texts(column: Column, array: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Return the values of a DATETIME or a TIMESTAMP as events spell them."""
+    digits = _fraction_digits(column)
+    text = pc.replace_substring(array.cast(pa.timestamp("us")).cast(pa.string()), " ", "T")
+    text = pc.utf8_slice_codeunits(text, 0, 20 + digits if digits else 19)
+    return pc.binary_join_element_wise(text, "Z", "") if array.type.tz else text
+
+
 def row_keys(table: pa.Table, names: Sequence[str]) -> pa.ChunkedArray:
     """Return one value for each row, which two rows share only if they are equal in these columns. NULL equals NULL."""
     if len(names) == 1:
@@ -195,9 +203,7 @@ def _python_values(column: Column, array: pa.ChunkedArray) -> Values:
     elif array.type == pa.date32():
         array = array.cast(pa.string())
     elif pa.types.is_timestamp(array.type):
-        text = pc.replace_substring(array.cast(pa.timestamp("us")).cast(pa.string()), " ", "T")
-        text = pc.utf8_slice_codeunits(text, 0, 20 + digits if digits else 19)
-        array = pc.binary_join_element_wise(text, "Z", "") if array.type.tz else text
+        array = timestamp_texts(column, array)
     elif pa.types.is_duration(array.type):
         return map_values(lambda micros: _time_text(micros, digits), array.cast(pa.int64()).to_pylist())
     elif pa.types.is_decimal(array.type):

@@ -135,6 +135,8 @@ class ArrowWriter(ArrowRowWriter):
             assert found and state.checkpoint
             # If yet another writer has opened the destination, this one's next commit must fail.
             state = WriterState(found._replace(writer=state.checkpoint.writer), tables)
+            if found != state.checkpoint:
+                return state  # That writer's prepared changes may have a lower version than this one now has.
         self.clean_up()
         return state
 
