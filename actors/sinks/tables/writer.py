@@ -34,6 +34,8 @@ class TableWriter(ABC):
 
     keyless_tables = False
     """Whether it has `append`, `delete_matching` and `replace_rows`. If not, a table without a key is refused."""
+    key_purpose = ""
+    """Without `keyless_tables`, a sentence for that refusal, which says why the destination needs a key."""
     transactional_ddl = True
     """If False, schema changes get a commit of their own, with no row in it, and `recover` must finish them."""
     fills_columns = False

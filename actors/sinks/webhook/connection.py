@@ -6,7 +6,6 @@ Only the status and Retry-After of a response are used, because the rest may ech
 import base64
 import hmac
 import http.client
-import os
 import re
 import ssl
 import string
@@ -18,6 +17,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.options import invalid_option, option, secret_of
+from tailrace.actors.sinks.tls import UNTRUSTED_HINT, tls_context
 from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol import quantities
 
@@ -38,7 +38,7 @@ class WebhookConnection:
             raise invalid_option("timeout", "must be above zero")
         self._connection: http.client.HTTPConnection
         if url.scheme == "https":
-            context = _tls_context(options.get("ssl-ca"))
+            context = tls_context(options.get("ssl-ca"))
             self._connection = http.client.HTTPSConnection(*url.address(443), timeout=timeout or 30, context=context)
         elif "ssl-ca" in options:
             raise invalid_option("ssl-ca", "has no effect with http://", "Write https://, or remove the option.")
@@ -68,7 +68,7 @@ class WebhookConnection:
         cause, hint = "its response is not HTTP", ""
         if isinstance(error, ssl.SSLCertVerificationError):
             cause = f"its certificate is not trusted ({error.verify_message})"
-            hint = "To trust another certificate authority, name it with the option ssl-ca."
+            hint = UNTRUSTED_HINT
         elif isinstance(error, TimeoutError):
             cause = "it did not answer in time"
         elif isinstance(error, OSError):
@@ -123,16 +123,6 @@ def _signing_key(secret: bytes | None) -> bytes | None:
         if key := base64.b64decode(text + b"=" * (-len(text) % 4), validate=True):
             return key
     raise invalid_option("secret", "starts with whsec_, so the rest must be base64")
-
-
-def _tls_context(path: str | None) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=path and os.path.expanduser(path))
-    except (OSError, ValueError):
-        raise invalid_option("ssl-ca", "must name a readable file of PEM certificates") from None
-    if path:  # Python 3.13 and later require extensions that self-made certificates often lack.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return context
 
 
 def _seconds(retry_after: str) -> float:
