@@ -43,6 +43,8 @@ class TestOnDisk(ParquetSuite, OnSharedSource, MessageDestinationSuite):
 class TestInS3(ParquetSuite, BehindProxy, MessageDestinationSuite):
     kill_steps = ("after flush",)
     """The others are as on disk. tests/actors/sinks/parquet interrupts a commit at each request."""
+    test_a_restored_state_folder_resumes_or_is_refused = None
+    """It is as on disk."""
 
     def create(self):
         self.stack.enter_context(patch.dict(os.environ))

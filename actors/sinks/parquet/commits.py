@@ -136,8 +136,8 @@ class CommitLog:
 
     def close(self) -> None:
         """Wait for the work in the background, whose results no longer matter."""
-        while self._running:
-            self._running.popleft().exception()
+        self._threads.shutdown()
+        self._threads, self._running = ThreadPoolExecutor(_THREADS, "parquet"), deque()
 
     def _store(self, record: ParquetCommit) -> None:
         self._current = f"{self._term}-{next(self._numbers):010}.json"

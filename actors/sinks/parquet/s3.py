@@ -19,7 +19,7 @@ from tailrace.protocol.errors import TailraceError
 _DENIED = re.compile(
     "AWS Error (ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|INVALID_SIGNATURE|UNRECOGNIZED_CLIENT)"
 )
-_WRONG_REGION = re.compile("HTTP status 301|PermanentRedirect|AuthorizationHeaderMalformed|configured region is")
+_WRONG_REGION = re.compile("HTTP status 301|PermanentRedirect|AuthorizationHeaderMalformed")
 """pyarrow raises a plain OSError for every failure, so only the text tells them apart."""
 
 
@@ -41,16 +41,11 @@ class S3Storage(FileStorage):
             )
 
     def check(self) -> None:
-        # To a listing, a missing bucket looks empty. A policy may allow a prefix and deny this request.
-        try:
-            with self._errors():
-                found = self._files.get_file_info(self._root.partition("/")[0])
-        except TailraceError as error:
-            if error.code == "parquet.access_denied":
-                return
-            raise
-        if found.type == fs.FileType.NotFound:
-            raise self._no_bucket()
+        self.names_in("_tailrace")
+        # To a listing, a missing bucket looks empty. A policy that allows only the prefix denies this request.
+        with suppress(OSError):
+            if self._files.get_file_info(self._root.partition("/")[0]).type == fs.FileType.NotFound:
+                raise self._no_bucket()
 
     def names_in(self, folder: str) -> list[str]:
         with self._errors():

@@ -65,7 +65,7 @@ class ParquetUrl(NamedTuple):
             S3Options.parse(options) if is_s3 else None,
             TableSettings.parse(options),
             commit_every(options),
-            choice(options, "compression", "snappy", "zstd", "gzip", "none"),
+            choice(options, "compression", "zstd", "snappy", "gzip", "none"),
         )
 
     def __str__(self) -> str:

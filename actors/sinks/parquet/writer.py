@@ -32,6 +32,8 @@ _RECORD_BYTES = 400
 _ROW_GROUP_BYTES = 8 << 20
 _MAX_BUFFERED_BYTES = 48 << 20
 _MAX_OPEN_FILES = 32
+_DICTIONARY_BYTES = 32 << 10
+"""A column with more distinct values than this is stored plainly. A larger dictionary costs time, and saves little."""
 
 
 class _OpenFile(NamedTuple):
@@ -153,7 +155,8 @@ class ChangeLogWriter:
                 if len(self._open) >= _MAX_OPEN_FILES:
                     self._finish_file(next(iter(self._open)))
                 name, file = self._log.stage()
-                opened = _OpenFile(name, file, pq.ParquetWriter(file, events.schema, compression=self._url.compression))
+                options = {"compression": self._url.compression, "dictionary_pagesize_limit": _DICTIONARY_BYTES}
+                opened = _OpenFile(name, file, pq.ParquetWriter(file, events.schema, **options))
                 self._files.append((name, f"{layout.folder}/{events['_seq'][0].as_py():016}-{self._suffix}.parquet"))
             self._open[buffer] = opened
             opened.writer.write_table(events)
