@@ -6,6 +6,7 @@ Statements run concurrently, as on a server. The login and TLS are this program'
 """
 
 import base64
+import io
 import re
 import ssl
 import sys
@@ -16,8 +17,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl
 
 import chdb
+import lz4.frame
 
-TRANSPORT = re.compile(r"query|query_id|database|default_format|wait_end_of_query|client_protocol_version|param_.*")
+TRANSPORT = re.compile(
+    r"query|query_id|session_id|database|default_format|wait_end_of_query|client_protocol_version|param_.*"
+)
 _NAME = rb"`(?:[^`\\]|\\.)*`"
 INSERT_WITH_DATA = re.compile(rb"(INSERT INTO (?:%s|[^`'])*?) FORMAT (\w+)\n" % _NAME, re.S)
 
@@ -84,6 +88,8 @@ class Request(BaseHTTPRequestHandler):
         try:
             if not self._is_logged_in():
                 raise PermissionError("Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)")
+            if self.headers.get("Content-Encoding") == "lz4":
+                body = lz4.frame.open(io.BytesIO(body)).read()  # noqa: SIM115
             reply = self.server.engine.answer(dict(parse_qsl(self.path.partition("?")[2])), body)
         except Exception as error:
             found = re.search(r"Code: (\d+)", str(error))
