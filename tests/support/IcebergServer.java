@@ -2,6 +2,7 @@ import jakarta.servlet.http.*;
 import java.io.*;
 import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
+import java.time.*;
 import java.util.*;
 import org.apache.iceberg.*;
 import org.apache.iceberg.catalog.TableIdentifier;
@@ -53,7 +54,10 @@ public class IcebergServer extends HttpServlet {
     if (value instanceof ByteBuffer bytes) return org.apache.iceberg.util.ByteBuffers.toByteArray(bytes);
     if (value instanceof java.math.BigDecimal number) return number.toPlainString();
     if (value instanceof Float number) return number.doubleValue();
-    return value instanceof java.time.temporal.Temporal ? value.toString() : value;
+    if (value instanceof LocalDate date) return date.toEpochDay();
+    if (value instanceof LocalTime time) return time.toNanoOfDay() / 1000;
+    if (value instanceof LocalDateTime time) return plain(time.atOffset(ZoneOffset.UTC));
+    return value instanceof OffsetDateTime time ? time.toEpochSecond() * 1000000 + time.getNano() / 1000 : value;
   }
 
   /** Rewrites all rows, in reverse, into one file. As in Spark, the delete files are left behind. */

@@ -1,7 +1,7 @@
 """A real ClickHouse engine for tests, on a free port of the loopback interface: `shared()`, or `with ClickHouse()`.
 
 No recent server is packaged for Debian or conda-forge, so this is chDB behind `clickhouse_http.py`. It can read any
-local file, as in `SELECT * FROM icebergLocal('/path')` or `file('/path/*.parquet')`.
+local file, as in `file('/path/*.parquet')`. Only `icebergLocal('/path')` is limited, to the engine's `working_folder`.
 """
 
 import base64
@@ -54,8 +54,8 @@ def quoted(name):
 class ClickHouse:
     """With `tls`, a pair of a certificate's and a key's file, only clients other than `sql` can reach it."""
 
-    def __init__(self, *, tls=(), package=PACKAGE):
-        self._tls, self._package = tls, package
+    def __init__(self, *, tls=(), package=PACKAGE, working_folder=None):
+        self._tls, self._package, self._working_folder = tls, package, working_folder
         self.process = None
 
     def __enter__(self):
@@ -74,7 +74,8 @@ class ClickHouse:
         environment = os.environ | {"PYTHONPATH": str(self._library), "TZ": "Asia/Kolkata"}
         environment["AWS_EC2_METADATA_DISABLED"] = "true"
         with (self._folder / "log").open("ab") as log:
-            self.process = subprocess.Popen(command, cwd=self._folder, env=environment, stdout=log, stderr=log)
+            folder = self._working_folder or self._folder
+            self.process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
         wait_for(self._listens, (self._folder / "log").read_text)
 
     def _listens(self):

@@ -163,6 +163,10 @@ def assert_error(error, code, *names):
 
 
 def of_kind(kind, folder):
+    if kind == "iceberg":
+        from tests.support.iceberg import Iceberg  # It imports this module, and pyiceberg takes a second.
+
+        return Iceberg(folder)
     return Sqlite(folder) if kind == "sqlite" else Postgres() if kind == "postgresql" else Mysql()
 
 

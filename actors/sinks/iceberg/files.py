@@ -97,13 +97,13 @@ def conform(rows: pa.Table, fields: Sequence[NestedField], schema: pa.Schema) ->
     return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def regroup(pieces: Iterable[pa.Table], size: int = _GROUP_BYTES) -> Iterator[pa.Table]:
-    """Join pieces until they have `size` bytes, and leave out empty ones."""
+def regroup(pieces: Iterable[pa.Table], size: int = 0) -> Iterator[pa.Table]:
+    """Join pieces until they have `size` bytes, by default those of a row group, and leave out empty ones."""
     held, total = [], 0
     for piece in filter(len, pieces):
         held.append(piece)
         total += piece.nbytes + 256 * piece.num_columns
-        if total >= size:
+        if total >= (size or _GROUP_BYTES):
             yield pa.concat_tables(held)
             held, total = [], 0
     if held:

@@ -1,0 +1,1 @@
+from tests.actors.sinks.iceberg.lakes import lake  # noqa: F401
