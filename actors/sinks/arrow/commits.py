@@ -131,7 +131,9 @@ class Committer:
         return found == after
 
     def _store(self, record: MetadataRecord) -> bool:
-        record = record._replace(number=record.number + 1)
+        # Versions keep up with the clock, so that they also exceed those of rows that are newer than a restored record.
+        origin = max(record.origin, int(time.time() * 1000) - record.number)
+        record = record._replace(number=record.number + 1, origin=origin)
         if is_stored := self._tables.store_record(record.number, record.text()):
             self._adopt(record)
         return is_stored

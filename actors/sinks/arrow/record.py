@@ -88,7 +88,7 @@ class MetadataRecord(NamedTuple):
 
     number: int
     origin: int
-    """The time of the first record in milliseconds. Row versions count from here, above those of a deleted record."""
+    """Row versions count from here. With `number` added, it is at least the time of the record in milliseconds."""
     streams: Mapping[str, StreamEntry] = {}
     """By `--name`. Each entry is as of the stream's last finished commit."""
     unfinished: UnfinishedCommit | None = None
