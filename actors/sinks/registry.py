@@ -16,6 +16,8 @@ SCHEMES = {
     "postgres": "tailrace.actors.sinks.sql",
     "mysql": "tailrace.actors.sinks.sql",
     "mariadb": "tailrace.actors.sinks.sql",
+    "clickhouse": "tailrace.actors.sinks.clickhouse",
+    "clickhouses": "tailrace.actors.sinks.clickhouse",
     "iceberg": "tailrace.actors.sinks.iceberg",
     "opensearch": "tailrace.actors.sinks.opensearch",
     "opensearch+https": "tailrace.actors.sinks.opensearch",

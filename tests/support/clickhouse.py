@@ -24,6 +24,8 @@ from tests.support import ports, servers
 from tests.support.cluster import wait_for
 
 PACKAGE = "chdb-core==26.11.1"
+OLDER_PACKAGE = "chdb-core==26.1.0"
+"""Its dates reach only from 1900 to 2299."""
 PASSWORD = "ch-s3cret"
 
 _numbers = itertools.count(1)
@@ -134,4 +136,4 @@ def shared():
 
 
 if __name__ == "__main__":
-    print(library())
+    print(library(), library(OLDER_PACKAGE))

@@ -89,7 +89,7 @@ class Request(BaseHTTPRequestHandler):
             if not self._is_logged_in():
                 raise PermissionError("Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)")
             if self.headers.get("Content-Encoding") == "lz4":
-                body = lz4.frame.open(io.BytesIO(body)).read()  # noqa: SIM115
+                body = lz4.frame.open(io.BytesIO(body)).read()
             reply = self.server.engine.answer(dict(parse_qsl(self.path.partition("?")[2])), body)
         except Exception as error:
             found = re.search(r"Code: (\d+)", str(error))

@@ -8,21 +8,34 @@ from datetime import date
 import psycopg
 import pymysql
 
-from tests.support import replicas
+from tests.support import clickhouse, replicas
 from tests.support.cases import MismatchError, brief
 
-DRIVER_ERRORS = (sqlite3.Error, psycopg.Error, pymysql.Error)
+DRIVER_ERRORS = (sqlite3.Error, psycopg.Error, pymysql.Error, clickhouse.QueryError)
 STAGING_PREFIX = "_tailrace_staging_"
 
 
-def in_postgres(value, type):
-    """Return what PostgreSQL stores for a source value under zero-dates=null and nul=replace."""
+def without_zero_dates(value, type):
+    """Return what a destination stores for a source value under zero-dates=null."""
     if value is not None and type in ("date", "datetime", "timestamp"):
         try:
             date.fromisoformat(value[:10])
         except ValueError:
             return None
+    return value
+
+
+def in_postgres(value, type):
+    """Return what PostgreSQL stores for a source value under zero-dates=null and nul=replace."""
+    value = without_zero_dates(value, type)
     return value.replace("\0", "\ufffd") if isinstance(value, str) else value
+
+
+_LOSSY = {
+    "postgresql": ("&zero-dates=null&nul=replace", in_postgres),
+    "clickhouse": ("&zero-dates=null", without_zero_dates),
+}
+"""The options that a kind needs for some values, and what it then stores."""
 
 
 class Copy:
@@ -31,8 +44,8 @@ class Copy:
     def __init__(self, replica):
         self.replica = replica
         self.kind = replica.url.partition(":")[0]
-        self._is_postgres = self.kind == "postgresql"
-        self.arguments = replica.to("table={db}_{table}" + "&zero-dates=null&nul=replace" * self._is_postgres)
+        options, self._stored = _LOSSY.get(self.kind, ("", lambda value, type: value))
+        self.arguments = replica.to("table={db}_{table}" + options)
 
     def name(self, db, table):
         """Return the quoted name that a source table has here."""
@@ -57,8 +70,7 @@ class Copy:
         """Check the columns and rows of one table against the `oracle.Table` of the source."""
         if (columns := self.replica.columns(db, f"{db}_{name}")) != set(table.types):
             raise MismatchError(f"{self.kind}: {name} has the columns {sorted(columns)}, not {sorted(table.types)}")
-        stored = in_postgres if self._is_postgres else lambda value, type: value
-        rows = ({each: stored(row[each], type) for each, type in table.types.items()} for row in table.rows)
+        rows = ({each: self._stored(row[each], type) for each, type in table.types.items()} for row in table.rows)
         wanted = Counter(replicas._key(row, table.types) for row in rows)
         try:
             found = Counter(

@@ -386,7 +386,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--server", choices=servers.FLAVOURS, default="mysql84")
     parser.add_argument("--full", action="store_true", help="GTIDs and full row metadata")
-    parser.add_argument("--replica", action="append", default=[], choices=replicas.KINDS, help="one more destination")
+    parser.add_argument(
+        "--replica", action="append", default=[], choices=replicas.EVERY_KIND, help="one more destination"
+    )
     parser.add_argument("--parquet", action="append", default=[], choices=parquet.KINDS, help="one more destination")
     parser.add_argument("arguments", nargs="*", default=["--snapshot", "never", "--workers", "2"])
     options = parser.parse_args()

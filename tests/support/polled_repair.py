@@ -198,7 +198,7 @@ class PolledRepair:
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--replica", action="append", choices=replicas.KINDS)
+    parser.add_argument("--replica", action="append", choices=replicas.EVERY_KIND)
     options = parser.parse_args()
     with servers.lasting, servers.own("mysql84", "--innodb-buffer-pool-size=512M") as source:
         for kind in options.replica or replicas.KINDS:

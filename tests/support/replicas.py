@@ -10,10 +10,13 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+from tailrace.protocol.schema.table import Column
+from tailrace.protocol.tables.values import kind_of
 from tailrace.verify.comparison import readable_writer
-from tests.support import oracle, postgres, servers
+from tests.support import clickhouse, oracle, postgres, servers
 
 KINDS = ("sqlite", "postgresql", "mysql")
+EVERY_KIND = (*KINDS, "clickhouse", "iceberg")
 OWN_TABLES = {"_tailrace_cursor", "_tailrace_tables"}
 
 
@@ -149,6 +152,46 @@ class Mysql(Replica):
             return oracle.select(connection, f"{self.database}.{servers.quoted(table)}", types)
 
 
+class ClickHouse(Replica):
+    """Its tables are the views. It is read as JSON, and not as the Arrow that Tailrace uses."""
+
+    def __init__(self, server=None):
+        self.server = server or clickhouse.shared()
+        self.database = self.server.database()
+        self.url = self.server.url(self.database)
+
+    def sql(self, statement):
+        return self.server.sql(statement)
+
+    def name(self, db, table):
+        return f"{self.database}.{clickhouse.quoted(table)}"
+
+    def tables(self, db):
+        names = {name for (name,) in self.sql(f"SELECT name FROM system.tables WHERE database = '{self.database}'")}
+        return {name for name in names if not name.startswith(("_tailrace_data_", "_tailrace_record"))}
+
+    def columns(self, db, table):
+        return {row[0] for row in self.sql(f"DESCRIBE {self.name(db, table)}")}
+
+    def rows(self, db, table, types):
+        def selected(index, name):
+            is_binary = kind_of(Column(name, types[name].replace("geomc", "geometryc"))) == "bytes"
+            return f"{'hex' * is_binary}({clickhouse.quoted(name)}) AS `selected {index}`", is_binary
+
+        def value(found, type, is_binary):
+            if found is None or is_binary:
+                return plain(type, found if found is None else bytes.fromhex(found))
+            return _FROM_CLICKHOUSE[type](found) if type in _FROM_CLICKHOUSE else plain(type, found)
+
+        expressions, binary = zip(*(selected(*each) for each in enumerate(types)), strict=True)
+        found = self.sql(f"SELECT {', '.join(expressions)} FROM {self.name(db, table)}")
+        return [dict(zip(types, map(value, row, types.values(), binary), strict=True)) for row in found]
+
+
+_FROM_CLICKHOUSE = {"float": oracle._shortest, "double": float, "json": json.loads}
+_FROM_CLICKHOUSE |= dict.fromkeys(("datetime", "timestamp"), lambda text: text.replace(" ", "T"))
+
+
 @contextmanager
 def reading(url):
     """Opens a destination's writer as `tailrace verify` does."""
@@ -167,6 +210,8 @@ def of_kind(kind, folder):
         from tests.support.iceberg import Iceberg  # It imports this module, and pyiceberg takes a second.
 
         return Iceberg(folder)
+    if kind == "clickhouse":
+        return ClickHouse()
     return Sqlite(folder) if kind == "sqlite" else Postgres() if kind == "postgresql" else Mysql()
 
 
