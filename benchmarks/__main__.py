@@ -5,7 +5,7 @@ import json
 import statistics
 from functools import partial
 
-from benchmarks import analytics, cascades, chart, latency, peers, runs, workloads
+from benchmarks import analytics, cascades, chart, latency, opensearch, peers, runs, workloads
 from benchmarks.measure import median
 from tests.support import clickhouse, debezium, kafka, postgres, servers
 
@@ -68,6 +68,8 @@ class Bench:
                     self.time(group, "a bare COPY", partial(runs.bare_copy, workload, target, name), once=True)
         if self.wants("analytics", "clickhouse-peer"):
             analytics.side_by_side(self, group, workload, snapshot=snapshot)
+        if self.wants("opensearch") and group != "oltp":
+            opensearch.side_by_side(self, group, workload, snapshot=snapshot)
 
     def throughput(self, server):
         bulk = workloads.bulk(server, self.scaled(1_000_000))

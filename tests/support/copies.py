@@ -8,10 +8,10 @@ from datetime import date
 import psycopg
 import pymysql
 
-from tests.support import clickhouse, replicas
+from tests.support import clickhouse, opensearch, replicas
 from tests.support.cases import MismatchError, brief
 
-DRIVER_ERRORS = (sqlite3.Error, psycopg.Error, pymysql.Error, clickhouse.QueryError)
+DRIVER_ERRORS = (sqlite3.Error, psycopg.Error, pymysql.Error, clickhouse.QueryError, opensearch.RequestError)
 STAGING_PREFIX = "_tailrace_staging_"
 
 
@@ -33,6 +33,7 @@ def in_postgres(value, type):
 
 _LOSSY = {
     "postgresql": ("&zero-dates=null&nul=replace", in_postgres),
+    "opensearch": ("&zero-dates=null", without_zero_dates),
     "clickhouse": ("&zero-dates=null", without_zero_dates),
 }
 """The options that a kind needs for some values, and what it then stores."""

@@ -21,7 +21,6 @@ from tests.support import maven, ports, servers
 from tests.support.cluster import wait_for
 
 _PACKAGES = ("opensearch=2.19.1",)
-_MODULES = ("transport-netty4", "reindex")
 _SETTINGS = {
     "discovery.type": "single-node",
     "network.host": "127.0.0.1",
@@ -64,7 +63,7 @@ class OpenSearch:
         self.port = ports.reserve()
         with ExitStack() as undo:
             undo.push(self)
-            for part in ("lib", *(f"modules/{name}" for name in _MODULES)):
+            for part in ("lib", "modules/transport-netty4"):
                 shutil.copytree(source / part, self._home / part, ignore=shutil.ignore_patterns("tools"))
             for name in ("config", "plugins", "tmp"):
                 (self._home / name).mkdir()
@@ -136,21 +135,23 @@ class OpenSearch:
         return {alias: index for index, entry in found.items() for alias in entry["aliases"]}
 
     def indexes(self, pattern):
-        return set(self.call("GET", f"/{pattern}/_settings/index.uuid?expand_wildcards=all"))
+        return set(self.call("GET", f"/{pattern}/_alias?expand_wildcards=all"))
 
     def fields(self, name):
         (entry,) = self.call("GET", f"/{name}/_mapping").values()
         return entry["mappings"].get("properties", {})
 
     def hits(self, name, query=None):
+        return list(self.each_hit(name, query))
+
+    def each_hit(self, name, query=None):
         self.call("POST", f"/{name}/_refresh")
         search = {"size": 5000, "sort": ["_doc"], "query": query or {"match_all": {}}, "version": True}
-        page, found = self.call("POST", f"/{name}/_search?scroll=1m", search), []
+        page = self.call("POST", f"/{name}/_search?scroll=1m", search)
         while page["hits"]["hits"]:
-            found += page["hits"]["hits"]
+            yield from page["hits"]["hits"]
             page = self.call("POST", "/_search/scroll", {"scroll": "1m", "scroll_id": page["_scroll_id"]})
         self.call("DELETE", "/_search/scroll", {"scroll_id": page["_scroll_id"]})
-        return found
 
     def rows(self, name):
         """The documents by column name, or None without that index. A mapped field that one lacks is None."""
@@ -165,7 +166,8 @@ class OpenSearch:
 
     def delete(self, prefix):
         """Deletes all indexes of a destination."""
-        self.call("DELETE", f"/{prefix}.*?expand_wildcards=all")
+        for index in self.indexes(f"{prefix}.*"):
+            self.call("DELETE", f"/{index}")
 
 
 @functools.cache

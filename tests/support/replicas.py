@@ -8,15 +8,16 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from urllib.parse import unquote
 from uuid import UUID
 
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.tables.values import kind_of
 from tailrace.verify.comparison import readable_writer
-from tests.support import clickhouse, oracle, postgres, servers
+from tests.support import clickhouse, opensearch, oracle, postgres, servers
 
 KINDS = ("sqlite", "postgresql", "mysql")
-EVERY_KIND = (*KINDS, "clickhouse", "iceberg")
+EVERY_KIND = (*KINDS, "clickhouse", "iceberg", "opensearch")
 OWN_TABLES = {"_tailrace_cursor", "_tailrace_tables"}
 
 
@@ -175,7 +176,7 @@ class ClickHouse(Replica):
 
     def rows(self, db, table, types):
         def selected(index, name):
-            is_binary = kind_of(Column(name, types[name].replace("geomc", "geometryc"))) == "bytes"
+            is_binary = _is_binary(types[name])
             return f"{'hex' * is_binary}({clickhouse.quoted(name)}) AS `selected {index}`", is_binary
 
         def value(found, type, is_binary):
@@ -190,6 +191,38 @@ class ClickHouse(Replica):
 
 _FROM_CLICKHOUSE = {"float": oracle._shortest, "double": float, "json": json.loads}
 _FROM_CLICKHOUSE |= dict.fromkeys(("datetime", "timestamp"), lambda text: text.replace(" ", "T"))
+
+
+class OpenSearch(Replica):
+    """Its tables are the aliases. It is read with plain searches."""
+
+    def __init__(self, prefix=None):
+        self.server = opensearch.shared()
+        self.prefix = prefix or self.server.prefix()
+        self.url = self.server.url(self.prefix)
+
+    def name(self, db, table):
+        return f"{self.prefix}.{db}.{table.replace(' ', '%20')}"
+
+    def tables(self, db):
+        start = self.name(db, "")
+        return {unquote(alias.removeprefix(start)) for alias in self.server.aliases(f"{start}*")}
+
+    def columns(self, db, table):
+        return set(map(unquote, self.server.fields(self.name(db, table))))
+
+    def rows(self, db, table, types):
+        def value(found, type):
+            if found is not None and _is_binary(type):
+                return plain(type, base64.b64decode(found))
+            return json.loads(found) if found and type == "json" else plain(type, found)
+
+        documents = self.server.rows(self.name(db, table)) or ()
+        return [{name: value(each.get(name), type) for name, type in types.items()} for each in documents]
+
+
+def _is_binary(type):
+    return kind_of(Column("", type.replace("geomc", "geometryc"))) == "bytes"
 
 
 @contextmanager
@@ -212,6 +245,8 @@ def of_kind(kind, folder):
         return Iceberg(folder)
     if kind == "clickhouse":
         return ClickHouse()
+    if kind == "opensearch":
+        return OpenSearch()
     return Sqlite(folder) if kind == "sqlite" else Postgres() if kind == "postgresql" else Mysql()
 
 

@@ -18,6 +18,11 @@ class NewerDocumentError(Exception):
     """A document has the version of a later commit."""
 
 
+def refill_hint(table: str) -> str:
+    """Return the end of a hint, which tells how to have a table's index made again."""
+    return f"delete the index behind the alias {table}. The table's next change or snapshot creates and fills it again."
+
+
 def send_bulk(connection: OpenSearchConnection, alias: str, body: bytes, version: int, table: str) -> None:
     """Write through a private alias. `version` is the commit's first, and `table` is the name that errors show."""
     reply = connection.request("POST", alias, "_bulk", body=body, filter_path="errors,items.*.error,items.*.status")
@@ -41,8 +46,8 @@ def _check(connection: OpenSearchConnection, status: int, error: Mapping[str, An
         raise TailraceError(
             f"{connection.name} refused a document of {table}: {cause}.",
             code="opensearch.rejected_document",
-            hint=f"Correct your template or ingest pipeline for {table}, and delete the index behind that alias. "
-            "The next run creates and fills it again. Or set ignore_malformed in the field's mapping.",
+            hint="Set ignore_malformed in the field's mapping. Or correct your template or ingest pipeline, and then "
+            + refill_hint(table),
         )
     else:
         raise connection.failure(status, type, reason if status == 403 else "")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tailrace.actors.sinks.arrow.changes import Changes
 from tailrace.actors.sinks.arrow.interface import Intent
-from tailrace.actors.sinks.opensearch.bulk import AliasGoneError, NewerDocumentError, send_bulk
+from tailrace.actors.sinks.opensearch.bulk import AliasGoneError, NewerDocumentError, refill_hint, send_bulk
 from tailrace.actors.sinks.opensearch.connection import OpenSearchConnection
 from tailrace.actors.sinks.opensearch.documents import bulk_bodies
 from tailrace.actors.sinks.opensearch.indexes import HIDDEN, IndexCatalog, add_alias, remove_alias
@@ -119,7 +119,7 @@ class ChangeWriter:
         return TailraceError(
             f"{table} in {self._connection.name} has a document that is newer than the checkpoint, as after a restore.",
             code="opensearch.newer_document",
-            hint=f"Delete the index behind the alias {table}. The next run creates and fills it again.",
+            hint=f"Stop any other program that writes to it, and {refill_hint(table)}",
         )
 
 

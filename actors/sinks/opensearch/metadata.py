@@ -15,6 +15,7 @@ from tailrace.protocol.errors import TailraceError
 FORMAT = 1
 """It covers this index, the names of the others, and the spelling of ids and values."""
 
+_PAGE_ROWS = 1000
 _DEFINITION = {
     "settings": {"index.number_of_shards": 1, "index.auto_expand_replicas": "0-1", **DURABLE, **NO_PIPELINES},
     "mappings": {
@@ -93,14 +94,22 @@ class MetadataIndex:
     def delete_redo(self, token: str, count: int) -> None:
         """Delete a redo log from its start, so that no replay finds an early request without the later ones."""
         for number in range(count):
-            self._connection.request("DELETE", self._index, "_doc", f"redo-{token}-{number}", allow=[NO_INDEX])
+            self._delete(f"redo-{token}-{number}")
 
     def delete_earlier_redo(self, version: int) -> None:
         """Delete this stream's redo logs that have a lower version."""
         filters = [{"term": {"redo_stream": self._stream}}, {"range": {"redo_version": {"lt": version}}}]
-        query = {"query": {"bool": {"filter": filters}}}
-        self._connection.request("POST", self._index, "_refresh")
-        self._connection.request("POST", self._index, "_delete_by_query", body=query, conflicts="proceed")
+        search = {"query": {"bool": {"filter": filters}}, "_source": False, "size": _PAGE_ROWS}
+        while True:
+            self._connection.request("POST", self._index, "_refresh")
+            hits = self._connection.request("POST", self._index, "_search", body=search)["hits"]["hits"]
+            for hit in hits:
+                self._delete(hit["_id"])
+            if len(hits) < _PAGE_ROWS:
+                return
+
+    def _delete(self, id: str) -> None:
+        self._connection.request("DELETE", self._index, "_doc", id, allow=[NO_INDEX])
 
     def _get(self, id: str) -> dict[str, Any] | None:
         reply = self._connection.request("GET", self._index, "_doc", id, allow=[NO_INDEX])

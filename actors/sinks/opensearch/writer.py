@@ -10,7 +10,7 @@ from tailrace.actors.sinks.arrow.changes import Changes
 from tailrace.actors.sinks.arrow.conversion import ColumnValueError
 from tailrace.actors.sinks.arrow.interface import Intent
 from tailrace.actors.sinks.arrow.writer import ArrowWriter
-from tailrace.actors.sinks.opensearch.bulk import AliasGoneError, send_bulk
+from tailrace.actors.sinks.opensearch.bulk import AliasGoneError, refill_hint, send_bulk
 from tailrace.actors.sinks.opensearch.changes import ChangeWriter
 from tailrace.actors.sinks.opensearch.connection import NO_INDEX, OpenSearchConnection
 from tailrace.actors.sinks.opensearch.documents import bulk_bodies, rows_of
@@ -20,7 +20,7 @@ from tailrace.actors.sinks.opensearch.names import IndexNames, field_name, new_t
 from tailrace.actors.sinks.opensearch.search import DocumentReader
 from tailrace.actors.sinks.opensearch.types import keeps_documents, mapping_of
 from tailrace.actors.sinks.opensearch.url import OpenSearchUrl
-from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName
 from tailrace.protocol.tables.values import UnstorableValueError
@@ -100,8 +100,7 @@ class OpenSearchWriter(ArrowWriter):
                 raise TailraceError(
                     f"a document of {alias} in {self.name} has a value in {error.column.name} that is not of its type.",
                     code="opensearch.foreign_document",
-                    hint="Keep other writers and ingest pipelines from changing that field. Then delete the index "
-                    f"behind {alias}, or run {command(f'snapshot {table.source} --for {self.name}')}.",
+                    hint=f"Keep other programs and ingest pipelines from changing that field, and {refill_hint(alias)}",
                 ) from None
 
     def prepare_changes(self, table: DestinationTable, changes: Changes) -> Intent | None:

@@ -15,7 +15,7 @@ from tailrace.actors.sinks.tables.names import free_name, protect_loaded_rows
 from tailrace.actors.sinks.tables.plan import SchemaPlan
 from tailrace.actors.sinks.tables.writer import TableWriter
 from tailrace.protocol.batch.records import DdlRecord
-from tailrace.protocol.errors import TailraceError, command
+from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.defaults import added_values
 from tailrace.protocol.schema.effects import BRINGS_ROWS, CONVERTS_VALUES, DROPS_ROWS, FILLS_COLUMN
 from tailrace.protocol.schema.outcome import DdlOutcome
@@ -310,8 +310,7 @@ class SchemaPlanner:
                 f"{self.writer.name} cannot keep {label_of(schema[:2])}, because that table has no primary key. "
                 f"{self.writer.key_purpose}".strip(),
                 code="table.no_key",
-                hint="Leave the table out with --tables. Or give it a primary key, stop the cluster, and run "
-                f"{command(f'cursors add {self.writer.name}')}, so that the next run fills this destination again.",
+                hint="Give the table a primary key.",
             )
 
     def _require_snapshot(self, source: TableName, is_possible: bool, cause: str = "DDL") -> None:
