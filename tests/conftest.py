@@ -28,6 +28,7 @@ def pytest_runtest_setup(item):
 
 def pytest_configure():
     servers.default_options = servers.FRUGAL_OPTIONS
+    servers.parent_folder = servers.memory_folder()
 
 
 def pytest_sessionfinish():

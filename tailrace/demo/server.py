@@ -49,6 +49,9 @@ def full_metadata(program: Program) -> list[str]:
 class ThrowawayServer:
     """A server that runs inside `with`. It has a row binlog, and `root` has no password. Later options win."""
 
+    parent_folder: str | None = None
+    """The server's folder is made here, or else in the temporary folder."""
+
     def __init__(self, program: Program, *options: str) -> None:
         self.program = program
         self.options = options
@@ -56,7 +59,7 @@ class ThrowawayServer:
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
-        self.folder = Path(tempfile.mkdtemp(prefix="tailrace-server-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="tailrace-server-", dir=self.parent_folder))
         self.datadir = self.folder / "data"
         self._log = self.folder / "server.log"
         watchdog = [sys.executable, "-IS", str(Path(__file__).with_name("watchdog.py")), str(self.folder)]

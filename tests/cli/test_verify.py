@@ -16,8 +16,8 @@ def copy(tailrace, db, *targets, options=""):
     tailrace("run", db.url, "--until-end", *replicas.arguments(targets, options))
 
 
-def verify(tailrace, db, destination, *flags, timeout=120):
-    return tailrace("verify", db.url, destination.url, *flags, check=False, timeout=timeout)
+def verify(tailrace, db, destination, *flags):
+    return tailrace("verify", db.url, destination.url, *flags, check=False)
 
 
 def differences(done):
@@ -31,19 +31,26 @@ def is_clean(done):
 
 
 @contextmanager
-def writing(db, *settings):
-    """Row 1 flips between two values, rows 2 and 3 come and go, and others change at random."""
+def writing(db, *settings, rests=False):
+    """Row 1 flips between two values, rows 2 and 3 come and go, and others change at random.
+
+    With `rests`, row 3 stays for 20 rounds in 100. A partial image makes the stream read that row again, which
+    `verify` waits for, and which otherwise succeeds only when a read happens to fit between two rounds.
+    """
     stop, chance, rounds = threading.Event(), random.Random(1), []
 
     def write():
         with db.server.connect() as connection:
             servers.execute(connection, [f"USE {db.name}", *settings])
             while not stop.wait(0.005):
-                statements = [
-                    "UPDATE t SET v = 1 - v WHERE id = 1",
+                move = [
                     "DELETE FROM t WHERE id = 3",
                     "INSERT INTO t VALUES (2, 0, 'new')",
                     "UPDATE t SET id = 3 WHERE id = 2",
+                ]
+                statements = [
+                    "UPDATE t SET v = 1 - v WHERE id = 1",
+                    *(() if rests and len(rounds) % 100 >= 80 else move),
                     f"UPDATE t SET v = v + 1 WHERE id BETWEEN {(at := chance.randrange(100, 2000))} AND {at + 3}",
                     "INSERT INTO bag VALUES (1, 'hot')",
                     "UPDATE bag SET n = n + 1 WHERE w = 'hot' LIMIT 1",
@@ -148,15 +155,14 @@ def test_under_constant_cascades_only_real_differences_show(tailrace, db):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(480)  # A busy machine seldom reads a hot row between two of its changes.
 @pytest.mark.parametrize("flavour", ["mysql57", "mariadb"])
 def test_partial_images_of_hot_rows_are_no_difference(tailrace, flavour):
     with closing(servers.shared(flavour, full=True).database()) as db:
         stock(db)
         copy(tailrace, db, destination := replicas.Sqlite(tailrace.folder))
         tailrace.start(db.url, *destination.to())
-        with writing(db, "SET binlog_row_image = MINIMAL"):
-            assert is_clean(verify(tailrace, db, destination, timeout=420))
+        with writing(db, "SET binlog_row_image = MINIMAL", rests=True):
+            assert is_clean(verify(tailrace, db, destination))
 
 
 @pytest.mark.slow

@@ -67,7 +67,9 @@ class Broker:
 
     def __enter__(self):
         with ExitStack() as stack:
-            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
+            self.folder = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-", dir=servers.parent_folder))
+            )
             stack.callback(self.kill)
             self._configure()
             cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")

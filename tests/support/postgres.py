@@ -34,7 +34,7 @@ class Postgres:
 
     def __enter__(self):
         self._programs = _programs()
-        self._folder = Path(tempfile.mkdtemp(prefix="tailrace-postgres-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="tailrace-postgres-", dir=servers.parent_folder))
         self._process, self._account = None, {}
         if os.geteuid() == 0:  # which PostgreSQL refuses to be
             nobody = pwd.getpwnam("nobody")

@@ -26,7 +26,7 @@ class Redis:
     def __enter__(self):
         if not shutil.which("redis-server"):
             servers.unavailable("no Redis server: install Debian's redis-server, or put redis-server on PATH")
-        self._folder = Path(tempfile.mkdtemp(prefix="tailrace-redis-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="tailrace-redis-", dir=servers.parent_folder))
         self.port = ports.reserve()
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}"
         options = {"password": PASSWORD, "decode_responses": True, "protocol": 2, "retry": Retry(NoBackoff(), 0)}

@@ -3,8 +3,10 @@
 import functools
 import itertools
 import os
+import shutil
 import sys
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pymysql
 import pytest
@@ -27,13 +29,25 @@ FRUGAL_OPTIONS = (
     "--innodb-flush-method=nosync",
 )
 """InnoDB then neither spins nor syncs, and takes a quarter less CPU. Commits still survive a kill of the server."""
+_MEMORY, _MEMORY_NEEDED = "/dev/shm", 12 << 30
 
 default_options = ()
 """pytest sets this to `FRUGAL_OPTIONS`. Benchmarks measure servers without them."""
+parent_folder = None
+"""Where servers of any kind keep their data. pytest sets this to `memory_folder()`; None is the temporary folder."""
 may_use_other_versions = True
 lasting = ExitStack()
 _shared = {}
 _numbers = itertools.count(1)
+
+
+def memory_folder():
+    """Return /dev/shm if it has plenty of room. On a disk, the syncs of a DDL statement take most of its time."""
+    with suppress(OSError):
+        available = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
+        if min(available, shutil.disk_usage(_MEMORY).free) > _MEMORY_NEEDED and os.access(_MEMORY, os.W_OK):
+            return _MEMORY
+    return None
 
 
 def execute(connection, statements):
@@ -49,6 +63,7 @@ class Server(ThrowawayServer):
         super().__init__(program, *default_options, *options)
         self.flavour = program.flavour
         self.port = ports.reserve()
+        self.parent_folder = parent_folder
 
     def connect(self, **options):
         defaults = {"user": "root", "autocommit": True, "charset": "utf8mb4", "max_allowed_packet": 1 << 30}
