@@ -60,6 +60,8 @@ _SETTINGS = {
     "max_table_size_to_drop": "0",
 }
 """What Tailrace depends on, whatever the account's profile says. A server that lacks a setting does not get it."""
+_UNLISTED = ("limit", "offset")
+"""`system.settings` shows 0 for these, whatever they are."""
 
 _PASSING = frozenset(
     """ABORTED CANNOT_ALLOCATE_MEMORY CANNOT_FSYNC CANNOT_READ_ALL_DATA CANNOT_SCHEDULE_TASK DEADLOCK_AVOIDED
@@ -153,8 +155,8 @@ class ClickHouseConnection:
             message = f"{self.name} has version {self._client.server_version}, and Tailrace needs {oldest} or later."
             raise TailraceError(message, code="clickhouse.unsupported_server", hint="Upgrade ClickHouse.")
         for name, value in _SETTINGS.items():
-            if (found := self._client.server_settings.get(name)) and found.value != value:
-                if found.readonly:
+            if (found := self._client.server_settings.get(name)) and (found.value != value or name in _UNLISTED):
+                if found.readonly and found.value != value:
                     raise TailraceError(
                         f"{self.name} does not let the account {url.user} set {name} to {value!r}.",
                         code="clickhouse.access_denied",

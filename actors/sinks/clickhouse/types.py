@@ -7,18 +7,22 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.actors.sinks.arrow.conversion import arrow_type
+from tailrace.actors.sinks.arrow.conversion import arrow_type, from_rows
 from tailrace.actors.sinks.clickhouse.connection import ClickHouseConnection, StatementError, to_stream
 from tailrace.actors.sinks.clickhouse.names import literal, quoted, stored_name
 from tailrace.protocol.schema.table import Column
-from tailrace.protocol.tables.values import UnstorableValueError
+from tailrace.protocol.tables.values import RowSet, UnstorableValueError
 
 _PLAIN = {pa.bool_(): "Bool", pa.float32(): "Float32", pa.float64(): "Float64", pa.date32(): "Date32"}
-_DAY = 86_400_000_000
-_FIRST_DAY, _LAST_DAY = -719_528, 2_932_896
-"""0000-01-01 and 9999-12-31, in days since 1970."""
+_HOUR = 3_600_000_000
 _NARROW_DAYS = range((date(1900, 1, 1) - date(1970, 1, 1)).days, (date(2300, 1, 1) - date(1970, 1, 1)).days)
-_LONGEST_TIME = (839 * 3600 - 1) * 1_000_000
+"""The days since 1970 that every version holds."""
+_EXTREMES = {
+    "date": ["0001-01-01", "9999-12-31"],
+    "datetime": ["0001-01-01T00:00:00", "9999-12-31T23:59:59"],
+    "timestamp": ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"],
+    "time": ["-838:59:59", "838:59:59"],
+}
 
 
 def clickhouse_type(column: Column, *, is_key: bool = False) -> str:
@@ -83,43 +87,36 @@ def inline_table(columns: Sequence[Column], rows: pa.Table) -> str:
 
 
 class ServerRanges:
-    """Finds out which dates and times a server holds, by sending it the extreme values and reading them back."""
+    """Finds out which dates and times a server holds, by sending it the extreme values and having it print them."""
 
     def __init__(self, connection: ClickHouseConnection) -> None:
         self._connection = connection
-        self._holds_all: dict[Column, bool] = {}
+        self._holds_all: dict[tuple[str, int | None], bool] = {}
 
     def check(self, column: Column, array: pa.ChunkedArray) -> None:
         """Raise an UnstorableValueError if the server would clamp one of these values, or lacks their type."""
-        if column.type == "time" and not self._holds(column, [-_LONGEST_TIME, _LONGEST_TIME]):
-            raise UnstorableValueError("a TIME, for which this version has no exact type,")
+        if column.type not in _EXTREMES:
+            return
+        numbers = array.cast(pa.int32() if column.type == "date" else pa.int64())
+        low, high = (each.as_py() or 0 for each in pc.min_max(numbers).values())
         if column.type == "time":
-            low, high = (each.as_py() or 0 for each in pc.min_max(array.cast(pa.int64())).values())
-            if max(-low, high) >= _LONGEST_TIME + 1_000_000:
-                raise UnstorableValueError("a TIME of 839 hours or more")
-        elif column.type in ("date", "datetime", "timestamp"):
-            unit = 1 if column.type == "date" else _DAY
-            low, high = (each.as_py() or 0 for each in pc.min_max(array.cast(_integer_type(column))).values())
-            is_narrow = low // unit in _NARROW_DAYS and high // unit in _NARROW_DAYS
-            if not (is_narrow or self._holds(column, [_FIRST_DAY * unit, _LAST_DAY * unit])):
-                raise UnstorableValueError("a date outside the years 1900 to 2299, which needs ClickHouse 26.7,")
+            if max(-low, high) >= 1000 * _HOUR:
+                raise UnstorableValueError("a TIME of 1,000 hours or more")
+            if not self._holds(column):
+                raise UnstorableValueError("a TIME, which needs a later version of ClickHouse,")
+            return
+        day = 1 if column.type == "date" else 24 * _HOUR
+        if not ((low // day in _NARROW_DAYS and high // day in _NARROW_DAYS) or self._holds(column)):
+            raise UnstorableValueError("a date outside the years 1900 to 2299, which needs ClickHouse 26.7,")
 
-    def _holds(self, column: Column, extremes: list[int]) -> bool:
-        probe = Column("probe", column.type, scale=column.scale)
-        if probe not in self._holds_all:
-            sent = pa.table({probe.name: pa.array(extremes, _integer_type(probe)).cast(arrow_type(probe))})
-            # The comparison makes the server use each value, as a query would.
-            query = (
-                f"SELECT {selection([probe])} FROM {inline_table([probe], sent)}"
-                f" WHERE CAST(toString(probe) AS {clickhouse_type(probe)}) = probe"
-            )
+    def _holds(self, column: Column) -> bool:
+        if (kind := (column.type, column.scale)) not in self._holds_all:
+            probe, extremes = Column("probe", column.type, scale=column.scale), _EXTREMES[column.type]
+            sent = inline_table([probe], from_rows(RowSet([probe], [extremes])))
             try:
-                found = [from_clickhouse([probe], piece) for piece in self._connection.stream(query)]
+                printed = [text for (text,) in self._connection.select(f"SELECT toString(probe) FROM {sent}")]
             except StatementError:
-                found = []
-            self._holds_all[probe] = bool(found) and pa.concat_tables(found).equals(sent)
-        return self._holds_all[probe]
-
-
-def _integer_type(column: Column) -> pa.DataType:
-    return pa.int32() if column.type == "date" else pa.int64()
+                printed = []
+            wanted = [text.replace("T", " ").removesuffix("Z") for text in extremes]
+            self._holds_all[kind] = [text.partition(".")[0] for text in printed] == wanted
+        return self._holds_all[kind]
