@@ -72,6 +72,7 @@ class DestinationVerifier:
             is_stopped = options.repair and stream is not None and not stream.is_running()
             timeout, interval = (0, 0) if is_stopped else (options.timeout, capabilities_of(self._url).commit_every)
             self._progress = DestinationProgress(writer, timeout, stream, self._cursor, interval)
+            self._progress.await_deferred()
             self._comparison = comparison = Comparison(self._chunks, self._chain, writer, self._progress)
             comparison.accepts_lag = is_stopped
             comparison.is_in_doubt = bool(self._chain.skipped or (stream and stream.has_same_handlers is False))

@@ -68,6 +68,16 @@ class DestinationProgress:
             raise TailraceError(f"no stream has written to {self._writer.name}.", code="verify.no_stream", hint=hint)
         return checkpoint.position
 
+    def await_deferred(self) -> None:
+        """Wait for the changes that `commit-every` holds back now, which may be the first, or may create tables."""
+        stream, began = self._stream, time.monotonic()
+        end = stream.metadata.end if stream else 1
+        while self._commit_every and (checkpoint := self._writer.read_checkpoint()) and checkpoint.seq < end:
+            if time.monotonic() > began + self._timeout + self._commit_delay or (stream and not stream.is_running()):
+                return
+            self._request_commit()
+            time.sleep(_COMMIT_REQUEST_INTERVAL)
+
     def reaches(self, goal: Position) -> bool:
         """Wait for as long as the destination advances, and return whether it reached `goal`."""
         return self.position() != self._stuck_at and self._await(goal, min(_SHORT_TIMEOUT, self._timeout))

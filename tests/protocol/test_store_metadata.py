@@ -67,6 +67,17 @@ def test_an_open_transaction_passes_the_bound_only_for_readers_that_wait_for_mor
     assert not metadata.has_room_for(1, 100, ["a", "b"])
 
 
+def test_a_sink_with_commit_every_may_hold_back_whole_transactions_until_an_open_one_ends():
+    metadata = metadata_with("a")
+    metadata.append(50, WHOLE)
+    metadata.append(50, OPEN)
+    assert not metadata.has_room_for(1, 100, ["a"])
+    assert not metadata.has_room_for(1, 100, [], deferring=["a"])
+    assert metadata.has_room_for(1, 100, ["a"], deferring=["a"])
+    metadata.append(1, WHOLE)
+    assert not metadata.has_room_for(1, 100, ["a"], deferring=["a"])
+
+
 def test_a_batch_without_events_is_kept_only_to_close_a_transaction():
     metadata = metadata_with()
     assert not metadata.worth_keeping(Summary(), WHOLE)

@@ -37,6 +37,8 @@ _DICTIONARY_BYTES = 32 << 10
 
 
 class _OpenFile(NamedTuple):
+    """A staged file that may get more row groups."""
+
     name: str
     file: IO[bytes]
     writer: pq.ParquetWriter

@@ -25,9 +25,9 @@ SETTINGS = {"source": ["mysql://root@127.0.0.1/shop"], "consumer": ["a", "b"], "
 
 
 class Store:
-    def __init__(self, state, sockets, stack):
+    def __init__(self, state, sockets, stack, settings):
         self.sockets, self._stack = sockets, stack
-        self._config, self._reports = config_of(SETTINGS | {"state": state}), queue.Queue()
+        self._config, self._reports = config_of(SETTINGS | settings | {"state": state}), queue.Queue()
         self.reader, self._epoch = stack.enter_context(closing(Channel.connect(sockets.store))), 0
         self.start()
         stack.callback(self.stop)
@@ -87,11 +87,11 @@ class Store:
 
 
 @pytest.fixture
-def store(tmp_path):
+def store(tmp_path, request):
     with ExitStack() as stack:
         sockets = SocketFolder(SocketFolder.create().path, is_running=lambda: True)
         stack.callback(sockets.remove)
-        yield Store(str(tmp_path), sockets, stack)
+        yield Store(str(tmp_path), sockets, stack, getattr(request, "param", {}))
 
 
 def test_a_cursor_outside_an_audience_gets_the_same_number_and_position_without_events(store):
@@ -108,6 +108,19 @@ def test_a_cursor_outside_an_audience_gets_the_same_number_and_position_without_
         assert [each.batch.payload == PAYLOAD for each in batches] == [each.seq in own for each in batches]
         assert all(each.batch == NO_EVENTS for each in batches if each.seq not in own)
         assert store.gauges["behind"]()[name]["rows_behind"] == 10 * len(own)
+
+
+@pytest.mark.parametrize("store", [{"to": ["parquet+s3://bucket"], "consumer": []}], indirect=True)
+def test_a_sink_with_commit_every_keeps_up_with_its_snapshot_by_fetching_it(store):
+    name = "parquet+s3://bucket"
+    store.resume()
+    client = store.client(name)
+    for _ in range(5):
+        store.offer(name)
+    store.await_backlog({name: 5})
+    assert [client.get(30).seq for _ in range(5)] == [1, 2, 3, 4, 5]
+    store.await_backlog({name: 0})
+    assert (client.acked, client.awaited) == (0, 0)
 
 
 def test_a_consumer_acknowledges_batches_for_others_with_the_delivery_before_them(store):
