@@ -20,8 +20,8 @@ _MAX_SMALL_PIECES = 32
 _MAX_HELD_BYTES = 48 << 20
 
 
-class _Spilled(NamedTuple):
-    """The place of a table in a `SpillFile`."""
+class SpillPlace(NamedTuple):
+    """The place of a table, or of some bytes, in a `SpillFile`."""
 
     offset: int
     size: int
@@ -33,23 +33,32 @@ class SpillFile:
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
 
-    def write(self, table: pa.Table) -> _Spilled:
+    def write(self, table: pa.Table) -> SpillPlace:
         """Append a table, and return its place."""
+        with pa.ipc.new_stream(packed := pa.BufferOutputStream(), table.schema) as stream:
+            stream.write_table(table)
+        return self.write_bytes(packed.getvalue())
+
+    def write_bytes(self, data: bytes) -> SpillPlace:
+        """Append some bytes, and return their place."""
         with translating_write_errors(f"a temporary file in {gettempdir()}", f"TMPDIR names the folder. {RESUME_HINT}"):
             self._file = file = self._file or TemporaryFile()  # noqa: SIM115
             offset = file.tell()
-            with pa.ipc.new_stream(file, table.schema) as stream:
-                stream.write_table(table)
+            file.write(data)
             file.flush()
-        return _Spilled(offset, file.tell() - offset)
+        return SpillPlace(offset, file.tell() - offset)
 
-    def read(self, place: _Spilled) -> pa.Table:
+    def read(self, place: SpillPlace) -> pa.Table:
         """Return the table that was written at this place."""
+        return pa.ipc.open_stream(self.read_bytes(place)).read_all()
+
+    def read_bytes(self, place: SpillPlace) -> bytes:
+        """Return the bytes that were written at this place."""
         assert self._file
         self._file.seek(place.offset)
         data = self._file.read(place.size)
         self._file.seek(0, os.SEEK_END)
-        return pa.ipc.open_stream(data).read_all()
+        return data
 
     def close(self) -> None:
         """Delete the file."""
@@ -69,7 +78,7 @@ class Changes:
 
     def __init__(self, table: DestinationTable, spill: SpillFile) -> None:
         self.table, self._spill = table, spill
-        self._pieces: list[pa.Table | _Spilled] = []
+        self._pieces: list[pa.Table | SpillPlace] = []
         self._small: list[pa.Table] = []
         """The latest pieces, which will be joined into one."""
         self._small_bytes = 0
@@ -94,7 +103,7 @@ class Changes:
     def spill(self) -> None:
         """Move all pieces to the temporary file."""
         self._finish_piece()
-        self._pieces = [each if isinstance(each, _Spilled) else self._spill.write(each) for each in self._pieces]
+        self._pieces = [each if isinstance(each, SpillPlace) else self._spill.write(each) for each in self._pieces]
 
     def applied_to(self, committed: Iterable[pa.Table], match: pa.Table | None, names: list[str]) -> Iterator[pa.Table]:
         """Yield these columns of the rows that equal a row of `match`, as the changes so far leave them.
@@ -108,15 +117,15 @@ class Changes:
             found = matching(piece.select([*names, DELETED]), match)
             yield self._unchanged_by(pieces[at:], found.filter(pc.invert(found[DELETED])).select(names))
 
-    def _unchanged_by(self, pieces: Sequence[pa.Table | _Spilled], rows: pa.Table) -> pa.Table:
+    def _unchanged_by(self, pieces: Sequence[pa.Table | SpillPlace], rows: pa.Table) -> pa.Table:
         key = list(self.table.schema.key)
         for piece in self._read(pieces if rows.num_rows else ()):
             if (changed := matching(piece.select(key), rows.select(key))).num_rows:
                 rows = rows.filter(pc.invert(pc.is_in(row_keys(rows, key), row_keys(changed, key))))
         return rows
 
-    def _read(self, pieces: Iterable[pa.Table | _Spilled]) -> Iterator[pa.Table]:
-        return (self._spill.read(each) if isinstance(each, _Spilled) else each for each in pieces)
+    def _read(self, pieces: Iterable[pa.Table | SpillPlace]) -> Iterator[pa.Table]:
+        return (self._spill.read(each) if isinstance(each, SpillPlace) else each for each in pieces)
 
     def _joined(self) -> pa.Table:
         if len(self._small) == 1:

@@ -6,22 +6,28 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailrace.actors.sinks.arrow.changes import SpillFile, SpillPlace
 from tailrace.actors.sinks.arrow.conversion import from_packed
 from tailrace.actors.sinks.parquet.layout import BEFORE, FileLayout, stored_name
 from tailrace.protocol.batch.format import Op
 from tailrace.protocol.batch.records import DdlRecord, RecordTuple
+from tailrace.protocol.messages import pack, unpack
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.tables.values import Values
 
 _OPS = pa.array([op.name.lower() for op in Op])
 _SEPARATOR = "\0"
+_VALUE_BYTES = 8
 
 
 class EventBuffer:
     """Holds the records of one layout, with their images still packed."""
 
-    def __init__(self, layout: FileLayout) -> None:
+    def __init__(self, layout: FileLayout, spill_file: SpillFile) -> None:
         self.layout = layout
+        self._spill_file = spill_file
+        self._spilled: list[SpillPlace] = []
+        self._spilled_size = 0
         self.records: list[RecordTuple] = []
         self.offsets: list[int] = []
         """For each record, the `_seq` of any of its rows less that row's index among all `rows`."""
@@ -31,12 +37,26 @@ class EventBuffer:
         self.size = 0
         """About how many bytes of memory it holds."""
 
+    @property
+    def total_size(self) -> int:
+        """About how many bytes `take` needs. In Arrow, a NULL takes as much room as a value."""
+        return self.size + self._spilled_size + self.rows * len(self.layout.columns) * _VALUE_BYTES
+
+    def spill(self) -> None:
+        """Move the records to the temporary file."""
+        if self.records:
+            self._spilled.append(self._spill_file.write_bytes(pack((self.records, self.offsets))))
+            self.records, self.offsets, self.size, self._spilled_size = [], [], 0, self._spilled_size + self.size
+
     def take(self, schema: pa.Schema, stream: str, convert: Callable[[Column, Values], Values]) -> pa.Table:
         """Return the events in order, and empty the buffer. It must have some. Raise a ColumnValueError for a value."""
-        parts = [self._row_columns(convert)] if self.records else []
+        while self._spilled:
+            self.records[:0], self.offsets[:0] = unpack(self._spill_file.read_bytes(self._spilled.pop()))
+        parts = [self._row_columns(convert)] if self.rows else []
         parts += [_statement_columns(self.statements)] if self.statements else []
         tables = [_table(schema, columns, stream) for columns in parts]
-        self.records, self.offsets, self.statements, self.rows, self.size = [], [], [], 0, 0
+        self.records, self.offsets, self.statements = [], [], []
+        self.rows = self.size = self._spilled_size = 0
         return pa.concat_tables(tables).sort_by("_seq") if len(tables) > 1 else tables[0]
 
     def _row_columns(self, convert: Callable[[Column, Values], Values]) -> dict[str, pa.Array]:

@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 import msgpack
 import pyarrow.parquet as pq
 
+from tailrace.actors.sinks.arrow.changes import SpillFile
 from tailrace.actors.sinks.arrow.conversion import ColumnValueError
 from tailrace.actors.sinks.base import translating_write_errors
 from tailrace.actors.sinks.parquet.commits import CommitLog
@@ -29,7 +30,7 @@ _ROWS, _DDL = int(RecordType.ROWS), int(RecordType.DDL)
 _TABLE_NUMBER = 1 + RowsRecord._fields.index("table_number")
 _RECORD_BYTES = 400
 """About the memory of one record besides its images."""
-_ROW_GROUP_BYTES = 8 << 20
+_ROW_GROUP_BYTES = 12 << 20
 _MAX_BUFFERED_BYTES = 48 << 20
 _MAX_OPEN_FILES = 32
 _DICTIONARY_BYTES = 32 << 10
@@ -45,7 +46,7 @@ class _OpenFile(NamedTuple):
 
 
 class ChangeLogWriter:
-    """Gives each layout one file for each commit, unless more tables are busy than files may be open.
+    """Gives each layout one file for each commit, unless more tables fill a row group than files may be open.
 
     `events` is the `_seq` of the last event so far, and `suffix` keeps its file names apart from other writers'.
     """
@@ -56,11 +57,12 @@ class ChangeLogWriter:
         self._buffers: dict[tuple[str | None, str | None], dict[FileLayout, EventBuffer]] = {}
         """For each table, its layouts since the last commit or schema change. The latest comes last."""
         self._buffered_bytes = 0
+        self._spill = SpillFile()
         self._open: dict[EventBuffer, _OpenFile] = {}
         """The one that was written last comes last."""
         self._files: list[tuple[str, str]] = []
         self._warned: set[tuple[str, str]] = set()
-        self._layout_of = lru_cache(1024)(lambda packed: self._layout(Table.unpack(packed)))
+        self._layout_of = lru_cache(8192)(lambda packed: self._layout(Table.unpack(packed)))
 
     def add(self, batch: Batch) -> None:
         """Accept a batch's events."""
@@ -82,17 +84,19 @@ class ChangeLogWriter:
         self._write_large(buffers)
         self._buffered_bytes += len(batch.payload) + _RECORD_BYTES * min(len(records), batch.summary.rows)
         if self._buffered_bytes > _MAX_BUFFERED_BYTES:
-            self._write_largest()
+            self._spill_all()
 
     def finish(self) -> tuple[tuple[str, str], ...]:
         """Stage every event. Return the staged name and the final path of each file since the last call."""
         for table in list(self._buffers):
             self._finish_table(table)
+        self._spill.close()
         files, self._files, self._buffered_bytes = tuple(self._files), [], 0
         return files
 
     def close(self) -> None:
         """Discard the open files."""
+        self._spill.close()
         while self._open:
             _, file, writer = self._open.popitem()[1]
             with suppress(OSError, ValueError), file:
@@ -108,9 +112,9 @@ class ChangeLogWriter:
 
     def _buffer_for(self, layout: FileLayout) -> EventBuffer:
         buffers = self._buffers.setdefault(layout[:2], {})
-        buffer = buffers.pop(layout, None) or EventBuffer(layout)
+        buffer = buffers.pop(layout, None) or EventBuffer(layout, self._spill)
         # A statement without a definition joins the next file, which would otherwise follow one with no source column.
-        if layout.columns and (bare := buffers.get(FileLayout(*layout[:2]))) and not bare.records:
+        if layout.columns and (bare := buffers.get(FileLayout(*layout[:2]))) and not bare.rows:
             buffer.statements += bare.statements
             bare.statements = []
         buffers[layout] = buffer
@@ -127,24 +131,25 @@ class ChangeLogWriter:
                 self._finish_table(table)
         self.events += 1
         buffer = self._buffer_for(layout)
-        buffer.statements.append((self.events, ddl))
-        buffer.size += len(ddl.sql) + len(ddl.packed_outcome or b"") + _RECORD_BYTES
+        buffer.statements.append((self.events, ddl._replace(packed_outcome=None)))
+        buffer.size += len(ddl.sql) + _RECORD_BYTES
 
     def _write_large(self, buffers: dict[int, EventBuffer]) -> None:
         """Write those of these buffers that fill a row group, and forget them all, since DDL may end any of them."""
         while buffers:
-            if (buffer := buffers.popitem()[1]).size >= _ROW_GROUP_BYTES:
+            if (buffer := buffers.popitem()[1]).total_size >= _ROW_GROUP_BYTES:
                 self._write(buffer)
 
-    def _write_largest(self) -> None:
-        buffers = sorted((each for table in self._buffers.values() for each in table.values()), key=lambda b: b.size)
-        self._buffered_bytes = sum(each.size for each in buffers)
-        while buffers and self._buffered_bytes > _MAX_BUFFERED_BYTES // 2:
-            self._write(buffers.pop())
+    def _spill_all(self) -> None:
+        """Move every buffer's records to a temporary file. Writing them instead would make many tiny files."""
+        for table in self._buffers.values():
+            for buffer in table.values():
+                buffer.spill()
+        self._buffered_bytes = 0
 
     def _write(self, buffer: EventBuffer) -> None:
         """Append the buffer's events, if it has any, to its file as one row group."""
-        if not (buffer.records or buffer.statements):
+        if not (buffer.rows or buffer.statements):
             return
         layout = buffer.layout
         self._buffered_bytes -= buffer.size

@@ -122,13 +122,17 @@ def test_options_give_booleans_and_uuids_and_a_useless_one_is_reported(log, deli
     assert pq.read_metadata(f"{log.root}/{log.paths()[0]}").row_group(0).column(0).compression == "GZIP"
 
 
-def test_more_tables_than_memory_holds_get_several_files_in_order(log, deliver, monkeypatch):
-    monkeypatch.setattr(writer, "_MAX_BUFFERED_BYTES", 8000)
+@pytest.mark.parametrize(("row_group", "has_one_file_each"), [(1 << 20, True), (2000, False)])
+def test_events_keep_their_order_when_memory_or_open_files_run_out(
+    log, deliver, monkeypatch, row_group, has_one_file_each
+):
+    monkeypatch.setattr(writer, "_MAX_BUFFERED_BYTES", 6000)
+    monkeypatch.setattr(writer, "_ROW_GROUP_BYTES", row_group)
     monkeypatch.setattr(writer, "_MAX_OPEN_FILES", 3)
-    deliver(*([insert(f"t{n % 5}", id=n) for n in range(first, first + 10)] for first in range(1, 100, 10)))
-    assert len(log.paths()) > 5
+    deliver(*([insert(f"t{n % 5}", id=n) for n in range(first, first + 10)] for first in range(1, 110, 10)))
+    assert (len(log.paths()) == 5) == has_one_file_each
     rows = log.rows()
-    assert [row["id"] for row in rows] == [row["_seq"] for row in rows] == sorted(range(1, 101), key=lambda n: n % 5)
+    assert [row["id"] for row in rows] == [row["_seq"] for row in rows] == sorted(range(1, 111), key=lambda n: n % 5)
 
 
 def test_a_busy_table_gets_one_file_with_several_row_groups(log, deliver, monkeypatch):
