@@ -14,7 +14,7 @@ from pyiceberg.table import Table
 from pyiceberg.utils.config import Config
 from requests.adapters import HTTPAdapter
 from sqlalchemy import URL, delete, update
-from strictyaml import YAMLError
+from strictyaml import YAMLError  # type: ignore[import-untyped]
 
 from tailrace.actors.sinks.iceberg.errors import cause_of
 from tailrace.actors.sinks.iceberg.files import IDENTITY
@@ -34,7 +34,7 @@ _DEFAULTS = {
 _NEW_TABLE = {
     "format-version": "2",
     "write.metadata.delete-after-commit.enabled": "true",
-    "write.metadata.previous-versions-max": "20",
+    "write.metadata.previous-versions-max": "5",
 }
 
 
@@ -197,6 +197,7 @@ def _limit_http_requests() -> None:
     send = HTTPAdapter.send
 
     def send_in_time(self: HTTPAdapter, request: Any, **options: Any) -> Any:
-        return send(self, request, **options | {"timeout": options.get("timeout") or TIMEOUT})
+        options["timeout"] = options.get("timeout") or TIMEOUT
+        return send(self, request, **options)
 
     HTTPAdapter.send = send_in_time  # type: ignore[method-assign,assignment]

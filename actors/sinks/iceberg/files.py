@@ -6,11 +6,11 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyiceberg.io import FileIO
+from pyiceberg.io import FileIO, InputStream
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema, make_compatible_name
@@ -157,7 +157,7 @@ def read_file(
     """Yield some fields of a file's rows, under their present names and types. `ranges` skips row groups."""
     types = file_schema(fields).types
     with io.new_input(location).open() as stream:
-        file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        file = _parquet_file(stream, location)
         metadata, indexes, end = file.metadata, _column_indexes(file), 0
         stored = {int(each.metadata[_FIELD_ID]): each.name for each in file.schema_arrow if each.metadata}
         if len(stored) < len(file.schema_arrow):
@@ -182,6 +182,13 @@ class ForeignFileError(Exception):
     """Another engine has added a file that Tailrace cannot read. The argument says what it is."""
 
 
+def _parquet_file(stream: InputStream, location: str) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+    except pa.ArrowInvalid:
+        raise ForeignFileError(f"a file that is not valid Parquet, {location}") from None
+
+
 def _column_indexes(file: pq.ParquetFile) -> dict[int, int]:
     """Return the index of the Parquet column of each field that is not nested."""
     paths = {file.schema.column(index).path: index for index in range(file.metadata.num_columns)}
@@ -193,10 +200,10 @@ def describe_data(io: FileIO, location: str, schema: Schema) -> DataFile:
     """Return the manifest's description of a data file that has no partition, from the file's footer."""
     source = io.new_input(location)
     with source.open() as stream:
-        file = pq.ParquetFile(stream)
+        file = _parquet_file(stream, location)
     groups = [file.metadata.row_group(number) for number in range(file.metadata.num_row_groups)]
     indexes = _column_indexes(file)
-    metrics: defaultdict[str, dict[int, object]] = defaultdict(dict)
+    metrics: defaultdict[str, Any] = defaultdict(dict)
     for field in (each for each in schema.fields if each.field_id in indexes):
         id, chunks = field.field_id, [group.column(indexes[field.field_id]) for group in groups]
         metrics["column_sizes"][id] = sum(chunk.total_compressed_size for chunk in chunks)

@@ -1,5 +1,8 @@
 """Compacts a table's small files, expires Tailrace's old snapshots, and deletes the files that nothing uses."""
 
+# pyiceberg's models also take their fields by Python's names, and mypy knows only their names in JSON.
+# mypy: disable-error-code="call-arg"
+
 import contextlib
 import time
 from collections.abc import Iterable, Sequence
@@ -43,7 +46,7 @@ def _files_to_merge(data: Sequence[DataFile], target: int) -> set[DataFile]:
 
     The files that another engine has partitioned are left to that engine.
     """
-    chosen, total = set(), 0
+    chosen, total = set[DataFile](), 0
     for file in sorted(data, key=lambda each: each.file_size_in_bytes):
         size = file.file_size_in_bytes
         if size > target // 4 or total > target * 4:

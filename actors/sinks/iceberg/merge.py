@@ -32,11 +32,12 @@ from tailrace.actors.sinks.iceberg.files import (
 from tailrace.actors.sinks.iceberg.positions import DeletedRows, to_bitmap, write_deletes
 from tailrace.actors.sinks.iceberg.snapshots import TableContents, commit_files
 from tailrace.actors.sinks.iceberg.storage import delete_files
+from tailrace.actors.sinks.iceberg.types import cast
 
-_LOOKUP_BYTES = 16 << 20
-"""How many keys are compared at once, on each side."""
+_LOOKUP_BYTES = 4 << 20
+"""The size of the changed keys that are looked up in one pass. Their hash table takes several times as much."""
 _EARLIER = NestedField(2147483000, "earlier", LongType(), required=True)
-"""In the file of keys: how many new rows were written before this change. It replaces those, and all old rows."""
+"""In the file of keys: how many of the new rows, from the first, this change may replace besides the old ones."""
 
 
 def _key_fields(schema: Schema, ids: Sequence[int]) -> list[NestedField]:
@@ -51,9 +52,13 @@ def write_changes(files: StepFiles, key: Sequence[NestedField], pieces: Iterable
     keys_schema = file_schema(fields)
 
     def upserts() -> Iterator[pa.Table]:
-        written = 0
+        written, greatest = 0, None
         for piece in filter(len, pieces):
-            arrays = [*(piece[field.name] for field in key), pa.repeat(written, len(piece))]
+            # Keys that are above all earlier ones, as in a load, need not be looked for among the new rows.
+            low, high = pc.min_max(cast(piece[key[0].name], keys_schema.types[0])).values()
+            is_above = greatest is None or pc.greater(low, greatest).as_py()
+            greatest = high if greatest is None or pc.greater(high, greatest).as_py() else greatest
+            arrays = [*(piece[field.name] for field in key), pa.repeat(0 if is_above else written, len(piece))]
             keys = pa.Table.from_arrays(arrays, [field.name for field in fields])
             writer.write_table(conform(keys, fields, keys_schema))
             if pc.any(piece[DELETED]).as_py():
@@ -105,7 +110,7 @@ def describe_all(files: StepFiles, locations: Sequence[str], schema: Schema) -> 
     plain = [id for id, spec in files.table.specs().items() if not spec.fields]
     for file in described:
         if not plain:
-            raise ForeignFileError("only partitioned specs")
+            raise ForeignFileError("no partition spec without fields, which Tailrace writes with")
         file.spec_id = plain[0]
     return described
 
@@ -137,7 +142,10 @@ def _find_replaced(
         # `index_in` finds the first of equal keys, so the latest change goes first.
         changed = changed.take(pa.arange(len(changed) - 1, -1, -1))
         ranges, wanted = KeyRanges({field: changed[field.name] for field in fields}), None
-        for rows in regroup(candidates(ranges, changed[_EARLIER.name][0].as_py()), 2 * _LOOKUP_BYTES):
+        for rows in regroup(candidates(ranges, pc.max(changed[_EARLIER.name]).as_py()), 4 * _LOOKUP_BYTES):
+            # Single columns are cheap to compare, and leave few rows for the comparison of whole keys.
+            for name in names if len(names) > 1 else ():
+                rows = rows.filter(pc.is_in(rows[name], value_set=changed[name]))
             wanted = row_keys(changed, names) if wanted is None else wanted
             earlier = changed[_EARLIER.name].take(pc.index_in(row_keys(rows, names), value_set=wanted))
             hits = rows.select(["file", "position"]).filter(pc.less(rows["number"], earlier))

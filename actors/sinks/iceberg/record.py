@@ -1,5 +1,8 @@
 """The commit record, which is the summary of the only snapshot of a table without rows."""
 
+# pyiceberg's models also take their fields by Python's names, and mypy knows only their names in JSON.
+# mypy: disable-error-code="call-arg"
+
 import uuid
 
 from pyiceberg.exceptions import CommitFailedException

@@ -3,9 +3,13 @@
 pyiceberg's own transactions cannot add delete files, so this builds manifests with its writers.
 """
 
+# pyiceberg's models also take their fields by Python's names, and mypy knows only their names in JSON.
+# mypy: disable-error-code="call-arg"
+
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from pyiceberg.manifest import (
     DataFile,
@@ -131,7 +135,9 @@ def commit_snapshot(
 ) -> None:
     """Make a snapshot the current one, in one step with other updates. The branch keeps its retention settings."""
     main = table.metadata.refs.get(MAIN_BRANCH)
-    kept = {name: getattr(main, name, None) for name in ("max_snapshot_age_ms", "min_snapshots_to_keep")}
+    kept: dict[str, Any] = {
+        name: getattr(main, name, None) for name in ("max_snapshot_age_ms", "min_snapshots_to_keep")
+    }
     head = update.SetSnapshotRefUpdate(
         ref_name=MAIN_BRANCH, type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id, **kept
     )

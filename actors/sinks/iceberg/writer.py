@@ -109,7 +109,7 @@ class IcebergWriter(ArrowWriter):
 
     def prepare_changes(self, table: DestinationTable, changes: Changes) -> Intent:
         with self._working_on(table.name):
-            files = StepFiles(self._load(table.name), self.committing_stream)
+            files = self._next_step(self._load(table.name))
             self._require_columns(files.table, table)
             key = [self._field(files.table, name) for name in table.schema.key]
             data, keys = write_changes(files, key, changes)
@@ -122,7 +122,7 @@ class IcebergWriter(ArrowWriter):
                 return self._prepare_create(table, rows)
             earlier = {field.name: field for field in stored.schema().fields}
             schema = self._checked(stored, schema_for(table.schema, earlier, stored.metadata.last_column_id))
-            files = StepFiles(stored, self.committing_stream)
+            files = self._next_step(stored)
             data = write_data(files, schema.fields, rows)
             return intent_for("replace", table.name, files, schema=schema.model_dump_json(), data=data)
 
@@ -154,7 +154,7 @@ class IcebergWriter(ArrowWriter):
             ours = {column.name for column in (*table.schema.columns, *diff.schema.columns)}
             users = [field for field in stored.schema().fields if field.name not in ours]
             schema = Schema(*schema.fields, *users, identifier_field_ids=schema.identifier_field_ids)
-            files = StepFiles(stored, self.committing_stream)
+            files = self._next_step(stored)
             return intent_for("alter", table.name, files, schema=self._checked(stored, schema).model_dump_json())
 
     def prepare_drop(self, name: TableName) -> Intent:
@@ -167,7 +167,7 @@ class IcebergWriter(ArrowWriter):
 
     def prepare_rename(self, old: TableName, new: TableName) -> Intent:
         with self._working_on(old):
-            return intent_for("rename", old, StepFiles(self._load(old), self.committing_stream), to=list(new))
+            return intent_for("rename", old, self._next_step(self._load(old)), to=list(new))
 
     def apply(self, intent: Intent) -> None:
         self._looked_up.clear()
@@ -191,8 +191,8 @@ class IcebergWriter(ArrowWriter):
             except FileNotFoundError as error:
                 raise missing_file(name, error) from None
             except ForeignFileError as error:
-                hint = "Rewrite the table's data files as Parquet with that engine."
-                raise self._changed(name, f"it has {error}, which Tailrace does not support", hint) from None
+                hint = "Have that engine rewrite the table's files as Parquet, without delete files."
+                raise self._changed(name, f"it has {error}", hint) from None
 
     def _changed(self, name: TableName, problem: str, hint: str = "Undo that change.") -> TailraceError:
         message = f"another engine has changed {self.format_name(name)} in {self.name}: {problem}."
@@ -202,9 +202,17 @@ class IcebergWriter(ArrowWriter):
         """A table that was dropped is repaired when the writer is opened again."""
         if (table := self._catalog.load(name)) is None:
             raise UnavailableError(f"{self.name} no longer has the table {self.format_name(name)}.")
+        return table
+
+    def _next_step(self, table: Table) -> StepFiles:
+        """Return the next step of a table, unless Tailrace must not write to it."""
+        name = table.name()[0], table.name()[-1]
+        if IDENTITY not in table.properties:
+            hint = "If it is another table than Tailrace's, rename it and run again."
+            raise self._changed(name, f"it lacks the property {IDENTITY}, which Tailrace's tables have", hint)
         if table.format_version != 2:
             raise self._changed(name, f"its format version is {table.format_version}, and Tailrace writes only 2")
-        return table
+        return StepFiles(table, self.committing_stream)
 
     def _field(self, table: Table, name: str) -> NestedField:
         if field := next((each for each in table.schema().fields if each.name == name), None):
@@ -220,9 +228,11 @@ class IcebergWriter(ArrowWriter):
 
     def _checked(self, stored: Table, schema: Schema) -> Schema:
         """Return the table's next schema, unless it lacks a field by which a user has partitioned or sorted it."""
-        for field in (*stored.spec().fields, *stored.sort_order().fields):
-            if field.source_id not in schema.field_ids:
-                name, column = ".".join(stored.name()), stored.schema().find_column_name(field.source_id)
+        for id in [each.source_id for each in stored.spec().fields] + [
+            each.source_id for each in stored.sort_order().fields
+        ]:
+            if id not in schema.field_ids:
+                name, column = ".".join(stored.name()), stored.schema().find_column_name(id)
                 raise TailraceError(
                     f"cannot drop or replace {name}.{column} in {self.name}: the table is partitioned or sorted by it.",
                     code="table.dependent_object",

@@ -1,14 +1,17 @@
 import random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.expressions import EqualTo
+from pyiceberg.manifest import DataFile, DataFileContent
+from pyiceberg.typedef import Record
 
 from tailrace.actors.sinks.arrow import changes
-from tailrace.actors.sinks.iceberg import files, maintenance, merge
+from tailrace.actors.sinks.iceberg import files, maintenance, merge, positions, snapshots
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column
-from tests.actors.sinks.iceberg.lakes import ROWS
+from tests.actors.sinks.iceberg.lakes import ROWS, lake_at
 from tests.actors.sinks.sql.writers import schema
 
 
@@ -153,3 +156,43 @@ def test_a_column_that_a_user_has_added_is_null_in_new_rows_and_outlasts_an_alte
     with pytest.raises(TailraceError, match="it has no column v") as raised:
         lake.write("upsert", (3, "c", 1))
     assert raised.value.code == "iceberg.foreign_change"
+
+
+def add_delete_file(lake, content, rows):
+    """Commits a delete file as another engine may write it: without bounds, and for several data files."""
+    table, step = lake.stored(), files.StepFiles(lake.stored(), "another engine")
+    location = f"{table.location()}/data/theirs-{step.step}.parquet"
+    pq.write_table(rows, location.removeprefix("file://"))
+    sizes = {"record_count": len(rows), "file_size_in_bytes": len(table.io.new_input(location))}
+    file = DataFile.from_args(content=content, file_path=location, file_format="PARQUET", partition=Record(), **sizes)
+    file.spec_id = 0
+    snapshots.commit_files(snapshots.TableContents(table), step, [file])
+
+
+def test_a_delete_file_for_several_data_files_stays_until_none_needs_it(lake):
+    lake.create(ROWS, *((n, "old") for n in range(5)))
+    lake.write("upsert", *((n, "old") for n in range(5, 10)))
+    paths = sorted(task.file.file_path for task in lake.stored().scan().plan_files())
+    rows = pa.table([paths, [0, 0]], schema=files.file_schema([positions._PATH, positions._POSITION]))
+    add_delete_file(lake, DataFileContent.POSITION_DELETES, rows)
+    lake.write("upsert", (1, "new"))
+    assert lake.rows() == lake.read() == [(n, "new" if n == 1 else "old") for n in (1, 2, 3, 4, 6, 7, 8, 9)]
+    with lake_at(lake.replica, "deletes=rewrite") as rewriting:
+        rewriting.table, before = lake.table, lake.read()
+        rewriting.write("upsert", (99, "new"))
+        assert (lake.read(), lake.count("delete-files")) == ([*before, (99, "new")], 0)
+
+
+def test_equality_deletes_are_refused_until_the_table_is_dropped(lake):
+    lake.create(ROWS, (1, "a"))
+    add_delete_file(lake, DataFileContent.EQUALITY_DELETES, pa.table({"id": [1]}))
+    with pytest.raises(TailraceError, match="it has equality deletes") as raised:
+        lake.write("upsert", (2, "b"))
+    assert raised.value.code == "iceberg.foreign_change"
+    schema = lake.stored().schema()
+    lake.replica.catalog.drop_table("public.t")
+    lake.reopen()
+    assert not lake.writer.has_table(lake.table.name)
+    lake.replica.catalog.create_table("public.t", schema, f"file://{lake.replica.folder}/theirs")
+    with pytest.raises(TailraceError, match="it lacks the property"):
+        lake.write("upsert", (2, "b"))
