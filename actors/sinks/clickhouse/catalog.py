@@ -1,6 +1,7 @@
 """Looks up tables in ClickHouse's system tables, and keeps the metadata record."""
 
 import re
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ FORMAT = 1
 """The format of the views, the data tables and the intents. Each view names it, with the id of its data table."""
 
 VIEW_MARK = r" AS _tailrace_(\d+)_([0-9a-f]+x[0-9a-f]+)\s+FINAL$"
+_CACHE_SECONDS = 10.0
+"""How soon it is noticed that a user has dropped a view."""
 _LOCAL_ENGINES = ("Atomic", "Overlay")
 """Overlay is the engine of `default` in clickhouse-local."""
 
@@ -26,7 +29,8 @@ class DataTable(NamedTuple):
     size: int
     """Its bytes on disk."""
     comment: str
-    is_partitioned: bool
+    rows_can_move: bool
+    """An update can move a row to another partition, and leave its key as it is."""
 
 
 def view_alias(id: str) -> str:
@@ -51,6 +55,9 @@ class ClickHouseCatalog:
         self._record = (own_database, RECORD)
         self._record_uuid = ""
         self._databases: set[str] = set()
+        self._number = 0
+        self._data: dict[TableName, tuple[DataTable, float]] = {}
+        """The data tables of views, each with the time of its lookup. They hold while no other writer is at work."""
 
     def load_record(self) -> tuple[int, str]:
         """Return the record's number and text."""
@@ -63,7 +70,9 @@ class ClickHouseCatalog:
             message = f"{self._connection.name} has a table {'.'.join(self._record)} that Tailrace cannot read."
             raise TailraceError(message, code="destination.damaged", hint="Restore it, or upgrade Tailrace.")
         self._note_server()
-        return int(number[1]), found[0][1]
+        if int(number[1]) != self._number:
+            self._number, self._data = int(number[1]), {}
+        return self._number, found[0][1]
 
     def store_record(self, number: int, text: str) -> bool:
         """Store the record if its number is `number` - 1, and return whether that is certain."""
@@ -79,6 +88,7 @@ class ClickHouseCatalog:
             if self.load_record()[0] == number - 1:
                 raise
             return False
+        self._number = number
         return True
 
     def _note_server(self) -> None:
@@ -102,7 +112,8 @@ class ClickHouseCatalog:
 
     def exists(self, name: TableName) -> bool:
         """Return whether there is a table or a view of this name."""
-        return bool(self.find(name[0], f"name = {literal(name[1])}"))
+        ((is_here,),) = self._connection.select(f"EXISTS TABLE {quoted(*name)}")
+        return bool(is_here or self.find(name[0], f"name = {literal(name[1])}"))
 
     def data_id(self, view: TableName) -> str | None:
         """Return the id of a view's data table. It is empty for a user's table or view, and None if there is none."""
@@ -116,11 +127,23 @@ class ClickHouseCatalog:
 
     def data_of(self, view: TableName) -> DataTable | None:
         """Return a view's data table, if it is one of Tailrace's views and has one."""
+        if view in self._data and time.monotonic() < self._data[view][1] + _CACHE_SECONDS:
+            return self._data[view][0]
         if not (id := self.data_id(view)):
             return None
         name = data_name(view, id)
         found = self.find(name[0], f"name = {literal(name[1])}", "ifNull(total_bytes, 0), comment, partition_key")
-        return DataTable(name, id, int(found[0][0]), found[0][1], bool(found[0][2])) if found else None
+        if not found:
+            return None
+        size, comment, partition_key = found[0]
+        can_move = partition_key and self.columns(name, "is_in_partition_key AND NOT is_in_sorting_key")
+        self._data[view] = DataTable(name, id, int(size), comment, bool(can_move)), time.monotonic()
+        return self._data[view][0]
+
+    def forget(self, *views: TableName) -> None:
+        """Have these views looked up again, because they may have changed."""
+        for view in views:
+            self._data.pop(view, None)
 
     def columns(self, name: TableName, condition: str = "1") -> dict[str, str]:
         """Return the type of each column that meets a condition on `system.columns`, in the table's order."""

@@ -64,6 +64,8 @@ class IntentApplier:
 
     def apply(self, intent: TableIntent) -> None:
         """Perform an intent if it is still open, and close it."""
+        if changes_view := intent.new_data or intent.old_view:
+            self._catalog.forget(_pair(intent.view), _pair(intent.old_view or intent.view))
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 if self._is_open(intent):
@@ -73,7 +75,7 @@ class IntentApplier:
             except TableRaceError:
                 if attempt == _ATTEMPTS:
                     raise
-        if intent.new_data or intent.old_view:
+        if changes_view:
             for name in self._pending(f"{intent.token}_"):
                 self._catalog.drop((self._own, name))
 

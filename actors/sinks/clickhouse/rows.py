@@ -42,11 +42,6 @@ class DataRows:
             size += rows.nbytes
         return size
 
-    def rows_can_move(self, data: DataTable) -> bool:
-        """Return whether an update can move a row to another partition, and leave its key as it is."""
-        moving = "is_in_partition_key AND NOT is_in_sorting_key"
-        return data.is_partitioned and bool(self._catalog.columns(data.name, moving))
-
     def merge(self, data: DataTable, pending: TableName, version: int, size: int) -> None:
         """Insert the changes that `write` has put into a pending table. A repeat inserts the same rows again.
 
@@ -58,7 +53,7 @@ class DataRows:
             map(quoted, self._catalog.columns(pending, "default_kind NOT IN ('MATERIALIZED', 'ALIAS')"))
         )
         insert = f"INSERT INTO {target} ({columns or '*'}) SELECT {columns or '*'} FROM {source}"
-        if not self.rows_can_move(data):
+        if not data.rows_can_move:
             self._connection.run(insert, size=size, has_values=True)
             return
         # FINAL leaves out the pending tombstones, which lack the partition's columns.

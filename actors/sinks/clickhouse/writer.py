@@ -65,6 +65,7 @@ class ClickHouseWriter(ArrowWriter):
         return fitting(self._url.database or db, super().name_for(db, table)[1])
 
     def table_exists(self, name: TableName) -> bool:
+        self._catalog.forget(name)
         id = self._catalog.data_id(name)
         return self._catalog.exists(data_name(name, id)) if id else id is not None
 
@@ -94,7 +95,7 @@ class ClickHouseWriter(ArrowWriter):
                 intent = self._copy(intent, table, data, diff_by_name(table.schema, table.schema))
                 like = self._pending_data(intent)
             # A data table that is newer than this writer's record may have been emptied after these changes.
-            elif changes.is_repeatable and version_in(data.id) < self.version and not self._rows.rows_can_move(data):
+            elif changes.is_repeatable and version_in(data.id) < self.version and not data.rows_can_move:
                 self._rows.write(data.name, changes, self.version)
                 return None
             pending = self._catalog.own_database, intent.token
