@@ -48,10 +48,10 @@ def choice(options: Mapping[str, str], key: str, *choices: str) -> str:
     return value
 
 
-def commit_every(options: Mapping[str, str]) -> float:
-    """Return the option `commit-every` in seconds, for `Capabilities.commit_every`. The default is a minute."""
+def commit_every(options: Mapping[str, str], default: float = 60.0) -> float:
+    """Return the option `commit-every` in seconds, for `Capabilities.commit_every`."""
     seconds = option(options, COMMIT_EVERY, quantities.duration)
-    return 60.0 if seconds is None else seconds
+    return default if seconds is None else seconds
 
 
 def label(text: str) -> str:

@@ -11,7 +11,8 @@ CAPABILITIES = Capabilities(keeps_tables=True)
 
 def capabilities_for(url: str) -> Capabilities:
     """Return the capabilities with the URL's options applied."""
-    return ClickHouseUrl.parse(url).settings.capabilities()
+    parsed = ClickHouseUrl.parse(url)
+    return parsed.settings.capabilities()._replace(commit_every=parsed.commit_every)
 
 
 def cursor_of(url: str, location: StateLocation) -> str:

@@ -4,13 +4,13 @@ from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
 
 from tailrace.actors.sinks.clickhouse.layout import PARTITION_BY, SETTINGS, LayoutOptions
-from tailrace.actors.sinks.options import invalid_option, reject_unknown
+from tailrace.actors.sinks.options import COMMIT_EVERY, commit_every, invalid_option, reject_unknown
 from tailrace.actors.sinks.tables.settings import TABLE_OPTIONS, TableSettings
 from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol.urls import HostPort
 
 TLS_OPTIONS = ("ssl-ca", "ssl-cert", "ssl-key")
-_OWN_OPTIONS = ("zero-dates", f"{PARTITION_BY}TABLE", f"{SETTINGS}TABLE", "password-file", *TLS_OPTIONS)
+_OWN_OPTIONS = ("zero-dates", COMMIT_EVERY, f"{PARTITION_BY}TABLE", f"{SETTINGS}TABLE", "password-file", *TLS_OPTIONS)
 
 
 class ClickHouseUrl(NamedTuple):
@@ -25,6 +25,8 @@ class ClickHouseUrl(NamedTuple):
     options: dict[str, str]
     settings: TableSettings
     layouts: LayoutOptions
+    commit_every: float
+    """By default a second, since each insert makes a part that ClickHouse must merge."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -45,9 +47,8 @@ class ClickHouseUrl(NamedTuple):
         if "ssl-key" in options and "ssl-cert" not in options:
             raise invalid_option("ssl-key", "needs ssl-cert")
         login = unquote(url.user) or "default", unquote(url.password)
-        return cls(
-            address, database, uses_tls, *login, options, TableSettings.parse(options), LayoutOptions.parse(options)
-        )
+        settings, layouts = TableSettings.parse(options), LayoutOptions.parse(options)
+        return cls(address, database, uses_tls, *login, options, settings, layouts, commit_every(options, default=1.0))
 
     @property
     def own_database(self) -> str:
