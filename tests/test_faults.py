@@ -30,6 +30,7 @@ def assert_resumes_exactly(tailrace, db):
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_a_hung_process_of_any_role_is_replaced_with_nothing_lost(tailrace, shop):
     """A cluster for each role, so that they share the wait."""
     clusters = {

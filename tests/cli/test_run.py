@@ -145,6 +145,7 @@ def fill(shop, rows=3000):
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_a_stop_while_the_pipe_is_full_tears_and_repeats_no_line(tailrace, shop):
     arguments = fill(shop)
     cluster = tailrace.start(*arguments, stdout=subprocess.PIPE)

@@ -60,6 +60,7 @@ def sqlite_copy(tailrace, db, *handlers):
     return destination
 
 
+@pytest.mark.waits
 def test_masked_filtered_renamed_and_merged_tables_compare_equal(tailrace, db):
     db.sql(
         "CREATE TABLE people (email VARCHAR(40) PRIMARY KEY, pin INT, note TEXT, born DATE, doc JSON)",
@@ -114,6 +115,7 @@ def test_masked_filtered_renamed_and_merged_tables_compare_equal(tailrace, db):
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_what_handlers_drop_on_purpose_is_no_fault_and_the_rest_is_compared(tailrace, db):
     for name in ("kept", "seen", "a_1", "a_2"):
         db.sql(

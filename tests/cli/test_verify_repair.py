@@ -29,6 +29,7 @@ def repair(tailrace, *flags):
     return done
 
 
+@pytest.mark.waits
 def test_a_running_cluster_repairs_only_that_destination_and_only_what_differs(tailrace, db):
     fill(db)
     configure(tailrace, db, targets := replicas.every(tailrace.folder))
@@ -49,6 +50,7 @@ def test_a_running_cluster_repairs_only_that_destination_and_only_what_differs(t
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_a_running_cluster_repairs_hashed_merged_routed_and_lost_tables(tailrace, shop):
     for name in ("people", "a_1", "a_2", "lost"):
         shop.sql(f"CREATE TABLE {name} (id INT PRIMARY KEY, v INT)", f"INSERT INTO {name} VALUES (1, 1), (2, 2)")
@@ -75,6 +77,7 @@ def test_a_running_cluster_repairs_hashed_merged_routed_and_lost_tables(tailrace
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_rows_are_repaired_by_keys_that_the_destination_converts(tailrace, db):
     db.sql("CREATE TABLE t (id BINARY(16), at DATETIME(2), ok BOOL, PRIMARY KEY (id, at))")
     db.sql("INSERT INTO t VALUES " + ",".join(f"(UNHEX(MD5({n})), '2020-01-02', {n % 2})" for n in range(4)))
@@ -93,6 +96,7 @@ def test_rows_are_repaired_by_keys_that_the_destination_converts(tailrace, db):
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_what_a_snapshot_would_harm_waits_until_the_cluster_is_stopped(tailrace, db):
     for name, key in (("kept", "PRIMARY KEY"), ("a_1", "PRIMARY KEY"), ("a_2", "PRIMARY KEY"), ("b_1", "")):
         db.sql(f"CREATE TABLE {name} (id INT {key}, v INT)", f"INSERT INTO {name} VALUES (1, 1), (2, 2)")
@@ -118,6 +122,7 @@ def test_what_a_snapshot_would_harm_waits_until_the_cluster_is_stopped(tailrace,
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_with_no_cluster_the_rows_are_written_and_the_stream_goes_on(tailrace, db):
     fill(db)
     configure(tailrace, db, targets := replicas.every(tailrace.folder))
@@ -134,6 +139,7 @@ def test_with_no_cluster_the_rows_are_written_and_the_stream_goes_on(tailrace, d
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_with_no_cluster_changed_rows_and_lost_tables_are_left_to_the_next_run(tailrace, db):
     fill(db)
     db.sql("CREATE TABLE lost (id INT PRIMARY KEY)", "INSERT INTO lost VALUES (1)")

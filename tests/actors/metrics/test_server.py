@@ -84,6 +84,7 @@ def test_promtool_accepts_the_rules_and_their_unit_tests():
 
 
 @pytest.mark.peer
+@pytest.mark.waits
 def test_prometheus_scrapes_totals_that_outlast_workers_and_an_idle_stream_has_no_delay(shop, tailrace):
     port, canal, web = (ports.reserve() for _ in range(3))
     tailrace.write("token", f"{TOKEN}\n")

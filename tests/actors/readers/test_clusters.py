@@ -19,6 +19,7 @@ def url_of(db, proxy, second):
     return f"mysql://{db.name}@127.0.0.1:{proxy.port},127.0.0.1:{second.port}/{db.name}"
 
 
+@pytest.mark.waits
 def test_a_group_member_that_still_applies_is_awaited_and_one_that_left_the_group_fails_the_stream(tailrace):
     with clusters.group() as (first, second), table_on(first) as db, Proxy(first) as proxy:
         url = url_of(db, proxy, second)

@@ -205,6 +205,7 @@ def test_nor_are_they_when_the_server_itself_lost_that_transaction_in_a_crash(ta
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_a_replica_that_is_behind_is_awaited_and_fails_the_stream_once_it_is_promoted_so(tailrace, pair):
     db = pair.db
     cluster = tailrace.start(pair.url, *TO_FILE)

@@ -92,3 +92,12 @@ def test_forked_children_that_cannot_run_end_with_a_killed_supervisor(start):
         os.kill(pid, signal.SIGSTOP)
     cluster.process.kill()
     wait_for(lambda: not any(is_alive(pid) for pid, _ in children))
+
+
+def test_a_forked_sink_keeps_the_descriptor_that_its_destination_names(shop, start):
+    reading, writing = os.pipe()
+    with open(reading) as pipe:
+        start("--to", f"file:/dev/fd/{writing}", pass_fds=[writing])
+        os.close(writing)
+        shop.sql("INSERT INTO t VALUES (1, 'a')")
+        assert json.loads(pipe.readline())["after"] == {"id": 1, "v": "a"}

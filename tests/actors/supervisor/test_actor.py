@@ -92,6 +92,7 @@ def test_a_dead_process_of_any_role_is_replaced_with_nothing_lost(tailrace, shop
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("fault", "named"), [("os._exit(7)", "status 7"), ("time.sleep(999)", "--handler-timeout")])
+@pytest.mark.waits
 def test_a_batch_that_ends_each_worker_halts_the_cluster_and_names_its_position(tailrace, shop, fault, named):
     tailrace.write(
         "fatal.py",

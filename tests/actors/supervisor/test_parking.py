@@ -111,6 +111,7 @@ def test_the_others_go_on_everything_shows_it_and_resume_brings_it_back(tailrace
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_a_refusal_at_the_start_of_a_later_run_parks_and_is_retried_by_itself(tailrace, shop, source):
     tailrace.write("locked", "")
     done = tailrace("run", *source, *BOTH, check=False)

@@ -73,6 +73,7 @@ def test_a_worker_drains_once_a_full_store_has_room(shop, tailrace):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", ["chain", "worker-2/A"])
+@pytest.mark.waits
 def test_a_death_during_a_drain_loses_nothing_and_the_drain_still_ends(shop, victim):
     cluster = hold_batches_in_a_draining_worker(shop)
     os.kill(next(actor["pid"] for actor in cluster.status()["actors"] if actor["name"] == victim), signal.SIGKILL)
