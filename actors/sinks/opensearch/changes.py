@@ -117,7 +117,7 @@ class ChangeWriter:
 
     def _ahead(self, table: str) -> TailraceError:
         return TailraceError(
-            f"{table} in {self._connection.name} has a document that is newer than the checkpoint, as after a restore.",
+            f"{table} in {self._connection.name} has a document whose version is above that of the checkpoint.",
             code="opensearch.newer_document",
             hint=f"Stop any other program that writes to it, and {refill_hint(table)}",
         )

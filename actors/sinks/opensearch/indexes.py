@@ -107,13 +107,8 @@ class IndexCatalog:
             # Only a new index shows what the templates set, and some settings cannot be changed afterwards.
             self.delete(new.name)
             new = self._create(table, private_alias, kept | settings)
-        try:
-            self._require_whole_source(table, new)
-            self.put_mapping(new.name, _added_mappings(table.schema.columns, new, old))
-        except TailraceError:
-            if self._connection.is_responding:
-                self.delete(new.name)
-            raise
+        self._require_whole_source(table, new)
+        self.put_mapping(new.name, _added_mappings(table.schema.columns, new, old))
         return new
 
     def _create(self, table: DestinationTable, private_alias: str, settings: Mapping[str, Any]) -> IndexDefinition:

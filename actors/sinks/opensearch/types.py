@@ -55,7 +55,9 @@ def is_column(mapping: FieldMapping) -> bool:
 
 def suits(mapping: FieldMapping, column: Column) -> bool:
     """Return whether a mapping indexes at least what the column's own mapping would."""
-    return _covers(mapping, mapping_of(column))
+    wanted = mapping_of(column)
+    # The subfield of a wide decimal takes only numbers.
+    return _covers(mapping, wanted) and (column.type == "decimal" or "double" not in mapping.get("fields", {}))
 
 
 def _covers(mapping: FieldMapping, wanted: FieldMapping) -> bool:

@@ -1,7 +1,7 @@
 """Keeps each table in an index behind an alias, with one document for each row."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,6 +42,8 @@ class OpenSearchWriter(ArrowWriter):
         self._connection = OpenSearchConnection(url)
         self._names = IndexNames(url.prefix, stream_name)
         self._catalog = IndexCatalog(self._connection, self._names)
+        self._unfinished = ""
+        """The private alias of an index that is being filled, or that a failure has left."""
         self.connect(write=False)
 
     def connect(self, *, write: bool) -> None:
@@ -111,17 +113,34 @@ class OpenSearchWriter(ArrowWriter):
     def prepare_replace(self, table: DestinationTable, rows: Iterator[pa.Table]) -> Intent:
         alias, private = self.format_name(table.name), self._names.private("Build", self.version, new_token())
         old = self._catalog.describe(alias)
-        new = self._catalog.create(table, private, old)
-        try:
+        with self._building(private):
+            new = self._catalog.create(table, private, old)
             for piece in rows:
                 for body in bulk_bodies(table.schema, piece, self.version):
                     send_bulk(self._connection, private, body, self.version, alias)
-        except AliasGoneError:
-            raise self._connection.unavailable(f"the new index {new.name} was deleted") from None
-        self._connection.request("POST", new.name, "_refresh")
+            self._connection.request("POST", new.name, "_refresh")
         aliases = {alias: HIDDEN} if table.is_staging else {alias: {}, **new.aliases}
         replaced = {"old": old and old.name, "private": private, "aliases": aliases, "is_hidden": table.is_staging}
         return {"action": "replace", "index": new.name, **replaced}
+
+    @contextmanager
+    def _building(self, private_alias: str) -> Iterator[None]:
+        """Delete the index with this alias after a failure. A rewrite is tried again before `clean_up` is called."""
+        self._delete_unfinished()
+        self._unfinished = private_alias
+        try:
+            yield
+            self._unfinished = ""
+        except AliasGoneError:
+            raise self._connection.unavailable("a new index was deleted while it was being filled") from None
+        finally:
+            if self._connection.is_responding:
+                self._delete_unfinished()
+
+    def _delete_unfinished(self) -> None:
+        if self._unfinished and (index := self._catalog.resolve(self._unfinished)):
+            self._catalog.delete(index)
+        self._unfinished = ""
 
     def prepare_alter(self, table: DestinationTable, diff: SchemaDiff) -> Intent | None:
         """Only new columns without a value, and wider types, leave the documents as they are."""

@@ -88,11 +88,11 @@ def test_lookups_and_scans_see_all_rows_of_several_shards_that_are_never_refresh
 
 
 def test_only_a_change_to_the_documents_needs_a_new_index_and_that_keeps_what_users_added(place):
-    analysis = {"analyzer": {"whole": {"type": "keyword"}}}
-    own = {"note": {"type": "text", "analyzer": "whole"}}
+    analysis = {"analyzer": {"without_a": {"type": "standard", "stopwords": ["a"]}}}
+    own = {"note": {"type": "text", "analyzer": "without_a"}}
     place.template(settings={"analysis": analysis}, mappings={"properties": own}, aliases={f"{place.prefix}.all": {}})
     stream = place.open()
-    table = stream.create(T._replace(columns=(ID, N, NOTE)), (1, 10, "a b"), (2, 20, "b"))
+    table = stream.create(T._replace(columns=(ID, N, NOTE)), (1, 10, "a b"), (2, 20, "c"))
     first, wide = place.index(), (ID._replace(type="bigint"), N, NOTE._replace(length=99), Column("x", "date"))
     table = stream.alter(table, T._replace(columns=wide))
     assert place.index() == first
@@ -108,12 +108,20 @@ def test_only_a_change_to_the_documents_needs_a_new_index_and_that_keeps_what_us
     stream.alter(table, T._replace(columns=(ID, NOTE, Column("y", "int"))), y=5)
     assert seen == [(before, before)]
     assert place.index() != first and len(place.indexes()) == 2
-    assert place.rows() == place.rows("all") == place.rows("d.t-*") == [(1, "a b", 5), (2, "b", 5)]
-    assert place.rows("second") == [(2, "b", 5)]
-    for query in ({"match": {"note": "b"}}, {"term": {"id.text": "2"}}):
+    assert place.rows() == place.rows("all") == place.rows("d.t-*") == [(1, "a b", 5), (2, "c", 5)]
+    assert place.rows("second") == [(2, "c", 5)]
+    for query in ({"match": {"note": "a c"}}, {"term": {"id.text": "2"}}):
         assert [hit["_id"] for hit in place.server.hits(place.index(), query)] == ["2"]
     settings = place.call("GET", "d.t/_settings")[place.index()]["settings"]["index"]
     assert (settings["refresh_interval"], settings["number_of_replicas"]) == ("7s", "0")
+
+
+def test_a_new_index_does_not_keep_the_mapping_of_a_columns_earlier_type(place):
+    stream, wide = place.open(), Column("n", "decimal", length=30, scale=2)
+    table = stream.create(T._replace(columns=(ID, wide)), (1, "1.50"))
+    table = stream.alter(table, T._replace(columns=(ID, Column("n", "char", length=40))))
+    stream.upsert(table, (2, "words"))
+    assert place.rows() == [(1, "1.50"), (2, "words")]
 
 
 def test_a_template_that_would_lose_values_is_refused_and_a_rejected_document_is_not_shown(place):
