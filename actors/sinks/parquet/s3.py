@@ -107,5 +107,5 @@ class S3Storage(FileStorage):
                     "s3:PutObject, s3:DeleteObject and s3:AbortMultipartUpload.",
                 ) from None
             # Without the key and the request's id, the same outage has the same text, and is logged once.
-            cause = re.sub(r"^.*?AWS Error | during \w+ operation| \(Request ID: [^)]*\)", "", text).rstrip(".")
-            raise UnavailableError(f"{self._name} is unavailable: {cause}.") from None
+            cause = re.sub(r"^.*?AWS Error | during \w+ operation| \(Request ID: .*|; Details: .*", "", text)
+            raise UnavailableError(f"{self._name} is unavailable: {cause.rstrip('.')}.") from None
