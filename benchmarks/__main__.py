@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks import analytics, cascades, chart, latency, opensearch, peers, runs, workloads
 from benchmarks.measure import median
-from tests.support import clickhouse, debezium, kafka, postgres, servers
+from tests.support import debezium, kafka, postgres, servers
 
 _THROUGHPUT = ("tailrace", "debezium", "peers", "kafka", "postgresql", "analytics", "clickhouse-peer", "opensearch")
 PARTS = (*_THROUGHPUT, "state", "live", "growth", "analytics-growth", "shapes", "cascades")
@@ -108,7 +108,7 @@ class Bench:
                 run = partial(runs.to_file, tenfold, snapshot=snapshot, counted=True)
                 self.time("growth", f"ten times the rows, {how}", run, once=True)
             for kind in analytics.KINDS if self.wants("analytics-growth") else ():
-                with clickhouse.ClickHouse() as engine:
+                with analytics.new_engine() as engine:
                     run = partial(analytics.into, kind, tenfold, engine, snapshot=snapshot)
                     self.time("growth", f"ten times the rows, {how}, into {kind}", run, once=True)
 

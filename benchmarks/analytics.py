@@ -10,6 +10,11 @@ PEER = "mysql_ch_replicator"
 _TOTALS = "count(*), sum(id), sum(quantity), count(note), sum(length(note))"
 
 
+def new_engine():
+    """It reads Iceberg tables only below its working folder."""
+    return clickhouse.ClickHouse(working_folder=runs.ROOT)
+
+
 def _check(engine, workload, rows, totals=f"{_TOTALS}, sum(amount)"):
     (wanted,) = workload.db.sql(f"SELECT {totals} FROM orders")
     (found,) = engine.sql(f"SELECT {totals} FROM {rows}")
@@ -57,7 +62,7 @@ def by_peer(workload, engine, *, snapshot=False):
 
 def side_by_side(bench, group, workload, *, snapshot=False):
     """The destinations run by turns with a file, so that a busy moment of the machine counts against none of them."""
-    with clickhouse.ClickHouse() as engine:
+    with new_engine() as engine:
         rounds = [
             [
                 runs.to_file(workload, snapshot=snapshot, counted=True),
