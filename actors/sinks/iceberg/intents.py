@@ -19,6 +19,8 @@ from tailrace.actors.sinks.iceberg.storage import delete_files
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.tables.schema_diff import TableName
 
+START_OVER = "Or drop the table from the catalog. It is read again at its next change, or after `tailrace snapshot`."
+
 _ATTEMPTS = 10
 
 
@@ -50,7 +52,7 @@ def missing_file(name: TableName, error: FileNotFoundError) -> TailraceError:
     return TailraceError(
         f"the Iceberg table {'.'.join(name)} lacks a file: {cause_of(error)}.",
         code="iceberg.missing_file",
-        hint="Put that file back. Or drop the table from the catalog and run again, and Tailrace takes a new snapshot.",
+        hint=f"Put that file back. {START_OVER}",
     )
 
 

@@ -11,6 +11,8 @@ from pyarrow.fs import FileSelector, FileSystem
 from pyiceberg.io import FileIO, OutputStream
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
 
+from tailrace.actors.runtime.folders import sync_folder
+
 _STORE_SETTINGS = ("s3.", "client.", "gcs.", "adls.", "hdfs.")
 _file_systems: LRUCache[object, FileSystem] = LRUCache(16)
 
@@ -50,7 +52,7 @@ class _SyncedStream(io.BufferedWriter):
         try:
             self.flush()
             os.fsync(self.fileno())
-            _sync_folder(Path(self.name).parent)
+            sync_folder(Path(self.name).parent)
         finally:
             super().close()
 
@@ -60,15 +62,7 @@ def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        sync_folder(folder.parent)
 
 
 def list_files(files: FileIO, folder: str) -> list[str]:

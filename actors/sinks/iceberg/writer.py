@@ -24,7 +24,7 @@ from tailrace.actors.sinks.iceberg.bounds import KeyRanges
 from tailrace.actors.sinks.iceberg.catalog import IcebergCatalog
 from tailrace.actors.sinks.iceberg.errors import translating_errors
 from tailrace.actors.sinks.iceberg.files import IDENTITY, ForeignFileError, StepFiles, file_schema, regroup, write_data
-from tailrace.actors.sinks.iceberg.intents import apply_intent, intent_for, missing_file
+from tailrace.actors.sinks.iceberg.intents import START_OVER, apply_intent, intent_for, missing_file
 from tailrace.actors.sinks.iceberg.merge import write_changes
 from tailrace.actors.sinks.iceberg.positions import DeletedRows
 from tailrace.actors.sinks.iceberg.record import RecordTable
@@ -35,8 +35,6 @@ from tailrace.actors.sinks.tables.settings import fill_template
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.schema.table import Column
 from tailrace.protocol.tables.schema_diff import DestinationTable, SchemaDiff, TableName, widens
-
-_START_OVER = "Or drop the table from the catalog and run again, and Tailrace takes a new snapshot."
 
 
 class IcebergWriter(ArrowWriter):
@@ -196,7 +194,7 @@ class IcebergWriter(ArrowWriter):
 
     def _changed(self, name: TableName, problem: str, hint: str = "Undo that change.") -> TailraceError:
         message = f"another engine has changed {self.format_name(name)} in {self.name}: {problem}."
-        return TailraceError(message, code="iceberg.foreign_change", hint=f"{hint} {_START_OVER}")
+        return TailraceError(message, code="iceberg.foreign_change", hint=f"{hint} {START_OVER}")
 
     def _load(self, name: TableName) -> Table:
         """A table that was dropped is repaired when the writer is opened again."""
