@@ -89,7 +89,7 @@ class MetadataIndex:
     def read_redo(self, token: str, number: int) -> bytes | None:
         """Return one bulk request of a redo log, or None if the log was deleted."""
         document = self._get(f"redo-{token}-{number}")
-        return document and zlib.decompress(b64decode(document["_source"]["body"]))
+        return zlib.decompress(b64decode(document["_source"]["body"])) if document else None
 
     def delete_redo(self, token: str, count: int) -> None:
         """Delete a redo log from its start, so that no replay finds an early request without the later ones."""
@@ -117,5 +117,5 @@ class MetadataIndex:
             raise self._connection.failure(200, "", "its response is not that of OpenSearch or Elasticsearch")
         return reply if reply and reply["found"] else None
 
-    def _put(self, id: str, fields: dict[str, Any], **parameters: str) -> Any:
+    def _put(self, id: str, fields: dict[str, Any], **parameters: Any) -> Any:
         return self._connection.request("PUT", self._index, "_doc", id, body=fields, allow=[CONFLICT], **parameters)

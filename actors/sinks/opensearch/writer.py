@@ -34,6 +34,7 @@ class OpenSearchWriter(ArrowWriter):
     """
 
     keyless_tables = False
+    keeps_sequences = True
     key_purpose = "A document's _id is its row's key, and an update or a delete finds it by that."
     folds_column_case = False
 

@@ -305,7 +305,8 @@ class SchemaPlanner:
             protect_loaded_rows(self.writer, self.tables, schema)
 
     def _require_key(self, schema: Table) -> None:
-        if not schema.key and not self.writer.keyless_tables:
+        is_sequence = any(column.sequence for column in schema.columns)
+        if not (schema.key or self.writer.keyless_tables or (is_sequence and self.writer.keeps_sequences)):
             raise TailraceError(
                 f"{self.writer.name} cannot keep {label_of(schema[:2])}, because that table has no primary key. "
                 f"{self.writer.key_purpose}".strip(),

@@ -34,6 +34,8 @@ class TableWriter(ABC):
 
     keyless_tables = False
     """Whether it has `append`, `delete_matching` and `replace_rows`. If not, a table without a key is refused."""
+    keeps_sequences = False
+    """Whether it has those methods for MariaDB's sequences, which cannot have a key, even without `keyless_tables`."""
     key_purpose = ""
     """Without `keyless_tables`, a sentence for that refusal, which says why the destination needs a key."""
     transactional_ddl = True

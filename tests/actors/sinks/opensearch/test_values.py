@@ -49,6 +49,18 @@ def test_every_type_is_stored_exactly_and_can_be_looked_up(tailrace, place, flav
                     assert Counter(found.values[0]) == Counter(values), (table.name, column)
 
 
+def test_a_sequence_is_one_document_although_it_has_no_key(tailrace, place):
+    db = servers.shared("mariadb").database()
+    db.sql("CREATE SEQUENCE s NOCACHE")
+    for statements in (["DO NEXTVAL(s)"], ["DO NEXTVAL(s)", "ALTER SEQUENCE s INCREMENT 5", "DO NEXTVAL(s)"]):
+        db.sql(*statements)
+        tailrace("run", db.url, "--until-end", "--to", place.server.url(place.prefix))
+        (row,) = place.server.rows(f"{place.prefix}.{db.name}.s")
+        assert [(row["next_not_cached_value"], row["increment"])] == list(
+            db.sql("SELECT next_not_cached_value, increment FROM s")
+        )
+
+
 def test_a_refusal_names_a_way_on_that_works(tailrace, place, db):
     copy = replicas.OpenSearch(place.prefix)
     run = ("run", db.url, "--until-end")
