@@ -1,6 +1,7 @@
 """Gives Arrow rows the columns and types of another table, and the rows of a table without a key their ids."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from tailrace.actors.sinks.arrow.conversion import ColumnValueError, arrow_type, from_rows, to_rows
 from tailrace.protocol.schema.table import Column, Table
-from tailrace.protocol.tables.values import RowSet, UnstorableValueError, check_values
+from tailrace.protocol.tables.values import RowSet, UnstorableValueError, Values, check_values, kind_of, map_values
 
 ROW_ID = Column("_tailrace_row", "binary", nullable=False, length=16)
 """The key that a table without one gets. Its values are unique, and mean nothing."""
@@ -52,7 +53,16 @@ def _converted(rows: pa.Table, old: Column, new: Column) -> pa.ChunkedArray:
             return array.cast(type)
         except pa.ArrowInvalid:
             pass  # The conversion below says what does not fit.
-    return _from_python(new, to_rows([old], rows).values[0])
+    return _from_python(new, _without_padding(to_rows([old], rows).values[0], old, new))
+
+
+def _without_padding(values: Values, old: Column, new: Column) -> Values:
+    """Remove the zeros that a shard's numbers got from the larger scale of the merged table's column."""
+    scale = {"integer": 0, "decimal": new.scale}.get(kind_of(new))
+    if scale is None or kind_of(old) not in ("decimal", "text"):
+        return values
+    zeros = re.compile(rf"(?<=\.[0-9]{{{scale}}})0+\Z" if scale else r"\.0+\Z")
+    return map_values(lambda text: zeros.sub("", text), values)
 
 
 def _from_python(column: Column, values: Sequence[object]) -> pa.ChunkedArray:
