@@ -94,6 +94,12 @@ class ArrowRowWriter(ArrowTables, ReadableTableWriter):
                 raise self.unstorable(stored, column, error) from None
         return rows
 
+    def _check_fills(self, stored: DestinationTable, fills: Mapping[str, object]) -> None:
+        """Refuse a value for existing rows now, because a schema change that has begun can only be finished."""
+        columns = tuple(column for column in stored.schema.columns if fills.get(column.name) is not None)
+        filled = stored._replace(schema=stored.schema._replace(columns=columns))
+        self._fit(filled, pa.table({"": [None]}), (), None, fills)
+
     # Changes that need no lookup
 
     def encode_packed(self, table: DestinationTable, images: bytes) -> bytes | None:

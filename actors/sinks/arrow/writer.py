@@ -216,6 +216,12 @@ class ArrowWriter(ArrowRowWriter):
     def alter_table(self, table: DestinationTable, diff: SchemaDiff) -> None:
         ids = {} if table.schema.key or diff.schema.key else {ROW_ID.name: ROW_ID.name}
         old, new = self._stored(table), self._define(table, diff.schema)
+        try:
+            self._check_fills(new, diff.fills)
+        except TailraceError:
+            if self.has_rows(table):
+                raise
+            diff = diff._replace(fills={})
         self._steps.append(TableStep("alter", old, new, {**diff.sources, **ids}, diff.fills))
 
     def rename_table(self, old: TableName, new: TableName) -> None:
@@ -235,6 +241,7 @@ class ArrowWriter(ArrowRowWriter):
         self._change_shard("delete_shard", shard)
 
     def update_shard(self, shard: DestinationTable, moved: Mapping[str, str], values: Mapping[str, object]) -> None:
+        self._check_fills(self._stored(shard), values)
         self._change_shard("update_shard", shard, sources=moved, values=values)
 
     def replace_shard(self, shard: DestinationTable, staging: DestinationTable) -> None:
