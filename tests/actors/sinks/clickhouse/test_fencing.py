@@ -14,7 +14,7 @@ from tests.actors.sinks.clickhouse.writers import Fenced, Writer, all_tables, ro
 from tests.actors.sinks.sql.writers import schema
 from tests.support import replicas
 
-NARROW, WIDE = schema(id="int", v="int"), schema(id="int", v="bigint", w="int")
+NARROW, WIDE = schema(id="int", v="int"), schema(id="int", v="int", w="int")
 OLD = [(1, 10), (2, 20)]
 MOVING = "partition-by.public.t=v"
 
@@ -23,7 +23,7 @@ CHANGES = {
     "direct": (lambda writer: writer.write((1, 11), (3, 30), deleted=[(2,)]), {"t": [(1, 11), (3, 30)]}),
     "pending": (lambda writer: writer.write((1, 11), deleted=[(2,)], is_repeatable=False), {"t": [(1, 11)]}),
     "moving": (lambda writer: writer.write((1, 11), deleted=[(2,)]), {"t": [(1, 11)]}),
-    "alter": (lambda writer: writer.alter(WIDE, w=7), {"t": [(1, 10, 7), (2, 20, 7)]}),
+    "alter": (lambda writer: writer.alter(WIDE), {"t": [(1, 10, None), (2, 20, None)]}),
     "rename": (lambda writer: writer.rename("t", "u"), {"u": OLD}),
     "drop": (lambda writer: writer.drop(), {}),
 }

@@ -148,5 +148,5 @@ def test_a_view_of_a_newer_format_is_refused_untouched(replica, opened):
     ((text,),) = replica.sql(f"SHOW CREATE TABLE {replica.database}.t")
     replica.sql(text.replace("CREATE", "CREATE OR REPLACE").replace("_tailrace_1_", "_tailrace_2_"))
     with raises("destination.newer_format"):
-        writer.write((2, 2, "y"))
+        opened().write((2, 2, "y"))
     assert rows(replica) == [(1, 1, "x")]

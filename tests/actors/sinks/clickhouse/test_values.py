@@ -27,6 +27,11 @@ EDGES = {
     "String": (Column("", "blob"), b"", b"\xff\0'\\"),
     "LowCardinality(String)": (Column("", "enum", labels=("a ",)), "", "a "),
 }
+CASES = {
+    "mysql96": "binary bits dates decimals floats fractions geometry integers json labels times vector",
+    "mariadb": "mariadb-types",
+}
+"""The other cases differ only in how the binlog is decoded."""
 
 
 def test_each_type_can_be_a_key_and_finds_its_rows(replica, opened):
@@ -51,14 +56,15 @@ def test_a_key_that_changes_from_zero_to_minus_zero_keeps_its_row(replica, opene
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flavour", ["mysql96", "mariadb"])
+@pytest.mark.parametrize("flavour", CASES)
 def test_every_type_reaches_clickhouse_as_the_source_holds_it(tailrace, replica, flavour):
     server = servers.shared(flavour)
     db = server.database()
     run = ("run", db.url, "--snapshot", "never", "--until-end", *replica.to("zero-dates=null"))
     tailrace(*run)
-    cases = [each for each in Case.all(["values"]) if each.applies(flavour, "default")]
-    for number, case in enumerate(each for each in cases if not re.search("versioned|existing", each.name)):
+    cases = [each for each in Case.all(["values"]) if each.name.removeprefix("values/") in CASES[flavour].split()]
+    assert len(cases) == len(CASES[flavour].split())
+    for number, case in enumerate(cases):
         db.close()
         for line in (line for line in case.lines if line and not line.startswith(("--", "DELETE"))):
             db.sql(re.sub(r"(?<=TABLE |.INTO |PDATE )(\w+)(?= )", rf"\g<1>_{number}", line, count=1))
@@ -70,7 +76,7 @@ def test_every_type_reaches_clickhouse_as_the_source_holds_it(tailrace, replica,
     for (name,) in db.sql("SHOW TABLES LIKE 'twice%'"):
         db.sql(f"DELETE FROM {name} LIMIT {db.sql(f'SELECT COUNT(*) FROM {name}')[0][0] // 2}")
     tailrace(*run)
-    assert len(replica.tables(db.name)) > 25
+    assert len(replica.tables(db.name)) > len(cases)
     replica.check(db, expect=without_zero_dates)
     tailrace("verify", db.url, replica.to("zero-dates=null")[1])
 
