@@ -101,6 +101,8 @@ class ArrowWriter(ArrowRowWriter):
                 commits.abandon()
         elif changes and not self._has_stored:
             commits.raise_version()
+            if commits.record.finished(stream).checkpoint != previous:
+                return False
         # A plan may depend on whether a table has rows, so rows must not arrive ahead of that plan.
         is_repeatable = self._is_repeatable and after.buckets == before.buckets
         intents = [intent for each in changes if (intent := self._prepare(each, is_repeatable))]
@@ -154,6 +156,13 @@ class ArrowWriter(ArrowRowWriter):
     def other_streams(self) -> Mapping[str, Mapping[TableName, DestinationTable]]:
         record = self._planned_with or self._commits.load()
         return {name: entry.tables() for name, entry in record.streams.items() if name != self.stream_name}
+
+    def is_shared(self, name: TableName) -> bool:
+        """Return whether another stream writes this table. Unlike `other_streams`, a `prepare_` method may call this.
+
+        Reading the record again would raise `version`, and a fenced writer's rows would outrank its successor's.
+        """
+        return bool(self._entries(self._commits.record, [name]))
 
     def has_unfinished_ddl(self, name: TableName) -> bool:
         commit = (self._planned_with or self._commits.record).unfinished

@@ -104,10 +104,7 @@ class ClickHouseWriter(ArrowWriter):
 
     def _needs_layout(self, table: DestinationTable, data: DataTable) -> bool:
         """A table that streams share is left as it is, since the others may have other options."""
-        if self._builder.layout_comment(table) == data.comment:
-            return False
-        others = (each.name for tables in self.other_streams().values() for each in tables.values())
-        return table.name not in others
+        return self._builder.layout_comment(table) != data.comment and not self.is_shared(table.name)
 
     def prepare_replace(self, table: DestinationTable, rows: Iterator[pa.Table]) -> Intent:
         self._catalog.create_database(table.name[0])

@@ -10,7 +10,7 @@ from tailrace import TailraceError
 from tailrace.actors.sinks.clickhouse import intents
 from tailrace.actors.sinks.clickhouse.url import ClickHouseUrl
 from tailrace.actors.sinks.clickhouse.writer import ClickHouseWriter
-from tests.actors.sinks.clickhouse.writers import Fenced, Writer, all_tables, rows
+from tests.actors.sinks.clickhouse.writers import Fenced, Writer, all_tables, data_table, rows
 from tests.actors.sinks.sql.writers import schema
 from tests.support import replicas
 
@@ -113,3 +113,33 @@ def test_changes_outrank_rows_that_are_newer_than_a_restored_record(replica, ope
     replica.server.sql(f"DROP TABLE {record}", backup)
     opened().write((1, 100))
     assert rows(replica) == [(1, 100)]
+
+
+def test_a_fenced_writer_of_a_shared_table_neither_copies_it_nor_outranks_its_successor(replica, opened):
+    owner, url = opened(), replica.to("settings.*=index_granularity=64")[1]
+    owner.create(NARROW)
+    data = data_table(replica)
+
+    def overtaken(*arguments):
+        with closing(Writer(url, "other")) as second:
+            second.write((1, 2))
+        return prepare(*arguments)
+
+    with closing(Writer(url, "other")) as first:
+        first.share(owner)
+        prepare, first.writer.prepare_changes = first.writer.prepare_changes, overtaken
+        with pytest.raises(Fenced):
+            first.write((1, 1))
+    assert rows(replica) == [(1, 2)] and data_table(replica) == data
+
+
+def test_a_stream_writes_to_the_data_table_that_another_stream_has_put_in_place(replica, opened):
+    owner = opened()
+    owner.create(NARROW)
+    with closing(Writer(replica.url, "other")) as other:
+        other.share(owner)
+        other.write((1, 1))
+        owner.commit()  # It learns of the other stream.
+        owner.truncate()
+        other.write((2, 2))
+    assert rows(replica) == [(2, 2)]

@@ -16,8 +16,8 @@ class Fenced(Exception):
 class Writer:
     """Each method commits. Tables are named as in the source, whose database is `public`."""
 
-    def __init__(self, url):
-        self.writer, self._id = ClickHouseWriter(ClickHouseUrl.parse(url), ""), os.urandom(4).hex()
+    def __init__(self, url, stream_name=""):
+        self.writer, self._id = ClickHouseWriter(ClickHouseUrl.parse(url), stream_name), os.urandom(4).hex()
         self._checkpoint, tables = self.writer.open(write=True)
         self._tables = dict(tables)
         self.commit()
@@ -42,6 +42,11 @@ class Writer:
         self._tables["public", name] = table
         self.commit()
         self.write(*rows, name=name)
+
+    def share(self, other):
+        """Take another stream's table as this one's too."""
+        self._tables["public", "t"] = other.table()
+        self.commit()
 
     def write(self, *rows, deleted=(), name="t", is_repeatable=True):
         writer, table = self.writer, self.table(name)
