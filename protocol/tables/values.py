@@ -183,7 +183,7 @@ def _convert(kind: str, value: Any) -> Any:
         return int(value)
     if kind == "integer" and isinstance(value, str) and re.fullmatch("0|-?[1-9][0-9]{0,19}", value):
         return int(value)
-    raise UnstorableValueError("a value of another type than the column's")
+    raise UnstorableValueError("a value of another type than the column's", as_text_helps=not isinstance(value, bytes))
 
 
 def shortest_float(number: float) -> float:

@@ -35,6 +35,10 @@ _MAX_BUFFERED_BYTES = 48 << 20
 _MAX_OPEN_FILES = 32
 _DICTIONARY_BYTES = 32 << 10
 """A column with more distinct values than this is stored plainly. A larger dictionary costs time, and saves little."""
+_HANDLER_HINT = (
+    "If a handler wrote that value, the store keeps it. To read the source again from the last commit, correct the "
+    "handler, move the state folder away, and run with --recover."
+)
 
 
 class _OpenFile(NamedTuple):
@@ -156,7 +160,8 @@ class ChangeLogWriter:
         try:
             events = buffer.take(layout.schema(), self._stream, self._convert)
         except ColumnValueError as error:
-            raise unstorable_error(str(self._url), f"{layout.db}.{layout.table}", error.column, error.cause) from None
+            refusal = unstorable_error(str(self._url), f"{layout.db}.{layout.table}", error.column, error.cause)
+            raise refusal if error.cause.setting else refusal.with_context(hint=_HANDLER_HINT) from None
         with translating_write_errors(f"a staged file of {self._url}"):
             if not (opened := self._open.pop(buffer, None)):
                 if len(self._open) >= _MAX_OPEN_FILES:

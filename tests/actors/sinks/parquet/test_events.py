@@ -113,6 +113,14 @@ def test_a_value_that_its_type_cannot_hold_is_refused_with_the_setting(log, deli
     assert [row["c"] for row in log.rows()] == [stored]
 
 
+@pytest.mark.parametrize(("column", "value"), [(Column("c", "blob"), 0), (Column("c", "varchar"), b"digest")])
+def test_a_handlers_value_that_no_option_can_store_is_refused_with_a_way_on(deliver, column, value):
+    with raises("table.unstorable_value") as caught:
+        deliver([typed(column, value)])
+    assert "--recover" in caught.value.hint
+    assert "as-text" not in caught.value.hint
+
+
 def test_options_give_booleans_and_uuids_and_a_useless_one_is_reported(log, deliver, caplog):
     rows = [typed(Column("b", "tinyint"), 1), typed(Column("u", "binary", length=16), b"\xab" * 16)]
     rows.append(typed(Column("d", "date"), date(1, 1, 1)))
