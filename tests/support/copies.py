@@ -33,8 +33,7 @@ def in_postgres(value, type):
 
 _LOSSY = {
     "postgresql": ("&zero-dates=null&nul=replace", in_postgres),
-    "opensearch": ("&zero-dates=null", without_zero_dates),
-    "clickhouse": ("&zero-dates=null", without_zero_dates),
+    **dict.fromkeys(("clickhouse", "iceberg", "opensearch"), ("&zero-dates=null", without_zero_dates)),
 }
 """The options that a kind needs for some values, and what it then stores."""
 
