@@ -7,11 +7,19 @@ from datetime import date
 
 import psycopg
 import pymysql
+from pyiceberg.exceptions import NoSuchTableError
 
 from tests.support import clickhouse, opensearch, replicas
 from tests.support.cases import MismatchError, brief
 
-DRIVER_ERRORS = (sqlite3.Error, psycopg.Error, pymysql.Error, clickhouse.QueryError, opensearch.RequestError)
+DRIVER_ERRORS = (
+    sqlite3.Error,
+    psycopg.Error,
+    pymysql.Error,
+    clickhouse.QueryError,
+    opensearch.RequestError,
+    NoSuchTableError,
+)
 STAGING_PREFIX = "_tailrace_staging_"
 
 
