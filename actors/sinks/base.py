@@ -1,8 +1,10 @@
 """The interface between the sink actor and a destination."""
 
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from tailrace.actors.runtime.folders import SocketFolder
@@ -160,3 +162,13 @@ def translating_write_errors(name: object, hint: str = RESUME_HINT) -> Iterator[
     except OSError as error:
         message = f"{name} cannot be written: {error.strerror}."
         raise TailraceError(message, code="file.write_failed", hint=hint) from None
+
+
+def folder_or_parent(root: Path, scheme: str) -> Path:
+    """Return a destination's folder, or its parent if it is still to be created. A missing parent is likely a typo."""
+    folder = root if os.path.lexists(root) else root.parent
+    if not os.path.isdir(folder):
+        problem = "is not a folder" if os.path.lexists(folder) else "does not exist"
+        hint = f"Create that folder, or give --to another path. For a relative path, write {scheme}://./FOLDER."
+        raise TailraceError(f"{folder} {problem}.", code="file.no_folder", hint=hint)
+    return folder

@@ -16,6 +16,7 @@ from requests.adapters import HTTPAdapter
 from sqlalchemy import URL, delete, update
 from strictyaml import YAMLError  # type: ignore[import-untyped]
 
+from tailrace.actors.sinks.base import folder_or_parent
 from tailrace.actors.sinks.iceberg.errors import cause_of
 from tailrace.actors.sinks.iceberg.files import IDENTITY
 from tailrace.actors.sinks.iceberg.storage import DurableFileIO, list_files, make_folder
@@ -43,6 +44,8 @@ class IcebergCatalog:
 
     def __init__(self, url: IcebergUrl) -> None:
         self._url = url
+        if url.folder:
+            folder_or_parent(Path(url.folder), "iceberg")
         self._folder = Path(url.folder).resolve() if url.folder else None
         self._catalog = None if self._folder else _configured(url.catalog)
 
@@ -60,7 +63,7 @@ class IcebergCatalog:
         return self._catalog
 
     def _is_missing(self) -> bool:
-        """Raise if the folder's path leads through a file."""
+        """Raise if the folder cannot be searched."""
         if self._catalog is None and self._folder:
             try:
                 (self._folder / "catalog.db").stat()

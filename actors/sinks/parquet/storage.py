@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from tailrace.actors.runtime.folders import replace_file, sync_folder
-from tailrace.actors.sinks.base import UnavailableError, translating_write_errors
+from tailrace.actors.sinks.base import UnavailableError, folder_or_parent, translating_write_errors
 from tailrace.protocol.errors import TailraceError
 
 
@@ -62,11 +62,7 @@ class DiskStorage(FileStorage):
         self._root = Path(root)
 
     def check(self) -> None:
-        folder = self._root if os.path.lexists(self._root) else self._root.parent
-        if not os.path.isdir(folder):
-            problem = "is not a folder" if os.path.lexists(folder) else "does not exist"
-            hint = "Create that folder, or give --to another path. For a relative path, write parquet://./FOLDER."
-            raise TailraceError(f"{folder} {problem}.", code="file.no_folder", hint=hint)
+        folder = folder_or_parent(self._root, "parquet")
         if not os.access(folder, os.W_OK | os.X_OK):
             hint = "Give --to another path. For a relative path, write parquet://./FOLDER."
             raise TailraceError(f"{folder} cannot be written: permission denied.", code="file.write_failed", hint=hint)

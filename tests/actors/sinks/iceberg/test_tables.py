@@ -194,7 +194,8 @@ def test_reading_creates_nothing_and_a_folder_that_cannot_be_used_is_refused(lak
     assert code_of(copy) == "iceberg.copied_folder"
     shutil.rmtree(lake.replica.folder)
     assert code_of(copy) == "iceberg.missing_file"
-    assert code_of(copy / "catalog.db") == "iceberg.failed"
+    assert code_of(copy / "catalog.db") == code_of(tmp_path / "typo/lake") == "file.no_folder"
+    assert not (tmp_path / "typo").exists()
     (copy / "catalog.db").write_text("not a database" * 100)
     assert code_of(copy) == "iceberg.failed"
 
