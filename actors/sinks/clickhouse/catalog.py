@@ -17,6 +17,7 @@ FORMAT = 1
 VIEW_MARK = r" AS _tailrace_(\d+)_([0-9a-f]+x[0-9a-f]+)\s+FINAL$"
 _CACHE_SECONDS = 10.0
 """How soon it is noticed that a user has dropped a view."""
+_MOVES_ROWS = "is_in_partition_key AND NOT is_in_sorting_key"
 _LOCAL_ENGINES = ("Atomic", "Overlay")
 """Overlay is the engine of `default` in clickhouse-local."""
 
@@ -136,7 +137,7 @@ class ClickHouseCatalog:
         if not found:
             return None
         size, comment, partition_key = found[0]
-        can_move = partition_key and self.columns(name, "is_in_partition_key AND NOT is_in_sorting_key")
+        can_move = partition_key and self.columns(name, _MOVES_ROWS)
         self._data[view] = DataTable(name, id, int(size), comment, bool(can_move)), time.monotonic()
         return self._data[view][0]
 
@@ -149,6 +150,15 @@ class ClickHouseCatalog:
         """Return the type of each column that meets a condition on `system.columns`, in the table's order."""
         where = f"{named(name, 'table')} AND {condition}"
         return dict(self._connection.select(f"SELECT name, type FROM system.columns WHERE {where} ORDER BY position"))
+
+    def unprunable_columns(self, data: TableName) -> set[str]:
+        """Return the columns of a data table by whose bounds a query must not skip parts.
+
+        ClickHouse keeps each part's bounds of the partition key's columns. If such a column can change within a
+        partition, a filter could skip the part with a row's new version, and FINAL would then give the old one.
+        """
+        whole_key = f"SELECT trim(BOTH '()' FROM partition_key) FROM system.tables WHERE {named(data)}"
+        return set(self.columns(data, f"{_MOVES_ROWS} AND name NOT IN ({whole_key})"))
 
     def check_database(self, database: str) -> bool:
         """Return whether a database exists. Raise if its tables would not be on this one server."""

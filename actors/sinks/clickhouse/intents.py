@@ -8,7 +8,7 @@ closes the intent drops all of its scratch views.
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -51,6 +51,14 @@ class TableIntent(NamedTuple):
 
 def _pair(name: Sequence[str]) -> TableName:
     return name[0], name[1]
+
+
+def _shown(column: str, alias: str, unprunable: Container[str]) -> str:
+    """Return a column of a view. ClickHouse skips no part for a filter on the result of `identity`."""
+    stored = f"{alias}.{quoted(stored_name(column))}"
+    if stored_name(column) in unprunable:
+        return f"identity({stored}) AS {quoted(column)}"
+    return quoted(column) if stored_name(column) == column else f"{stored} AS {quoted(column)}"
 
 
 class IntentApplier:
@@ -110,10 +118,8 @@ class IntentApplier:
         elif not self._catalog.exists(data):
             return  # A user has dropped it.
         alias = view_alias(intent.id)
-        selected = ", ".join(
-            quoted(name) if stored_name(name) == name else f"{alias}.{quoted(stored_name(name))} AS {quoted(name)}"
-            for name in intent.columns
-        )
+        unprunable = self._catalog.unprunable_columns(data)
+        selected = ", ".join(_shown(name, alias, unprunable) for name in intent.columns)
         scratch = self._scratch_view(intent, f"SELECT {selected} FROM {quoted(*data)} AS {alias} FINAL")
         if self._catalog.exists(view):
             self._connection.run(f"EXCHANGE TABLES {scratch} AND {quoted(*view)}")

@@ -78,7 +78,8 @@ class DataRows:
             names, key = stored_list(column.name for column in compared), stored_list(schema.key)
             condition = f"({names}) IN (SELECT * FROM {inline_table(compared, where)})"
             # FINAL costs little for a few keys, so they are found first, without it.
-            if schema.key[0] not in (column.name for column in compared):
+            # A filter on a column of the partition key could also skip the part with a row's latest version.
+            if data.rows_can_move or schema.key[0] not in (column.name for column in compared):
                 condition = f"({key}) IN (SELECT {key} FROM {quoted(*data.name)} WHERE {condition})"
             query += f" WHERE {condition}"
         return (from_clickhouse(columns, piece) for piece in _joined(self._connection.stream(query, size=data.size)))

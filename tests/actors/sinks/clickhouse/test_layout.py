@@ -1,7 +1,9 @@
 """The options that choose a table's partitions and engine settings."""
 
 import random
+from datetime import date
 
+import pyarrow as pa
 import pytest
 
 from tailrace.protocol.schema.table import Column
@@ -82,3 +84,18 @@ def test_a_column_of_the_partition_key_can_be_retyped_and_is_renamed_once_the_ur
     writer.alter(*renamed)
     writer.write((1, 2**40))
     assert rows(replica, **BY_PARTITION) == [(1, 2**40), (2, 2)]
+
+
+def test_a_filter_on_the_partitions_column_finds_no_replaced_row_after_a_merge_of_the_newer_parts(replica, opened):
+    """That merge drops the tombstone. The bounds of the merged part then exclude the old value."""
+    writer = opened(f"{BY_MONTH}&settings.*=max_bytes_to_merge_at_max_space_in_pool=10000")
+    writer.create(DATED, *((id, "2024-01-05", id) for id in range(5000)))
+    writer.write((1, "2024-01-20", -1))
+    replica.sql(f"OPTIMIZE TABLE {data_table(replica)}")
+    assert replica.sql(f"SELECT _deleted FROM {data_table(replica)} WHERE id = 1") == [(0,), (0,)]
+    for clause in ("WHERE day < '2024-01-10' AND id = 1", "WHERE v = 1"):
+        assert rows(replica, clause=clause) == rows(replica, clause=clause, **BY_PARTITION) == []
+    writer.writer._connection._client.set_client_setting("defer_partition_pruning_after_final", "0")
+    where = pa.table({"id": pa.array([1], pa.int32()), "day": [date(2024, 1, 5)]})
+    found = writer.writer.scan(writer.table(), DATED.columns, where)
+    assert [row["v"] for piece in found for row in piece.to_pylist()] in ([], [-1])
