@@ -13,7 +13,9 @@ def read_text(path: str, what: str) -> str:
         with open(path, "rb") as file:
             data = file.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"{what} {path} cannot be read: {error.strerror}.", code="settings.unreadable_file") from None
+        # A URL in place of a path may hold a password.
+        problem = "must be a path, not a URL" if "://" in path else f"{path} cannot be read: {error.strerror}"
+        raise UsageError(f"{what} {problem}.", code="settings.unreadable_file") from None
     if len(data) > _MAX_FILE_BYTES:
         message, hint = f"{what} {path} is larger than the limit of 1 MB.", "Check that it is the right file."
         raise UsageError(message, code="settings.invalid_file", hint=hint)

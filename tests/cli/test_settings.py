@@ -66,6 +66,7 @@ def test_standard_output_is_the_default_unless_there_is_a_consumer():
     ("arguments", "code", "name"),
     [
         ((), "settings.missing_value", "tailrace run"),
+        ((*RUN, "--config", "mysql://u:secret@h"), "settings.unreadable_file", "settings file must be a path"),
         ((*RUN, "--worker", "2"), "settings.unknown_flag", "--workers"),
         ((*RUN, "--workers", "257"), "settings.invalid_value", "--workers"),
         ((*RUN, "--store-size", "lots"), "settings.invalid_value", "--store-size"),

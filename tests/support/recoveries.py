@@ -127,6 +127,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--server", choices=servers.FLAVOURS, default="mysql84")
+    parser.add_argument("--replica", action="append", choices=replicas.EVERY_KIND, help="in place of the SQL databases")
     options = parser.parse_args()
     with (
         servers.own(options.server, full=True) as server,
@@ -139,6 +140,7 @@ def main():
             server.database(),
             options.rounds,
             options.seed,
+            kinds=options.replica or replicas.KINDS,
             report=lambda losses: print(f"{losses.total()} rounds", end="\r", file=sys.stderr),
         )
         print(f"{count} changes are exact after {losses.total()} recoveries: {dict(losses)}")
