@@ -237,6 +237,9 @@ class ClickHouseConnection:
         if isinstance(error, ssl.SSLCertVerificationError):
             message = f"the certificate of {self.name} is not accepted: {error.verify_message.rstrip('.')}."
             return TailraceError(message, code="clickhouse.tls_failed", hint="Name its authority's file with ssl-ca.")
+        if isinstance(error, ssl.SSLError) and getattr(error, "reason", "") == "WRONG_VERSION_NUMBER":
+            hint = "Write clickhouse://, or use the port that has TLS, which is 8443."
+            return UnavailableError(f"{self.name} is unavailable: it does not answer with TLS.", hint=hint)
         if status and int(status[1]) < 500 and status[1] not in ("408", "429"):
             message = f"{self.name} answers with HTTP status {status[1]}, and not as ClickHouse does."
             hint = "Use the port of the HTTP interface, which is 8123, or 8443 with clickhouses://."

@@ -3,14 +3,15 @@
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
 
+from tailrace.actors.sinks.arrow import ARROW_TABLE_OPTIONS
 from tailrace.actors.sinks.clickhouse.layout import PARTITION_BY, SETTINGS, LayoutOptions
 from tailrace.actors.sinks.options import COMMIT_EVERY, commit_every, invalid_option, reject_unknown
-from tailrace.actors.sinks.tables.settings import TABLE_OPTIONS, TableSettings
+from tailrace.actors.sinks.tables.settings import TableSettings
 from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol.urls import HostPort
 
 TLS_OPTIONS = ("ssl-ca", "ssl-cert", "ssl-key")
-_OWN_OPTIONS = ("zero-dates", COMMIT_EVERY, f"{PARTITION_BY}TABLE", f"{SETTINGS}TABLE", "password-file", *TLS_OPTIONS)
+_OWN_OPTIONS = (COMMIT_EVERY, f"{PARTITION_BY}TABLE", f"{SETTINGS}TABLE", "password-file", *TLS_OPTIONS)
 
 
 class ClickHouseUrl(NamedTuple):
@@ -39,7 +40,7 @@ class ClickHouseUrl(NamedTuple):
         if "/" in url.path[1:] or not database.isprintable():
             raise url.invalid("has a path that is not the name of a database")
         plain = (key for key in options if not key.startswith((PARTITION_BY, SETTINGS)))
-        reject_unknown(plain, (*TABLE_OPTIONS, *_OWN_OPTIONS), f"the {url.scheme}:// URL", quote=False)
+        reject_unknown(plain, (*ARROW_TABLE_OPTIONS, *_OWN_OPTIONS), f"the {url.scheme}:// URL", quote=False)
         if url.password and "password-file" in options:
             raise invalid_option("password-file", "is given together with a password", "Remove one of them.")
         if not uses_tls and (unused := options.keys() & TLS_OPTIONS):

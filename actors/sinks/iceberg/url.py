@@ -6,20 +6,14 @@ import re
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
 
+from tailrace.actors.sinks.arrow import ARROW_TABLE_OPTIONS
 from tailrace.actors.sinks.options import COMMIT_EVERY, choice, commit_every, invalid_option, option, reject_unknown
-from tailrace.actors.sinks.tables.settings import TABLE_OPTIONS, TableSettings, check_template
+from tailrace.actors.sinks.tables.settings import TableSettings, check_template
 from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol import quantities
 
 _FORM = "iceberg:///ABSOLUTE/FOLDER, iceberg://./FOLDER, or iceberg://NAME for a catalog in pyiceberg's configuration"
-_OPTIONS = (
-    *(name for name in TABLE_OPTIONS if name != "indexes"),
-    "zero-dates",
-    "namespace",
-    COMMIT_EVERY,
-    "deletes",
-    "expire-after",
-)
+_OPTIONS = (*ARROW_TABLE_OPTIONS, "namespace", COMMIT_EVERY, "deletes", "expire-after")
 
 
 class IcebergUrl(NamedTuple):

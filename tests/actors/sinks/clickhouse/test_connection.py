@@ -41,6 +41,7 @@ def test_a_cursor_is_named_by_the_server_and_the_database(url, cursor):
         ("/a/b", "destination.invalid_url"),
         (":0", "destination.invalid_url"),
         ("?s3cret=1", "destination.unknown_option"),
+        ("?indexes=true", "destination.unknown_option"),
         *(
             (f"?{option}", "destination.invalid_option")
             for option in (
@@ -95,6 +96,11 @@ def test_tls_checks_the_certificate_and_rows_for_another_host_are_compressed(tmp
 def test_a_port_that_is_closed_is_unavailable(port):
     with raises("destination.unavailable", "refused"):
         Writer(f"clickhouse://127.0.0.1:{port}")
+
+
+def test_a_port_without_tls_is_named_as_such(replica):
+    with raises("destination.unavailable", "does not answer with TLS"):
+        Writer(replica.url.replace("clickhouse:", "clickhouses:"))
 
 
 def test_an_http_error_that_is_not_clickhouse_s_is_shown_by_its_status(replica):
