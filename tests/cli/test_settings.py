@@ -178,5 +178,5 @@ def test_the_help_lists_every_kind_of_destination(capsys, monkeypatch):
     monkeypatch.setattr(registry, "installed_sinks", lambda: {"search": "search:Sink"})
     with pytest.raises(SystemExit):
         parse(["run", "--help"])
-    listed = re.findall(r"(\w+)://(?:,|$)", capsys.readouterr().out)
+    listed = re.findall(r"([\w+]+)://(?:,|$)", capsys.readouterr().out)
     assert {"kafka", "postgresql", "search", *registry.SCHEMES} == set(listed)
