@@ -112,7 +112,8 @@ def test_a_session_that_timed_out_while_idle_is_replaced_if_the_checkpoint_is_th
     ((place,),) = copy.sql("SELECT place FROM tailrace._tailrace_cursor")
     copy.commit()
     process = copy.writer._connection.info.backend_pid
-    copy.writer._connection.execute("SET idle_session_timeout = 1")
+    # If it expired before this call has returned, the driver would take the server's last message for a notice.
+    copy.writer._connection.execute("SET idle_session_timeout = 500")
     wait_for(lambda: not copy.sql(f"SELECT 1 FROM pg_stat_activity WHERE pid = {process}"))
     if is_rewound:
         copy.sql(f"UPDATE tailrace._tailrace_cursor SET place = '{place}'")

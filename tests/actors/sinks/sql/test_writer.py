@@ -173,12 +173,16 @@ def test_a_table_that_was_being_created_again_at_a_kill_is_recorded_under_a_curs
     assert destination.tables("shop") - replicas.OWN_TABLES == {"t"}
 
 
-@pytest.mark.parametrize(("type", "patterns", "helps"), [("int", [], True), ("int", ["*"], False), ("blob", [], False)])
-def test_a_hint_offers_as_text_only_where_that_would_change_the_column(tmp_path, monkeypatch, type, patterns, helps):
+@pytest.mark.parametrize(
+    ("type", "patterns", "value"),
+    [("int", [], "text"), ("int", [], b"bytes"), ("int", ["*"], b"bytes"), ("blob", [], 1)],
+)
+def test_a_hint_offers_as_text_only_where_that_would_store_the_value(tmp_path, monkeypatch, type, patterns, value):
+    helps = value == "text"
     monkeypatch.chdir(tmp_path)
     schema = apply_options(Table("shop", "t", (Column("v", type),)), {"as-text": patterns})
     with opened(replicas.Sqlite(tmp_path).url, tmp_path) as sink, raises("table.unstorable_value") as caught:
-        sink.writer.encode(create(sink, schema), schema.columns, [(1 if type == "blob" else b"bytes",)])
+        sink.writer.encode(create(sink, schema), schema.columns, [(value,)])
     assert ("as-text=shop.t.v" in caught.value.hint, "handler" in caught.value.hint) == (helps, not helps)
 
 
