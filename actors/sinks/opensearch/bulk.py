@@ -1,10 +1,12 @@
 """Sends bulk requests, and checks each of their items."""
 
 import re
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from tailrace.actors.sinks.opensearch.connection import CONFLICT, NO_INDEX, OpenSearchConnection
+from tailrace.actors.sinks.opensearch.connection import CONFLICT, CONNECTIONS, NO_INDEX, OpenSearchConnection
 from tailrace.protocol.errors import TailraceError
 
 VERSIONS_OF_A_COMMIT = 1 << 20
@@ -21,6 +23,18 @@ class NewerDocumentError(Exception):
 def refill_hint(table: str) -> str:
     """Return the end of a hint, which tells how to have a table's index made again."""
     return f"delete the index behind the alias {table}. The table's next change or snapshot creates and fills it again."
+
+
+def send_all(connection: OpenSearchConnection, alias: str, bodies: Iterable[bytes], version: int, table: str) -> None:
+    """Do what `send_bulk` does for several requests at a time, and wait for all. No two may write the same document."""
+    sending = deque[Future[None]]()
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        for body in bodies:
+            if len(sending) == CONNECTIONS:
+                sending.popleft().result()
+            sending.append(pool.submit(send_bulk, connection, alias, body, version, table))
+        for each in sending:
+            each.result()
 
 
 def send_bulk(connection: OpenSearchConnection, alias: str, body: bytes, version: int, table: str) -> None:

@@ -5,10 +5,11 @@ could bring the row back. Each writer therefore writes through private aliases, 
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 from tailrace.actors.sinks.arrow.changes import Changes
 from tailrace.actors.sinks.arrow.interface import Intent
-from tailrace.actors.sinks.opensearch.bulk import AliasGoneError, NewerDocumentError, refill_hint, send_bulk
+from tailrace.actors.sinks.opensearch.bulk import AliasGoneError, NewerDocumentError, refill_hint, send_all, send_bulk
 from tailrace.actors.sinks.opensearch.connection import OpenSearchConnection
 from tailrace.actors.sinks.opensearch.documents import bulk_bodies
 from tailrace.actors.sinks.opensearch.indexes import HIDDEN, IndexCatalog, add_alias, remove_alias
@@ -54,15 +55,16 @@ class ChangeWriter:
         """Write repeatable changes at once. Store others in a redo log, and return the intent that replays it."""
         if changes.is_repeatable and self._claimed:
             try:
-                for body in _bodies(changes, version):
-                    self._send(index, self._own_alias(index), body, version, table)
+                self.written.add(index)
+                for bodies in _bodies(changes, version):
+                    send_all(self._connection, self._own_alias(index), bodies, version, table)
             except AliasGoneError:
                 raise self._connection.unavailable(f"{table} was deleted, or another run writes to it") from None
             except NewerDocumentError:
                 raise self._ahead(table) if self._metadata.is_claimed_by(self._claimed) else self._replaced() from None
             return None
         token, count = new_token(), 0
-        for count, body in enumerate(_bodies(changes, version), 1):
+        for count, body in enumerate(chain.from_iterable(_bodies(changes, version)), 1):
             self._metadata.append_redo(token, count - 1, body, version)
         self._prepared.add(token)
         return {"action": "replay", "index": index, "table": table, "token": token, "count": count, "version": version}
@@ -82,7 +84,8 @@ class ChangeWriter:
             for number in range(intent["count"]):
                 if not (body := self._metadata.read_redo(token, number)):
                     break
-                self._send(index, alias, body, intent["version"], table)
+                self.written.add(index)
+                send_bulk(self._connection, alias, body, intent["version"], table)
         except AliasGoneError:
             if self._metadata.read_redo(token, 0) and self._catalog.resolve(index):
                 raise self._replaced() from None
@@ -108,10 +111,6 @@ class ChangeWriter:
             raise AliasGoneError
         return alias
 
-    def _send(self, index: str, alias: str, body: bytes, version: int, table: str) -> None:
-        self.written.add(index)
-        send_bulk(self._connection, alias, body, version, table)
-
     def _replaced(self) -> TailraceError:
         return self._connection.unavailable("another run has opened it")
 
@@ -123,6 +122,7 @@ class ChangeWriter:
         )
 
 
-def _bodies(changes: Changes, version: int) -> Iterator[bytes]:
+def _bodies(changes: Changes, version: int) -> Iterator[Iterator[bytes]]:
+    """Yield the requests of each piece."""
     for number, piece in enumerate(changes):
-        yield from bulk_bodies(changes.table.schema, piece, version + number)
+        yield bulk_bodies(changes.table.schema, piece, version + number)

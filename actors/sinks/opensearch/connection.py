@@ -25,6 +25,8 @@ warnings.simplefilter("ignore", opensearchpy.OpenSearchWarning)
 
 NO_INDEX = "index_not_found_exception"
 CONFLICT = "version_conflict_engine_exception"
+CONNECTIONS = 2
+"""With a second bulk request under way, the server does not wait while the next one is built."""
 
 _MAX_TIMEOUT = 600.0
 _PASSING_ERRORS = ("cluster_block_exception", "index_closed_exception", "search_context_missing_exception")
@@ -32,7 +34,7 @@ _ACKNOWLEDGEMENTS = ("acknowledged", "shards_acknowledged")
 
 
 class OpenSearchConnection:
-    """A keep-alive connection to one node or load balancer. It retries nothing and follows no redirect."""
+    """The keep-alive connections to one node or load balancer. It retries nothing and follows no redirect."""
 
     def __init__(self, url: OpenSearchUrl) -> None:
         self.name, self._url = str(url), url
@@ -109,7 +111,7 @@ class OpenSearchConnection:
     def _exchange(self, method: str, target: str, body: object, parameters: Mapping[str, str]) -> tuple[int, str]:
         host, port = self._url.address
         self._http = self._http or opensearchpy.Urllib3HttpConnection(
-            host, port, use_ssl=self._url.uses_tls, ssl_context=self._context
+            host, port, use_ssl=self._url.uses_tls, ssl_context=self._context, pool_maxsize=CONNECTIONS
         )
         headers = self._headers | {"content-type": f"application/{'x-ndjson' if isinstance(body, bytes) else 'json'}"}
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()

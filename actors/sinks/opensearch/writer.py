@@ -10,7 +10,7 @@ from tailrace.actors.sinks.arrow.changes import Changes
 from tailrace.actors.sinks.arrow.conversion import ColumnValueError
 from tailrace.actors.sinks.arrow.interface import Intent
 from tailrace.actors.sinks.arrow.writer import ArrowWriter
-from tailrace.actors.sinks.opensearch.bulk import AliasGoneError, refill_hint, send_bulk
+from tailrace.actors.sinks.opensearch.bulk import AliasGoneError, refill_hint, send_all
 from tailrace.actors.sinks.opensearch.changes import ChangeWriter
 from tailrace.actors.sinks.opensearch.connection import NO_INDEX, OpenSearchConnection
 from tailrace.actors.sinks.opensearch.documents import bulk_bodies, rows_of
@@ -117,8 +117,7 @@ class OpenSearchWriter(ArrowWriter):
         with self._building(private):
             new = self._catalog.create(table, private, old)
             for piece in rows:
-                for body in bulk_bodies(table.schema, piece, self.version):
-                    send_bulk(self._connection, private, body, self.version, alias)
+                send_all(self._connection, private, bulk_bodies(table.schema, piece, self.version), self.version, alias)
             self._connection.request("POST", new.name, "_refresh")
         aliases = {alias: HIDDEN} if table.is_staging else {alias: {}, **new.aliases}
         replaced = {"old": old and old.name, "private": private, "aliases": aliases, "is_hidden": table.is_staging}
