@@ -106,7 +106,7 @@ def to_rows(columns: Sequence[Column], table: pa.Table) -> RowSet:
 
 def timestamp_texts(column: Column, array: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return the values of a DATETIME or a TIMESTAMP as events spell them."""
-    digits = _fraction_digits(column)
+    digits = fraction_digits(column)
     text = pc.replace_substring(array.cast(pa.timestamp("us")).cast(pa.string()), " ", "T")
     text = pc.utf8_slice_codeunits(text, 0, 20 + digits if digits else 19)
     return pc.binary_join_element_wise(text, "Z", "") if array.type.tz else text
@@ -167,10 +167,11 @@ def _layout(column: Column, type: pa.DataType, json_kind: str) -> tuple[str, int
         return "signed" if pa.types.is_signed_integer(type) else "unsigned", type.byte_width, 0, 0
     if pa.types.is_decimal(type):
         return "decimal", type.byte_width, type.precision, type.scale
-    return kind_of(column), type.byte_width, 0, _fraction_digits(column)
+    return kind_of(column), type.byte_width, 0, fraction_digits(column)
 
 
-def _fraction_digits(column: Column) -> int:
+def fraction_digits(column: Column) -> int:
+    """Return the number of digits that a time has after the point of its seconds."""
     return 6 if column.scale is None else column.scale
 
 
@@ -197,7 +198,7 @@ def _repack(columns: Sequence[Column], part: bytes, convert: Callable[[Column, V
 
 def _python_values(column: Column, array: pa.ChunkedArray) -> Values:
     """Return a column's values as a `RowSet` has them."""
-    digits = _fraction_digits(column)
+    digits = fraction_digits(column)
     if array.type == pa.bool_():
         array = array.cast(pa.int8())
     elif array.type == pa.date32():

@@ -33,7 +33,7 @@ class ArrowWriter(ArrowRowWriter):
         self.stream_name = stream_name
         self._commits = Committer(self, StepPreparer(self, self._fit).prepare, self._require_unchanged)
         self._steps: list[TableStep] = []
-        self._layouts: dict[TableName, DestinationTable] = {}
+        self._stored_tables: dict[TableName, DestinationTable] = {}
         """The stored tables that the uncommitted work has looked up, created or altered."""
         self._planned_with: MetadataRecord | None = None
         """The record that `lock_schema` read, and on which the uncommitted plans depend."""
@@ -58,7 +58,13 @@ class ArrowWriter(ArrowRowWriter):
 
     def _forget(self) -> None:
         self._buffer.close()
-        self._steps, self._layouts, self._planned_with, self._planned, self._is_repeatable = [], {}, None, set(), True
+        self._steps, self._stored_tables, self._planned_with, self._planned, self._is_repeatable = (
+            [],
+            {},
+            None,
+            set(),
+            True,
+        )
 
     def read_checkpoint(self) -> Checkpoint | None:
         return self._commits.load().finished(self.stream_name).checkpoint
@@ -174,11 +180,11 @@ class ArrowWriter(ArrowRowWriter):
 
     def _require_unchanged(self, record: MetadataRecord) -> None:
         """Raise if another stream has changed a table on which the uncommitted work depends."""
-        if not (self._layouts or self._planned) or record.streams.keys() <= {self.stream_name}:
+        if not (self._stored_tables or self._planned) or record.streams.keys() <= {self.stream_name}:
             return
         old, planned = self._commits.record, self._planned_with
-        shared = [each for each in self._entries(old, self._layouts) if not each.shard]
-        if shared != [each for each in self._entries(record, self._layouts) if not each.shard] or (
+        shared = [each for each in self._entries(old, self._stored_tables) if not each.shard]
+        if shared != [each for each in self._entries(record, self._stored_tables) if not each.shard] or (
             planned and self._entries(planned, self._planned) != self._entries(record, self._planned)
         ):
             raise UnavailableError(f"{self.name} is unavailable: another stream has just changed a shared table.")
@@ -196,14 +202,16 @@ class ArrowWriter(ArrowRowWriter):
 
     def _named(self, name: TableName) -> DestinationTable:
         """Return a stored table by its name. A merged table is as the stream that changed it last has left it."""
-        if name not in self._layouts:
+        if name not in self._stored_tables:
             streams = self._commits.record.streams.values()
             entries = (
                 each for entry in streams for table in entry.tables().values() for each in (table, table.staging)
             )
             found = [each for each in entries if each and not each.shard and self.same_name(each.name, name)]
-            self._layouts[name] = DestinationTable(name, with_key(max(found, key=lambda each: each.revision).schema))
-        return self._layouts[name]
+            self._stored_tables[name] = DestinationTable(
+                name, with_key(max(found, key=lambda each: each.revision).schema)
+            )
+        return self._stored_tables[name]
 
     def _define(self, table: DestinationTable, schema: Table) -> DestinationTable:
         """Return a stored table with a new schema, which the later steps of this commit will find."""
@@ -214,7 +222,7 @@ class ArrowWriter(ArrowRowWriter):
                 code="table.reserved_name",
                 hint="Rename that column, or drop it, with a handler.",
             )
-        self._layouts[table.name] = stored = DestinationTable(table.name, with_key(schema))
+        self._stored_tables[table.name] = stored = DestinationTable(table.name, with_key(schema))
         return stored
 
     # Schema changes

@@ -7,7 +7,7 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailrace.actors.sinks.arrow.conversion import arrow_type, from_rows
+from tailrace.actors.sinks.arrow.conversion import arrow_type, fraction_digits, from_rows
 from tailrace.actors.sinks.clickhouse.connection import ClickHouseConnection, StatementError, to_stream
 from tailrace.actors.sinks.clickhouse.names import literal, quoted, stored_name
 from tailrace.protocol.schema.table import Column
@@ -32,7 +32,7 @@ def clickhouse_type(column: Column, *, is_key: bool = False) -> str:
 
 
 def _bare_type(column: Column) -> str:
-    type, digits = arrow_type(column), 6 if column.scale is None else column.scale
+    type, digits = arrow_type(column), fraction_digits(column)
     if pa.types.is_integer(type):
         return f"{'U' * pa.types.is_unsigned_integer(type)}Int{type.bit_width}"
     if pa.types.is_decimal(type):

@@ -1,4 +1,4 @@
-"""The commit record, which is the summary of the only snapshot of a table without rows."""
+"""The metadata record, which is the summary of the only snapshot of a table without rows."""
 
 # pyiceberg's models also take their fields by Python's names, and mypy knows only their names in JSON.
 # mypy: disable-error-code="call-arg"
