@@ -5,7 +5,7 @@ it is read at start-up. `OPTIONS` maps each option to what it affects: "lines" (
 tombstones) or "partitions". Its `format.py` has the class that `_FORMATS` names, which checks their values.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
@@ -36,6 +36,26 @@ class Message(NamedTuple):
     """If set, it picks the partition in place of `key`."""
     partition_hash: int | None = None
     """If set, the partition is this number modulo the number of partitions, whatever the keys are."""
+    topic: str | None = None
+    """If set, it is the topic or stream, in place of the destination's template. It may contain {name}."""
+
+
+class SchemaRequest(NamedTuple):
+    """A schema that needs an id from the schema registry, and the messages that it is for."""
+
+    db: str
+    table: str | None
+    topic: str | None
+    """These three are as in `Message`. The destination derives the topic from them, and the subject from the topic."""
+    is_key: bool
+    record_name: str
+    """The full name of the schema's outermost record, or else its type."""
+    schema: str
+    """The Avro schema, as JSON."""
+    absent: tuple[str, ...] = ()
+    """The columns that this schema omits, because a row image in the binlog lacks them."""
+    retyped: tuple[str, ...] = ()
+    """The columns that have another type in this schema, because a handler's value does not fit their own."""
 
 
 class Format(Protocol):
@@ -45,6 +65,12 @@ class Format(Protocol):
     """The name that `--format` takes."""
     topic: str
     """The default topic, as a template over {name}, {db} and {table}."""
+    is_binary: bool = False
+    """Its keys or values are not JSON, so it has no `lines`."""
+    uses_registry: bool = False
+    """It calls `schema_id`."""
+    schema_id: Callable[[SchemaRequest], int]
+    """Set by the destination if `uses_registry`. Its exceptions pass through `messages`, which can be called again."""
 
     def lines(self, stored: StoredBatch) -> bytes:
         """Return the batch as whole lines of JSON in UTF-8. There may be none."""

@@ -145,7 +145,7 @@ class KafkaSink(Destination):
         clients, routes = self._clients, self._routes
         last_db = last_table = None
         for message in messages:
-            _, db, table, key, value, headers, partition_key, partition_hash = message
+            _, db, table, key, value, headers, partition_key, partition_hash, _ = message
             if table != last_table or db != last_db:
                 last_db, last_table = db, table
                 topic, partitions, max_size = routes[db, table]
