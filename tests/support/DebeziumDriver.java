@@ -16,6 +16,7 @@ import java.util.Map;
 import java.util.Properties;
 import java.util.StringJoiner;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.FutureTask;
 import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.header.Header;
 import org.apache.kafka.connect.json.JsonConverter;
@@ -38,11 +39,16 @@ public class DebeziumDriver {
                 if (job.containsKey("driver-offset")) {
                     storeOffset(job);
                 }
-                if (job.getProperty("driver-writes").equals("values")) {
-                    copy(job, Json.class, ChangeEvent::value);
-                } else {
-                    JsonConverter bare = converter(false), wrapped = converter(true);
-                    copy(job, Connect.class, event -> message(event.value(), bare, wrapped));
+                switch (job.getProperty("driver-writes")) {
+                    case "values" -> copy(job, Json.class, event -> isOfTable(event) ? event.value() : null);
+                    case "messages" -> {
+                        JsonConverter bare = converter(false), wrapped = converter(true);
+                        copy(job, Connect.class, event -> isOfTable(event) ? message(event.value(), bare, wrapped) : null);
+                    }
+                    default -> {
+                        List<DebeziumOutput> outputs = DebeziumOutput.allOf(job);
+                        copy(job, Connect.class, event -> DebeziumOutput.line(outputs, event.value()));
+                    }
                 }
             }
         } catch (Throwable error) {
@@ -51,6 +57,10 @@ public class DebeziumDriver {
         }
         // An engine takes seconds to close, which no measurement should include.
         Runtime.getRuntime().halt(0);
+    }
+
+    static boolean isOfTable(ChangeEvent<?, ?> event) {
+        return event.destination().contains(".");
     }
 
     static void storeOffset(Properties job) throws IOException {
@@ -78,8 +88,15 @@ public class DebeziumDriver {
             };
             DebeziumEngine.CompletionCallback stopped =
                 (success, text, error) -> ended.completeExceptionally(new IllegalStateException(text, error));
-            new Thread(DebeziumEngine.create(format).using(job).notifying(consumer).using(stopped).build()).start();
+            DebeziumEngine<?> engine = DebeziumEngine.create(format).using(job).notifying(consumer).using(stopped).build();
+            new Thread(engine).start();
             ended.get();
+            if (job.getProperty("driver-writes").equals("records")) {
+                new Thread(new FutureTask<>(() -> {
+                    engine.close();
+                    return null;
+                })).start();
+            }
         }
     }
 
@@ -92,7 +109,7 @@ public class DebeziumDriver {
             if (event.destination().endsWith(marker)) {
                 return true;
             }
-            String text = event.destination().contains(".") ? line.of(event) : null;
+            String text = line.of(event);
             if (text != null) {
                 out.append(text).append('\n');
             }
