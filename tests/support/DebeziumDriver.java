@@ -5,6 +5,7 @@ import io.debezium.engine.format.Json;
 import io.debezium.engine.format.SerializationFormat;
 import java.io.IOException;
 import java.io.ObjectOutputStream;
+import java.io.PrintWriter;
 import java.io.Reader;
 import java.io.Writer;
 import java.nio.charset.StandardCharsets;
@@ -16,6 +17,7 @@ import java.util.Map;
 import java.util.Properties;
 import java.util.StringJoiner;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
 import org.apache.kafka.connect.data.Schema;
 import org.apache.kafka.connect.header.Header;
@@ -90,7 +92,16 @@ public class DebeziumDriver {
                 (success, text, error) -> ended.completeExceptionally(new IllegalStateException(text, error));
             DebeziumEngine<?> engine = DebeziumEngine.create(format).using(job).notifying(consumer).using(stopped).build();
             new Thread(engine).start();
-            ended.get();
+            try {
+                ended.get();
+            } catch (ExecutionException error) {
+                if (!job.containsKey("driver-may-stop")) {
+                    throw error;
+                }
+                try (PrintWriter stop = new PrintWriter(job.getProperty("driver-out") + ".stop")) {
+                    error.printStackTrace(stop);
+                }
+            }
             if (job.getProperty("driver-writes").equals("records")) {
                 new Thread(new FutureTask<>(() -> {
                     engine.close();
