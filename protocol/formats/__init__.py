@@ -58,6 +58,20 @@ class SchemaRequest(NamedTuple):
     """The columns that have another type in this schema, because a handler's value does not fit their own."""
 
 
+class LogicalTable(NamedTuple):
+    """What one of Debezium's ByLogicalTableRouters does to a message, besides moving it to `topic`."""
+
+    topic: str
+    """The schemas are named after it."""
+    adjustment: str
+    """The router's own schema.name.adjustment.mode."""
+    key_field: str | None
+    identifier: str
+    """The value of `key_field`, which is added to the key. It tells apart the tables that share the topic."""
+    after_unwrap: bool
+    """The router gets unwrapped rows, whose schema it does not rename."""
+
+
 class Format(Protocol):
     """An output format. A stored batch always gives the same bytes, so the processing time is `StoredBatch.time`."""
 
@@ -65,6 +79,12 @@ class Format(Protocol):
     """The name that `--format` takes."""
     topic: str
     """The default topic, as a template over {name}, {db} and {table}."""
+    legal_topic: Callable[[str], str] | None = None
+    """If set, it makes a table's topic acceptable to Kafka, in place of the destination's own rule."""
+    has_logical_tables: bool = False
+    """It calls `logical_tables`, if that is set."""
+    logical_tables: Callable[[str, str | None, str | None], list[LogicalTable]] | None = None
+    """Set by a destination that has such routers. It takes the `db`, `table` and `topic` of a message."""
     is_binary: bool = False
     """Its keys or values are not JSON, so it has no `lines`."""
     uses_registry: bool = False

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, ConfigSource, OffsetSpec, ResourceType
 
 from tailrace.actors.sinks.kafka.topics import _NO_LEADER_YET
 from tests.support import maven, ports, servers
@@ -151,6 +151,12 @@ class Broker:
         """The number of partitions of each."""
         found = self.admin.list_topics(timeout=30).topics
         return {name: len(topic.partitions) for name, topic in found.items() if name.startswith(prefix)}
+
+    def settings(self, topic):
+        """Those that the topic has itself, and not from the broker's defaults."""
+        (answer,) = self.admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]).values()
+        own = ConfigSource.DYNAMIC_TOPIC_CONFIG.value
+        return {key: entry.value for key, entry in answer.result(30).items() if entry.source == own}
 
     def _ends(self, places):
         """None while a partition has no leader yet, or is changing it."""

@@ -49,7 +49,7 @@ def decode(value: bytes) -> Checkpoint | None:
 def prepare(clients: KafkaClients) -> topics.Topic:
     """Create the checkpoint's topic if it is missing, and check that it is compacted."""
     name = clients.settings.cursor_topic
-    topics.create(clients, [name], 1, _CONFIG)
+    topics.create(clients, {name: clients.settings.creation.default._replace(partitions=1, config=_CONFIG)})
     topic = topics.describe(clients, name)
     if topic.cleanup not in (None, "compact"):
         message = f"the topic {name} would delete the checkpoint of {clients.settings.url}."

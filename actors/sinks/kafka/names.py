@@ -3,24 +3,29 @@
 import hashlib
 import logging
 import re
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
+from tailrace.actors.sinks.kafka.routes import TopicRoute
 from tailrace.actors.sinks.options import invalid_option
+from tailrace.protocol.formats import Format, LogicalTable
 
 logger = logging.getLogger(__name__)
 
-TableName = tuple[str, str | None]
-"""A database and a table. The table is None for a message that is about no table."""
+TopicSource = tuple[str, str | None, str | None]
+"""The `db`, `table` and `topic` of a message, which together decide its topic."""
 
 _MAX_LENGTH = 249
+_ILLEGAL = re.compile(r"[^\w.-]", re.A)
 _PLACEHOLDER = re.compile(r"([._-]?)\{(db|table)\}")
 
 
 class TopicNames:
     """Names topics. A name depends only on the table and the settings, so it is the same in every run."""
 
-    def __init__(self, name: str, template: str, overrides: str) -> None:
-        self._name = name
+    def __init__(self, name: str, template: str, overrides: str, routes: Sequence[TopicRoute] = ()) -> None:
+        self._name, self._routes = name, routes
+        self._legal_topic: Callable[[str], str] | None = None
         self._rules = []
         for rule in filter(None, overrides.split(",")):
             pattern, _, topic = rule.rpartition(":")
@@ -28,7 +33,16 @@ class TopicNames:
                 raise invalid_option("topics", "takes TABLE:TOPIC, joined by commas, as in topics=shop.log_*:logs")
             self._rules.append((pattern, self._checked("topics", topic)))
         self._rules.append(("*", self._checked("topic", template)))
-        self._owners: dict[tuple[str, str], TableName] = {}
+        self._owners: dict[tuple[str, str], tuple[str, str | None]] = {}
+
+    def attach(self, format: Format) -> None:
+        """Follow the format's rule for unusual names, and have it change keys and schemas as the routes require."""
+        self._legal_topic = format.legal_topic
+        if logical := [route for route in self._routes if route.is_logical]:
+            if not format.has_logical_tables:
+                hint = f"Add format=debezium, or use {logical[0].prefix}regex, which changes only the topic."
+                raise invalid_option(f"{logical[0].prefix}topic.regex", f"does not suit the {format.name} format", hint)
+            format.logical_tables = lambda *source: self._routed(*source)[1]
 
     def _checked(self, key: str, template: str) -> str:
         template = template.replace("{name}", self._name)
@@ -37,19 +51,37 @@ class TopicNames:
             raise invalid_option(key, f"has the invalid topic name {template!r}", hint)
         return template
 
-    def topic(self, db: str, table: str | None) -> str:
-        """Return the table's topic, from the first rule that matches."""
+    def topic(self, db: str, table: str | None, chosen: str | None = None) -> str:
+        """Return a message's topic. `chosen` is the one that its format names, if any."""
+        topic = self._routed(db, table, chosen)[0]
+        # A format may take the name from a row, and no value of a row may stop the stream.
+        return topic if is_legal(topic) else _with_digest(_ILLEGAL.sub("_", topic)[: _MAX_LENGTH - 9], topic)
+
+    def _routed(self, db: str, table: str | None, chosen: str | None) -> tuple[str, list[LogicalTable]]:
+        topic = self._table_topic(db, table) if chosen is None else chosen.replace("{name}", self._name)
+        logical = []
+        for route in self._routes:
+            if renamed := route.renamed(topic):
+                if route.is_logical:
+                    logical.append(route.logical_table(topic, renamed))
+                topic = renamed
+        return topic, logical
+
+    def _table_topic(self, db: str, table: str | None) -> str:
         qualified = f"{db}.{table or ''}"
         template = next(topic for glob, topic in self._rules if qualified == glob or fnmatchcase(qualified, glob))
         parts = {"db": db, "table": table}
-        topic = _PLACEHOLDER.sub(lambda at: at[1] + _sanitized(part) if (part := parts[at[2]]) else "", template)
+        escaped = str if self._legal_topic else _sanitized
+        topic = _PLACEHOLDER.sub(lambda at: at[1] + escaped(part) if (part := parts[at[2]]) else "", template)
+        if self._legal_topic:
+            topic = self._legal_topic(topic)
         if len(topic) > _MAX_LENGTH:
             topic = _with_digest(topic[: _MAX_LENGTH - 9], topic)
         topic = topic if is_legal(topic) else self._name
         source = (db if "{db}" in template else "", table if "{table}" in template else None)
         if (owner := self._owners.setdefault((template, topic), source)) != source:
             logger.warning(
-                "%s and %s share the topic %s. To separate them, put a dot between {db} and {table} in topic=.",
+                "%s and %s share the topic %s. To separate them, give one of them another with topics=.",
                 *(display_name(*owner), display_name(db, table), topic),
             )
         return topic

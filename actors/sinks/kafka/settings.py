@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import unquote
 
+from tailrace.actors.sinks.kafka import creation, routes
 from tailrace.actors.sinks.kafka.names import TopicNames, is_legal
-from tailrace.actors.sinks.options import choice, invalid_option, option
+from tailrace.actors.sinks.options import choice, invalid_option
 from tailrace.actors.sinks.url import DestinationUrl
-from tailrace.protocol import quantities
 from tailrace.protocol.errors import UsageError
 
 _FORM = "kafka://HOST:9092,OTHER:9092/NAME?OPTIONS"
-_TOPIC_OPTIONS = ("topic", "topics", "create-topics", "partitions", "replication-factor", "cursor-topic")
+_TOPIC_OPTIONS = ("topic", "topics", "create-topics", *creation.COUNTS, "cursor-topic")
 OWN_OPTIONS = ("config", *_TOPIC_OPTIONS, "dead-letters", "takeover")
-_CREATE_PREFIX = "create."
+OWN_PREFIXES = (routes.PREFIX, *creation.PREFIXES)
 _MAX_FILE_SIZE = 1 << 20
 _SECRET = re.compile(r"password|secret|passphrase|key\.pem|jaas|oauthbearer\.config")
 
@@ -72,7 +72,7 @@ class KafkaUrl(NamedTuple):
 
 
 class KafkaSettings:
-    """The checked options of a Kafka destination. A count of -1 leaves the choice to the broker."""
+    """The checked options of a Kafka destination."""
 
     def __init__(
         self, url: KafkaUrl, options: Mapping[str, str], topic: str, format_options: Sequence[str], stream: str = ""
@@ -92,14 +92,12 @@ class KafkaSettings:
         self.cursor_topic = own.get("cursor-topic", f"tailrace-cursor-{url.name}" + (stream and f".{stream}"))
         if not is_legal(self.cursor_topic):
             raise invalid_option("cursor-topic", "takes up to 249 letters, digits, dots, dashes or underscores")
-        self.names = TopicNames(url.name, own.get("topic", topic), own.get("topics", ""))
+        rules = routes.routes_in(_take(given, routes.PREFIX))
+        self.names = TopicNames(url.name, own.get("topic", topic), own.get("topics", ""), rules)
         self.takeover = choice(own, "takeover", "false", "true") == "true"
         self.dead_letters = Path(own["dead-letters"]).expanduser() if "dead-letters" in own else None
         self.creates_topics = choice(own, "create-topics", "true", "false") == "true"
-        self.partitions = option(own, "partitions", quantities.whole(1, 9999)) or -1
-        self.replication_factor = option(own, "replication-factor", quantities.whole(1, 9999)) or -1
-        topic_keys = [key for key in given if key.startswith(_CREATE_PREFIX)]
-        self.topic_config = {key.removeprefix(_CREATE_PREFIX): given.pop(key) for key in topic_keys}
+        self.creation = creation.TopicCreation(_take(own, *creation.COUNTS) | _take(given, *creation.PREFIXES))
         self.client = _client_settings(given) | {"bootstrap.servers": url.brokers}
         """The settings for librdkafka."""
 
@@ -107,9 +105,7 @@ class KafkaSettings:
         """Describe the options that have no effect. `KafkaClients.setting_warnings` describes librdkafka's."""
         reasons = [f"{key} has no effect, since {reason}" for key, reason in _IGNORED.items() if key in self.client]
         if not self.creates_topics:
-            counts = {"partitions": self.partitions, "replication-factor": self.replication_factor}
-            keys = [key for key, count in counts.items() if count > 0]
-            keys += [_CREATE_PREFIX + key for key in self.topic_config if key != "max.message.bytes"]
+            keys = [key for key in self.creation.options if not key.endswith(".max.message.bytes")]
             reasons += [f"{key} has no effect with create-topics=false" for key in keys]
         return reasons
 
@@ -120,6 +116,10 @@ class KafkaSettings:
             text = text.replace(secret, "***")
         # A name without a dot may be the rest of a secret that contains an &.
         return re.sub(r'(No such configuration property): "[^.]*"', r"\1", text) if secrets else text
+
+
+def _take(options: dict[str, str], *prefixes: str) -> dict[str, str]:
+    return {key: options.pop(key) for key in list(options) if key.startswith(prefixes)}
 
 
 def _client_settings(given: Mapping[str, str]) -> dict[str, str]:

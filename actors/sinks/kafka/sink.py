@@ -13,7 +13,7 @@ from tailrace.actors.sinks.base import Destination, RewindRequested
 from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.kafka import checkpoint, dead_letters, topics
 from tailrace.actors.sinks.kafka.clients import KafkaClients
-from tailrace.actors.sinks.kafka.names import TableName, display_name
+from tailrace.actors.sinks.kafka.names import TopicSource, display_name
 from tailrace.actors.sinks.kafka.settings import KafkaSettings, KafkaUrl
 from tailrace.actors.sinks.options import format_of, format_options
 from tailrace.actors.store.location import locate
@@ -30,7 +30,7 @@ _FRAMING = 100
 """The largest overhead, in bytes, of one record in a batch of its own."""
 _HEADER_FRAMING = 10
 _MAX_KEY_SHOWN = 200
-_TABLE_OF = itemgetter(1, 2)
+_SOURCE_OF = itemgetter(1, 2, 8)
 _FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
 
 
@@ -40,6 +40,7 @@ class KafkaSink(Destination):
     def __init__(self, url: KafkaUrl, config: PipelineConfig) -> None:
         self._format, options = format_of(url.options, config, ignored=())
         self._settings = KafkaSettings(url, options, self._format.topic, format_options(self._format), config.name)
+        self._settings.names.attach(self._format)
         self._location = locate(config.state)
         self.fence: WriterFence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
         self._connected: KafkaClients | None = None
@@ -81,7 +82,7 @@ class KafkaSink(Destination):
 
     def open(self, state: ResumeState) -> None:
         self._topics: dict[str, topics.Topic] = {}
-        self._routes: dict[TableName, tuple[str, int, int]] = {}
+        self._routes: dict[TopicSource, tuple[str, int, int]] = {}
         """For each table, its topic, the number of partitions, and the largest message."""
         self._dead_letters: list[tuple[str, Message]] = []
         # A run that will be refused must not fence the one that is writing, so it checks first.
@@ -99,21 +100,25 @@ class KafkaSink(Destination):
             return
         with self._translating_errors():
             messages = self._format.messages(stored)
-            if new := set(map(_TABLE_OF, messages)).difference(self._routes):
+            if new := set(map(_SOURCE_OF, messages)).difference(self._routes):
                 self._route(new)
             self._begin()
             self._produce(messages)
             self._clients.producer.poll(0)
         self._written = stored.checkpoint_after(self._written, digest)
 
-    def _route(self, sources: set[TableName]) -> None:
+    def _route(self, sources: set[TopicSource]) -> None:
         clients, settings = self._clients, self._settings
         names = {source: settings.names.topic(*source) for source in sources}
         if settings.cursor_topic in names.values():
             message = f"the topic {settings.cursor_topic} is reserved for the checkpoint."
-            raise TailraceError(message, code="kafka.topic_reserved", hint="Choose another with topic=.")
+            raise TailraceError(
+                message,
+                code="kafka.topic_reserved",
+                hint="Choose another with topic=, or rename it with route.1.regex and route.1.replacement.",
+            )
         if new := sorted(set(names.values()).difference(self._topics)):
-            topics.create(clients, new, settings.partitions, settings.topic_config)
+            topics.create(clients, {name: settings.creation.spec(name) for name in new})
             self._topics |= {name: topics.describe(clients, name) for name in new}
             for name in new:
                 self._warn_of(self._topics[name])
@@ -143,12 +148,12 @@ class KafkaSink(Destination):
     def _produce(self, messages: list[Message]) -> None:
         """This loop runs for every row, so the usual message calls nothing but librdkafka."""
         clients, routes = self._clients, self._routes
-        last_db = last_table = None
+        last_db = last_table = last_chosen = None
         for message in messages:
-            _, db, table, key, value, headers, partition_key, partition_hash, _ = message
-            if table != last_table or db != last_db:
-                last_db, last_table = db, table
-                topic, partitions, max_size = routes[db, table]
+            _, db, table, key, value, headers, partition_key, partition_hash, chosen = message
+            if table != last_table or db != last_db or chosen != last_chosen:
+                last_db, last_table, last_chosen = db, table, chosen
+                topic, partitions, max_size = routes[db, table, chosen]
             size = len(value or b"") + len(key or b"")
             if headers:
                 size += sum(len(name.encode()) + len(text) + _HEADER_FRAMING for name, text in headers)

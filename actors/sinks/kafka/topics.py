@@ -11,6 +11,7 @@ from confluent_kafka.admin import ConfigResource, ConfigSource, OffsetSpec, Reso
 from confluent_kafka.cimpl import NewTopic
 
 from tailrace.actors.sinks.kafka.clients import POLL_INTERVAL, KafkaClients, T
+from tailrace.actors.sinks.kafka.creation import TopicSpec
 from tailrace.protocol.errors import TailraceError
 
 _DEFAULT_LIMIT = 1048588
@@ -60,15 +61,18 @@ def missing(clients: KafkaClients, names: Collection[str]) -> list[str]:
     return [name for name in names if _result_or_none(clients, name, answers[name], _UNKNOWN) is None]
 
 
-def create(clients: KafkaClients, names: Collection[str], partitions: int, config: Mapping[str, str]) -> None:
-    """Create the topics among `names` that do not exist."""
+def create(clients: KafkaClients, specs: Mapping[str, TopicSpec]) -> None:
+    """Create those of these topics that do not exist."""
     settings = clients.settings
-    if not (absent := missing(clients, names)):
+    if not (absent := missing(clients, specs)):
         return
     if not settings.creates_topics:
         hint = "Create it, or remove create-topics=false from the URL."
         raise TailraceError(f"{settings.url} has no topic {absent[0]}.", code="kafka.topic_missing", hint=hint)
-    new = [NewTopic(name, partitions, settings.replication_factor, config=dict(config)) for name in absent]
+    new = [
+        NewTopic(name, specs[name].partitions, specs[name].replication_factor, config=dict(specs[name].config))
+        for name in absent
+    ]
     for name, answer in clients.admin.create_topics(new).items():
         _result_or_none(clients, name, answer, KafkaError.TOPIC_ALREADY_EXISTS)
 
@@ -87,7 +91,7 @@ def describe(clients: KafkaClients, name: str) -> Topic:
     (answer,) = clients.admin.describe_configs([ConfigResource(ResourceType.TOPIC, name)]).values()
     entries = _result_or_none(clients, name, answer, *_DESCRIBE_DENIED) or {}
     config = {key: entry.value for key, entry in entries.items()}
-    limit = config.get("max.message.bytes") or clients.settings.topic_config.get("max.message.bytes", "")
+    limit = config.get("max.message.bytes") or clients.settings.creation.spec(name).config.get("max.message.bytes", "")
     max_size = int(limit) if limit.isdecimal() else _DEFAULT_LIMIT
     own = {key for key, entry in entries.items() if entry.source == ConfigSource.DYNAMIC_TOPIC_CONFIG.value}
     return Topic(name, len(found.partitions), max_size, config.get("cleanup.policy"), list(_risks(config, own)))

@@ -3,6 +3,8 @@
 OPTIONS = {
     "schemas": "lines",
     "topic.prefix": "lines",
+    "topic.delimiter": "lines",
+    "topic.naming.strategy": "lines",
     "decimal.handling.mode": "lines",
     "bigint.unsigned.handling.mode": "lines",
     "tombstones.on.delete": "messages",

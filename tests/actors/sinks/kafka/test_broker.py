@@ -1,6 +1,7 @@
 """Against a real broker. These are one file so that they share one."""
 
 import copy
+import hashlib
 import json
 import random
 import shutil
@@ -28,6 +29,7 @@ from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.runtime.folders import StateFolder
 from tailrace.actors.sinks.base import RewindRequested, UnavailableError
 from tailrace.actors.sinks.kafka import topics
+from tailrace.actors.sinks.kafka.creation import TopicSpec
 from tailrace.actors.sinks.registry import sink_for
 from tailrace.protocol.batch.format import Batch
 from tailrace.protocol.formats import Message
@@ -190,6 +192,19 @@ def test_a_formats_own_hash_chooses_the_partition(writer, broker, name):
     assert [each.partition() for each in broker.read(f"{name}.")] == [0, 1, 2]
 
 
+def test_a_message_goes_to_the_topic_that_it_names_after_the_routes_and_with_its_groups_settings(writer, broker, name):
+    routes = r"route.10.regex=(.*)\.b&route.10.replacement=$1.c&route.9.regex=(.*)\.(a|d\.t)&route.9.replacement=$1.b"
+    group = "topic.creation.groups=g&topic.creation.g.include=.*beat&topic.creation.g.retention.ms=77000"
+    counts = "topic.creation.g.partitions=3&topic.creation.default.partitions=2"
+    named = [row(topic.encode(), topic=f"{{name}}.{topic}") for topic in ("a", "beat", "a b")]
+    writer(f"{routes}&{group}&{counts}").open().write(1, row(b"t"), *named, row(b"t")).flush()
+    odd = f"{name}.a_b-{hashlib.sha256(f'{name}.a b'.encode()).hexdigest()[:8]}"
+    assert broker.topics(f"{name}.") == {f"{name}.c": 2, f"{name}.beat": 3, odd: 2}
+    found = [(message.topic().partition(".")[2], message.value()) for message in broker.read(f"{name}.")]
+    assert found[1:] == [("beat", b"beat"), ("c", b"t"), ("c", b"a"), ("c", b"t")] and found[0][1] == b"a b"
+    assert [broker.settings(f"{name}.{topic}") for topic in ("beat", "c")] == [{"retention.ms": "77000"}, {}]
+
+
 def test_tombstones_and_headers_arrive_through_a_queue_that_fills(writer, broker, name):
     headers = (("__new", b"1"), ("__new", b"\xff"))
     sent = [row(b"a", headers=headers), row(None), row(None, headers=headers), row(b"b")]
@@ -332,7 +347,7 @@ def test_what_a_broker_will_never_take_halts_with_the_topic(writer, name):
         write("topic={name}_{db}.{table}", row(b"v"))
     with raises("kafka.topic_reserved"):
         write("topic=tailrace-cursor-{name}", row(b"v"))
-    topics.create(writer().sink._clients, [f"{name}-uncompacted"], 1, {})
+    topics.create(writer().sink._clients, {f"{name}-uncompacted": TopicSpec(1, 1, {})})
     with raises("kafka.not_compacted", f"{name}-uncompacted"):
         write(f"cursor-topic={name}-uncompacted")
 

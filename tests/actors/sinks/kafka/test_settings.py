@@ -1,6 +1,7 @@
 import pytest
 
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.kafka.creation import TopicCreation
 from tailrace.actors.sinks.kafka.names import TopicNames, is_legal
 from tailrace.actors.sinks.kafka.settings import KafkaSettings, KafkaUrl
 from tailrace.actors.sinks.registry import cursor_of, sink_for
@@ -43,6 +44,16 @@ def test_a_cursor_is_named_by_its_brokers_in_any_order_and_its_name_alone():
         ("127.0.0.1?topic=", "destination.invalid_option", "topic"),
         ("127.0.0.1?topic={schema}", "destination.invalid_option", "{schema}"),
         ("127.0.0.1?topics=shop.t", "destination.invalid_option", "TABLE:TOPIC"),
+        ("127.0.0.1?route.regex=a", "destination.invalid_option", "route.1.regex"),
+        ("127.0.0.1?route.1.regex=a", "destination.invalid_option", "route.1.replacement"),
+        ("127.0.0.1?route.1.regex=(&route.1.replacement=a", "destination.invalid_option", "route.1.regex"),
+        ("127.0.0.1?route.1.regex=a&route.1.replacement=$1", "destination.invalid_option", "$1"),
+        ("127.0.0.1?route.1.regex=a&route.1.key.field.name=a", "destination.unknown_option", "key.field.name"),
+        ("127.0.0.1?route.1.regex=a&route.1.replacement=b&route.1.negate=true", "destination.invalid_option", "pred"),
+        ("127.0.0.1?route.1.topic.regex=a&route.1.topic.replacement=b", "destination.invalid_option", "=debezium"),
+        ("127.0.0.1?topic.creation.big.partitions=9", "destination.invalid_option", "topic.creation.groups"),
+        ("127.0.0.1?topic.creation.default.partitions=0", "destination.invalid_option", "default.partitions"),
+        ("127.0.0.1?topic.creation.groups=g&topic.creation.g.include=[", "destination.invalid_option", "g.include"),
         ("127.0.0.1?cursor-topic=a b", "destination.invalid_option", "cursor-topic"),
         ("127.0.0.1?client.id=%00", "destination.invalid_option", "NUL"),
         ("127.0.0.1?config=/nowhere", "destination.invalid_option", "/nowhere"),
@@ -97,6 +108,25 @@ def test_a_template_that_joins_two_tables_by_accident_is_warned_of(caplog):
     assert not caplog.text
     names.topic("a_b", "c")
     assert all(name in caplog.text for name in ("a.b_c", "a_b.c", "a_b_c"))
+
+
+def test_a_new_topic_has_the_settings_of_its_first_group_and_only_the_counts_of_the_default_group():
+    groups = {
+        "groups": "logs, wide,default",
+        "default.replication.factor": "3",
+        "default.retention.ms": "1",
+        "logs.include": r".*\.log_.*, audit",
+        "logs.exclude": ".*_eu",
+        "logs.cleanup.policy": "delete",
+        "wide.include": "shop.*",
+        "wide.partitions": "12",
+        "wide.replication.factor": "-1",
+    }
+    options = {f"topic.creation.{key}": value for key, value in groups.items()}
+    spec = TopicCreation(options | {"partitions": "2", "create.cleanup.policy": "compact"}).spec
+    assert spec("shop.log_us") == spec("audit") == (2, 3, {"cleanup.policy": "delete"})
+    assert spec("shop.log_eu") == (12, -1, {"cleanup.policy": "compact"})
+    assert spec("audit2") == (2, 3, {"cleanup.policy": "compact", "retention.ms": "1"})
 
 
 def test_a_format_option_in_the_file_is_sent_to_the_url(tmp_path):
