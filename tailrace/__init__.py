@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tailrace.actors.readers.snapshot import SnapshotReader
     from tailrace.actors.sinks.base import UnavailableError
     from tailrace.actors.sinks.custom.sink import Sink
+    from tailrace.async_consumer import AsyncConsumer, AsyncDelivery, connect_async
     from tailrace.consumer import Consumer, Delivery, connect
     from tailrace.control import Control
     from tailrace.protocol.batch.events import Begin, Commit, Ddl, Event, Events, Heartbeat, Kind, Row
@@ -40,6 +41,7 @@ _MODULES = {
     "actors.readers.snapshot": "SnapshotReader",
     "actors.sinks.base": "UnavailableError",
     "actors.sinks.custom.sink": "Sink",
+    "async_consumer": "AsyncConsumer AsyncDelivery connect_async",
     "consumer": "Consumer Delivery connect",
     "control": "Control",
     "protocol.errors": "TailraceError",
@@ -52,6 +54,8 @@ _MODULES = {
 
 __all__ = [
     "JSON_NULL",
+    "AsyncConsumer",
+    "AsyncDelivery",
     "Begin",
     "BinlogReader",
     "BlockingReader",
@@ -81,6 +85,7 @@ __all__ = [
     "TimedBlockingReader",
     "UnavailableError",
     "connect",
+    "connect_async",
 ]
 
 if not TYPE_CHECKING:

@@ -3,17 +3,19 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from tailrace.actors.runtime.folders import SocketFolder
 from tailrace.actors.store.client import CursorClient
-from tailrace.actors.store.location import locate
+from tailrace.actors.store.location import StateLocation, locate
 from tailrace.protocol.batch.events import Events
-from tailrace.protocol.errors import TailraceError
+from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.lifecycle import Reason
 from tailrace.protocol.position import Position
 from tailrace.protocol.state.store_metadata import StoredBatch, check_consumer_name
 
+_E = TypeVar("_E", bound=Events)
+CONNECT_INTERVAL = 0.05
 _MAX_JOINED_BYTES = 128 << 10
 _WORTH_WAITING_FOR = ("cluster.not_running", "cluster.elsewhere", "state.unavailable")
 
@@ -63,22 +65,29 @@ class Consumer:
         Raise `TailraceError` if the cluster halts (`cluster.halted`) or dies (`cluster.gone`), or if the cursor is
         dropped (`cursor.dropped`) or taken by another consumer (`cursor.taken_over`).
         """
+        if (taken := self._take(Delivery, timeout)) is None:
+            return None
+        delivery, stored = taken
+        delivery.position, delivery._consumer, delivery._seq = stored.position, self, stored.seq
+        return delivery
+
+    def _take(self, cls: type[_E], timeout: float | None) -> tuple[_E, StoredBatch] | None:
+        """Return the events of the next delivery, and the last of its stored batches."""
         stored = self._next(time.monotonic() + (float("inf") if timeout is None else timeout))
         if stored is None:
             if self._client.ended is Reason.FAILED:
                 hint = "The cluster's log has the cause. Its next run delivers everything that is not acknowledged."
                 raise TailraceError("the cluster has halted.", code="cluster.halted", hint=hint)
             return None
-        delivery, size = Delivery.from_batch(stored.batch), len(stored.batch.payload)
+        delivery, size = cls.from_batch(stored.batch), len(stored.batch.payload)
         # Join small batches, or a consumer with a fixed cost for each batch could never catch up.
         while (queued := self._client.waiting) and (size := size + len(queued.batch.payload)) <= _MAX_JOINED_BYTES:
             delivery.extend(Events.from_batch(queued.batch))
             stored = queued
             self._client.get(0)
-        delivery.position, delivery._consumer, delivery._seq = stored.position, self, stored.seq
         self._delivered = self._passed = stored.seq
         self._is_in_transaction = bool(stored.position.rows)
-        return delivery
+        return delivery, stored
 
     def _next(self, deadline: float) -> StoredBatch | None:
         """Pass the batches that are for other cursors. They are acknowledged together with the delivery before them."""
@@ -122,6 +131,15 @@ class Consumer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    if not TYPE_CHECKING:
+
+        def __aiter__(self, *_):
+            message = "a consumer from connect() would block the event loop."
+            hint = "Write `async with tailrace.connect_async(...) as consumer`, and `await batch.ack()`."
+            raise UsageError(message, code="cursor.not_async", hint=hint)
+
+        __aenter__ = __aexit__ = __aiter__
+
 
 def connect(state: str | os.PathLike[str] = ".tailrace", *, name: str, timeout: float = 10) -> Consumer:
     """Return a consumer of the cursor `name` in the cluster that runs on `state`, a state folder or database.
@@ -134,13 +152,18 @@ def connect(state: str | os.PathLike[str] = ".tailrace", *, name: str, timeout: 
     check_consumer_name(name)
     location = locate(state)
     deadline = time.monotonic() + timeout
-    while True:
-        try:
-            if sockets := location.find_cluster():
-                break
-            raise location.not_running(f"--consumer {name}")
-        except TailraceError as error:
-            if error.code not in _WORTH_WAITING_FOR or time.monotonic() >= deadline:
-                raise
-        time.sleep(0.05)
+    while not (sockets := find_sockets(location, name, deadline)):
+        time.sleep(CONNECT_INTERVAL)
     return Consumer(sockets, name)
+
+
+def find_sockets(location: StateLocation, name: str, deadline: float) -> SocketFolder | None:
+    """Look for the cluster once. Return None if it may still come before `deadline`."""
+    try:
+        if sockets := location.find_cluster():
+            return sockets
+        raise location.not_running(f"--consumer {name}")
+    except TailraceError as error:
+        if error.code not in _WORTH_WAITING_FOR or time.monotonic() >= deadline:
+            raise
+    return None

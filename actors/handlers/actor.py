@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from tailrace.actors.handlers.builtin.base import BuiltinHandlerError
+from tailrace.actors.handlers.calling import HANDLER_METHODS, MethodCaller
 from tailrace.actors.handlers.handler import Handler
 from tailrace.actors.handlers.loading import user_code_error
 from tailrace.actors.runtime.actor import Actor, Ref, failure_of
@@ -73,6 +74,7 @@ class HandlerActor(Actor):
     ) -> None:
         super().__init__(context.supervisor)
         self._handler = handler
+        self._caller = MethodCaller(handler, HANDLER_METHODS)
         self._class = type(handler).__name__
         self._name = name
         self._following = following
@@ -92,6 +94,7 @@ class HandlerActor(Actor):
                 self._running = False
                 self._report(State.STOPPING)
                 self._start_or_stop("stop")
+                self._caller.close()
                 self._report(State.STOPPED)
         elif message.hook == "before" and message.epoch == self._failed_epoch:
             return
@@ -106,7 +109,7 @@ class HandlerActor(Actor):
 
     def _start_or_stop(self, method: str) -> bool:
         try:
-            getattr(self._handler, method)()
+            self._caller.call(getattr(self._handler, method))
         except BaseException as error:
             text = f"the handler {self._class} raised {type(error).__name__} in {method}()."
             hint = "Fix it, and run again."
@@ -119,7 +122,7 @@ class HandlerActor(Actor):
     def _run(self, job: Job) -> None:
         self._busy[self._name] = (time.monotonic(), job.hook)
         try:
-            result = getattr(self._handler, job.hook)(job.events)
+            result = self._caller.call(getattr(self._handler, job.hook), job.events)
             if hasattr(result, "__iter__") and not isinstance(result, Events | str | bytes | Mapping):
                 result = list(result)
         except BuiltinHandlerError as error:

@@ -2,13 +2,18 @@
 
 import time
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from tailrace.protocol.batch.events import Event, Events, Kind
 from tailrace.protocol.batch.format import Summary
 
 _TIMED = (Kind.BEGIN, Kind.ROW, Kind.COMMIT)
 _Batch = TypeVar("_Batch", bound=Iterable[object] | None)
+
+# `Any` lets a subclass override a method with `async def`. Naming the awaitable would do that too, but then every
+# plain subclass that uses the result of `super().before(events)` would fail its type check.
+HookResult: TypeAlias = Iterable[Event] | Any
+NoResult: TypeAlias = Any | None
 
 
 class Handler:
@@ -18,6 +23,8 @@ class Handler:
     thread. Options from `tailrace.toml` arrive as keyword arguments.
 
     A hook may edit `events` in place, or return any list of events. It must not return None.
+
+    Any method may be `async`. All methods of that handler then run on its own event loop, one call at a time.
     """
 
     ordered: bool = False
@@ -32,23 +39,25 @@ class Handler:
         """The handler has started and has not stopped."""
         return self._running
 
-    def start(self) -> None:
+    def start(self) -> NoResult:
         """Prepare for the first batch, for example by opening connections."""
         self._running = True
+        return None
 
-    def stop(self) -> None:
+    def stop(self) -> NoResult:
         """Clean up after the last batch. This is not called if the process is killed."""
         self._running = False
+        return None
 
-    def before(self, events: Events) -> Iterable[Event]:
+    def before(self, events: Events) -> HookResult:
         """Return the events to store in place of this batch. This runs once, but a crash may repeat a batch."""
         return events
 
-    def retry(self, events: Events) -> Iterable[Event]:
+    def retry(self, events: Events) -> HookResult:
         """Return the events to offer again. This runs after a short wait, each time that the store is full."""
         return events
 
-    def after(self, events: Events) -> Iterable[Event]:
+    def after(self, events: Events) -> HookResult:
         """Observe a batch once it is durable. The result goes to the next handler.
 
         A crash may skip this call, so side effects that must happen belong in a sink or a consumer.

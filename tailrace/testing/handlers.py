@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from itertools import count
 from typing import Any
 
+from tailrace.actors.handlers.calling import HANDLER_METHODS, MethodCaller
 from tailrace.actors.handlers.handler import Handler, HeartbeatHandler
 from tailrace.actors.handlers.loading import handlers_for
 from tailrace.protocol.batch.definitions import column_for
@@ -64,19 +65,22 @@ def configured(toml: str) -> list[Handler]:
 def run(handlers: Handler | Sequence[Handler], *batches: Event | Iterable[Event]) -> Events:
     """Start the handlers, take each batch through `before`, the store's encoding and `after`, and stop them.
 
-    Return the events that destinations would receive. The given events are not changed.
+    Return the events that destinations would receive. The given events are not changed. This is a plain function,
+    also for handlers with `async` methods, and an `async` test may call it.
     """
     if isinstance(handlers, type):
         hint = f"Write {handlers.__name__}()."
         raise UsageError("run() takes a handler, not its class.", code="handler.not_an_instance", hint=hint)
-    chain = [handlers] if isinstance(handlers, Handler) else list(handlers)
+    listed = [handlers] if isinstance(handlers, Handler) else handlers
+    chain = [(handler, MethodCaller(handler, HANDLER_METHODS)) for handler in listed]
     delivered = Events()
     with ExitStack() as stack:
-        for handler in chain:
-            handler.start()
+        for handler, caller in chain:
+            stack.callback(caller.close)
+            caller.call(handler.start)
             handler._running = True
             stack.callback(setattr, handler, "_running", False)
-            stack.callback(handler.stop)
+            stack.callback(caller.call, handler.stop)
         for batch in batches:
             given = Events([batch] if isinstance(batch, Event) else batch).to_batch()
             kept = _through(chain, "before", Events.from_batch(given))
@@ -86,9 +90,9 @@ def run(handlers: Handler | Sequence[Handler], *batches: Event | Iterable[Event]
     return delivered
 
 
-def _through(chain: Sequence[Handler], hook: str, events: Events) -> Events:
-    for handler in chain:
-        if (result := getattr(handler, hook)(events)) is None:
+def _through(chain: Sequence[tuple[Handler, MethodCaller]], hook: str, events: Events) -> Events:
+    for handler, caller in chain:
+        if (result := caller.call(getattr(handler, hook), events)) is None:
             message = f"the handler {type(handler).__name__} returned None from {hook}()."
             raise TailraceError(message, code="handler.invalid_result", hint="Return the events.")
         events = result if isinstance(result, Events) else Events(result)

@@ -1,12 +1,13 @@
 """Runs a stream's handlers outside its cluster, as far as that is safe."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, BuiltinHandlerError, link
 from tailrace.actors.handlers.builtin.routing import Outbox, RoutingHandler
 from tailrace.actors.handlers.builtin.snapshot_requirements import HandlerRequirements
+from tailrace.actors.handlers.calling import HANDLER_METHODS, MethodCaller
 from tailrace.actors.handlers.handler import Handler
 from tailrace.actors.handlers.loading import class_of, user_code_error
 from tailrace.actors.handlers.spec import HandlerSpec
@@ -52,7 +53,6 @@ class HandlerChain:
         self.masks = HandlerRequirements(specs).masks
         """Tells whether a handler replaces the values of columns that have this name."""
         self._steps: list[_Step] = []
-        self._stack = ExitStack()
         chain = list(map(HandlerSpec.unpack, specs))
         for at, spec in enumerate(chain):
             cls = class_of(spec)
@@ -68,16 +68,18 @@ class HandlerChain:
             elif cls.before is not Handler.before or cls.retry is not Handler.retry:
                 self.skipped.append(spec.use)
         link([step.builtin for step in self._steps if step.builtin])
+        self._running = [(spec, runs, MethodCaller(runs, HANDLER_METHODS)) for spec, _, runs in self._steps if runs]
+        self._stack = ExitStack()
 
     def __bool__(self) -> bool:
         return bool(self._steps or self.skipped)
 
     def __enter__(self) -> "HandlerChain":
         with ExitStack() as stack:
-            for spec, _, handler in self._steps:
-                if handler:
-                    _start_or_stop(spec, handler, "start")
-                    stack.callback(_start_or_stop, spec, handler, "stop")
+            for spec, handler, caller in self._running:
+                stack.enter_context(closing(caller))
+                _start_or_stop(spec, handler, caller, "start")
+                stack.callback(_start_or_stop, spec, handler, caller, "stop")
             self._stack = stack.pop_all()
         return self
 
@@ -121,9 +123,8 @@ class HandlerChain:
     def run(self, batch: Batch) -> Batch:
         """Return what the handlers' `before` hooks make of a batch."""
         events = Events.from_batch(batch)
-        for spec, _, handler in self._steps:
-            if handler:
-                events = _before(spec, handler, events)
+        for spec, handler, caller in self._running:
+            events = _before(spec, handler, caller, events)
         return events.to_batch()
 
 
@@ -132,9 +133,9 @@ def is_handler_error(error: TailraceError) -> bool:
     return error.code.startswith("handler.")
 
 
-def _before(spec: HandlerSpec, handler: Handler, events: Events) -> Events:
+def _before(spec: HandlerSpec, handler: Handler, caller: MethodCaller, events: Events) -> Events:
     with _user_code(spec, "in before()"):
-        result: object = handler.before(events)
+        result: object = caller.call(handler.before, events)
         if hasattr(result, "__iter__") and not isinstance(result, Events | str | bytes | Mapping):
             result = list(result)
     if isinstance(result, Events):
@@ -145,9 +146,9 @@ def _before(spec: HandlerSpec, handler: Handler, events: Events) -> Events:
     raise TailraceError(message, code="handler.invalid_result", hint="Fix it, and run again.")
 
 
-def _start_or_stop(spec: HandlerSpec, handler: Handler, method: str) -> None:
+def _start_or_stop(spec: HandlerSpec, handler: Handler, caller: MethodCaller, method: str) -> None:
     with _user_code(spec, f"in {method}()"):
-        getattr(handler, method)()
+        caller.call(getattr(handler, method))
     handler._running = method == "start"  # An override need not call the base method.
 
 
@@ -155,8 +156,8 @@ def _start_or_stop(spec: HandlerSpec, handler: Handler, method: str) -> None:
 def _user_code(spec: HandlerSpec, where: str) -> Iterator[None]:
     try:
         yield
-    except BuiltinHandlerError:
+    except (BuiltinHandlerError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         text = f"the handler {spec.use} raised {type(error).__name__} {where}."
         raise user_code_error(text, error, code="handler.raised", hint="Fix it, and run again.") from None

@@ -33,6 +33,13 @@ class Measure(Handler):
             row.table = "odd" if row.key["id"] % 2 else "even"
         return events
 
+class AsyncMeasure(Measure):
+    async def start(self):
+        super().start()
+
+    async def before(self, events):
+        return super().before(events)
+
 class Watch(Handler):
     def after(self, events):
         return events
@@ -185,9 +192,10 @@ def test_a_handler_that_is_not_repeatable_is_not_run_and_its_edits_are_no_faults
 
 
 @pytest.mark.slow
-def test_a_repeatable_handler_is_run_wherever_it_sends_the_rows(tailrace, shop):
+@pytest.mark.parametrize("handler", ["Measure", "AsyncMeasure"])
+def test_a_repeatable_handler_is_run_wherever_it_sends_the_rows(tailrace, shop, handler):
     shop.sql("INSERT INTO t VALUES (1, 'a'), (2, 'bb'), (3, 'ccc')")
-    destination = sqlite_copy(tailrace, shop, 'use = "own:Watch"', 'use = "own:Measure"')
+    destination = sqlite_copy(tailrace, shop, 'use = "own:Watch"', f'use = "own:{handler}"')
     assert is_clean(verify(tailrace))
     destination.sql("UPDATE odd SET size = 0 WHERE id = 3")
     destination.sql("DROP TABLE even")

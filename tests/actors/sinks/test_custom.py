@@ -34,9 +34,9 @@ class Fragile(tailrace.Sink):
 class Idle(tailrace.Sink):
     pass
 
-class Async(tailrace.Sink):
+class Yields(tailrace.Sink):
     async def write(self, events):
-        pass
+        yield
 """
 
 
@@ -71,7 +71,7 @@ def test_a_sink_that_raises_halts_with_its_own_traceback_and_loses_nothing(tailr
     ("destination", "code", "name"),
     [
         ("own_sinks:Idle", "destination.invalid_sink", "write(self, events)"),
-        ("own_sinks:Async", "destination.invalid_sink", "async"),
+        ("own_sinks:Yields", "destination.invalid_sink", "yields"),
         ("own_sinks:Flaky", "destination.invalid_option", "out_path"),
         ("own_sinks:Fragile?colour=red", "destination.invalid_option", "colour"),
         ("own_sinks:Missing", "settings.class_not_found", "Flaky, Fragile"),
