@@ -101,6 +101,8 @@ class TransactionAssembler:
         self._scanner.stops_at_begin = self.state.binlog.skip is not None or bool(self._targets)
         self._is_skip_requested = False
         self._emitted = position
+        self._leading_ddl_size = 0
+        """The bytes of the DDL records with which the next batch starts."""
         self._catalog_version = history.catalog.version
         self._has_format = False
         self._rotation: tuple[str, int] | None = None
@@ -160,7 +162,7 @@ class TransactionAssembler:
         """Return everything that is ready, even if that is nothing."""
         self._statements.save_schema_changes()
         layouts, records, growth = self._scanner.take_out()
-        self._emitted = self.position
+        self._emitted, self._leading_ddl_size = self.position, 0
         time, self._scanner.latest_time = self._scanner.latest_time, 0
         cascades = sorted(self._scanner.out_cascades)
         self._scanner.out_cascades.clear()
@@ -407,8 +409,18 @@ class TransactionAssembler:
             elif verb is None and not query.is_tentative:
                 self._statements.process(event, query)
             if not scanner.is_group:
-                scanner.emit(*scanner.take_held())
-                self._close()
+                yield from self._end_statement()
+
+    def _end_statement(self) -> Steps:
+        """DDL ends a batch that has rows. A destination that refuses a table's new schema still gets those rows."""
+        scanner = self._scanner
+        is_ddl, follows_rows = bool(scanner.held_size), scanner.out_size > self._leading_ddl_size
+        scanner.emit(*scanner.take_held())
+        self._close()
+        if not follows_rows:
+            self._leading_ddl_size = scanner.out_size
+        elif is_ddl:
+            yield self.take_batch()
 
     def _buffer_rows(self) -> None:
         """Move the scanner's records of the open transaction into the buffer."""

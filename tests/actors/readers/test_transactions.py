@@ -13,6 +13,7 @@ from tailrace.actors.readers.file import FileReader
 from tailrace.protocol.batch.events import Ddl
 from tailrace.protocol.binlog.seek import large_offset
 from tailrace.protocol.binlog.transactions import buffer
+from tailrace.protocol.lifecycle import State
 from tests.actors.readers.streams import Stream, insert, insert_many
 from tests.actors.source.steps import rotate
 from tests.support import servers
@@ -295,3 +296,18 @@ def test_ddl_in_a_routine_that_has_used_a_temporary_table_is_delivered_and_marke
     assert stream.read(reader(any_db)).afters == [{"id": 1, "v": None, "n": 5}]
     assert stream.ddl == [("truncate", "t"), ("ddl", "t")]
     assert [list(event.effects) for event in stream.events if isinstance(event, Ddl)] == [[], ["fills_column"]]
+
+
+def test_no_batch_has_rows_from_both_sides_of_ddl(db):
+    stream, batches = begun(db), []
+    db.sql("ALTER TABLE t ADD a INT", "ALTER TABLE t ADD b INT")
+    insert(db, 1, 2)
+    db.sql("ALTER TABLE t DROP a", "ALTER TABLE t DROP b")
+    insert(db, 3)
+    with stream.running(reader(db)) as running:
+        while running.state is not State.STOPPED:
+            if batch := running.poll():
+                kinds = (event.kind.value for event in running.decode(batch))
+                batches.append("".join({"row": "r", "ddl": "d"}.get(kind, "") for kind in kinds))
+    assert "".join(batches) == "ddrrddr"
+    assert not any(re.search("rd.", batch) for batch in batches)
