@@ -14,6 +14,7 @@ from tailrace.protocol.formats import FORMAT_OPTIONS, MESSAGE_OPTIONS, Format, f
 logger = logging.getLogger(__name__)
 
 COMMIT_EVERY = "commit-every"
+TLS_OPTIONS = ("ssl-ca", "ssl-cert", "ssl-key")
 
 _T = TypeVar("_T")
 _MAX_SECRET_BYTES = 4096
@@ -80,6 +81,17 @@ def secret_of(options: Mapping[str, str], key: str) -> bytes | None:
     return secret
 
 
+def format_choice(options: Mapping[str, str], config: PipelineConfig) -> tuple[str, dict[str, str], dict[str, str]]:
+    """Return the name of a destination's format, the format's options with those of `--format`, and all the others."""
+    default, chosen = split_format(config.format)
+    rest = dict(options)
+    name = rest.pop("format", default).lower()
+    if name != default:
+        chosen = {}
+    chosen |= {key: rest.pop(key) for key in FORMAT_OPTIONS.get(name, ()) if key in rest}
+    return name, chosen, rest
+
+
 def format_of(
     options: Mapping[str, str], config: PipelineConfig, ignored: Collection[str] | None = None
 ) -> tuple[Format, dict[str, str]]:
@@ -87,13 +99,15 @@ def format_of(
 
     `ignored` names the format options that have no effect on this destination. Its default suits one that takes lines.
     """
-    default, chosen = split_format(config.format)
-    rest = dict(options)
-    name = rest.pop("format", default).lower()
-    if name != default:
-        chosen = {}
-    chosen |= {key: rest.pop(key) for key in FORMAT_OPTIONS.get(name, ()) if key in rest}
+    name, chosen, rest = format_choice(options, config)
     format = format_for(name, chosen)
+    if format.is_binary and ignored is None:
+        raise UsageError(
+            "a file, standard output, a webhook or a sink of your own takes only JSON, not Avro or other bytes.",
+            code="format.not_json",
+            hint="Set the serializers in the URL of Kafka or Redis, and not in --format. "
+            "Or give this destination the options serializer=json&key.serializer=json.",
+        )
     for owner, keys in FORMAT_OPTIONS.items():
         if misplaced := rest.keys() & keys:
             raise invalid_option(min(misplaced), f"belongs to the {owner} format, not {name}", f"Add format={owner}.")

@@ -1,19 +1,34 @@
-"""The TLS settings of the destinations that speak HTTP."""
+"""The TLS settings of the destinations that speak HTTP, and of the schema registry."""
 
 import os
 import ssl
+from collections.abc import Mapping
 
-from tailrace.actors.sinks.options import invalid_option
+from tailrace.actors.sinks.options import TLS_OPTIONS, invalid_option
 
 UNTRUSTED_HINT = "To trust another certificate authority, name it with the option ssl-ca."
 
 
-def tls_context(path: str | None) -> ssl.SSLContext:
-    """Return a context that trusts the authorities in the file that the option `ssl-ca` names, or the system's."""
+def tls_context(options: Mapping[str, str], prefix: str = "") -> ssl.SSLContext:
+    """Return a context for the `TLS_OPTIONS`, whose names start with `prefix`.
+
+    It trusts the authorities in `ssl-ca`, or else the system's. It presents the certificate in `ssl-cert`, if any.
+    """
+    authorities, certificate, key = (
+        os.path.expanduser(options[prefix + name]) if prefix + name in options else None for name in TLS_OPTIONS
+    )
     try:
-        context = ssl.create_default_context(cafile=path and os.path.expanduser(path))
+        context = ssl.create_default_context(cafile=authorities)
     except (OSError, ValueError):
-        raise invalid_option("ssl-ca", "must name a readable file of PEM certificates") from None
-    if path:  # Python 3.13 and later require extensions that self-made certificates often lack.
+        raise invalid_option(f"{prefix}ssl-ca", "must name a readable file of PEM certificates") from None
+    if authorities:  # Python 3.13 and later require extensions that self-made certificates often lack.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if certificate is not None:
+        try:
+            context.load_cert_chain(certificate, key, password="")
+        except (OSError, ValueError):
+            problem = f"must name a readable PEM certificate, whose unencrypted key is in it or in {prefix}ssl-key"
+            raise invalid_option(f"{prefix}ssl-cert", problem) from None
+    elif key is not None:
+        raise invalid_option(f"{prefix}ssl-key", f"needs the option {prefix}ssl-cert")
     return context

@@ -3,6 +3,7 @@
 A format is a package here, and an entry in `_FORMATS`. Its `__init__.py` declares `OPTIONS`, and imports nothing, since
 it is read at start-up. `OPTIONS` maps each option to what it affects: "lines" (all output), "messages" (only keys and
 tombstones) or "partitions". Its `format.py` has the class that `_FORMATS` names, which checks their values.
+The destination checks those marked "registry", and those marked "secret", which may hold the schema registry's login.
 """
 
 from collections.abc import Callable, Mapping
@@ -107,6 +108,10 @@ PARTITION_OPTIONS = {key for options in _OPTIONS.values() for key in options if 
 """The options that matter only to a destination with partitions."""
 MESSAGE_OPTIONS = {key for options in _OPTIONS.values() for key in options if options[key] != "lines"}
 """The options that change nothing in a format's lines."""
+SECRET_OPTIONS = {key for options in _OPTIONS.values() for key in options if options[key] == "secret"}
+"""The options that may hold a secret. Beside one, an unknown option may be the rest of that secret, after an &."""
+REGISTRY_OPTIONS = SECRET_OPTIONS | {key for each in _OPTIONS.values() for key in each if each[key] == "registry"}
+"""The options of the schema registry."""
 
 
 def format_for(name: str, options: Mapping[str, str]) -> Format:
@@ -116,7 +121,10 @@ def format_for(name: str, options: Mapping[str, str]) -> Format:
     for key in options:
         if key not in FORMAT_OPTIONS[name]:
             hint = f"It takes {', '.join(FORMAT_OPTIONS[name]) or 'no options'}."
-            raise UsageError(f"the {name} format has no option {key!r}.", code="format.unknown_option", hint=hint)
+            problem = f"no option {key!r}"
+            if options.keys() & SECRET_OPTIONS:
+                problem, hint = "an unknown option", f"{hint} In a value, write & as %26."
+            raise UsageError(f"the {name} format has {problem}.", code="format.unknown_option", hint=hint)
     return cast(Format, getattr(import_module(f"{__name__}.{name}.format"), _FORMATS[name])(options))
 
 

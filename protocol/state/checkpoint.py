@@ -75,7 +75,22 @@ class ResumeState(NamedTuple):
 
     def acknowledged(self) -> Checkpoint | None:
         """Return the checkpoint of the last acknowledgement, from the token that a `Checkpoint` made."""
-        return None if self.resume_token is None else Checkpoint(self.stream, self.seq, digest=int(self.resume_token))
+        return None if self.resume_token is None else Checkpoint(self.stream, self.seq, digest=int(self.bare_token))
+
+    @property
+    def bare_token(self) -> bytes:
+        """The resume token without what `with_note` added."""
+        return (self.resume_token or b"").partition(b"\n")[0]
+
+    @property
+    def note(self) -> bytes:
+        """What `with_note` added to the resume token."""
+        return (self.resume_token or b"").partition(b"\n")[2]
+
+
+def with_note(token: bytes, note: bytes) -> bytes:
+    """Add to a token of one line something that the sink wants to remember, and that does not decide how it resumes."""
+    return token + b"\n" + note if note else token
 
 
 class ResumeAction(Enum):

@@ -17,8 +17,9 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from tailrace.actors.sinks.base import RESUME_HINT, UnavailableError
 from tailrace.actors.sinks.clickhouse.names import quoted
-from tailrace.actors.sinks.clickhouse.url import TLS_OPTIONS, ClickHouseUrl
-from tailrace.actors.sinks.options import invalid_option, secret_of
+from tailrace.actors.sinks.clickhouse.url import ClickHouseUrl
+from tailrace.actors.sinks.options import TLS_OPTIONS, secret_of
+from tailrace.actors.sinks.tls import tls_context
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.tables.schema_diff import TableName
 
@@ -100,16 +101,8 @@ def to_stream(rows: pa.Table, compression: str | None = None) -> bytes:
 def _tls_files(url: ClickHouseUrl) -> dict[str, str]:
     """Return the path that each TLS option names. A file that cannot be used must not pass for an outage."""
     files = {key: os.path.expanduser(url.options[key]) for key in TLS_OPTIONS if key in url.options}
-    for key in sorted(files.keys() - {"ssl-key"}):
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        try:
-            if key == "ssl-ca":
-                context.load_verify_locations(files[key])
-            else:
-                context.load_cert_chain(files[key], files.get("ssl-key"), password="")
-        except (OSError, ValueError):
-            hint = "It must be in PEM. The key of ssl-cert must be in that file or in ssl-key, without a password."
-            raise invalid_option(key, "names a file that cannot be used", hint) from None
+    if files:
+        tls_context(files)
     return files
 
 

@@ -5,12 +5,11 @@ from urllib.parse import quote, unquote
 
 from tailrace.actors.sinks.arrow import ARROW_TABLE_OPTIONS
 from tailrace.actors.sinks.clickhouse.layout import PARTITION_BY, SETTINGS, LayoutOptions
-from tailrace.actors.sinks.options import COMMIT_EVERY, commit_every, invalid_option, reject_unknown
+from tailrace.actors.sinks.options import COMMIT_EVERY, TLS_OPTIONS, commit_every, invalid_option, reject_unknown
 from tailrace.actors.sinks.tables.settings import TableSettings
 from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol.urls import HostPort
 
-TLS_OPTIONS = ("ssl-ca", "ssl-cert", "ssl-key")
 _OWN_OPTIONS = (COMMIT_EVERY, f"{PARTITION_BY}TABLE", f"{SETTINGS}TABLE", "password-file", *TLS_OPTIONS)
 
 

@@ -1,5 +1,6 @@
 """The dead-letter file, which gets the messages that are too large for their topics."""
 
+import base64
 import json
 import logging
 import os
@@ -24,13 +25,13 @@ def check(path: Path) -> None:
         raise TailraceError(f"{path} cannot be written.", code="file.write_failed", hint=hint)
 
 
-def append(path: Path, letters: list[tuple[str, Message]]) -> None:
+def append(path: Path, letters: list[tuple[str, Message]], *, is_binary: bool) -> None:
     """Append (topic, message) pairs durably. The file is opened each time, so that users may move it away."""
     with translating_write_errors(path):
         with path.open("a+b") as file:
             if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
                 file.write(b"\n")
-            file.writelines(_line(topic, message) for topic, message in letters)
+            file.writelines(_line(topic, message, is_binary) for topic, message in letters)
             file.flush()
             os.fsync(file.fileno())
         sync_folder(path.absolute().parent)
@@ -38,17 +39,23 @@ def append(path: Path, letters: list[tuple[str, Message]]) -> None:
         logger.warning("%d of the messages of %s are too large for Kafka, and went to %s.", count, table, path)
 
 
-def _line(topic: str, message: Message) -> bytes:
+def _line(topic: str, message: Message, is_binary: bool) -> bytes:
+    shown = _base64 if is_binary else _text
     letter = {
         "id": message.id,
         "db": message.db,
         "table": message.table,
         "topic": topic,
-        "key": _text(message.key),
-        "value": _text(message.value),
-        "headers": [(name, _text(value)) for name, value in message.headers],
+        **({"encoding": "base64"} if is_binary else {}),
+        "key": shown(message.key),
+        "value": shown(message.value),
+        "headers": [(name, shown(value)) for name, value in message.headers],
     }
     return json.dumps(letter, separators=(",", ":")).encode() + b"\n"
+
+
+def _base64(data: bytes | None) -> str | None:
+    return None if data is None else base64.b64encode(data).decode()
 
 
 def _text(data: bytes | None) -> str | None:

@@ -11,6 +11,7 @@ from tailrace.actors.sinks.kafka.names import TopicNames, is_legal
 from tailrace.actors.sinks.options import choice, invalid_option
 from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol.errors import UsageError
+from tailrace.protocol.formats import SECRET_OPTIONS
 
 _FORM = "kafka://HOST:9092,OTHER:9092/NAME?OPTIONS"
 _TOPIC_OPTIONS = ("topic", "topics", "create-topics", *creation.COUNTS, "cursor-topic")
@@ -114,8 +115,9 @@ class KafkaSettings:
         secrets = [value for key, value in self.client.items() if value and _SECRET.search(key)]
         for secret in sorted(secrets, key=len, reverse=True):
             text = text.replace(secret, "***")
+        has_secret = secrets or self.url.options.keys() & SECRET_OPTIONS
         # A name without a dot may be the rest of a secret that contains an &.
-        return re.sub(r'(No such configuration property): "[^.]*"', r"\1", text) if secrets else text
+        return re.sub(r'(No such configuration property): "[^.]*"', r"\1", text) if has_secret else text
 
 
 def _take(options: dict[str, str], *prefixes: str) -> dict[str, str]:

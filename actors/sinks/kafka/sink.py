@@ -1,6 +1,7 @@
 """Writes batches to Kafka. Each flush commits one transaction, which has their messages and the checkpoint."""
 
 import logging
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,10 +17,11 @@ from tailrace.actors.sinks.kafka.clients import KafkaClients
 from tailrace.actors.sinks.kafka.names import TopicSource, display_name
 from tailrace.actors.sinks.kafka.settings import KafkaSettings, KafkaUrl
 from tailrace.actors.sinks.options import format_of, format_options
+from tailrace.actors.sinks.schema_registry.encoder import encoder_for
 from tailrace.actors.store.location import locate
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol.errors import TailraceError, command
-from tailrace.protocol.formats import Message
+from tailrace.protocol.formats import Message, SchemaRequest
 from tailrace.protocol.formats._murmur import partition_of
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
@@ -41,6 +43,7 @@ class KafkaSink(Destination):
         self._format, options = format_of(url.options, config, ignored=())
         self._settings = KafkaSettings(url, options, self._format.topic, format_options(self._format), config.name)
         self._settings.names.attach(self._format)
+        self._encoder = encoder_for(self._format, url.options, config, self)
         self._location = locate(config.state)
         self.fence: WriterFence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
         self._connected: KafkaClients | None = None
@@ -63,6 +66,7 @@ class KafkaSink(Destination):
         if not self._location.has_store():
             with self._translating_errors():
                 self.fence.check_unused(checkpoint.read(clients, latest=False))
+        self._encoder.check()
 
     def read_checkpoint(self) -> Checkpoint | None:
         with self._translating_errors():
@@ -85,6 +89,7 @@ class KafkaSink(Destination):
         self._routes: dict[TopicSource, tuple[str, int, int]] = {}
         """For each table, its topic, the number of partitions, and the largest message."""
         self._dead_letters: list[tuple[str, Message]] = []
+        self._encoder.open(state)
         # A run that will be refused must not fence the one that is writing, so it checks first.
         self.probe(state)
         with self._translating_errors():
@@ -99,13 +104,25 @@ class KafkaSink(Destination):
         if self.fence.verify(stored.seq, digest):
             return
         with self._translating_errors():
-            messages = self._format.messages(stored)
+            messages = self._encoder.messages(stored)
             if new := set(map(_SOURCE_OF, messages)).difference(self._routes):
                 self._route(new)
             self._begin()
             self._produce(messages)
             self._clients.producer.poll(0)
         self._written = stored.checkpoint_after(self._written, digest)
+
+    def topic_of(self, request: SchemaRequest) -> str:
+        """Return the topic of the messages that will have this schema."""
+        return self._settings.names.topic(request.db, request.table, request.topic)
+
+    def rerouting_hint(self, request: SchemaRequest) -> str:
+        """Return how to send those messages to another topic."""
+        options = f"topics={request.db}.{request.table}:NEW_TOPIC"
+        if request.topic is not None or not re.fullmatch(r"[\w.-]+", f"{request.db}.{request.table}"):
+            pattern = self.topic_of(request).replace(".", "[.]")
+            options = f"route.999.regex={pattern}&route.999.replacement=NEW_TOPIC"
+        return f"send the messages to a new topic, by adding {options} to the URL."
 
     def _route(self, sources: set[TopicSource]) -> None:
         clients, settings = self._clients, self._settings
@@ -180,7 +197,8 @@ class KafkaSink(Destination):
         if self._settings.dead_letters:
             self._dead_letters.append((topic, message))
             return
-        key = (message.key or message.partition_key or b"").decode(errors="replace")
+        data = message.key or message.partition_key or b""
+        key = data.hex() if self._format.is_binary and data[:1] == b"\0" else data.decode(errors="replace")
         if key:  # An error is saved in the state folder, so only the log may have a row's values.
             logger.warning("The message that is too large has the key %r.", key[:_MAX_KEY_SHOWN])
         setting = "the topic's max.message.bytes"
@@ -210,7 +228,7 @@ class KafkaSink(Destination):
             clients.producer.produce(*record)
         clients.drain()
         if self._dead_letters and self._settings.dead_letters:
-            dead_letters.append(self._settings.dead_letters, self._dead_letters)
+            dead_letters.append(self._settings.dead_letters, self._dead_letters, is_binary=self._format.is_binary)
             self._dead_letters = []
         clients.complete(Producer.commit_transaction, "commit")
         self._in_transaction = False
@@ -222,7 +240,7 @@ class KafkaSink(Destination):
             with self._translating_errors():
                 self._commit()
             self._was_too_large = False
-        return self._written.resume_token
+        return self._encoder.resume_token(self._written.resume_token)
 
     def idle(self) -> None:
         with self._translating_errors():

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 import ssl
 import warnings
@@ -39,7 +38,7 @@ class OpenSearchConnection:
     def __init__(self, url: OpenSearchUrl) -> None:
         self.name, self._url = str(url), url
         self._headers = _login(url) | {"accept": "application/json"}
-        self._context = _context(url.options) if url.uses_tls else None
+        self._context = tls_context(url.options) if url.uses_tls else None
         self._timeout = url.timeout
         self._http: opensearchpy.Urllib3HttpConnection | None = None
         self.is_responding = False
@@ -148,17 +147,3 @@ def _login(url: OpenSearchUrl) -> dict[str, str]:
         return {"authorization": f"ApiKey {key.decode()}"}
     login = url.user + b":" + (secret_of(url.options, "password") or url.password)
     return {"authorization": f"Basic {b64encode(login).decode()}"} if url.user else {}
-
-
-def _context(options: Mapping[str, str]) -> ssl.SSLContext:
-    context = tls_context(options.get("ssl-ca"))
-    if "ssl-cert" in options:
-        certificate, key = (
-            os.path.expanduser(options.get(each, options["ssl-cert"])) for each in ("ssl-cert", "ssl-key")
-        )
-        try:
-            context.load_cert_chain(certificate, key, password="")
-        except (OSError, ValueError):
-            problem = "must name a readable PEM certificate, whose unencrypted key is in it or in ssl-key"
-            raise invalid_option("ssl-cert", problem) from None
-    return context

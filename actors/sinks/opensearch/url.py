@@ -7,14 +7,13 @@ from typing import Self
 from urllib.parse import unquote_to_bytes
 
 from tailrace.actors.sinks.arrow import ARROW_TABLE_OPTIONS
-from tailrace.actors.sinks.options import invalid_option, option, reject_unknown
+from tailrace.actors.sinks.options import TLS_OPTIONS, invalid_option, option, reject_unknown
 from tailrace.actors.sinks.tables.settings import TableSettings
 from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.protocol import quantities
 from tailrace.protocol.urls import HostPort
 
-_TLS_OPTIONS = ("ssl-ca", "ssl-cert", "ssl-key")
-_OPTIONS = (*ARROW_TABLE_OPTIONS, "password-file", "api-key", "api-key-file", *_TLS_OPTIONS, "timeout")
+_OPTIONS = (*ARROW_TABLE_OPTIONS, "password-file", "api-key", "api-key-file", *TLS_OPTIONS, "timeout")
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +44,7 @@ class OpenSearchUrl:
             raise parts.invalid(
                 "has an invalid prefix", "It takes up to 64 small letters, digits, dashes or underscores."
             )
-        if not uses_tls and (misplaced := options.keys() & _TLS_OPTIONS):
+        if not uses_tls and (misplaced := options.keys() & TLS_OPTIONS):
             raise invalid_option(min(misplaced), "has no effect without TLS", f"Write {product}+https://.")
         if "ssl-key" in options and "ssl-cert" not in options:
             raise invalid_option("ssl-key", "needs the option ssl-cert")

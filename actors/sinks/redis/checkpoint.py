@@ -41,5 +41,5 @@ def encode_token(checkpoint: Checkpoint) -> bytes:
 
 def decode_token(state: ResumeState) -> Checkpoint | None:
     """Return the checkpoint of the last acknowledgement."""
-    seq, _, time = (state.resume_token or b"").partition(b" ")
+    seq, _, time = state.bare_token.partition(b" ")
     return Checkpoint(state.stream, int(seq), digest=int(time) if time else None) if seq else None

@@ -5,6 +5,9 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import chain
+
+import msgpack
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import Destination, RewindRequested, UnavailableError
@@ -12,13 +15,13 @@ from tailrace.actors.sinks.fence import WriterFence
 from tailrace.actors.sinks.options import format_of, format_options, invalid_option, label, option, reject_unknown
 from tailrace.actors.sinks.redis import checkpoint
 from tailrace.actors.sinks.redis.connection import TLS_OPTIONS, RedisConnection
+from tailrace.actors.sinks.schema_registry.encoder import encoder_for
 from tailrace.actors.sinks.url import DestinationUrl
 from tailrace.actors.store.location import locate
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, command
-from tailrace.protocol.formats import PARTITION_OPTIONS
-from tailrace.protocol.messages import pack
+from tailrace.protocol.formats import PARTITION_OPTIONS, SECRET_OPTIONS, SchemaRequest
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.urls import HostPort
@@ -55,7 +58,9 @@ class RedisSink(Destination):
 
     def __init__(self, url: DestinationUrl, server: HostPort, db: int, cursor: str, config: PipelineConfig) -> None:
         self._format, options = format_of(url.options(), config, PARTITION_OPTIONS)
-        reject_unknown(options, (*format_options(self._format), *_OPTIONS), "a Redis destination")
+        known, has_secret = (*format_options(self._format), *_OPTIONS), url.options().keys() & SECRET_OPTIONS
+        reject_unknown(options, known, "a Redis destination", quote=not has_secret)
+        self._encoder = encoder_for(self._format, url.options(), config, self)
         self._connection = RedisConnection(url, server, db, cursor)
         self._cursor = cursor
         self._location = locate(config.state)
@@ -68,6 +73,8 @@ class RedisSink(Destination):
         if self._field in ("id", "key"):
             raise invalid_option("field", "cannot be id or key, which every entry has", "Choose another name.")
         self._maxlen = option(options, "maxlen", quantities.whole(1, 10**15)) or 0
+        # Redis's msgpack has no type for bytes, and takes any bytes as a string.
+        self._pack = msgpack.Packer(use_bin_type=False, unicode_errors="surrogateescape").pack
         self._stream_of = lru_cache(4096)(self._stream_name)
         self.fence: WriterFence = WriterFence(cursor, self._hint_for)
         self._clear_buffer()
@@ -84,12 +91,14 @@ class RedisSink(Destination):
             info = {}
         for risk in _risks(info):
             logger.warning("%s %s", self._cursor, risk)
+        self._encoder.check()
 
     def probe(self, state: ResumeState | None) -> None:
         if state:
             self._checkpoint = self.fence.resume(self.read_checkpoint(), state, checkpoint.decode_token(state))
 
     def open(self, state: ResumeState) -> None:
+        self._encoder.open(state)
         self.probe(state)
         # A run that may still be refused must not fence the one that is writing.
         if self.fence.is_verified:
@@ -102,13 +111,12 @@ class RedisSink(Destination):
         if self.fence.verify(stored.seq, stored.time):
             self._send()
             return
-        messages = self._format.messages(stored)
+        messages = self._encoder.messages(stored)
         for message in messages:
             number = self._streams.setdefault(self._stream_of(message.db, message.table), len(self._streams) + 2)
             fields = {"id": message.id, "key": message.key or b"", self._field: message.value or b""}
             fields |= dict(message.headers)
-            words = (each.decode() if isinstance(each, bytes) else each for pair in fields.items() for each in pair)
-            self._entries.append(entry := pack((number, *words)))
+            self._entries.append(entry := self._pack((number, *chain.from_iterable(fields.items()))))
             self._bytes += len(entry)
         if messages or stored.recovery:
             self._checkpoint = stored.checkpoint_after(self._checkpoint, stored.time)
@@ -118,7 +126,7 @@ class RedisSink(Destination):
     def flush(self) -> bytes:
         if checkpoint.encode(self._checkpoint) != self._stored_value:
             self._send()
-        return checkpoint.encode_token(self._checkpoint)
+        return self._encoder.resume_token(checkpoint.encode_token(self._checkpoint))
 
     def idle(self) -> None:
         if self._connection.call("GET", self._key) != self._stored_value:
@@ -131,6 +139,14 @@ class RedisSink(Destination):
     def read_checkpoint(self) -> Checkpoint | None:
         self._stored_value: bytes = self._connection.call("GET", self._key) or b""
         return checkpoint.decode(self._stored_value)
+
+    def topic_of(self, request: SchemaRequest) -> str:
+        """Return the stream of the messages that will have this schema."""
+        return self._stream_of(request.db, request.table)
+
+    def rerouting_hint(self, request: SchemaRequest) -> str:
+        """Return how to send those messages to another stream. The template does not apply if the format names it."""
+        return "" if request.topic else "send all tables to new streams, by giving the URL another stream=TEMPLATE."
 
     def _send(self) -> None:
         keys, value = [self._key, *self._streams], checkpoint.encode(self._checkpoint)

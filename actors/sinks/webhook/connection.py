@@ -11,11 +11,10 @@ import ssl
 import string
 import time
 from contextlib import suppress
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from urllib.parse import quote, unquote_to_bytes
 
 from tailrace.actors.sinks.base import UnavailableError
+from tailrace.actors.sinks.http_failures import cause_of, seconds_to_wait
 from tailrace.actors.sinks.options import invalid_option, option, secret_of
 from tailrace.actors.sinks.tls import UNTRUSTED_HINT, tls_context
 from tailrace.actors.sinks.url import DestinationUrl
@@ -38,7 +37,7 @@ class WebhookConnection:
             raise invalid_option("timeout", "must be above zero")
         self._connection: http.client.HTTPConnection
         if url.scheme == "https":
-            context = tls_context(options.get("ssl-ca"))
+            context = tls_context(options)
             self._connection = http.client.HTTPSConnection(*url.address(443), timeout=timeout or 30, context=context)
         elif "ssl-ca" in options:
             raise invalid_option("ssl-ca", "has no effect with http://", "Write https://, or remove the option.")
@@ -65,15 +64,8 @@ class WebhookConnection:
             raise self._unreachable(error) from None
 
     def _unreachable(self, error: Exception) -> UnavailableError:
-        cause, hint = "its response is not HTTP", ""
-        if isinstance(error, ssl.SSLCertVerificationError):
-            cause = f"its certificate is not trusted ({error.verify_message})"
-            hint = UNTRUSTED_HINT
-        elif isinstance(error, TimeoutError):
-            cause = "it did not answer in time"
-        elif isinstance(error, OSError):
-            cause = error.strerror or "it closed the connection"
-        return UnavailableError(f"{self._name} cannot be reached: {cause}.", hint=hint)
+        hint = UNTRUSTED_HINT if isinstance(error, ssl.SSLCertVerificationError) else ""
+        return UnavailableError(f"{self._name} cannot be reached: {cause_of(error)}.", hint=hint)
 
     def close(self) -> None:
         """Disconnect. The next request connects again."""
@@ -95,7 +87,7 @@ class WebhookConnection:
                 response.read(_MAX_RESPONSE_BYTES)
             if not response.isclosed() or response.status >= 300:
                 self.close()
-            return response.status, _seconds(response.getheader("retry-after", ""))
+            return response.status, seconds_to_wait(response.getheader("retry-after", ""))
 
 
 def _headers_of(url: DestinationUrl, options: dict[str, str]) -> dict[str, str]:
@@ -123,14 +115,3 @@ def _signing_key(secret: bytes | None) -> bytes | None:
         if key := base64.b64decode(text + b"=" * (-len(text) % 4), validate=True):
             return key
     raise invalid_option("secret", "starts with whsec_, so the rest must be base64")
-
-
-def _seconds(retry_after: str) -> float:
-    """Parse Retry-After, which is a number of seconds or a date."""
-    if re.fullmatch(r"\s*[0-9]+(\.[0-9]+)?\s*", retry_after):
-        return float(retry_after)
-    try:
-        date = parsedate_to_datetime(retry_after)
-        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return 0

@@ -7,7 +7,7 @@ import pytest
 from tailrace import Sink
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.base import Capabilities
-from tailrace.actors.sinks.options import format_of
+from tailrace.actors.sinks.options import format_choice
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, owner_of, table_cursors
 from tailrace.actors.sinks.url import split_options
 from tailrace.actors.store.location import locate
@@ -86,10 +86,9 @@ def test_options_are_decoded_and_plus_and_hash_stand_for_themselves():
         ({"format": "Maxwell"}, ("maxwell", {})),
     ],
 )
-def test_a_destinations_format_and_its_options_beat_those_of_the_run(monkeypatch, options, chosen):
-    monkeypatch.setattr("tailrace.actors.sinks.options.format_for", lambda *arguments: arguments)
+def test_a_destinations_format_and_its_options_beat_those_of_the_run(options, chosen):
     config = PipelineConfig(["binlog"], format="debezium?schemas=true")
-    assert format_of(options | {"own": "1"}, config) == (chosen, {"own": "1"})
+    assert format_choice(options | {"own": "1"}, config) == (*chosen, {"own": "1"})
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ def test_each_folder_declares_its_options():
     assert [format_for(name, {}).name for name in FORMAT_OPTIONS] == ["tailrace", "debezium", "canal", "maxwell"]
     assert set(FORMAT_OPTIONS["maxwell"]) == set(MaxwellOptions._fields)
     assert sorted(PARTITION_OPTIONS) == ["partition_by", "partition_hash", "producer_partition_by"]
-    assert sorted(MESSAGE_OPTIONS - PARTITION_OPTIONS) == ["kafka_key_format", "tombstones.on.delete"]
+    assert {"kafka_key_format", "tombstones.on.delete", "schema.registry.url"} <= MESSAGE_OPTIONS - PARTITION_OPTIONS
+    assert "topic.prefix" not in MESSAGE_OPTIONS
 
 
 def test_a_wrong_format_or_option_is_refused():

@@ -60,7 +60,7 @@ class Writer:
 
     def __init__(self, url, state, stream_name):
         self.sink = sink_for(url, PipelineConfig(["binlog"], state=str(state), name=stream_name))
-        self.sink._format = self
+        self.sink._encoder._format = self
 
     def messages(self, stored):
         return self._messages
