@@ -32,7 +32,7 @@ class Message(NamedTuple):
     key: bytes | None
     value: bytes | None
     """None is a tombstone."""
-    headers: tuple[tuple[str, bytes], ...] = ()
+    headers: tuple[tuple[str, bytes | None], ...] = ()
     partition_key: bytes | None = None
     """If set, it picks the partition in place of `key`."""
     partition_hash: int | None = None

@@ -173,7 +173,7 @@ class KafkaSink(Destination):
                 topic, partitions, max_size = routes[db, table, chosen]
             size = len(value or b"") + len(key or b"")
             if headers:
-                size += sum(len(name.encode()) + len(text) + _HEADER_FRAMING for name, text in headers)
+                size += sum(len(name.encode()) + len(text or b"") + _HEADER_FRAMING for name, text in headers)
             if size > max_size:
                 self._divert_oversized(message, topic, size, max_size)
                 continue

@@ -1,176 +1,252 @@
-"""Writes the `debezium` format: an envelope for each row and, for messages, also keys, tombstones and headers."""
+"""Writes the rows of the `debezium` format: their values and, for messages, also keys, tombstones and headers."""
 
 include "../_batch_writer.pxi"
 include "../_java.pxi"
 include "../_jackson.pxi"
+include "_encodings.pxi"
 include "_values.pxi"
 include "_images.pxi"
+include "_templates.pxi"
 
+from tailrace.protocol.batch.records import as_records
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 
-cdef const char* LETTERS = b"cudr"
-cdef JsonImage NO_IMAGE = JsonImage()
+cdef enum:
+    OP_TRUNCATE = 4
+
+cdef const char* LETTERS = b"cudrt"
+cdef RowImage NO_IMAGE = RowImage()
 
 
 @cython.final
-cdef class EnvelopeWriter(BatchWriter):
+cdef class RowPlan:
     cdef object prepare
-    cdef bint schemas, tombstones, skips_truncates
-    cdef bint skips[4]
-    cdef bytes source_prefix, suffix
-    cdef JsonImage before, after
-    cdef Buffer key
-    cdef Buffer source      # the current record's `source`, up to its `row`
-    cdef Buffer thread      # from there to the op
+    cdef bytes version, connector, name
+    cdef bint has_schema, keys_are_avro, keys_have_schema
+    cdef CompiledTemplate plain, with_transaction
+    cdef bint skips[5]
+    cdef bint tombstones
+    cdef bint unwraps, drops_deletes, rewrites_deletes
+    cdef list headers       # the name and the slot of each added header
+    cdef tuple tombstone_headers
+
+    def __init__(self, settings, prepare, plain, with_transaction):
+        unwrap = settings.unwrap
+        self.prepare = prepare
+        self.version, self.connector, self.name = b"3.6.3.Tailrace", b"mysql", settings.prefix.encode()
+        self.has_schema = settings.values.has_schema
+        self.keys_are_avro, self.keys_have_schema = settings.keys.is_avro, settings.keys.has_schema
+        self.plain = CompiledTemplate(plain, settings.values.is_avro)
+        self.with_transaction = CompiledTemplate(with_transaction, settings.values.is_avro)
+        self.skips = [letter in settings.skipped for letter in "cudrt"]
+        self.tombstones = settings.tombstones
+        self.unwraps, self.headers, self.tombstone_headers = unwrap is not None, [], ()
+        if unwrap:
+            self.tombstones &= unwrap.keeps_tombstones
+            self.drops_deletes, self.rewrites_deletes = unwrap.deletes == "drop", unwrap.deletes == "rewrite"
+            self.headers = [(each.name, PATHS.index(each.path)) for each in unwrap.headers]
+            self.tombstone_headers = tuple([(each.name, b"d") for each in unwrap.headers if each.path == "op"])
+
+
+@cython.final
+cdef class RowWriter(BatchWriter):
+    cdef RowPlan plan
+    cdef object observer
+    cdef RowImage before, after
+    cdef KeyWriter keys, header_keys
+    cdef Item slots[<int>SLOT_END]
+    cdef CompiledTemplate template  # bound to the current record
     cdef DebeziumTable mapped
-    cdef bytes usual_prefix
+    cdef bytes transaction_id
+    cdef uint64_t counted   # the current record's messages, without tombstones
     cdef Head latest        # the head of the latest record of rows
     cdef uint64_t row
 
-    def __init__(self, stored, settings, prepare):
-        self.records, self.prepare = open_payload(stored.batch.payload, prepare), prepare
-        self.before, self.after = JsonImage(), JsonImage()
-        self.schemas, self.tombstones = settings.schemas, settings.tombstones
-        self.skips = [letter in settings.skipped for letter in "cudr"]
-        self.skips_truncates = "t" in settings.skipped
-        self.source_prefix = (
-            b',"source":{"version":"3.6.3.Tailrace","connector":"mysql","name":%s,"ts_ms":' % quoted(settings.prefix)
-        )
-        micros = stored.time
-        self.suffix = b'","ts_ms":%d,"ts_us":%d,"ts_ns":%d}' % (micros // 1000, micros, micros * 1000)
-        self.suffix += b"}" * self.schemas
+    def __init__(self, stored, RowPlan plan not None, observer=None):
+        self.records, self.plan, self.observer = open_payload(stored.batch.payload, plan.prepare), plan, observer
+        self.before, self.after = RowImage(), RowImage()
+        self.keys, self.header_keys = KeyWriter(plan.keys_are_avro, plan.keys_have_schema), KeyWriter(False, False)
+        self.template = CompiledTemplate((), plan.plain.is_avro)
+        set_text(&self.slots[<int>SLOT_VERSION], <const char*>plan.version, len(plan.version))
+        set_text(&self.slots[<int>SLOT_CONNECTOR], <const char*>plan.connector, len(plan.connector))
+        set_text(&self.slots[<int>SLOT_NAME], <const char*>plan.name, len(plan.name))
+        self.slots[<int>SLOT_SEQUENCE].type = self.slots[<int>SLOT_QUERY].type = ITEM_NIL
+        set_times(&self.slots[<int>SLOT_TS_MS], stored.time)
+
+    cdef int write(self) except -1:
+        cdef RecordCursor records = self.records
+        while records.next():
+            if records.head.type == RECORD_ROWS:
+                self.rows(&records.source, &records.head, &records.rows, records.table)
+                continue
+            if self.observer is not None:
+                messages = self.observer.record(as_records([records.unpacked()])[0])
+                if self.collected is not None:
+                    self.collected.extend(messages)
+            if records.head.type == RECORD_DDL:
+                self.ddl(&records.head, &records.ddl)
+        return 0
 
     cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FormatTable table) except -1:
         cdef uint64_t index
         cdef str id = None
         cdef bint is_read = rows.op == OP_READ
-        # Debezium takes the commit's time only from a GTID's event.
-        cdef uint64_t time = head.time if has_gtid(head) else rows.second * 1000000
-        self.set_source(<DebeziumTable>table, head, time, is_read)
-        self.set_thread(rows.thread_id)
         # One event may be cut into several records or batches, and no two rows may share a `pos` and a `row`.
         if is_read or head.pos != self.latest.pos or not is_same(&head.file, &self.latest.file):
             self.row = rows.row
         self.latest = head[0]
-        if self.skips[rows.op]:
+        if self.plan.skips[rows.op]:
             return 0
+        # Debezium takes the commit's time only from a GTID's event.
+        cdef uint64_t time = head.time if has_gtid(head) else rows.second * 1000000
+        self.start_record(<DebeziumTable>table, head, time, rows.thread_id, is_read)
         for index in range(rows.count):
             self.before.read(source, self.mapped, head, is_read)
             self.after.read(source, self.mapped, head, is_read)
             if self.collected is not None:
                 id = id_of(head, &rows.ordinal, index)
+                if self.mapped.has_custom_key:
+                    self.require_key(head)
             # If the new row were partial, a delete and a create would lose the columns that it lacks.
             if changes_key(self.mapped, self.before, self.after) and self.after.is_complete():
                 self.key_change(id)
             else:
                 self.change(id, rows.op, self.before, self.after, ())
             self.row += not is_read
-        return 0
-
-    cdef int key_change(self, str id) except -1:
-        cdef tuple to = (), since = ()
-        if self.collected is not None:
-            to = (("__debezium.newkey", key_text(&self.key, self.mapped, self.after, NO_IMAGE, False)),)
-            since = (("__debezium.oldkey", key_text(&self.key, self.mapped, self.before, NO_IMAGE, False)),)
-        if not self.skips[OP_DELETE]:
-            self.change(id and f"{id}/delete", OP_DELETE, self.before, NO_IMAGE, to)
-        if not self.skips[OP_INSERT]:
-            self.change(id, OP_INSERT, NO_IMAGE, self.after, since)
-        return 0
-
-    cdef inline int change(self, str id, int op, JsonImage before, JsonImage after, tuple headers) except -1:
-        self.envelope(LETTERS[op], before, after)
-        if self.collected is None:
-            return 0
-        key = key_text(&self.key, self.mapped, after, before, self.schemas)
-        self.add(id, key, take_contents(&self.out), headers)
-        if op == OP_DELETE and self.tombstones:
-            self.add(f"{id}/tombstone", key, None, headers)
-        return 0
-
-    cdef int add(self, str id, bytes key, bytes value, tuple headers) except -1:
-        # Without a key, all of a table's changes must share a partition to stay in order.
-        partition_key = self.mapped.db + self.mapped.name if key is None else None
-        self.collected.append(message_of(id, self.mapped.table, key, value, headers, partition_key))
-        return 0
-
-    cdef int envelope(self, uint8_t op, JsonImage before, JsonImage after) except -1:
-        cdef Buffer* out = &self.out
-        if self.schemas and (before.has_fallback or after.has_fallback):
-            forms = (before if before.present else after).forms_or(self.mapped.declared)
-            after_forms = after.forms_or(self.mapped.declared) if after.present else forms
-            put_bytes(out, self.mapped.schema_prefix(forms, after_forms))
-        elif self.schemas:
-            put_bytes(out, self.usual_prefix)
-        put_literal(out, b'{"before":')
-        put_image(out, before)
-        put_literal(out, b',"after":')
-        put_image(out, after)
-        put(out, self.source.data, self.source.size)
-        put_uint(out, self.row)
-        put(out, self.thread.data, self.thread.size)
-        put_byte(out, op)
-        put_bytes(out, self.suffix)
-        return put_byte(out, c'\n') if self.collected is None else 0
-
-    @cython.cdivision(True)
-    cdef int set_source(self, DebeziumTable mapped, const Head* head, uint64_t time, bint is_read) except -1:
-        cdef Buffer* out = &self.source
-        if self.schemas and mapped is not self.mapped:
-            self.usual_prefix = mapped.schema_prefix(mapped.declared, mapped.declared)
-        self.mapped = mapped
-        out.size = 0
-        put_bytes(out, self.source_prefix)
-        put_uint(out, time // 1000)
-        put_literal(out, b',"snapshot":"')
-        put_literal(out, <const char*>b"true" if is_read else <const char*>b"false")
-        put_literal(out, b'","db":')
-        put_bytes(out, mapped.db)
-        put_literal(out, b',"sequence":null,"ts_us":')
-        put_uint(out, time)
-        put_literal(out, b',"ts_ns":')
-        put_uint(out, time)
-        put(out, b"000", 3 if time else 0)
-        put_literal(out, b',"table":')
-        put_bytes(out, mapped.name)
-        put_literal(out, b',"server_id":')
-        put_uint(out, 0 if is_read else head.server_id)
-        put_literal(out, b',"gtid":')
-        if has_gtid(head):
-            put_text(out, &head.tx)
-        else:
-            put_literal(out, b"null")
-        put_literal(out, b',"file":')
-        put_string(out, head.file.data, head.file.number)
-        put_literal(out, b',"pos":')
-        put_uint(out, head.pos)
-        return put_literal(out, b',"row":')
-
-    cdef int set_thread(self, uint64_t thread_id) except -1:
-        self.thread.size = 0
-        put_literal(&self.thread, b',"thread":')
-        if thread_id:
-            put_uint(&self.thread, thread_id)
-        else:
-            put_literal(&self.thread, b"null")
-        return put_literal(&self.thread, b',"query":null},"transaction":null,"op":"')
+        return self.end_record()
 
     cdef int ddl(self, const Head* head, DdlBody* ddl) except -1:
-        if self.skips_truncates or text_of(&ddl.op) != "truncate" or ddl.table.type == ITEM_NIL:
+        if self.plan.skips[OP_TRUNCATE] or text_of(&ddl.op) != "truncate" or ddl.table.type == ITEM_NIL:
             return 0
         table = Table("", "", ())
         if ddl.outcome.type != ITEM_NIL:
             table = DdlOutcome.unpack(data_of(&ddl.outcome)).definition or table
         cdef uint64_t unit = 1000 if has_gtid(head) else 1000000
         table = table._replace(db=text_of(&ddl.db) or "", name=text_of(&ddl.table))
-        self.set_source(self.prepare(table.pack()), head, head.time // unit * unit, False)
-        self.set_thread(0)
+        self.start_record(self.plan.prepare(table.pack()), head, head.time // unit * unit, 0, False)
         self.row = 0
-        self.envelope(c't', NO_IMAGE, NO_IMAGE)
-        if self.collected is not None:
-            self.add(id_of(head, &ddl.ordinal, 0), None, take_contents(&self.out), ())
+        self.change(None if self.collected is None else id_of(head, &ddl.ordinal, 0), OP_TRUNCATE, NO_IMAGE, NO_IMAGE, ())
+        return self.end_record()
+
+    cdef int start_record(
+        self, DebeziumTable mapped, const Head* head, uint64_t time, uint64_t thread_id, bint is_read
+    ) except -1:
+        cdef Item* slots = self.slots
+        self.mapped = mapped
+        set_times(slots + SLOT_SOURCE_TS_MS, time)
+        set_text(slots + SLOT_SNAPSHOT, <const char*>b"true" if is_read else <const char*>b"false", 5 - is_read)
+        set_text(slots + SLOT_DB, <const char*>mapped.db, len(mapped.db))
+        set_text(slots + SLOT_TABLE, <const char*>mapped.name, len(mapped.name))
+        set_number(slots + SLOT_SERVER_ID, 0 if is_read else head.server_id)
+        set_text(slots + SLOT_GTID, head.tx.data, head.tx.number)
+        if not has_gtid(head):
+            slots[<int>SLOT_GTID].type = ITEM_NIL
+        set_text(slots + SLOT_FILE, head.file.data, head.file.number)
+        set_number(slots + SLOT_POS, head.pos)
+        set_number(slots + SLOT_THREAD, thread_id)
+        if not thread_id:
+            slots[<int>SLOT_THREAD].type = ITEM_NIL
+        self.set_transaction(head)
+        return self.template.bind(self.plan.plain if self.transaction_id is None else self.plan.with_transaction, slots)
+
+    cdef int set_transaction(self, const Head* head) except -1:
+        cdef Item* slots = self.slots
+        found = None
+        if self.observer is not None:
+            found = self.observer.before_rows(text_of(&head.tx), self.mapped.table.db, self.mapped.table.name)
+        self.counted = 0
+        if found is None:
+            self.transaction_id = None
+            slots[<int>SLOT_TRANSACTION_ID].type = ITEM_NIL
+            slots[<int>SLOT_TOTAL_ORDER].type = slots[<int>SLOT_COLLECTION_ORDER].type = ITEM_NIL
+            return 0
+        self.transaction_id = found[0].encode()
+        set_text(slots + SLOT_TRANSACTION_ID, <const char*>self.transaction_id, len(self.transaction_id))
+        set_number(slots + SLOT_TOTAL_ORDER, found[1])
+        set_number(slots + SLOT_COLLECTION_ORDER, found[2])
         return 0
+
+    cdef int end_record(self) except -1:
+        if self.transaction_id is not None:
+            self.observer.after_rows(self.mapped.table.db, self.mapped.table.name, self.counted)
+        return 0
+
+    cdef int require_key(self, const Head* head) except -1:
+        cdef size_t index
+        for index in self.mapped.key:
+            if not self.before.has(index) and not self.after.has(index):
+                raise self.mapped.schemas.missing_key_error(index, f"{text_of(&head.file)}:{head.pos}")
+        return 0
+
+    cdef int key_change(self, str id) except -1:
+        cdef tuple to = (), since = ()
+        if self.collected is not None:
+            to = (("__debezium.newkey", self.header_keys.key(self.mapped, None, self.after, NO_IMAGE)),)
+            since = (("__debezium.oldkey", self.header_keys.key(self.mapped, None, self.before, NO_IMAGE)),)
+        if not self.plan.skips[OP_DELETE]:
+            self.change(id and f"{id}/delete", OP_DELETE, self.before, NO_IMAGE, to)
+        if not self.plan.skips[OP_INSERT]:
+            self.change(id, OP_INSERT, NO_IMAGE, self.after, since)
+        return 0
+
+    cdef int change(self, str id, int op, RowImage before, RowImage after, tuple headers) except -1:
+        cdef RowPlan plan = self.plan
+        cdef RowImage row = after if after.present else before
+        cdef bint has_value = not plan.unwraps or after.present or (before.present and plan.rewrites_deletes)
+        cdef str topic = None
+        self.set_change(op)
+        if plan.unwraps and not row.present:
+            return 0
+        if self.collected is not None and self.mapped.route_by >= 0:
+            topic = topic_in(row, self.mapped.route_by)
+        if has_value and plan.unwraps:
+            self.put_value(topic, NO_IMAGE, row)
+        elif has_value:
+            self.put_value(topic, before, after)
+        if self.collected is None:
+            return put_byte(&self.out, c'\n') if has_value else 0
+        key = self.keys.key(self.mapped, topic, after, before)
+        if has_value or not plan.drops_deletes:
+            value = take_contents(&self.out) if has_value else None
+            self.add(id, topic, key, value, headers + self.added_headers() if plan.headers else headers)
+        if op == OP_DELETE and plan.tombstones:
+            self.add(f"{id}/tombstone", topic, key, None, headers + plan.tombstone_headers)
+        return 0
+
+    cdef inline void set_change(self, int op) noexcept:
+        cdef Item* slots = self.slots
+        cdef bint is_delete = op == OP_DELETE
+        set_text(slots + SLOT_OP, LETTERS + op, 1)
+        set_text(slots + SLOT_DELETED, <const char*>b"true" if is_delete else <const char*>b"false", 5 - is_delete)
+        set_number(slots + SLOT_ROW, self.row)
+        slots[<int>SLOT_TOTAL_ORDER].number += 1
+        slots[<int>SLOT_COLLECTION_ORDER].number += 1
+        self.counted += 1
+
+    cdef inline int put_value(self, str topic, RowImage before, RowImage after) except -1:
+        if self.plan.has_schema:
+            put_bytes(&self.out, self.mapped.value_prefix(topic, before, after))
+        return self.template.fill(&self.out, self.slots, before, after)
+
+    cdef tuple added_headers(self):
+        return tuple([(name, header_of(&self.slots[<int>slot])) for name, slot in self.plan.headers])
+
+    cdef int add(self, str id, str topic, bytes key, bytes value, tuple headers) except -1:
+        # Without a key, all of a table's changes must share a partition to stay in order.
+        partition_key = self.mapped.partition_key if key is None else None
+        message = message_of(id, self.mapped.table, key, value, headers, partition_key)
+        self.collected.append(message if topic is None else message._replace(topic=topic))
+        return 0
+
+
+cdef str topic_in(RowImage row, size_t column):
+    """Return the column's text. Return None if it has none, so that the message goes to its table's topic."""
+    cdef Span packed = row.packed(column)
+    cdef Item item
+    unpack(&packed, &item)
+    topic = text_of(&item) if item.type == ITEM_STR else ""
+    return topic if topic.strip() else None
 
 
 cdef inline bint starts_with(const Item* text, const void* start, size_t size) noexcept:

@@ -16,7 +16,7 @@ cdef inline bint has_scale(const Digits* digits, size_t scale) noexcept:
     return left(&digits.whole) + scale <= MAX_DIGITS
 
 
-cdef int put_unscaled(Buffer* out, const Digits* digits, size_t scale) except -1:
+cdef int put_unscaled(Buffer* out, bint is_avro, const Digits* digits, size_t scale) except -1:
     cdef uint32_t limbs[LIMBS + 1]
     cdef uint8_t data[4 * LIMBS + 4]
     cdef size_t whole = left(&digits.whole), given = whole + left(&digits.fraction), used = 1, index, limb
@@ -45,11 +45,11 @@ cdef int put_unscaled(Buffer* out, const Digits* digits, size_t scale) except -1
     index = 0
     while index + 1 < size and data[index] == (0xFF if data[index + 1] & 0x80 else 0):
         index += 1
-    return put_base64(out, data + index, size - index)
+    return emit_bytes(out, is_avro, data + index, size - index)
 
 
 cdef int put_number(Buffer* out, const Field* field, const Item* item) except -1:
-    """Write an integer or a decimal in one of the decimal forms. Return 0 if it is neither, or does not fit."""
+    """Write an integer or a decimal in one of the decimal forms. Return an `Outcome`."""
     cdef char literal[MAX_DIGITS + 3]
     cdef Span text
     cdef Digits digits
@@ -62,25 +62,25 @@ cdef int put_number(Buffer* out, const Field* field, const Item* item) except -1
     elif item.type == ITEM_EXT and item.code == EXT_DECIMAL:
         text = span(item.data, item.number)
     else:
-        return 0
+        return DOES_NOT_FIT
     if not parse_decimal(text, &digits):
-        return 0
+        return DOES_NOT_FIT
     if field.form == FORM_DECIMAL_STRING:
-        put_string(out, text.at, left(&text))
-        return 1
+        emit_string(out, field.is_avro, text.at, left(&text))
+        return WRITTEN
     cdef size_t scale = field.size if field.form == FORM_DECIMAL else left(&digits.fraction)
     if not has_scale(&digits, scale):
-        return 0
+        return DOES_NOT_FIT
     if field.form == FORM_DECIMAL:
-        put_unscaled(out, &digits, scale)
+        put_unscaled(out, field.is_avro, &digits, scale)
     elif field.form == FORM_DECIMAL_DOUBLE:
         memmove(literal, text.at, left(&text))
         literal[left(&text)] = 0
-        put_double(out, PyOS_string_to_double(literal, NULL, NULL))
+        emit_double(out, field.is_avro, PyOS_string_to_double(literal, NULL, NULL))
     else:
-        put_literal(out, b'{"scale":')
-        put_uint(out, scale)
-        put_literal(out, b',"value":')
-        put_unscaled(out, &digits, scale)
-        put_byte(out, c'}')
-    return 1
+        emit_syntax(out, field.is_avro, b'{"scale":')
+        emit_integer(out, field.is_avro, scale)
+        emit_syntax(out, field.is_avro, b',"value":')
+        put_unscaled(out, field.is_avro, &digits, scale)
+        emit_syntax(out, field.is_avro, b"}")
+    return WRITTEN

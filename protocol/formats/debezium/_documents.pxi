@@ -1,16 +1,16 @@
-# Writes a JSON document inside a JSON string. Debezium uses the server's text in a snapshot, and its own text
+# Writes a JSON document as a string. Debezium uses the server's text in a snapshot, and its own text
 # for the binlog.
 
 from decimal import Decimal
 
 
-cdef int put_quoted_document(Buffer* out, Span text, bint is_read) except -1:
+cdef int put_quoted_document(Buffer* out, bint is_avro, Span text, bint is_read) except -1:
     cdef const uint8_t* start = text.at
     cdef uint8_t* at
     cdef uint8_t byte
     cdef bint in_string = False, is_escaped = False
     cdef size_t width
-    put_byte(out, c'"')
+    cdef size_t opened = open_string(out)
     at = reserve(out, 2 * left(&text))
     while text.at < text.end:
         byte = text.at[0]
@@ -25,7 +25,7 @@ cdef int put_quoted_document(Buffer* out, Span text, bint is_read) except -1:
         text.at += 1
         if byte == c'"' or byte == c'\\':
             at[0] = c'\\'
-            at += 1
+            at += not is_avro
             in_string ^= byte == c'"' and not is_escaped
         elif not in_string:
             if byte == c' ':
@@ -44,7 +44,7 @@ cdef int put_quoted_document(Buffer* out, Span text, bint is_read) except -1:
         at[0] = byte
         at += 1
     out.size = at - out.data
-    return put_byte(out, c'"')
+    return close_string(out, is_avro, opened)
 
 
 cdef int expand_exponent(Buffer* out, Span* text, const uint8_t* start) except -1:

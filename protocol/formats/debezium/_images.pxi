@@ -1,122 +1,148 @@
-# What is computed once for each table, and a row's images as JSON text.
+# What is computed once for each table, a row's encoded images, and its key.
 
 import json
-import re
 
-from tailrace.protocol.formats.debezium.defaults import packed_default
-from tailrace.protocol.formats.debezium.schemas import field_of, field_schemas, key_prefix, value_prefix
+from tailrace.protocol.formats.debezium.avro import branch_of
 
 cdef enum:
-    MAX_PREFIXES = 64
-
-cdef object FLOAT_DEFAULT = re.compile(rb'(?<="default":)-?[0-9]+[.e][-+e0-9]+')
+    MAX_PREFIXES = 256
 
 
 @cython.final
 cdef class DebeziumTable(FormatTable):
-    cdef object settings
+    cdef object schemas     # a TableSchemas
     cdef vector[Field] fields
     cdef bytes db, name
+    cdef bytes partition_key
     cdef bytes declared     # the forms of an image in which every value fits
-    cdef list schemas
+    cdef bint has_custom_key
+    cdef Py_ssize_t route_by
     cdef dict prefixes
+    cdef bytes usual_key_prefix, usual_value_prefix
 
-    def __init__(self, settings, bytes packed):
+    def __init__(self, describe, bytes packed):
         FormatTable.__init__(self, packed)
         table = self.table
-        self.settings, self.schemas, self.prefixes = settings, [], {}
-        self.db, self.name = quoted(table.db), quoted(table.name)
-        self.declared = bytes([FORM_DECLARED]) * len(table.columns)
         try:
-            for column in table.columns:
-                form, size, schema = field_of(column, settings)
-                self.fields.push_back(Field(form, size, schema["optional"]))
-                default = default_of(&self.fields.back(), packed_default(column)) if settings.schemas else None
-                self.schemas.append(schema if default is None else schema | {"default": default})
+            self.schemas = schemas = describe(table)
+            self.db, self.name = table.db.encode(), table.name.encode()
         except (TypeError, AttributeError):
             malformed("a batch holds a table definition that cannot be read")
+        self.names = [quoted(name) + b":" for name in schemas.names]
+        for field in schemas.fields:
+            self.fields.push_back(field_for(field, schemas.settings.values.is_avro))
+        self.has_custom_key = bool(schemas.custom_key)
+        if self.has_custom_key:
+            self.key = schemas.custom_key
+        self.route_by, self.prefixes = schemas.route_by, {}
+        self.partition_key = quoted(table.db) + quoted(table.name)
+        self.declared = bytes([FORM_DECLARED]) * len(table.columns)
 
-    cdef bytes schema_prefix(self, bytes before, bytes after):
-        """Return the schema prefix for a value whose images have these forms or, if `before` is None, for a key."""
-        found = self.prefixes.get((before, after))
+    cdef bytes schema_prefix(self, str topic, bytes before, bytes after):
+        """Return what precedes a value whose images have these forms or, if `before` is None, a key."""
+        found = self.prefixes.get((topic, before, after))
         if found is None:
             if len(self.prefixes) >= MAX_PREFIXES:
                 self.prefixes.clear()
             if before is None:
-                members = field_schemas(self.table, self.schemas, zip(self.key, after))
-                found = jackson_text(key_prefix(self.settings.prefix, self.table, members))
-                found = FLOAT_DEFAULT.sub(java_default, found)
+                found = self.schemas.key_prefix(topic, self.key, after)
             else:
-                both = [field_schemas(self.table, self.schemas, enumerate(each)) for each in (before, after)]
-                found = value_prefix(self.settings.prefix, self.table, *both)
-            self.prefixes[before, after] = found
+                found = self.schemas.value_prefix(topic, before, after)
+            self.prefixes[topic, before, after] = found
         return found
 
+    cdef bytes value_prefix(self, str topic, RowImage before, RowImage after):
+        if topic is None and not before.has_fallback and not after.has_fallback:
+            if self.usual_value_prefix is None:
+                self.usual_value_prefix = self.schema_prefix(None, self.declared, self.declared)
+            return self.usual_value_prefix
+        forms = (before if before.present else after).forms_or(self.declared)
+        return self.schema_prefix(topic, forms, after.forms_or(self.declared) if after.present else forms)
 
-cdef object default_of(const Field* field, bytes packed):
+    cdef bytes key_prefix(self, str topic, vector[uint8_t]& forms):
+        if topic is None and not memcmp(forms.data(), <const char*>self.declared, min(forms.size(), self.count)):
+            if self.usual_key_prefix is None:
+                self.usual_key_prefix = self.schema_prefix(None, None, forms.data()[:forms.size()])
+            return self.usual_key_prefix
+        return self.schema_prefix(topic, None, forms.data()[:forms.size()])
+
+
+cdef Field field_for(field, bint is_avro):
+    return Field(field.form, field.size, branch_of(field.schema), is_avro)
+
+
+def default_of(connect_field, bytes packed not None):
     cdef Buffer out
-    if packed is None:
-        return None
+    cdef Field field = field_for(connect_field, False)
     cdef Span source = span_of(packed)
     try:
-        return json.loads(contents(&out)) if put_value(&out, field, &source, False) == FORM_DECLARED else None
+        return json.loads(contents(&out)) if put_value(&out, &field, &source, False) == FORM_DECLARED else None
     except MalformedError:  # such as a number beyond a double's range
         return None
 
 
-def java_default(found):
+def java_double(double number):
     cdef Buffer out
-    put_java_number(&out, float(found[0]), False)
+    put_java_number(&out, number, False)
     return contents(&out)
 
 
 cdef struct Member:
-    size_t start
+    const uint8_t* packed   # the value in the batch
+    size_t start            # its place in the image's text
     size_t end
 
 
 @cython.final
-cdef class JsonImage:
+cdef class RowImage:
     cdef bint present
     cdef bint has_fallback  # some value is not in its column's form
-    cdef Buffer text
+    cdef bint is_read
+    cdef Buffer text        # in JSON, it has no braces, and a comma follows each member
+    cdef const uint8_t* packed_end
     cdef vector[uint8_t] forms
     cdef vector[Member] members
 
     cdef int read(self, Span* source, DebeziumTable mapped, const Head* head, bint is_read) except -1:
         cdef Buffer* out = &self.text
-        cdef size_t index = 0, start, count = mapped.fields.size()
+        cdef size_t index = 0, count = mapped.fields.size()
+        cdef Member* member
+        cdef const Field* field
         cdef int form
         out.size = 0
-        self.has_fallback = False
+        self.has_fallback, self.is_read = False, is_read
         self.present = open_image(source, count)
         if not self.present:
             return 0
         self.forms.resize(count)
         self.members.resize(count)
-        put_byte(out, c'{')
         try:
             for index in range(count):
-                start = out.size
-                put_bytes(out, <bytes>mapped.names[index])
-                form = put_value(out, &mapped.fields[index], source, is_read)
+                member, field = &self.members[index], &mapped.fields[index]
+                member.packed, member.start = source.at, out.size
+                if not field.is_avro:
+                    put_bytes(out, <bytes>mapped.names[index])
+                form = put_value(out, field, source, is_read)
                 self.forms[index] = form
                 self.has_fallback |= form != FORM_DECLARED
-                self.members[index] = Member(start, out.size)
+                member.end = out.size
                 if form == FORM_ABSENT:
-                    out.size = start
-                else:
+                    out.size = member.start
+                elif not field.is_avro:
                     put_byte(out, c',')
         except MalformedError as error:
             mapped.raise_column_error(index, head, error)
-        out.size -= out.size > 1
-        return put_byte(out, c'}')
+        self.packed_end = source.at
+        return 0
 
     cdef inline bint has(self, size_t index) noexcept:
         return self.present and self.forms[index] != FORM_ABSENT
 
     cdef inline Span member(self, size_t index) noexcept:
         return span(self.text.data + self.members[index].start, self.members[index].end - self.members[index].start)
+
+    cdef inline Span packed(self, size_t index) noexcept:
+        return span(self.members[index].packed, self.packed_end - self.members[index].packed)
 
     cdef bint is_complete(self) noexcept:
         cdef size_t index
@@ -129,49 +155,74 @@ cdef class JsonImage:
         return self.forms.data()[:self.forms.size()] if self.has_fallback else declared
 
 
-cdef inline int put_image(Buffer* out, JsonImage image) except -1:
-    return put(out, image.text.data, image.text.size) if image.present else put_literal(out, b"null")
+cdef inline int put_image(Buffer* out, bint is_avro, int branch, RowImage image) except -1:
+    if not image.present:
+        return emit_null(out, is_avro, branch)
+    if is_avro:
+        emit_branch(out, is_avro, branch)
+        return put(out, image.text.data, image.text.size)
+    put_byte(out, c'{')
+    put(out, image.text.data, image.text.size - (image.text.size > 0))
+    return put_byte(out, c'}')
 
 
-cdef bint changes_key(DebeziumTable mapped, JsonImage before, JsonImage after) noexcept:
+cdef bint changes_key(DebeziumTable mapped, RowImage before, RowImage after) noexcept:
     cdef size_t index
     cdef Span old, new
     for index in mapped.key:
         if before.has(index) and after.has(index):
             old, new = before.member(index), after.member(index)
+            if before.forms[index] != after.forms[index] and mapped.fields[index].is_avro:
+                return True
             if left(&old) != left(&new) or memcmp(old.at, new.at, left(&old)):
                 return True
     return False
 
 
-cdef bytes key_text(Buffer* out, DebeziumTable mapped, JsonImage first, JsonImage second, bint with_schema):
-    """Return the key, or None if there is none. Each column comes from `first`, or else from `second`."""
-    cdef size_t index
-    cdef JsonImage image
+@cython.final
+cdef class KeyWriter:
+    """Encodes a key's columns again, since keys and values may differ in their encoding."""
+
+    cdef bint is_avro, has_schema
+    cdef Buffer out, value
     cdef vector[uint8_t] forms
-    out.size = 0
-    for index in mapped.key:
-        image = first if first.has(index) else second
-        if with_schema:
-            forms.push_back(image.forms[index] if image.has(index) else <uint8_t>FORM_ABSENT)
-        if image.has(index):
-            put_byte(out, c',' if out.size else c'{')
-            put_key_member(out, mapped, image, index)
-    if not out.size:
-        return None
-    put(out, b"}}", 1 + with_schema)
-    return mapped.schema_prefix(None, forms.data()[:forms.size()]) + contents(out) if with_schema else contents(out)
 
+    def __init__(self, bint is_avro, bint has_schema):
+        self.is_avro, self.has_schema = is_avro, has_schema
 
-cdef inline int put_key_member(Buffer* out, DebeziumTable mapped, JsonImage image, size_t index) except -1:
-    cdef Span member = image.member(index)
-    cdef uint8_t form = mapped.fields[index].form if image.forms[index] >= FORM_DECLARED else image.forms[index]
-    cdef char* end
-    if (form != FORM_FLOAT and form != FORM_DOUBLE and form != FORM_DECIMAL_DOUBLE) or member.end[-1] == c'l':  # null
-        return put_jackson(out, member)
-    # A comma or a brace follows the number in the image.
-    member.end = member.at + len(<bytes>mapped.names[index])
-    put_jackson(out, member)
-    cdef double number = PyOS_string_to_double(<const char*>member.end, &end, NULL)
-    # A float's digits are also the fewest for the double that they give, so its width matters only when it is tiny.
-    return put_java_number(out, number, form == FORM_FLOAT and fabs(number) < 1e-40)
+    cdef bytes key(self, DebeziumTable mapped, str topic, RowImage first, RowImage second):
+        """Return the key, or None if there is none. Each column comes from `first`, or else from `second`."""
+        cdef size_t index
+        cdef bint is_empty = True
+        cdef RowImage image
+        self.out.size = 0
+        self.forms.clear()
+        for index in mapped.key:
+            image = first if first.has(index) else second
+            self.forms.push_back(self.put_column(mapped, image, index) if image.has(index) else FORM_ABSENT)
+            is_empty &= not image.has(index)
+        if is_empty:
+            return None
+        if not self.is_avro:
+            put(&self.out, b"}}", 1 + self.has_schema)
+        return mapped.key_prefix(topic, self.forms) + contents(&self.out) if self.has_schema else contents(&self.out)
+
+    cdef int put_column(self, DebeziumTable mapped, RowImage image, size_t index) except -1:
+        cdef Field field = mapped.fields[index]
+        cdef Span source = image.packed(index)
+        field.is_avro = self.is_avro
+        if self.is_avro:
+            return put_value(&self.out, &field, &source, image.is_read)
+        self.value.size = 0
+        cdef int taken = put_value(&self.value, &field, &source, image.is_read)
+        cdef uint8_t form = field.form if taken >= FORM_DECLARED else taken
+        put_byte(&self.out, c',' if self.out.size else c'{')
+        put_jackson(&self.out, span_of(<bytes>mapped.names[index]))
+        if (form != FORM_FLOAT and form != FORM_DOUBLE and form != FORM_DECIMAL_DOUBLE) or self.value.data[0] == c'n':
+            put_jackson(&self.out, span(self.value.data, self.value.size))
+            return taken
+        put_byte(&self.value, 0)
+        cdef double number = PyOS_string_to_double(<const char*>self.value.data, NULL, NULL)
+        # A float's digits are also the fewest for the double that they give, so its width matters only when it is tiny.
+        put_java_number(&self.out, number, form == FORM_FLOAT and fabs(number) < 1e-40)
+        return taken

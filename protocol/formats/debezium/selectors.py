@@ -1,0 +1,66 @@
+"""The options that choose columns by regular expressions. As in Debezium, these match whole names and ignore case."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from tailrace.protocol.formats import flag, invalid_value
+from tailrace.protocol.schema.table import Column, Table
+
+
+def expressions(name: str, text: str, prefix: str = "") -> tuple[re.Pattern[str], ...]:
+    """Compile the list of regular expressions in the option `name`, each after `prefix`."""
+    # A comma inside brackets, or after a backslash, belongs to its expression.
+    parts = re.findall(r"(?:\\.|\[(?:\\.|[^\\\]])*\]|\{[0-9,]*\}|[^,])+", text)
+    try:
+        return tuple(re.compile(f"{prefix}(?:{part.strip()})", re.I) for part in parts if part.strip())
+    except (re.error, RecursionError, OverflowError) as error:
+        raise invalid_value(name, text, f"It must hold regular expressions, with commas between: {error}.") from None
+
+
+def _qualified(table: Table, column: Column) -> str:
+    return f"{table.db}.{table.name}.{column.name}"
+
+
+class KeyColumns(NamedTuple):
+    """The option `message.key.columns`."""
+
+    patterns: tuple[re.Pattern[str], ...]
+
+    @classmethod
+    def parse(cls, options: Mapping[str, str]) -> Self:
+        """Check the option."""
+        name = "message.key.columns"
+        patterns: list[re.Pattern[str]] = []
+        for rule in filter(str.strip, options.get(name, "").split(";")):
+            table, _, columns = (part.strip() for part in rule.rpartition(":"))
+            if not table or not columns:
+                hint = "Write DATABASE.TABLE:COLUMN,COLUMN for each table, with semicolons between."
+                raise invalid_value(name, options[name], hint)
+            patterns += expressions(name, columns, rf"(?:{table})\.")
+        return cls(tuple(patterns))
+
+    def of(self, table: Table) -> list[int]:
+        """Return the indexes of the columns that the option chooses, in its order. There may be none."""
+        names = [_qualified(table, column) for column in table.columns]
+        chosen = (at for pattern in self.patterns for at, name in enumerate(names) if pattern.fullmatch(name))
+        return list(dict.fromkeys(chosen))
+
+
+class BooleanColumns(NamedTuple):
+    """The options of Debezium's TinyIntOneToBooleanConverter."""
+
+    patterns: tuple[re.Pattern[str], ...]
+    checks_length: bool
+
+    @classmethod
+    def parse(cls, options: Mapping[str, str]) -> Self:
+        """Check the options that start with `boolean.`."""
+        patterns = expressions("boolean.selector", options.get("boolean.selector", ""))
+        return cls(patterns, flag(options, "boolean.length.checker", True))
+
+    def includes(self, table: Table, column: Column) -> bool:
+        """Return whether the column is written as a boolean."""
+        if column.type != "tinyint" or (self.checks_length and not (column.declared or "").startswith("tinyint(1)")):
+            return False
+        return not self.patterns or any(each.fullmatch(_qualified(table, column)) for each in self.patterns)

@@ -1,0 +1,91 @@
+"""Checks the options of the `debezium` format."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from tailrace.protocol.errors import UsageError
+from tailrace.protocol.formats import choice, flag, invalid_value
+from tailrace.protocol.formats.debezium import names
+from tailrace.protocol.formats.debezium.fields import BINARY_MODES, TIME_MODES, TypeSettings
+from tailrace.protocol.formats.debezium.selectors import BooleanColumns, KeyColumns
+from tailrace.protocol.formats.debezium.unwrap import UnwrapSettings
+
+
+class Encoding(NamedTuple):
+    """How keys, or values, become bytes."""
+
+    serializer: str
+    schemas: bool
+    """JSON is wrapped in `schema` and `payload`."""
+
+    @property
+    def is_avro(self) -> bool:
+        """Whether the serializer is `avro`."""
+        return self.serializer == "avro"
+
+    @property
+    def has_schema(self) -> bool:
+        """Whether a message has its schema, or the id of it."""
+        return self.schemas or self.is_avro
+
+
+class DebeziumSettings(NamedTuple):
+    """The checked values of the format's options."""
+
+    prefix: str
+    keys: Encoding
+    values: Encoding
+    types: TypeSettings
+    tombstones: bool
+    skipped: frozenset[str]
+    schema_names: str
+    field_names: str
+    """These two are adjustment modes."""
+    key_columns: KeyColumns
+    booleans: BooleanColumns | None
+    unwrap: UnwrapSettings | None
+
+    @classmethod
+    def parse(cls, options: Mapping[str, str]) -> Self:
+        """Check the options."""
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", prefix := options.get("topic.prefix", "tailrace")):
+            raise invalid_value("topic.prefix", prefix, "Use up to 200 letters, digits, dots, dashes or underscores.")
+        skipped = {each.strip() for each in options.get("skipped.operations", "t").lower().split(",")}
+        if skipped != {"none"} and not skipped <= set("cudt"):
+            hint = "Use none, or some of c, u, d and t with commas between them."
+            raise invalid_value("skipped.operations", options["skipped.operations"], hint)
+        types = TypeSettings(
+            decimals=choice(options, "decimal.handling.mode", "precise", "double", "string"),
+            unsigned_bigints=choice(options, "bigint.unsigned.handling.mode", "long", "precise"),
+            times=choice(options, "time.precision.mode", *TIME_MODES),
+            binaries=choice(options, "binary.handling.mode", *BINARY_MODES),
+        )
+        return cls(
+            prefix=prefix,
+            keys=_encoding(options, "key."),
+            values=_encoding(options, ""),
+            types=types,
+            tombstones=flag(options, "tombstones.on.delete", True),
+            skipped=frozenset(skipped - {"none"}),
+            schema_names=choice(options, "schema.name.adjustment.mode", *names.MODES),
+            field_names=choice(options, "field.name.adjustment.mode", *names.MODES),
+            key_columns=KeyColumns.parse(options),
+            booleans=BooleanColumns.parse(options) if is_enabled(options, "boolean") else None,
+            unwrap=UnwrapSettings.parse(options) if is_enabled(options, "unwrap") else None,
+        )
+
+
+def is_enabled(options: Mapping[str, str], name: str) -> bool:
+    """Return the value of an option such as `unwrap`, whose own options start with its name and need it."""
+    if name not in options and (stray := [key for key in options if key.startswith(f"{name}.")]):
+        message = f"the format's option {stray[0]} has no effect without {name}=true."
+        raise UsageError(message, code="format.invalid_option", hint=f"Add {name}=true, or remove that option.")
+    return flag(options, name, False)
+
+
+def _encoding(options: Mapping[str, str], prefix: str) -> Encoding:
+    """An option for keys defaults to the same option for values."""
+    serializer, schemas = (prefix + key if prefix + key in options else key for key in ("serializer", "schemas"))
+    chosen = choice(options, serializer, "json", "avro")
+    return Encoding(chosen, flag(options, schemas, False) and chosen == "json")
