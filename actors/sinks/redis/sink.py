@@ -115,7 +115,7 @@ class RedisSink(Destination):
         for message in messages:
             number = self._streams.setdefault(self._stream_of(message.db, message.table), len(self._streams) + 2)
             fields = {"id": message.id, "key": message.key or b"", self._field: message.value or b""}
-            fields |= dict(message.headers)
+            fields |= {name: value or b"" for name, value in message.headers}
             self._entries.append(entry := self._pack((number, *chain.from_iterable(fields.items()))))
             self._bytes += len(entry)
         if messages or stored.recovery:

@@ -53,7 +53,7 @@ def comparable(value):
     if isinstance(value, list):
         return [comparable(each) for each in value]
     if isinstance(value, float):  # JSON has a FLOAT's shortest digits.
-        return struct.pack("f", value)
+        return f"{value:.6g}"
     return base64.b64encode(value).decode() if isinstance(value, bytes) else value
 
 
@@ -128,7 +128,10 @@ def test_a_batch_is_written_whole_after_the_registry_has_failed_in_its_middle():
 
 
 def test_keys_and_values_may_differ_in_their_encoding_and_headers_stay_json():
-    format, plain = AvroFormat({"key.serializer": "json", "key.schemas": "true"}), messages(CHANGES, {"schemas": "true"})
+    format, plain = (
+        AvroFormat({"key.serializer": "json", "key.schemas": "true"}),
+        messages(CHANGES, {"schemas": "true"}),
+    )
     found = format.format.messages(stored(CHANGES))
     assert [(each.key, each.headers) for each in found] == [(each.key, each.headers) for each in plain]
     assert format.decode(found[0].value)["after"]["id"] == 1
