@@ -56,7 +56,8 @@ cdef class RowWriter(BatchWriter):
     cdef RowImage before, after
     cdef KeyWriter keys, header_keys
     cdef Item slots[<int>SLOT_END]
-    cdef CompiledTemplate template  # bound to the current record
+    cdef CompiledTemplate plain, with_transaction   # bound to the batch
+    cdef CompiledTemplate template                  # bound to the current record
     cdef DebeziumTable mapped
     cdef bytes transaction_id
     cdef uint64_t counted   # the current record's messages, without tombstones
@@ -67,12 +68,14 @@ cdef class RowWriter(BatchWriter):
         self.records, self.plan, self.observer = open_payload(stored.batch.payload, plan.prepare), plan, observer
         self.before, self.after = RowImage(), RowImage()
         self.keys, self.header_keys = KeyWriter(plan.keys_are_avro, plan.keys_have_schema), KeyWriter(False, False)
-        self.template = CompiledTemplate((), plan.plain.is_avro)
+        self.template, self.plain, self.with_transaction = [CompiledTemplate((), plan.plain.is_avro) for _ in range(3)]
         set_text(&self.slots[<int>SLOT_VERSION], <const char*>plan.version, len(plan.version))
         set_text(&self.slots[<int>SLOT_CONNECTOR], <const char*>plan.connector, len(plan.connector))
         set_text(&self.slots[<int>SLOT_NAME], <const char*>plan.name, len(plan.name))
         self.slots[<int>SLOT_SEQUENCE].type = self.slots[<int>SLOT_QUERY].type = ITEM_NIL
         set_times(&self.slots[<int>SLOT_TS_MS], stored.time)
+        self.plain.bind(plan.plain, self.slots, SLOT_SOURCE_TS_MS)
+        self.with_transaction.bind(plan.with_transaction, self.slots, SLOT_SOURCE_TS_MS)
 
     cdef int write(self) except -1:
         cdef RecordCursor records = self.records
@@ -148,7 +151,7 @@ cdef class RowWriter(BatchWriter):
         if not thread_id:
             slots[<int>SLOT_THREAD].type = ITEM_NIL
         self.set_transaction(head)
-        return self.template.bind(self.plan.plain if self.transaction_id is None else self.plan.with_transaction, slots)
+        return self.template.bind(self.plain if self.transaction_id is None else self.with_transaction, slots, SLOT_BEFORE)
 
     cdef int set_transaction(self, const Head* head) except -1:
         cdef Item* slots = self.slots

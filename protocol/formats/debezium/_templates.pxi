@@ -1,6 +1,6 @@
-# Fills in the templates of templates.py. What the rows of one record share is written once for the record.
+# Fills in the templates of templates.py. What the rows of a batch or a record share is written once for them.
 
-# The slots from SLOT_BEFORE on may change with each row.
+# The slots from SLOT_SOURCE_TS_MS on may change with each record, and those from SLOT_BEFORE on with each row.
 cdef enum Slot:
     SLOT_VERSION, SLOT_CONNECTOR, SLOT_NAME, SLOT_SEQUENCE, SLOT_QUERY, SLOT_TS_MS, SLOT_TS_US, SLOT_TS_NS
     SLOT_SOURCE_TS_MS, SLOT_SOURCE_TS_US, SLOT_SOURCE_TS_NS, SLOT_SNAPSHOT, SLOT_DB, SLOT_TABLE, SLOT_SERVER_ID
@@ -67,8 +67,8 @@ cdef class CompiledTemplate:
                 self.steps.push_back(Step(self.text.size, PATHS.index(part.path), part.branch))
         self.steps.push_back(Step(self.text.size, SLOT_END, NO_BRANCH))
 
-    cdef int bind(self, CompiledTemplate template, const Item* slots) except -1:
-        """Become `template`, with all slots filled in but those that change with each row."""
+    cdef int bind(self, CompiledTemplate template, const Item* slots, Slot end) except -1:
+        """Become `template`, with the slots before `end` filled in."""
         cdef size_t start = 0
         cdef Step step
         self.text.size = 0
@@ -76,7 +76,7 @@ cdef class CompiledTemplate:
         for step in template.steps:
             put(&self.text, template.text.data + start, step.end - start)
             start = step.end
-            if step.slot < SLOT_BEFORE:
+            if step.slot < end:
                 put_slot(&self.text, self.is_avro, step.branch, slots + step.slot)
             else:
                 self.steps.push_back(Step(self.text.size, step.slot, step.branch))
