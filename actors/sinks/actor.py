@@ -10,6 +10,7 @@ from tailrace.actors.runtime.context import ProcessContext
 from tailrace.actors.runtime.meter import COUNTS, Meter, Stopwatch
 from tailrace.actors.runtime.scratch import LeaseDeadline, lease_expired
 from tailrace.actors.sinks.base import RewindRequested, ServerDestination, SinkStopped, UnavailableError
+from tailrace.actors.sinks.heartbeats import HeartbeatSchedule
 from tailrace.actors.sinks.registry import capabilities_of, cursor_of, sink_for
 from tailrace.actors.sinks.schedule import CommitSchedule
 from tailrace.actors.store.client import CursorClient
@@ -59,6 +60,7 @@ class SinkActor(Actor):
         capabilities = capabilities_of(self._context.destination)
         self._commit_interval = capabilities.commit_interval
         self._schedule = CommitSchedule(capabilities.commit_every, self._context.config.store_size)
+        self._heartbeats = HeartbeatSchedule(self._sink.heartbeat_interval) if self._sink.heartbeat_interval else None
         # During a step, the only message that can be waiting is Stop.
         self._sink.stopping = lambda: not self.actor_inbox.empty()
         self._context.gauges["unavailable"] = self._outage_gauge
@@ -159,8 +161,9 @@ class SinkActor(Actor):
         self.parent.tell(m.DestinationOpened())
 
     def _step(self, client: CursorClient) -> None:
+        longest = self._write_heartbeat(client, self._heartbeats) if self._heartbeats else _IDLE_INTERVAL
         wait = max(self._flushed_at + _FLUSH_LINGER - time.monotonic(), self._schedule.seconds_left(client.awaited))
-        stored = client.get(min(wait, _IDLE_INTERVAL) if self._unflushed else _IDLE_INTERVAL)
+        stored = client.get(min(wait, longest) if self._unflushed else longest)
         if stored:
             self._state = self._state._replace(end=max(self._state.end, stored.seq))
             self._attempted = stored.seq
@@ -179,6 +182,16 @@ class SinkActor(Actor):
         else:
             self._sink.idle()
             self._end_outage()
+
+    def _write_heartbeat(self, client: CursorClient, heartbeats: HeartbeatSchedule) -> float:
+        """Write a heartbeat if one is due. Return how long the step may wait for a batch."""
+        if client.ended or client.closed or (self._sink.fence and not self._sink.fence.is_verified):
+            return _IDLE_INTERVAL
+        if source_time := heartbeats.take(client, self._written):
+            self._require_lease()
+            self._sink.heartbeat(source_time)
+            self._unflushed = True
+        return min(heartbeats.seconds_left(), _IDLE_INTERVAL)
 
     def _flush(self, client: CursorClient) -> None:
         if self._sink.fence and not self._sink.fence.is_verified:

@@ -75,6 +75,9 @@ class Destination:
     fence: WriterFence | None = None
     """Set by a sink that keeps a checkpoint. The actor flushes and acknowledges nothing until it `is_verified`."""
 
+    heartbeat_interval: float = 0.0
+    """Set by a sink that wants calls of `heartbeat`, to the seconds between them."""
+
     stopping: Callable[[], bool] = staticmethod(lambda: False)
     """Set by the actor. Returns whether the cluster is stopping. A call that may wait long should poll it."""
 
@@ -118,6 +121,9 @@ class Destination:
     def write(self, stored: StoredBatch) -> None:
         """Accept a batch. It need not be durable until `flush` returns. One for other cursors has no events."""
         raise NotImplementedError
+
+    def heartbeat(self, time: float) -> None:
+        """Accept a heartbeat. The batches so far have every change up to this Unix time. A `flush` follows."""
 
     def flush(self) -> bytes | None:
         """Make the written batches durable. Return the resume token, which the store saves with the cursor."""

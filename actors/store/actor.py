@@ -14,6 +14,7 @@ from tailrace.actors.store.opening import check_resumable, cursor_command, metad
 from tailrace.actors.store.recovery import RecoveryTracker
 from tailrace.actors.store.replay import ReplayRequest, add_replay, read_for_cursor
 from tailrace.actors.store.requests import SavedRequests
+from tailrace.actors.store.source_time import SourceTime
 from tailrace.protocol import messages as m
 from tailrace.protocol.batch.format import Batch
 from tailrace.protocol.errors import TailraceError
@@ -76,6 +77,7 @@ class StoreActor(SocketActor):
         """The backlog that the reader was last told of."""
         self._replies: list[tuple[m.Message, bytes]] = []
         self._progress = m.Progress()
+        self._source_time = SourceTime()
         self._sealed: Reason | None = None
         self._changed = False
         self._flush_pending = False
@@ -226,6 +228,8 @@ class StoreActor(SocketActor):
             case m.Command("commit", {"cursor": str(name)}):
                 self._awaited.add([name])
                 self._replies.append((m.Answer(), peer))
+            case m.Command("source_time"):
+                self._replies.append((m.Answer(self._source_time.answer), peer))
             case m.Command("cursors"):
                 self._replies.append((m.Answer(list(metadata.cursors)), peer))
             case m.Command("add" | "drop" as verb, {"cursor": str(name), **options}):
@@ -333,6 +337,8 @@ class StoreActor(SocketActor):
         progress = self._progress._replace(full=False, advances=self._progress.advances + (moved or offer.idle))
         if offer.time:
             progress = progress._replace(time=offer.time, lag=_lag(offer))
+            if metadata.reads_server:
+                self._source_time.follow(offer, metadata.end, moved=moved)
         self._progress = progress
         self._replies.append((m.Stored(offer.epoch, offer.seq), worker))
         return True

@@ -35,6 +35,7 @@ class CursorClient:
         self._received = 0
         self._saved: m.Acked | None = None
         self._saved_request: str | None = None
+        self._source_time: tuple[int, float] | None = None
         self.acked = 0
         self.awaited = 0
         """The last batch that the store has asked a sink with `commit-every` to commit."""
@@ -83,6 +84,12 @@ class CursorClient:
         """Ask the reader for a snapshot, and wait until that is durable. Return the last batch received before."""
         self._request(m.Command("snapshot", request._asdict()), lambda: self._saved_request == request.id)
         return self._received
+
+    def source_time(self) -> tuple[int, float]:
+        """Return a batch, and a Unix time up to which the batches up to that one have every change. It may be 0."""
+        self._source_time = None
+        self._request(m.Command("source_time"), lambda: self._source_time is not None or self.closed)
+        return self._source_time or (0, 0.0)
 
     def rewind(self, seq: int) -> None:
         """Make `get` return the batches after `seq` again."""
@@ -133,6 +140,8 @@ class CursorClient:
                 self._asked_at, self._is_probing = None, False
             case m.Answer({"id": str(id)}):
                 self._saved_request = id
+            case m.Answer({"seq": int(seq), "time": float(source_time)}):
+                self._source_time = seq, source_time
             case m.Answer() if self._is_probing:
                 self._send_get()
             case m.Acked(seq):

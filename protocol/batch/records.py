@@ -119,9 +119,11 @@ class SnapshotStart(DdlRecord):
         table: str,
         definition: Table,
         indexes: tuple[tuple[str, ...], ...] | None = None,
+        charset: str | None = None,
     ) -> Self:
         """Return the record that starts a snapshot of `db`.`table`, whose rows have this definition."""
-        outcome = DdlOutcome(definition, sources=tuple(column.name for column in definition.columns), indexes=indexes)
+        sources = tuple(column.name for column in definition.columns)
+        outcome = DdlOutcome(definition, sources=sources, indexes=indexes, charset=charset)
         return cls(*head, ordinal, "ddl", db, table, "", (), outcome.pack())
 
 

@@ -92,12 +92,23 @@ class Format(Protocol):
     """It calls `schema_id`."""
     schema_id: Callable[[SchemaRequest], int]
     """Set by the destination if `uses_registry`. Its exceptions pass through `messages`, which can be called again."""
+    state: str = ""
+    """What `messages` carries from one batch to the next. It changes only when `messages` returns.
+
+    The destination saves it as `Checkpoint.format_state`, and sets it whenever it opens.
+    """
+    heartbeat_interval: float = 0.0
+    """The seconds between two calls of `heartbeat`, or 0 if it is never called."""
 
     def lines(self, stored: StoredBatch) -> bytes:
         """Return the batch as whole lines of JSON in UTF-8. There may be none."""
 
     def messages(self, stored: StoredBatch) -> list[Message]:
         """Return the batch as messages, in order."""
+
+    def heartbeat(self, time: float) -> Message:
+        """Return the message that says that the destination has every change up to this Unix time."""
+        raise NotImplementedError
 
 
 _OPTIONS: dict[str, dict[str, str]] = {name: import_module(f"{__name__}.{name}").OPTIONS for name in _FORMATS}

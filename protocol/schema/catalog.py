@@ -189,7 +189,7 @@ class Catalog:
             return DdlOutcome()
         table = definition.visible()
         old_names = tuple(column.name if sources is None else sources.get(column.name) for column in table.columns)
-        return DdlOutcome(table, sources=old_names, indexes=definition.secondary_indexes())
+        return DdlOutcome(table, sources=old_names, indexes=definition.secondary_indexes(), charset=definition.charset)
 
     def forget(self, db: str, name: str, why: str, *, keeps_children: bool = False) -> None:
         """Mark a table as unknown, for this reason.

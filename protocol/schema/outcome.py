@@ -29,7 +29,8 @@ class DdlOutcome(NamedTuple):
     has each column's previous name, or None for a new column. `sources` itself is None if the table is new or has no
     `definition`. `indexes` has the column names of each secondary index, and is None if they are not known.
     `shadow_of` is as in `Table`, but is also set if a shadow table is gone or unknown. If `shard` is set,
-    `definition`, `sources` and `indexes` describe only that shard of a merged table.
+    `definition`, `sources` and `indexes` describe only that shard of a merged table. `charset` is the table's default
+    character set, if that is known.
     """
 
     definition: Table | None = None
@@ -39,6 +40,7 @@ class DdlOutcome(NamedTuple):
     indexes: tuple[tuple[str, ...], ...] | None = None
     shadow_of: str | None = None
     shard: ShardOutcome | None = None
+    charset: str | None = None
 
     @property
     def real_table(self) -> str | None:
@@ -47,7 +49,8 @@ class DdlOutcome(NamedTuple):
 
     def pack(self) -> bytes:
         """Return the outcome as msgpack."""
-        return msgpack.packb((self.definition and self.definition.pack(), *(self[1:] if self.shard else self[1:-1])))
+        rest = self[1:] if self.charset else self[1:-1] if self.shard else self[1:-2]
+        return msgpack.packb((self.definition and self.definition.pack(), *rest))
 
     @staticmethod
     def has_definition(packed: bytes) -> bool:

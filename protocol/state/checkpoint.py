@@ -29,6 +29,8 @@ class Checkpoint(NamedTuple):
     """That writer's `ResumeState.generation`. A writer of the same stream with a lower one is fenced."""
     recovery: str = ""
     """What `--recover` needs besides the position, as opaque text. A destination stores it unchanged."""
+    format_state: str = ""
+    """The format's `state` after batch `seq`, in a destination that takes messages."""
 
     @classmethod
     def of(cls, fields: Sequence[Any]) -> Self:

@@ -278,7 +278,9 @@ class Merge(RoutingHandler):
             ddl.effects = tuple(dict.fromkeys((*ddl.effects, DROPS_ROWS)))
         definition = outcome.definition and self.transform_table(outcome.definition._replace(db=db, name=table))
         sources = outcome.sources and (*outcome.sources, column)
-        ddl.outcome = DdlOutcome(definition, sources=sources, indexes=outcome.indexes, shard=shard)
+        ddl.outcome = DdlOutcome(
+            definition, sources=sources, indexes=outcome.indexes, shard=shard, charset=outcome.charset
+        )
         (ddl.db, ddl.table), ddl.op = merged, "ddl"
         return ddl
 

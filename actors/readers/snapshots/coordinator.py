@@ -90,7 +90,7 @@ class SnapshotCoordinator:
         stream.is_needed = self._is_needed_past_end
         stream.batch_boundaries = self._batch_boundaries
         self._queue.definition_of = self._definition_of
-        emitter.indexes_of = self._indexes_of
+        emitter.outcome_of = lambda name: stream.history.catalog.outcome(name)
 
     def progress(self) -> dict[str, object] | None:
         """Return the progress for `status`, or None if the queue is empty. Any thread may call this."""
@@ -175,10 +175,6 @@ class SnapshotCoordinator:
         catalog = self._stream.history.catalog
         definition = catalog.definition(db, table)
         return definition.visible()._replace(shadow_of=catalog.shadow_of(db, table)) if definition else None
-
-    def _indexes_of(self, db: str, table: str) -> tuple[tuple[str, ...], ...] | None:
-        definition = self._stream.history.catalog.definition(db, table)
-        return definition.secondary_indexes() if definition else None
 
     def _open(self) -> Iterator[RawBatch]:
         """Fill the queue before this run's first batch. After a seek backwards, a batch of its own comes first."""

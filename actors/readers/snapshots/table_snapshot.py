@@ -14,6 +14,7 @@ from tailrace.protocol.batch.format import Op, RawBatch
 from tailrace.protocol.batch.records import DdlRecord, RecordHead, RowsRecord, SnapshotEnd, SnapshotStart, pack_records
 from tailrace.protocol.plural import counted
 from tailrace.protocol.position import Position
+from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.effects import DROPS_ROWS
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
@@ -58,8 +59,8 @@ class SnapshotEmitter:
     server_id: int = 0
     secret: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
     """The key for the spool files of tables with redacted columns. It is never saved."""
-    indexes_of: Callable[[str, str], tuple[tuple[str, ...], ...] | None] = lambda db, table: None
-    """Returns a table's secondary indexes at the stream's position, if they are known."""
+    outcome_of: Callable[[Name], DdlOutcome] = lambda name: DdlOutcome()
+    """Describes a table at the stream's position, as far as it is known."""
     backlog: Mapping[str, int] = field(default_factory=dict)
     """For each cursor that is being read, how many of the stored batches for it alone it has not acknowledged."""
     _full_since: dict[str, float] = field(default_factory=dict)
@@ -95,7 +96,8 @@ class SnapshotEmitter:
         )
         records = [truncate_record(head, 0, db, name, table)] if snapshot.truncates and not keeps_rows else []
         if table:
-            records.append(SnapshotStart.of(head, len(records), db, name, table, self.indexes_of(db, name)))
+            known = self.outcome_of((db, name))
+            records.append(SnapshotStart.of(head, len(records), db, name, table, known.indexes, known.charset))
         else:
             sql, outcome = f"DROP TABLE {quote(db)}.{quote(name)}", DdlOutcome(exists=False).pack()
             records.append(DdlRecord(*head, len(records), "ddl", db, name, sql, (DROPS_ROWS,), outcome))

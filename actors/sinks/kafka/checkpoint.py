@@ -18,16 +18,16 @@ _CONFIG = {"cleanup.policy": "compact"}
 _FIRST_LOOKBACK = 16
 """How many offsets before the end to read first. Aborted records and transaction markers have offsets too."""
 _FIELDS = {"stream": str, "writer": str, "batch": int, "digest": int | None, "position": str | None}
-_OPTIONAL_FIELDS = {"gtids": None, "generation": 0, "recovery": ""}
+_OPTIONAL_FIELDS = {"gtids": None, "generation": 0, "recovery": "", "format": ""}
 """A field that has this value is left out."""
-_KINDS = _FIELDS | {"gtids": str | None, "generation": int, "recovery": str}
+_KINDS = _FIELDS | {"gtids": str | None, "generation": int, "recovery": str, "format": str}
 
 
 def encode(checkpoint: Checkpoint) -> bytes:
     """Return the record's value. The position is text, so that people can read it."""
-    stream, seq, _, digest, position, writer, generation, recovery = checkpoint
+    stream, seq, _, digest, position, writer, generation, recovery, format_state = checkpoint
     values = (stream, writer, seq, digest, position and str(position), position and position.gtids)
-    fields = zip(_KINDS, (*values, generation, recovery), strict=True)
+    fields = zip(_KINDS, (*values, generation, recovery, format_state), strict=True)
     given = {name: value for name, value in fields if name in _FIELDS or value != _OPTIONAL_FIELDS[name]}
     return json.dumps(given).encode()
 
@@ -42,7 +42,7 @@ def decode(value: bytes) -> Checkpoint | None:
         position = Position(found[1], int(found[2]), fields["gtids"], int(found[3] or 0)) if found else None
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
-    rest = (fields[name] for name in ("writer", "generation", "recovery"))
+    rest = (fields[name] for name in ("writer", "generation", "recovery", "format"))
     return Checkpoint(fields["stream"], fields["batch"], 0, fields["digest"], position, *rest)
 
 

@@ -45,6 +45,7 @@ class KafkaSink(Destination):
         self._settings.names.attach(self._format)
         self._encoder = encoder_for(self._format, url.options, config, self)
         self._location = locate(config.state)
+        self.heartbeat_interval = self._format.heartbeat_interval
         self.fence: WriterFence = WriterFence(str(url), self._hint_for, takeover=self._settings.takeover)
         self._connected: KafkaClients | None = None
         self._in_transaction = False
@@ -97,6 +98,7 @@ class KafkaSink(Destination):
             self._clients.complete(Producer.init_transactions, "start a transaction")
             self._written = self._resume_from_latest(state)
             self._commit()
+        self._format.state = self._written.format_state
         self.fence.is_acquired = True
 
     def write(self, stored: StoredBatch) -> None:
@@ -104,13 +106,19 @@ class KafkaSink(Destination):
         if self.fence.verify(stored.seq, digest):
             return
         with self._translating_errors():
-            messages = self._encoder.messages(stored)
-            if new := set(map(_SOURCE_OF, messages)).difference(self._routes):
-                self._route(new)
-            self._begin()
-            self._produce(messages)
-            self._clients.producer.poll(0)
-        self._written = stored.checkpoint_after(self._written, digest)
+            self._send(self._encoder.messages(stored))
+        self._written = stored.checkpoint_after(self._written, digest)._replace(format_state=self._format.state)
+
+    def heartbeat(self, time: float) -> None:
+        with self._translating_errors():
+            self._send([self._format.heartbeat(time)])
+
+    def _send(self, messages: list[Message]) -> None:
+        if new := set(map(_SOURCE_OF, messages)).difference(self._routes):
+            self._route(new)
+        self._begin()
+        self._produce(messages)
+        self._clients.producer.poll(0)
 
     def topic_of(self, request: SchemaRequest) -> str:
         """Return the topic of the messages that will have this schema."""

@@ -21,7 +21,7 @@ from tailrace.actors.store.location import locate
 from tailrace.actors.store.opening import cursor_command
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import TailraceError, command
-from tailrace.protocol.formats import PARTITION_OPTIONS, SECRET_OPTIONS, SchemaRequest
+from tailrace.protocol.formats import PARTITION_OPTIONS, SECRET_OPTIONS, Message, SchemaRequest
 from tailrace.protocol.state.checkpoint import Checkpoint, RefusalReason, ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.protocol.urls import HostPort
@@ -64,6 +64,7 @@ class RedisSink(Destination):
         self._connection = RedisConnection(url, server, db, cursor)
         self._cursor = cursor
         self._location = locate(config.state)
+        self.heartbeat_interval = self._format.heartbeat_interval
         self._name = options.get("name", "tailrace")
         self._key = f"tailrace:cursor:{self._name}" + (config.name and f":{config.name}")
         self._template = options.get("stream", self._format.topic)
@@ -100,6 +101,7 @@ class RedisSink(Destination):
     def open(self, state: ResumeState) -> None:
         self._encoder.open(state)
         self.probe(state)
+        self._format.state = self._checkpoint.format_state
         # A run that may still be refused must not fence the one that is writing.
         if self.fence.is_verified:
             self._send()
@@ -112,19 +114,27 @@ class RedisSink(Destination):
             self._send()
             return
         messages = self._encoder.messages(stored)
+        self._add(messages)
+        if messages or stored.recovery or self._format.state != self._checkpoint.format_state:
+            after = stored.checkpoint_after(self._checkpoint, stored.time)
+            self._checkpoint = after._replace(format_state=self._format.state)
+        if len(self._entries) >= _MAX_ENTRIES or self._bytes >= _MAX_BYTES:
+            self._send()
+
+    def heartbeat(self, time: float) -> None:
+        self._add([self._format.heartbeat(time)])
+
+    def _add(self, messages: list[Message]) -> None:
         for message in messages:
-            number = self._streams.setdefault(self._stream_of(message.db, message.table), len(self._streams) + 2)
+            stream = self._stream_of(message.db, message.table, message.topic)
+            number = self._streams.setdefault(stream, len(self._streams) + 2)
             fields = {"id": message.id, "key": message.key or b"", self._field: message.value or b""}
             fields |= {name: value or b"" for name, value in message.headers}
             self._entries.append(entry := self._pack((number, *chain.from_iterable(fields.items()))))
             self._bytes += len(entry)
-        if messages or stored.recovery:
-            self._checkpoint = stored.checkpoint_after(self._checkpoint, stored.time)
-        if len(self._entries) >= _MAX_ENTRIES or self._bytes >= _MAX_BYTES:
-            self._send()
 
     def flush(self) -> bytes:
-        if checkpoint.encode(self._checkpoint) != self._stored_value:
+        if self._entries or checkpoint.encode(self._checkpoint) != self._stored_value:
             self._send()
         return self._encoder.resume_token(checkpoint.encode_token(self._checkpoint))
 
@@ -142,7 +152,7 @@ class RedisSink(Destination):
 
     def topic_of(self, request: SchemaRequest) -> str:
         """Return the stream of the messages that will have this schema."""
-        return self._stream_of(request.db, request.table)
+        return self._stream_of(request.db, request.table, request.topic)
 
     def rerouting_hint(self, request: SchemaRequest) -> str:
         """Return how to send those messages to another stream. The template does not apply if the format names it."""
@@ -166,7 +176,9 @@ class RedisSink(Destination):
         self._streams: dict[str, int] = {}
         self._bytes = 0
 
-    def _stream_name(self, db: str, table: str | None) -> str:
+    def _stream_name(self, db: str, table: str | None, chosen: str | None = None) -> str:
+        if chosen is not None:
+            return chosen.replace("{name}", self._name)
         parts = {"name": self._name, "db": db or "", "table": table or ""}
         stream = _PLACEHOLDER.sub(lambda found: parts[found[1]], self._template)
         return stream if table else stream.rstrip(".") or self._name
