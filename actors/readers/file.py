@@ -61,6 +61,7 @@ class FileReader(SteppedReader):
         self._paths = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
         self._tables = TableFilter(tables)
         self._start = StartPosition.parse(start)
+        self._start.require_exact("--from")
         self._schema = schema
         self._requirements, self._table_cursors = requirements or SnapshotRequirements(), tuple(table_cursors)
         self._stale: set[Name] = set()

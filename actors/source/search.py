@@ -37,7 +37,7 @@ class PositionSearch:
         if start.time:
             return self._at_time(start, start.microseconds)
         if start.kind == "position":
-            return self._at_offset(start.file, start.offset)
+            return self._at_offset(start.file, start.offset, rounds_down=start.rounds_down)
         return self._at_offset(self._files[0], FIRST_OFFSET)
 
     def first_outside(self, read: GtidSet) -> tuple[Position, bool, str | None]:
@@ -102,7 +102,7 @@ class PositionSearch:
         """Return the index of the last file that is not too late, or -1."""
         return bisect_left(self._files, True, key=too_late) - 1
 
-    def _at_offset(self, file: str, offset: int) -> Position:
+    def _at_offset(self, file: str, offset: int, *, rounds_down: bool = False) -> Position:
         self._index(file)
         size = self._sizes[file]
         if offset > size:
@@ -115,6 +115,8 @@ class PositionSearch:
             before = boundary.offset
             if boundary.gtid:
                 gtids.add(boundary.gtid)
+        if after != offset and rounds_down:
+            return self._at_offset(file, before)
         if after != offset:
             raise StartPosition("position", file, offset).inside_transaction(before, after, self._option)
         return self._position(file, offset, gtids)

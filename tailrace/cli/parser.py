@@ -82,7 +82,9 @@ def build_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     verify.add_argument("--wait", action=_Once, metavar="TIME", help="how long DEST may stall (default: 30s)")
     migrate = command("migrate", f"write {CONFIG} from the settings of Debezium, Canal or Maxwell", ())
     migrate.add_argument("file", nargs="+", metavar="FILE", help="its settings, then any worker's or server's settings")
-    migrate.add_argument("--from", action=_Once, metavar="START", help="the position at which the old tool stopped")
+    migrate.add_argument(
+        "--from", action=_Once, metavar="START", help="where the old tool stopped, or Connect's offsets.json"
+    )
     migrate.add_argument("--output", action=_Once, metavar="FILE", help=f"the file to write (default: {CONFIG})")
     migrate.add_argument("--force", action="store_true", help="replace that file if it exists")
     status = command("status", "show the position, the lag, and every actor and cursor")

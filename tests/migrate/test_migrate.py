@@ -197,9 +197,9 @@ def test_a_cutover_at_a_position_inside_a_transaction_leaves_no_gap(tailrace, sh
     begin = next(at for _, at, *_, info in shop.sql(f"SHOW BINLOG EVENTS IN '{file}' FROM {offset}") if info == "BEGIN")
     login = {"database.user": "root", "database.password": "", "database.port": shop.server.port}
     tailrace.write("connector.json", json.dumps(CONNECTOR | login | {"database.include.list": shop.name}))
-    tailrace("migrate", "connector.json", "--from", f"{file}:{begin}")
-    earlier = re.search(r"--from (\S+:\d+)", tailrace.error("run", "--until-end").hint)[1]
-    tailrace("migrate", "connector.json", "--from", earlier, "--force")
+    offset = {"partition": {"server": "eu"}, "offset": {"file": file, "pos": begin, "row": 1, "event": 2}}
+    tailrace.write("offsets.json", json.dumps({"offsets": [offset]}))
+    tailrace("migrate", "connector.json", "--from", "offsets.json")
     events = [json.loads(line)["payload"] for line in tailrace("run", "--until-end").stdout.splitlines()]
     assert [(each["source"]["name"], each["after"]["id"]) for each in events] == [("eu", 2), ("eu", 3), ("eu", 4)]
 

@@ -1,4 +1,4 @@
-"""A real Kafka broker: one KRaft node on loopback, with a plain, a TLS and a SASL listener."""
+"""Real Kafka on loopback. A `Broker` is one KRaft node with a plain, a TLS and a SASL listener. `Trio` has three."""
 
 import base64
 import functools
@@ -8,7 +8,8 @@ import re
 import subprocess
 import tempfile
 import uuid
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
@@ -53,16 +54,38 @@ log.index.size.max.bytes=1048576
 num.network.threads=1
 num.io.threads=2
 """
+_TRIO = """
+process.roles=broker,controller
+node.id={number}
+log.dirs={folder}/data
+controller.quorum.voters={voters}
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://127.0.0.1:{0},CONTROLLER://127.0.0.1:{1}
+auto.create.topics.enable=false
+min.insync.replicas=2
+offsets.topic.num.partitions=1
+transaction.state.log.num.partitions=1
+group.initial.rebalance.delay.ms=0
+broker.heartbeat.interval.ms=300
+broker.session.timeout.ms=4000
+log.cleaner.dedupe.buffer.size=2097152
+log.index.size.max.bytes=1048576
+num.network.threads=1
+num.io.threads=2
+"""
 _FENCED = re.compile(rb"\x01\x11\x00\x00\x00\x00\x01.{8}\x01\x00\x01\x01", re.S)
 """In the metadata log, a BrokerRegistrationChangeRecord that fences broker 1."""
 _numbers = itertools.count(1)
 
 
+def classpath():
+    jars = maven.classpath(Path(__file__).with_suffix(".pom.xml"))
+    return maven.compiled(Path(__file__).with_name("TopicPolicy.java"), jars)
+
+
 class Broker:
     def __init__(self, heap="300m", *, quick_start=True):
-        classpath = maven.classpath(Path(__file__).with_suffix(".pom.xml"))
-        classpath = maven.compiled(Path(__file__).with_name("TopicPolicy.java"), classpath)
-        self._java = [*(maven.JAVA if quick_start else ["java"]), f"-Xmx{heap}", "-cp", classpath]
+        self._java = [*(maven.JAVA if quick_start else ["java"]), f"-Xmx{heap}", "-cp", classpath()]
         self._process = None
 
     def __enter__(self):
@@ -72,8 +95,7 @@ class Broker:
             )
             stack.callback(self.kill)
             self._configure()
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            self.java("kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", self._settings)
+            self._format(base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("="))
             self.start()
             self._stack = stack.pop_all()
         return self
@@ -93,6 +115,9 @@ class Broker:
         fields = {"user": USER, "password": PASSWORD, "login": "org.apache.kafka.common.security", **self.ports}
         self._settings = self.folder / "server.properties"
         self._settings.write_text(_SETTINGS.format(folder=self.folder, listeners=listeners, **fields))
+
+    def _format(self, cluster):
+        self.java("kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", self._settings)
 
     def java(self, *arguments, input=""):
         """Runs one of Kafka's own tools, and returns its output."""
@@ -161,13 +186,14 @@ class Broker:
     def _ends(self, places):
         """None while a partition has no leader yet, or is changing it."""
         latest = dict.fromkeys(places, OffsetSpec.latest())
-        answers = self.admin.list_offsets(latest, isolation_level=IsolationLevel.READ_UNCOMMITTED)
+        answers = self.admin.list_offsets(latest, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=2)
         try:
             return {(place.topic, place.partition): answer.result(30).offset for place, answer in answers.items()}
         except KafkaException as error:
             if error.args[0].code() not in _NO_LEADER_YET:
                 raise
-            self.admin.list_topics(timeout=30)
+            with suppress(KafkaException):
+                self.admin.list_topics(timeout=2)
             return None
 
     def read(self, prefix):
@@ -198,6 +224,44 @@ class Broker:
 
     def events(self, prefix):
         return [json.loads(message.value()) for message in self.read(prefix)]
+
+
+class Trio(Broker):
+    """Three nodes, each a broker and a controller. Internal topics have three replicas, and a write needs two."""
+
+    def _configure(self):
+        self._nodes = {number: Broker() for number in (1, 2, 3)}
+        listening = {number: (ports.reserve(), ports.reserve()) for number in self._nodes}
+        self.address = ",".join(f"127.0.0.1:{port}" for port, _ in listening.values())
+        voters = ",".join(f"{number}@127.0.0.1:{port}" for number, (_, port) in listening.items())
+        for number, node in self._nodes.items():
+            (folder := self.folder / str(number)).mkdir()
+            node.folder, node._settings = folder, folder / "server.properties"
+            node._settings.write_text(_TRIO.format(*listening[number], number=number, folder=folder, voters=voters))
+
+    def _format(self, cluster):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda node: node._format(cluster), self._nodes.values()))
+
+    def start(self):
+        logs = [node._launch() for node in self._nodes.values()]
+        self.admin = AdminClient(self.client())
+
+        def all_serve():
+            assert all(node._process.poll() is None for node in self._nodes.values()), [*map(Path.read_text, logs)]
+            with suppress(KafkaException):
+                return len(self.admin.list_topics(timeout=0.5).brokers) == len(self._nodes)
+
+        wait_for(all_serve, logs[0].read_text, 240)
+
+    def kill(self):
+        self.admin = None
+        for node in self._nodes.values():
+            node.kill()
+
+    def kill_leader(self, topic):
+        """Kills the node that leads the topic's first partition, for good."""
+        self._nodes[self.admin.list_topics(timeout=30).topics[topic].partitions[0].leader].kill()
 
 
 @functools.cache

@@ -25,6 +25,8 @@ class StartPosition(NamedTuple):
     offset: int = 0
     gtids: str = ""
     time: datetime | None = None
+    rounds_down: bool = False
+    """An offset inside a transaction stands for that transaction's start."""
 
     @classmethod
     def parse(cls, text: str, option: str = "--from") -> "StartPosition":
@@ -36,6 +38,10 @@ class StartPosition(NamedTuple):
             return cls("earliest")
         if text.lower().startswith("gtid:"):
             return cls("gtid", gtids=_gtids(text[5:], option))
+        if match := re.fullmatch(r"transaction:(.+:[0-9]+)", text, re.I):
+            if (inner := cls.parse(match[1], option)).kind != "position":
+                raise invalid_start(option, repr(text), "is not understood", "Write transaction:FILE:POS.")
+            return inner._replace(rounds_down=True)
         if re.match(r"\d{4}-\d\d-\d\d($|[Tt ])|\d{8}T", text):
             return cls("time", time=_time(text, option))
         if match := re.fullmatch(r"([^\x00-\x1f]+):([0-9]{1,19})", text):
@@ -50,6 +56,12 @@ class StartPosition(NamedTuple):
     def microseconds(self) -> int:
         """`time` in microseconds since 1970, or 0."""
         return (self.time - EPOCH) // timedelta(microseconds=1) if self.time else 0
+
+    def require_exact(self, option: str) -> None:
+        """Raise if the start needs a server's binlog, in which to find the start of a transaction."""
+        if self.rounds_down:
+            hint = "Write the position without transaction: in front of it."
+            raise invalid_start(option, str(self), "applies only where Tailrace reads a server's binlog", hint)
 
     def past_end(self, size: int, kind: type[TailraceError] = TailraceError) -> TailraceError:
         """Return the error for an offset beyond its file's size."""
@@ -67,7 +79,8 @@ class StartPosition(NamedTuple):
         """Return the canonical spelling, which parses back to this start."""
         if self.time:
             return self.time.isoformat().replace("+00:00", "Z")
-        return {"position": f"{self.file}:{self.offset}", "gtid": f"gtid:{self.gtids}"}.get(self.kind, self.kind)
+        position = f"{'transaction:' * self.rounds_down}{self.file}:{self.offset}"
+        return {"position": position, "gtid": f"gtid:{self.gtids}"}.get(self.kind, self.kind)
 
 
 def invalid_start(option: str, text: str, problem: str, hint: str) -> UsageError:

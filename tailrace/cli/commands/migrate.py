@@ -6,10 +6,11 @@ import tempfile
 
 from tailrace.cli import text
 from tailrace.cli.commands import Arguments
-from tailrace.migrate import migration_of
+from tailrace.migrate import migration_of, offsets
 from tailrace.migrate.migration import NOT_NEEDED, Migration
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
+from tailrace.protocol.formats import split_format
 from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import CONFIG, parse_settings
 
@@ -38,7 +39,7 @@ def migrate(arguments: Arguments) -> None:
 
 def _set_start(old: Migration, start: str | None) -> None:
     if start:
-        old.settings["from"] = str(StartPosition.parse(start))
+        old.settings["from"] = str(_start_of(old, start))
         old.settings.pop("snapshot", None)
         old.settings.pop("snapshot-delay", None)
         return
@@ -47,6 +48,15 @@ def _set_start(old: Migration, start: str | None) -> None:
         first = f"starts where {old.tool} first did"
     hint = f"To continue where {old.tool} stopped, migrate with --from (docs/migrating.md)."
     old.warnings.append(f"The first run {first}. {hint}")
+
+
+def _start_of(old: Migration, start: str) -> StartPosition:
+    if not start.lower().endswith(".json"):
+        return StartPosition.parse(start)
+    if old.tool != "Debezium":
+        message = f"--from takes a file only for Debezium's offsets, and these settings are {old.tool}'s."
+        raise UsageError(message, code="migrate.invalid_offsets", hint="Give the position as FILE:POS.")
+    return offsets.start_in(start, split_format(str(old.settings["format"]))[1].get("topic.prefix"))
 
 
 def _write(path: str, content: str, replace: bool) -> None:

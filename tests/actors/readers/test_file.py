@@ -168,6 +168,7 @@ def test_a_start_that_the_files_lack_is_refused(three):
     inside = read(three).rows[0]
     for start, code in [
         ("now", "settings.invalid_start"),
+        (f"transaction:{inside.file}:{inside.pos}", "settings.invalid_start"),
         ("other.000001:4", "binlog.unknown_file"),
         (f"{three[0].name}:999999", "binlog.past_end"),
         (f"{inside.file}:{inside.pos}", "binlog.inside_transaction"),

@@ -51,6 +51,9 @@ def test_an_offset_inside_a_transaction_is_refused_with_the_boundaries_around_it
     for inside in (int(offset) + 1, second_event):
         with raises("binlog.inside_transaction", f"--from {before} ", f"--from {after} "):
             locate(server, f"{file}:{inside}")
+        assert locate(server, f"transaction:{file}:{inside}") == locate(server, before)
+    for boundary in (before, after, server.position()):
+        assert locate(server, f"transaction:{boundary}") == locate(server, boundary)
     with raises("binlog.inside_transaction", f"tailrace seek {before} ") as caught:
         locate(server, f"{file}:{second_event}", "tailrace seek")
     assert "--from" not in str(caught.value)
