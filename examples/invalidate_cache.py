@@ -1,4 +1,4 @@
-"""This sink deletes `cache:TABLE:KEY` from Redis when that row changes. It needs `pip install 'tailrace[redis]'`.
+"""This sink deletes `cache:TABLE:KEY` from Redis when that row changes. It needs `pip install redis`.
 
 REDIS_URL=redis://localhost tailrace run mysql://user:password@host/shop --to invalidate_cache:Invalidate
 

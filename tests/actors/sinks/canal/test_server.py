@@ -168,7 +168,7 @@ def test_without_the_extra_the_error_gives_the_command_for_this_environment(monk
         monkeypatch.delitem(sys.modules, f"tailrace.{module}")
     with raises("install.missing_extra") as raised:
         sink_for("canal://127.0.0.1", PipelineConfig(["binlog.000001"]))
-    assert shlex.join([sys.executable, "-m", "pip", "install", "tailrace[canal]"]) in raised.value.hint
+    assert f"{shlex.quote(sys.executable)} -m pip install 'google-re2" in raised.value.hint
 
 
 def test_a_hash_from_canals_settings_stands_for_its_password(db):
