@@ -9,7 +9,7 @@ COPY LICENSE MANIFEST.in README.md pyproject.toml setup.cfg setup.py ./
 COPY actors actors
 COPY protocol protocol
 COPY tailrace tailrace
-ARG EXTRAS=canal,kafka,postgresql,redis
+ARG EXTRAS=canal,clickhouse,iceberg,kafka,opensearch,parquet,postgresql,redis
 RUN python3 -m venv /opt/tailrace \
     && /opt/tailrace/bin/pip install --no-cache-dir ".[${EXTRAS}]"
 

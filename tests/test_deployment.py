@@ -22,12 +22,13 @@ MOUNTS = {mount["name"]: mount["mountPath"] for mount in CONTAINER["volumeMounts
 PROBES = [CONTAINER[f"{kind}Probe"]["httpGet"] for kind in ("startup", "liveness", "readiness")]
 
 
-def test_the_image_is_built_from_all_that_the_package_needs_and_with_extras_that_exist():
+def test_the_image_is_built_from_all_that_the_package_needs_and_with_every_destination():
     copied = {name for line in re.findall(r"^COPY (?!--)(.*) \S+$", DOCKERFILE, re.M) for name in line.split()}
     assert copied == {*test_packaging.SOURCES, *test_packaging.FILES} - {"bin"}
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert set(re.search(r"^ARG EXTRAS=(.*)", DOCKERFILE, re.M)[1].split(",")) <= extras.keys()
+    left_out = extras.keys() ^ set(re.search(r"^ARG EXTRAS=(.*)", DOCKERFILE, re.M)[1].split(","))
+    assert left_out == {"all", "benchmark", "demo", "dev", "ray"}
 
 
 def test_the_pod_agrees_with_the_image_the_settings_and_the_length_of_a_stop():
