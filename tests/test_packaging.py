@@ -1,15 +1,20 @@
 """The ways in which users get Tailrace: a clone's `bin/tailrace`, and a wheel."""
 
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.demo.test_show import STORY, story
+from tests.support import servers
 
 ROOT = Path(__file__).parent.parent
 SOURCES = ("actors", "bin", "protocol", "tailrace")
@@ -62,17 +67,47 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_wheel_built_from_the_sdist_runs_the_demo_outside_the_checkout(clone, elsewhere):
-    succeed(sys.executable, "-m", "build", "--outdir", elsewhere, clone, cwd=elsewhere)
+def test_bin_build_wheel_makes_a_manylinux_wheel_that_works_without_a_compiler(clone, tmp_path):
+    servers.program("mysql84")
+    careless = {"CXX": "false", "CXXFLAGS": "-no-such-flag", "LDFLAGS": "-Wl,-rpath,/nowhere"}
+    succeed(clone / "bin/build-wheel", cwd=tmp_path, PYTHON=sys.executable, **careless)
+    (clone / "dist").rename(dist := tmp_path / "dist")
     shutil.rmtree(clone)
-    (wheel,) = elsewhere.glob("*.whl")
+    (wheel,) = dist.glob("*.whl")
+    assert f"-cp3{sys.version_info.minor}-" in wheel.name
+    assert f"manylinux_2_17_{platform.machine()}" in wheel.name
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
+        modules = [archive.extract(name, tmp_path / "modules") for name in names if name.endswith(".so")]
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"tailrace"}
     assert {"tailrace/py.typed", "tailrace/demo/shop.binlog"} <= set(names)
-    succeed(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=elsewhere)
-    succeed(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", wheel, cwd=elsewhere)
-    assert story(succeed("venv/bin/tailrace", "demo", cwd=elsewhere).stdout) == STORY
+    assert not re.search(r"RPATH|RUNPATH|libstdc", succeed("readelf", "--dynamic", *modules, cwd=tmp_path).stdout)
+    exported = succeed("nm", "--dynamic", "--defined-only", "--just-symbols", *modules, cwd=tmp_path).stdout
+    assert sorted(exported.split()) == sorted(f"PyInit_{source.stem}" for source in (ROOT / "protocol").rglob("*.pyx"))
+    succeed(ROOT / "bin/check-wheel", wheel, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("bin/build-wheel 3.12 3.10", "'3.10' is not one of the Python versions"),
+        ("bin/test --python", "'' is not one of the Python versions"),
+        ("bin/check-wheel", "name a wheel"),
+        ("bin/check-wheel setup.py", "setup.py is not a wheel"),
+    ],
+)
+def test_a_script_refuses_a_wrong_argument_before_it_fetches_anything(command, message, clone):
+    done = run(*command.split(), cwd=clone, XDG_CACHE_HOME=str(clone / "cache"))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith(f"error: {message}")
+    assert not (clone / "cache").exists()
+
+
+def test_a_release_has_a_wheel_for_each_version_that_the_scripts_know():
+    known = succeed("bash", "-c", 'source bin/environment.sh; echo "${python_versions[@]}"', cwd=ROOT).stdout.split()
+    workflow = yaml.safe_load((ROOT / ".github/workflows/release.yml").read_text())
+    assert workflow["jobs"]["wheel"]["strategy"]["matrix"]["python"] == known
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"] == f">={known[0]}"
 
 
 @pytest.mark.slow
