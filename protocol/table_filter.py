@@ -11,6 +11,7 @@ SYSTEM_DATABASES = frozenset({"mysql", "sys", "information_schema", "performance
 _WORD = r"(?>`(?>[^`]|``)++`|[^`.,\s])++"
 _NAME = rf"{_WORD}(?>\s++{_WORD})*+"
 _PATTERN = re.compile(rf"\s*+(!?+)\s*+(?!!)({_NAME})\s*+\.\s*+({_NAME})\s*+(?:,\s*+|\Z)")
+_REGEX = re.compile(r"\s*+!regex:`((?>[^`]|``)++)`\s*+(?:,\s*+|\Z)")
 _NAMES = re.compile(rf"{_NAME}\.({_NAME})")
 _PIECE = re.compile(r"`((?>[^`]|``)++)`|(\*+|.)", re.S)
 
@@ -44,20 +45,36 @@ def _compile(name: str, flags: int) -> re.Pattern[str]:
     return re.compile(runs[0] + between + (f".*{runs[-1]}" if runs[1:] else ""), flags | re.S)
 
 
+def _expression(text: str) -> re.Pattern[str]:
+    from tailrace.protocol.java_regex import compiled
+
+    try:
+        return compiled(text, ignore_case=True)
+    except ValueError as error:
+        message = f"the regular expression {text!r} in a table pattern {error}."
+        raise UsageError(message, code="settings.invalid_table_pattern", hint="Correct or simplify it.") from None
+
+
 class TableFilter:
     """A table is captured if it matches a pattern and none that starts with `!`.
 
     `*` and `?` are wildcards, and backticks quote a name. With only exclusions, every other table is captured.
     A system database is captured only by a pattern that names it without wildcards.
+    !regex:`…` excludes by a Java regular expression, which must match all of `DATABASE.TABLE` and ignores case.
     """
 
     def __init__(self, text: str = "", *, ignore_case: bool = False) -> None:
         self.text = text
         self._included: list[_Pattern] = []
         self._excluded: list[_Pattern] = []
+        self._expressions: list[re.Pattern[str]] = []
         flags = re.I if ignore_case else 0
         at = 0
         while text[at:].strip():
+            if found := _REGEX.match(text, at):
+                self._expressions.append(_expression(found[1].replace("``", "`")))
+                at = found.end()
+                continue
             found = _PATTERN.match(text, at)
             if not found:
                 rest = text[at:].split(",")[0].strip()
@@ -76,7 +93,9 @@ class TableFilter:
 
     def excludes(self, db: str, table: str) -> bool:
         """Return whether this table matches a pattern that starts with `!`."""
-        return any(pattern.matches(db, table) for pattern in self._excluded)
+        if any(pattern.matches(db, table) for pattern in self._excluded):
+            return True
+        return any(expression.fullmatch(f"{db}.{table}") for expression in self._expressions)
 
     def table_names(self) -> list[str]:
         """Return the table's part of each pattern, without its quotes."""

@@ -43,6 +43,8 @@ class Column(NamedTuple):
     """The columns that a generated column's expression reads. It is None for other columns, and if it is not known."""
     shard: str | None = None
     """In the shard column of a merged table, this is the value of all rows that come with this definition."""
+    parameters: tuple[tuple[str, str], ...] = ()
+    """What a handler adds to the parameters of the column's Kafka Connect schema, such as `masked`."""
 
 
 class Table(NamedTuple):

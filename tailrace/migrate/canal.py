@@ -3,43 +3,55 @@
 import os
 import re
 from datetime import UTC, datetime
-from urllib.parse import quote
 
 from tailrace.migrate import kafka
-from tailrace.migrate.migration import HANDLER, NOT_NEEDED, SERVER_ID, Migration, address, query
-from tailrace.migrate.patterns import ALL_TABLES, expressions, set_tables
+from tailrace.migrate.migration import METRICS, NOT_NEEDED, SERVER_ID, Migration, address
+from tailrace.migrate.patterns import ALL_TABLES, expressions, filters, set_tables
+from tailrace.migrate.placeholders import escaped, query
 
 IDENTIFYING_KEY = re.compile(r"canal\..*")
 
-_SWITCHED_OFF = (
-    r"canal\.instance\.(gtidon|enableDruid|multi\.stream\.on|filter\.(rows|dml\..*|query\..*|trans.*|table\.error))"
-)
+_SWITCHED_OFF = r"canal\.instance\.(gtidon|enableDruid|multi\.stream\.on|filter\.(query\..*|trans.*|table\.error))"
 _REASONS = {
     r"canal\.instance\.mysql\.slaveId": SERVER_ID,
-    r"canal\.instance\.filter\.(black\.)?field|canal\.instance\.filter\.(rows|dml\..*)": HANDLER,
-    r"canal\.mq\.dynamicTopic": "route tables with topic= and topics= in `to` (docs/kafka.md)",
-    r"canal\.mq\.partition.*": "partitions follow partition_by in `format`; let consumers catch up before the cutover",
+    r"canal\.instance\.filter\.(query\.d[cm]l|druid\.ddl|table\.error)|canal\.instance\.get\.ddl\.isolation": (
+        "not needed: Tailrace sends only rows and DDL, and parses DDL itself"
+    ),
+    r"canal\.instance\.filter\.transaction\.entry": "TCP clients always get the begin and end of a transaction",
+    r"canal\.instance\.master\.(ssl|tls|trust|client).*": (
+        "add ssl-mode, and PEM files as ssl-ca and ssl-cert, to `source`"
+    ),
+    r"canal\.metrics\..*": f"{METRICS}; `metrics-canal` adds Canal's own names",
+    r"canal\.(admin|register)\..*": "there is no Canal Admin; `tailrace status` and `tailrace top` show a stream",
+    r"(rocketmq|rabbitmq|pulsarmq|canal\.aliyun)\..*": "Tailrace does not use that service",
+    r"canal\.mq\.(canal(BatchSize|GetTimeout)|.*\.thread\.size|accessChannel)|kafka\.kerberos\.enable": NOT_NEEDED,
+    r"canal\.mq\.dynamicTopic": (
+        "TOPICS WILL DIFFER until you route tables with topic= or topics= in `to` (docs/kafka.md)"
+    ),
+    r"canal\.mq\.(partition.*|database\.hash|.*[dD]ynamic.*Partition.*)": (
+        "PARTITIONS WILL DIFFER, and follow partition_by in `format`; let consumers catch up before the cutover"
+    ),
     r"canal\.mq\.flatMessage": "Kafka gets flat messages only",
     r"canal\.instance\.rds\..*": "Tailrace does not fetch archived binlogs",
     r"canal\.instance\.standby\.(journal\.name|position|timestamp|gtid)": "a failover finds its position by GTIDs",
     r"canal\.instance\.(tsdb|memory|detecting|network|parser|binlog|global|transaction)\..*": NOT_NEEDED,
-    r"canal\.instance\.(gtidon|connectionCharset|defaultDatabaseName)": NOT_NEEDED,
-    r"canal\.(zk|zookeeper|file|auto|conf).*": NOT_NEEDED,
+    r"canal\.instance\.(gtidon|connectionCharset|defaultDatabaseName|fallbackInterval.*|pwdPublicKey)": NOT_NEEDED,
+    r"canal\.(zk|zookeeper|file|auto|conf|withoutNetty|id).*": NOT_NEEDED,
 }
 
 
 def convert(old: Migration) -> None:
     """Convert Canal's settings into `old.settings`."""
     old.prefix = "canal.instance."
-    hosts = filter(None, (old.require("master.address"), old.take("standby.address")))
-    password = old.take("dbPassword", verbatim=True)
+    hosts = filter(None, (old.require("master.address"), old.carry("standby.address")))
+    password = old.carry("dbPassword", verbatim=True)
     if old.take("enableDruid").lower() == "true":
         old.skip("dbPassword", "it is encrypted; set `password` or `password-file`")
         password = ""
     old.set_source(old.require("dbUsername"), password, hosts)
-    named = expressions(old, "filter.regex")
-    excluded = (table for each in expressions(old, "filter.black.regex", excluding=True) for table in each.tables())
-    set_tables(old, [table for each in named for table in each.tables()] if named else [ALL_TABLES], excluded)
+    set_tables(old, *filters(expressions(old, "filter.regex"), expressions(old, "filter.black.regex")))
+    _columns(old)
+    _rows(old)
     old.settings["snapshot"] = "never"
     _start(old)
     old.prefix = ""
@@ -54,6 +66,34 @@ def convert(old: Migration) -> None:
         old.skip("canal.serverMode", "only tcp and kafka are migrated; set `to` (docs/destinations.md)")
     old.warnings.append("TIMESTAMP values are in UTC. If Canal's machine is in another zone, add the option timezone.")
     old.explain(kafka.REASONS | _REASONS)
+
+
+def _columns(old: Migration) -> None:
+    """A table's list of kept columns overrides its list of dropped ones. All names ignore case."""
+    kept, dropped = _columns_by_table(old, "filter.field"), _columns_by_table(old, "filter.black.field")
+    excluded = [rf"{table}\.(?!(?:{columns})$).*" for table, columns in kept.items()]
+    excluded += [rf"{table}\.(?:{columns})" for table, columns in dropped.items() if table not in kept]
+    if excluded:
+        old.handlers.append({"use": "debezium-columns", "exclude": excluded})
+
+
+def _columns_by_table(old: Migration, key: str) -> dict[str, str]:
+    """Parse `db.table:a/b,…` into regular expressions."""
+    found = {}
+    for entry in filter(str.strip, old.take(key).split(",")):
+        table, *columns = (name.strip().lower() for name in re.split("[:/]", entry))
+        if entry.count(":") != 1 or "." not in table or not all(columns):
+            old.refuse(key, "it is not a list of DATABASE.TABLE:COLUMN/COLUMN; correct it")
+        found[re.escape(table)] = "|".join(map(re.escape, columns))
+    return found
+
+
+def _rows(old: Migration) -> None:
+    drops_all = old.take("filter.rows").lower() == "true"
+    if ops := [
+        op for op in ("insert", "update", "delete") if old.take(f"filter.dml.{op}").lower() == "true" or drops_all
+    ]:
+        old.handlers.append({"use": "drop-rows", "ops": ops})
 
 
 def _start(old: Migration) -> None:
@@ -71,10 +111,37 @@ def _start(old: Migration) -> None:
 
 def _kafka(old: Migration) -> None:
     old.take_if_equal({"canal.mq.flatMessage": "true"})
-    partition_by = "primary_key" if "$pk$" in old.given.get("canal.mq.partitionHash", "") else "database"
-    old.set_format("canal", {"partition_by": partition_by}, {"filter.query.ddl": "canal.instance.filter.query.ddl"})
+    old.set_format("canal", _partitions(old), {"filter.query.ddl": "canal.instance.filter.query.ddl"})
     brokers = old.require("canal.mq.servers", "kafka.bootstrap.servers")
-    old.settings["to"] = [kafka.kafka_url(old, brokers, ["kafka."], _instance(old), old.take("canal.mq.topic"))]
+    topic = old.carry("canal.mq.topic")
+    if old.given.get("canal.mq.dynamicTopic", "").strip() == r".*\..*":
+        old.take("canal.mq.dynamicTopic")
+        topic = "{db}_{table}"
+    old.settings["to"] = [kafka.kafka_url(old, brokers, ["kafka."], _instance(old), {"topic": topic})]
+
+
+def _partitions(old: Migration) -> dict[str, str]:
+    """Return the options that choose Canal's partitions, or else the closest ones."""
+    rule, count, fixed, with_database = (
+        old.given.get(f"canal.mq.{name}", default).strip()
+        for name, default in (
+            ("partitionHash", ""),
+            ("partitionsNum", ""),
+            ("partition", "0"),
+            ("database.hash", "true"),
+        )
+    )
+    found = re.fullmatch(r"\.\*(?:\\\.\.\*)?(:\$pk\$)?", rule)
+    if found and count.isdecimal() and (with_database == "true" or not found[1]):
+        by = "primary_key" if found[1] else "table"
+        old.warnings.append("Keys keep their partitions if each topic has as many as canal.mq.partitionsNum says.")
+    elif not rule and fixed == "0":
+        by = "database"
+    else:
+        return {"partition_by": "primary_key" if "$pk$" in rule else "database"}
+    for name in ("partitionHash", "partitionsNum", "partition", "database.hash"):
+        old.take(f"canal.mq.{name}")
+    return {"partition_by": by, "partition_hash": "canal"}
 
 
 def _instance(old: Migration) -> str:
@@ -86,9 +153,9 @@ def _instance(old: Migration) -> str:
 
 def _server(old: Migration, is_known: bool) -> None:
     login, host, options = "", "127.0.0.1", {}
-    if "canal.passwd" in old.given and (user := old.take("canal.user")):
-        login, host = f"{quote(user, safe='')}@", old.take("canal.ip") or "0.0.0.0"
-        options["password-hash"] = old.take("canal.passwd")
+    if "canal.passwd" in old.given and (user := old.carry("canal.user")):
+        login, host = f"{escaped(user)}@", old.take("canal.ip") or "0.0.0.0"
+        options["password-hash"] = old.carry("canal.passwd")
     else:
         old.warnings.append("Clients are served on 127.0.0.1 only. Another address needs USER:PASSWORD@ in `to`.")
     where = address(host, old.take("canal.port") or "11111")

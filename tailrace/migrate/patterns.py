@@ -1,18 +1,19 @@
-"""Regular expressions are converted to table patterns. An inexact pattern captures more tables, never fewer."""
+"""Regular expressions are converted to table patterns. Where wildcards match more, an exclusion removes the rest."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tailrace.migrate.migration import Migration
 from tailrace.protocol.errors import UsageError
+from tailrace.protocol.java_regex import compiled
 from tailrace.protocol.table_filter import TableFilter, quote
 
-MATCHES_MORE = "no table pattern is exactly equivalent, so `tables` captures MORE than this did; narrow it by hand"
 _MAX_PATTERNS = 256
 _MAX_DEPTH = 8
 _MAX_LENGTH = 2000
 _ATOM = re.compile(r"\\Q.*?(?:\\E|\Z)|\\[pP]\{\w+\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\((?:\?:)?|.", re.S)
+_COMMA = re.compile(r"(?<!\\),(?![0-9]*\})")
 _REPEAT = re.compile(r"(?:[*+?]|\{[0-9,]+\})[?+]?")
 
 # In a glob, these two characters stand for the wildcards, because no name contains them.
@@ -44,7 +45,7 @@ class RegexGlobs:
     """The globs for a regular expression's full matches. Unless `is_exact`, they also match other names."""
 
     def __init__(self, text: str) -> None:
-        self._text, self._at = text, 0
+        self.text, self._at = text, 0
         self.is_exact = True
         try:
             if len(text) > _MAX_LENGTH:
@@ -68,7 +69,7 @@ class RegexGlobs:
 
     def _choice(self, depth: int) -> list[str]:
         done, globs = [], [""]
-        while (atom := _ATOM.match(self._text, self._at)) and atom[0] != ")":
+        while (atom := _ATOM.match(self.text, self._at)) and atom[0] != ")":
             self._at = atom.end()
             if atom[0] == "|":
                 done += globs
@@ -85,7 +86,7 @@ class RegexGlobs:
             if depth == _MAX_DEPTH:
                 raise _Inexpressible
             globs = self._choice(depth + 1)
-            if not self._text.startswith(")", self._at):
+            if not self.text.startswith(")", self._at):
                 raise _Inexpressible
             self._at += 1
             return globs
@@ -101,7 +102,7 @@ class RegexGlobs:
         return [atom[-1]]
 
     def _repeated(self, atom: str, globs: list[str]) -> list[str]:
-        if not (repeat := _REPEAT.match(self._text, self._at)):
+        if not (repeat := _REPEAT.match(self.text, self._at)):
             return globs
         self._at = repeat.end()
         if repeat[0][0] == "?":
@@ -110,23 +111,76 @@ class RegexGlobs:
         return [glob + ANY for glob in globs] if repeat[0][0] == "+" else [ANY]
 
 
-def expressions(old: Migration, *keys: str, excluding: bool = False) -> list[RegexGlobs]:
-    """Convert a setting's list of regular expressions. An exclusion that is not exact is left out."""
-    texts = re.split(r"(?<!\\),(?![0-9]*\})", old.take(*keys))
-    found = [RegexGlobs(text.strip()) for text in texts if text.strip()]
-    if not all(each.is_exact for each in found):
+def java_expressions(old: Migration, *keys: str) -> list[str]:
+    """Take a list of regular expressions that decides what is hidden. One that cannot be used stops the migration."""
+    texts = [text.strip().replace("\\,", ",") for text in _COMMA.split(old.take(*keys)) if text.strip()]
+    return [text for text in texts if is_usable(old, text, *keys)]
+
+
+def is_usable(old: Migration, expression: str, *keys: str) -> bool:
+    """Return whether Tailrace can match as Java does. If not, refuse these settings."""
+    try:
+        compiled(expression, ignore_case=True)
+    except ValueError:
         for key in keys:
-            old.skip(key, MATCHES_MORE)
-    return [each for each in found if each.is_exact or not excluding]
+            old.refuse(key, "it has a regular expression that is invalid or that only Java can match; simplify it")
+        return False
+    return True
 
 
-def set_tables(old: Migration, included: Iterable[TablePattern], excluded: Iterable[TablePattern]) -> None:
-    """Set `tables`, unless every table is captured."""
+def expressions(old: Migration, *keys: str) -> list[RegexGlobs]:
+    """Convert a setting's list of regular expressions."""
+    return [RegexGlobs(text) for text in java_expressions(old, *keys)]
+
+
+def either(texts: Iterable[str]) -> str:
+    """Return a regular expression that matches what any of these does."""
+    texts = list(texts)
+    return "|".join(f"(?:{text})" if len(texts) > 1 and "(?" in text else text for text in texts)
+
+
+def all_but(expression: str) -> str:
+    """Return a regular expression that matches the names that this one does not."""
+    return f"(?!(?:{expression})$).*"
+
+
+def in_databases(expression: str) -> str:
+    """Turn a regular expression for databases into one for their tables."""
+    return "(?:" + as_part(expression, start="^", end=r"(?=\.)") + r")\..*"
+
+
+def atoms_of(expression: str) -> list[str]:
+    """Split a regular expression into characters, escapes, classes and operators."""
+    return _ATOM.findall(expression)
+
+
+def as_part(expression: str, start: str, end: str) -> str:
+    """Replace the anchors of a regular expression, so that it can match a part of a longer name."""
+    return _ATOM.sub(lambda atom: {"^": start, "$": end}.get(atom[0], atom[0]), expression)
+
+
+def filters(
+    included: Sequence[RegexGlobs], excluded: Sequence[RegexGlobs]
+) -> tuple[list[TablePattern], list[TablePattern], list[str]]:
+    """Return the arguments of `set_tables` for lists of regular expressions over `db.table` that ignore case."""
+    # Even an exact exclusion needs its expression, since wildcards may not ignore case.
+    regexes = [either(each.text for each in excluded)] if excluded else []
+    if not all(each.is_exact for each in included):
+        regexes.append(all_but(either(each.text for each in included)))
+    patterns = [table for each in included for table in each.tables()] if included else [ALL_TABLES]
+    return patterns, [table for each in excluded if each.is_exact for table in each.tables()], regexes
+
+
+def set_tables(
+    old: Migration, included: Iterable[TablePattern], excluded: Iterable[TablePattern], regexes: Iterable[str]
+) -> None:
+    """Set `tables`, unless every table is captured. `regexes` exclude tables too."""
     included = list(included)
-    if not included:
+    if not included and not old.refused():
         hint = "Correct them, or leave them out."
         raise UsageError(f"the filters in {old.path} capture no table.", code="migrate.no_tables", hint=hint)
     patterns = [*map(str, [ALL_TABLES] if ALL_TABLES in included else included), *(f"!{table}" for table in excluded)]
+    patterns += [f"!regex:{quote(text)}" for text in regexes]
     if patterns != [str(ALL_TABLES)]:
         old.settings["tables"] = list(dict.fromkeys(patterns))
 

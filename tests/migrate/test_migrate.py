@@ -10,6 +10,8 @@ from tailrace.actors.sinks.registry import sink_for
 from tailrace.cli.commands import Arguments
 from tailrace.cli.commands.migrate import migrate
 from tailrace.migrate import migration_of, settings_in
+from tailrace.protocol.formats import split_format
+from tailrace.protocol.table_filter import TableFilter
 from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import gather
 from tests.support.errors import raises
@@ -49,9 +51,7 @@ def migrated(tmp_path, monkeypatch, capsys):
 def test_a_connector_and_its_worker_become_a_kafka_destination_and_the_rest_is_listed(migrated):
     lost = {
         "database.server.id": 184054,
-        "column.exclude.list": "shop.customers.card",
-        "transforms": "unwrap",
-        "time.precision.mode": "connect",
+        "include.schema.comments": True,
         "bigint.unsigned.handling.mode": "other",
         "made.up": "s3cret",
     }
@@ -59,40 +59,43 @@ def test_a_connector_and_its_worker_become_a_kafka_destination_and_the_rest_is_l
     worker = r"""
         bootstrap.servers=127.0.0.1:9,127.0.0.1:19
         value.converter.schemas.enable=false
+        key.converter.schemas.enable=false
         producer.security.protocol=SASL_PLAINTEXT
         producer.sasl.mechanism=SCRAM-SHA-512
         producer.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
             username="me" password="s3cret@&";
     """
     settings, left = migrated({"name": "shop", "config": CONNECTOR | carried | lost}, worker)
+    options = split_format(settings.pop("format"))[1]
+    assert options.items() >= {"schemas": "false", "topic.prefix": "eu", "decimal.handling.mode": "string"}.items()
     assert settings == {
         "source": "mysql://cdc@127.0.0.1:3306",
         "password": SECRET,
         "tables": ["shop.orders", "shop.item_*"],
-        "format": "debezium?schemas=false&topic.prefix=eu&decimal.handling.mode=string",
         "to": [
             "kafka://127.0.0.1:9,127.0.0.1:19/eu?security.protocol=SASL_PLAINTEXT&sasl.mechanisms=SCRAM-SHA-512"
             "&sasl.username=me&sasl.password=s3cret%40%26"
         ],
     }
     assert left.keys() == lost.keys()
-    assert "DELIVERED AS THEY ARE" in left["column.exclude.list"]
 
 
-def test_debezium_server_and_older_names_are_understood_and_a_placeholder_is_not_taken_for_a_password(migrated):
+def test_debezium_server_and_older_names_are_understood_and_a_placeholder_names_a_variable(migrated, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", SECRET)
     source = CONNECTOR | {"database.password": "${DB_PASSWORD}", "database.whitelist": "a,b", "snapshot.mode": "never"}
     source["database.server.name"] = source.pop("topic.prefix")
     lines = [f"debezium.source.{key}={value}" for key, value in source.items()]
     sink = ["debezium.sink.type=kafka", "debezium.sink.kafka.producer.bootstrap.servers=127.0.0.1:9"]
     settings, left = migrated("\n".join(lines + sink))
+    assert split_format(settings.pop("format"))[1].items() >= {"schemas": "true", "topic.prefix": "eu"}.items()
     assert settings == {
         "source": "mysql://cdc@127.0.0.1:3306",
+        "password": "${env:DB_PASSWORD}",
         "tables": ["a.*", "b.*"],
         "snapshot": "never",
-        "format": "debezium?schemas=true&topic.prefix=eu",
         "to": ["kafka://127.0.0.1:9/eu"],
     }
-    assert list(left) == ["debezium.source.database.password"]
+    assert not left
 
 
 def test_canal_keeps_its_start_its_standby_and_its_topic(migrated):
@@ -105,30 +108,55 @@ def test_canal_keeps_its_start_its_standby_and_its_topic(migrated):
     settings, left = migrated(instance, "canal.serverMode = kafka\nkafka.bootstrap.servers = 127.0.0.1:9")
     assert settings == {
         "source": "mysql://cdc@127.0.0.1:3306,127.0.0.1:3307",
-        "tables": ["*.*", "!a.tmp_*"],
+        "tables": ["*.*", "!a.tmp_*", r"!regex:`a\.tmp_.*|a\.log_\d+`"],
         "snapshot": "never",
         "from": "binlog.000007:120",
-        "format": "canal?partition_by=database",
+        "format": "canal?partition_by=database&partition_hash=canal",
         "to": ["kafka://127.0.0.1:9/example?topic=shop"],
     }
-    assert list(left) == ["canal.instance.filter.black.regex", "canal.mq.partition"]
+    assert not left
+
+
+TABLES = ["a.b", "a.c", "blog.t", "old.t", "shop.orders", "shop.Orders"]
+TABLES += ["shop.orders_1", "shop.orders_x", "shop.tmp_1", "shop1.orders"]
+
+
+def captured(settings):
+    chosen = TableFilter(",".join(settings.get("tables", ())))
+    return " ".join(name for name in TABLES if chosen.captures(*name.split(".")))
 
 
 @pytest.mark.parametrize(
-    ("rules", "tables", "is_exact"),
+    ("rules", "tables"),
     [
-        ("exclude: *.*, include: shop.*, exclude: shop./^tmp_/", ["shop.*", "!shop.tmp_*"], True),
-        ("blacklist: /log|old$/.*, exclude: a.b, include: c.*", ["*.*", "!a.b", "!*log*.*", "!*old.*"], True),
-        ("exclude: shop.*, include: shop.orders", ["*.*"], False),
-        ("exclude: *.*, include: shop.orders.state = paid", ["shop.orders"], False),
-        ("exclude: shop.orders.state = 'draft'", ["*.*"], False),
-        ("exclude: *.*, what", ["*.*"], False),
+        ("filter=exclude: *.*, include: shop.*, exclude: shop./^tmp_|rs$/", "shop.orders_1 shop.orders_x"),
+        ("filter=blacklist: /log|old$|sh/.*, exclude: a.b, include: c.*", "a.c"),
+        ("filter=exclude: /^s/.*, exclude: /l/.t, include: shop.orders", "a.b a.c shop.orders"),
+        ("filter=exclude: *.*, include: a.*, exclude: a.*, include: a.b, exclude: a.*, include: a.c", "a.c"),
+        (r"filter=exclude: *.*, include: /^shop$/./_\\d+$/", "shop.orders_1 shop.tmp_1"),
+        ("filter=blacklist: /[a-s]$/.*, include: a.b", "shop1.orders"),
+        ("include_dbs=/^shop[0-9]+$/,a\nexclude_tables=/^[b-b]$/", "a.c shop1.orders"),
     ],
 )
-def test_maxwells_filter_never_loses_a_table_and_is_listed_if_it_gains_one(migrated, rules, tables, is_exact):
-    settings, left = migrated(f"user=cdc\nfilter={rules}")
-    assert [each for each in settings["tables"] if each != "!maxwell.*"] == tables
-    assert list(left) == ([] if is_exact else ["filter"])
+def test_maxwells_filter_captures_the_same_tables(migrated, rules, tables):
+    settings, left = migrated(f"user=cdc\n{rules}")
+    assert (captured(settings), left) == (tables, {})
+
+
+@pytest.mark.parametrize(
+    ("lists", "tables"),
+    [
+        ({"table.include.list": r"shop\.orders_\d+,a\.b"}, "a.b shop.orders_1"),
+        ({"database.include.list": "shop", "table.exclude.list": r"SHOP\.ORDERS,.*_[a-z]"}, "shop.orders_1 shop.tmp_1"),
+        ({"database.include.list": r"^shop\d+$,^old$"}, "old.t shop1.orders"),
+        ({"database.exclude.list": r"SHOP\d*,.+l.*"}, "a.b a.c"),
+        ({"database.include.list": "s.*", "table.include.list": r".*1\..*,a\.b"}, "shop1.orders"),
+        ({"table.include.list": r"(?!shop|a\.).*"}, "blog.t old.t"),
+    ],
+)
+def test_debeziums_lists_capture_the_same_tables(migrated, lists, tables):
+    settings, left = migrated(CONNECTOR | lists)
+    assert (captured(settings), left) == (tables, {})
 
 
 @pytest.mark.parametrize("key", ["kafka_topic", "redis_key"])
@@ -139,8 +167,9 @@ def test_maxwells_names_by_kind_of_change_are_listed(tmp_path, key):
 
 
 def test_the_salt_in_the_name_of_a_mask_is_not_shown(migrated):
-    _, left = migrated(CONNECTOR | {"column.mask.hash.v2.SHA-256.with.salt.s3cret": "shop.customers.card"})
-    assert "DELIVERED AS THEY ARE" in left["column.mask.hash.v2.SHA-256.with.salt.***"]
+    with raises("migrate.not_converted", "column.mask.hash.v2.MD2.with.salt.***") as raised:
+        migrated(CONNECTOR | {"column.mask.hash.v2.MD2.with.salt.s3cret": "shop.customers.card"})
+    assert "s3cret" not in str(raised.value)
 
 
 @pytest.mark.parametrize(("regex", "is_narrow"), [("shop.orders", True), (r".*\\..*", False)])
@@ -174,12 +203,13 @@ def test_settings_are_private_and_replace_others_only_when_forced(migrated):
         ("[" * 100_000, "migrate.invalid_file"),
         ([CONNECTOR], "migrate.not_one_connector"),
         (CONNECTOR | {"connector.class": "PostgresConnector"}, "migrate.unsupported_connector"),
-        (CONNECTOR | {"database.hostname": "${file:s3cret}"}, "migrate.missing_setting"),
+        (CONNECTOR | {"database.hostname": ""}, "migrate.missing_setting"),
+        ("apiVersion: kafka.strimzi.io/v1beta2\nspec:\n  config:\n    database.hostname: db", "migrate.invalid_file"),
         (CONNECTOR | {"database.port": "s3cret"}, "source.invalid_url"),
         (CONNECTOR | {"database.include.list": "a", "table.include.list": "b.t"}, "migrate.no_tables"),
         ("user=cdc\npassword=s3cret\\ud800", "migrate.invalid_file"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_that_cannot_be_migrated_is_refused_and_nothing_is_written(migrated, content, code):
     with raises(code) as raised:

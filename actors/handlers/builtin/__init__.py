@@ -9,6 +9,7 @@ BUILT_IN = {
     "drop-columns": "redacting:DropColumns",
     "mask": "redacting:Mask",
     "hash": "redacting:Hash",
+    "debezium-columns": "debezium_columns:DebeziumColumns",
     "rename": "routing:Rename",
     "merge": "routing:Merge",
     "drop-unchanged": "filters:DropUnchanged",

@@ -36,6 +36,14 @@ def images(row: Row) -> list[dict[str, object]]:
     return [image for image in (row.before, row.after) if image is not None]
 
 
+def with_added_columns(row: Row) -> Table:
+    """Return a row's definition, with the name and the columns that earlier handlers have given the row."""
+    values = {**(row.before or {}), **(row.after or {})}
+    declared = {column.name for column in row.definition.columns}
+    added = tuple(column_for(name, value) for name, value in values.items() if name not in declared)
+    return row.definition._replace(db=row.db, name=row.table, columns=row.definition.columns + added)
+
+
 def link(handlers: Sequence["BuiltinHandler"]) -> None:
     """Tell each built-in handler of a chain which ones precede and follow it."""
     for at, handler in enumerate(handlers):
@@ -140,8 +148,8 @@ class BuiltinHandler(Handler):
         """Add what this handler does to the rows of a source table that it applies to. `name_for` gives the name."""
         return handling
 
-    def hides(self, name: str) -> bool:
-        """Return whether the handler removes or replaces the values of a column, in the tables that it applies to."""
+    def hides(self, table: Name, column: str) -> bool:
+        """Return whether the handler removes or replaces the values of a column, in a table that it applies to."""
         return False
 
     def check_rename(self, old: Name, new: Name) -> None:
@@ -203,13 +211,9 @@ class BuiltinHandler(Handler):
         key = id(row.definition), row.db, row.table
         if known := self._definitions.get(key):
             return known[1]
-        table = row.definition._replace(db=row.db, name=row.table)
-        values = {**(row.before or {}), **(row.after or {})}
-        declared = {column.name for column in table.columns}
-        added = tuple(column_for(name, value) for name, value in values.items() if name not in declared)
-        result = self.transform_table(table._replace(columns=table.columns + added))
+        result = self.transform_table(table := with_added_columns(row))
         assert result is not None
-        if not added:
+        if len(table.columns) == len(row.definition.columns):
             if len(self._definitions) >= _MAX_CACHED_TABLES:
                 self._definitions.clear()
             # Holding the definition keeps its id from being reused.

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.table_filter import TableFilter
 
+_NO_NAMES = object()
+
 
 def text(option: str, value: object) -> str:
     """Parse text that is not empty."""
@@ -49,8 +51,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 class Columns:
     """These column names match in any case, as the server's do. A name that ends in `?` is optional."""
 
-    def __init__(self, option: str, value: object) -> None:
-        written = words(option, value)
+    def __init__(self, option: str, value: object = _NO_NAMES) -> None:
+        written = [] if value is _NO_NAMES else words(option, value)
         self.required = [name for name in written if not name.endswith("?")]
         self.names = frozenset(name.removesuffix("?") for name in written)
 

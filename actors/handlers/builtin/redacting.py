@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from tailrace.actors.handlers.builtin import options
@@ -42,13 +43,16 @@ class RedactingHandler(BuiltinHandler):
 
     def __init__(self, tables: object, columns: object, allow_no_table: object = False, expose: object = None) -> None:
         super().__init__(tables)
-        self.columns = options.Columns("columns", columns)
+        self.columns = columns if isinstance(columns, options.Columns) else options.Columns("columns", columns)
         self.allows_no_table = options.boolean("allow-no-table", allow_no_table)
         self.exposed = frozenset() if expose is None else options.Columns("expose", expose).names
 
-    def hides(self, name: str) -> bool:
-        """Return whether this column is hidden."""
-        return name in self.columns
+    def hides(self, table: Name, column: str) -> bool:
+        return column in self.columns
+
+    def may_replace(self, column: str) -> bool:
+        """Return whether a column of this name may stay in some table, with other values."""
+        return False
 
     def column(self, column: Column) -> Column | None:
         """Return what replaces a hidden column, without its default or enum labels, or None to drop it."""
@@ -61,30 +65,34 @@ class RedactingHandler(BuiltinHandler):
     def transform_table(self, table: Table) -> Table:
         self.require(table, self.columns)
         checked = (self._checked(table, column) for column in with_indirect_inputs(table.columns))
-        columns = tuple(filter(None, (self.column(each) if self.hides(each.name) else each for each in checked)))
+        hides = partial(self.hides, table[:2])
+        columns = tuple(filter(None, (self.column(each) if hides(each.name) else each for each in checked)))
         if not columns:
             hint = "To drop the whole table, use drop-tables."
             raise self.error("handler.no_columns", f"removes every column of {label(table)}", hint)
         # The rest of a partly hidden key would make different rows look like one.
-        is_lost = not self.keeps_key and any(map(self.hides, table.key))
+        is_lost = not self.keeps_key and any(map(hides, table.key))
         return table._replace(columns=columns, key=() if is_lost else table.key)
 
     def _checked(self, table: Table, column: Column) -> Column:
         """Refuse a column that is computed from a hidden one. One that may be exposed loses its inputs."""
         if column.name.lower() in self.exposed:
             return column._replace(inputs=None)
-        hidden = next(filter(self.hides, column.inputs or ()), None)
-        if hidden is None or self._decides_on(column.name) or self._is_decided_later(table[:2], column.name):
+        hidden = next((name for name in column.inputs or () if self.hides(table[:2], name)), None)
+        if hidden is None or self._decides_on(table[:2], column.name) or self._is_decided_later(table[:2], column.name):
             return column
         problem = f"hides the column {hidden!r} of {label(table)}, from which the column {column.name!r} is computed"
         hint = (
-            f'To hide that column too, add "{column.name}?" to the handler\'s columns. If its values may be exposed, '
+            f"To hide that column too, {self._how_to_hide(column.name)}. If its values may be exposed, "
             f'add expose = ["{column.name}"] to the handler. Then run the same command again.'
         )
         raise self.error("handler.generated_column", problem, hint)
 
-    def _decides_on(self, column: str) -> bool:
-        return column in self.columns or self.hides(column)
+    def _how_to_hide(self, column: str) -> str:
+        return f'add "{column}?" to the handler\'s columns'
+
+    def _decides_on(self, table: Name, column: str) -> bool:
+        return column in self.columns or self.hides(table, column)
 
     def _is_decided_later(self, table: Name, column: str) -> bool:
         for handler in self.later:
@@ -92,7 +100,7 @@ class RedactingHandler(BuiltinHandler):
                 if isinstance(handler, DropTables):
                     return True
                 if isinstance(handler, RedactingHandler) and (
-                    handler.hides(column) or column.lower() in handler.exposed
+                    handler.hides(table, column) or column.lower() in handler.exposed
                 ):
                     return True
             if (name := handler.name_for(*table)) is None:
@@ -101,18 +109,19 @@ class RedactingHandler(BuiltinHandler):
         return False
 
     def transform_row(self, row: Row) -> Row:
-        row.definition = self.definition_of(row)
+        row.definition, table = self.definition_of(row), (row.db, row.table)
         # An earlier handler may have made one dict both images, or shared it between rows.
         row.before, row.after = (None if image is None else dict(image) for image in (row.before, row.after))
         for image in images(row):
-            for name in [name for name in image if self.hides(name)]:
+            for name in [name for name in image if self.hides(table, name)]:
                 self.hide(image, name)
         return row
 
     def handling_after(self, handling: TableHandling, table: Table) -> TableHandling:
-        if handling.shard and self.hides(handling.shard[0]):
+        hides = partial(self.hides, handling.target or table[:2])
+        if handling.shard and hides(handling.shard[0]):
             return handling._replace(why_unknown="a handler hides the shard column of a merged table")
-        return handling._replace(changed=handling.changed.union(filter(self.hides, (c.name for c in table.columns))))
+        return handling._replace(changed=handling.changed.union(filter(hides, (c.name for c in table.columns))))
 
     def check_rename(self, old: Name, new: Name) -> None:
         if self.applies(*old) and not self.applies(*new):
@@ -126,32 +135,34 @@ class RedactingHandler(BuiltinHandler):
         outcome = ddl.outcome or DdlOutcome()
         if table := outcome.definition:
             ddl.outcome = self._outcome(outcome, table._replace(db=ddl.db or "", name=ddl.table or ""))
-        if self._may_show_values(ddl.sql):
+        if self._may_show_values(ddl):
             ddl.sql = _without_literals(ddl.sql)
         return ddl
 
-    def _may_show_values(self, sql: str) -> bool:
-        text = sql.lower().replace("``", "`")
+    def _may_show_values(self, ddl: Ddl) -> bool:
+        text = ddl.sql.lower().replace("``", "`")
         return any(name in text for name in (*self.columns.names, "partition"))
 
     def _rename_hint(self, old: str, new: str) -> str:
         return f'In its columns, write both names as "{old}?", "{new}?".'
 
     def check_outcome(self, ddl: Ddl) -> None:
-        for name, source in _sources(ddl.outcome).items() if ddl.outcome and self.covers(ddl) else ():
-            if source and self.hides(source) and not self.hides(name):
+        table = ddl.db or "", ddl.table or ""
+        for name, source in sources_in(ddl.outcome).items() if ddl.outcome and self.covers(ddl) else ():
+            if source and self.hides(table, source) and not self.hides(table, name):
                 problem = f"hides the column {source!r} of {f'{ddl.db}.{ddl.table}'!r}, which DDL renames to {name!r}"
                 raise self.error("handler.column_renamed", problem, self._rename_hint(source, name))
 
     def _outcome(self, outcome: DdlOutcome, table: Table) -> DdlOutcome:
-        result, sources = self.transform_table(table), _sources(outcome)
+        result, sources = self.transform_table(table), sources_in(outcome)
         kept = outcome.sources and tuple(sources[column.name] for column in result.columns)
         present = {column.name for column in result.columns}
         indexes = outcome.indexes and tuple(index for index in outcome.indexes if present.issuperset(index))
         return outcome._replace(definition=result, sources=kept, indexes=indexes)
 
 
-def _sources(outcome: DdlOutcome) -> dict[str, str | None]:
+def sources_in(outcome: DdlOutcome) -> dict[str, str | None]:
+    """Return the name that each column had before the DDL."""
     columns = outcome.definition.columns if outcome.definition else ()
     return dict(zip((column.name for column in columns), outcome.sources or (), strict=False))
 
@@ -167,10 +178,10 @@ class KeepColumns(RedactingHandler):
 
     name = "keep-columns"
 
-    def hides(self, name: str) -> bool:
-        return name not in self.columns
+    def hides(self, table: Name, column: str) -> bool:
+        return column not in self.columns
 
-    def _may_show_values(self, sql: str) -> bool:
+    def _may_show_values(self, ddl: Ddl) -> bool:
         return True
 
     def _rename_hint(self, old: str, new: str) -> str:
@@ -194,6 +205,9 @@ class Mask(RedactingHandler):
         if not isinstance(text, str) or len(text) > 255:
             raise ValueError("takes text in quotes, of at most 255 characters, for text")
         self._text = text
+
+    def may_replace(self, column: str) -> bool:
+        return column in self.columns
 
     def column(self, column: Column) -> Column:
         return Column(column.name, "varchar", length=255, charset="utf8mb4", declared="varchar(255)")
@@ -232,6 +246,9 @@ class Hash(RedactingHandler):
             hint = "Generate one with: openssl rand -hex 32"
             raise ValueError(f"needs a key of {_MIN_KEY_BYTES} to {_MAX_KEY_BYTES} bytes", hint)
         return {**rest, "_key": key.hex()}
+
+    def may_replace(self, column: str) -> bool:
+        return column in self.columns
 
     def column(self, column: Column) -> Column:
         return Column(column.name, "varchar", length=64, charset="utf8mb4", declared="varchar(64)")

@@ -188,7 +188,8 @@ class Merge(RoutingHandler):
             return False
         name: Name | None = self.to.filled(db=db, table=table)
         for handler in self.later:
-            if name and handler.applies(*name) and (isinstance(handler, Merge) or handler.hides(self.shard_column)):
+            is_merge = isinstance(handler, Merge)
+            if name and handler.applies(*name) and (is_merge or handler.hides(name, self.shard_column)):
                 return False
             name = name and handler.name_for(*name)
         return True

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from tailrace.actors.handlers.builtin.base import BuiltinHandler, link
-from tailrace.actors.handlers.builtin.redacting import Hash, Mask, RedactingHandler
+from tailrace.actors.handlers.builtin.redacting import RedactingHandler
 from tailrace.actors.handlers.builtin.routing import Merge, Outbox, Rename, RoutingHandler
 from tailrace.actors.handlers.loading import class_of
 from tailrace.actors.handlers.spec import CHANGES_ONLY, HandlerSpec
@@ -56,8 +56,8 @@ class HandlerRequirements(SnapshotRequirements):
 
     def hides(self, db: str, table: str, columns: Iterable[str]) -> bool:
         names = (table, *(each.real for each in shadow_names.readings(table)))
-        hiding = [each for name in names for each in self._reached_by(db, name) if isinstance(each, RedactingHandler)]
-        return any(handler.hides(name) for name in columns for handler in hiding)
+        reached = [each for name in names for each in self._path(db, name)]
+        return any(handler.hides(name, column) for column in columns for handler, name in reached)
 
     def drops_updates(self, db: str, table: str) -> bool:
         return any(handler.drops_updates for handler in self._reached_by(db, table))
@@ -78,7 +78,9 @@ class HandlerRequirements(SnapshotRequirements):
         return any(isinstance(each, Merge) and not each.separates(*name) for each, name in self._path(db, table))
 
     def masks(self, column: str) -> bool:
-        return any(isinstance(handler, Mask | Hash) and handler.hides(column) for handler, _ in self._handlers)
+        return any(
+            isinstance(handler, RedactingHandler) and handler.may_replace(column) for handler, _ in self._handlers
+        )
 
     def keeps_values(self, columns: Iterable[str]) -> bool:
         return not self._has_custom and not any(map(self.masks, columns))

@@ -7,7 +7,7 @@ import tempfile
 from tailrace.cli import text
 from tailrace.cli.commands import Arguments
 from tailrace.migrate import migration_of, offsets
-from tailrace.migrate.migration import NOT_NEEDED, Migration
+from tailrace.migrate.migration import NEEDLESS, Migration
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.formats import split_format
@@ -20,21 +20,38 @@ def migrate(arguments: Arguments) -> None:
     flags = arguments.flags
     old, path = migration_of(flags["file"]), flags["output"] or CONFIG
     _set_start(old, flags["from"])
+    _require_exact(old)
     if "to" not in old.settings:
         old.warnings.append("No destination was migrated, so events go to standard output. Set `to`.")
     if "tables" in old.settings:
         old.warnings.append("Names in `tables` are compared as the server does, which on Linux is case-sensitive.")
     try:
-        config_of(parse_settings(old.settings))
+        config_of(parse_settings(old.with_stand_ins()))
     except UsageError as error:
         raise error.with_context(f"nothing is written, because the settings in {old.path} would not run: ") from None
     _write(path, old.toml(), replace=flags["force"])
     print(text.cell(f"Wrote {path} from {old.tool}'s settings. Only you can read it, since it may hold passwords."))
-    unmigrated = sorted(old.unmigrated().items(), key=lambda each: each[1] == NOT_NEEDED)
+    unmigrated = sorted(
+        old.unmigrated().items(), key=lambda each: (each[1].startswith(NEEDLESS), not each[1][:2].isupper())
+    )
     for heading, lines in (("Not migrated:", [f"{key}: {why}" for key, why in unmigrated]), ("Check:", old.warnings)):
         if lines:
             print(f"\n{heading}", *(f"  {text.cell(line)}" for line in lines), sep="\n")
     print(f"\nThen run: tailrace run{'' if path == CONFIG else text.cell(f' --config {shlex.quote(path)}')}")
+
+
+def _require_exact(old: Migration) -> None:
+    """Refuse to write a file with which a run could deliver what the old tool hid."""
+    for key in old.snapshot_limits if "from" not in old.settings and old.settings.get("snapshot") != "never" else ():
+        old.refuse(key, "it keeps rows out of the snapshot; migrate with --from, which takes none")
+    if refused := old.refused():
+        listed = " ".join(f"{key}: {why}." for key, why in refused.items())
+        raise UsageError(
+            f"nothing is written, because a run could deliver what {old.tool} hid. {listed}",
+            code="migrate.not_converted",
+            hint="Correct each setting in a copy of the file, and migrate that copy. If a handler must do a setting's "
+            "work, remove the setting from the copy, and add the handler to the new file before the first run.",
+        )
 
 
 def _set_start(old: Migration, start: str | None) -> None:
