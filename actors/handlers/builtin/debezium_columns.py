@@ -26,7 +26,7 @@ from tailrace.protocol.schema.table import Column, Table
 log = logging.getLogger(__name__)
 
 _MAX_CACHED = 4096
-_PLAIN_START = re.compile(r"\^?((?:(?:\\[^\w]|[\w.-])(?![*+?{]))*+)")
+_PLAIN_START = re.compile(r"\^?((?:(?:\\[^\w]|[\w.-])(?![*+?{]))*)")
 _WORD = re.compile(r"`((?:[^`]|``)+)`|\"([^\"]+)\"|([\w$]+)")
 
 

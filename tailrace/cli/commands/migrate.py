@@ -8,6 +8,7 @@ from tailrace.cli import text
 from tailrace.cli.commands import Arguments
 from tailrace.migrate import migration_of, offsets
 from tailrace.migrate.migration import NEEDLESS, Migration
+from tailrace.migrate.placeholders import REFERENCE
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
 from tailrace.protocol.formats import split_format
@@ -73,7 +74,8 @@ def _start_of(old: Migration, start: str) -> StartPosition:
     if old.tool != "Debezium":
         message = f"--from takes a file only for Debezium's offsets, and these settings are {old.tool}'s."
         raise UsageError(message, code="migrate.invalid_offsets", hint="Give the position as FILE:POS.")
-    return offsets.start_in(start, split_format(str(old.settings["format"]))[1].get("topic.prefix"))
+    prefix = split_format(str(old.settings["format"]))[1]["topic.prefix"]
+    return offsets.start_in(start, None if REFERENCE.search(prefix) else prefix)
 
 
 def _write(path: str, content: str, replace: bool) -> None:
