@@ -7,6 +7,7 @@ from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.formats import Format, Message
 from tailrace.protocol.formats.debezium._debezium import DebeziumTable, RowPlan, RowWriter
 from tailrace.protocol.formats.debezium.converters import Converter
+from tailrace.protocol.formats.debezium.metadata_topics import MetadataTopics
 from tailrace.protocol.formats.debezium.settings import DebeziumSettings
 from tailrace.protocol.formats.debezium.tables import TableSchemas
 from tailrace.protocol.formats.debezium.templates import template_of
@@ -28,6 +29,8 @@ class DebeziumFormat(Format):
         prepare = cached(partial(DebeziumTable, partial(TableSchemas, settings, self._keys, self._values)))
         templates = [template_of(settings, has_transaction=each) for each in (False, True)]
         self._plan = RowPlan(settings, prepare, *templates)
+        self._metadata = MetadataTopics(options, settings.prefix, self._keys, self._values)
+        self.heartbeat_interval = self._metadata.heartbeat_interval
 
     def lines(self, stored: StoredBatch) -> bytes:
         lines = RowWriter(stored, self._plan).lines()
@@ -35,6 +38,11 @@ class DebeziumFormat(Format):
         return lines
 
     def messages(self, stored: StoredBatch) -> list[Message]:
-        messages = RowWriter(stored, self._plan).messages()
+        observer = self._metadata.observer(stored, self.state)
+        messages = RowWriter(stored, self._plan, observer).messages()
+        self.state = observer.state if observer else ""
         warn_of_shards(stored, self.name)
         return messages
+
+    def heartbeat(self, time: float) -> Message:
+        return self._metadata.heartbeat(time)
