@@ -39,6 +39,8 @@ class Message(NamedTuple):
     """If set, the partition is this number modulo the number of partitions, whatever the keys are."""
     topic: str | None = None
     """If set, it is the topic or stream, in place of the destination's template. It may contain {name}."""
+    timestamp: int | None = None
+    """If set, it is the message's time in Kafka, in milliseconds, in place of the time when it is sent."""
 
 
 class SchemaRequest(NamedTuple):

@@ -75,7 +75,7 @@ cdef class BatchWriter:
 
 cdef inline object message_of(str id, table, key, value, tuple headers, partition_key):
     """This runs for every row, so it bypasses the NamedTuple's constructor, which is written in Python."""
-    return new_tuple(Message, (id, table.db, table.name, key, value, headers, partition_key, None, None))
+    return new_tuple(Message, (id, table.db, table.name, key, value, headers, partition_key, None, None, None))
 
 
 cdef bytes quoted(str name):

@@ -175,7 +175,7 @@ class KafkaSink(Destination):
         clients, routes = self._clients, self._routes
         last_db = last_table = last_chosen = None
         for message in messages:
-            _, db, table, key, value, headers, partition_key, partition_hash, chosen = message
+            _, db, table, key, value, headers, partition_key, partition_hash, chosen, timestamp = message
             if table != last_table or db != last_db or chosen != last_chosen:
                 last_db, last_table, last_chosen = db, table, chosen
                 topic, partitions, max_size = routes[db, table, chosen]
@@ -193,8 +193,9 @@ class KafkaSink(Destination):
                 partition = -1 if key else partition_of(f"{db}.{table or ''}".encode(), partitions)
             while True:
                 try:
-                    if headers:
-                        clients.producer.produce(topic, value, key, partition, headers=list(headers))
+                    if headers or timestamp:
+                        produce = clients.producer.produce
+                        produce(topic, value, key, partition, timestamp=timestamp or 0, headers=list(headers))
                     else:
                         clients.producer.produce(topic, value, key, partition)
                     break

@@ -129,7 +129,7 @@ class RedisSink(Destination):
             stream = self._stream_of(message.db, message.table, message.topic)
             number = self._streams.setdefault(stream, len(self._streams) + 2)
             fields = {"id": message.id, "key": message.key or b"", self._field: message.value or b""}
-            fields |= {name: value or b"" for name, value in message.headers}
+            fields |= {f"header.{name}" if name in fields else name: value or b"" for name, value in message.headers}
             self._entries.append(entry := self._pack((number, *chain.from_iterable(fields.items()))))
             self._bytes += len(entry)
 

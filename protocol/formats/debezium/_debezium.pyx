@@ -107,7 +107,9 @@ cdef class RowWriter(BatchWriter):
         for index in range(rows.count):
             self.before.read(source, self.mapped, head, is_read)
             self.after.read(source, self.mapped, head, is_read)
-            if self.collected is not None:
+            if self.mapped.outbox is not None:
+                id = id_of(head, &rows.ordinal, index)
+            elif self.collected is not None:
                 id = id_of(head, &rows.ordinal, index)
                 if self.mapped.has_custom_key:
                     self.require_key(head)
@@ -199,6 +201,8 @@ cdef class RowWriter(BatchWriter):
         cdef bint has_value = not plan.unwraps or after.present or (before.present and plan.rewrites_deletes)
         cdef str topic = None
         self.set_change(op)
+        if self.mapped.outbox is not None:
+            return self.outbox_change(id, op, after, headers)
         if plan.unwraps and not row.present:
             return 0
         if self.collected is not None and self.mapped.route_by >= 0:
@@ -215,6 +219,21 @@ cdef class RowWriter(BatchWriter):
             self.add(id, topic, key, value, headers + self.added_headers() if plan.headers else headers)
         if op == OP_DELETE and plan.tombstones:
             self.add(f"{id}/tombstone", topic, key, None, headers + plan.tombstone_headers)
+        return 0
+
+    cdef int outbox_change(self, str id, int op, RowImage after, tuple headers) except -1:
+        cdef Buffer image
+        if op == OP_UPDATE:
+            self.mapped.outbox.on_update(id)
+        if op == OP_UPDATE or not after.present:
+            return 0
+        put_image(&image, False, NO_BRANCH, after)
+        forms = after.forms_or(self.mapped.declared)
+        message = self.mapped.outbox.message(id, contents(&image), forms, headers, self.collected is not None)
+        if message is not None and self.collected is not None:
+            self.collected.append(message)
+        elif message is not None and message.value is not None:
+            put_bytes(&self.out, message.value + b"\n")
         return 0
 
     cdef inline void set_change(self, int op) noexcept:

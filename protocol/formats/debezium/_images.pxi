@@ -11,6 +11,7 @@ cdef enum:
 @cython.final
 cdef class DebeziumTable(FormatTable):
     cdef object schemas     # a TableSchemas
+    cdef object outbox      # an OutboxTable or None
     cdef vector[Field] fields
     cdef bytes db, name
     cdef bytes partition_key
@@ -29,8 +30,9 @@ cdef class DebeziumTable(FormatTable):
         except (TypeError, AttributeError):
             malformed("a batch holds a table definition that cannot be read")
         self.names = [quoted(name) + b":" for name in schemas.names]
+        self.outbox = schemas.outbox
         for field in schemas.fields:
-            self.fields.push_back(field_for(field, schemas.settings.values.is_avro))
+            self.fields.push_back(field_for(field, schemas.settings.values.is_avro and self.outbox is None))
         self.has_custom_key = bool(schemas.custom_key)
         if self.has_custom_key:
             self.key = schemas.custom_key

@@ -4,16 +4,26 @@ import base64
 import json
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple, cast
 
 from tailrace.protocol.formats import SchemaRequest
 from tailrace.protocol.formats.debezium import avro
 from tailrace.protocol.formats.debezium._debezium import jackson_text, java_double
-from tailrace.protocol.formats.debezium.schemas import Schema
+from tailrace.protocol.formats.debezium.schemas import CONNECT, Schema
 from tailrace.protocol.formats.debezium.settings import Encoding
 
 _FLOAT_DEFAULT = re.compile(rb'(?<="default":)-?[0-9]+[.e][-+e0-9]+')
 _MAX_PREFIXES = 4096
+_AVRO_PREFIX = 5
+_TIME_TEXTS = {
+    f"{CONNECT}.Date": (timedelta(days=1), slice(10)),
+    f"{CONNECT}.Time": (timedelta(milliseconds=1), slice(11, None)),
+    f"{CONNECT}.Timestamp": (timedelta(milliseconds=1), slice(None)),
+}
+"""The unit of each of Connect's own types of time, and its part of an ISO timestamp."""
 
 
 class Target(NamedTuple):
@@ -58,6 +68,36 @@ class Converter:
             return found[0] + avro.encode(schema, value)
         payload = jackson_text(_json(value)) if self._is_key else _json(value)
         return found[0] + payload + b"}" * self.encoding.schemas
+
+    def encode_column(self, target: Target, schema: Schema, value: object) -> bytes | None:
+        """Like `encode`, for a key or value that need not be a struct, and may be null."""
+        serializer, is_bytes = self.encoding.serializer, schema["type"] == "bytes"
+        if serializer == "string" and schema["type"] != "struct":
+            return value if isinstance(value, bytes) and "name" not in schema else value_text(schema, value)
+        if (serializer == "bytes" and is_bytes) or (serializer == "avro" and value is None):
+            return cast(bytes | None, value)
+        encoded = self.encode(target, schema, value)
+        if serializer == "avro" and isinstance(value, bytes) and not schema["optional"]:
+            return encoded[:_AVRO_PREFIX] + value  # Confluent's serializer gives these no length.
+        return encoded
+
+
+def value_text(schema: Schema, value: Any) -> bytes | None:
+    """Return a value as Kafka Connect's default header converter writes it."""
+    if value is None or isinstance(value, str):
+        return None if value is None else value.encode()
+    name = schema.get("name")
+    if name == f"{CONNECT}.Decimal":
+        return str(Decimal(f"{int.from_bytes(value, signed=True)}e-{schema['parameters']['scale']}")).encode()
+    if name in _TIME_TEXTS:
+        unit, part = _TIME_TEXTS[name]
+        if name == f"{CONNECT}.Timestamp" and not value % 86_400_000:
+            part = slice(10)  # Connect leaves out the time at midnight.
+        with suppress(OverflowError):  # Python has no year 0.
+            return f"{(datetime(1970, 1, 1) + value * unit).isoformat(timespec='milliseconds')}Z"[part].encode()
+    if isinstance(value, bytes):
+        return base64.b64encode(value)
+    return java_double(value) if schema["type"] in ("float", "double") else _json(value)
 
 
 def _base64(data: bytes) -> str:

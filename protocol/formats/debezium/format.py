@@ -23,7 +23,8 @@ class DebeziumFormat(Format):
     def __init__(self, options: Mapping[str, str]) -> None:
         settings = DebeziumSettings.parse(options)
         self.topic = options.get("topic.prefix", "{name}") + ".{db}.{table}"
-        self.is_binary = self.uses_registry = settings.keys.is_avro or settings.values.is_avro
+        self.uses_registry = settings.keys.is_avro or settings.values.is_avro
+        self.is_binary = self.uses_registry or settings.values.serializer != "json"
         self._keys = Converter(settings.keys, lambda request: self.schema_id(request), is_key=True)
         self._values = Converter(settings.values, lambda request: self.schema_id(request), is_key=False)
         prepare = cached(partial(DebeziumTable, partial(TableSchemas, settings, self._keys, self._values)))

@@ -8,6 +8,7 @@ from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import choice, flag, invalid_value
 from tailrace.protocol.formats.debezium import names
 from tailrace.protocol.formats.debezium.fields import BINARY_MODES, TIME_MODES, TypeSettings
+from tailrace.protocol.formats.debezium.outbox_settings import OutboxSettings
 from tailrace.protocol.formats.debezium.selectors import BooleanColumns, KeyColumns
 from tailrace.protocol.formats.debezium.unwrap import UnwrapSettings
 
@@ -16,6 +17,7 @@ class Encoding(NamedTuple):
     """How keys, or values, become bytes."""
 
     serializer: str
+    """`string` and `bytes` apply only to a column of an outbox. With these, everything else is JSON."""
     schemas: bool
     """JSON is wrapped in `schema` and `payload`."""
 
@@ -45,6 +47,7 @@ class DebeziumSettings(NamedTuple):
     key_columns: KeyColumns
     booleans: BooleanColumns | None
     unwrap: UnwrapSettings | None
+    outbox: OutboxSettings | None
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
@@ -73,6 +76,7 @@ class DebeziumSettings(NamedTuple):
             key_columns=KeyColumns.parse(options),
             booleans=BooleanColumns.parse(options) if is_enabled(options, "boolean") else None,
             unwrap=UnwrapSettings.parse(options) if is_enabled(options, "unwrap") else None,
+            outbox=OutboxSettings.parse(options) if is_enabled(options, "outbox") else None,
         )
 
 
@@ -87,5 +91,7 @@ def is_enabled(options: Mapping[str, str], name: str) -> bool:
 def _encoding(options: Mapping[str, str], prefix: str) -> Encoding:
     """An option for keys defaults to the same option for values."""
     serializer, schemas = (prefix + key if prefix + key in options else key for key in ("serializer", "schemas"))
-    chosen = choice(options, serializer, "json", "avro")
-    return Encoding(chosen, flag(options, schemas, False) and chosen == "json")
+    chosen = choice(options, serializer, "json", "avro", "string", "bytes")
+    if chosen in ("string", "bytes") and not flag(options, "outbox", False):
+        raise invalid_value(serializer, options[serializer], "It needs outbox=true. Otherwise use json or avro.")
+    return Encoding(chosen, flag(options, schemas, False) and chosen != "avro")

@@ -10,6 +10,7 @@ from tailrace.protocol.formats.debezium._debezium import default_of
 from tailrace.protocol.formats.debezium.converters import Converter, Target
 from tailrace.protocol.formats.debezium.defaults import packed_default
 from tailrace.protocol.formats.debezium.fields import PLAIN, ConnectField, Form, field_of
+from tailrace.protocol.formats.debezium.outbox import OutboxTable
 from tailrace.protocol.formats.debezium.schemas import Schema, envelope, struct
 from tailrace.protocol.formats.debezium.settings import DebeziumSettings
 from tailrace.protocol.schema.table import Column, Table
@@ -31,7 +32,18 @@ class TableSchemas:
         route_by = settings.unwrap and settings.unwrap.route_by
         self.route_by = self.names.index(route_by) if route_by in self.names else -1
         """The index of the column whose value is the topic, or -1."""
-        self._check_names()
+        self.outbox = self._outbox()
+        """Set if the table is an outbox, or a shadow table of one. It then makes the table's messages."""
+        if not self.outbox:
+            self._check_names()
+
+    def _outbox(self) -> OutboxTable | None:
+        settings, table = self.settings, self._table
+        candidates = filter(None, (table.name, table.shadow_of))
+        if not settings.outbox or not any(settings.outbox.includes(table.db, n, self._topic(n)) for n in candidates):
+            return None
+        name = self._name("Value").removesuffix(".Value")
+        return OutboxTable(settings, table, self._keys, self._values, name, lambda f: self._members([*enumerate(f)]))
 
     def _field_of(self, column: Column) -> ConnectField:
         settings = self.settings
@@ -95,8 +107,10 @@ class TableSchemas:
 
     def _name(self, record: str) -> str:
         """Debezium names a table's schemas after its default topic."""
-        topic = re.sub(r"[^A-Za-z0-9._-]", "_", f"{self.settings.prefix}.{self._table.db}.{self._table.name}")
-        return names.schema_name(f"{topic}.{record}", self.settings.schema_names)
+        return names.schema_name(f"{self._topic(self._table.name)}.{record}", self.settings.schema_names)
+
+    def _topic(self, table: str) -> str:
+        return re.sub(r"[^A-Za-z0-9._-]", "_", f"{self.settings.prefix}.{self._table.db}.{table}")
 
     def missing_key_error(self, column: int, where: str) -> TailraceError:
         """Return the error for a row that lacks a column of `custom_key`, and so has no certain partition."""

@@ -197,3 +197,13 @@ def test_a_first_run_that_fails_before_it_has_a_position_does_not_lock_the_next_
     tailrace.error(*run, "--from", "binlog.999999:4")
     tailrace(*run, "--from", start)
     assert [json.loads(each["key"]) for each in server.entries(f"tailrace.{shop.name}.t")] == [{"id": 1}]
+
+
+def test_an_outbox_event_goes_to_its_route_s_stream_and_its_headers_replace_no_field(tailrace, shop, run, server):
+    shop.sql("CREATE TABLE outbox (id INT PRIMARY KEY, aggregatetype TEXT, aggregateid TEXT, payload TEXT)")
+    shop.sql("INSERT INTO outbox VALUES (1, 'Order', '7', 'made')")
+    options = "outbox=true&serializer=string&outbox.table.fields.additional.placement=id:header:value"
+    tailrace(*run, "--to", f"{server.url}?format=debezium&{options}")
+    ((_, entry),) = server.client.xrange("outbox.event.Order")
+    assert entry.pop("id") != "1"
+    assert entry == {"key": "7", "value": "made", "header.id": "1", "header.value": "1"}

@@ -105,6 +105,25 @@ def values(broker, name):
     return [message.value() for message in broker.read(f"{name}.")]
 
 
+def test_outbox_events_reach_their_route_s_topic_with_their_time_and_partition(tailrace, db, broker, name):
+    columns = "id INT PRIMARY KEY, aggregatetype TEXT, aggregateid TEXT, payload JSON, at DATETIME(3), part INT"
+    db.sql(f"CREATE TABLE outbox ({columns})")
+    since = db.server.position()
+    db.sql("INSERT INTO outbox VALUES (1, 'Order', '7', '[1]', UTC_TIMESTAMP(3) - INTERVAL 1 HOUR, 2)")
+    ((at,),) = db.sql("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', at) DIV 1000 FROM outbox")
+    db.sql("DELETE FROM outbox")
+    options = (
+        f"format=debezium&outbox=true&serializer=string&outbox.route.topic.replacement={name}.$1",
+        "outbox.table.field.event.timestamp=at&outbox.table.fields.additional.placement=part:partition",
+        "topic.creation.default.partitions=3",
+    )
+    url = f"kafka://{broker.address}/{name}?{'&'.join(options)}"
+    tailrace("run", db.url, "--from", since, "--until-end", "--to", url)
+    (message,) = broker.read(f"{name}.")
+    assert (message.topic(), message.partition(), message.timestamp()[1]) == (f"{name}.Order", 2, at)
+    assert (message.key(), message.value(), message.headers()) == (b"7", b"[1]", [("id", b"1")])
+
+
 def test_tables_reach_their_topics_once_and_a_lost_state_folder_is_noticed(tailrace, db, broker, name):
     tables = ("t", "注文", "顧客")
     for table in tables:
