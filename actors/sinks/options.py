@@ -93,11 +93,15 @@ def format_choice(options: Mapping[str, str], config: PipelineConfig) -> tuple[s
 
 
 def format_of(
-    options: Mapping[str, str], config: PipelineConfig, ignored: Collection[str] | None = None
+    options: Mapping[str, str],
+    config: PipelineConfig,
+    ignored: Collection[str] | None = None,
+    own: Collection[str] = (),
 ) -> tuple[Format, dict[str, str]]:
     """Return a destination's format, and the options that are not the format's. `--format` gives the defaults.
 
     `ignored` names the format options that have no effect on this destination. Its default suits one that takes lines.
+    `own` names the destination's options that some format has too. They are the format's only if this one has them.
     """
     name, chosen, rest = format_choice(options, config)
     format = format_for(name, chosen)
@@ -109,7 +113,7 @@ def format_of(
             "Or give this destination the options serializer=json&key.serializer=json.",
         )
     for owner, keys in FORMAT_OPTIONS.items():
-        if misplaced := rest.keys() & keys:
+        if misplaced := (rest.keys() & keys).difference(own):
             raise invalid_option(min(misplaced), f"belongs to the {owner} format, not {name}", f"Add format={owner}.")
     for key in sorted(options.keys() & (MESSAGE_OPTIONS if ignored is None else ignored)):
         logger.warning("%s has no effect on this kind of destination, only on one such as Kafka. Remove it.", key)

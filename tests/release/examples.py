@@ -50,6 +50,8 @@ FORMATS = [
     "debezium",
     "debezium?schemas=true&topic.prefix=mine&decimal.handling.mode=string&skipped.operations=none",
     "debezium?decimal.handling.mode=double&bigint.unsigned.handling.mode=precise&tombstones.on.delete=false",
+    "debezium?heartbeat.interval.ms=1000&topic.heartbeat.prefix=beat&topic.heartbeat.name=pulse",
+    "debezium?include.schema.changes=true&provide.transaction.metadata=true&topic.transaction=tx",
     "canal",
     "canal?filter.query.ddl=true&partition_by=table&timezone=Asia/Shanghai",
     "maxwell",

@@ -40,7 +40,7 @@ class KafkaSink(Destination):
     """Kafka itself fences every writer but the last to open. `WriterFence` keeps a fenced one from opening again."""
 
     def __init__(self, url: KafkaUrl, config: PipelineConfig) -> None:
-        self._format, options = format_of(url.options, config, ignored=())
+        self._format, options = format_of(url.options, config, ignored=(), own=("heartbeat.interval.ms",))
         self._settings = KafkaSettings(url, options, self._format.topic, format_options(self._format), config.name)
         self._settings.names.attach(self._format)
         self._encoder = encoder_for(self._format, url.options, config, self)
