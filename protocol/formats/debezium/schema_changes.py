@@ -1,7 +1,7 @@
 """Debezium's schema change topic. Its messages come from the DDL records alone, as the handlers have left them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -69,11 +69,11 @@ class SchemaChangeTopic:
         """Yield a list for each of a batch's DDL records. The first record of a statement has all its messages."""
         for _, group in groupby(records, _statement_of):
             statement = list(group)
-            changes = list(_changes_of(statement))
-            yield [self._message(each, changes, stored_at) for each in changes]
+            shown = list(_without_old_names(filter(_has_message, statement)))
+            yield [self._message(each, shown, stored_at) for each in _changes_of(shown)]
             yield from [[]] * (len(statement) - 1)
 
-    def _message(self, change: _SchemaChange, siblings: list[_SchemaChange], stored_at: int) -> Message:
+    def _message(self, change: _SchemaChange, statement: list[DdlRecord], stored_at: int) -> Message:
         record, db = change.record, change.record.db or ""
         time, is_read = source_time(record), is_snapshot(record.tx)
         source = {
@@ -86,7 +86,7 @@ class SchemaChangeTopic:
             "sequence": None,
             "ts_us": time,
             "ts_ns": time * 1000,
-            "table": _source_table(change, siblings),
+            "table": _source_table(record, statement),
             "server_id": 0 if is_read else record.server_id,
             "gtid": gtid_of(record),
             "file": record.file or "",
@@ -109,14 +109,13 @@ def _statement_of(record: DdlRecord) -> tuple[object, ...]:
     return record.tx, record.pos, None if is_logged else record.ordinal
 
 
-def _source_table(change: _SchemaChange, siblings: list[_SchemaChange]) -> str | None:
+def _source_table(record: DdlRecord, statement: list[DdlRecord]) -> str | None:
     """Debezium lists all of a statement's tables in the database. For a statement that it ignores, it lists none."""
-    db = change.record.db
-    if change.record.table is None:
-        return "" if verb_of(change.record) == "ALTER DATABASE" else None
-    if _is_plain_index(change.record):
+    if record.table is None:
+        return "" if verb_of(record) == "ALTER DATABASE" else None
+    if _is_plain_index(record):
         return ""
-    names = {f"{db}.{each.record.table}": each.record.table or "" for each in siblings if each.record.db == db}
+    names = {f"{each.db}.{each.table}": each.table or "" for each in statement if each.db == record.db}
     return ",".join(names[each] for each in hash_map_order(names))
 
 
@@ -124,10 +123,9 @@ def _is_plain_index(record: DdlRecord) -> bool:
     return verb_of(record) in ("CREATE INDEX", "DROP INDEX") and not _MAY_CHANGE_KEY.search(record.sql)
 
 
-def _changes_of(statement: list[DdlRecord]) -> Iterator[_SchemaChange]:
-    if not (records := list(filter(_has_message, statement))):
+def _changes_of(records: list[DdlRecord]) -> Iterator[_SchemaChange]:
+    if not records:
         return
-    # The record for a renamed table's old name may have literals that a mask has removed from the first record.
     first, verb = records[0], verb_of(records[0])
     sql = _LEADING_COMMENTS.sub("", first.sql, count=1)
     if isinstance(first, SnapshotStart):
@@ -136,13 +134,10 @@ def _changes_of(statement: list[DdlRecord]) -> Iterator[_SchemaChange]:
         yield _SchemaChange(records[-1]._replace(table=None), sql, [])
     elif verb == "DROP TABLE":
         yield from (_dropped(each, if_exists=bool(_IF_EXISTS.match(sql))) for each in records)
+    elif verb == "RENAME TABLE" and all((each.outcome or DdlOutcome()).renamed_from for each in records):
+        yield from (_SchemaChange(each, _one_rename(each, sql), _table_changes(each)) for each in records)
     else:
-        records = list(_without_old_names(records))
-        outcomes = [each.outcome or DdlOutcome() for each in records]
-        if verb == "RENAME TABLE" and all(each.renamed_from for each in outcomes):
-            yield from (_SchemaChange(each, _one_rename(each, sql), _table_changes(each)) for each in records)
-        else:
-            yield _SchemaChange(records[0], sql, [change for each in records for change in _table_changes(each)])
+        yield _SchemaChange(first, sql, [change for each in records for change in _table_changes(each)])
 
 
 def _has_message(record: DdlRecord) -> bool:
@@ -153,8 +148,8 @@ def _has_message(record: DdlRecord) -> bool:
     return not shard or (shard.exists and shard.op != "truncate")
 
 
-def _without_old_names(records: list[DdlRecord]) -> Iterator[DdlRecord]:
-    """A rename has a record for the new name, and then one that drops the old name."""
+def _without_old_names(records: Iterable[DdlRecord]) -> Iterator[DdlRecord]:
+    """A rename has a record for the new name, and then one that drops the old name, which a mask may not cover."""
     renamed_from = None
     for record in records:
         outcome = record.outcome or DdlOutcome()

@@ -109,6 +109,19 @@ def test_a_mask_of_debeziums_hides_the_default_and_the_labels():
         assert len(seen["tableChanges"][0]["table"]["columns"]) == 2 and "secret" not in json.dumps(seen)
 
 
+def test_the_cut_over_of_an_online_schema_change_is_one_message():
+    table, sql = insert("s.t", {"id": 1}).definition, "RENAME TABLE t TO _t_del, _t_gho TO t"
+    outcomes = {
+        "_t_del": DdlOutcome(table),
+        "t": DdlOutcome(table, sources=("id",)),
+        "_t_gho": DdlOutcome(exists=False),
+    }
+    events = transaction(*(Ddl(db="s", table=name, sql=sql, outcome=each) for name, each in outcomes.items()))
+    (seen,) = values(format_of(SCHEMA_CHANGES), *events)
+    assert (seen["ddl"], set(seen["source"]["table"].split(","))) == (sql, set(outcomes))
+    assert [each["type"] for each in seen["tableChanges"]] == ["CREATE", "ALTER", "DROP"]
+
+
 def test_a_table_with_an_unknown_definition_has_its_statement_and_no_description():
     ddl = Ddl(db="s", table="t", sql="-- why\nALTER TABLE t ADD a INT", outcome=DdlOutcome())
     (seen,) = values(format_of(SCHEMA_CHANGES), *transaction(ddl))
