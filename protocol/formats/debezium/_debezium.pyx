@@ -67,7 +67,8 @@ cdef class RowWriter(BatchWriter):
     def __init__(self, stored, RowPlan plan not None, observer=None):
         self.records, self.plan, self.observer = open_payload(stored.batch.payload, plan.prepare), plan, observer
         self.before, self.after = RowImage(), RowImage()
-        self.keys, self.header_keys = KeyWriter(plan.keys_are_avro, plan.keys_have_schema), KeyWriter(False, False)
+        self.keys = KeyWriter(plan.keys_are_avro, plan.keys_have_schema, is_routed=True)
+        self.header_keys = KeyWriter(False, False)
         self.template, self.plain, self.with_transaction = [CompiledTemplate((), plan.plain.is_avro) for _ in range(3)]
         set_text(&self.slots[<int>SLOT_VERSION], <const char*>plan.version, len(plan.version))
         set_text(&self.slots[<int>SLOT_CONNECTOR], <const char*>plan.connector, len(plan.connector))

@@ -19,6 +19,7 @@ cdef class DebeziumTable(FormatTable):
     cdef bint has_custom_key
     cdef Py_ssize_t route_by
     cdef dict prefixes
+    cdef dict key_suffixes  # by topic, or None without routers
     cdef bytes usual_key_prefix, usual_value_prefix
 
     def __init__(self, describe, bytes packed):
@@ -37,6 +38,7 @@ cdef class DebeziumTable(FormatTable):
         if self.has_custom_key:
             self.key = schemas.custom_key
         self.route_by, self.prefixes = schemas.route_by, {}
+        self.key_suffixes = {} if schemas.has_routers else None
         self.partition_key = quoted(table.db) + quoted(table.name)
         self.declared = bytes([FORM_DECLARED]) * len(table.columns)
 
@@ -67,6 +69,14 @@ cdef class DebeziumTable(FormatTable):
                 self.usual_key_prefix = self.schema_prefix(None, None, forms.data()[:forms.size()])
             return self.usual_key_prefix
         return self.schema_prefix(topic, None, forms.data()[:forms.size()])
+
+    cdef bytes key_suffix(self, str topic):
+        found = self.key_suffixes.get(topic)
+        if found is None:
+            if len(self.key_suffixes) >= MAX_PREFIXES:
+                self.key_suffixes.clear()
+            found = self.key_suffixes[topic] = self.schemas.key_suffix(topic, self.key)
+        return found
 
 
 cdef Field field_for(field, bint is_avro):
@@ -185,12 +195,12 @@ cdef bint changes_key(DebeziumTable mapped, RowImage before, RowImage after) noe
 cdef class KeyWriter:
     """Encodes a key's columns again, since keys and values may differ in their encoding."""
 
-    cdef bint is_avro, has_schema
+    cdef bint is_avro, has_schema, is_routed
     cdef Buffer out, value
     cdef vector[uint8_t] forms
 
-    def __init__(self, bint is_avro, bint has_schema):
-        self.is_avro, self.has_schema = is_avro, has_schema
+    def __init__(self, bint is_avro, bint has_schema, bint is_routed=False):
+        self.is_avro, self.has_schema, self.is_routed = is_avro, has_schema, is_routed
 
     cdef bytes key(self, DebeziumTable mapped, str topic, RowImage first, RowImage second):
         """Return the key, or None if there is none. Each column comes from `first`, or else from `second`."""
@@ -205,6 +215,8 @@ cdef class KeyWriter:
             is_empty &= not image.has(index)
         if is_empty:
             return None
+        if self.is_routed and mapped.key_suffixes is not None:
+            put_bytes(&self.out, mapped.key_suffix(topic))
         if not self.is_avro:
             put(&self.out, b"}}", 1 + self.has_schema)
         return mapped.key_prefix(topic, self.forms) + contents(&self.out) if self.has_schema else contents(&self.out)

@@ -3,14 +3,13 @@
 import base64
 import json
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple, cast
 
-from tailrace.protocol.formats import SchemaRequest
-from tailrace.protocol.formats.debezium import avro
+from tailrace.protocol.formats import Format, LogicalTable, SchemaRequest
+from tailrace.protocol.formats.debezium import avro, routing
 from tailrace.protocol.formats.debezium._debezium import jackson_text, java_double
 from tailrace.protocol.formats.debezium.schemas import CONNECT, Schema
 from tailrace.protocol.formats.debezium.settings import Encoding
@@ -37,19 +36,40 @@ class Target(NamedTuple):
 class Converter:
     """Encodes either keys or values. The compiled writer encodes rows, and takes only their `prefix` from here."""
 
-    def __init__(self, encoding: Encoding, schema_id: Callable[[SchemaRequest], int], *, is_key: bool) -> None:
-        self.encoding, self._schema_id, self._is_key = encoding, schema_id, is_key
+    def __init__(self, encoding: Encoding, format: Format, *, is_key: bool) -> None:
+        """The destination sets the format's `schema_id` and `logical_tables` later, before the first message."""
+        self.encoding, self._format, self._is_key = encoding, format, is_key
         self._prefixes: dict[tuple[Target, int], tuple[bytes, Schema]] = {}
+
+    @property
+    def has_routers(self) -> bool:
+        """Whether the destination has a ByLogicalTableRouter."""
+        return self._format.logical_tables is not None
+
+    def _routers(self, target: Target) -> list[LogicalTable]:
+        return self._format.logical_tables(*target) if self._format.logical_tables else []
+
+    def _routed(self, target: Target, schema: Schema) -> Schema:
+        return (routing.routed_key if self._is_key else routing.routed_value)(schema, self._routers(target))
+
+    def key_suffix(self, target: Target, fields: list[str]) -> bytes:
+        """Return what routers add to a row's key that has these fields. In JSON, it precedes the closing brace."""
+        routers = self._routers(target)
+        routing.check_key(fields, routers)
+        added = routing.added_to_key(routers)
+        if self.encoding.is_avro:
+            return b"".join(avro.encode({"type": "string", "optional": False}, text) for text in added.values())
+        return b"," + jackson_text(_json(added))[1:-1] if added else b""
 
     def prefix(
         self, target: Target, schema: Schema, absent: tuple[str, ...] = (), retyped: tuple[str, ...] = ()
     ) -> bytes:
         """Return what precedes the payload: the schema's id for Avro, the schema itself for JSON, or nothing."""
+        schema = self._routed(target, schema)
         if self.encoding.is_avro:
             name, text = schema.get("name") or schema["type"], _json(avro.avro_schema(schema)).decode()
-            return b"\0" + self._schema_id(SchemaRequest(*target, self._is_key, name, text, absent, retyped)).to_bytes(
-                4
-            )
+            request = SchemaRequest(*target, self._is_key, name, text, absent, retyped)
+            return b"\0" + self._format.schema_id(request).to_bytes(4)
         if not self.encoding.schemas:
             return b""
         prefix = b'{"schema":%s,"payload":' % _json(schema)
@@ -64,6 +84,9 @@ class Converter:
                 self._prefixes.clear()
             # The entry holds the schema, so that no other object gets its id.
             found = self._prefixes[target, id(schema)] = self.prefix(target, schema), schema
+        if self._is_key and self.has_routers and isinstance(value, dict):
+            routing.check_key(list(value), routers := self._routers(target))
+            schema, value = self._routed(target, schema), value | routing.added_to_key(routers)
         if self.encoding.is_avro:
             return found[0] + avro.encode(schema, value)
         payload = jackson_text(_json(value)) if self._is_key else _json(value)

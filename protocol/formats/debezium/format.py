@@ -19,14 +19,16 @@ class DebeziumFormat(Format):
     """Writes a message for each row, and a tombstone after each delete unless that is turned off."""
 
     name = "debezium"
+    has_logical_tables = True
 
     def __init__(self, options: Mapping[str, str]) -> None:
         settings = DebeziumSettings.parse(options)
-        self.topic = options.get("topic.prefix", "{name}") + ".{db}.{table}"
+        self.topic = settings.naming.delimiter.join((options.get("topic.prefix", "{name}"), "{db}", "{table}"))
+        self.legal_topic = settings.naming.legal_topic
         self.uses_registry = settings.keys.is_avro or settings.values.is_avro
         self.is_binary = self.uses_registry or settings.values.serializer != "json"
-        self._keys = Converter(settings.keys, lambda request: self.schema_id(request), is_key=True)
-        self._values = Converter(settings.values, lambda request: self.schema_id(request), is_key=False)
+        self._keys = Converter(settings.keys, self, is_key=True)
+        self._values = Converter(settings.values, self, is_key=False)
         prepare = cached(partial(DebeziumTable, partial(TableSchemas, settings, self._keys, self._values)))
         templates = [template_of(settings, has_transaction=each) for each in (False, True)]
         self._plan = RowPlan(settings, prepare, *templates)

@@ -9,6 +9,7 @@ from tailrace.protocol.formats import choice, flag, invalid_value
 from tailrace.protocol.formats.debezium import names
 from tailrace.protocol.formats.debezium.fields import BINARY_MODES, TIME_MODES, TypeSettings
 from tailrace.protocol.formats.debezium.outbox_settings import OutboxSettings
+from tailrace.protocol.formats.debezium.routing import TopicNaming
 from tailrace.protocol.formats.debezium.selectors import BooleanColumns, KeyColumns
 from tailrace.protocol.formats.debezium.unwrap import UnwrapSettings
 
@@ -36,6 +37,7 @@ class DebeziumSettings(NamedTuple):
     """The checked values of the format's options."""
 
     prefix: str
+    naming: TopicNaming
     keys: Encoding
     values: Encoding
     types: TypeSettings
@@ -66,6 +68,7 @@ class DebeziumSettings(NamedTuple):
         )
         return cls(
             prefix=prefix,
+            naming=TopicNaming.parse(options),
             keys=_encoding(options, "key."),
             values=_encoding(options, ""),
             types=types,

@@ -1,6 +1,5 @@
 """The fields of one table's messages, and the schemas of their keys and values."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -32,6 +31,7 @@ class TableSchemas:
         route_by = settings.unwrap and settings.unwrap.route_by
         self.route_by = self.names.index(route_by) if route_by in self.names else -1
         """The index of the column whose value is the topic, or -1."""
+        self.has_routers = keys.has_routers
         self.outbox = self._outbox()
         """Set if the table is an outbox, or a shadow table of one. It then makes the table's messages."""
         if not self.outbox:
@@ -70,6 +70,11 @@ class TableSchemas:
         pairs = list(zip(columns, forms, strict=True))
         schema = struct(self._members(pairs), self._name("Key"), optional=False)
         return self._prefix(self._keys, topic, schema, pairs)
+
+    def key_suffix(self, topic: str | None, columns: Iterable[int]) -> bytes:
+        """Return what routers add to a key with these columns."""
+        target = Target(self._table.db, self._table.name, topic)
+        return self._keys.key_suffix(target, [self.names[index] for index in columns])
 
     def value_prefix(self, topic: str | None, before: bytes, after: bytes) -> bytes:
         """Return what precedes a value whose images took these forms."""
@@ -110,7 +115,7 @@ class TableSchemas:
         return names.schema_name(f"{self._topic(self._table.name)}.{record}", self.settings.schema_names)
 
     def _topic(self, table: str) -> str:
-        return re.sub(r"[^A-Za-z0-9._-]", "_", f"{self.settings.prefix}.{self._table.db}.{table}")
+        return self.settings.naming.topic(self.settings.prefix, self._table.db, table)
 
     def missing_key_error(self, column: int, where: str) -> TailraceError:
         """Return the error for a row that lacks a column of `custom_key`, and so has no certain partition."""
