@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks import analytics, cascades, chart, latency, opensearch, peers, runs, workloads
 from benchmarks.measure import median
-from tests.support import debezium, kafka, postgres, servers
+from tests.support import debezium, kafka, postgres, schema_registry, servers
 
 _THROUGHPUT = ("tailrace", "debezium", "peers", "kafka", "postgresql", "analytics", "clickhouse-peer", "opensearch")
 PARTS = (*_THROUGHPUT, "state", "live", "growth", "analytics-growth", "shapes", "cascades")
@@ -58,8 +58,7 @@ class Bench:
         for name in peers.NAMES if self.wants("peers") and not snapshot else ():
             self.time(group, name, partial(runs.by_peer, workload, name), once=True)
         if self.wants("kafka") and group == "bulk":
-            with kafka.Broker(heap="1g", quick_start=False) as broker:
-                self.time(group, "Tailrace into Kafka", partial(runs.to_kafka, workload, broker))
+            self.kafka(group, workload)
         if self.wants("postgresql") and group != "bulk":
             with postgres.Postgres(synced=True) as target:
                 run = partial(runs.to_postgres, workload, target, name := target.database(), snapshot=snapshot)
@@ -70,6 +69,16 @@ class Bench:
             analytics.side_by_side(self, group, workload, snapshot=snapshot)
         if self.wants("opensearch") and group != "oltp":
             opensearch.side_by_side(self, group, workload, snapshot=snapshot)
+
+    def kafka(self, group, workload):
+        """JSON and Avro run by turns, so that neither has a warmer broker."""
+        with kafka.Broker(heap="1g", quick_start=False) as broker, schema_registry.Registry() as registry:
+            cases = {"Tailrace into Kafka": None, "Tailrace into Kafka, as Avro": registry}
+            rounds = [
+                [runs.to_kafka(workload, broker, each) for each in cases.values()] for _ in range(self.options.runs)
+            ]
+        for name, costs in zip(cases, zip(*rounds, strict=True), strict=True):
+            self.record(group, name, median(costs))
 
     def throughput(self, server):
         bulk = workloads.bulk(server, self.scaled(1_000_000))

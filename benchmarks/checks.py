@@ -10,10 +10,10 @@ def require(holds, what):
         raise SystemExit(f"error: {what}")
 
 
-def envelopes(values, workload, *, snapshot=False):
+def envelopes(values, workload, *, snapshot=False, decode=None):
     """Debezium's envelopes: as many as there were changes, which together leave each order as the server has it."""
     rows, count = {}, 0
-    for value in map(orjson.loads, values):
+    for value in map(decode or orjson.loads, values):
         if value["source"]["table"] != MARKER:
             count += 1
             if after := value["after"]:

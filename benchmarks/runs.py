@@ -62,12 +62,15 @@ def to_file(workload, *, snapshot=False, edited=False, counted=False, new_state=
     return cost
 
 
-def to_kafka(workload, broker):
+def to_kafka(workload, broker, registry=None):
+    """With a registry, the messages are Avro."""
     name = broker.new_name()
     with scratch() as folder:
         to = f"kafka://{broker.address}/{name}?format=debezium&topic.prefix={name}"
+        to += f"&serializer=avro&schema.registry.url={registry.url}" if registry else ""
         cost = to_the_end(folder, workload, "--to", to, snapshot=False)
-    checks.envelopes((message.value() for message in broker.read(f"{name}.")), workload)
+    values = (message.value() for message in broker.read(f"{name}."))
+    checks.envelopes(values, workload, decode=registry and registry.decode)
     return cost
 
 
