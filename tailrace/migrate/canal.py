@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from tailrace.migrate import kafka
 from tailrace.migrate.migration import METRICS, NOT_NEEDED, SERVER_ID, Migration, address
-from tailrace.migrate.patterns import ALL_TABLES, expressions, filters, set_tables
+from tailrace.migrate.patterns import ALL_TABLES, TablePattern, expressions, filters, set_tables
 from tailrace.migrate.placeholders import escaped, query
 
 IDENTIFYING_KEY = re.compile(r"canal\..*")
@@ -69,22 +69,23 @@ def convert(old: Migration) -> None:
 
 
 def _columns(old: Migration) -> None:
-    """A table's list of kept columns overrides its list of dropped ones. All names ignore case."""
+    """A table's list of kept columns overrides its list of dropped ones."""
     kept, dropped = _columns_by_table(old, "filter.field"), _columns_by_table(old, "filter.black.field")
-    excluded = [rf"{table}\.(?!(?:{columns})$).*" for table, columns in kept.items()]
-    excluded += [rf"{table}\.(?:{columns})" for table, columns in dropped.items() if table not in kept]
-    if excluded:
-        old.handlers.append({"use": "debezium-columns", "exclude": excluded})
+    dropped = {table: columns for table, columns in dropped.items() if table.lower() not in map(str.lower, kept)}
+    for use, tables in (("keep-columns", kept), ("drop-columns", dropped)):
+        old.handlers += ({"use": use, "tables": table, "columns": columns} for table, columns in tables.items())
 
 
-def _columns_by_table(old: Migration, key: str) -> dict[str, str]:
-    """Parse `db.table:a/b,…` into regular expressions."""
+def _columns_by_table(old: Migration, key: str) -> dict[str, list[str]]:
+    """Parse `db.table:a/b,…`. Canal ignores a column that the table lacks, so each is optional."""
     found = {}
     for entry in filter(str.strip, old.take(key).split(",")):
-        table, *columns = (name.strip().lower() for name in re.split("[:/]", entry))
-        if entry.count(":") != 1 or "." not in table or not all(columns):
+        table, *columns = map(str.strip, re.split("[:/]", entry))
+        db, _, name = table.partition(".")
+        if entry.count(":") == 1 and all((db, name, *columns)):
+            found[str(TablePattern(db, name))] = [f"{column}?" for column in columns]
+        else:
             old.refuse(key, "it is not a list of DATABASE.TABLE:COLUMN/COLUMN; correct it")
-        found[re.escape(table)] = "|".join(map(re.escape, columns))
     return found
 
 

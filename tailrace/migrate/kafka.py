@@ -11,12 +11,13 @@ REASONS = {
     _PRODUCER + r"(ssl\.(trust|key)store\..*|ssl\.key\.password)": (
         "export the store to PEM, and add ssl.ca.location, ssl.certificate.location and ssl.key.location to `to`"
     ),
-    _PRODUCER + r"(acks|retries|enable\.idempotence|max\.in\.flight\..*|.*serializer|transaction.*)": (
+    _PRODUCER + r"(acks|retries|enable\.idempotence|max\.in\.flight\..*|transaction.*)": (
         f"{NEEDLESS}: Tailrace writes in transactions, and retries until they are committed"
     ),
     _PRODUCER + r"(batch\.size|buffer\.memory|max\.block\.ms|max\.request\.size|delivery\.timeout\.ms)": (
         f"{NEEDLESS}: Tailrace sizes its own batches, and reads each topic's limit"
     ),
+    _PRODUCER + r"\w*\.?serializer": f"{NEEDLESS}: `format` decides the bytes",
     _PRODUCER + r"partitioner\..*": "PARTITIONS WILL DIFFER: Tailrace hashes the key, as the default partitioner does",
     _PRODUCER + r"interceptor\.classes": "Java interceptors do not run",
     r"(kafka|producer)\..*": "if librdkafka has such a setting, add it to `to` (docs/kafka.md)",

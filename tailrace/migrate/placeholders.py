@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 PLACEHOLDER = re.compile(r"\$\{([^{}]+)\}")
 REFERENCE = re.compile(r"(\$\{(?:env|file):[^{}]+\})")
-_READABLE = ",/:;{}*()[]|^$+\\"
+_READABLE = ",/:;?<>{}*()[]|^$+\\"
 _VARIABLE = re.compile(r"[A-Za-z_][\w.-]*", re.A)
 
 

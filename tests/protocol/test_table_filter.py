@@ -76,3 +76,11 @@ def test_a_database_is_ruled_out_only_if_none_of_its_tables_can_be_captured():
 
 def test_patterns_that_match_nothing_are_listed():
     assert TableFilter("shop.*,shop.later,!shop.x").unmatched([("shop", "orders")]) == ["shop.later"]
+
+
+def test_an_exclusion_may_be_a_regular_expression_which_ignores_case():
+    chosen = TableFilter(r"shop.*, !regex:`SHOP\.log_\d{1,2}|.*``` ,crm.a")
+    names = ("shop.log_1", "shop.log_123", "shop.a`", "crm.a", "crm.b")
+    assert [name for name in names if chosen.captures(*name.split("."))] == ["shop.log_123", "crm.a"]
+    with raises("settings.invalid_table_pattern"):
+        TableFilter("!regex:`(`")

@@ -45,7 +45,7 @@ class DebeziumColumns(RedactingHandler):
         expose: object = None,
         expose_keys: object = False,
     ) -> None:
-        if include is exclude is rules is None:
+        if include is exclude is None and not rules:
             raise ValueError("needs include, exclude or rules")
         super().__init__(tables, options.Columns("columns"), allow_no_table=True, expose=expose)
         self._included = None if include is None else expressions("include", include)

@@ -11,7 +11,7 @@ from tailrace.migrate.migration import NEEDLESS, Migration
 from tailrace.migrate.placeholders import REFERENCE
 from tailrace.protocol.binlog.seek.start_position import StartPosition
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.formats import split_format
+from tailrace.protocol.formats import format_for, split_format
 from tailrace.settings.pipeline import config_of
 from tailrace.settings.sources import CONFIG, parse_settings
 
@@ -27,7 +27,8 @@ def migrate(arguments: Arguments) -> None:
     if "tables" in old.settings:
         old.warnings.append("Names in `tables` are compared as the server does, which on Linux is case-sensitive.")
     try:
-        config_of(parse_settings(old.with_stand_ins()))
+        config_of(parse_settings(settings := old.with_stand_ins()))
+        format_for(*split_format(settings.get("format", "tailrace")))
     except UsageError as error:
         raise error.with_context(f"nothing is written, because the settings in {old.path} would not run: ") from None
     _write(path, old.toml(), replace=flags["force"])

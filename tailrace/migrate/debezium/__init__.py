@@ -65,11 +65,11 @@ def convert(old: Migration) -> None:
     old.set_source(old.require("database.user"), old.carry("database.password", verbatim=True), [host], _ssl_mode(old))
     _snapshot(old)
     options = _format_options(old, is_mariadb="mariadb" in connector.lower())
-    converters.convert(old, options, is_server)
     columns.convert(old, options)
     included, excluded, regexes = _tables(old)
     chain = TransformChain(old, options, included)
     chain.convert()
+    converters.convert(old, options, is_server)
     set_tables(old, included, excluded, regexes + chain.dropped_tables)
     old.settings["format"] = "debezium" + query(options, keep_empty=True)
     name = "debezium" if REFERENCE.search(options["topic.prefix"]) else options["topic.prefix"]

@@ -1,0 +1,165 @@
+"""What `migrate` writes for a connector gives the messages that real Debezium gives with the same settings."""
+
+import json
+from contextlib import chdir, closing
+from pathlib import Path
+
+import pytest
+
+from tailrace import testing
+from tailrace.actors.sinks.registry import sink_for
+from tailrace.cli.commands import Arguments
+from tailrace.cli.commands.migrate import migrate
+from tailrace.protocol.batch.events import Events
+from tailrace.settings.pipeline import config_of
+from tailrace.settings.sources import gather
+from tests.migrate.installations import CONNECT, UNWRAP, chain, topics
+from tests.protocol.formats.stored import stored_by
+from tests.support import cluster, debezium, servers
+
+pytestmark = [pytest.mark.peer, pytest.mark.slow]
+
+TYPES = {
+    "c": ("CHAR(4)", "'ab'"),
+    "v": ("VARCHAR(200) NOT NULL DEFAULT 'none'", "'gr\\0ö😀ße 快递'"),
+    "s": ("VARCHAR(10) CHARSET latin1", "'größer'"),
+    "tt": ("TINYTEXT", "'tiny text'"),
+    "t": ("TEXT", "''"),
+    "lt": ("LONGTEXT", "REPEAT('é', 40000)"),
+    "e": ("ENUM('pending','done')", "'pending'"),
+    "m": ("SET('alpha','beta','gamma','delta')", "'alpha,gamma'"),
+    "j": ("JSON", """'{"a": [1, "x"], "bb": null}'"""),
+    "b": ("BLOB", "'0123456789'"),
+    "vb": ("VARBINARY(20)", "'0123456789'"),
+    "i": ("INT", "123456789"),
+    "f": ("DOUBLE", "1.5"),
+    "n": ("DECIMAL(12,2)", "1234567.89"),
+    "d": ("DATE", "'2026-03-01'"),
+    "dt": ("DATETIME(3)", "'2026-03-01 09:30:00.120'"),
+}
+TABLES = ("masked", "hashed", "hashed2", "cut", "first", "Mixed", "odd$name", "plain")
+ALL_BUT_ID = "(?!id$).*"
+MASKS = {
+    "column.mask.with.5.chars": rf"shop\.masked\.{ALL_BUT_ID},shop.first.(s|t|lt)",
+    "column.mask.hash.SHA-256.with.salt.pépper.1": rf"shop\.hashed\.{ALL_BUT_ID}",
+    "column.mask.hash.v2.SHA3-512.with.salt.CzQMA0cB5K": rf"shop\.hashed2\.{ALL_BUT_ID}",
+    "column.mask.hash.v2.MD5.with.salt.x": "shop.first.(v|lt), SHOP.MIXED.V",
+    "column.truncate.to.6.chars": rf"shop\.cut\.{ALL_BUT_ID},shop.first.t+",
+    "column.exclude.list": r".*\.vb,shop\.mixed\.[a-e]{1\,2}",
+    "table.exclude.list": r"shop\.PLAI[n-o]",
+    "tombstones.on.delete": "true",
+}
+LISTS = {
+    "column.include.list": r"shop\.(cut|first)\..*,.*\.(id|v|s|i|f|n|d|dt|e|m)",
+    "column.truncate.to.4.chars": "shop.cut.v?b",
+    "binary.handling.mode": "hex",
+    "tombstones.on.delete": "true",
+}
+JOBS = {"stream": MASKS, "snapshot": MASKS, "lists": LISTS}
+ROUTER = {"type": f"{CONNECT}.RegexRouter", "regex": r"([^.]+)\.([^.]+)\.(?<table>.+)", "replacement": "cdc-${table}"}
+REWRITE = UNWRAP | {"delete.tombstone.handling.mode": "rewrite", "add.fields": "op,table", "add.fields.prefix": ""}
+OUTPUTS = {
+    "envelope": {},
+    "routed": chain(unwrap=REWRITE, route=ROUTER | topics(r".*\.cut", negate=True)),
+    "replaced": chain(
+        unwrap=REWRITE | {"delete.tombstone.handling.mode": "rewrite-with-tombstone"},
+        tombstones={"type": f"{CONNECT}.Filter", "predicate": {"type": f"{CONNECT}.predicates.RecordIsTombstone"}},
+        drop={"type": f"{CONNECT}.ReplaceField$Value", "exclude": "s,I"} | topics(r"tailrace\.shop\.(cut|odd_name)"),
+        keep={"type": f"{CONNECT}.ReplaceField$Value", "include": "id,v,op,table,__deleted"} | topics(r".*\.masked"),
+        zero={"type": f"{CONNECT}.MaskField$Value", "fields": "v,i,f,d,dt,e,m"} | topics(".*first"),
+        text={"type": f"{CONNECT}.MaskField$Value", "fields": "v,i", "replacement": "77"} | topics(".*Mixed"),
+        tables={"type": f"{CONNECT}.Filter"} | topics(r"tailrace.shop.hashed\d"),
+    ),
+}
+CONVERTERS = debezium.JSON_SCHEMAS | {"value.converter.replace.null.with.default": "false"}
+
+
+def write(db):
+    for table in TABLES:
+        db.sql(
+            f"INSERT INTO `{table}` VALUES (1, {', '.join(value for _, value in TYPES.values())})",
+            f"INSERT INTO `{table}` (id) VALUES (2), (3)",
+            f"UPDATE `{table}` SET s = 'x', m = '' WHERE id = 2",
+            f"DELETE FROM `{table}` WHERE id = 3",
+        )
+    db.sql(f"INSERT INTO {debezium.MARKER} VALUES (1)")
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """Each job of Debezium, with our batches of the same rows before any handler."""
+    folder = tmp_path_factory.mktemp("migrated")
+    with servers.own("mysql84") as server, closing(cluster.Tailrace(folder)) as tailrace:
+        with closing(server.database("shop")) as db:
+            columns = ", ".join(f"{name} {kind}" for name, (kind, _) in TYPES.items())
+            db.sql(*(f"CREATE TABLE `{table}` (id INT PRIMARY KEY, {columns})" for table in TABLES))
+            db.sql(f"CREATE TABLE {debezium.MARKER} (id INT PRIMARY KEY)", "FLUSH BINARY LOGS")
+            since = server.position()
+            write(db)
+        outputs = {name: each | CONVERTERS for name, each in OUTPUTS.items()}
+        jobs = {
+            name: debezium.Job(
+                server, "shop", folder / name, None if name == "snapshot" else since, properties=each, outputs=outputs
+            )
+            for name, each in JOBS.items()
+        }
+        debezium.run(*jobs.values())
+        tables = server.url, "--tables", f"shop.*,!shop.{debezium.MARKER}"
+        streamed = stored_by(tailrace, "streamed", *tables, "--from", since)
+        copied = stored_by(tailrace, "copied", *tables, "--snapshot", "only")
+        yield {name: (job, copied if name == "snapshot" else streamed) for name, job in jobs.items()}
+
+
+def migrated(job, output, folder, **more):
+    """Write tailrace.toml for a job's connector with the transforms and converters of one output."""
+    settings = {key: value for key, value in job.settings(0).items() if not key.startswith("driver-")}
+    (folder / "connector.json").write_text(json.dumps(settings | job.outputs[output] | more))
+    with chdir(folder):
+        migrate(Arguments({"file": ["connector.json"], "output": None, "from": job.since, "force": False}))
+
+
+def comparable(topic, key, value):
+    """A message without the parts that tell when and where its change was read."""
+    value = value and json.loads(value)
+    for name in ("source", "ts_ms", "ts_us", "ts_ns") if value else ():
+        value["payload"].pop(name, None)
+    return topic, key, value
+
+
+def by_topic(messages):
+    return sorted((comparable(*each) for each in messages), key=lambda each: each[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "output"), [("stream", "envelope"), ("snapshot", "routed"), *(("lists", each) for each in OUTPUTS)]
+)
+def test_topics_keys_values_and_schemas_equal_debeziums(recorded, tmp_path, monkeypatch, name, output):
+    job, batches = recorded[name]
+    monkeypatch.chdir(tmp_path)
+    migrated(job, output, tmp_path, **{"bootstrap.servers": "127.0.0.1:9"})
+    config = config_of(gather({}))
+    sink = sink_for(config.to[0], config)
+    captured = f'[[handler]]\nuse = "keep-tables"\ntables = {json.dumps(config.tables)}\n'
+    handlers = testing.configured(captured) + testing.configured(Path("tailrace.toml").read_text())
+    ours = []
+    for stored in batches:
+        kept = testing.run(handlers, Events.from_batch(stored.batch)).to_batch()
+        for each in sink._format.messages(stored._replace(batch=kept)):
+            ours.append((sink._settings.names.topic(each.db, each.table, each.topic), each.key, each.value))
+    records = job.records(output)
+    assert [each.error for each in records if each.error] == []
+    theirs, ours = by_topic(each[:3] for each in records), by_topic(ours)
+    import pickle
+
+    pickle.dump((theirs, ours), open(f"/tmp/mg/{name}-{output}.pk", "wb"))
+    assert len(theirs) > 10
+    for their, our in zip(theirs, ours, strict=True):
+        assert our == their
+
+
+def test_the_written_file_runs(recorded, tailrace):
+    job, _ = recorded["stream"]
+    migrated(job, "envelope", tailrace.folder)
+    lines = tailrace("run", "--until-end").stdout.splitlines()
+    ours = [comparable("", None, line)[2] for line in lines if f'"{debezium.MARKER}"' not in line]
+    assert ours == [comparable("", None, each.value)[2] for each in job.records("envelope") if each.value]
