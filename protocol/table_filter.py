@@ -1,7 +1,7 @@
 """This module matches tables against a list of patterns, such as `shop.*,!shop.tmp_*`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tailrace.protocol.errors import UsageError
@@ -11,7 +11,7 @@ SYSTEM_DATABASES = frozenset({"mysql", "sys", "information_schema", "performance
 _WORD = r"(?>`(?>[^`]|``)++`|[^`.,\s])++"
 _NAME = rf"{_WORD}(?>\s++{_WORD})*+"
 _PATTERN = re.compile(rf"\s*+(!?+)\s*+(?!!)({_NAME})\s*+\.\s*+({_NAME})\s*+(?:,\s*+|\Z)")
-_REGEX = re.compile(r"\s*+!regex:`((?>[^`]|``)++)`\s*+(?:,\s*+|\Z)")
+_REGEX = re.compile(r"\s*+!(?:regex|topic:`([^`]++)`):`((?>[^`]|``)++)`\s*+(?:,\s*+|\Z)")
 _NAMES = re.compile(rf"{_NAME}\.({_NAME})")
 _PIECE = re.compile(r"`((?>[^`]|``)++)`|(\*+|.)", re.S)
 
@@ -45,14 +45,18 @@ def _compile(name: str, flags: int) -> re.Pattern[str]:
     return re.compile(runs[0] + between + (f".*{runs[-1]}" if runs[1:] else ""), flags | re.S)
 
 
-def _expression(text: str) -> re.Pattern[str]:
+def _expression(text: str, topic_prefix: str | None) -> Callable[[str], object]:
+    """Return a test of `DATABASE.TABLE`."""
     from tailrace.protocol.java_regex import compiled
 
     try:
-        return compiled(text, ignore_case=True)
+        pattern = compiled(text, ignore_case=not topic_prefix)
     except ValueError as error:
         message = f"the regular expression {text!r} in a table pattern {error}."
         raise UsageError(message, code="settings.invalid_table_pattern", hint="Correct or simplify it.") from None
+    if not topic_prefix:
+        return pattern.fullmatch
+    return lambda name: pattern.fullmatch(re.sub(r"[^A-Za-z0-9._-]", "_", f"{topic_prefix}.{name}"))
 
 
 class TableFilter:
@@ -61,18 +65,19 @@ class TableFilter:
     `*` and `?` are wildcards, and backticks quote a name. With only exclusions, every other table is captured.
     A system database is captured only by a pattern that names it without wildcards.
     !regex:`…` excludes by a Java regular expression, which must match all of `DATABASE.TABLE` and ignores case.
+    !topic:`PREFIX`:`…` does the same by the topic that Debezium gives a table, in which case matters.
     """
 
     def __init__(self, text: str = "", *, ignore_case: bool = False) -> None:
         self.text = text
         self._included: list[_Pattern] = []
         self._excluded: list[_Pattern] = []
-        self._expressions: list[re.Pattern[str]] = []
+        self._expressions: list[Callable[[str], object]] = []
         flags = re.I if ignore_case else 0
         at = 0
         while text[at:].strip():
             if found := _REGEX.match(text, at):
-                self._expressions.append(_expression(found[1].replace("``", "`")))
+                self._expressions.append(_expression(found[2].replace("``", "`"), found[1]))
                 at = found.end()
                 continue
             found = _PATTERN.match(text, at)
@@ -95,7 +100,7 @@ class TableFilter:
         """Return whether this table matches a pattern that starts with `!`."""
         if any(pattern.matches(db, table) for pattern in self._excluded):
             return True
-        return any(expression.fullmatch(f"{db}.{table}") for expression in self._expressions)
+        return any(matches(f"{db}.{table}") for matches in self._expressions)
 
     def table_names(self) -> list[str]:
         """Return the table's part of each pattern, without its quotes."""

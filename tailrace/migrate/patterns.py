@@ -149,11 +149,6 @@ def in_databases(expression: str) -> str:
     return "(?:" + as_part(expression, start="^", end=r"(?=\.)") + r")\..*"
 
 
-def atoms_of(expression: str) -> list[str]:
-    """Split a regular expression into characters, escapes, classes and operators."""
-    return _ATOM.findall(expression)
-
-
 def as_part(expression: str, start: str, end: str) -> str:
     """Replace the anchors of a regular expression, so that it can match a part of a longer name."""
     return _ATOM.sub(lambda atom: {"^": start, "$": end}.get(atom[0], atom[0]), expression)
@@ -172,15 +167,19 @@ def filters(
 
 
 def set_tables(
-    old: Migration, included: Iterable[TablePattern], excluded: Iterable[TablePattern], regexes: Iterable[str]
+    old: Migration,
+    included: Iterable[TablePattern],
+    excluded: Iterable[TablePattern],
+    regexes: Iterable[str],
+    *more: str,
 ) -> None:
-    """Set `tables`, unless every table is captured. `regexes` exclude tables too."""
+    """Set `tables`, unless every table is captured. `regexes` exclude tables too, and so do `more` patterns."""
     included = list(included)
     if not included and not old.refused():
         hint = "Correct them, or leave them out."
         raise UsageError(f"the filters in {old.path} capture no table.", code="migrate.no_tables", hint=hint)
     patterns = [*map(str, [ALL_TABLES] if ALL_TABLES in included else included), *(f"!{table}" for table in excluded)]
-    patterns += [f"!regex:{quote(text)}" for text in regexes]
+    patterns += [f"!regex:{quote(text)}" for text in regexes] + list(more)
     if patterns != [str(ALL_TABLES)]:
         old.settings["tables"] = list(dict.fromkeys(patterns))
 

@@ -1,17 +1,12 @@
 """Whole installations, and each kind of setting that hides data."""
 
-import itertools
-import random
-import re
 from pathlib import Path
 
 import pytest
 
 from tailrace import testing
 from tailrace.migrate import debezium
-from tailrace.migrate.debezium.predicates import Predicate
 from tailrace.migrate.migration import Migration
-from tailrace.protocol import java_regex
 from tailrace.protocol.formats import split_format
 from tailrace.settings.sources import gather
 from tests.migrate.installations import CANAL, CONNECT, CONNECTOR, UNWRAP, chain, topics
@@ -77,7 +72,8 @@ def test_a_strimzi_resource_with_an_outbox_reads_its_secrets_when_it_runs(migrat
     settings, left = migrated(sample("strimzi-connector.json").replace("/mnt/mysql", str(tmp_path)))
     assert needing_action(left) == {"key.converter"}, "only the outbox's keys are text"
     assert (gather({})["source"], gather({})["password"]) == (["mysql://c%40dc@127.0.0.1:3306"], "s3cret")
-    expected = {"unwrap": "true", "outbox.route.topic.replacement": "${routedByValue}.events", "key.serializer": "string"}
+    expected = {"outbox.route.topic.replacement": "${routedByValue}.events"}
+    expected |= {"unwrap": "true", "key.serializer": "string"}
     assert options_of(settings["format"]).items() >= expected.items()
 
 
@@ -128,7 +124,10 @@ def test_apicurios_converter_is_listed_unless_it_writes_as_confluents_does(migra
         (chain(u=UNWRAP, r=REPLACE | {"renames": "a:card"}, t=REPLACE), "transforms.t.type"),
         (chain(u=UNWRAP | {"add.fields": "op"}, t=REPLACE | {"exclude": "__op"}), "transforms.t.type"),
         (chain(u=UNWRAP | {"drop.fields.header.name": "h"}), "transforms.u.drop.fields.header.name"),
-        (chain(t={"type": f"{CONNECT}.Filter"} | topics("(eu|us).a.b")), "transforms.t.type"),
+        (
+            chain(t={"type": f"{CONNECT}.Filter"} | {"predicate": {"type": f"{CONNECT}.predicates.HasHeaderKey"}}),
+            "transforms.t.type",
+        ),
         (CANAL + "canal.instance.filter.black.field=a.b", "canal.instance.filter.black.field"),
         (CANAL + "canal.instance.filter.black.regex=a.(", "canal.instance.filter.black.regex"),
         ("user=cdc\njavascript=/etc/scrub.js", "javascript"),
@@ -154,7 +153,6 @@ def test_a_filter_on_the_heartbeat_topic_turns_heartbeats_off(migrated):
     dropped = chain(t={"type": f"{CONNECT}.Filter"} | topics("__debezium-heartbeat.*"))
     settings, left = migrated(CONNECTOR | dropped | {"heartbeat.interval.ms": 1000}, WORKER)
     assert "heartbeat" not in settings["format"]
-    assert "tables" not in settings
     assert not left
 
 
@@ -189,19 +187,3 @@ def test_every_setting_of_debeziums_connector_is_known():
     old = Migration("Debezium", "old", [dict.fromkeys(sample("connector-settings.txt").split(), "1") | CONNECTOR])
     debezium.convert(old)
     assert [key for key, why in old.unmigrated().items() if "does not know" in why] == []
-
-
-def test_the_tables_of_a_predicate_are_those_whose_topics_it_matches():
-    chance, found = random.Random(1), 0
-    starts = ["ab.cd", r"ab\.cd", "^ab", "abx", "", "", ".*", ".*", "a.*", ".+", "(ab)"]
-    pieces = [".", r"\.", r"\.", ".*", ".*", "cd", "ef", "ef", "e_", "d", "f?", "(cd|ef)", "|", "[^.]+", "$", r"\w+"]
-    names = [".".join(each) for each in itertools.product(["cd", "ef", "e_", "e$", "efcd", "d"], repeat=2)]
-    for _ in range(4000):
-        pattern = chance.choice(starts) + "".join(chance.choices(pieces, k=chance.randint(1, 4)))
-        predicate = Predicate("TopicNameMatches", pattern, chance.random() < 0.5)
-        if (tables := predicate.table_regex("ab.cd")) is not None:
-            chosen = [name for name in names if java_regex.compiled(tables).fullmatch(name)]
-            matches = (bool(re.fullmatch(pattern, f"ab.cd.{name}".replace("$", "_"))) for name in names)
-            assert chosen == [name for name, match in zip(names, matches, strict=True) if match != predicate.negate]
-            found += 0 < len(chosen) < len(names)
-    assert found > 50

@@ -82,5 +82,7 @@ def test_an_exclusion_may_be_a_regular_expression_which_ignores_case():
     chosen = TableFilter(r"shop.*, !regex:`SHOP\.log_\d{1,2}|.*``` ,crm.a")
     names = ("shop.log_1", "shop.log_123", "shop.a`", "crm.a", "crm.b")
     assert [name for name in names if chosen.captures(*name.split("."))] == ["shop.log_123", "crm.a"]
+    by_topic = TableFilter(r"!topic:`eu`:`eu\.shop\.a_b`")
+    assert [name for name in ("a_b", "a$b", "A_b") if by_topic.captures("shop", name)] == ["A_b"]
     with raises("settings.invalid_table_pattern"):
         TableFilter("!regex:`(`")

@@ -70,7 +70,7 @@ def convert(old: Migration) -> None:
     chain = TransformChain(old, options, included)
     chain.convert()
     converters.convert(old, options, is_server)
-    set_tables(old, included, excluded, regexes + chain.dropped_tables)
+    set_tables(old, included, excluded, regexes, *chain.exclusions)
     old.settings["format"] = "debezium" + query(options, keep_empty=True)
     name = "debezium" if REFERENCE.search(options["topic.prefix"]) else options["topic.prefix"]
     _destination(old, is_server, name, chain)

@@ -5,15 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tailrace.actors.sinks.kafka.routes import TopicRoute
 from tailrace.migrate.debezium import columns
-from tailrace.migrate.debezium.predicates import NO_TABLE, Predicate, predicate_of
+from tailrace.migrate.debezium.predicates import Predicate, predicate_of
 from tailrace.migrate.migration import NEEDLESS, Migration
-from tailrace.migrate.patterns import ANY, ONE, TablePattern, all_but, is_literal
-from tailrace.migrate.placeholders import REFERENCE
-from tailrace.protocol import java_regex
+from tailrace.migrate.patterns import ANY, ONE, TablePattern, is_literal
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import FORMAT_OPTIONS
 from tailrace.protocol.formats.debezium.unwrap import UnwrapSettings
-from tailrace.protocol.table_filter import quote
 
 _CONNECT, _DEBEZIUM = "org.apache.kafka.connect.transforms.", "io.debezium.transforms."
 _OUTBOX = f"{_DEBEZIUM}outbox.EventRouter"
@@ -43,8 +40,8 @@ class TransformChain:
         self._old, self._options, self._tables = old, options, tables
         self.routes: dict[str, str] = {}
         """The options for the kafka:// URL."""
-        self.dropped_tables: list[str] = []
-        """Regular expressions over `db.table`."""
+        self.exclusions: list[str] = []
+        """Patterns for `tables`."""
         self._rules: dict[str, TopicRoute] = {}
         self._changed_topics = self._changed_fields = False
         """An earlier transform has given the messages other topics, or other fields."""
@@ -142,7 +139,7 @@ class TransformChain:
 
     def _spares_only_the_outbox(self) -> bool:
         """Return whether an EventRouter has the opposite of the current predicate."""
-        opposite, old = self._predicate._replace(negate=not self._predicate.negate), self._old
+        opposite, old = self._predicate.opposite, self._old
         routers = (key.removesuffix("type") for key, kind in old.given.items() if kind.strip() == _OUTBOX)
         return any(predicate_of(old, prefix) == opposite for prefix in routers)
 
@@ -152,8 +149,7 @@ class TransformChain:
             return self._predicate.passes_all_rows
         if not all(map(is_literal, (part for table in self._tables for part in table))):
             self._old.warnings.append(f"{self._prefix}predicate is not applied. Check that it passes every table.")
-        pattern = java_regex.compiled(self._predicate.pattern)
-        return all(bool(pattern.fullmatch(topic)) != self._predicate.negate for topic in self._sample_topics())
+        return all(map(self._predicate.passes, self._sample_topics()))
 
     def _sample_topics(self) -> Iterator[str]:
         for table in self._tables:
@@ -194,22 +190,20 @@ class TransformChain:
         except UsageError:
             self._skip("TOPICS WILL DIFFER: its expression or replacement is invalid, or only Java can use it")
 
-    def _table_regex(self) -> str | None:
-        """Return the tables that the predicate passes. If they are not known exactly, refuse the transform."""
-        prefix = self._options["topic.prefix"]
+    def _has_default_topics(self) -> bool:
+        """Return whether the predicate tests the topic that each table has by default. If not, refuse the transform."""
         is_plain = self._delimiter == "." and self._options["topic.naming.strategy"] == "debezium"
-        is_known = is_plain and not self._changed_topics and not REFERENCE.search(prefix)
-        found = self._predicate.table_regex(prefix) if is_known or self._predicate.passes_all_rows else None
-        if found is None:
-            self._refuse(
-                "migrate cannot tell which tables its predicate chooses; put it before any router, with a "
-                "TopicNameMatches whose pattern starts with the topic prefix"
-            )
-        return found
+        if is_plain and not self._changed_topics and self._predicate.kind == "TopicNameMatches":
+            return True
+        self._refuse(
+            "migrate cannot tell which tables its predicate chooses; use a TopicNameMatches on the default topics, "
+            "and put the transform before any router"
+        )
+        return False
 
     def _outbox(self) -> None:
         options, predicate = self._options, self._predicate
-        is_spared = self._unwrap_predicate == predicate._replace(negate=not predicate.negate)
+        is_spared = self._unwrap_predicate == predicate.opposite
         if "outbox" in options or ("unwrap" in options and not is_spared):
             return self._refuse(
                 "it cannot follow another EventRouter or an ExtractNewRecordState; use a stream for each"
@@ -229,21 +223,17 @@ class TransformChain:
     def _filter(self) -> None:
         if self._predicate == Predicate("RecordIsTombstone"):
             return self._drop_tombstones()
-        if self._predicate.kind != "TopicNameMatches":
-            return self._refuse(
-                f"only TopicNameMatches and RecordIsTombstone are converted as its predicate; {_HANDLER}"
-            )
-        if (tables := self._table_regex()) not in (None, NO_TABLE):
-            self.dropped_tables.append(str(tables))
-        pattern, options = java_regex.compiled(self._predicate.pattern), self._options
-        prefix = options["topic.prefix"]
+        if not self._has_default_topics():
+            return None
+        options, prefix = self._options, self._options["topic.prefix"]
+        self.exclusions.append(self._predicate.exclusion(prefix))
         topics = {
             "include.schema.changes": prefix,
             "heartbeat.interval.ms": f"{options.get('topic.heartbeat.prefix', '__debezium-heartbeat')}.{prefix}",
             "provide.transaction.metadata": f"{prefix}.{options.get('topic.transaction', 'transaction')}",
         }
         for option, topic in topics.items():
-            if option in options and bool(pattern.fullmatch(topic)) != self._predicate.negate:
+            if option in options and self._predicate.passes(topic):
                 if option == "provide.transaction.metadata":
                     self._skip("MESSAGES WILL DIFFER: the topic of transactions is written all the same")
                 else:
@@ -277,9 +267,10 @@ class TransformChain:
 
     def _add_handler(self, settings: dict[str, object]) -> None:
         self._old.accept(f"{self._prefix}replace.null.with.default")
-        if settings and (tables := self._table_regex()) not in (None, NO_TABLE):
-            limited = {} if tables == ".*" else {"tables": ["*.*", f"!regex:{quote(all_but(str(tables)))}"]}
-            columns.add_handler(self._old, self._options, limited | settings)
+        if settings and not self._predicate.passes_all_rows and self._has_default_topics():
+            settings = {"tables": ["*.*", self._predicate.opposite.exclusion(self._options["topic.prefix"])]} | settings
+        if settings:
+            columns.add_handler(self._old, self._options, settings)
 
     def _replace_field(self) -> None:
         lists = {"include": self._listed("include", "whitelist"), "exclude": self._listed("exclude", "blacklist")}
