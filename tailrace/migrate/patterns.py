@@ -173,7 +173,7 @@ def set_tables(
     regexes: Iterable[str],
     *more: str,
 ) -> None:
-    """Set `tables`, unless every table is captured. `regexes` exclude tables too, and so do `more` patterns."""
+    """Set `tables`, unless every table is captured. `regexes` and `more` patterns exclude tables too."""
     included = list(included)
     if not included and not old.refused():
         hint = "Correct them, or leave them out."
