@@ -46,6 +46,7 @@ MASKS = {
     "column.mask.hash.v2.MD5.with.salt.x": "shop.first.(v|lt), SHOP.MIXED.V",
     "column.truncate.to.6.chars": rf"shop\.cut\.{ALL_BUT_ID},shop.first.t+",
     "column.exclude.list": r".*\.vb,shop\.mixed\.[a-e]{1\,2}",
+    "message.key.columns": "shop.odd.name:s,id,n,d,f",
     "table.exclude.list": r"shop\.PLAI[n-o]",
     "tombstones.on.delete": "true",
 }
@@ -58,9 +59,17 @@ LISTS = {
 JOBS = {"stream": MASKS, "snapshot": MASKS, "lists": LISTS}
 ROUTER = {"type": f"{CONNECT}.RegexRouter", "regex": r"([^.]+)\.([^.]+)\.(?<table>.+)", "replacement": "cdc-${table}"}
 REWRITE = UNWRAP | {"delete.tombstone.handling.mode": "rewrite", "add.fields": "op,table", "add.fields.prefix": ""}
+EXTRACT = {"type": f"{CONNECT}.ExtractField$Key", "field": "id"}
+STRING = "org.apache.kafka.connect.storage.StringConverter"
 OUTPUTS = {
     "envelope": {},
     "routed": chain(unwrap=REWRITE, route=ROUTER | topics(r".*\.cut", negate=True)),
+    "text keys": {"key.converter": STRING},
+    "bare keys": chain(key=EXTRACT),
+    "other keys": chain(
+        unwrap=REWRITE, copy={"type": f"{CONNECT}.ValueToKey", "fields": "v,id"}, key=EXTRACT | {"field": "v"}
+    )
+    | {"key.converter": STRING},
     "replaced": chain(
         unwrap=REWRITE | {"delete.tombstone.handling.mode": "rewrite-with-tombstone"},
         tombstones={"type": f"{CONNECT}.Filter", "predicate": {"type": f"{CONNECT}.predicates.RecordIsTombstone"}},
@@ -96,7 +105,7 @@ def recorded(tmp_path_factory):
             db.sql(f"CREATE TABLE {debezium.MARKER} (id INT PRIMARY KEY)", "FLUSH BINARY LOGS")
             since = server.position()
             write(db)
-        outputs = {name: each | CONVERTERS for name, each in OUTPUTS.items()}
+        outputs = {name: CONVERTERS | each for name, each in OUTPUTS.items()}
         jobs = {
             name: debezium.Job(
                 server, "shop", folder / name, None if name == "snapshot" else since, properties=each, outputs=outputs
@@ -131,7 +140,8 @@ def by_topic(messages):
 
 
 @pytest.mark.parametrize(
-    ("name", "output"), [("stream", "envelope"), ("snapshot", "routed"), *(("lists", each) for each in OUTPUTS)]
+    ("name", "output"),
+    [("stream", "envelope"), ("stream", "text keys"), ("snapshot", "routed"), *(("lists", each) for each in OUTPUTS)],
 )
 def test_topics_keys_values_and_schemas_equal_debeziums(recorded, tmp_path, monkeypatch, name, output):
     job, batches = recorded[name]
@@ -149,9 +159,6 @@ def test_topics_keys_values_and_schemas_equal_debeziums(recorded, tmp_path, monk
     records = job.records(output)
     assert [each.error for each in records if each.error] == []
     theirs, ours = by_topic(each[:3] for each in records), by_topic(ours)
-    import pickle
-
-    pickle.dump((theirs, ours), open(f"/tmp/mg/{name}-{output}.pk", "wb"))
     assert len(theirs) > 10
     for their, our in zip(theirs, ours, strict=True):
         assert our == their

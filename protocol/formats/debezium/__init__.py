@@ -32,6 +32,7 @@ OPTIONS = {
     "serializer": "lines",
     "key.serializer": "messages",
     "key.schemas": "messages",
+    "key.field": "messages",
     "schema.name.adjustment.mode": "lines",
     "field.name.adjustment.mode": "lines",
     "boolean": "lines",

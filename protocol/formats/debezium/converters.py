@@ -123,6 +123,15 @@ def value_text(schema: Schema, value: Any) -> bytes | None:
     return java_double(value) if schema["type"] in ("float", "double") else _json(value)
 
 
+def with_bytes(schema: Schema, value: Any) -> object:
+    """Return a value that was read from JSON, with bytes in place of their base64."""
+    if value is None or schema["type"] not in ("bytes", "struct"):
+        return value
+    if schema["type"] == "bytes":
+        return base64.b64decode(value)
+    return {field["field"]: with_bytes(field, value[field["field"]]) for field in schema["fields"]}
+
+
 def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 

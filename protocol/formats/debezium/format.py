@@ -7,6 +7,7 @@ from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.formats import Format, Message
 from tailrace.protocol.formats.debezium._debezium import DebeziumTable, RowPlan, RowWriter
 from tailrace.protocol.formats.debezium.converters import Converter
+from tailrace.protocol.formats.debezium.key_rewriter import key_rewriter_for
 from tailrace.protocol.formats.debezium.metadata_topics import MetadataTopics
 from tailrace.protocol.formats.debezium.settings import DebeziumSettings
 from tailrace.protocol.formats.debezium.tables import TableSchemas
@@ -27,6 +28,9 @@ class DebeziumFormat(Format):
         self.legal_topic = settings.naming.legal_topic
         self.uses_registry = settings.keys.is_avro or settings.values.is_avro
         self.is_binary = self.uses_registry or settings.values.serializer != "json"
+        self._rewriter = key_rewriter_for(options, settings, self)
+        if self._rewriter:
+            settings = settings._replace(keys=self._rewriter.GIVEN)
         self._keys = Converter(settings.keys, self, is_key=True)
         self._values = Converter(settings.values, self, is_key=False)
         prepare = cached(partial(DebeziumTable, partial(TableSchemas, settings, self._keys, self._values)))
@@ -43,9 +47,12 @@ class DebeziumFormat(Format):
     def messages(self, stored: StoredBatch) -> list[Message]:
         observer = self._metadata.observer(stored, self.state)
         messages = RowWriter(stored, self._plan, observer).messages()
+        if self._rewriter:
+            messages = list(map(self._rewriter.rewritten, messages))
         self.state = observer.state if observer else ""
         warn_of_shards(stored, self.name)
         return messages
 
     def heartbeat(self, time: float) -> Message:
-        return self._metadata.heartbeat(time)
+        message = self._metadata.heartbeat(time)
+        return self._rewriter.rewritten(message) if self._rewriter else message

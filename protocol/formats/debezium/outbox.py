@@ -1,6 +1,5 @@
 """Turns each row that is inserted into an outbox table into a message, as Debezium's EventRouter does."""
 
-import base64
 import json
 import logging
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import Message
 from tailrace.protocol.formats.debezium import names
-from tailrace.protocol.formats.debezium.converters import Converter, Target, value_text
+from tailrace.protocol.formats.debezium.converters import Converter, Target, value_text, with_bytes
 from tailrace.protocol.formats.debezium.documents import DocumentExpander
 from tailrace.protocol.formats.debezium.outbox_settings import (
     ID,
@@ -106,7 +105,7 @@ class OutboxTable:
         named, added, envelope, partition, binary = self._layout_of(forms)
         row = _decode(image.decode())[0]
         for field in binary:
-            row[field.name] = _with_bytes(field.schema, row[field.name])
+            row[field.name] = with_bytes(field.schema, row[field.name])
         route = value_text(named[ROUTE].schema, row[named[ROUTE].name])
         if (target := self._target_of(route)).topic is None:
             self._log(logging.WARNING, id, f"has no route in {named[ROUTE].name}, so it goes to the table's own topic")
@@ -215,14 +214,6 @@ class OutboxTable:
         if what not in self._logged:
             self._logged.add(what)
             logger.log(level, "The change %s of the outbox %s %s. Others like it are not logged.", id, self._name, what)
-
-
-def _with_bytes(schema: Schema, value: Any) -> object:
-    if value is None or schema["type"] not in ("bytes", "struct"):
-        return value
-    if schema["type"] == "bytes":
-        return base64.b64decode(value)
-    return {field["field"]: _with_bytes(field, value[field["field"]]) for field in schema["fields"]}
 
 
 def _milliseconds(field: _Field, row: dict[str, Any]) -> int | None:

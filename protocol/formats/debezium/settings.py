@@ -18,7 +18,7 @@ class Encoding(NamedTuple):
     """How keys, or values, become bytes."""
 
     serializer: str
-    """`string` and `bytes` apply only to a column of an outbox. With these, everything else is JSON."""
+    """With an outbox, `string` and `bytes` apply only to its columns, and everything else is JSON."""
     schemas: bool
     """JSON is wrapped in `schema` and `payload`."""
 
@@ -95,6 +95,7 @@ def _encoding(options: Mapping[str, str], prefix: str) -> Encoding:
     """An option for keys defaults to the same option for values."""
     serializer, schemas = (prefix + key if prefix + key in options else key for key in ("serializer", "schemas"))
     chosen = choice(options, serializer, "json", "avro", "string", "bytes")
-    if chosen in ("string", "bytes") and not flag(options, "outbox", False):
+    is_text_key = (serializer, chosen) == ("key.serializer", "string")
+    if chosen in ("string", "bytes") and not is_text_key and not flag(options, "outbox", False):
         raise invalid_value(serializer, options[serializer], "It needs outbox=true. Otherwise use json or avro.")
     return Encoding(chosen, flag(options, schemas, False) and chosen != "avro")

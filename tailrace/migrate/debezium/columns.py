@@ -27,14 +27,20 @@ def convert(old: Migration, options: Mapping[str, str]) -> None:
         "rules": [rule for rule in rules if rule["columns"]],
     }
     if any(settings.values()):
-        add_handler(old, options, {key: value for key, value in settings.items() if value})
+        add_handler(old, {key: value for key, value in settings.items() if value})
 
 
-def add_handler(old: Migration, options: Mapping[str, str], settings: Mapping[str, Any]) -> None:
-    """Add a `debezium-columns` handler that knows the columns of the format's `message.key.columns`."""
+def add_handler(old: Migration, settings: Mapping[str, Any]) -> None:
+    """Add a `debezium-columns` handler."""
+    old.handlers.append({"use": "debezium-columns", **settings})
+
+
+def protect_keys(old: Migration, options: Mapping[str, str], first: int) -> None:
+    """Tell the handlers, from the index `first` on, the columns of the format's `message.key.columns`."""
     entries = (entry.rpartition(":") for entry in options.get("message.key.columns", "").split(";"))
     keys = [f"{table.strip()}.{name.strip()}" for table, _, names in entries if table for name in names.split(",")]
-    old.handlers.append({"use": "debezium-columns", **settings} | ({"keys": keys} if keys else {}))
+    for handler in old.handlers[first:] if keys else ():
+        handler["keys"] = keys
 
 
 def _rule(old: Migration, key: re.Match[str], options: Mapping[str, str]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 
-from tailrace.migrate.migration import NEEDLESS, Migration
+from tailrace.migrate.migration import Migration
 from tailrace.protocol.formats import FORMAT_OPTIONS
 
 _KINDS = {
@@ -40,10 +40,10 @@ class ConverterSettings:
         """Kafka Connect gives a converter only the settings that stand beside its class."""
         own = next(file for file in self.old.files if file.get(self.key, "").strip())
         for key in [self._prefixes[0] + rest for rest in self.old.under(self._prefixes[0])]:
-            if own.get(key, "").strip():
-                self.old.given[key] = own[key]
-            else:
-                self.old.ignore(key, f"{NEEDLESS}: Kafka Connect ignores it, since another file sets {self.key}")
+            if own.get(key) != self.old.given[key]:
+                self.old.ignore(key, f"Kafka Connect ignores it, since another file sets {self.key}")
+                if own.get(key, "").strip():
+                    self.old.given[key] = own[key]
 
     def keys(self, name: str) -> list[str]:
         """Return the keys under which a setting may be given."""
@@ -114,7 +114,9 @@ def convert(old: Migration, options: dict[str, str], is_server: bool) -> None:
     values, keys = (ConverterSettings(old, side, is_server) for side in ("value", "key"))
     for converter, prefix in ((values, ""), (keys, "key.")):
         if converter.kind is None:
-            old.skip(converter.key, "MESSAGES WILL DIFFER: they are JSON, since Tailrace has no such converter")
+            old.skip(
+                converter.key, f"{converter.side.upper()}S WILL DIFFER: there is no such converter, so they are JSON"
+            )
         wanted = _options_of(converter, options)
         for name in ("serializer", "schemas"):
             # An option for keys defaults to the same option for values.
@@ -123,12 +125,21 @@ def convert(old: Migration, options: dict[str, str], is_server: bool) -> None:
             else:
                 wanted.pop(name, None)
         old.add_options("debezium", options, wanted, converter.key)
+        if converter.kind == "string" and "outbox.predicate" in options:
+            old.skip(
+                converter.key, "OTHER TABLES WILL DIFFER: only the outbox's messages are text, and the rest is JSON"
+            )
 
 
 def _options_of(converter: ConverterSettings, options: dict[str, str]) -> dict[str, str]:
     old = converter.old
-    if converter.kind in ("string", "bytes"):
-        return {"serializer": converter.kind}
+    if converter.kind == "string":
+        return {"serializer": "string"}
+    if converter.kind == "bytes":
+        delegate = "delegate.converter.type"
+        if converter.peek(delegate).endswith("JsonConverter"):
+            converter.take(delegate)
+        return {"serializer": "bytes", "schemas": converter.take(f"{delegate}.schemas.enable").lower() or "true"}
     if converter.kind in ("avro", "apicurio"):
         wanted = {key: value for key, value in converter.registry_options().items() if value}
         for key in [key for key in wanted if key in options]:

@@ -17,9 +17,9 @@ _OUTBOX = f"{_DEBEZIUM}outbox.EventRouter"
 _DELETES = "unwrap.delete.tombstone.handling.mode"
 _OLDER_DELETES = ("delete.handling.mode", "drop.tombstones")
 _LOGICAL_SETTINGS = r"topic\.(regex|replacement)|key\.(enforce\.uniqueness|field\..*)|schema\.name\.adjustment\.mode"
+_OTHER_KEYS = "KEYS WILL DIFFER, and so will partitions; see message.key.columns and key.field in docs/formats.md"
 _HIDE_NOTHING = {
-    r"ValueToKey": "KEYS WILL DIFFER, and so will partitions; message.key.columns in `format` chooses a key's columns",
-    r"\w+\$Key": "KEYS WILL DIFFER, and so will partitions: a key is a structure of the key's columns",
+    r"\w+\$Key": _OTHER_KEYS,
     r"TimestampRouter|ContentBasedRouter": "TOPICS WILL DIFFER; a handler can give each row another table's name",
     r"partitions\.\w+": "PARTITIONS WILL DIFFER: Tailrace hashes the key",
     r"InsertHeader|DropHeaders|HeaderFrom\$Value|ExtractChangedRecordState|tracing\.\w+": "HEADERS WILL DIFFER",
@@ -42,6 +42,8 @@ class TransformChain:
         """The options for the kafka:// URL."""
         self.exclusions: list[str] = []
         """Patterns for `tables`."""
+        self.handlers_before_key = 0
+        """This many handlers precede a ValueToKey, so its key has the values that they leave."""
         self._rules: dict[str, TopicRoute] = {}
         self._changed_topics = self._changed_fields = False
         """An earlier transform has given the messages other topics, or other fields."""
@@ -59,6 +61,8 @@ class TransformChain:
             f"{_DEBEZIUM}ByLogicalTableRouter": lambda: self._route(_LOGICAL_SETTINGS),
             _OUTBOX: self._outbox,
             f"{_CONNECT}RegexRouter": lambda: self._route("regex|replacement"),
+            f"{_CONNECT}ExtractField$Key": self._extract_key,
+            f"{_CONNECT}ValueToKey": self._value_to_key,
             f"{_CONNECT}Filter": self._filter,
             f"{_CONNECT}ReplaceField$Value": self._replace_field,
             f"{_CONNECT}MaskField$Value": self._mask_field,
@@ -209,6 +213,8 @@ class TransformChain:
                 "it cannot follow another EventRouter or an ExtractNewRecordState; use a stream for each"
             )
         options["outbox"] = "true"
+        if options.pop("key.field", None):
+            self._skip(_OTHER_KEYS)
         if predicate.kind == "TopicNameMatches" and not self._changed_topics:
             options |= {"outbox.predicate": predicate.pattern} | ({"outbox.negate": "true"} if predicate.negate else {})
         elif not predicate.passes_all_rows:
@@ -219,6 +225,32 @@ class TransformChain:
         self._old.skip(f"{self._prefix}table.field.event.type", f"{NEEDLESS}: it has no effect in Debezium")
         self._old.explain({rf"{re.escape(self._prefix)}tracing\..*": "HEADERS WILL DIFFER: Tailrace does not trace"})
         return self._route_first()
+
+    def _extract_key(self) -> None:
+        options, field = self._options, self._setting("field")
+        if "outbox" in options or not re.fullmatch(r"[^.,]+", field):
+            return self._skip(_OTHER_KEYS)
+        options["key.field"] = ",".join(filter(None, (options.get("key.field"), field)))
+        if self._predicate.kind:
+            self._old.warnings.append(
+                f"{self._prefix}predicate is not applied. Every key that has the field is changed."
+            )
+        return None
+
+    def _value_to_key(self) -> None:
+        options, fields = self._options, self._listed("fields")
+        is_plain = self._unwraps_all and not self._changed_fields and self._predicate.passes_all_rows
+        if not is_plain or options.keys() & {"outbox", "key.field", "message.key.columns"} or not fields:
+            return self._skip(_OTHER_KEYS)
+        if any(rule.is_logical and rule.key_field for rule in self._rules.values()) or "__" in "".join(fields):
+            return self._skip(_OTHER_KEYS)
+        self.handlers_before_key = len(self._old.handlers)
+        options["message.key.columns"] = ".*:" + ",".join(map(re.escape, fields))
+        self._old.warnings.append(
+            "ValueToKey became message.key.columns. An update that changes such a key is now a delete and a create, "
+            "and a key's schema has a name, unless key.field extracts a field."
+        )
+        return None
 
     def _filter(self) -> None:
         if self._predicate == Predicate("RecordIsTombstone"):
@@ -270,7 +302,7 @@ class TransformChain:
         if settings and not self._predicate.passes_all_rows and self._has_default_topics():
             settings = {"tables": ["*.*", self._predicate.opposite.exclusion(self._options["topic.prefix"])]} | settings
         if settings:
-            columns.add_handler(self._old, self._options, settings)
+            columns.add_handler(self._old, settings)
 
     def _replace_field(self) -> None:
         lists = {"include": self._listed("include", "whitelist"), "exclude": self._listed("exclude", "blacklist")}
