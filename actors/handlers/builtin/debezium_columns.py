@@ -7,7 +7,7 @@ from functools import lru_cache
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import images, label, with_added_columns
 from tailrace.actors.handlers.builtin.debezium_rules import (
-    ColumnChange,
+    RuleResult,
     ColumnPattern,
     ColumnRule,
     Convert,
@@ -80,10 +80,10 @@ class DebeziumColumns(RedactingHandler):
     def may_replace(self, column: str) -> bool:
         return bool(self._rules)
 
-    def _change(self, table: Table, column: Column) -> ColumnChange | None:
+    def _change(self, table: Table, column: Column) -> RuleResult | None:
         """Return what becomes of a column, or None if it is removed."""
         if not (rule := self._rule_of(table[:2], column.name, table.shadow_of)):
-            return ColumnChange(column)
+            return RuleResult(column)
         where = f"the column {column.name!r} of {label(table)}"
         try:
             change = rule.change(column) if isinstance(rule, ColumnRule) else None
@@ -97,7 +97,7 @@ class DebeziumColumns(RedactingHandler):
                 log.warning("As in Debezium, %s is not masked, since it is not text. To hide it, exclude it.", where)
         elif column.name in table.key or _matches(self._keys, f"{table.db}.{table.name}.{column.name}"):
             if self._exposes_keys:
-                return ColumnChange(column)
+                return RuleResult(column)
             hint = (
                 "Debezium shows such a column in each message's key. To keep those keys, and show the column in the "
                 "value too, add expose-keys = true to the handler. To hide it in both, use the hash handler instead."

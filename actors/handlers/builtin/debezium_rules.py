@@ -28,7 +28,7 @@ Convert = Callable[[Any, bool], object]
 """It takes a value, and whether that comes from a snapshot."""
 
 
-class ColumnChange(NamedTuple):
+class RuleResult(NamedTuple):
     """A column's new definition, and what becomes of its values. Without `convert`, they stay as they are."""
 
     column: Column
@@ -66,7 +66,7 @@ class ColumnRule:
             raise ValueError(f"has no {min(unknown)!r} in a rule with {self.keys[0]}")
         self.columns = expressions("a rule's columns", written.get("columns"))
 
-    def change(self, column: Column) -> ColumnChange:
+    def change(self, column: Column) -> RuleResult:
         """Return what the rule does to a column that it matches."""
         raise NotImplementedError
 
@@ -88,10 +88,10 @@ class MaskRule(ColumnRule):
         super().__init__(written)
         self._stars = "*" * _count("mask", written["mask"], _MAX_STARS)
 
-    def change(self, column: Column) -> ColumnChange:
+    def change(self, column: Column) -> RuleResult:
         column = column._replace(parameters=(("masked", "true"),))
         if column.type not in _STRINGS:
-            return ColumnChange(column)
+            return RuleResult(column)
         return _as_text(column, len(self._stars), lambda value, is_read: self._stars)
 
 
@@ -113,10 +113,10 @@ class HashRule(ColumnRule):
             raise ValueError("takes 1 or 2 for the version of a hash")
         self._encode = _serialized if written.get("version", 1) == 1 else str.encode
 
-    def change(self, column: Column) -> ColumnChange:
+    def change(self, column: Column) -> RuleResult:
         column = column._replace(parameters=(("masked", "true"),))
         if column.type not in _STRINGS:
-            return ColumnChange(column)
+            return RuleResult(column)
         length = _length_of(column) or None
 
         def hashed(value: object, is_read: bool) -> str | None:
@@ -137,22 +137,20 @@ class TruncateRule(ColumnRule):
         self._chars = _count("truncate", written["truncate"], 2**31 - 1)
         self._bytes = _count("bytes", written.get("bytes", self._chars), 2**31 - 1)
 
-    def change(self, column: Column) -> ColumnChange:
+    def change(self, column: Column) -> RuleResult:
         if (length := _length_of(column)) is not None and length <= self._chars:
-            return ColumnChange(column)
+            return RuleResult(column)
         column = column._replace(parameters=(("truncateLength", str(self._chars)),))
         if column.type in _STRINGS:
             return _as_text(column, 0, lambda value, is_read: None if value is None else self._cut(_text_of(value)))
         if column.type in (*BLOBS, "binary", "varbinary"):
-            return ColumnChange(column, lambda value, is_read: None if value is None else value[: self._bytes])
+            return RuleResult(column, lambda value, is_read: None if value is None else value[: self._bytes])
         if column.type == "json":
             text = column._replace(type="longtext", charset="utf8mb4", declared="json")
-            return ColumnChange(
-                text, lambda value, is_read: None if value is None else self._cut(_json(value, is_read))
-            )
+            return RuleResult(text, lambda value, is_read: None if value is None else self._cut(_json(value, is_read)))
         if column.type == "timestamp" and self._chars < _LONGEST_TIMESTAMP:
             raise UnsupportedColumnError
-        return ColumnChange(column)
+        return RuleResult(column)
 
     def _cut(self, text: str) -> str:
         """Java counts UTF-16 units. Half of a character is dropped."""
@@ -171,15 +169,13 @@ class ReplaceRule(ColumnRule):
             raise ValueError("takes text in quotes for replace")
         self._text: str = written["replace"]
 
-    def change(self, column: Column) -> ColumnChange:
+    def change(self, column: Column) -> RuleResult:
         constant = self._constant_for(column)
 
         def replaced(value: object, is_read: bool) -> object:
             return None if value is None else constant
 
-        return (
-            _as_text(column, len(self._text), replaced) if column.type in _STRINGS else ColumnChange(column, replaced)
-        )
+        return _as_text(column, len(self._text), replaced) if column.type in _STRINGS else RuleResult(column, replaced)
 
     def _constant_for(self, column: Column) -> object:
         if column.type in _STRINGS:
@@ -212,13 +208,13 @@ def _length_of(column: Column) -> int | None:
     return (column.scale or None) if column.type in ("datetime", "timestamp", "time") else None
 
 
-def _as_text(column: Column, length: int, convert: Callable[[Any, bool], str | None]) -> ColumnChange:
+def _as_text(column: Column, length: int, convert: Callable[[Any, bool], str | None]) -> RuleResult:
     """Return the change of a string column whose values become text, which may have `length` characters."""
     if column.type == "set":
-        return ColumnChange(column, lambda *given: None if (text := convert(*given)) is None else text.split(","))
+        return RuleResult(column, lambda *given: None if (text := convert(*given)) is None else text.split(","))
     if column.type in ("char", "varchar") and (column.length or 0) < length:
         column = column._replace(type="varchar", length=length, declared=f"varchar({length})")
-    return ColumnChange(column, convert)
+    return RuleResult(column, convert)
 
 
 def _text_of(value: object) -> str:

@@ -139,7 +139,7 @@ def test_a_row_that_lacks_a_column_is_refused():
     "options",
     [
         {"outbox.tables": "shop.outbox"},
-        {"key.serializer": "string"},
+        {"key.serializer": "bytes"},
         *(
             OUTBOX | {f"outbox.{name}": value}
             for name, value in [
