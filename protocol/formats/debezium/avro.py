@@ -75,6 +75,8 @@ class _Records:
             hint = "Add field.name.adjustment.mode=avro to the format's options, or rename the field. Then run again."
             raise TailraceError(message, code="format.avro_name", hint=hint)
         field = {"name": name, "type": self.convert(schema, namespace)}
+        if schema["type"] == "float" and "default" in schema:  # Avro widens it to a double.
+            return field | {"default": struct.unpack("f", struct.pack("f", schema["default"]))[0]}
         return field | ({"default": _default(schema)} if schema["optional"] or "default" in schema else {})
 
 

@@ -15,6 +15,7 @@ from tailrace.protocol.formats.debezium.schemas import CONNECT, Schema
 from tailrace.protocol.formats.debezium.settings import Encoding
 
 _FLOAT_DEFAULT = re.compile(rb'(?<="default":)-?[0-9]+[.e][-+e0-9]+')
+_ESCAPE = re.compile(r"\\(?:u(....)|.)")
 _MAX_PREFIXES = 4096
 _AVRO_PREFIX = 5
 _TIME_TEXTS = {
@@ -67,7 +68,7 @@ class Converter:
         """Return what precedes the payload: the schema's id for Avro, the schema itself for JSON, or nothing."""
         schema = self._routed(target, schema)
         if self.encoding.is_avro:
-            name, text = schema.get("name") or schema["type"], _json(avro.avro_schema(schema)).decode()
+            name, text = schema.get("name") or schema["type"], _as_java_prints(avro.avro_schema(schema))
             request = SchemaRequest(*target, self._is_key, name, text, absent, retyped)
             return b"\0" + self._format.schema_id(request).to_bytes(4)
         if not self.encoding.schemas:
@@ -130,6 +131,17 @@ def with_bytes(schema: Schema, value: Any) -> object:
     if schema["type"] == "bytes":
         return base64.b64decode(value)
     return {field["field"]: with_bytes(field, value[field["field"]]) for field in schema["fields"]}
+
+
+def _as_java_prints(node: object) -> str:
+    """Return the text that Avro's Java library gives a schema, because some registries compare texts."""
+    if isinstance(node, dict):
+        return "{" + ",".join(f"{_as_java_prints(key)}:{_as_java_prints(value)}" for key, value in node.items()) + "}"
+    if isinstance(node, list):
+        return "[" + ",".join(map(_as_java_prints, node)) + "]"
+    if isinstance(node, float):
+        return java_double(node).decode()
+    return _ESCAPE.sub(lambda found: f"\\u{found[1].upper()}" if found[1] else found[0], _encode_json(node))
 
 
 def _base64(data: bytes) -> str:

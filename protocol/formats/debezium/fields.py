@@ -137,7 +137,8 @@ def field_of(column: Column, settings: TypeSettings, *, is_boolean: bool) -> Con
         # A truncated JSON document is kept as text, since it may not parse.
         schema = PLAIN[Form.JSON] if column.declared == "json" and form == Form.STRING else schema
         schema = schema | {"parameters": schema.get("parameters", {}) | dict(column.parameters)}
-    return ConnectField(form, size, schema | {"optional": bool(column.nullable)})
+    # Debezium's Geometry is optional even in a NOT NULL column, and a registry would refuse to make it required.
+    return ConnectField(form, size, schema | {"optional": bool(column.nullable) or form == Form.GEOMETRY})
 
 
 def _map_column(column: Column, settings: TypeSettings) -> ConnectField:
