@@ -106,11 +106,12 @@ def format_of(
     name, chosen, rest = format_choice(options, config)
     format = format_for(name, chosen)
     if format.is_binary and ignored is None:
+        as_json = "&".join(f"{key}=json" for key in chosen if key in ("serializer", "key.serializer"))
         raise UsageError(
             "a file, standard output, a webhook or a sink of your own takes only JSON, not Avro or other bytes.",
             code="format.not_json",
             hint="Set the serializers in the URL of Kafka or Redis, and not in --format. "
-            "Or give this destination the options serializer=json&key.serializer=json.",
+            f"Or give this destination {as_json}.",
         )
     for owner, keys in FORMAT_OPTIONS.items():
         if misplaced := (rest.keys() & keys).difference(own):

@@ -5,9 +5,12 @@ import json
 import shutil
 import subprocess
 import tempfile
+import threading
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -91,6 +94,56 @@ class Registry:
     def decode(self):
         """Confluent's deserializer, as a function of a key's or a value's bytes. None stays None."""
         return AvroDeserializer(SchemaRegistryClient({"url": self.url}))
+
+
+class Request(NamedTuple):
+    method: str
+    target: str
+    authorization: str | None
+
+    @property
+    def registers(self):
+        return self.method == "POST" and self.target.endswith("/versions")
+
+
+class Gateway:
+    """A proxy in front of the registry, for logins, TLS and outages: `with Gateway(registry) as gateway`.
+
+    `answer(request)` gives None to pass the request on, or the response's status, JSON and any headers.
+    """
+
+    def __init__(self, registry, answer=lambda request: None, tls=None):
+        self.answer, self.requests, gateway = answer, [], self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                body = self.rfile.read(int(self.headers.get("content-length", 0))) or None
+                gateway.requests.append(request := Request(self.command, self.path, self.headers["authorization"]))
+                if own := gateway.answer(request):
+                    status, data, headers = own[0], json.dumps(own[1]).encode(), dict(*own[2:])
+                else:
+                    (status, data), headers = registry.exchange(self.command, self.path, body), {}
+                self.send_response_only(status)
+                for header in ({"content-length": len(data)} | headers).items():
+                    self.send_header(*header)
+                with suppress(OSError):
+                    self.end_headers()
+                    self.wfile.write(data)
+
+            do_POST = do_GET
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}{API}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
 
 
 @functools.cache

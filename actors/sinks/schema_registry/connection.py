@@ -18,6 +18,7 @@ TIMEOUT = 15.0
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _MAX_RESPONSE_BYTES = 64 << 20
 _MAX_REASON_LENGTH = 300
+_INVALID_SCHEMA = 42201
 
 
 class RegistryReply(NamedTuple):
@@ -78,6 +79,8 @@ class RegistryConnection:
             return TailraceError(message, code="registry.access_denied", hint=hint)
         if reply.status >= 400 and reply.field("error_code"):
             hint = "Fix that in the registry, and run the same command again. It resumes with nothing lost."
+            if reply.field("error_code") == _INVALID_SCHEMA:
+                hint = "If it objects to a name, add schema.name.adjustment.mode=avro, and run again. Nothing is lost."
             message = f"{self.name} refused to {action} ({reply.reason})."
             return TailraceError(message, code="registry.refused", hint=hint)
         message = f"{self.name} does not answer as a schema registry does (HTTP {reply.status})."

@@ -17,6 +17,10 @@ from tailrace.protocol.state.store_metadata import StoredBatch
 logger = logging.getLogger(__name__)
 
 _MAX_STATEMENTS_SHOWN = 3
+_NO_KNOWN_CAUSE = (
+    "No DDL is known to be the cause. The subject's version may come from another producer, from other options or "
+    "handlers, or from a row image that lacked columns."
+)
 
 
 class TopicSink(Protocol):
@@ -101,11 +105,16 @@ class RegistryEncoder(MessageEncoder):
         if request.retyped:
             lines.append(f"A handler gave {', '.join(request.retyped)} a value that does not fit the column's type.")
         if refusal.code == "registry.incompatible":
+            if len(lines) == 1:
+                lines.append(_NO_KNOWN_CAUSE)
+            until = "while such rows come" if request.absent or request.retyped else "until it is registered"
             ways = [
-                "If the consumers can read the new schema, turn off the subject's check until it is registered: "
+                f"If the consumers can read the new schema, turn off the subject's check {until}: "
                 f'send the registry PUT /config/{subject} with {{"compatibility": "NONE"}}.'
             ]
-            if self._settings.subject_has_topic(request) and (rerouting := self._sink.rerouting_hint(request)):
+            # A schema that depends on the row would soon be refused in a new subject too.
+            can_reroute = self._settings.subject_has_topic(request) and not (request.absent or request.retyped)
+            if can_reroute and (rerouting := self._sink.rerouting_hint(request)):
                 ways.append(f"Or start a new subject: {rerouting}")
         else:
             ways = ["Register the schema, which the run's log has, or let Tailrace register schemas."]

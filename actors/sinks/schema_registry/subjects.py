@@ -48,7 +48,7 @@ class Subjects:
             if (other := _schema_in(version)) == parsed:
                 return self._id_in(version, f"read the subject {subject}")
             latest = latest or (other and (number, other))
-        code, reason = "registry.not_registered", "auto.register.schemas is false"
+        reason = "auto.register.schemas is false"
         if self._registers:
             reply = connection.request("subjects", subject, "versions", schema=schema)
             if reply.status == 409:
@@ -62,7 +62,7 @@ class Subjects:
                 return self._id_in(reply, f"register a schema in the subject {subject}")
         logger.warning("The subject %s lacks this schema: %s", subject, schema)
         message = f"is not in the subject {subject} of {connection.name}, and {reason}."
-        raise SchemaRefusedError(message + _comparison(latest, parsed), code=code)
+        raise SchemaRefusedError(message + _comparison(latest, parsed), code="registry.not_registered")
 
     def _versions(self, subject: str) -> list[int]:
         """Return the numbers of the subject's latest versions, newest first."""
