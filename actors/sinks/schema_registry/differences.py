@@ -15,6 +15,8 @@ def differences(old: Any, new: Any) -> list[str]:
     before: dict[str, _Field] = {}
     after: dict[str, _Field] = {}
     kinds = _describe(old, "", before), _describe(new, "", after)
+    if names_differ(old, new):
+        kinds = _full_name(old), _full_name(new)
     clauses = [f"the schema was {kinds[0]} and is {kinds[1]}"] * (kinds[0] != kinds[1])
     for path, field in after.items():
         if path not in before:
@@ -23,6 +25,16 @@ def differences(old: Any, new: Any) -> list[str]:
             clauses.append(f"{path} was {before[path].type} and is {field.type}")
     gone = (path for path in before if path not in after)
     return clauses + [f"{path} is gone{'' if before[path].has_default else ' and had no default'}" for path in gone]
+
+
+def names_differ(old: Any, new: Any) -> bool:
+    """Return whether both schemas are records, with different names."""
+    return len({_full_name(old), _full_name(new)} - {""}) == 2
+
+
+def _full_name(schema: Any) -> str:
+    parts = (schema.get("namespace"), schema.get("name")) if isinstance(schema, dict) else ()
+    return ".".join(str(part) for part in parts if part)
 
 
 def _describe(schema: Any, prefix: str, fields: dict[str, _Field]) -> str:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from typing import Protocol
+from urllib.parse import quote
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.actors.sinks.options import format_choice
@@ -17,6 +18,10 @@ from tailrace.protocol.state.store_metadata import StoredBatch
 logger = logging.getLogger(__name__)
 
 _MAX_STATEMENTS_SHOWN = 3
+_SHARED_TOPIC_HINT = (
+    "If several tables share the topic, give each its own subjects: add "
+    "key.subject.name.strategy=TopicRecordNameStrategy&value.subject.name.strategy=TopicRecordNameStrategy to the URL."
+)
 _NO_KNOWN_CAUSE = (
     "No DDL is known to be the cause. The subject's version may come from another producer, from other options or "
     "handlers, or from a row image that lacked columns."
@@ -104,22 +109,28 @@ class RegistryEncoder(MessageEncoder):
             lines.append(f"A row image lacks {', '.join(request.absent)}, because binlog_row_image is not FULL.")
         if request.retyped:
             lines.append(f"A handler gave {', '.join(request.retyped)} a value that does not fit the column's type.")
+        ways = ["Register the schema, which the run's log has, or let Tailrace register schemas."]
         if refusal.code == "registry.incompatible":
-            if len(lines) == 1:
+            ways = self._ways_on(request, subject)
+            if refusal.has_other_record:
+                ways.insert(0, _SHARED_TOPIC_HINT)
+            elif len(lines) == 1:
                 lines.append(_NO_KNOWN_CAUSE)
-            until = "while such rows come" if request.absent or request.retyped else "until it is registered"
-            ways = [
-                f"If the consumers can read the new schema, turn off the subject's check {until}: "
-                f'send the registry PUT /config/{subject} with {{"compatibility": "NONE"}}.'
-            ]
-            # A schema that depends on the row would soon be refused in a new subject too.
-            can_reroute = self._settings.subject_has_topic(request) and not (request.absent or request.retyped)
-            if can_reroute and (rerouting := self._sink.rerouting_hint(request)):
-                ways.append(f"Or start a new subject: {rerouting}")
-        else:
-            ways = ["Register the schema, which the run's log has, or let Tailrace register schemas."]
         ways.append(f"Nothing is lost. Then run again, or if Tailrace is still running: {command('resume')}")
         return TailraceError("\n".join(lines), code=refusal.code, hint="\n".join(ways))
+
+    def _ways_on(self, request: SchemaRequest, subject: str) -> list[str]:
+        """A schema that depends on the row would soon be refused again, also in a new subject."""
+        depends_on_row = request.absent or request.retyped
+        until = "while such rows come" if depends_on_row else "until it is registered"
+        ways = [
+            f"If the consumers can read the new schema, turn off the subject's check {until}: "
+            f'send the registry PUT /config/{quote(subject, safe="")} with {{"compatibility": "NONE"}}.'
+        ]
+        if not depends_on_row and self._settings.subject_has_topic(request):
+            rerouting = self._sink.rerouting_hint(request)
+            ways += [f"Or start a new subject: {rerouting}"] * bool(rerouting)
+        return ways
 
 
 def encoder_for(format: Format, options: Mapping[str, str], config: PipelineConfig, sink: TopicSink) -> MessageEncoder:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from tailrace.actors.sinks.schema_registry.connection import RegistryConnection, RegistryReply
-from tailrace.actors.sinks.schema_registry.differences import differences
+from tailrace.actors.sinks.schema_registry.differences import differences, names_differ
 from tailrace.actors.sinks.schema_registry.settings import RegistrySettings
 from tailrace.protocol.errors import TailraceError
 
@@ -19,6 +19,9 @@ _READ_ONLY_MODE = 42205
 
 class SchemaRefusedError(TailraceError):
     """The subject lacks a schema, and did not get it. The message is a clause, for the caller to complete."""
+
+    has_other_record = False
+    """The subject's latest version is a record of another name."""
 
 
 class Subjects:
@@ -53,7 +56,9 @@ class Subjects:
             reply = connection.request("subjects", subject, "versions", schema=schema)
             if reply.status == 409:
                 message = f"is incompatible with the subject {subject} in {connection.name}."
-                raise SchemaRefusedError(message + _comparison(latest, parsed), code="registry.incompatible")
+                refusal = SchemaRefusedError(message + _comparison(latest, parsed), code="registry.incompatible")
+                refusal.has_other_record = bool(latest and names_differ(latest[1], parsed))
+                raise refusal
             if reply.status in (401, 403) and found.is_not_found:
                 reason = "this login may not register it"
             elif reply.field("error_code") == _READ_ONLY_MODE:

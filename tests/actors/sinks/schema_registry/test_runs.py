@@ -81,6 +81,22 @@ def test_an_incompatible_change_names_its_ddl_in_every_run_and_a_new_topic_goes_
     assert [registry.decode(key) for key, _ in target.read(f"{topic}2")] == [{"id": 3}]
 
 
+@pytest.mark.slow
+def test_a_topic_that_the_format_names_for_several_tables_has_its_ways_on(tailrace, shop, run, registry, target):
+    shop.sql("CREATE TABLE u (other INT PRIMARY KEY, v TEXT)")
+    arguments = *run, *avro(registry), "--to"
+    url, topic = f"{target.url}&unwrap=true&unwrap.route.by.field=v", f"{target.prefix}.all"
+    shop.sql(("INSERT INTO t VALUES (1, %s)", [topic]), ("INSERT INTO u VALUES (2, %s)", [topic]))
+    error = tailrace.error(*arguments, url)
+    assert f"was tailrace.{shop.name}.t." in error
+    url += "&" + re.search(r"key\.subject\S+", error.hint)[0]
+    shop.sql("ALTER TABLE u ADD x INT NOT NULL", ("INSERT INTO u VALUES (3, %s, 4)", [topic]))
+    option = re.search(r"route\S+NEW_TOPIC", tailrace.error(*arguments, url).hint)[0]
+    tailrace(*arguments, f"{url}&{option.replace('NEW_TOPIC', f'{topic}2')}")
+    keys = [[registry.decode(key) for key, _ in target.read(each)] for each in (topic, f"{topic}2")]
+    assert keys == [[{"id": 1}, {"other": 2}], [{"other": 3}]]
+
+
 @pytest.fixture
 def no_global_rule(registry):
     """Apicurio takes NONE to mean that a subject has no rule of its own, so a global rule would still apply."""
