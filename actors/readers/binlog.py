@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tailrace.actors.readers.snapshots.coordinator import SnapshotCoordinator
+from tailrace.actors.readers.snapshots.marks import SnapshotMarks
 from tailrace.actors.readers.snapshots.pool import RateLimiter
 from tailrace.actors.readers.snapshots.repair import GapRepair
 from tailrace.actors.readers.snapshots.table_snapshot import SnapshotEmitter
@@ -152,5 +153,7 @@ class BinlogReader(SteppedReader):
             emitter = SnapshotEmitter(
                 queue, self._rate_limiter, folder, watermark, backlog=repair.backlog if repair else {}
             )
+            if repair and repair.shows_snapshot_marks:
+                emitter.marks = SnapshotMarks(queue, repair.table_destinations)
             self._coordinator = SnapshotCoordinator(stream, emitter, self._requests, saved, repair, self._explained)
             yield from self._coordinator.run(ends_when_done=self._ends_after_snapshots, is_followed=self._is_followed)

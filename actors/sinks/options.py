@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeVar
+from urllib.parse import unquote
 
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.protocol import quantities
@@ -119,6 +120,12 @@ def format_of(
     for key in sorted(options.keys() & (MESSAGE_OPTIONS if ignored is None else ignored)):
         logger.warning("%s has no effect on this kind of destination, only on one such as Kafka. Remove it.", key)
     return format, rest
+
+
+def any_format_has(config: PipelineConfig, flag: str) -> bool:
+    """Return whether `--format` or any destination's URL sets this option of a format to true."""
+    pairs = (pair for text in (config.format, *config.to) for pair in re.split(r"[?&#]", text)[1:])
+    return any(unquote(pair).lower() == f"{flag}=true" for pair in pairs)
 
 
 def format_options(format: Format) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ in microseconds since 1970 (0 if unknown), and `file` and `pos` are the position
   snapshot (see binlog/rows/_results.pxi).
 - `thread` is the thread id. It is `[thread_id, second]` if the event's header, which says when the statement began, has
   another second than `time`. It is `[thread_id, second, row]` if the record starts after the event's first `row` rows.
+  In a chunk of a snapshot, `row` holds the chunk's `SnapshotMark`s instead.
 - `images` is a flat array of each row's before and after image, with nil for an image that `op` lacks. An image is an
   array with one value for each of the table's columns. A value's msgpack type says what it is:
 
@@ -32,7 +33,7 @@ Python reads records with records.py, and Cython with _core/records.pxd.
 """
 
 from collections.abc import Mapping, Sequence
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 from tailrace.protocol.position import Position
@@ -56,6 +57,15 @@ class Op(IntEnum):
     UPDATE = 1
     DELETE = 2
     READ = 3
+
+
+class SnapshotMark(IntFlag):
+    """What the first or the last row of a chunk is. If a handler splits the chunk, each record keeps its marks."""
+
+    FIRST_IN_TABLE = 1
+    FIRST = 2
+    LAST_IN_TABLE = 4
+    LAST = 8
 
 
 class Ext(IntEnum):

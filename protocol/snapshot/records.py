@@ -66,10 +66,19 @@ def split_chunk(chunk: Chunk, size: int) -> Iterator[Chunk]:
 
 
 def pack_chunk(
-    chunk: Chunk, number: int, tx: str | None, time: int, file: str, pos: int, server_id: int, ordinal: int
+    chunk: Chunk,
+    number: int,
+    tx: str | None,
+    time: int,
+    file: str,
+    pos: int,
+    server_id: int,
+    ordinal: int,
+    marks: int = 0,
 ) -> bytes:
     """Return the chunk as a packed record. `number` stands for `chunk.layout` in the batch's layouts."""
-    return pack_records(RawRowsRecord(tx, time, file, pos, server_id, 0, number, 0, ordinal, chunk.count, chunk.body))
+    head, thread = (tx, time, file, pos, server_id), (0, time // 1_000_000, int(marks)) if marks else 0
+    return pack_records(RawRowsRecord(*head, thread, number, 0, ordinal, chunk.count, chunk.body))
 
 
 def is_cascade_repair(tx: str | None) -> bool:

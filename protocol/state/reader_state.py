@@ -316,6 +316,8 @@ class SnapshotState(_Section):
     """The requests that the reader has not yet served, by id."""
     audience = _AUDIENCE
     """The only cursors that get the batch in which this key is assigned. It means nothing for any later batch."""
+    awaits_last_mark = _Key[bool]("copy/marked", _FLAG, False)
+    """A row has been marked as the first of a snapshot, and none as the last."""
     served_requests = _Key[Mapping[str, Sequence[str]]]("copy/served", _PACKED, MappingProxyType({}))
     """The ids of the latest requests whose tables were queued, each with its patterns that matched no table."""
     recent_requests = _Key[tuple[tuple[int, SnapshotRequest], ...]](

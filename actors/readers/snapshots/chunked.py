@@ -40,6 +40,7 @@ _XA_VISIBILITY_DELAY = 5.0
 """Some servers count an XA COMMIT as done before it is visible. Its keys count as changed for this many seconds."""
 _MAX_DOUBTFUL_READS = 8
 """If cascades leave this many reads of one chunk in doubt, it is emitted anyway, and a repair follows."""
+_MAX_UNMARKED_READS = 20
 _MAX_STREAM_PAUSE = 1.0
 """The stream waits at most this many seconds for the second read of a chunk to start."""
 
@@ -60,6 +61,7 @@ class _ChunkJob:
     is_comparable: bool = True
     """Whether a second read would show each row that those cascades changed."""
     doubtful_reads: int = 0
+    unmarked_reads: int = 0
     not_before: float = 0
 
 
@@ -145,10 +147,17 @@ class ChunkedSnapshot(TableSnapshot):
                 return None
             self._cascades.on_starved(self.snapshot)
             yield from self._cascades.notices()
-        if job.changed.is_overflowed:
+        if job.changed.is_overflowed or self._lacks_row_to_mark(job, chunk):
             job.read = None
             return None
         return chunk
+
+    def _lacks_row_to_mark(self, job: _ChunkJob, chunk: Chunk) -> bool:
+        """Return whether to read the last chunk again, because the binlog has changed all of its rows."""
+        if not (self._emitter.marks and chunk.count and chunk.whole) or job.keys or job.through.result() is not None:
+            return False
+        job.unmarked_reads += 1
+        return job.unmarked_reads <= _MAX_UNMARKED_READS and not job.changed.deduplicate(chunk)[0].count
 
     def _compare(self, job: _ChunkJob, chunk: Chunk) -> Generator[None, None, bool]:
         """Read the chunk again while the stream waits, and count the rows that differ as changed.
@@ -190,7 +199,7 @@ class ChunkedSnapshot(TableSnapshot):
             is_scanned=chunk.whole and through is None,
             reread_keys=tuple(dict.fromkeys((*self.snapshot.reread_keys, *partial))),
         )
-        return self._emitter.batch(snapshot, kept)
+        return self._emitter.batch(snapshot, kept, ends_table=snapshot.is_scanned and not snapshot.reread_keys)
 
     def _emit_keys(self, job: _ChunkJob, chunk: Chunk) -> RawBatch:
         self._adjust_chunk_size(chunk)
@@ -210,7 +219,7 @@ class ChunkedSnapshot(TableSnapshot):
         snapshot, deletes = self.snapshot._replace(reread_keys=tuple(left)), b""
         if snapshot.is_by_key and done:
             snapshot, deletes = self._emitter.deletes(snapshot, self._table, sorted(done))
-        return self._emitter.batch(snapshot, kept, deletes)
+        return self._emitter.batch(snapshot, kept, deletes, ends_table=snapshot.is_scanned and not left)
 
     def _adjust_chunk_size(self, chunk: Chunk) -> None:
         if chunk.count:
@@ -250,13 +259,20 @@ class ChunkedSnapshot(TableSnapshot):
         if self.estimate is None:
             self._read_table_status(chunks.server)
         if not job.keys and not job.through.done():
-            job.through.set_result(chunks.bound(self._table, job.after, job.rows))
+            through = chunks.bound(self._table, job.after, job.rows)
+            job.through.set_result(None if self._is_last_key(chunks, through) else through)
         await_visible(chunks.server, low, lambda: self._emitter.watermark, self._is_wanted)
         if job.keys:
             chunk = chunks.read_keys(self._table, job.keys)
         else:
             chunk = self._read_range(chunks, job.after, job.through.result())
+            if not chunk.whole and job.through.result() is None and self._is_last_key(chunks, chunk.last):
+                chunk = chunk._replace(whole=True)
         return chunk, binlog_end(chunks.server)
+
+    def _is_last_key(self, chunks: ChunkReader, key: Key | None) -> bool:
+        """An empty last chunk would have no row to mark. Without marks, the server is not asked."""
+        return bool(self._emitter.marks and key is not None and chunks.bound(self._table, key, 1) is None)
 
     def _read_again(self, job: _ChunkJob, chunk: Chunk, deadline: float, chunks: ChunkReader) -> Chunk | None:
         """This runs on a thread of the pool. Return None if the stream's position is not visible by the deadline."""

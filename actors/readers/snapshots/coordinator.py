@@ -253,7 +253,7 @@ class SnapshotCoordinator:
         # A snapshot that waits for its audience leaves its place to the others.
         self._emitter.find_stalled()
         yield from self._cascades.notices()
-        due = list(islice(filter(self._is_due, queue.snapshots), POOL_SIZE))
+        due = self._due_tables()
         for name in self._running.keys() - due:
             self._close(name)
         for name in due:
@@ -273,11 +273,25 @@ class SnapshotCoordinator:
                 self._retries.pop(name, None)
             yield from self._cascades.notices()
         self._cascades.record_gap()
+        marks = self._emitter.marks
+        if marks and not queue.snapshots:
+            marks.on_empty_queue()
         if queue.state.has_changes:
             yield RawBatch((), b"", self._emitter.position, queue.state.take_changes())
-        self._is_reading = bool(due and queue.snapshots)
+        self._is_reading = bool((due or (marks and marks.is_checking)) and queue.snapshots)
         if not self._is_reading:
             self._close_all()
+
+    def _due_tables(self) -> list[Name]:
+        """With marks, no table that has rows starts before the empty ones are complete."""
+        if marks := self._emitter.marks:
+            empty = marks.empty_tables(self._open_pool)
+            if empty is None or any(map(self._is_due, empty)):
+                names = dict.fromkeys(
+                    (*(name for name in self._running if name in self._queue.snapshots), *(empty or ()))
+                )
+                return list(islice(filter(self._is_due, names), POOL_SIZE))
+        return list(islice(filter(self._is_due, self._queue.snapshots), POOL_SIZE))
 
     def _is_due(self, name: Name) -> bool:
         is_stalled = self._emitter.is_stalled(self._queue.snapshots[name])

@@ -245,8 +245,8 @@ def emit_spool(emitter: SnapshotEmitter, snapshot: QueuedSnapshot) -> Iterator[R
     """Emit the rest of an accepted scan. No binlog batch comes in between, so a later run can continue it."""
     name, folder = emitter.queue.name(snapshot.db, snapshot.table), emitter.spool_folder
     try:
-        for chunk, offset in spool.read(folder, snapshot.number, snapshot.spool_offset or 0, emitter.secret):
-            yield emitter.batch(snapshot._replace(spool_offset=offset), chunk)
+        for chunk, offset, is_last in spool.read(folder, snapshot.number, snapshot.spool_offset or 0, emitter.secret):
+            yield emitter.batch(snapshot._replace(spool_offset=offset), chunk, ends_table=is_last)
             snapshot = emitter.queue.snapshots[name]
     except spool.DamagedSpoolError as error:
         log.warning("The snapshot of %r starts over, since %s", snapshot.label, error.message)

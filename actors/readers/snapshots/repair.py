@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tailrace.actors.readers.snapshots.table_snapshot import record_head, truncate_record
 from tailrace.actors.readers.stream.binlog_stream import BinlogStream
 from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.options import any_format_has
 from tailrace.actors.sinks.registry import capabilities_of, table_cursors
 from tailrace.actors.source.errors import ServerError
 from tailrace.actors.source.hints import account_of
@@ -46,6 +47,7 @@ class GapRepair:
     def __init__(self, config: PipelineConfig) -> None:
         self._config = config
         self.delivers_events = config.delivers_events
+        self.shows_snapshot_marks = any_format_has(config, "snapshot.markers")
         self.backlog: dict[str, int] = {}
         """The store's latest counts for `SnapshotEmitter.backlog`. The dispatcher keeps them up to date."""
 

@@ -64,8 +64,8 @@ def keep(draft: Path, number: int) -> None:
         sync_folder(draft.parent)
 
 
-def read(folder: Path, number: int, offset: int, secret: bytes) -> Iterator[tuple[Chunk, int]]:
-    """Yield each chunk from `offset` on, with the offset after it."""
+def read(folder: Path, number: int, offset: int, secret: bytes) -> Iterator[tuple[Chunk, int, bool]]:
+    """Yield each chunk from `offset` on, with the offset after it, and whether it is the last."""
     try:
         with path_of(folder, number).open("rb") as file:
             end = os.fstat(file.fileno()).st_size
@@ -79,7 +79,7 @@ def read(folder: Path, number: int, offset: int, secret: bytes) -> Iterator[tupl
                     return
                 if block.startswith(_ENCRYPTED):
                     block = _decrypt(block, secret)
-                yield Chunk(*msgpack.unpackb(block, use_list=False)), file.tell()
+                yield Chunk(*msgpack.unpackb(block, use_list=False)), file.tell(), file.tell() + _HEADER.size == end
     except (OSError, struct.error):
         raise DamagedSpoolError("its spool file is missing or truncated.") from None
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tailrace.actors.readers.snapshots.marks import SnapshotMarks
 from tailrace.actors.readers.snapshots.pool import ConnectionPool, RateLimiter
 from tailrace.actors.readers.snapshots.watermarks import Watermark
 from tailrace.actors.source.server import SourceServer
@@ -63,6 +64,8 @@ class SnapshotEmitter:
     """Describes a table at the stream's position, as far as it is known."""
     backlog: Mapping[str, int] = field(default_factory=dict)
     """For each cursor that is being read, how many of the stored batches for it alone it has not acknowledged."""
+    marks: SnapshotMarks | None = None
+    """It is set only if a destination shows the marks."""
     _full_since: dict[str, float] = field(default_factory=dict)
     _stalled: set[str] = field(default_factory=set)
 
@@ -110,15 +113,25 @@ class SnapshotEmitter:
         return snapshot._replace(ordinal=snapshot.ordinal + len(keys)), pack_records(record)
 
     def batch(
-        self, snapshot: QueuedSnapshot, chunk: Chunk | None = None, start_records: bytes = b"", *, is_last: bool = False
+        self,
+        snapshot: QueuedSnapshot,
+        chunk: Chunk | None = None,
+        start_records: bytes = b"",
+        *,
+        is_last: bool = False,
+        ends_table: bool = False,
     ) -> RawBatch:
-        """Return a batch with the chunk's rows. It saves `snapshot`, with those rows counted, as the progress."""
+        """Return a batch with the chunk's rows. It saves `snapshot`, with those rows counted, as the progress.
+
+        With `ends_table`, no row follows the chunk. With `is_last`, the snapshot is complete.
+        """
         layouts, records, growth = [], start_records, 0
         if chunk and (chunk.count or start_records):
             layouts.append((0, chunk.layout))
         if chunk and chunk.count:
             growth = growth_of(chunk)
-            records += pack_chunk(chunk, 0, *self._head(snapshot), snapshot.ordinal)
+            marks = self.marks.of_chunk(snapshot, ends_table=ends_table) if self.marks else 0
+            records += pack_chunk(chunk, 0, *self._head(snapshot), snapshot.ordinal, marks)
             snapshot = snapshot._replace(ordinal=snapshot.ordinal + chunk.count, rows=snapshot.rows + chunk.count)
         name = self.queue.put(snapshot)
         if is_last:

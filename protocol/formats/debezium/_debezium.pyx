@@ -7,6 +7,7 @@ include "_encodings.pxi"
 include "_values.pxi"
 include "_images.pxi"
 include "_templates.pxi"
+include "_markers.pxi"
 
 from tailrace.protocol.batch.records import as_records
 from tailrace.protocol.schema.outcome import DdlOutcome
@@ -26,7 +27,8 @@ cdef class RowPlan:
     cdef bint has_schema, keys_are_avro, keys_have_schema
     cdef CompiledTemplate plain, with_transaction
     cdef bint skips[5]
-    cdef bint tombstones
+    cdef bint tombstones, has_markers, has_simple_headers
+    cdef tuple context_headers
     cdef bint unwraps, drops_deletes, rewrites_deletes
     cdef list headers       # the name and the slot of each added header
     cdef tuple tombstone_headers
@@ -34,13 +36,14 @@ cdef class RowPlan:
     def __init__(self, settings, prepare, plain, with_transaction):
         unwrap = settings.unwrap
         self.prepare = prepare
-        self.version, self.connector, self.name = b"3.6.3.Tailrace", b"mysql", settings.prefix.encode()
+        self.version, self.connector, self.name = b"3.6.3.Tailrace", settings.connector.encode(), settings.prefix.encode()
         self.has_schema = settings.values.has_schema
         self.keys_are_avro, self.keys_have_schema = settings.keys.is_avro, settings.keys.has_schema
         self.plain = CompiledTemplate(plain, settings.values.is_avro)
         self.with_transaction = CompiledTemplate(with_transaction, settings.values.is_avro)
         self.skips = [letter in settings.skipped for letter in "cudrt"]
-        self.tombstones = settings.tombstones
+        self.tombstones, self.has_markers = settings.tombstones, settings.has_markers
+        self.has_simple_headers, self.context_headers = settings.has_simple_headers, settings.context_headers
         self.unwraps, self.headers, self.tombstone_headers = unwrap is not None, [], ()
         if unwrap:
             self.tombstones &= unwrap.keeps_tombstones
@@ -60,6 +63,8 @@ cdef class RowWriter(BatchWriter):
     cdef CompiledTemplate template                  # bound to the current record
     cdef DebeziumTable mapped
     cdef bytes transaction_id
+    cdef SnapshotMarkers markers    # made at the first row that has marks
+    cdef bytes marker
     cdef uint64_t counted   # the current record's messages, without tombstones
     cdef Head latest        # the head of the latest record of rows
     cdef uint64_t row
@@ -98,7 +103,7 @@ cdef class RowWriter(BatchWriter):
         cdef bint is_read = rows.op == OP_READ
         # One event may be cut into several records or batches, and no two rows may share a `pos` and a `row`.
         if is_read or head.pos != self.latest.pos or not is_same(&head.file, &self.latest.file):
-            self.row = rows.row
+            self.row = 0 if is_read else rows.row
         self.latest = head[0]
         if self.plan.skips[rows.op]:
             return 0
@@ -106,6 +111,8 @@ cdef class RowWriter(BatchWriter):
         cdef uint64_t time = head.time if has_gtid(head) else rows.second * 1000000
         self.start_record(<DebeziumTable>table, head, time, rows.thread_id, is_read)
         for index in range(rows.count):
+            if is_read and rows.row and self.plan.has_markers:
+                self.set_marker(head, rows.row)
             self.before.read(source, self.mapped, head, is_read)
             self.after.read(source, self.mapped, head, is_read)
             if self.mapped.outbox is not None:
@@ -118,7 +125,7 @@ cdef class RowWriter(BatchWriter):
             if changes_key(self.mapped, self.before, self.after) and self.after.is_complete():
                 self.key_change(id)
             else:
-                self.change(id, rows.op, self.before, self.after, ())
+                self.change(id, rows.op, self.before, self.after, self.plan.context_headers)
             self.row += not is_read
         return self.end_record()
 
@@ -132,16 +139,19 @@ cdef class RowWriter(BatchWriter):
         table = table._replace(db=text_of(&ddl.db) or "", name=text_of(&ddl.table))
         self.start_record(self.plan.prepare(table.pack()), head, head.time // unit * unit, 0, False)
         self.row = 0
-        self.change(None if self.collected is None else id_of(head, &ddl.ordinal, 0), OP_TRUNCATE, NO_IMAGE, NO_IMAGE, ())
+        id = None if self.collected is None else id_of(head, &ddl.ordinal, 0)
+        self.change(id, OP_TRUNCATE, NO_IMAGE, NO_IMAGE, self.plan.context_headers)
         return self.end_record()
 
     cdef int start_record(
         self, DebeziumTable mapped, const Head* head, uint64_t time, uint64_t thread_id, bint is_read
     ) except -1:
         cdef Item* slots = self.slots
-        self.mapped = mapped
+        self.mapped, self.marker = mapped, NO_MARKER
         set_times(slots + SLOT_SOURCE_TS_MS, time)
         set_text(slots + SLOT_SNAPSHOT, <const char*>b"true" if is_read else <const char*>b"false", 5 - is_read)
+        if self.plan.unwraps and not is_read:  # The envelope's "false" is its schema's default, which is not copied.
+            slots[<int>SLOT_SNAPSHOT].type = ITEM_NIL
         set_text(slots + SLOT_DB, <const char*>mapped.db, len(mapped.db))
         set_text(slots + SLOT_TABLE, <const char*>mapped.name, len(mapped.name))
         set_number(slots + SLOT_SERVER_ID, 0 if is_read else head.server_id)
@@ -154,7 +164,21 @@ cdef class RowWriter(BatchWriter):
         if not thread_id:
             slots[<int>SLOT_THREAD].type = ITEM_NIL
         self.set_transaction(head)
-        return self.template.bind(self.plain if self.transaction_id is None else self.with_transaction, slots, SLOT_BEFORE)
+        return self.bind_record()
+
+    cdef inline int bind_record(self) except -1:
+        cdef CompiledTemplate template = self.plain if self.transaction_id is None else self.with_transaction
+        return self.template.bind(template, self.slots, SLOT_BEFORE)
+
+    cdef int set_marker(self, const Head* head, uint64_t marks) except -1:
+        if self.markers is None:
+            self.markers = SnapshotMarkers(self.records.data, self.plan.prepare)
+        cdef bytes marker = self.markers.take(head, marks)
+        if marker is self.marker:
+            return 0
+        self.marker = marker
+        set_text(&self.slots[<int>SLOT_SNAPSHOT], <const char*>marker, len(marker))
+        return self.bind_record()
 
     cdef int set_transaction(self, const Head* head) except -1:
         cdef Item* slots = self.slots
@@ -188,13 +212,20 @@ cdef class RowWriter(BatchWriter):
     cdef int key_change(self, str id) except -1:
         cdef tuple to = (), since = ()
         if self.collected is not None:
-            to = (("__debezium.newkey", self.header_keys.key(self.mapped, None, self.after, NO_IMAGE)),)
-            since = (("__debezium.oldkey", self.header_keys.key(self.mapped, None, self.before, NO_IMAGE)),)
+            to = self.key_headers("__debezium.newkey", self.after)
+            since = self.key_headers("__debezium.oldkey", self.before)
         if not self.plan.skips[OP_DELETE]:
             self.change(id and f"{id}/delete", OP_DELETE, self.before, NO_IMAGE, to)
         if not self.plan.skips[OP_INSERT]:
             self.change(id, OP_INSERT, NO_IMAGE, self.after, since)
         return 0
+
+    cdef tuple key_headers(self, str name, RowImage image):
+        cdef KeyWriter writer = self.header_keys
+        key = writer.key(self.mapped, None, image, NO_IMAGE)
+        if self.plan.has_simple_headers:
+            key = self.mapped.schemas.simple_key(key, self.mapped.key, writer.forms.data()[:writer.forms.size()])
+        return ((name, key),) + self.plan.context_headers
 
     cdef int change(self, str id, int op, RowImage before, RowImage after, tuple headers) except -1:
         cdef RowPlan plan = self.plan

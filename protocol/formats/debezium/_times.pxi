@@ -62,7 +62,7 @@ cdef int put_duration(Buffer* out, const Field* field, Span text) except -1:
     if left(&text):
         return DOES_NOT_FIT
     if field.form == FORM_TIME_MILLIS or field.form == FORM_ISO_TIME:  # These are times of day.
-        if not 0 <= count < MICROS_A_DAY:
+        if not 0 <= count < MICROS_A_DAY + (field.form == FORM_TIME_MILLIS):  # Kafka Connect allows 24:00:00.
             return DOES_NOT_FIT
         if field.form == FORM_ISO_TIME:
             return put_iso(out, field.is_avro, whole, 8)

@@ -2,7 +2,7 @@
 
 # These mirror Form in fields.py.
 cdef enum:
-    FORM_INTEGER, FORM_WRAPPED, FORM_BOOLEAN, FORM_POSITIVE, FORM_BITS, FORM_FLOAT, FORM_DOUBLE
+    FORM_INTEGER, FORM_WRAPPED, FORM_BOOLEAN, FORM_NONZERO, FORM_BITS, FORM_FLOAT, FORM_DOUBLE
     FORM_DECIMAL, FORM_DECIMAL_DOUBLE, FORM_DECIMAL_STRING, FORM_VARIABLE_DECIMAL
     FORM_STRING, FORM_BYTES, FORM_BASE64, FORM_BASE64_URL, FORM_HEX, FORM_JSON, FORM_SET
     FORM_TIME_MILLIS, FORM_TIME_MICROS, FORM_TIME_NANOS, FORM_ISO_TIME
@@ -121,8 +121,8 @@ cdef int put_as(Buffer* out, const Field* field, const Item* item, Span* source,
         put_joined(out, is_avro, source, item.number)
     elif form == FORM_BOOLEAN and item.type == ITEM_UINT and item.number < 2:
         emit_boolean(out, is_avro, item.number)
-    elif form == FORM_POSITIVE and (item.type == ITEM_UINT or item.type == ITEM_NEGATIVE):
-        emit_boolean(out, is_avro, item.type == ITEM_UINT and item.number != 0)
+    elif form == FORM_NONZERO and (item.type == ITEM_UINT or item.type == ITEM_NEGATIVE):
+        emit_boolean(out, is_avro, item.number != 0)
     elif form == FORM_BITS and item.type == ITEM_UINT and not item.number >> (field.size - 1) >> 1:
         put_bits(out, is_avro, item.number, (field.size + 7) >> 3)
     else:
@@ -143,7 +143,7 @@ cdef inline int put_ext(Buffer* out, const Field* field, const Item* item, bint 
         put_quoted_document(out, field.is_avro, data, is_read)
     elif form == FORM_VECTOR and item.code == EXT_VECTOR:
         put_floats(out, field.is_avro, data)
-    elif (form == FORM_BOOLEAN or form == FORM_POSITIVE) and is_boolean(item):
+    elif (form == FORM_BOOLEAN or form == FORM_NONZERO) and is_boolean(item):
         emit_boolean(out, field.is_avro, item.data[0] == c't')
     else:
         return DOES_NOT_FIT

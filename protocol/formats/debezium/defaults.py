@@ -21,10 +21,21 @@ _DATETIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d:\d\d(?:\.\d{1,6})?))
 _DIGITS = Context(prec=100, rounding=ROUND_HALF_UP)
 
 
-def packed_default(column: Column) -> bytes | None:
-    """Return the packed default. Return None if there is none, or if only the server could evaluate it."""
+def packed_default(column: Column, *, has_timestamps: bool) -> bytes | None:
+    """Return the packed default. Return None if there is none, or if only the server could evaluate it.
+
+    `has_timestamps` adds two that Debezium has, though they may not be the column's. One is a TIMESTAMP's literal,
+    taken as UTC. The other is the start of 1970, for a nullable DATETIME whose default is the current time.
+    """
     with suppress(UnsupportedDdlError, ValueError, ArithmeticError):
-        if column.default is not None and (value := _value(column, _literal(column))) is not None:
+        if column.default is None:
+            return None
+        literal = _literal(column)
+        if column.type == "timestamp" and not has_timestamps and not str(literal).startswith("0"):
+            return None
+        if column.type == "datetime" and has_timestamps and _NOW.fullmatch(column.default):
+            literal = "1970-01-01"
+        if (value := _value(column, literal)) is not None:
             return msgpack.packb(value, use_single_float=column.type == "float")
     return None
 
@@ -58,7 +69,7 @@ def _value(column: Column, literal: str | bytes) -> object:
     if kind == "time":
         return msgpack.ExtType(int(Ext.TIME), text.encode())
     if kind in ("date", "datetime", "timestamp"):
-        return _datetime(kind, text)
+        return _datetime(kind, text, column.scale or 0)
     if kind == "set":
         return text.split(",")
     return text
@@ -73,10 +84,12 @@ def _number(column: Column, number: Decimal) -> object:
     return None if column.type == "year" and 0 < rounded < 100 else int(rounded)
 
 
-def _datetime(kind: str, text: str) -> object:
+def _datetime(kind: str, text: str, scale: int) -> object:
     found = _DATETIME.fullmatch("0000-00-00" if text == "0" else text)
-    # A TIMESTAMP's default is in the time zone of the session that declared it.
-    if not found or (kind == "timestamp" and found[1] != "0000-00-00"):
+    if not found:
         return None
-    clock = "" if kind == "date" else f"T{found[2] or '00:00:00'}{'Z' * (kind == 'timestamp')}"
+    clock = "" if kind == "date" else f"T{found[2] or '00:00:00'}"
+    if kind == "timestamp":
+        seconds, _, fraction = clock.partition(".")
+        clock = f"{seconds}.{fraction:0<{scale}}Z" if scale else f"{seconds}Z"
     return msgpack.ExtType(int(Ext[kind.upper()]), f"{found[1]}{clock}".encode())

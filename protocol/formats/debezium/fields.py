@@ -23,8 +23,8 @@ class Form(IntEnum):
     INTEGER = 0
     WRAPPED = auto()
     BOOLEAN = auto()
-    POSITIVE = auto()
-    """A boolean that says whether an integer is above zero."""
+    NONZERO = auto()
+    """A boolean that says whether an integer is other than zero."""
     BITS = auto()
     FLOAT = auto()
     DOUBLE = auto()
@@ -79,7 +79,7 @@ PLAIN: dict[Form, Schema] = {
     Form.INTEGER: typed("int64"),
     Form.WRAPPED: typed("int64"),
     Form.BOOLEAN: typed("boolean"),
-    Form.POSITIVE: typed("boolean"),
+    Form.NONZERO: typed("boolean"),
     Form.FLOAT: typed("float"),
     Form.DOUBLE: typed("double"),
     Form.DECIMAL_DOUBLE: typed("double"),
@@ -132,7 +132,7 @@ _BITS = {"tinyint": (16, 16), "smallint": (16, 32), "mediumint": (32, 32), "int"
 
 def field_of(column: Column, settings: TypeSettings, *, is_boolean: bool) -> ConnectField:
     """Return the form and the schema of a column."""
-    form, size, schema = _plain(Form.POSITIVE) if is_boolean else _map_column(column, settings)
+    form, size, schema = _plain(Form.NONZERO) if is_boolean else _map_column(column, settings)
     if column.parameters:
         # A truncated JSON document is kept as text, since it may not parse.
         schema = PLAIN[Form.JSON] if column.declared == "json" and form == Form.STRING else schema

@@ -36,7 +36,7 @@ class DebeziumFormat(Format):
         prepare = cached(partial(DebeziumTable, partial(TableSchemas, settings, self._keys, self._values)))
         templates = [template_of(settings, has_transaction=each) for each in (False, True)]
         self._plan = RowPlan(settings, prepare, *templates)
-        self._metadata = MetadataTopics(options, settings.prefix, self._keys, self._values)
+        self._metadata = MetadataTopics(options, settings, self._keys, self._values)
         self.heartbeat_interval = self._metadata.heartbeat_interval
 
     def lines(self, stored: StoredBatch) -> bytes:

@@ -19,6 +19,7 @@ from tailrace.protocol.formats.debezium.converters import Converter
 from tailrace.protocol.formats.debezium.heartbeats import heartbeat
 from tailrace.protocol.formats.debezium.origin import is_snapshot
 from tailrace.protocol.formats.debezium.schema_changes import SchemaChangeTopic
+from tailrace.protocol.formats.debezium.settings import DebeziumSettings
 from tailrace.protocol.formats.debezium.transactions import OpenTransaction, TransactionTopic
 from tailrace.protocol.state.store_metadata import StoredBatch
 
@@ -26,10 +27,12 @@ _STATE_VERSION = 1
 
 
 class MetadataTopics:
-    """The topics that are not a table's. `prefix` is the checked `topic.prefix`."""
+    """The topics that are not a table's."""
 
-    def __init__(self, options: Mapping[str, str], prefix: str, keys: Converter, values: Converter) -> None:
-        self._prefix, self._keys, self._values = prefix, keys, values
+    def __init__(
+        self, options: Mapping[str, str], settings: DebeziumSettings, keys: Converter, values: Converter
+    ) -> None:
+        self._prefix, self._keys, self._values = settings.prefix, keys, values
         start, delimiter = options.get("topic.prefix", "{name}"), options.get("topic.delimiter", ".")
         if not re.fullmatch(r"[0-9]{1,10}", interval := options.get("heartbeat.interval.ms", "0")):
             raise invalid_value("heartbeat.interval.ms", interval, "Use a number of milliseconds, or 0 for none.")
@@ -41,7 +44,7 @@ class MetadataTopics:
         if flag(options, "provide.transaction.metadata", False):
             self.transactions = TransactionTopic(transaction_topic, keys, values)
         if flag(options, "include.schema.changes", False):
-            self.schema_changes = SchemaChangeTopic(start, prefix, keys, values)
+            self.schema_changes = SchemaChangeTopic(start, settings, keys, values)
 
     def heartbeat(self, time: float) -> Message:
         """Return the heartbeat for this Unix time."""

@@ -9,7 +9,8 @@ from tailrace.protocol.batch.records import DdlRecord, SnapshotEnd, SnapshotStar
 from tailrace.protocol.formats import Message
 from tailrace.protocol.formats.debezium.converters import Converter, Target
 from tailrace.protocol.formats.debezium.origin import gtid_of, hash_map_order, is_snapshot, source_time
-from tailrace.protocol.formats.debezium.schemas import SOURCE, Schema, members, struct
+from tailrace.protocol.formats.debezium.schemas import Schema, members, source_of, struct
+from tailrace.protocol.formats.debezium.settings import DebeziumSettings
 from tailrace.protocol.formats.debezium.table_changes import create_statement, table_change
 from tailrace.protocol.formats.statements import verb_of
 from tailrace.protocol.schema.outcome import DdlOutcome
@@ -43,12 +44,9 @@ _CHANGE = struct(
     [*members("type:string id:string"), _TABLE], "io.debezium.connector.schema.Change", optional=False, version=1
 )
 _VALUE_FIELDS = [
-    SOURCE,
     *members("ts_ms:int64 databaseName:string? schemaName:string? ddl:string?"),
     _array(_CHANGE, "tableChanges", optional=False),
 ]
-_KEY = struct(members("databaseName:string"), "io.debezium.connector.mysql.SchemaChangeKey", optional=False, version=1)
-_VALUE = struct(_VALUE_FIELDS, "io.debezium.connector.mysql.SchemaChangeValue", optional=False, version=1)
 
 
 class _SchemaChange(NamedTuple):
@@ -62,8 +60,11 @@ class _SchemaChange(NamedTuple):
 class SchemaChangeTopic:
     """Makes the messages of the schema change topic. Like Debezium's, they all go to its first partition."""
 
-    def __init__(self, topic: str, prefix: str, keys: Converter, values: Converter) -> None:
-        self._target, self._prefix, self._keys, self._values = Target("", None, topic), prefix, keys, values
+    def __init__(self, topic: str, settings: DebeziumSettings, keys: Converter, values: Converter) -> None:
+        self._target, self._settings, self._keys, self._values = Target("", None, topic), settings, keys, values
+        name = f"io.debezium.connector.{settings.connector}.SchemaChange"
+        self._key = struct(members("databaseName:string"), f"{name}Key", optional=False, version=1)
+        self._value = struct([source_of(settings.connector), *_VALUE_FIELDS], f"{name}Value", optional=False, version=1)
 
     def messages(self, records: Sequence[DdlRecord], stored_at: int) -> Iterator[list[Message]]:
         """Yield a list for each of a batch's DDL records. The first record of a statement has all its messages."""
@@ -78,8 +79,8 @@ class SchemaChangeTopic:
         time, is_read = source_time(record), is_snapshot(record.tx)
         source = {
             "version": "3.6.3.Tailrace",
-            "connector": "mysql",
-            "name": self._prefix,
+            "connector": self._settings.connector,
+            "name": self._settings.prefix,
             "ts_ms": time // 1000,
             "snapshot": str(is_read).lower(),
             "db": db,
@@ -97,10 +98,12 @@ class SchemaChangeTopic:
         }
         payload = {"source": source, "ts_ms": stored_at // 1000, "databaseName": db, "schemaName": None}
         payload |= {"ddl": change.ddl, "tableChanges": change.table_changes}
-        key = self._keys.encode(self._target, _KEY, {"databaseName": db})
-        value = self._values.encode(self._target, _VALUE, payload)
+        key = self._keys.encode(self._target, self._key, {"databaseName": db})
+        value = self._values.encode(self._target, self._value, payload)
         id = record.ordinal if isinstance(record.ordinal, str) else f"{record.tx}:{record.ordinal}"
-        return Message(id, db, None, key, value, partition_hash=0, topic=self._target.topic)
+        return Message(
+            id, db, None, key, value, self._settings.context_headers, partition_hash=0, topic=self._target.topic
+        )
 
 
 def _statement_of(record: DdlRecord) -> tuple[object, ...]:

@@ -47,7 +47,12 @@ METADATA = {
 """The schema of each of the envelope's primitive fields, by a path such as `source.ts_ms`."""
 
 
-def envelope(name: str, before: Schema, after: Schema) -> Schema:
+def source_of(connector: str) -> Schema:
+    """Return the schema of `source` for `mysql` or `mariadb`."""
+    return SOURCE | {"name": f"io.debezium.connector.{connector}.Source"}
+
+
+def envelope(name: str, before: Schema, after: Schema, connector: str = "mysql") -> Schema:
     """Return the schema of an envelope whose images have these schemas."""
-    fields = [before | {"field": "before"}, after | {"field": "after"}, SOURCE, TRANSACTION, *_OWN_FIELDS]
-    return struct(fields, name, optional=False, version=2)
+    fields = [before | {"field": "before"}, after | {"field": "after"}, source_of(connector), TRANSACTION]
+    return struct(fields + _OWN_FIELDS, name, optional=False, version=2)

@@ -61,6 +61,9 @@ class BooleanColumns(NamedTuple):
 
     def includes(self, table: Table, column: Column) -> bool:
         """Return whether the column is written as a boolean."""
-        if column.type != "tinyint" or (self.checks_length and not (column.declared or "").startswith("tinyint(1)")):
+        declared = column.declared or ""
+        if column.type != "tinyint" or declared.endswith("zerofill"):
+            return False
+        if self.checks_length and not declared.startswith("tinyint(1)"):
             return False
         return not self.patterns or any(each.fullmatch(_qualified(table, column)) for each in self.patterns)

@@ -8,9 +8,11 @@ from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import choice, flag, invalid_value
 from tailrace.protocol.formats.debezium import names
 from tailrace.protocol.formats.debezium.fields import BINARY_MODES, TIME_MODES, TypeSettings
+from tailrace.protocol.formats.debezium.headers import context_headers
 from tailrace.protocol.formats.debezium.outbox_settings import OutboxSettings
 from tailrace.protocol.formats.debezium.routing import TopicNaming
 from tailrace.protocol.formats.debezium.selectors import BooleanColumns, KeyColumns
+from tailrace.protocol.formats.debezium.source_types import PropagatedTypes
 from tailrace.protocol.formats.debezium.unwrap import UnwrapSettings
 
 
@@ -50,6 +52,12 @@ class DebeziumSettings(NamedTuple):
     booleans: BooleanColumns | None
     unwrap: UnwrapSettings | None
     outbox: OutboxSettings | None
+    propagated: PropagatedTypes
+    connector: str
+    has_markers: bool
+    has_timestamp_defaults: bool
+    has_simple_headers: bool
+    context_headers: tuple[tuple[str, bytes], ...]
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
@@ -66,11 +74,14 @@ class DebeziumSettings(NamedTuple):
             times=choice(options, "time.precision.mode", *TIME_MODES),
             binaries=choice(options, "binary.handling.mode", *BINARY_MODES),
         )
+        connector = choice(options, "connector", "mysql", "mariadb")
+        has_context = flag(options, "extended.headers.enabled", False)
+        values = _encoding(options, "")
         return cls(
             prefix=prefix,
             naming=TopicNaming.parse(options),
             keys=_encoding(options, "key."),
-            values=_encoding(options, ""),
+            values=values,
             types=types,
             tombstones=flag(options, "tombstones.on.delete", True),
             skipped=frozenset(skipped - {"none"}),
@@ -80,6 +91,12 @@ class DebeziumSettings(NamedTuple):
             booleans=BooleanColumns.parse(options) if is_enabled(options, "boolean") else None,
             unwrap=UnwrapSettings.parse(options) if is_enabled(options, "unwrap") else None,
             outbox=OutboxSettings.parse(options) if is_enabled(options, "outbox") else None,
+            propagated=PropagatedTypes.parse(options),
+            connector=connector,
+            has_markers=flag(options, "snapshot.markers", False),
+            has_timestamp_defaults=flag(options, "timestamp.defaults", values.is_avro),
+            has_simple_headers=choice(options, "header.serializer", "json", "simple") == "simple",
+            context_headers=context_headers(prefix, connector) if has_context else (),
         )
 
 

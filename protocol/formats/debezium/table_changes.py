@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from tailrace.protocol.formats.debezium.source_types import SourceType, declared_type
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.schema.types import BLOBS, GEOMETRIES, TEXTS
 from tailrace.protocol.table_filter import quote
@@ -57,11 +58,7 @@ def _shown(table: Table) -> Iterator[Column]:
 
 
 def _described(column: Column, position: int) -> dict[str, Any]:
-    declared = _declared(column)
-    type_name = re.sub(r"\(.*\)", "", declared).upper()
-    length, scale = (*map(int, re.findall(r"\d+", declared.partition("(")[2])), None, None)[:2]
-    if column.type in ("enum", "set"):
-        length = 1 if column.type == "enum" else max(2 * len(column.labels) - 1, 0)
+    type_name, length, scale = SourceType.of(column)
     return {
         "name": column.name,
         "jdbcType": _JDBC_TYPES.get(column.type, _JDBC_OTHER),
@@ -79,20 +76,6 @@ def _described(column: Column, position: int) -> dict[str, Any]:
         "defaultValueExpression": _default_expression(column.default or ""),
         "enumValues": _labels(column) if column.type in ("enum", "set") else None,
     }
-
-
-def _declared(column: Column) -> str:
-    """Return the type without its labels. A column that is known from the binlog or from a handler declares none."""
-    if column.type in ("enum", "set"):
-        return column.type
-    if column.declared:
-        return column.declared
-    if column.type == "decimal":
-        numbers = f"({column.length or 65},{30 if column.scale is None else column.scale})"
-    else:
-        number = column.scale or (column.length if column.type not in (*TEXTS, *BLOBS) else None)
-        numbers = f"({number})" if number else ""
-    return column.type + numbers + " unsigned" * bool(column.unsigned)
 
 
 def _labels(column: Column) -> list[str]:
@@ -121,7 +104,7 @@ def create_statement(name: str, table: Table, charset: str | None) -> str:
 
 
 def _clause(column: Column, charset: str | None, *, leads_key: bool) -> str:
-    words = [quote(column.name), _declared(column) + (f"({','.join(_labels(column))})" if column.labels else "")]
+    words = [quote(column.name), declared_type(column) + (f"({','.join(_labels(column))})" if column.labels else "")]
     if column.charset not in (None, charset):
         words.append(f"CHARACTER SET {column.charset}")
     if not column.nullable or column.type == "timestamp":

@@ -9,9 +9,11 @@ from tailrace.protocol.formats.debezium._debezium import default_of
 from tailrace.protocol.formats.debezium.converters import Converter, Target
 from tailrace.protocol.formats.debezium.defaults import packed_default
 from tailrace.protocol.formats.debezium.fields import PLAIN, ConnectField, Form, field_of
+from tailrace.protocol.formats.debezium.headers import simple_key
 from tailrace.protocol.formats.debezium.outbox import OutboxTable
 from tailrace.protocol.formats.debezium.schemas import Schema, envelope, struct
 from tailrace.protocol.formats.debezium.settings import DebeziumSettings
+from tailrace.protocol.formats.debezium.unwrap import DELETE_MODE
 from tailrace.protocol.schema.table import Column, Table
 
 _Forms = list[tuple[int, int]]
@@ -25,6 +27,7 @@ class TableSchemas:
         self.settings, self._keys, self._values, self._table = settings, keys, values, table
         self.names = [names.field_name(column.name, settings.field_names) for column in table.columns]
         self.fields = [self._field_of(column) for column in table.columns]
+        self._source_types = [settings.propagated.parameters(table, column) for column in table.columns]
         self.custom_key = settings.key_columns.of(table)
         """The indexes of the columns that `message.key.columns` chooses, if any."""
         self._added = [each.schema for each in settings.unwrap.fields] if settings.unwrap else []
@@ -50,7 +53,7 @@ class TableSchemas:
         is_boolean = bool(settings.booleans and settings.booleans.includes(self._table, column))
         field = field_of(column, settings.types, is_boolean=is_boolean)
         if settings.keys.has_schema or settings.values.has_schema:
-            packed = packed_default(column)
+            packed = packed_default(column, has_timestamps=settings.has_timestamp_defaults)
             if packed and (default := default_of(field, packed)) is not None:
                 return field._replace(schema=field.schema | {"default": default})
         return field
@@ -61,20 +64,25 @@ class TableSchemas:
             message = f"two fields of {self._table.db}.{self._table.name} would both have the name {repeated[0]!r}."
             option = "field.name.adjustment.mode=avro_unicode"
             if self.names.count(repeated[0]) < 2:
-                option = "another unwrap.add.fields.prefix"
+                is_marker = repeated[0] == "__deleted"
+                option = f"{DELETE_MODE}=tombstone" if is_marker else "another unwrap.add.fields.prefix"
             hint = f"Give the format {option}, and run again."
             raise TailraceError(message, code="format.duplicate_field", hint=hint)
 
     def key_prefix(self, topic: str | None, columns: Iterable[int], forms: bytes) -> bytes:
         """Return what precedes a key whose columns took these forms."""
         pairs = list(zip(columns, forms, strict=True))
-        schema = struct(self._members(pairs), self._name("Key"), optional=False)
+        schema = struct(self._members(pairs, is_key=True), self._name("Key"), optional=False)
         return self._prefix(self._keys, topic, schema, pairs)
 
     def key_suffix(self, topic: str | None, columns: Iterable[int]) -> bytes:
         """Return what routers add to a key with these columns."""
         target = Target(self._table.db, self._table.name, topic)
         return self._keys.key_suffix(target, [self.names[index] for index in columns])
+
+    def simple_key(self, key: bytes, columns: Iterable[int], forms: bytes) -> bytes:
+        """Return a key in JSON, whose columns took these forms, as a header of `header.serializer=simple`."""
+        return simple_key(key, self._members(list(zip(columns, forms, strict=True)), is_key=True))
 
     def value_prefix(self, topic: str | None, before: bytes, after: bytes) -> bytes:
         """Return what precedes a value whose images took these forms."""
@@ -88,6 +96,7 @@ class TableSchemas:
             self._name("Envelope"),
             struct(self._members(old), self._name(old_name), optional=True),
             struct(self._members(new), self._name("Value"), optional=True),
+            self.settings.connector,
         )
         return self._prefix(self._values, topic, schema, old + new)
 
@@ -97,7 +106,7 @@ class TableSchemas:
         target = Target(self._table.db, self._table.name, topic)
         return converter.prefix(target, schema, tuple(sorted(absent)), tuple(sorted(retyped)))
 
-    def _members(self, forms: _Forms) -> list[Schema]:
+    def _members(self, forms: _Forms, *, is_key: bool = False) -> list[Schema]:
         members = []
         for index, form in forms:
             schema = self.fields[index].schema
@@ -107,6 +116,8 @@ class TableSchemas:
                 continue
             elif form != Form.DECLARED:
                 schema = PLAIN[Form(form)]
+            if self._source_types[index] and not is_key:
+                schema = _with_parameters(schema, self._source_types[index])
             members.append(schema | {"field": self.names[index]})
         return members
 
@@ -126,3 +137,11 @@ class TableSchemas:
             hint="Run without that table in message.key.columns until this row is delivered. "
             "Set binlog_row_image=FULL on the server for later rows.",
         )
+
+
+def _with_parameters(schema: Schema, added: dict[str, str]) -> Schema:
+    """Kafka Connect writes the parameters before the default."""
+    rest = {key: value for key, value in schema.items() if key != "default"}
+    return (
+        rest | {"parameters": schema.get("parameters", {}) | added} | {key: schema[key] for key in schema.keys() - rest}
+    )

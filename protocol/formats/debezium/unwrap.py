@@ -77,6 +77,6 @@ def _added(options: Mapping[str, str], key: str) -> tuple[AddedField, ...]:
 
 
 def _path_of(given: str) -> str | None:
-    """Without a dot, `ts_ms` is the envelope's own, but `ts_us` and `ts_ns` are those of `source`."""
-    candidates = [given] if given == "ts_ms" else [f"source.{given}", f"transaction.{given}", given]
+    """Without a dot, `ts_ms`, `ts_us` and `ts_ns` are the envelope's own, not those of `source`."""
+    candidates = given, f"source.{given}", f"transaction.{given}"
     return next((path for path in candidates if path in METADATA), None)

@@ -206,7 +206,7 @@ def test_the_file_of_a_snapshot_with_hidden_columns_is_of_use_only_with_its_secr
     chunk = Chunk(b"SECRET", 1, None, True, b"")
     spool.keep(spool.write(tmp_path, [chunk], b"a" * 32), 1)
     assert b"SECRET" not in (tmp_path / "copy-1").read_bytes()
-    assert [found for found, _ in spool.read(tmp_path, 1, 0, b"a" * 32)] == [chunk]
+    assert [found for found, *_ in spool.read(tmp_path, 1, 0, b"a" * 32)] == [chunk]
     with pytest.raises(spool.DamagedSpoolError):
         next(spool.read(tmp_path, 1, 0, b"b" * 32))
 

@@ -37,14 +37,15 @@ class AvroFormat:
         return [(self.decode(each.key), self.decode(each.value)) for each in self.format.messages(stored(source))]
 
     def decode(self, data):
-        if data is None:
-            return None
-        magic, number = struct.unpack_from(">bi", data)
-        # Without logical types, fastavro gives the numbers and bytes that Connect's JSON has.
-        schema = json.loads(self.requests[number].schema.replace('"logicalType"', '"ignored"'))
-        value = fastavro.schemaless_reader(body := io.BytesIO(data[5:]), schema)
-        assert (magic, body.read()) == (0, b"")
-        return value
+        return data and read_avro(data, self.requests[struct.unpack_from(">i", data, 1)[0]].schema)
+
+
+def read_avro(data, schema):
+    """Without logical types, fastavro gives the numbers and bytes that Connect's JSON has."""
+    plain = json.loads(schema.replace('"logicalType"', '"ignored"'))
+    value = fastavro.schemaless_reader(body := io.BytesIO(data[5:]), plain)
+    assert (data[0], body.read()) == (0, b"")
+    return value
 
 
 def comparable(value):
