@@ -61,15 +61,15 @@ class FileReader(SteppedReader):
         self._paths = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
         self._tables = TableFilter(tables)
         self._start = StartPosition.parse(start)
-        self._start.require_exact("--from")
         self._schema = schema
         self._requirements, self._table_cursors = requirements or SnapshotRequirements(), tuple(table_cursors)
         self._stale: set[Name] = set()
         if not self._paths:
             raise UsageError("no binlog file is given.", code="settings.missing_value")
-        if self._start.kind == "now":
+        if self._start.kind == "now" or self._start.rounds_down:
             hint = "Use earliest, FILE:POS, gtid:SET or a time."
-            raise UsageError("--from now does not apply to binlog files.", code="settings.invalid_start", hint=hint)
+            message = f"--from {self._start} does not apply to binlog files."
+            raise UsageError(message, code="settings.invalid_start", hint=hint)
 
     def initialize(self) -> None:
         self._files()

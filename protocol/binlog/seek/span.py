@@ -193,7 +193,6 @@ class SpanFinder:
         return max(oldest.time, self._retention.deleted_time + 1, 0 if first.is_whole else first.time + 1)
 
     def _bound(self, start: StartPosition, option: str) -> _Bound:
-        start.require_exact(option)
         match start.kind:
             case "time":
                 return _Time(start.microseconds)

@@ -57,12 +57,6 @@ class StartPosition(NamedTuple):
         """`time` in microseconds since 1970, or 0."""
         return (self.time - EPOCH) // timedelta(microseconds=1) if self.time else 0
 
-    def require_exact(self, option: str) -> None:
-        """Raise if the start needs a server's binlog, in which to find the start of a transaction."""
-        if self.rounds_down:
-            hint = "Write the position without transaction: in front of it."
-            raise invalid_start(option, str(self), "applies only where Tailrace reads a server's binlog", hint)
-
     def past_end(self, size: int, kind: type[TailraceError] = TailraceError) -> TailraceError:
         """Return the error for an offset beyond its file's size."""
         return kind(f"{self} lies past the end of that file, which is {self.file}:{size}.", code="binlog.past_end")
