@@ -31,12 +31,14 @@ _REASONS = {
     r"canal\.mq\.(partition.*|database\.hash|.*[dD]ynamic.*Partition.*)": (
         "PARTITIONS WILL DIFFER, and follow partition_by in `format`; let consumers catch up before the cutover"
     ),
-    r"canal\.mq\.flatMessage": "Kafka gets flat messages only",
+    r"canal\.mq\.flatMessage": "MESSAGES WILL DIFFER: Kafka gets flat messages only",
     r"canal\.instance\.rds\..*": "Tailrace does not fetch archived binlogs",
     r"canal\.instance\.standby\.(journal\.name|position|timestamp|gtid)": "a failover finds its position by GTIDs",
     r"canal\.instance\.(tsdb|memory|detecting|network|parser|binlog|global|transaction)\..*": NOT_NEEDED,
     r"canal\.instance\.(gtidon|connectionCharset|defaultDatabaseName|fallbackInterval.*|pwdPublicKey)": NOT_NEEDED,
     r"canal\.(zk|zookeeper|file|auto|conf|withoutNetty|id).*": NOT_NEEDED,
+    r"canal\.(ip|port|user|passwd)": "it is used only for TCP clients, and an address only with a login",
+    r"canal\.mq\..*": "if librdkafka has such a setting, add it to `to` (docs/kafka.md)",
 }
 
 
@@ -118,6 +120,9 @@ def _kafka(old: Migration) -> None:
     if old.given.get("canal.mq.dynamicTopic", "").strip() == r".*\..*":
         old.take("canal.mq.dynamicTopic")
         topic = "{db}_{table}"
+        old.warnings.append(
+            "Canal writes a topic's name in lower case. For a table with capitals, add topics= to `to`."
+        )
     old.settings["to"] = [kafka.kafka_url(old, brokers, ["kafka."], _instance(old), {"topic": topic})]
 
 
@@ -163,6 +168,8 @@ def _server(old: Migration, is_known: bool) -> None:
     old.settings["to"] = [f"canal://{login}{where}/{_instance(old)}{query(options)}"]
     if any(not table.startswith("!") and table != str(ALL_TABLES) for table in old.settings.get("tables", ())):
         old.warnings.append("In Canal a client's own filter replaces filter.regex. Here it can only narrow `tables`.")
+    if old.take("canal.instance.filter.query.ddl").lower() == "true":
+        old.handlers.append({"use": "drop-rows", "ops": ["ddl", "truncate"]})
     if not is_known:
         old.warnings.append("Canal's default, TCP, is assumed. If it wrote to Kafka, name its canal.properties too.")
     old.explain({r"(canal\.mq|kafka|rocketmq|rabbitmq|pulsarmq)\..*": "not used when clients connect over TCP"})

@@ -17,7 +17,7 @@ def settings_in(path: str) -> dict[str, str]:
     text = read_text(path, "the file")
     if re.search("[\ud800-\udfff]", text):  # It is not UTF-8, so use Java's default.
         text = text.encode(errors="surrogateescape").decode("latin-1")
-    is_json = text.lstrip().startswith(("{", "["))
+    is_json = str(path).lower().endswith(".json") or text.lstrip().startswith(("{", "["))
     if not is_json and _YAML.search(text):
         hint = "Give the connector as JSON, such as the output of: kubectl get kafkaconnector NAME -o json"
         raise UsageError(f"{path} is YAML, which migrate does not read.", code="migrate.invalid_file", hint=hint)

@@ -33,7 +33,7 @@ _REASONS = {
     "env_config.*": "MIGRATE DOES NOT READ THE ENVIRONMENT; copy its settings, above all any filter, into the file",
     "binlog_.*|buffer_memory_usage|max_schemas|recapture_schema|ignore_missing_schema|secret_key": NOT_NEEDED,
     "producer_ack_timeout|replication_reconnection_retries": NOT_NEEDED,
-    "ddl_kafka_topic": "DDL goes to the topic of the rows",
+    "ddl_kafka_topic": "TOPICS WILL DIFFER: DDL goes to the topic of the rows",
     "(kafka|producer)_partition_.*": (
         "PARTITIONS WILL DIFFER; only the default hash of the database, table or key is kept"
     ),
@@ -137,7 +137,8 @@ def _rule(kind: str, dbs: list[str], names: list[str]) -> _Rule:
 
 def _tables(old: Migration) -> None:
     """Convert the filters. In Maxwell the last matching rule wins, but in Tailrace an exclusion always does."""
-    included, excluded = [_rule("include", ["*"], ["*"])], []
+    included = [_rule("include", ["*"], ["*"])]
+    excluded: list[_Rule] = []
     exceptions: dict[str, list[str]] = {}
     for rule in (*_older_rules(old), *_rules(old)):
         if rule.kind == "include":

@@ -52,6 +52,8 @@ MASKS = {
 }
 LISTS = {
     "column.include.list": r"shop\.(cut|first)\..*,.*\.(id|v|s|i|f|n|d|dt|e|m)",
+    "column.mask.with.2.chars": "shop.hashed.[sie]",
+    "column.propagate.source.type": "shop.(cut|hashed).*",
     "column.truncate.to.4.chars": "shop.cut.v?b",
     "binary.handling.mode": "hex",
     "tombstones.on.delete": "true",
@@ -81,6 +83,7 @@ OUTPUTS = {
     ),
 }
 CONVERTERS = debezium.JSON_SCHEMAS | {"value.converter.replace.null.with.default": "false"}
+AVRO = debezium.AVRO | chain(unwrap=REWRITE, key=EXTRACT)
 
 
 def write(db):
@@ -105,7 +108,7 @@ def recorded(tmp_path_factory):
             db.sql(f"CREATE TABLE {debezium.MARKER} (id INT PRIMARY KEY)", "FLUSH BINARY LOGS")
             since = server.position()
             write(db)
-        outputs = {name: CONVERTERS | each for name, each in OUTPUTS.items()}
+        outputs = {name: CONVERTERS | each for name, each in OUTPUTS.items()} | {"avro": AVRO}
         jobs = {
             name: debezium.Job(
                 server, "shop", folder / name, None if name == "snapshot" else since, properties=each, outputs=outputs
@@ -127,6 +130,22 @@ def migrated(job, output, folder, **more):
         migrate(Arguments({"file": ["connector.json"], "output": None, "from": job.since, "force": False}))
 
 
+def sent(job, output, batches):
+    """Yield what the migrated Kafka destination would send: topic, key, value, and the Avro schemas of both."""
+    registry = {f"{side}.converter.schema.registry.url": "http://127.0.0.1:9" for side in ("key", "value")}
+    migrated(job, output, Path.cwd(), **{"bootstrap.servers": "127.0.0.1:9"}, **registry)
+    config = config_of(gather({}))
+    sink, schemas = sink_for(config.to[0], config), []
+    sink._format.schema_id = lambda request: schemas.append(request.schema) or len(schemas) - 1
+    captured = f'[[handler]]\nuse = "keep-tables"\ntables = {json.dumps(config.tables)}\n'
+    handlers = testing.configured(captured) + testing.configured(Path("tailrace.toml").read_text())
+    for stored in batches:
+        kept = testing.run(handlers, Events.from_batch(stored.batch)).to_batch()
+        for each in sink._format.messages(stored._replace(batch=kept)):
+            used = [schemas[int.from_bytes(data[1:5])] for data in (each.key, each.value) if schemas]
+            yield sink._settings.names.topic(each.db, each.table, each.topic), each.key, each.value, *used
+
+
 def comparable(topic, key, value):
     """A message without the parts that tell when and where its change was read."""
     value = value and json.loads(value)
@@ -146,22 +165,23 @@ def by_topic(messages):
 def test_topics_keys_values_and_schemas_equal_debeziums(recorded, tmp_path, monkeypatch, name, output):
     job, batches = recorded[name]
     monkeypatch.chdir(tmp_path)
-    migrated(job, output, tmp_path, **{"bootstrap.servers": "127.0.0.1:9"})
-    config = config_of(gather({}))
-    sink = sink_for(config.to[0], config)
-    captured = f'[[handler]]\nuse = "keep-tables"\ntables = {json.dumps(config.tables)}\n'
-    handlers = testing.configured(captured) + testing.configured(Path("tailrace.toml").read_text())
-    ours = []
-    for stored in batches:
-        kept = testing.run(handlers, Events.from_batch(stored.batch)).to_batch()
-        for each in sink._format.messages(stored._replace(batch=kept)):
-            ours.append((sink._settings.names.topic(each.db, each.table, each.topic), each.key, each.value))
+    ours = [each[:3] for each in sent(job, output, batches)]
     records = job.records(output)
     assert [each.error for each in records if each.error] == []
     theirs, ours = by_topic(each[:3] for each in records), by_topic(ours)
     assert len(theirs) > 10
     for their, our in zip(theirs, ours, strict=True):
         assert our == their
+
+
+def test_masked_rows_have_the_same_avro_schemas_and_bytes(recorded, tmp_path, monkeypatch):
+    job, batches = recorded["lists"]
+    monkeypatch.chdir(tmp_path)
+    theirs = [(each.topic, each.key, each.value, each.key_schema, each.value_schema) for each in job.records("avro")]
+    assert len(theirs) > 10
+    for their, our in zip(theirs, sent(job, "avro", batches), strict=True):
+        assert (our[0], our[1][5:], our[2][5:]) == (their[0], their[1][5:], their[2][5:])
+        assert list(map(json.loads, our[3:])) == list(map(json.loads, their[3:]))
 
 
 def test_the_written_file_runs(recorded, tailrace):

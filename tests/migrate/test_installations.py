@@ -7,7 +7,7 @@ import pytest
 from tailrace import testing
 from tailrace.migrate import debezium
 from tailrace.migrate.migration import Migration
-from tailrace.protocol.formats import split_format
+from tailrace.protocol.formats import format_for, split_format
 from tailrace.settings.sources import gather
 from tests.migrate.installations import CANAL, CONNECT, CONNECTOR, UNWRAP, chain, topics
 from tests.support.errors import raises
@@ -147,6 +147,12 @@ def test_a_setting_that_hides_data_and_is_not_converted_stops_the_migration(migr
 def test_a_limit_on_the_snapshot_is_only_listed_if_none_is_taken(migrated):
     _, left = migrated(CONNECTOR | {"snapshot.include.collection.list": "a.b"}, **{"from": "binlog.000001:4"})
     assert list(left) == ["snapshot.include.collection.list"]
+
+
+def test_the_heartbeats_key_is_text_too_and_stays_whole_without_the_extracted_field(migrated):
+    keys = chain(t={"type": f"{CONNECT}.ExtractField$Key", "field": "id"}) | {"key.converter": "StringConverter"}
+    settings, left = migrated(CONNECTOR | keys | {"heartbeat.interval.ms": 1000}, WORKER)
+    assert (format_for(*split_format(settings["format"])).heartbeat(0).key, left) == (b"Struct{serverName=eu}", {})
 
 
 def test_a_filter_on_the_heartbeat_topic_turns_heartbeats_off(migrated):

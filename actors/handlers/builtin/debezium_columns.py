@@ -7,10 +7,10 @@ from functools import lru_cache
 from tailrace.actors.handlers.builtin import options
 from tailrace.actors.handlers.builtin.base import images, label, with_added_columns
 from tailrace.actors.handlers.builtin.debezium_rules import (
-    RuleResult,
     ColumnPattern,
     ColumnRule,
     Convert,
+    RuleResult,
     TruncateRule,
     UnsupportedColumnError,
     expressions,

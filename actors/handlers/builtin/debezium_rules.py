@@ -172,7 +172,7 @@ class ReplaceRule(ColumnRule):
     def change(self, column: Column) -> RuleResult:
         constant = self._constant_for(column)
 
-        def replaced(value: object, is_read: bool) -> object:
+        def replaced(value: object, is_read: bool) -> Any:
             return None if value is None else constant
 
         return _as_text(column, len(self._text), replaced) if column.type in _STRINGS else RuleResult(column, replaced)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tailrace.protocol.formats import Format, Message, SchemaRequest, invalid_value
+from tailrace.protocol.formats import Format, LogicalTable, Message, invalid_value
 from tailrace.protocol.formats.debezium.converters import Converter, Target, value_text, with_bytes
 from tailrace.protocol.formats.debezium.schemas import Schema
 from tailrace.protocol.formats.debezium.settings import DebeziumSettings, Encoding
@@ -14,15 +14,11 @@ _PAYLOAD = b'},"payload":'
 """This cannot occur inside a JSON string, whose quotes are escaped."""
 
 
-class _UnroutedFormat(Format):
-    """Gives a converter the schema ids of a format, but not its routers, which have already changed the key."""
+class _UnroutedConverter(Converter):
+    """Leaves out the destination's routers, which have already changed the key."""
 
-    def __init__(self, format: Format) -> None:
-        self._format = format
-        self.schema_id = self._schema_id
-
-    def _schema_id(self, request: SchemaRequest) -> int:
-        return self._format.schema_id(request)
+    def _routers(self, target: Target) -> list[LogicalTable]:
+        return []
 
 
 class _KeyShape(NamedTuple):
@@ -39,7 +35,7 @@ class KeyRewriter:
 
     def __init__(self, fields: list[str], encoding: Encoding, format: Format) -> None:
         self._fields = fields
-        self._converter = Converter(encoding, _UnroutedFormat(format), is_key=True)
+        self._converter = _UnroutedConverter(encoding, format, is_key=True)
         self._shape_of = lru_cache(4096)(self._find_shape)
 
     def _find_shape(self, prefix: bytes) -> _KeyShape:

@@ -156,7 +156,7 @@ def _format_options(old: Migration, is_mariadb: bool) -> dict[str, str]:
 
 def _destination(old: Migration, is_server: bool, name: str, chain: TransformChain) -> None:
     prefixes = ["producer.override.", "producer."]
-    if is_server and old.take("debezium.sink.type") != "kafka":
+    if is_server and old.take("debezium.sink.type").lower() != "kafka":
         old.skip("debezium.sink.type", "only kafka is migrated; set `to` (docs/destinations.md)")
         brokers = ""
     elif is_server:

@@ -5,6 +5,18 @@ import re
 from tailrace.migrate import kafka
 from tailrace.migrate.migration import METRICS, NEEDLESS, NOT_NEEDED, SERVER_ID, Migration
 
+OTHER_KEYS = "KEYS WILL DIFFER, and so will partitions; see message.key.columns and key.field in docs/formats.md"
+HARMLESS_TRANSFORMS = {
+    r"\w+\$Key": OTHER_KEYS,
+    r"TimestampRouter|ContentBasedRouter": "TOPICS WILL DIFFER; a handler can give each row another table's name",
+    r"partitions\.\w+": "PARTITIONS WILL DIFFER: Tailrace hashes the key",
+    r"InsertHeader|DropHeaders|HeaderFrom\$Value|ExtractChangedRecordState|tracing\.\w+": "HEADERS WILL DIFFER",
+    r"(InsertField|Cast|Flatten|HoistField|TimestampConverter|SetSchemaMetadata)\$Value|HeaderToValue|TimezoneConverter"
+    r"|ExtractSchemaToNewRecord|GeometryFormatTransformer|SwapGeometryCoordinates|VectorToJsonConverter": (
+        "MESSAGES WILL DIFFER: this transform does not run; a handler can add and change columns (docs/handlers.md)"
+    ),
+}
+"""The transforms that are not converted and hide no value, with what the user must know."""
 _SAME_AS_TAILRACE = {
     "tasks.max": "1",
     "include.query": "false",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tailrace.actors.sinks.kafka.routes import TopicRoute
 from tailrace.migrate.debezium import columns
 from tailrace.migrate.debezium.predicates import Predicate, predicate_of
+from tailrace.migrate.debezium.reasons import HARMLESS_TRANSFORMS, OTHER_KEYS
 from tailrace.migrate.migration import NEEDLESS, Migration
 from tailrace.migrate.patterns import ANY, ONE, TablePattern, is_literal
 from tailrace.protocol.errors import UsageError
@@ -17,18 +18,6 @@ _OUTBOX = f"{_DEBEZIUM}outbox.EventRouter"
 _DELETES = "unwrap.delete.tombstone.handling.mode"
 _OLDER_DELETES = ("delete.handling.mode", "drop.tombstones")
 _LOGICAL_SETTINGS = r"topic\.(regex|replacement)|key\.(enforce\.uniqueness|field\..*)|schema\.name\.adjustment\.mode"
-_OTHER_KEYS = "KEYS WILL DIFFER, and so will partitions; see message.key.columns and key.field in docs/formats.md"
-_HIDE_NOTHING = {
-    r"\w+\$Key": _OTHER_KEYS,
-    r"TimestampRouter|ContentBasedRouter": "TOPICS WILL DIFFER; a handler can give each row another table's name",
-    r"partitions\.\w+": "PARTITIONS WILL DIFFER: Tailrace hashes the key",
-    r"InsertHeader|DropHeaders|HeaderFrom\$Value|ExtractChangedRecordState|tracing\.\w+": "HEADERS WILL DIFFER",
-    r"(InsertField|Cast|Flatten|HoistField|TimestampConverter|SetSchemaMetadata)\$Value|HeaderToValue|TimezoneConverter"
-    r"|ExtractSchemaToNewRecord|GeometryFormatTransformer|SwapGeometryCoordinates|VectorToJsonConverter": (
-        "MESSAGES WILL DIFFER: this transform does not run; a handler can add and change columns (docs/handlers.md)"
-    ),
-}
-"""The transforms that are not converted and hide no value, with what the user must know."""
 _HIDES_KEYS = ("MaskField$Key", "ReplaceField$Key")
 _HANDLER = "use a built-in handler (docs/built-in-handlers.md), or write one"
 
@@ -100,7 +89,7 @@ class TransformChain:
 
     def _other(self, kind: str) -> None:
         name = kind.removeprefix(_CONNECT).removeprefix(_DEBEZIUM)
-        reason = next((why for each, why in _HIDE_NOTHING.items() if re.fullmatch(each, name)), None)
+        reason = next((why for each, why in HARMLESS_TRANSFORMS.items() if re.fullmatch(each, name)), None)
         if reason is None or name == kind or name in _HIDES_KEYS:
             self._refuse(f"this transform may hide values or rows, and is not converted; {_HANDLER}")
         else:
@@ -214,7 +203,7 @@ class TransformChain:
             )
         options["outbox"] = "true"
         if options.pop("key.field", None):
-            self._skip(_OTHER_KEYS)
+            self._skip(OTHER_KEYS)
         if predicate.kind == "TopicNameMatches" and not self._changed_topics:
             options |= {"outbox.predicate": predicate.pattern} | ({"outbox.negate": "true"} if predicate.negate else {})
         elif not predicate.passes_all_rows:
@@ -229,7 +218,7 @@ class TransformChain:
     def _extract_key(self) -> None:
         options, field = self._options, self._setting("field")
         if "outbox" in options or not re.fullmatch(r"[^.,]+", field):
-            return self._skip(_OTHER_KEYS)
+            return self._skip(OTHER_KEYS)
         options["key.field"] = ",".join(filter(None, (options.get("key.field"), field)))
         if self._predicate.kind:
             self._old.warnings.append(
@@ -241,9 +230,9 @@ class TransformChain:
         options, fields = self._options, self._listed("fields")
         is_plain = self._unwraps_all and not self._changed_fields and self._predicate.passes_all_rows
         if not is_plain or options.keys() & {"outbox", "key.field", "message.key.columns"} or not fields:
-            return self._skip(_OTHER_KEYS)
+            return self._skip(OTHER_KEYS)
         if any(rule.is_logical and rule.key_field for rule in self._rules.values()) or "__" in "".join(fields):
-            return self._skip(_OTHER_KEYS)
+            return self._skip(OTHER_KEYS)
         self.handlers_before_key = len(self._old.handlers)
         options["message.key.columns"] = ".*:" + ",".join(map(re.escape, fields))
         self._old.warnings.append(
