@@ -44,7 +44,7 @@ MASKS = {
     "column.mask.hash.SHA-256.with.salt.pépper.1": rf"shop\.hashed\.{ALL_BUT_ID}",
     "column.mask.hash.v2.SHA3-512.with.salt.CzQMA0cB5K": rf"shop\.hashed2\.{ALL_BUT_ID}",
     "column.mask.hash.v2.MD5.with.salt.x": "shop.first.(v|lt), SHOP.MIXED.V",
-    "column.truncate.to.6.chars": rf"shop\.cut\.{ALL_BUT_ID},shop.first.t+",
+    "column.truncate.to.6.chars": r"shop\.cut\..*,shop.first.t+",
     "column.exclude.list": r".*\.vb,shop\.mixed\.[a-e]{1\,2}",
     "message.key.columns": "shop.odd.name:s,id,n,d,f",
     "table.exclude.list": r"shop\.PLAI[n-o]",

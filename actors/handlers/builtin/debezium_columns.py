@@ -62,7 +62,7 @@ class DebeziumColumns(RedactingHandler):
 
     def names(self, db: str, table: str) -> bool:
         """An expression's first characters rule out most tables, whose rows then pass without being decoded."""
-        name = f"{db}.{table}.".lower()
+        name = [character.lower() for character in f"{db}.{table}."]
         may_match = (all(a in (None, b) for a, b in zip(start, name, strict=False)) for start in self._starts)
         return super().names(db, table) and (self._included is not None or any(may_match))
 

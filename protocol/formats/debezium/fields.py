@@ -133,10 +133,8 @@ _BITS = {"tinyint": (16, 16), "smallint": (16, 32), "mediumint": (32, 32), "int"
 def field_of(column: Column, settings: TypeSettings, *, is_boolean: bool) -> ConnectField:
     """Return the form and the schema of a column."""
     form, size, schema = _plain(Form.NONZERO) if is_boolean else _map_column(column, settings)
-    if column.parameters:
-        # A truncated JSON document is kept as text, since it may not parse.
-        schema = PLAIN[Form.JSON] if column.declared == "json" and form == Form.STRING else schema
-        schema = schema | {"parameters": schema.get("parameters", {}) | dict(column.parameters)}
+    if column.parameters and column.declared == "json":
+        schema = PLAIN[Form.JSON]  # A truncated document is kept as text, since it may not parse.
     # Debezium's Geometry is optional even in a NOT NULL column, and a registry would refuse to make it required.
     return ConnectField(form, size, schema | {"optional": bool(column.nullable) or form == Form.GEOMETRY})
 

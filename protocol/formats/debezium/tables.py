@@ -27,7 +27,10 @@ class TableSchemas:
         self.settings, self._keys, self._values, self._table = settings, keys, values, table
         self.names = [names.field_name(column.name, settings.field_names) for column in table.columns]
         self.fields = [self._field_of(column) for column in table.columns]
-        self._source_types = [settings.propagated.parameters(table, column) for column in table.columns]
+        self._parameters = [
+            dict(each.parameters) or settings.propagated.parameters(table, each) for each in table.columns
+        ]
+        """What each column's schema gets in a value. Debezium propagates no type of a masked or truncated column."""
         self.custom_key = settings.key_columns.of(table)
         """The indexes of the columns that `message.key.columns` chooses, if any."""
         self._added = [each.schema for each in settings.unwrap.fields] if settings.unwrap else []
@@ -116,8 +119,8 @@ class TableSchemas:
                 continue
             elif form != Form.DECLARED:
                 schema = PLAIN[Form(form)]
-            if self._source_types[index] and not is_key:
-                schema = _with_parameters(schema, self._source_types[index])
+            if self._parameters[index] and not is_key:
+                schema = _with_parameters(schema, self._parameters[index])
             members.append(schema | {"field": self.names[index]})
         return members
 

@@ -131,8 +131,8 @@ def _snapshot(old: Migration) -> None:
 def _format_options(old: Migration, is_mariadb: bool) -> dict[str, str]:
     """Return the options that the connector's own settings give."""
     options = {"topic.prefix": old.carry("topic.prefix", "database.server.name") or "debezium"}
-    options |= {key: value for key, value in _AS_DEBEZIUM.items() if key in FORMAT_OPTIONS["debezium"]}
-    if is_mariadb and "connector" in FORMAT_OPTIONS["debezium"]:
+    options |= _AS_DEBEZIUM
+    if is_mariadb:
         options["connector"] = "mariadb"
     if "topic.prefix" not in old.given and "database.server.name" in old.given:
         options["schema.name.adjustment.mode"] = "avro"  # as before Debezium 2

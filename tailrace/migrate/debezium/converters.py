@@ -3,7 +3,6 @@
 import re
 
 from tailrace.migrate.migration import Migration
-from tailrace.protocol.formats import FORMAT_OPTIONS
 
 _KINDS = {
     "org.apache.kafka.connect.json.JsonConverter": "json",
@@ -105,9 +104,11 @@ class ConverterSettings:
 def convert(old: Migration, options: dict[str, str], is_server: bool) -> None:
     """Add to the format's options."""
     _column_types(old, options)
-    if not is_server and "header.serializer" in FORMAT_OPTIONS["debezium"]:
+    if not is_server:
         is_json = old.given.get("header.converter", "").strip().endswith("JsonConverter")
         options["header.serializer"] = "json" if is_json else "simple"
+        if is_json and old.given.get("header.converter.schemas.enable", "").strip().lower() == "false":
+            old.accept("header.converter", "header.converter.schemas.enable")
     old.take_if_equal(
         {"header.converter": "json" if is_server else "org.apache.kafka.connect.storage.SimpleHeaderConverter"}
     )
