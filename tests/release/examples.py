@@ -52,6 +52,13 @@ FORMATS = [
     "debezium?decimal.handling.mode=double&bigint.unsigned.handling.mode=precise&tombstones.on.delete=false",
     "debezium?heartbeat.interval.ms=1000&topic.heartbeat.prefix=beat&topic.heartbeat.name=pulse",
     "debezium?include.schema.changes=true&provide.transaction.metadata=true&topic.transaction=tx",
+    "debezium?time.precision.mode=connect&binary.handling.mode=hex&message.key.columns=shop.orders:id",
+    "debezium?boolean=true&boolean.selector=shop.*&boolean.length.checker=false&connector=mariadb",
+    "debezium?snapshot.markers=true&timestamp.defaults=true&extended.headers.enabled=true&header.serializer=simple",
+    "debezium?column.propagate.source.type=.*&datatype.propagate.source.type=.*INT",
+    "debezium?unwrap=true&unwrap.delete.tombstone.handling.mode=rewrite&unwrap.route.by.field=v"
+    "&unwrap.add.fields=op&unwrap.add.fields.prefix=_&unwrap.add.headers=db&unwrap.add.headers.prefix=_",
+    "debezium?unwrap=true&unwrap.delete.handling.mode=none&unwrap.drop.tombstones=false",
     "canal",
     "canal?filter.query.ddl=true&partition_by=table&timezone=Asia/Shanghai",
     "maxwell",

@@ -237,6 +237,10 @@ cdef class RowWriter(BatchWriter):
             return self.outbox_change(id, op, after, headers)
         if plan.unwraps and not row.present:
             return 0
+        if plan.unwraps and after.present and after.has_fallback and not after.is_complete():
+            after.fill_in(before, plan.plain.is_avro)
+            if not after.is_complete():
+                self.mapped.schemas.warn_of_partial_row()
         if self.collected is not None and self.mapped.route_by >= 0:
             topic = topic_in(row, self.mapped.route_by)
         if has_value and plan.unwraps:
@@ -244,6 +248,8 @@ cdef class RowWriter(BatchWriter):
         elif has_value:
             self.put_value(topic, before, after)
         if self.collected is None:
+            if not has_value and not plan.drops_deletes:
+                self.mapped.schemas.warn_of_delete_without_line()
             return put_byte(&self.out, c'\n') if has_value else 0
         key = self.keys.key(self.mapped, topic, after, before)
         if has_value or not plan.drops_deletes:

@@ -163,6 +163,23 @@ cdef class RowImage:
                 return False
         return True
 
+    cdef int fill_in(self, RowImage before, bint is_avro) except -1:
+        """Take the columns that this after image lacks from `before`, if that has them. They have not changed."""
+        cdef Buffer text
+        cdef RowImage image
+        cdef Span member
+        cdef size_t index
+        for index in range(self.forms.size()):
+            image = self if self.has(index) else before
+            if image.has(index):
+                member = image.member(index)
+                self.forms[index] = image.forms[index]
+                self.members[index] = Member(image.members[index].packed, text.size, text.size + left(&member))
+                put(&text, member.at, left(&member))
+                emit_syntax(&text, is_avro, b",")
+        self.text.size = 0
+        return put(&self.text, text.data, text.size)
+
     cdef bytes forms_or(self, bytes declared):
         return self.forms.data()[:self.forms.size()] if self.has_fallback else declared
 

@@ -53,8 +53,6 @@ def _quoted(text: str) -> str:
 
 def _moment(millis: int) -> str:
     """Kafka Connect chooses the pattern by the value, whatever its type is."""
-    # Python has no year 0. The calendar repeats every 400 years.
-    shift = 400 * (millis < 0)
-    moment = datetime(1970 + shift, 1, 1) + timedelta(milliseconds=millis)
-    day, clock = f"{moment.year - shift:04}-{moment:%m-%d}", moment.time().isoformat("milliseconds") + "Z"
+    moment = datetime(1970, 1, 1) + timedelta(milliseconds=millis)
+    day, clock = moment.date().isoformat(), moment.time().isoformat("milliseconds") + "Z"
     return clock if 0 <= millis < _MILLIS_A_DAY else f"{day}T{clock}" if millis % _MILLIS_A_DAY else day

@@ -155,6 +155,8 @@ def write_mariadb(server):
         if case.name.removeprefix("values/") in MARIADB_CASES:
             with closing(server.database(f"case_{case.name[7:].replace('-', '_')}")) as db:
                 db.sql(*(line for line in case.lines if line and not line.startswith("--")))
+    with closing(server.database("case_json")) as db:
+        db.sql("CREATE TABLE t (id INT PRIMARY KEY, j JSON, b BOOLEAN)", """INSERT t VALUES (1, '{"a": 1}', TRUE)""")
     return since
 
 

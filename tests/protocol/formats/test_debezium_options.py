@@ -1,0 +1,106 @@
+"""What real Debezium cannot show of the options. test_debezium_options_peer.py has the rest."""
+
+import json
+
+import pytest
+
+from tailrace.protocol.batch.format import Ext, Op
+from tailrace.protocol.formats import format_for, split_format
+from tailrace.protocol.schema.table import Column, Table
+from tests.protocol.formats.test_debezium import lines, messages
+from tests.protocol.formats.test_debezium_encodings import assert_same_as_json
+from tests.protocol.payloads import ABSENT, ORDERS, ext, order, payload, rows
+from tests.support.errors import raises
+
+UNWRAP = {"unwrap": "true"}
+DELETE = payload([ORDERS], rows(Op.DELETE, order(1), None, order(2), None))
+
+
+@pytest.mark.parametrize(
+    ("older", "mode"),
+    [
+        ({"delete.handling.mode": "drop"}, "drop"),
+        ({"drop.tombstones": "true"}, "drop"),
+        ({"delete.handling.mode": "none"}, "tombstone"),
+        ({"delete.handling.mode": "rewrite"}, "rewrite"),
+        ({"delete.handling.mode": "rewrite", "drop.tombstones": "false"}, "rewrite-with-tombstone"),
+    ],
+)
+def test_the_older_options_for_deletes_do_what_a_mode_does(older, mode):
+    options = UNWRAP | {f"unwrap.{name}": value for name, value in older.items()}
+    assert messages(DELETE, options) == messages(DELETE, UNWRAP | {"unwrap.delete.tombstone.handling.mode": mode})
+
+
+def test_the_older_options_can_leave_only_the_connector_s_tombstone():
+    found = messages(DELETE, UNWRAP | {"unwrap.drop.tombstones": "false"})
+    assert [(each.key, each.value) for each in found] == [(b'{"id":1}', None), (b'{"id":2}', None)]
+
+
+@pytest.mark.parametrize(("mode", "count", "warnings"), [("tombstone", 0, 1), ("drop", 0, 0), ("rewrite", 2, 0)])
+def test_a_delete_that_gets_no_line_is_warned_of_unless_that_was_asked_for(mode, count, warnings, caplog):
+    assert len(lines(DELETE, UNWRAP | {"unwrap.delete.tombstone.handling.mode": mode})) == count
+    assert caplog.text.count("no line for a delete in shop.orders") == warnings
+
+
+def test_an_unwrapped_partial_update_keeps_its_key_and_is_warned_of(caplog):
+    changes = [1, ABSENT, ABSENT], [ABSENT, ABSENT, "x"], [2, ABSENT, ABSENT], [ABSENT, None, ABSENT]
+    source = payload([ORDERS], rows(Op.UPDATE, *changes, order(3, "1.00"), [ABSENT, ABSENT, "y"]))
+    found = [(each.key, json.loads(each.value)) for each in messages(source, UNWRAP)]
+    assert found == [
+        (b'{"id":1}', {"id": 1, "note": "x"}),
+        (b'{"id":2}', {"id": 2, "total": None}),
+        (b'{"id":3}', {"id": 3, "total": "ZA==", "note": "y"}),
+    ]
+    assert caplog.text.count("binlog_row_image=FULL") == 1
+    assert_same_as_json(source, UNWRAP | {"unwrap.add.fields": "op"})
+
+
+@pytest.mark.parametrize(
+    ("column", "item", "text"),
+    [
+        (Column("k", "date"), ext(Ext.DATE, "1969-12-31"), b"1969-12-31"),
+        (Column("k", "date"), ext(Ext.DATE, "0001-01-01"), b"0001-01-01"),
+        (Column("k", "datetime"), ext(Ext.DATETIME, "9999-12-31T23:59:59"), b"9999-12-31T23:59:59.000Z"),
+        (Column("k", "time"), ext(Ext.TIME, "-01:00:00"), b'"-01:00:00"'),
+        (Column("k", "decimal", length=5, scale=1), "hidden", b'"hidden"'),
+        (Column("k", "int"), None, b"null"),
+    ],
+)
+def test_a_simple_header_has_any_key(column, item, text):
+    source = payload([Table("d", "t", (column,), ("k",))], rows(Op.UPDATE, [item], ["other"]))
+    created = messages(source, {"header.serializer": "simple", "time.precision.mode": "connect"})[-1]
+    assert created.headers == (("__debezium.oldkey", b'{"k":%s}' % text),)
+
+
+@pytest.mark.parametrize(("options", "defaults"), [({}, [None, None]), ({"timestamp.defaults": "true"}, [0, "ts"])])
+def test_defaults_that_may_not_be_the_column_s_need_their_option(options, defaults):
+    columns = Column("a", "datetime", default="NOW()"), Column("b", "timestamp", default="'2020-01-02 03:04:05'")
+    source = payload([Table("d", "t", columns)], rows(Op.INSERT, None, [None, None]))
+    (line,) = lines(source, UNWRAP | {"schemas": "true"} | options)
+    expected = ["2020-01-02T03:04:05Z" if each == "ts" else each for each in defaults]
+    assert [field.get("default") for field in line["schema"]["fields"]] == expected
+    assert line["payload"] == {"a": None, "b": None}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "time.precision.mode=adaptive",
+        "binary.handling.mode=base32",
+        "message.key.columns=shop.orders",
+        "message.key.columns=shop.(:id",
+        "boolean.selector=a",
+        "boolean=true&boolean.selector=(",
+        "unwrap.add.fields=op",
+        "unwrap=true&unwrap.add.fields=lsn",
+        "unwrap=true&unwrap.add.headers=op,db:op",
+        "unwrap=true&unwrap.delete.tombstone.handling.mode=drop&unwrap.drop.tombstones=true",
+        "column.propagate.source.type=[",
+        "connector=postgres",
+        "snapshot.markers=yes",
+        "header.serializer=avro",
+    ],
+)
+def test_an_option_that_cannot_work_is_refused_at_the_start(options):
+    with raises("format.invalid_option"):
+        format_for(*split_format(f"debezium?{options}"))
