@@ -12,6 +12,8 @@ from tailrace.protocol.schema.table import Table
 from tailrace.protocol.state.store_metadata import StoredBatch
 
 class _Observer(Protocol):
+    """Sees each record in order, to make the messages that are not rows."""
+
     def record(self, record: AnyRecord) -> Iterable[Message]:
         """Return the messages for a record that is not of rows. For DDL, they precede a truncate's message."""
     def before_rows(self, tx: str | None, db: str, table: str) -> tuple[str, int, int] | None:
@@ -24,7 +26,7 @@ class DebeziumTable:
 
     def __init__(self, describe: Callable[[Table], TableSchemas], packed: bytes) -> None: ...
 
-class RowPlan:
+class MessagePlan:
     """What is computed once from the options. `prepare` gives the `DebeziumTable` for a packed table."""
 
     def __init__(
@@ -35,7 +37,7 @@ class RowPlan:
 class RowWriter(BatchWriter):
     """Writes the messages of rows and truncates."""
 
-    def __init__(self, stored: StoredBatch, plan: RowPlan, observer: _Observer | None = None) -> None: ...
+    def __init__(self, stored: StoredBatch, plan: MessagePlan, observer: _Observer | None = None) -> None: ...
 
 def default_of(field: ConnectField, packed: bytes) -> object:
     """Return a packed default as Connect's JSON has it, or None if it does not fit the field."""

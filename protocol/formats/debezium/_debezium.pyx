@@ -21,7 +21,7 @@ cdef RowImage NO_IMAGE = RowImage()
 
 
 @cython.final
-cdef class RowPlan:
+cdef class MessagePlan:
     cdef object prepare
     cdef bytes version, connector, name
     cdef bint has_schema, keys_are_avro, keys_have_schema
@@ -54,7 +54,7 @@ cdef class RowPlan:
 
 @cython.final
 cdef class RowWriter(BatchWriter):
-    cdef RowPlan plan
+    cdef MessagePlan plan
     cdef object observer
     cdef RowImage before, after
     cdef KeyWriter keys, header_keys
@@ -69,7 +69,7 @@ cdef class RowWriter(BatchWriter):
     cdef Head latest        # the head of the latest record of rows
     cdef uint64_t row
 
-    def __init__(self, stored, RowPlan plan not None, observer=None):
+    def __init__(self, stored, MessagePlan plan not None, observer=None):
         self.records, self.plan, self.observer = open_payload(stored.batch.payload, plan.prepare), plan, observer
         self.before, self.after = RowImage(), RowImage()
         self.keys = KeyWriter(plan.keys_are_avro, plan.keys_have_schema, is_routed=True)
@@ -228,7 +228,7 @@ cdef class RowWriter(BatchWriter):
         return ((name, key),) + self.plan.context_headers
 
     cdef int change(self, str id, int op, RowImage before, RowImage after, tuple headers) except -1:
-        cdef RowPlan plan = self.plan
+        cdef MessagePlan plan = self.plan
         cdef RowImage row = after if after.present else before
         cdef bint has_value = not plan.unwraps or after.present or (before.present and plan.rewrites_deletes)
         cdef str topic = None

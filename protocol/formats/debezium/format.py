@@ -5,7 +5,7 @@ from functools import partial
 
 from tailrace.protocol.batch.table_cache import cached
 from tailrace.protocol.formats import Format, Message
-from tailrace.protocol.formats.debezium._debezium import DebeziumTable, RowPlan, RowWriter
+from tailrace.protocol.formats.debezium._debezium import DebeziumTable, MessagePlan, RowWriter
 from tailrace.protocol.formats.debezium.converters import Converter
 from tailrace.protocol.formats.debezium.key_rewriter import key_rewriter_for
 from tailrace.protocol.formats.debezium.metadata_topics import MetadataTopics
@@ -35,7 +35,7 @@ class DebeziumFormat(Format):
         self._values = Converter(settings.values, self, is_key=False)
         prepare = cached(partial(DebeziumTable, partial(TableSchemas, settings, self._keys, self._values)))
         templates = [template_of(settings, has_transaction=each) for each in (False, True)]
-        self._plan = RowPlan(settings, prepare, *templates)
+        self._plan = MessagePlan(settings, prepare, *templates)
         self._metadata = MetadataTopics(options, settings, self._keys, self._values)
         self.heartbeat_interval = self._metadata.heartbeat_interval
 
