@@ -10,6 +10,9 @@ from tailrace.protocol.errors import UsageError
 
 CAPABILITIES = Capabilities()
 
+_SHARED_NAMES = ("serializer", "connector", "unwrap", "outbox", "boolean")
+"""Options of a format that are the sink's own if its `__init__` takes them, because they are such usual words."""
+
 
 def cursor_of(url: str, location: StateLocation) -> str:
     """Name the cursor by the option `name`, or else by the class, or by the URL without its secrets."""
@@ -27,12 +30,12 @@ def cursor_of(url: str, location: StateLocation) -> str:
 
 def sink_for(url: str, config: PipelineConfig) -> Destination:
     """Import and instantiate the user's class, with the options as keyword arguments."""
-    from tailrace.actors.sinks.custom.sink import SinkAdapter
+    from tailrace.actors.sinks.custom.sink import SinkAdapter, takes_argument
 
     spec, options = split_options(url)
-    format, options = format_of(options, config)
-    arguments = {key.replace("-", "_"): value for key, value in options.items() if key != "name"}
     scheme, is_url, _ = spec.partition("://")
-    if is_url:
-        spec, arguments["url"] = installed_sinks()[scheme.lower()], spec
+    spec, address = (installed_sinks()[scheme.lower()], {"url": spec}) if is_url else (spec, {})
+    own = {key: options.pop(key) for key in _SHARED_NAMES if key in options and takes_argument(spec, key)}
+    format, options = format_of(options, config)
+    arguments = {key.replace("-", "_"): value for key, value in options.items() if key != "name"} | own | address
     return SinkAdapter(spec, arguments, format, cursor_of(url, locate(config.state)))

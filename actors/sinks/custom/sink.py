@@ -53,6 +53,12 @@ class Sink:
         return self._encode(events if isinstance(events, Events) else Events(events))
 
 
+def takes_argument(spec: str, name: str) -> bool:
+    """Return whether the `__init__` of a user's sink accepts this keyword argument."""
+    parameters = inspect.signature(load_class(spec, Sink)).parameters
+    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
 class SinkAdapter(Destination):
     """Calls a user's sink, and reports its exceptions as an outage or as a failure of user code."""
 

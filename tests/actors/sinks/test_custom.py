@@ -83,3 +83,19 @@ def test_a_sink_that_could_not_work_is_refused_at_the_start(tmp_path, monkeypatc
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     with raises(code, name):
         sink_at(destination, tmp_path)
+
+
+def test_a_sinks_own_parameter_keeps_its_option_though_a_format_has_one_of_that_name(tailrace, shop, run):
+    tailrace.write(
+        "own.py",
+        "from tailrace import Sink\n"
+        "class Named(Sink):\n"
+        "    def __init__(self, serializer): self.path = serializer\n"
+        "    def write(self, events):\n"
+        "        with open(self.path, 'ab') as file: file.write(self.lines(events))\n",
+    )
+    shop.sql("INSERT INTO t (id) VALUES (7)")
+    unwrapped = "format=debezium&unwrap=true&unwrap.delete.tombstone.handling.mode=drop"
+    tailrace(*run, "--to", "own:Named?serializer=a&name=a", "--to", f"own:Named?serializer=b&{unwrapped}")
+    assert [event["after"]["id"] for event in tailrace.events("a") if event["op"] == "insert"] == [7]
+    assert [row["id"] for row in tailrace.events("b")] == [7]
