@@ -1,11 +1,16 @@
 """The options of `unwrap=true`, which does what Debezium's transform ExtractNewRecordState does."""
 
+import logging
+import re
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple, Self
 
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import choice, flag, invalid_value
 from tailrace.protocol.formats.debezium.schemas import METADATA, Schema
+
+log = logging.getLogger(__name__)
 
 DELETE_MODE = "unwrap.delete.tombstone.handling.mode"
 
@@ -17,6 +22,7 @@ _MODES = {
     "rewrite-with-tombstone": ("rewrite", True),
     "delete-to-tombstone": ("none", False),
 }
+_STRUCTS = re.compile(r"(before|after)(\..*)?|source|transaction")
 _OLDER_OPTIONS = ("unwrap.delete.handling.mode", "unwrap.drop.tombstones")
 
 
@@ -69,14 +75,24 @@ def _added(options: Mapping[str, str], key: str) -> tuple[AddedField, ...]:
     for entry in filter(str.strip, options.get(key, "").split(",")):
         given, _, new_name = (part.strip() for part in entry.partition(":"))
         name = prefix + (new_name or given.replace(".", "_"))
-        if (path := _path_of(given)) is None or name in added:
+        path = _path_of(given)
+        if path is None and not _STRUCTS.fullmatch(given):
+            _warn_of_unknown(key, given)
+            continue
+        if path is None or name in added:
             hint = f"Name each field once, as FIELD or FIELD:NEW_NAME. The fields are {', '.join(METADATA)}."
             raise invalid_value(key, options[key], hint)
         added[name] = AddedField(name, path)
     return tuple(added.values())
 
 
+@cache  # A process checks its options several times.
+def _warn_of_unknown(key: str, given: str) -> None:
+    """Debezium ignores such a field too. Settings often have those of another connector, such as `lsn`."""
+    log.warning("%s has %r, which is not a field of MySQL's messages. It is left out.", key, given)
+
+
 def _path_of(given: str) -> str | None:
     """Without a dot, `ts_ms`, `ts_us` and `ts_ns` are the envelope's own, not those of `source`."""
-    candidates = given, f"source.{given}", f"transaction.{given}"
+    candidates = given, f"source.{given}", f"transaction.{given}", re.sub(r"^(source|transaction)\.", "", given)
     return next((path for path in candidates if path in METADATA), None)

@@ -42,6 +42,12 @@ def test_a_delete_that_gets_no_line_is_warned_of_unless_that_was_asked_for(mode,
     assert caplog.text.count("no line for a delete in shop.orders") == warnings
 
 
+def test_a_field_of_another_connector_is_left_out_with_a_warning(caplog):
+    (line,) = lines(payload([ORDERS], rows(Op.INSERT, None, order(1))), UNWRAP | {"unwrap.add.fields": "txId,op"})
+    assert list(line) == ["id", "total", "note", "__op"]
+    assert "unwrap.add.fields has 'txId'" in caplog.text
+
+
 def test_an_unwrapped_partial_update_keeps_its_key_and_is_warned_of(caplog):
     changes = [1, ABSENT, ABSENT], [ABSENT, ABSENT, "x"], [2, ABSENT, ABSENT], [ABSENT, None, ABSENT]
     source = payload([ORDERS], rows(Op.UPDATE, *changes, order(3, "1.00"), [ABSENT, ABSENT, "y"]))
@@ -92,7 +98,7 @@ def test_defaults_that_may_not_be_the_column_s_need_their_option(options, defaul
         "boolean.selector=a",
         "boolean=true&boolean.selector=(",
         "unwrap.add.fields=op",
-        "unwrap=true&unwrap.add.fields=lsn",
+        "unwrap=true&unwrap.add.fields=after.id",
         "unwrap=true&unwrap.add.headers=op,db:op",
         "unwrap=true&unwrap.delete.tombstone.handling.mode=drop&unwrap.drop.tombstones=true",
         "column.propagate.source.type=[",

@@ -27,7 +27,7 @@ ENCODINGS = {
 }
 FIELDS = (
     "op,table,db,ts_ms,ts_us,ts_ns,source.ts_ms,source.ts_ns:NANOS, snapshot ,gtid,file,pos,row,thread,query,name,"
-    "connector,server_id,sequence,id:tx,total_order,transaction.data_collection_order"
+    "connector,server_id,sequence,id:tx,total_order,transaction.data_collection_order,lsn,source.schema,source.op"
 )
 DELETE_MODES = ("drop", "tombstone", "rewrite", "rewrite-with-tombstone", "delete-to-tombstone")
 REWRITES = "unwrap=true&unwrap.delete.tombstone.handling.mode=rewrite-with-tombstone"
