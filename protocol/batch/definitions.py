@@ -77,6 +77,14 @@ def column_for(name: str, sample: object) -> Column:
     return column_for(name, simplify(sample))
 
 
+def column_of_type(name: str, kind: type) -> Column:
+    """Return a new column for values of one Python type."""
+    for each, column in _TYPES:
+        if isinstance(kind, type) and issubclass(kind, each):
+            return column._replace(name=name)
+    raise TypeError(f"a column's type must be one of {', '.join(each.__name__ for each, _ in _TYPES[:-1])}")
+
+
 def apply_column_edits(
     definition: Table, db: str, table: str, logged: Collection[str], present: Iterable[str]
 ) -> tuple[Table, tuple[str, ...]]:

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, ClassVar, Self
 
 from tailrace.protocol.batch._events import LazyField, PackedRow
+from tailrace.protocol.batch.definitions import column_of_type
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 
@@ -163,6 +164,18 @@ class Row(_Decoded):
             self.before = {**(self.before or {}), **key}
         elif key:
             self.after = {**(self.after or {}), **key}
+
+    def add_column(self, name: str, kind: type) -> None:
+        """Add a nullable column for values of a type such as `int`, and set it to None in each image that lacks it.
+
+        Its type then does not depend on a batch's values. This does nothing if the definition has the column.
+        """
+        columns = self.definition.columns
+        if all(column.name != name for column in columns):
+            self.definition = self.definition._replace(columns=(*columns, column_of_type(name, kind)))
+            for image in (self.before, self.after):
+                if image is not None:
+                    image.setdefault(name, None)
 
     def __copy__(self) -> Self:
         """A copy has its own images, whether or not they have been read."""

@@ -56,9 +56,9 @@ class SchemaRequest(NamedTuple):
     schema: str
     """The Avro schema, as JSON."""
     absent: tuple[str, ...] = ()
-    """The columns that this schema omits, because a row image in the binlog lacks them."""
+    """The columns that this schema omits, because a row image lacks them."""
     retyped: tuple[str, ...] = ()
-    """The columns that have another type in this schema, because a handler's value does not fit their own."""
+    """The columns that have another type in this schema, because a value does not fit their own."""
 
 
 class LogicalTable(NamedTuple):

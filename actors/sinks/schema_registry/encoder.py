@@ -22,9 +22,15 @@ _SHARED_TOPIC_HINT = (
     "If several tables share the topic, give each its own subjects: add "
     "key.subject.name.strategy=TopicRecordNameStrategy&value.subject.name.strategy=TopicRecordNameStrategy to the URL."
 )
+_WHY_ABSENT = (
+    "Either binlog_row_image is not FULL, or a handler sets a new column in only one image, "
+    "and does not call row.add_column(NAME, TYPE)."
+)
+_WHY_RETYPED = "Either a handler set it, or it is beyond the range of the format's time.precision.mode."
 _NO_KNOWN_CAUSE = (
     "No DDL is known to be the cause. The subject's version may come from another producer, from other options or "
-    "handlers, or from a row image that lacked columns."
+    "handlers, or from a row image that lacked columns. If a handler adds a column, its type follows each batch's "
+    "values, and is text where all are None, unless the handler calls row.add_column(NAME, TYPE)."
 )
 
 
@@ -106,9 +112,9 @@ class RegistryEncoder(MessageEncoder):
         for statement in recent.of(request.db, request.table)[-_MAX_STATEMENTS_SHOWN:]:
             lines.append(f"The table was changed at {statement.position} by: {statement.sql}")
         if request.absent:
-            lines.append(f"A row image lacks {', '.join(request.absent)}, because binlog_row_image is not FULL.")
+            lines.append(f"A row image lacks {', '.join(request.absent)}. {_WHY_ABSENT}")
         if request.retyped:
-            lines.append(f"A handler gave {', '.join(request.retyped)} a value that does not fit the column's type.")
+            lines.append(f"A value of {', '.join(request.retyped)} does not fit the column's type. {_WHY_RETYPED}")
         ways = ["Register the schema, which the run's log has, or let Tailrace register schemas."]
         if refusal.code == "registry.incompatible":
             ways = self._ways_on(request, subject)

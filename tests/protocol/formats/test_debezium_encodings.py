@@ -4,10 +4,13 @@ import base64
 import io
 import json
 import struct
+from datetime import date, datetime
+from decimal import Decimal
 
 import fastavro
 import pytest
 
+from tailrace import Handler
 from tailrace.protocol.batch.format import Ext, Op
 from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import format_for
@@ -16,6 +19,7 @@ from tailrace.protocol.formats.debezium.fields import BINARY_MODES, TIME_MODES
 from tailrace.protocol.formats.debezium.schemas import members, typed
 from tailrace.protocol.formats.debezium.schemas import struct as struct_schema
 from tailrace.protocol.schema.table import Column, Table
+from tailrace.testing import delete, insert, run, transaction, update
 from tests.protocol.formats.test_debezium import messages, stored
 from tests.protocol.payloads import ABSENT, ORDERS, VALUES, ext, order, payload, rows
 from tests.support.errors import raises
@@ -161,3 +165,31 @@ def test_a_message_that_is_not_a_row_is_encoded_as_fastavro_does():
     value = {"a": -(2**63), "b": "é" * 70, "c": True, "d": 0.1, "e": b"\xff", "f": None, "g": [1.5], "h": [], "i": None}
     fastavro.schemaless_writer(expected := io.BytesIO(), avro.avro_schema(schema), value)
     assert avro.encode(schema, value) == expected.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "expected"),
+    [
+        (int, 2**40, 2**40),
+        (float, 1, 1.0),
+        (Decimal, Decimal("1.5"), {"scale": 1, "value": b"\x0f"}),
+        (datetime, datetime(1970, 1, 1, 0, 0, 1), 1_000_000),
+        (date, date(1970, 1, 3), 2),
+        (dict, {"a": 1}, '{"a":1}'),
+    ],
+)
+def test_a_column_that_a_handler_declares_has_one_avro_schema_whatever_a_batch_holds(kind, value, expected):
+    class Adding(Handler):
+        def before(self, events):
+            for row in events.rows():
+                row.add_column("new", kind)
+                if row.after and row.after["id"] > 1:
+                    row.after["new"] = value
+            return events
+
+    avro, old = AvroFormat(), {"id": 2}
+    changes = insert("shop.t", {"id": 1}), update("shop.t", old, {}), delete("shop.t", old)
+    values = [avro.read(run(Adding(), transaction(each)))[0][1] for each in changes]
+    images = [[image and image["new"] for image in (each["before"], each["after"])] for each in values]
+    assert images == [[None, None], [None, expected], [None, None]]
+    assert len({each.schema for each in avro.requests if not each.is_key}) == 1
