@@ -31,8 +31,8 @@ class _UnfitError(Exception):
 class DocumentExpander:
     """Expands documents for one encoding. If that has no schemas, it also keeps empty arrays and every digit."""
 
-    def __init__(self, member_names: str, *, keeps_nulls: bool, has_schema: bool) -> None:
-        self._keeps_nulls, self._has_schema = keeps_nulls, has_schema
+    def __init__(self, member_names: str, *, keeps_nulls: bool, has_schema: bool, is_avro: bool) -> None:
+        self._keeps_nulls, self._has_schema, self._is_avro = keeps_nulls, has_schema, is_avro
         self._name_of = lru_cache(4096)(lambda name: names.field_name(name, member_names))
         self._schema_of = lru_cache(1024)(lambda shape: _schema_of(shape, "payload"))
         self._decode = json.JSONDecoder(parse_float=self._float, parse_constant=_reject).decode
@@ -80,7 +80,7 @@ class DocumentExpander:
             return ("string",)
         if isinstance(value, dict):
             members = {self._name_of(name): self._shape_of(each) for name, each in value.items()}
-            if len(members) < len(value):
+            if len(members) < len(value) or (self._is_avro and "" in members):  # No mode gives "" a name.
                 raise _UnfitError
             return ("struct", *[(name, shape) for name, shape in members.items() if self._is_kept(shape)])
         if isinstance(value, list):

@@ -84,7 +84,12 @@ class OutboxTable:
         self._logged: set[str] = set()
         # Avro would reject the names that this changes.
         mode = "avro" if options.member_names == "none" and settings.values.is_avro else options.member_names
-        self._expander = DocumentExpander(mode, keeps_nulls=options.keeps_nulls, has_schema=settings.values.has_schema)
+        self._expander = DocumentExpander(
+            mode,
+            keeps_nulls=options.keeps_nulls,
+            has_schema=settings.values.has_schema,
+            is_avro=settings.values.is_avro,
+        )
 
     def on_update(self, id: str) -> None:
         """Report an update, which gets no message."""
@@ -175,7 +180,7 @@ class OutboxTable:
         placed = [
             (each, self._field(PLACEMENT, each.column, present))
             for each in self._options.placed
-            if not self._options.ignores_missing or self._name_of(each.column)
+            if not self._options.ignores_missing or self._name_of(each.column) in present
         ]
         headers = [("id", named[ID]), *((each.alias, field) for each, field in placed if each.place == "header")]
         envelope = [(each.alias, field) for each, field in placed if each.place == "envelope"]
@@ -199,7 +204,12 @@ class OutboxTable:
         if (name := self._name_of(given)) is None:
             raise self._error(option, given, "does not exist")
         if name not in present:
-            raise self._error(option, given, "is not in an inserted row, because binlog_row_image is not FULL")
+            way = "outbox.table.field.additional.missing=ignore" if option == PLACEMENT else f"another {option}"
+            error = self._error(option, given, "is not in an inserted row, because binlog_row_image is not FULL")
+            error.hint = (
+                f"Set binlog_row_image=FULL on the server. Run with {way} until the earlier rows are delivered."
+            )
+            raise error
         return _Field(name, {key: value for key, value in present[name].items() if key != "field"})
 
     def _error(self, option: str, column: str, problem: str) -> TailraceError:

@@ -102,7 +102,9 @@ def test_without_schemas_an_expanded_payload_keeps_every_value(text):
     assert exact(line) == {"payload": exact(text), "null": "7"}
 
 
-@pytest.mark.parametrize("text", [*FITTING, *UNFITTING, "[" * 5000 + "]" * 5000, '{"a": NaN}', '{"a-b": 1, "a_b": 2}'])
+@pytest.mark.parametrize(
+    "text", [*FITTING, *UNFITTING, "[" * 5000 + "]" * 5000, '{"a": NaN}', '{"a-b": 1, "a_b": 2}', '{"a": {"": 1}}']
+)
 def test_with_schemas_a_payload_is_expanded_if_a_schema_can_hold_it_and_else_stays_text(text):
     assert AvroFormat(EXPAND).read(event(payload=text)) == [("7", json.loads(text) if text in FITTING else text)]
 
@@ -133,6 +135,16 @@ def test_a_column_that_cannot_be_used_is_refused_and_the_way_on_works(option, va
 def test_a_row_that_lacks_a_column_is_refused():
     with raises("format.outbox_column", "payload", "binlog_row_image"):
         messages(payload([TABLE], rows(Op.INSERT, None, [1, "Order", "7", ABSENT])), OUTBOX)
+
+
+def test_an_additional_column_that_a_row_lacks_can_be_left_out():
+    table = TABLE._replace(columns=(*TABLE.columns, Column("trace", "text")))
+    source = payload([table], rows(Op.INSERT, None, [*EVENT.values(), ABSENT], None, [*EVENT.values(), "t"]))
+    options = OUTBOX | {"outbox.table.fields.additional.placement": "trace:header"}
+    with raises("format.outbox_column", "trace", "outbox.table.field.additional.missing=ignore"):
+        messages(source, options)
+    found = messages(source, options | {"outbox.table.field.additional.missing": "ignore"})
+    assert [dict(each.headers).get("trace") for each in found] == [None, b"t"]
 
 
 @pytest.mark.parametrize(
