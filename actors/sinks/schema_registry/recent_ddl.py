@@ -12,7 +12,7 @@ from tailrace.protocol.schema.table import Table
 _FORMAT = 1
 _MAX_STATEMENTS = 20
 _MAX_LENGTH = 300
-_QUOTED = re.compile(r"""`[^`]*`|/\*(?!M?!).*?\*/|(['"])(?>\\.|(?!\1).)*+(?:\1|\Z)""", re.S)
+_QUOTED = re.compile(r"""`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*|(['"])(?>\\.|(?!\1).)*+(?:\1|\Z)""", re.S)
 
 
 class RecentStatement(NamedTuple):

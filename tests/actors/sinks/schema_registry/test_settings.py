@@ -99,3 +99,5 @@ def test_remembered_ddl_has_no_quoted_text():
     assert remembered(batch(sql)) == [
         "ALTER TABLE `o'x` ADD a TEXT DEFAULT '...' /*!80000 INVISIBLE */, CONNECTION '...'"
     ]
+    sql = "ALTER TABLE t -- Bob's\n ADD a TEXT DEFAULT 'private', # it's\n ADD `b#` INT DEFAULT --1 COMMENT '# private'"
+    assert remembered(batch(sql)) == ["ALTER TABLE t ADD a TEXT DEFAULT '...', ADD `b#` INT DEFAULT --1 COMMENT '...'"]
