@@ -77,7 +77,8 @@ class RegistryConnection:
             hint = f"Check the login in {USER_INFO}, {TOKEN} or {URL}, and its permissions."
             message = f"{self.name} does not let this login {action} (HTTP {reply.status})."
             return TailraceError(message, code="registry.access_denied", hint=hint)
-        if reply.status >= 400 and reply.field("error_code"):
+        # For a wrong path, a registry's web server repeats the status as the code.
+        if reply.status >= 400 and reply.field("error_code") not in (None, 404, 405):
             hint = "Fix that in the registry, and run the same command again. It resumes with nothing lost."
             if reply.field("error_code") == _INVALID_SCHEMA:
                 hint = "If it objects to a name, add schema.name.adjustment.mode=avro, and run again. Nothing is lost."
@@ -119,7 +120,7 @@ def _hint_for(error: Exception) -> str:
         return f"To trust another certificate authority, name it with the option {PREFIX}ssl-ca."
     if isinstance(error, ssl.SSLError):
         return f"If it does not use TLS, write http://. If it requires a client certificate, add {PREFIX}ssl-cert."
-    return ""
+    return f"Check that the registry is running, and the host and port in {URL}."
 
 
 def _shown(message: str, authorization: str | None) -> str:

@@ -152,7 +152,9 @@ def test_a_passing_failure_of_any_request_is_an_outage(registry, gateway, subjec
     assert (caught.value.retry_after, registry.subjects(subject)) == (wait, [])
 
 
-@pytest.mark.parametrize("answer", [None, (200, "hello"), (200, {"id": 2**31}), (302, {}, {"location": "/"})])
+@pytest.mark.parametrize(
+    "answer", [None, (200, "hello"), (200, {"id": 2**31}), (302, {}, {"location": "/"}), (404, {"error_code": 404})]
+)
 def test_another_service_or_a_wrong_path_is_not_taken_for_a_registry(gateway, subject, answer):
     gateway.answer = lambda _: answer
     subjects = client(f"{gateway.url}/wrong", {"auto.register.schemas": "false"})
