@@ -78,7 +78,7 @@ class RegistryConnection:
             message = f"{self.name} does not let this login {action} (HTTP {reply.status})."
             return TailraceError(message, code="registry.access_denied", hint=hint)
         # For a wrong path, a registry's web server repeats the status as the code.
-        if reply.status >= 400 and reply.field("error_code") not in (None, 404, 405):
+        if reply.status >= 400 and reply.field("error_code") not in (None, 0, 404, 405):
             hint = "Fix that in the registry, and run the same command again. It resumes with nothing lost."
             if reply.field("error_code") == _INVALID_SCHEMA:
                 hint = "If it objects to a name, add schema.name.adjustment.mode=avro, and run again. Nothing is lost."
