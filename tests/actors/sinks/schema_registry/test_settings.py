@@ -56,7 +56,9 @@ def test_keys_and_values_each_have_their_strategy(strategy, subject):
     assert [settings.subject(each, "{t}") for each in (value, value._replace(is_key=True))] == [subject, "{t}-key"]
 
 
-@pytest.mark.parametrize("destination", ["-?", "file:out.jsonl?", "http://127.0.0.1:1#", "search:Index?"])
+@pytest.mark.parametrize(
+    "destination", ["-?", "file:out.jsonl?", "http://127.0.0.1:1#", "tests.actors.sinks.test_registry:Discard?"]
+)
 def test_a_destination_that_takes_lines_refuses_avro(destination, tmp_path):
     with raises("format.not_json", "serializer=json", kind=UsageError):
         sink_at(f"{destination}{AVRO}", tmp_path)
