@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 from tailrace.actors.store.location import StateLocation, locate
 from tailrace.consumer import CONNECT_INTERVAL, Consumer, find_sockets
 from tailrace.protocol.batch.events import Events
+from tailrace.protocol.errors import UsageError
 from tailrace.protocol.position import Position
 from tailrace.protocol.state.store_metadata import StoredBatch, check_consumer_name
 
@@ -101,7 +102,9 @@ class AsyncConsumer:
 
         Raise what `Consumer.get` raises.
         """
-        consumer = self._thread.consumer if self._thread.consumer else (await self)._thread.consumer
+        if not self._thread.consumer and self._close.alive:
+            await self._connect()
+        consumer = self._thread.consumer
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while consumer and self._close.alive:
             wait = max(0.0, min(deadline - time.monotonic(), _POLL_SECONDS))
@@ -141,15 +144,19 @@ class AsyncConsumer:
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
-    async def __aenter__(self) -> Self:
+    async def _connect(self) -> None:
         deadline = time.monotonic() + self._timeout
-        if not self._close.alive:
-            return self
+        location = await self._call(partial(locate, self._state))
+        connect = partial(self._thread.connect, location, self._name, deadline)
+        while self._close.alive and not await self._call(connect):
+            await asyncio.sleep(CONNECT_INTERVAL)
+
+    async def __aenter__(self) -> Self:
+        if not self._close.alive:  # Its `async for` would end at once, as if the cluster had finished.
+            message = f"the consumer {self._name} is closed, or has failed to connect."
+            raise UsageError(message, code="cursor.closed", hint="Call connect_async again for each attempt.")
         try:
-            location = await self._call(partial(locate, self._state))
-            connect = partial(self._thread.connect, location, self._name, deadline)
-            while self._close.alive and not await self._call(connect):
-                await asyncio.sleep(CONNECT_INTERVAL)
+            await self._connect()
         except BaseException:
             self._close()
             raise

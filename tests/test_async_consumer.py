@@ -95,6 +95,21 @@ def test_consumers_share_a_loop_and_lose_nothing_to_cancellations_or_a_frozen_cl
     assert [record.message for record in caplog.records if record.name == "asyncio"] == []
 
 
+def test_a_consumer_that_has_not_connected_never_seems_to_have_ended(tmp_path):
+    async def main():
+        failed = connect_async(tmp_path, name="one", timeout=0)
+        for code in ("cluster.not_running", "cursor.closed"):
+            with raises(code):
+                await failed
+        waiting = connect_async(tmp_path, name="one", timeout=120)
+        for _ in range(2):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(waiting.get(), 0.01)
+        await waiting.close()
+
+    asyncio.run(main())
+
+
 @pytest.mark.slow
 def test_the_manual_s_example_ends_with_the_cluster(tailrace, shop, capsys, monkeypatch):
     start = shop.server.position()
