@@ -38,27 +38,33 @@ TYPES = {
     "dt": ("DATETIME(3)", "'2026-03-01 09:30:00.120'"),
 }
 TABLES = ("masked", "hashed", "hashed2", "cut", "first", "Mixed", "odd$name", "plain")
+KEYED = ("keyed", "rekeyed")
+"""Their columns `id` and `s` are the primary key."""
 ALL_BUT_ID = "(?!id$).*"
 MASKS = {
-    "column.mask.with.5.chars": rf"shop\.masked\.{ALL_BUT_ID},shop.first.(s|t|lt)",
+    "column.mask.with.5.chars": rf"shop\.masked\.{ALL_BUT_ID},shop.first.(s|t|lt),shop.(re)?keyed.[sv]",
     "column.mask.hash.SHA-256.with.salt.pépper.1": rf"shop\.hashed\.{ALL_BUT_ID}",
     "column.mask.hash.v2.SHA3-512.with.salt.CzQMA0cB5K": rf"shop\.hashed2\.{ALL_BUT_ID}",
     "column.mask.hash.v2.MD5.with.salt.x": "shop.first.(v|lt), SHOP.MIXED.V",
     "column.truncate.to.6.chars": r"shop\.cut\..*,shop.first.t+",
     "column.exclude.list": r".*\.vb,shop\.mixed\.[a-e]{1\,2}",
-    "message.key.columns": "shop.odd.name:s,id,n,d,f",
+    "message.key.columns": "shop.odd.name:s,id,n,d,f;shop.rekeyed:v,i,id",
     "table.exclude.list": r"shop\.PLAI[n-o]",
     "tombstones.on.delete": "true",
 }
 LISTS = {
     "column.include.list": r"shop\.(cut|first)\..*,.*\.(id|v|s|i|f|n|d|dt|e|m)",
-    "column.mask.with.2.chars": "shop.hashed.[sie]",
+    "column.mask.with.2.chars": "shop.hashed.[sie],shop.keyed.s",
     "column.propagate.source.type": "shop.(cut|hashed).*",
     "column.truncate.to.4.chars": "shop.cut.v?b",
     "binary.handling.mode": "hex",
+    "table.exclude.list": "shop.rekeyed",
     "tombstones.on.delete": "true",
 }
-JOBS = {"stream": MASKS, "snapshot": MASKS, "lists": LISTS}
+CHANGED = {"column.include.list": r"shop\.(?!plain).*\.s", "skip.messages.without.change": "true"}
+STREAM = MASKS | {"column.exclude.list": MASKS["column.exclude.list"] + ",shop.keyed.id,shop.rekeyed.i"}
+"""In a snapshot, Debezium does not read an excluded column, and so writes a wrong key."""
+JOBS = {"stream": STREAM, "snapshot": MASKS, "lists": LISTS, "changed": CHANGED | {"tombstones.on.delete": "true"}}
 ROUTER = {"type": f"{CONNECT}.RegexRouter", "regex": r"([^.]+)\.([^.]+)\.(?<table>.+)", "replacement": "cdc-${table}"}
 REWRITE = UNWRAP | {"delete.tombstone.handling.mode": "rewrite", "add.fields": "op,table", "add.fields.prefix": ""}
 EXTRACT = {"type": f"{CONNECT}.ExtractField$Key", "field": "id"}
@@ -76,6 +82,7 @@ OUTPUTS = {
         unwrap=REWRITE | {"delete.tombstone.handling.mode": "rewrite-with-tombstone"},
         tombstones={"type": f"{CONNECT}.Filter", "predicate": {"type": f"{CONNECT}.predicates.RecordIsTombstone"}},
         drop={"type": f"{CONNECT}.ReplaceField$Value", "exclude": "s,I"} | topics(r"tailrace\.shop\.(cut|odd_name)"),
+        bare={"type": f"{CONNECT}.ReplaceField$Value", "exclude": "id"} | topics(r".*\.(keyed|plain)"),
         keep={"type": f"{CONNECT}.ReplaceField$Value", "include": "id,v,op,table,__deleted"} | topics(r".*\.masked"),
         zero={"type": f"{CONNECT}.MaskField$Value", "fields": "v,i,f,d,dt,e,m"} | topics(".*first"),
         text={"type": f"{CONNECT}.MaskField$Value", "fields": "v,i", "replacement": "77"} | topics(".*Mixed"),
@@ -87,6 +94,13 @@ AVRO = debezium.AVRO | chain(unwrap=REWRITE, key=EXTRACT)
 
 
 def write(db):
+    for table in KEYED:
+        db.sql(
+            f"INSERT INTO {table} (id, s, i) VALUES (1, 'one', 10), (2, 'two', 20), (3, 'three', 30)",
+            f"UPDATE {table} SET f = 1 WHERE id = 1",
+            f"DELETE FROM {table} WHERE id = 3",
+        )
+    db.sql("UPDATE rekeyed SET s = 'x', id = 4 WHERE id = 1", "UPDATE rekeyed SET v = 'other' WHERE id = 2")
     for table in TABLES:
         db.sql(
             f"INSERT INTO `{table}` VALUES (1, {', '.join(value for _, value in TYPES.values())})",
@@ -105,6 +119,7 @@ def recorded(tmp_path_factory):
         with closing(server.database("shop")) as db:
             columns = ", ".join(f"{name} {kind}" for name, (kind, _) in TYPES.items())
             db.sql(*(f"CREATE TABLE `{table}` (id INT PRIMARY KEY, {columns})" for table in TABLES))
+            db.sql(*(f"CREATE TABLE {table} (id INT, {columns}, PRIMARY KEY (s, id))" for table in KEYED))
             db.sql(f"CREATE TABLE {debezium.MARKER} (id INT PRIMARY KEY)", "FLUSH BINARY LOGS")
             since = server.position()
             write(db)
@@ -160,7 +175,10 @@ def by_topic(messages):
 
 @pytest.mark.parametrize(
     ("name", "output"),
-    [("stream", "envelope"), ("stream", "text keys"), ("snapshot", "routed"), *(("lists", each) for each in OUTPUTS)],
+    [
+        *(("stream", "envelope"), ("stream", "text keys"), ("snapshot", "routed"), ("changed", "envelope")),
+        *(("lists", each) for each in OUTPUTS),
+    ],
 )
 def test_topics_keys_values_and_schemas_equal_debeziums(recorded, tmp_path, monkeypatch, name, output):
     job, batches = recorded[name]

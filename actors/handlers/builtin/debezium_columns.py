@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from tailrace.actors.handlers.builtin import options
@@ -18,7 +19,7 @@ from tailrace.actors.handlers.builtin.debezium_rules import (
 )
 from tailrace.actors.handlers.builtin.redacting import RedactingHandler, sources_in
 from tailrace.protocol.batch.events import Ddl, Row
-from tailrace.protocol.schema import shadow_names
+from tailrace.protocol.schema import key_copies, shadow_names
 from tailrace.protocol.schema.context import Name
 from tailrace.protocol.schema.generated import with_indirect_inputs
 from tailrace.protocol.schema.table import Column, Table
@@ -56,9 +57,9 @@ class DebeziumColumns(RedactingHandler):
         hiding = (*self._excluded, *(each for rule in self._rules for each in rule.columns))
         self._starts = [_start_of(each.text) for each in hiding]
         self._rule_of = lru_cache(16 * _MAX_CACHED)(self._find_rule)
-        self._plans: dict[int, tuple[Table, dict[str, Convert | None]]] = {}
-        """Holding each definition keeps its id from being reused."""
-        self._reported: set[tuple[str, str, str]] = set()
+        self._plans: dict[int, tuple[Table, dict[str, Convert | None], dict[str, str]]] = {}
+        """A definition, which is held so that its id is not reused, its converters, and the names of its copies."""
+        self._reported: set[str] = set()
 
     def names(self, db: str, table: str) -> bool:
         """An expression's first characters rule out most tables, whose rows then pass without being decoded."""
@@ -82,7 +83,7 @@ class DebeziumColumns(RedactingHandler):
 
     def _change(self, table: Table, column: Column) -> RuleResult | None:
         """Return what becomes of a column, or None if it is removed."""
-        if not (rule := self._rule_of(table[:2], column.name, table.shadow_of)):
+        if key_copies.original_of(column) or not (rule := self._rule_of(table[:2], column.name, table.shadow_of)):
             return RuleResult(column)
         where = f"the column {column.name!r} of {label(table)}"
         try:
@@ -91,37 +92,64 @@ class DebeziumColumns(RedactingHandler):
             problem = f"cannot apply its rule to {where}, which is a {column.type}"
             hint = "Leave that column out of the rule, or add it to the handler's exclude."
             raise self.error("handler.type_mismatch", problem, hint) from None
-        if change and not change.convert:
-            if not isinstance(rule, TruncateRule) and (*table[:2], column.name) not in self._reported:
-                self._reported.add((*table[:2], column.name))
-                log.warning("As in Debezium, %s is not masked, since it is not text. To hide it, exclude it.", where)
-        elif column.name in table.key or _matches(self._keys, f"{table.db}.{table.name}.{column.name}"):
-            if self._exposes_keys:
-                return RuleResult(column)
-            hint = (
-                "Debezium shows such a column in each message's key. To keep those keys, and show the column in the "
-                "value too, add expose-keys = true to the handler. To hide it in both, use the hash handler instead."
-            )
-            raise self.error("handler.key_changed", f"would hide {where}, which is part of its key", hint)
+        if change and not change.convert and not isinstance(rule, TruncateRule):
+            self._warn_once(f"As in Debezium, {where} is not masked, since it is not text. To hide it, exclude it.")
         return change
 
+    def _warn_once(self, text: str) -> None:
+        if text not in self._reported:
+            self._reported.add(text)
+            log.warning("%s", text)
+
+    def _copies(self, table: Table, column: Column) -> list[Column]:
+        """Return the copies that keep a column's values for the keys that it is part of."""
+        if key_copies.original_of(column) or ((change := self._change(table, column)) and not change.convert):
+            return []
+        kinds = [key_copies.TABLE_KEY] * (column.name in table.key)
+        is_copied = any(key_copies.original_of(each, key_copies.MESSAGE_KEY) == column.name for each in table.columns)
+        if not is_copied and _matches(self._keys, f"{table.db}.{table.name}.{column.name}"):
+            kinds.append(key_copies.MESSAGE_KEY)
+        copies = [key_copies.copy_of(column, kind) for kind in kinds]
+        where = f"the column {column.name!r} of {label(table)}"
+        if copies and not self._exposes_keys:
+            hint = (
+                "Debezium hides such a column in each message's value, but shows it in the key. To do the same, add "
+                "expose-keys = true to the handler. To hide it in both, use the hash handler instead."
+            )
+            raise self.error("handler.key_changed", f"would hide {where}, which is part of its key", hint)
+        for copy in copies:
+            if any(each.name.lower() == copy.name.lower() for each in table.columns):
+                problem = f"needs the name {copy.name!r} to keep {where} in the key, but another column has it"
+                raise self.error("handler.key_changed", problem, "Remove that column first, with drop-columns.")
+            self._warn_once(f"As in Debezium, {where} is hidden in values, but keys show it.")
+        return copies
+
     def transform_table(self, table: Table) -> Table:
-        changes = (self._change(table, self._checked(table, each)) for each in with_indirect_inputs(table.columns))
-        if not (columns := tuple(change.column for change in changes if change)):
+        columns: list[Column] = []
+        for column in with_indirect_inputs(table.columns):
+            change = self._change(table, column if key_copies.original_of(column) else self._checked(table, column))
+            columns += [*([change.column] if change else []), *self._copies(table, column)]
+        if not columns:
             hint = "Leave the table out of the stream's tables, or add its columns to the handler's include."
             raise self.error("handler.no_columns", f"removes every column of {label(table)}", hint)
-        return table._replace(columns=columns)
+        copies = {key_copies.original_of(each, key_copies.TABLE_KEY): each.name for each in columns}
+        return table._replace(columns=tuple(columns), key=tuple(copies.get(name, name) for name in table.key))
 
     def transform_row(self, row: Row) -> Row:
         result = self.definition_of(row)
         if not (plan := self._plans.get(id(result))):
             if len(self._plans) >= _MAX_CACHED:
                 self._plans.clear()
-            plan = self._plans[id(result)] = result, self._converters(row)
+            table = with_added_columns(row)
+            copies = {copy.name: each.name for each in table.columns for copy in self._copies(table, each)}
+            plan = self._plans[id(result)] = result, self._converters(table), copies
         row.definition = result
         # An earlier handler may have made one dict both images, or shared it between rows.
         row.before, row.after = (None if image is None else dict(image) for image in (row.before, row.after))
         for image in images(row):
+            for copy, name in plan[2].items():
+                if name in image:
+                    image[copy] = image[name]
             for name, convert in plan[1].items():
                 if convert is None:
                     image.pop(name, None)
@@ -129,11 +157,16 @@ class DebeziumColumns(RedactingHandler):
                     image[name] = convert(image[name], row.op == "read")
         return row
 
-    def _converters(self, row: Row) -> dict[str, Convert | None]:
+    def _converters(self, table: Table) -> dict[str, Convert | None]:
         """Return the function for each column whose values change, and None for each that is removed."""
-        table = with_added_columns(row)
         changes = {column.name: self._change(table, column) for column in table.columns}
         return {name: change.convert if change else None for name, change in changes.items() if not change or change[1]}
+
+    def _source_of(self, column: Column, sources: Mapping[str, str | None]) -> str | None:
+        if column.name in sources:
+            return sources[column.name]
+        kind, original = column.parameters[0]
+        return (source := sources[original]) and kind + source
 
     def _how_to_hide(self, column: str) -> str:
         return "add it to the handler's exclude, or to one of its rules"

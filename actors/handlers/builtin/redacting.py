@@ -155,10 +155,14 @@ class RedactingHandler(BuiltinHandler):
 
     def _outcome(self, outcome: DdlOutcome, table: Table) -> DdlOutcome:
         result, sources = self.transform_table(table), sources_in(outcome)
-        kept = outcome.sources and tuple(sources[column.name] for column in result.columns)
+        kept = outcome.sources and tuple(self._source_of(column, sources) for column in result.columns)
         present = {column.name for column in result.columns}
         indexes = outcome.indexes and tuple(index for index in outcome.indexes if present.issuperset(index))
         return outcome._replace(definition=result, sources=kept, indexes=indexes)
+
+    def _source_of(self, column: Column, sources: Mapping[str, str | None]) -> str | None:
+        """Return the name that a column of the result had before the DDL."""
+        return sources[column.name]
 
 
 def sources_in(outcome: DdlOutcome) -> dict[str, str | None]:

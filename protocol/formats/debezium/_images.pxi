@@ -17,6 +17,7 @@ cdef class DebeziumTable(FormatTable):
     cdef bytes partition_key
     cdef bytes declared     # the forms of an image in which every value fits
     cdef bint has_custom_key
+    cdef bytes key_only     # for each column, whether values omit it; None if they omit none
     cdef Py_ssize_t route_by
     cdef dict prefixes
     cdef dict key_suffixes  # by topic, or None without routers
@@ -37,6 +38,7 @@ cdef class DebeziumTable(FormatTable):
         self.has_custom_key = bool(schemas.custom_key)
         if self.has_custom_key:
             self.key = schemas.custom_key
+        self.key_only = bytes(schemas.key_only) if any(schemas.key_only) else None
         self.route_by, self.prefixes = schemas.route_by, {}
         self.key_suffixes = {} if schemas.has_routers else None
         self.partition_key = quoted(table.db) + quoted(table.name)
@@ -112,6 +114,7 @@ cdef class RowImage:
     cdef bint is_read
     cdef Buffer text        # in JSON, it has no braces, and a comma follows each member
     cdef const uint8_t* packed_end
+    cdef bytes key_only
     cdef vector[uint8_t] forms
     cdef vector[Member] members
 
@@ -122,7 +125,7 @@ cdef class RowImage:
         cdef const Field* field
         cdef int form
         out.size = 0
-        self.has_fallback, self.is_read = False, is_read
+        self.has_fallback, self.is_read, self.key_only = False, is_read, mapped.key_only
         self.present = open_image(source, count)
         if not self.present:
             return 0
@@ -189,10 +192,26 @@ cdef inline int put_image(Buffer* out, bint is_avro, int branch, RowImage image)
         return emit_null(out, is_avro, branch)
     if is_avro:
         emit_branch(out, is_avro, branch)
-        return put(out, image.text.data, image.text.size)
+        return put_columns(out, is_avro, image)
     put_byte(out, c'{')
-    put(out, image.text.data, image.text.size - (image.text.size > 0))
+    cdef size_t start = out.size
+    put_columns(out, is_avro, image)
+    out.size -= out.size > start
     return put_byte(out, c'}')
+
+
+cdef inline int put_columns(Buffer* out, bint is_avro, RowImage image) except -1:
+    """Write the members that a value shows. In JSON, a comma follows each."""
+    cdef size_t index
+    cdef Span member
+    if image.key_only is None:
+        return put(out, image.text.data, image.text.size)
+    for index in range(image.forms.size()):
+        if image.has(index) and not (<const char*>image.key_only)[index]:
+            member = image.member(index)
+            put(out, member.at, left(&member))
+            emit_syntax(out, is_avro, b",")
+    return 0
 
 
 cdef bint changes_key(DebeziumTable mapped, RowImage before, RowImage after) noexcept:

@@ -93,7 +93,7 @@ cdef class CompiledTemplate:
             elif step.slot == SLOT_AFTER:
                 put_image(out, self.is_avro, step.branch, after)
             elif step.slot == SLOT_COLUMNS:
-                put(out, after.text.data, after.text.size)
+                put_columns(out, self.is_avro, after)
             elif step.slot != SLOT_END:
                 put_slot(out, self.is_avro, step.branch, slots + step.slot)
         return 0

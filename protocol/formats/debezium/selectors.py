@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from tailrace.protocol.formats import flag, invalid_value
+from tailrace.protocol.schema.key_copies import MESSAGE_KEY, original_of
 from tailrace.protocol.schema.table import Column, Table
 
 
@@ -42,8 +43,10 @@ class KeyColumns(NamedTuple):
 
     def of(self, table: Table) -> list[int]:
         """Return the indexes of the columns that the option chooses, in its order. There may be none."""
-        names = [_qualified(table, column) for column in table.columns]
-        chosen = (at for pattern in self.patterns for at, name in enumerate(names) if pattern.fullmatch(name))
+        names = {column.name: at for at, column in enumerate(table.columns) if not original_of(column)}
+        names |= {name: at for at, column in enumerate(table.columns) if (name := original_of(column, MESSAGE_KEY))}
+        columns = sorted((at, f"{table.db}.{table.name}.{name}") for name, at in names.items())
+        chosen = (at for pattern in self.patterns for at, name in columns if pattern.fullmatch(name))
         return list(dict.fromkeys(chosen))
 
 

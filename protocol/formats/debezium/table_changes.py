@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tailrace.protocol.formats.debezium.source_types import SourceType, declared_type
+from tailrace.protocol.schema.key_copies import without_copies
 from tailrace.protocol.schema.table import Column, Table
 from tailrace.protocol.schema.types import BLOBS, GEOMETRIES, TEXTS
 from tailrace.protocol.table_filter import quote
@@ -36,6 +37,7 @@ _UNQUOTED = re.compile(r"[-+]?[\d.][\w.+-]*|x'\w*'|TRUE|FALSE", re.I)
 
 def table_change(kind: str, db: str, name: str, table: Table | None, charset: str | None) -> dict[str, Any]:
     """Return an entry of `tableChanges`. `kind` is CREATE, ALTER or DROP, which has no `table`."""
+    table = table and without_copies(table)
     described = table and {
         "defaultCharsetName": charset,
         "primaryKeyColumnNames": list(table.key),
@@ -93,6 +95,7 @@ def _default_expression(default: str) -> str | None:
 
 def create_statement(name: str, table: Table, charset: str | None) -> str:
     """Return a statement for a table that can hold these rows. So a generated column becomes an ordinary one."""
+    table = without_copies(table)
     types = {column.name: column.type for column in table.columns}
     # The key's prefixes are not known, and these types need one.
     key = () if any(types[each] in (*TEXTS, *BLOBS, *GEOMETRIES) for each in table.key) else table.key

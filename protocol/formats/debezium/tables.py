@@ -15,6 +15,7 @@ from tailrace.protocol.formats.debezium.outbox import OutboxTable
 from tailrace.protocol.formats.debezium.schemas import Schema, envelope, struct
 from tailrace.protocol.formats.debezium.settings import DebeziumSettings
 from tailrace.protocol.formats.debezium.unwrap import DELETE_MODE
+from tailrace.protocol.schema.key_copies import original_of
 from tailrace.protocol.schema.table import Column, Table
 
 log = logging.getLogger(__name__)
@@ -28,8 +29,11 @@ class TableSchemas:
 
     def __init__(self, settings: DebeziumSettings, keys: Converter, values: Converter, table: Table) -> None:
         self.settings, self._keys, self._values, self._table = settings, keys, values, table
-        self.names = [names.field_name(column.name, settings.field_names) for column in table.columns]
-        self.fields = [self._field_of(column) for column in table.columns]
+        self.key_only = [original_of(column) is not None for column in table.columns]
+        columns = [c._replace(name=name, parameters=()) if (name := original_of(c)) else c for c in table.columns]
+        self.names = [names.field_name(column.name, settings.field_names) for column in columns]
+        self.fields = [self._field_of(column) for column in columns]
+        self._shown = [None if hidden else name for name, hidden in zip(self.names, self.key_only, strict=True)]
         self._parameters = [
             dict(each.parameters) or settings.propagated.parameters(table, each) for each in table.columns
         ]
@@ -38,7 +42,7 @@ class TableSchemas:
         """The indexes of the columns that `message.key.columns` chooses, if any."""
         self._added = [each.schema for each in settings.unwrap.fields] if settings.unwrap else []
         route_by = settings.unwrap and settings.unwrap.route_by
-        self.route_by = self.names.index(route_by) if route_by in self.names else -1
+        self.route_by = self._shown.index(route_by) if route_by and route_by in self._shown else -1
         """The index of the column whose value is the topic, or -1."""
         self._warnings: set[str] = set()
         self.has_routers = keys.has_routers
@@ -66,11 +70,11 @@ class TableSchemas:
         return field
 
     def _check_names(self) -> None:
-        counts = Counter([*self.names, *(schema["field"] for schema in self._added)])
+        counts = Counter([*filter(None, self._shown), *(schema["field"] for schema in self._added)])
         if repeated := [name for name, count in counts.items() if count > 1]:
             message = f"two fields of {self._table.db}.{self._table.name} would both have the name {repeated[0]!r}."
             option = "field.name.adjustment.mode=avro_unicode"
-            if self.names.count(repeated[0]) < 2:
+            if self._shown.count(repeated[0]) < 2:
                 is_marker = repeated[0] == "__deleted"
                 option = f"{DELETE_MODE}=tombstone" if is_marker else "another unwrap.add.fields.prefix"
             hint = f"Give the format {option}, and run again."
@@ -116,6 +120,8 @@ class TableSchemas:
     def _members(self, forms: _Forms, *, is_key: bool = False) -> list[Schema]:
         members = []
         for index, form in forms:
+            if self.key_only[index] and not is_key:
+                continue
             schema = self.fields[index].schema
             if form == Form.OPTIONAL:
                 schema = {key: value for key, value in schema.items() if key != "default"} | {"optional": True}

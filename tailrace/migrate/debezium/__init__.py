@@ -69,7 +69,7 @@ def convert(old: Migration) -> None:
     included, excluded, regexes = _tables(old)
     chain = TransformChain(old, options, included)
     chain.convert()
-    columns.protect_keys(old, options, chain.handlers_before_key)
+    columns.keep_keys(old, options, chain.handlers_before_key, is_same=chain.has_same_keys)
     converters.convert(old, options, is_server)
     set_tables(old, included, excluded, regexes, *chain.exclusions)
     old.settings["format"] = "debezium" + query(options, keep_empty=True)

@@ -8,6 +8,7 @@ from tailrace.actors.handlers.builtin.debezium_rules import rule_for
 from tailrace.migrate.migration import Migration
 from tailrace.migrate.patterns import java_expressions
 
+_HANDLER = "debezium-columns"
 _RULES = (
     re.compile(r"column\.truncate\.to\.(?P<truncate>[0-9]{1,9})\.chars"),
     re.compile(r"column\.mask\.with\.(?P<mask>[0-9]{1,9})\.chars"),
@@ -19,7 +20,7 @@ _BYTES_PER_4_CHARS = {"hex": 2, "base64": 3, "base64-url-safe": 3}
 
 
 def convert(old: Migration, options: Mapping[str, str]) -> None:
-    """Add the handler, if any of these settings is given. `options` are the format's."""
+    """Add the handlers for those of these settings that are given. `options` are the format's."""
     rules = [_rule(old, found, options) for form in _RULES for found in map(form.fullmatch, old.given) if found]
     settings = {
         "include": java_expressions(old, "column.include.list", "column.whitelist"),
@@ -28,19 +29,29 @@ def convert(old: Migration, options: Mapping[str, str]) -> None:
     }
     if any(settings.values()):
         add_handler(old, {key: value for key, value in settings.items() if value})
+    if old.take("skip.messages.without.change").lower() == "true":
+        old.handlers.append({"use": "drop-unchanged"})
 
 
 def add_handler(old: Migration, settings: Mapping[str, Any]) -> None:
     """Add a `debezium-columns` handler."""
-    old.handlers.append({"use": "debezium-columns", **settings})
+    old.handlers.append({"use": _HANDLER, **settings})
 
 
-def protect_keys(old: Migration, options: Mapping[str, str], first: int) -> None:
-    """Tell the handlers, from the index `first` on, the columns of the format's `message.key.columns`."""
+def keep_keys(old: Migration, options: Mapping[str, str], first: int, *, is_same: bool) -> None:
+    """Tell the handlers, from the index `first` on, the columns of the format's `message.key.columns`.
+
+    Unless the keys are the same as Debezium's, they may show a hidden column that Debezium's did not.
+    """
     entries = (entry.rpartition(":") for entry in options.get("message.key.columns", "").split(";"))
-    keys = [f"{table.strip()}.{name.strip()}" for table, _, names in entries if table for name in names.split(",")]
-    for handler in old.handlers[first:] if keys else ():
-        handler["keys"] = keys
+    keys = [f"{_grouped(table)}.{_grouped(name)}" for table, _, names in entries if table for name in names.split(",")]
+    for at, handler in enumerate(old.handlers):
+        if handler["use"] == _HANDLER:
+            handler |= ({"keys": keys} if keys and at >= first else {}) | ({"expose-keys": True} if is_same else {})
+
+
+def _grouped(expression: str) -> str:
+    return f"(?:{expression.strip()})" if "|" in expression else expression.strip()
 
 
 def _rule(old: Migration, key: re.Match[str], options: Mapping[str, str]) -> dict[str, Any]:

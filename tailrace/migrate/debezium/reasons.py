@@ -82,7 +82,6 @@ _REASONS = {
     r"sourceinfo\.struct\.maker|source\.struct\.version|transaction\.metadata\.factory|header\.converter.*": (
         "MESSAGES WILL DIFFER: that part keeps Debezium's default form"
     ),
-    r"skip\.messages\.without\.change": "the handler drop-unchanged does this (docs/built-in-handlers.md)",
     r"custom\.metric\.tags|statistics\.metrics\..*|internal\.advanced\.metrics\..*": METRICS,
     r"openlineage\..*": "Tailrace does not report to OpenLineage",
     r"guardrail\..*": "Tailrace has no limit on the number of tables",

@@ -33,6 +33,8 @@ class TransformChain:
         """Patterns for `tables`."""
         self.handlers_before_key = 0
         """This many handlers precede a ValueToKey, so its key has the values that they leave."""
+        self.has_same_keys = True
+        """No transform of the keys was left out."""
         self._rules: dict[str, TopicRoute] = {}
         self._changed_topics = self._changed_fields = False
         """An earlier transform has given the messages other topics, or other fields."""
@@ -81,6 +83,7 @@ class TransformChain:
         return [each.strip() for each in self._setting(*names).split(",") if each.strip()]
 
     def _skip(self, reason: str) -> None:
+        self.has_same_keys &= reason != OTHER_KEYS
         self._old.accept(*(self._prefix + key for key in self._old.under(self._prefix)))
         self._old.skip(f"{self._prefix}type", reason)
 

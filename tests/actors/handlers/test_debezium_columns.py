@@ -8,13 +8,16 @@ import pytest
 
 from tailrace import testing
 from tailrace.actors.handlers.builtin.debezium_columns import DebeziumColumns
+from tailrace.actors.handlers.builtin.redacting import Mask
 from tailrace.protocol.batch.events import Ddl, Row
+from tailrace.protocol.formats.debezium.table_changes import table_change
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Column, Table
 from tests.support.errors import raises
 
 ID, EMAIL = Column("id", "int", nullable=False), Column("email", "varchar", length=9, charset="utf8mb4")
 PEOPLE = Table("shop", "people", (ID, EMAIL), ("id",))
+BY_EMAIL = PEOPLE._replace(key=("email",))
 MASK = [{"mask": 3, "columns": r"shop\.people\.email"}]
 
 
@@ -40,12 +43,39 @@ def test_no_table_that_an_expression_can_match_is_passed_unread():
 
 
 @pytest.mark.parametrize(
-    ("options", "table"), [({}, PEOPLE._replace(key=("email",))), ({"keys": "shop.people.email"}, PEOPLE)]
+    ("options", "table", "copy"),
+    [({}, BY_EMAIL, "_key_email"), ({"keys": "shop.people.email"}, PEOPLE, "_message_key_email")],
 )
-def test_a_key_is_hidden_or_changed_by_no_rule(options, table):
+def test_a_hidden_column_stays_in_the_key_only_if_that_is_asked_for(options, table, copy):
     with raises("handler.key_changed", "email", "expose-keys"):
         through(DebeziumColumns(rules=MASK, **options), table)
-    assert through(DebeziumColumns(rules=MASK, expose_keys=True, **options), table) == [{"id": 1, "email": "a@b.c"}]
+    handlers = [DebeziumColumns(expose_keys=True, **options, **each) for each in ({"rules": MASK}, {"include": ".*id"})]
+    assert through(handlers[0], table) == [{"id": 1, "email": "***", copy: "a@b.c"}]
+    assert through(handlers, table) == [{"id": 1, copy: "a@b.c"}]
+
+
+def test_a_later_mask_does_not_overlook_the_copy_in_the_key():
+    with raises("handler.generated_column", "_key_email"):
+        through([DebeziumColumns(rules=MASK, expose_keys=True), Mask("shop.people", "email")], BY_EMAIL)
+
+
+def test_a_column_with_the_name_of_a_copy_is_refused():
+    table = BY_EMAIL._replace(columns=(ID, EMAIL, Column("_key_email", "int")))
+    with raises("handler.key_changed", "_key_email"):
+        through(DebeziumColumns(rules=MASK, expose_keys=True), table, _key_email=1)
+
+
+@pytest.mark.parametrize("options", [{"rules": MASK}, {"exclude": ".*email"}])
+def test_a_schema_change_has_the_key_under_its_own_name(options):
+    table = BY_EMAIL._replace(columns=(ID, EMAIL._replace(default="'boss@b.c'")))
+    (ddl,) = testing.run(DebeziumColumns(expose_keys=True, **options), altered(table, sources=("id", "email")))
+    assert ddl.outcome.sources[-1] == "_key_email"
+    described = table_change("ALTER", "shop", "people", ddl.outcome.definition, None)["table"]
+    assert described["primaryKeyColumnNames"] == ["email"]
+    assert [(each["name"], each["defaultValueExpression"]) for each in described["columns"]] == [
+        ("id", None),
+        ("email", None),
+    ]
 
 
 @pytest.mark.parametrize("options", [{"exclude": r"shop\.people\.email"}, {"include": r"shop\.people\.id"}])
