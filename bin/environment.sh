@@ -61,7 +61,7 @@ check_version() {
 # conda_python VERSION: prints the path of conda-forge's Python of that version, with the GIL.
 conda_python() {
   check_version "$1"
-  from_conda_forge "python${1/./}" bin/python "python=$1" "python_abi=$1=*_cp${1/./}" pip
+  from_conda_forge "python${1/./}" bin/python "python=$1" "python_abi $1.* *_cp${1/./}" pip
 }
 
 # Prints the path of a C++ compiler that links against glibc 2.17, whatever this machine has.

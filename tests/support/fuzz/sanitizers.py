@@ -21,7 +21,7 @@ def build():
         shutil.copytree(ROOT / name, place, ignore=shutil.ignore_patterns("*.so", "*.cpp", "__pycache__"))
     for source in (path.relative_to(ROOT) for path in (ROOT / "protocol").rglob("*.pyx")):
         code = ROOT / source.with_suffix(".cpp")  # as the editable install left it
-        built = FOLDER / ".".join(source.with_suffix(".so").parts)
+        built = FOLDER / ".".join(source.with_suffix(sysconfig.get_config_var("EXT_SUFFIX")).parts)
         if not built.exists() or built.stat().st_mtime < max(path.stat().st_mtime for path in (code, Path(__file__))):
             subprocess.run([*compiler, *_FLAGS, "-I", sysconfig.get_path("include"), code, "-o", built], check=True)
         shutil.copy(built, package / source.with_suffix(".so"))
