@@ -21,7 +21,13 @@ _TOKEN = re.compile(rf"{_ESCAPE}|\[\^?\]?|\(\?<(?![=!])|\(\?[a-zA-Z-]*[:)]|\(\?[
 _CLASS_TOKEN = re.compile(rf"{_ESCAPE}|&&|--|.", re.S)
 _SAME_ESCAPE = re.compile(r"\\(?:[dDsSwWtnrfa]|x..|u....|[^a-zA-Z0-9])", re.S)
 _SAME_OUTSIDE_CLASS = re.compile(r"\\[AbB1-9]|\(\?[ism]*(?:-[ism]+)?[:)]")
+_LISTED = re.compile(r"(?:\\Q.*?\\E|\\.|\[(?:\\.|[^\\\]])*\]|\{[0-9,]*\}|[^,])+", re.S)
 _RENAMED = {r"\z": r"\Z", r"\Z": "$", "(?<": "(?P<"}
+
+
+def split(text: str) -> list[str]:
+    """Return the expressions of a list. A comma that is quoted, or is in brackets or braces, belongs to one."""
+    return [part.strip() for part in _LISTED.findall(text) if part.strip()]
 
 
 def compiled(regex: str, *, ignore_case: bool = False) -> re.Pattern[str]:

@@ -70,7 +70,7 @@ def _items(text: str) -> list[str]:
 
 
 def _any_of(text: str) -> re.Pattern[str]:
-    return java_regex.compiled("|".join(_items(text)))
+    return java_regex.compiled("|".join(java_regex.split(text)))
 
 
 def _count(text: str) -> int:

@@ -4,19 +4,24 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
+from tailrace.protocol import java_regex
 from tailrace.protocol.formats import flag, invalid_value
 from tailrace.protocol.schema.key_copies import MESSAGE_KEY, original_of
 from tailrace.protocol.schema.table import Column, Table
 
+_COLON = re.compile(r"(?<!\(\?)(?<!\\):")
+"""It separates a table from its columns, unless it is escaped or opens a group."""
+
 
 def expressions(name: str, text: str, prefix: str = "") -> tuple[re.Pattern[str], ...]:
-    """Compile the list of regular expressions in the option `name`, each after `prefix`."""
-    # A comma inside brackets, or after a backslash, belongs to its expression.
-    parts = re.findall(r"(?:\\.|\[(?:\\.|[^\\\]])*\]|\{[0-9,]*\}|[^,])+", text)
+    """Compile the list of Java's regular expressions in the option `name`, each after `prefix`."""
     try:
-        return tuple(re.compile(f"{prefix}(?:{part.strip()})", re.I) for part in parts if part.strip())
-    except (re.error, RecursionError, OverflowError) as error:
-        raise invalid_value(name, text, f"It must hold regular expressions, with commas between: {error}.") from None
+        return tuple(
+            java_regex.compiled(f"{prefix}(?:{part})" if prefix else part, ignore_case=True)
+            for part in java_regex.split(text)
+        )
+    except ValueError as error:
+        raise invalid_value(name, text, f"An expression in it {error}.") from None
 
 
 def _qualified(table: Table, column: Column) -> str:
@@ -34,11 +39,11 @@ class KeyColumns(NamedTuple):
         name = "message.key.columns"
         patterns: list[re.Pattern[str]] = []
         for rule in filter(str.strip, options.get(name, "").split(";")):
-            table, _, columns = (part.strip() for part in rule.rpartition(":"))
-            if not table or not columns:
+            table, *columns = (part.strip() for part in _COLON.split(rule))
+            if not table or len(columns) != 1 or not columns[0].strip(", "):
                 hint = "Write DATABASE.TABLE:COLUMN,COLUMN for each table, with semicolons between."
                 raise invalid_value(name, options[name], hint)
-            patterns += expressions(name, columns, rf"(?:{table})\.")
+            patterns += expressions(name, columns[0], rf"(?:{table})\.")
         return cls(tuple(patterns))
 
     def of(self, table: Table) -> list[int]:
