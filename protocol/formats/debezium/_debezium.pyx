@@ -100,7 +100,7 @@ cdef class RowWriter(BatchWriter):
     cdef int rows(self, Span* source, const Head* head, const RowsHead* rows, FormatTable table) except -1:
         cdef uint64_t index
         cdef str id = None
-        cdef bint is_read = rows.op == OP_READ
+        cdef bint unwraps, is_read = rows.op == OP_READ
         # One event may be cut into several records or batches, and no two rows may share a `pos` and a `row`.
         if is_read or head.pos != self.latest.pos or not is_same(&head.file, &self.latest.file):
             self.row = 0 if is_read else rows.row
@@ -121,8 +121,12 @@ cdef class RowWriter(BatchWriter):
                 id = id_of(head, &rows.ordinal, index)
                 if self.mapped.has_custom_key:
                     self.require_key(head)
-            # If the new row were partial, a delete and a create would lose the columns that it lacks.
-            if changes_key(self.mapped, self.before, self.after) and self.after.is_complete():
+            unwraps = self.plan.unwraps and self.mapped.outbox is None
+            if unwraps and self.after.has_fallback:
+                self.complete_row()
+            # If the new row were partial, a delete and a create would lose the columns that it lacks. But an unwrapped
+            # update would not even show the old key.
+            if changes_key(self.mapped, self.before, self.after) and (unwraps or self.after.is_complete()):
                 self.key_change(id)
             else:
                 self.change(id, rows.op, self.before, self.after, self.plan.context_headers)
@@ -209,6 +213,13 @@ cdef class RowWriter(BatchWriter):
                 raise self.mapped.schemas.missing_key_error(index, f"{text_of(&head.file)}:{head.pos}")
         return 0
 
+    cdef int complete_row(self) except -1:
+        if not self.after.is_complete():
+            self.after.fill_in(self.before, self.plan.plain.is_avro)
+            if not self.after.is_complete():
+                self.mapped.schemas.warn_of_partial_row()
+        return 0
+
     cdef int key_change(self, str id) except -1:
         cdef tuple to = (), since = ()
         if self.collected is not None:
@@ -237,10 +248,6 @@ cdef class RowWriter(BatchWriter):
             return self.outbox_change(id, op, after, headers)
         if plan.unwraps and not row.present:
             return 0
-        if plan.unwraps and after.present and after.has_fallback and not after.is_complete():
-            after.fill_in(before, plan.plain.is_avro)
-            if not after.is_complete():
-                self.mapped.schemas.warn_of_partial_row()
         if self.collected is not None and self.mapped.route_by >= 0:
             topic = topic_in(row, self.mapped.route_by)
         if has_value and plan.unwraps:

@@ -61,6 +61,28 @@ def test_an_unwrapped_partial_update_keeps_its_key_and_is_warned_of(caplog):
     assert_same_as_json(source, UNWRAP | {"unwrap.add.fields": "op"})
 
 
+def test_an_unwrapped_partial_update_that_changes_the_key_deletes_the_old_key():
+    pairs = Table("d", "pairs", (Column("a", "int"), Column("b", "int")), ("a", "b"))
+    whole = payload([pairs], rows(Op.UPDATE, [1, 1], [ABSENT, 2]))
+    partial = payload([ORDERS], rows(Op.UPDATE, [1, ABSENT, ABSENT], [2, ABSENT, "x"]))
+    assert [(each.key, each.value) for source in (whole, partial) for each in messages(source, UNWRAP)] == [
+        (b'{"a":1,"b":1}', None),
+        (b'{"a":1,"b":2}', b'{"a":1,"b":2}'),
+        (b'{"id":1}', None),
+        (b'{"id":2}', b'{"id":2,"note":"x"}'),
+    ]
+    assert messages(partial, UNWRAP)[1].headers == (("__debezium.oldkey", b'{"id":1}'),)
+    assert_same_as_json(partial, UNWRAP | {"unwrap.delete.tombstone.handling.mode": "rewrite"})
+
+
+@pytest.mark.parametrize(
+    "rule", [r"\Qshop.orders\E:NOTE", r"shop.\p{Lower}{1,9}:[,n]ote", "(?:shop|x).orders:(?:note|other);a.b:c"]
+)
+def test_key_columns_are_chosen_by_java_s_expressions(rule):
+    (message,) = messages(payload([ORDERS], rows(Op.INSERT, None, [1, None, "x"])), {"message.key.columns": rule})
+    assert message.key == b'{"note":"x"}'
+
+
 @pytest.mark.parametrize(
     ("column", "item", "text"),
     [
@@ -95,7 +117,10 @@ def test_defaults_that_may_not_be_the_column_s_need_their_option(options, defaul
         "binary.handling.mode=base32",
         "message.key.columns=shop.orders",
         "message.key.columns=shop.(:id",
+        "message.key.columns=shop.orders:,",
+        "message.key.columns=shop.orders:id,shop.items:id",
         "boolean.selector=a",
+        "boolean=true&boolean.selector=[a-z%26%26[^b]]",
         "boolean=true&boolean.selector=(",
         "unwrap.add.fields=op",
         "unwrap=true&unwrap.add.fields=after.id",
