@@ -13,8 +13,11 @@ from typing import Self
 
 from tailrace.protocol.errors import TailraceError
 
-FORMAT = 2
-"""Format 2 added the audiences of batches. A release that ignored them would deliver batches to the wrong cursors."""
+FORMAT = 3
+"""Format 2 added the audiences of batches. A release that ignored them would deliver batches to the wrong cursors.
+
+Format 3 added fields to columns and DDL records. An older release would call them damaged, and suggest a reset.
+"""
 _FORMAT_PREFIX = "tailrace state "
 _SOCKET_PREFIX = "tailrace-"
 _MAX_SOCKET_PARENT = 70

@@ -96,7 +96,7 @@ def test_a_release_s_state_folder_is_upgraded_and_then_retains_changes(tailrace,
     recorded, server = unpack(archive, tailrace.folder), source_of(archive)
     for cursor in recorded["status"]["cursors"]:
         tailrace("cursors", "drop", cursor["name"])
-    assert (tailrace.folder / ".tailrace/format").read_text() == "tailrace state 2\n"
+    assert (tailrace.folder / ".tailrace/format").read_text() == "tailrace state 3\n"
     tailrace("cursors", "add", "file:new.jsonl")
     run = ("run", f"{server.url}/{DATABASE}", "--to", "new.jsonl", "--retain", "1h", "--until-end")
     tailrace(*run)

@@ -138,8 +138,8 @@ def test_a_folder_of_format_1_is_upgraded_by_the_first_writer_and_a_newer_one_is
     marker.write_text("tailrace state 1\n")
     tamper(folder, "DROP TABLE audiences")
     assert contents(folder.name, write=False)[2] == BATCHES and marker.read_text() == "tailrace state 1\n"
-    assert contents(folder.name)[2] == BATCHES and marker.read_text() == "tailrace state 2\n"
-    marker.write_text("tailrace state 3\n")
+    assert contents(folder.name)[2] == BATCHES and marker.read_text() == "tailrace state 3\n"
+    marker.write_text("tailrace state 4\n")
     files = {path: path.read_bytes() for path in folder.path.iterdir()}
     with raises("state.newer_format"):
         open_store(folder.name, write=True)
