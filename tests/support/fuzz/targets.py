@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from tailrace.protocol.binlog.rows.decode import Decoder, plan_of
 from tailrace.protocol.binlog.schema_history import SchemaHistory
 from tailrace.protocol.binlog.transactions.assembler import TransactionAssembler
 from tailrace.protocol.errors import TailraceError
-from tailrace.protocol.formats import format_for
+from tailrace.protocol.formats import format_for, split_format
 from tailrace.protocol.lifecycle import State
 from tailrace.protocol.position import Position
 from tailrace.protocol.schema.catalog import Catalog
@@ -67,6 +68,7 @@ class Targets:
         batch = self._decoder.decode(layouts, records)
         try:
             _format(batch.payload)
+            _messages(batch.payload, [*_ROW_FORMATS, _ALL_TOPICS])
             _rewrite(batch)
         except TailraceError as error:
             raise AssertionError("a batch was decoded, and cannot be delivered") from error
@@ -124,7 +126,7 @@ class Targets:
             chunk = chunk._replace(body=(garbled(rng, chunk.body) + chunk.body)[: len(chunk.body)])
         with suppress(TailraceError):
             without_keys(chunk, set(row_keys(chunk)[::2]))
-        record = pack_chunk(chunk, 1, "copy", 1, "file", 4, 1, 0)
+        record = pack_chunk(chunk, 1, "copy", 1, "file", 4, 1, 0, marks=rng.randrange(16))
         _offer(self._decoder.decode([(1, chunk.layout)], record).payload)
         if chunk.layout in {each.layout for each in self._chunks}:
             self._deliver([(1, chunk.layout)], record)
@@ -201,9 +203,31 @@ class Targets:
         messages.decode([head, *frames][: rng.choice([0, 1, 9, 9, 9, 9])])
 
 
+def _debezium(options):
+    format = format_for(
+        *split_format(f"debezium?field.name.adjustment.mode=avro&schema.name.adjustment.mode=avro&{options}")
+    )
+    format.schema_id = lambda request: 1
+    return format
+
+
 _FORMATS = [format_for("tailrace", {})]
 _FORMATS += [format_for("canal", {"timezone": "+08:00"}), format_for("maxwell", {"output_ddl": "true"})]
 _FORMATS += [format_for("debezium", {"schemas": "true", "skipped.operations": "none"})]
+# Each batch also goes to one of these, as messages.
+_OPTIONS = [
+    "serializer=avro&skipped.operations=none",
+    "serializer=avro&unwrap=true&unwrap.add.fields=op,gtid,id&time.precision.mode=isostring&binary.handling.mode=hex",
+    "serializer=avro&key.serializer=json&time.precision.mode=connect&binary.handling.mode=base64-url-safe&boolean=true"
+    "&message.key.columns=.*:.*&header.serializer=simple&decimal.handling.mode=string",
+    "schemas=true&key.serializer=avro&unwrap=true&unwrap.delete.tombstone.handling.mode=rewrite-with-tombstone"
+    "&unwrap.add.headers=op,file,gtid&unwrap.route.by.field=v&time.precision.mode=nanoseconds&snapshot.markers=true"
+    "&message.key.columns=.*:.*&column.propagate.source.type=.*",
+    "key.serializer=string&message.key.columns=.*:.*&time.precision.mode=connect&header.serializer=simple",
+]
+_ROW_FORMATS = [_debezium(each) for each in _OPTIONS]
+# These topics read records in Python, and trust the store's checksums. So they get only batches from the decoder.
+_ALL_TOPICS = _debezium("serializer=avro&provide.transaction.metadata=true&include.schema.changes=true")
 _ARROW_COLUMNS = {kind: (kind, 0, 0, 0) for kind in ("text", "bytes", "json", "uuid", "boolean")}
 _ARROW_COLUMNS |= {kind: (kind, 8, 0, 6) for kind in ("float", "datetime", "timestamp", "time", "unsigned")}
 _ARROW_COLUMNS |= {"integer": ("signed", 8, 0, 0), "date": ("date", 4, 0, 0), "decimal": ("decimal", 32, 76, 30)}
@@ -213,11 +237,23 @@ def _stored(payload):
     return StoredBatch(1, Position("binlog.000001", 4), Batch(payload, Summary()))
 
 
+def _messages(payload, formats):
+    format = formats[zlib.crc32(payload) % len(formats)]
+    format.state = ""
+    try:
+        format.messages(_stored(payload))
+    except TailraceError as error:
+        if error.code not in ("format.duplicate_field", "format.key_column_absent"):  # Other options avoid these.
+            raise
+
+
 def _offer(payload):
     """Give the payload to each reader of batches, even if an earlier one refused it."""
     for format in _FORMATS:
         with suppress(TailraceError):
             format.lines(_stored(payload))
+    with suppress(TailraceError):
+        _messages(payload, _ROW_FORMATS)
     _rewrite(Batch(payload, Summary()))
 
 
