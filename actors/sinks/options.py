@@ -114,6 +114,8 @@ def format_of(
             hint="Set the serializers in the URL of Kafka or Redis, and not in --format. "
             f"Or give this destination {as_json}.",
         )
+    if ignored is None:
+        format.check_lines()
     for owner, keys in FORMAT_OPTIONS.items():
         if misplaced := (rest.keys() & keys).difference(own):
             raise invalid_option(min(misplaced), f"belongs to the {owner} format, not {name}", f"Add format={owner}.")

@@ -102,6 +102,9 @@ class Format(Protocol):
     heartbeat_interval: float = 0.0
     """The seconds between two calls of `heartbeat`, or 0 if it is never called."""
 
+    def check_lines(self) -> None:
+        """Refuse options under which `lines` would lose changes. A destination that takes lines calls this first."""
+
     def lines(self, stored: StoredBatch) -> bytes:
         """Return the batch as whole lines of JSON in UTF-8. There may be none."""
 

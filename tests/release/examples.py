@@ -58,7 +58,7 @@ FORMATS = [
     "debezium?column.propagate.source.type=.*&datatype.propagate.source.type=.*INT",
     "debezium?unwrap=true&unwrap.delete.tombstone.handling.mode=rewrite&unwrap.route.by.field=v"
     "&unwrap.add.fields=op&unwrap.add.fields.prefix=_&unwrap.add.headers=db&unwrap.add.headers.prefix=_",
-    "debezium?unwrap=true&unwrap.delete.handling.mode=none&unwrap.drop.tombstones=false",
+    "debezium?unwrap=true&unwrap.delete.handling.mode=rewrite&unwrap.drop.tombstones=false",
     "canal",
     "canal?filter.query.ddl=true&partition_by=table&timezone=Asia/Shanghai",
     "maxwell",

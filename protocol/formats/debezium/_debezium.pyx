@@ -255,8 +255,6 @@ cdef class RowWriter(BatchWriter):
         elif has_value:
             self.put_value(topic, before, after)
         if self.collected is None:
-            if not has_value and not plan.drops_deletes:
-                self.mapped.schemas.warn_of_delete_without_line()
             return put_byte(&self.out, c'\n') if has_value else 0
         key = self.keys.key(self.mapped, topic, after, before)
         if has_value or not plan.drops_deletes:

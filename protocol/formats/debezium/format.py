@@ -31,6 +31,7 @@ class DebeziumFormat(Format):
         self._rewriter = key_rewriter_for(options, settings, self)
         if self._rewriter:
             settings = settings._replace(keys=self._rewriter.GIVEN)
+        self._unwrap = settings.unwrap
         self._keys = Converter(settings.keys, self, is_key=True)
         self._values = Converter(settings.values, self, is_key=False)
         prepare = cached(partial(DebeziumTable, partial(TableSchemas, settings, self._keys, self._values)))
@@ -38,6 +39,10 @@ class DebeziumFormat(Format):
         self._plan = MessagePlan(settings, prepare, *templates)
         self._metadata = MetadataTopics(options, settings, self._keys, self._values)
         self.heartbeat_interval = self._metadata.heartbeat_interval
+
+    def check_lines(self) -> None:
+        if self._unwrap:
+            self._unwrap.check_lines()
 
     def lines(self, stored: StoredBatch) -> bytes:
         lines = RowWriter(stored, self._plan).lines()

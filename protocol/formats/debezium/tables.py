@@ -44,7 +44,7 @@ class TableSchemas:
         route_by = settings.unwrap and settings.unwrap.route_by
         self.route_by = self._shown.index(route_by) if route_by and route_by in self._shown else -1
         """The index of the column whose value is the topic, or -1."""
-        self._warnings: set[str] = set()
+        self._has_warned = False
         self.has_routers = keys.has_routers
         self.outbox = self._outbox()
         """Set if the table is an outbox, or a shadow table of one. It then makes the table's messages."""
@@ -143,22 +143,14 @@ class TableSchemas:
 
     def warn_of_partial_row(self) -> None:
         """An envelope shows what kind of change it is, but an unwrapped row passes for the whole row."""
-        self._warn_once(
-            "An unwrapped row of %s.%s lacks columns, because the binlog does. A consumer must keep their old values, "
-            "and a compacted topic loses them. To get whole rows, set binlog_row_image=FULL on the server."
-        )
-
-    def warn_of_delete_without_line(self) -> None:
-        """Call this when a delete becomes a tombstone, in a destination that has none."""
-        self._warn_once(
-            "This destination gets no line for a delete in %s.%s, because unwrap makes it a tombstone. Set "
-            f"{DELETE_MODE} to rewrite to get the deleted row, or to drop to silence this warning."
-        )
-
-    def _warn_once(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.add(text)
-            log.warning(text, self._table.db, self._table.name)
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "An unwrapped row of %s.%s lacks columns, because the binlog does. A consumer must keep their old "
+                "values, and a compacted topic loses them. To get whole rows, set binlog_row_image=FULL on the server.",
+                self._table.db,
+                self._table.name,
+            )
 
     def missing_key_error(self, column: int, where: str) -> TailraceError:
         """Return the error for a row that lacks a column of `custom_key`, and so has no certain partition."""

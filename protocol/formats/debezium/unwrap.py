@@ -60,6 +60,16 @@ class UnwrapSettings(NamedTuple):
         headers = _added(options, "unwrap.add.headers")
         return cls(deletes, keeps_tombstones, fields, headers, options.get("unwrap.route.by.field", ""))
 
+    def check_lines(self) -> None:
+        """Refuse a mode in which only a tombstone shows a delete, since lines have none."""
+        if self.deletes == "none" or (self.deletes == "drop" and self.keeps_tombstones):
+            raise UsageError(
+                "unwrap=true makes each delete a tombstone, which a file, standard output, a webhook or a sink of your "
+                "own cannot show.",
+                code="format.deletes_lost",
+                hint=f"Give this destination {DELETE_MODE}=rewrite to get the deleted rows, or =drop to omit them.",
+            )
+
 
 def _delete_handling(options: Mapping[str, str]) -> tuple[str, bool]:
     if not (older := [key for key in _OLDER_OPTIONS if key in options]):

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tailrace.actors.runtime.config import PipelineConfig
+from tailrace.actors.sinks.options import format_of
 from tailrace.protocol.batch.format import Ext, Op
 from tailrace.protocol.formats import format_for, split_format
 from tailrace.protocol.schema.table import Column, Table
@@ -36,10 +38,19 @@ def test_the_older_options_can_leave_only_the_connector_s_tombstone():
     assert [(each.key, each.value) for each in found] == [(b'{"id":1}', None), (b'{"id":2}', None)]
 
 
-@pytest.mark.parametrize(("mode", "count", "warnings"), [("tombstone", 0, 1), ("drop", 0, 0), ("rewrite", 2, 0)])
-def test_a_delete_that_gets_no_line_is_warned_of_unless_that_was_asked_for(mode, count, warnings, caplog):
-    assert len(lines(DELETE, UNWRAP | {"unwrap.delete.tombstone.handling.mode": mode})) == count
-    assert caplog.text.count("no line for a delete in shop.orders") == warnings
+@pytest.mark.parametrize(("mode", "count"), [("drop", 0), ("rewrite", 2), ("rewrite-with-tombstone", 2)])
+def test_a_delete_gets_a_line_unless_it_is_dropped(mode, count):
+    options = UNWRAP | {"unwrap.delete.tombstone.handling.mode": mode}
+    format_for("debezium", options).check_lines()
+    assert len(lines(DELETE, options)) == count
+
+
+@pytest.mark.parametrize("options", ["", "&unwrap.delete.handling.mode=none", "&unwrap.drop.tombstones=false"])
+def test_a_destination_of_lines_refuses_a_mode_that_would_lose_its_deletes(options):
+    config = PipelineConfig((), format=f"debezium?unwrap=true{options}")
+    format_of({}, config, ignored=())
+    with raises("format.deletes_lost", "rewrite"):
+        format_of({}, config)
 
 
 def test_a_field_of_another_connector_is_left_out_with_a_warning(caplog):
