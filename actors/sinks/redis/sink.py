@@ -28,6 +28,7 @@ from tailrace.protocol.urls import HostPort
 
 logger = logging.getLogger(__name__)
 
+_CHECKPOINT_PREFIX = "tailrace:cursor:"
 _OPTIONS = ("stream", "name", "field", "maxlen", "password-file", *TLS_OPTIONS)
 _PLACEHOLDER = re.compile(r"\{(name|db|table)\}")
 _MAX_ENTRIES = 2000
@@ -66,7 +67,7 @@ class RedisSink(Destination):
         self._location = locate(config.state)
         self.heartbeat_interval = self._format.heartbeat_interval
         self._name = options.get("name", "tailrace")
-        self._key = f"tailrace:cursor:{self._name}" + (config.name and f":{config.name}")
+        self._key = f"{_CHECKPOINT_PREFIX}{self._name}" + (config.name and f":{config.name}")
         self._template = options.get("stream", self._format.topic)
         if not self._template or re.search(r"[{}\ud800-\udfff]", _PLACEHOLDER.sub("", self._template)):
             raise invalid_option("stream", "takes a name, which may contain {name}, {db} and {table}")
@@ -166,7 +167,10 @@ class RedisSink(Destination):
             raise RewindRequested  # The next `open` finds out what happened to the checkpoint.
         if bad_key:
             message = f"the key {keys[bad_key - 1]!r} in {self._cursor} is not a stream, so it is left as it is."
-            hint = "Choose other keys with ?stream=TEMPLATE, or remove that key. The next run loses nothing."
+            hint = (
+                "Rename or remove that key. Or choose other keys with ?stream=TEMPLATE, or with the format's option "
+                "if that names the stream. The next run loses nothing."
+            )
             raise TailraceError(message, code="redis.wrong_key_type", hint=hint)
         self._stored_value, self.fence.is_acquired = value, True
         self._clear_buffer()
@@ -178,7 +182,9 @@ class RedisSink(Destination):
 
     def _stream_name(self, db: str, table: str | None, chosen: str | None = None) -> str:
         if chosen is not None:
-            return chosen.replace("{name}", self._name)
+            # A format may take the name from a row, and no value of a row may reach a checkpoint.
+            stream = chosen.replace("{name}", self._name)
+            return f"_{stream}" if stream.startswith(_CHECKPOINT_PREFIX) else stream
         parts = {"name": self._name, "db": db or "", "table": table or ""}
         stream = _PLACEHOLDER.sub(lambda found: parts[found[1]], self._template)
         return stream if table else stream.rstrip(".") or self._name

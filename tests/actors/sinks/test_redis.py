@@ -144,6 +144,12 @@ def test_a_redis_that_evicts_streams_or_hides_its_settings_is_warned_of(tmp_path
     assert not server.client.keys()
 
 
+def test_a_row_cannot_route_its_message_to_a_checkpoint(tmp_path, server):
+    with opened(f"{server.url}?format=debezium&unwrap=true&unwrap.route.by.field=id", tmp_path) as sink:
+        deliver(sink, batch(1, "tailrace:cursor:tailrace", "other"))
+    assert sorted(server.client.keys()) == ["_tailrace:cursor:tailrace", "other", "tailrace:cursor:tailrace"]
+
+
 def test_another_streams_cursor_and_a_key_of_another_type_are_left_alone(tmp_path, server):
     server.client.set("tailrace.shop.t", "mine")
     with opened(server.url, tmp_path) as sink, raises("redis.wrong_key_type", "tailrace.shop.t"):
