@@ -90,7 +90,7 @@ class Converter:
             schema, value = self._routed(target, schema), value | routing.added_to_key(routers)
         if self.encoding.is_avro:
             return found[0] + avro.encode(schema, value)
-        payload = jackson_text(_json(value)) if self._is_key else _json(value)
+        payload = _key_json(value) if self._is_key else _json(value)
         return found[0] + payload + b"}" * self.encoding.schemas
 
     def encode_column(self, target: Target, schema: Schema, value: object) -> bytes | None:
@@ -142,6 +142,12 @@ def _as_java_prints(node: object) -> str:
     if isinstance(node, float):
         return java_double(node).decode()
     return _ESCAPE.sub(lambda found: f"\\u{found[1].upper()}" if found[1] else found[0], _encode_json(node))
+
+
+def _key_json(value: object) -> bytes:
+    """A key's bytes decide its partition, so even a float is spelled as in Java."""
+    has_float = float in map(type, value.values() if isinstance(value, dict) else [value])
+    return jackson_text(_as_java_prints(value).encode() if has_float else _json(value))
 
 
 def _base64(data: bytes) -> str:

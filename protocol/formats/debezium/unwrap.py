@@ -89,7 +89,7 @@ def _added(options: Mapping[str, str], key: str) -> tuple[AddedField, ...]:
         if path is None and not _STRUCTS.fullmatch(given):
             _warn_of_unknown(key, given)
             continue
-        if path is None or name in added:
+        if path is None or name in added or not name.isprintable():
             hint = f"Name each field once, as FIELD or FIELD:NEW_NAME. The fields are {', '.join(METADATA)}."
             raise invalid_value(key, options[key], hint)
         added[name] = AddedField(name, path)

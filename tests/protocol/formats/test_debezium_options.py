@@ -94,6 +94,13 @@ def test_key_columns_are_chosen_by_java_s_expressions(rule):
     assert message.key == b'{"note":"x"}'
 
 
+@pytest.mark.parametrize(("field", "key"), [("k", b"1.0E7"), ("other", b'{"k":1.0E7,"s":"\\u001F\\uD83D\\uDE00"}')])
+def test_a_key_that_is_encoded_again_keeps_java_s_spelling(field, key):
+    table = Table("d", "t", (Column("k", "double"), Column("s", "varchar")), ("k", "s"))
+    (message,) = messages(payload([table], rows(Op.INSERT, None, [1e7, "\x1f😀"])), {"key.field": field})
+    assert message.key == key
+
+
 @pytest.mark.parametrize(
     ("column", "item", "text"),
     [
@@ -136,6 +143,7 @@ def test_defaults_that_may_not_be_the_column_s_need_their_option(options, defaul
         "unwrap.add.fields=op",
         "unwrap=true&unwrap.add.fields=after.id",
         "unwrap=true&unwrap.add.headers=op,db:op",
+        "unwrap=true&unwrap.add.headers=op:%00",
         "unwrap=true&unwrap.delete.tombstone.handling.mode=drop&unwrap.drop.tombstones=true",
         "column.propagate.source.type=[",
         "connector=postgres",
