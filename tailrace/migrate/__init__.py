@@ -15,6 +15,12 @@ _TOOLS = {"Debezium": debezium, "Canal": canal, "Maxwell": maxwell}
 def migration_of(paths: Sequence[str]) -> Migration:
     """Detect the tool that these files configure, and convert them. If two files set a key, the first one wins."""
     files = [settings_in(path) for path in paths]
+    if len(connectors := [path for path, file in zip(paths, files, strict=True) if "connector.class" in file]) > 1:
+        raise UsageError(
+            f"{connectors[0]} and {connectors[1]} are two connectors, and a settings file holds only one.",
+            code="migrate.not_one_connector",
+            hint="Migrate each connector in a folder of its own. The second file is for the worker's properties.",
+        )
     for name, tool in _TOOLS.items():
         if any(tool.IDENTIFYING_KEY.fullmatch(key) for file in files for key in file):
             migration = Migration(name, paths[0], files)

@@ -7,10 +7,10 @@ from tailrace.migrate.migration import NEEDLESS, Migration
 from tailrace.migrate.placeholders import PLACEHOLDER, query
 
 _PRODUCER = r"(kafka|producer)\.(.*\.)?"
+KEY_STORES = _PRODUCER + r"(ssl\.(trust|key)store\..*|ssl\.key\.password)"
+EXPORT_STORE = "export the store to PEM, and add ssl.ca.location, ssl.certificate.location and ssl.key.location to `to`"
 REASONS = {
-    _PRODUCER + r"(ssl\.(trust|key)store\..*|ssl\.key\.password)": (
-        "export the store to PEM, and add ssl.ca.location, ssl.certificate.location and ssl.key.location to `to`"
-    ),
+    KEY_STORES: EXPORT_STORE,
     _PRODUCER + r"(acks|retries|enable\.idempotence|max\.in\.flight\..*|transaction.*)": (
         f"{NEEDLESS}: Tailrace writes in transactions, and retries until they are committed"
     ),
@@ -22,9 +22,11 @@ REASONS = {
     _PRODUCER + r"interceptor\.classes": "Java interceptors do not run",
     r"(kafka|producer)\..*": "if librdkafka has such a setting, add it to `to` (docs/kafka.md)",
 }
+_HOST_CHECK = "ssl.endpoint.identification.algorithm"
+"""Java's clients turn it off with an empty value."""
 _SAME_IN_LIBRDKAFKA = (
     *("compression.type", "linger.ms", "client.id", "request.timeout.ms", "retry.backoff.ms"),
-    *("ssl.endpoint.identification.algorithm", "sasl.kerberos.service.name"),
+    *(_HOST_CHECK, "sasl.kerberos.service.name"),
 )
 _PEM_FILES = {"truststore": ("ssl.ca.location",), "keystore": ("ssl.certificate.location", "ssl.key.location")}
 _LOGIN = re.compile(r"""\b(username|password)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'([^']*)')""")
@@ -37,6 +39,8 @@ def kafka_url(old: Migration, brokers: str, prefixes: Sequence[str], name: str, 
         return [prefix + key for prefix in prefixes]
 
     options = {**own} | {name: old.take(*keys(name)) for name in _SAME_IN_LIBRDKAFKA}
+    if not options[_HOST_CHECK] and old.blank.intersection(keys(_HOST_CHECK)):
+        options[_HOST_CHECK] = "none"
     options["security.protocol"] = protocol = old.take(*keys("security.protocol")).upper()
     if protocol.startswith("SASL"):
         options["sasl.mechanisms"] = mechanism = old.take(*keys("sasl.mechanism")) or "GSSAPI"

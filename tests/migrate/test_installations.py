@@ -1,5 +1,6 @@
 """Whole installations, and each kind of setting that hides data."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,9 @@ import pytest
 from tailrace import testing
 from tailrace.migrate import debezium
 from tailrace.migrate.migration import Migration
+from tailrace.protocol.batch.events import Events
 from tailrace.protocol.formats import format_for, split_format
+from tailrace.protocol.state.store_metadata import StoredBatch
 from tailrace.settings.sources import gather
 from tests.migrate.installations import CANAL, CONNECT, CONNECTOR, UNWRAP, chain, topics
 from tests.support.errors import raises
@@ -193,3 +196,51 @@ def test_every_setting_of_debeziums_connector_is_known():
     old = Migration("Debezium", "old", [dict.fromkeys(sample("connector-settings.txt").split(), "1") | CONNECTOR])
     debezium.convert(old)
     assert [key for key, why in old.unmigrated().items() if "does not know" in why] == []
+
+
+OLD = {key: value for key, value in CONNECTOR.items() if key != "topic.prefix"} | {"database.server.name": "eu"}
+
+
+def test_debezium_1_keeps_its_defaults_and_its_added_fields(migrated):
+    settings, left = migrated(OLD | chain(u=UNWRAP | {"add.source.fields": "table, ts_ms"}), WORKER)
+    rows = testing.insert("a.b", {"id": 1}), testing.delete("a.b", {"id": 1})
+    format = format_for(*split_format(settings["format"].replace("schemas=true", "schemas=false")))
+    (message,) = format.messages(StoredBatch(1, None, Events(rows).to_batch()))
+    assert list(json.loads(message.value)) == ["id", "__table", "__ts_ms"]
+    assert (message.headers, left) == ((), {})
+
+
+@pytest.mark.parametrize(
+    ("rows", "stream", "mode"), [(False, True, "never"), (True, False, "only"), (True, True, None)]
+)
+def test_a_snapshot_mode_that_other_settings_define_is_converted(migrated, rows, stream, mode):
+    given = {"snapshot.data": rows, "start.stream": stream}
+    given = {f"snapshot.mode.configuration.based.{key}": value for key, value in given.items()}
+    settings, left = migrated(CONNECTOR | given | {"snapshot.mode": "configuration_based"})
+    assert (settings.get("snapshot"), left) == (mode, {})
+
+
+def test_the_tls_settings_of_the_history_count_if_its_brokers_are_used(migrated):
+    given = {"security.protocol": "SSL", "ssl.keystore.location": "a.jks", "ssl.endpoint.identification.algorithm": ""}
+    history = {f"database.history.producer.{key}": value for key, value in given.items()}
+    settings, left = migrated(OLD | history | {"database.history.kafka.bootstrap.servers": "127.0.0.1:9"})
+    assert options_of(settings["to"][0])["ssl.endpoint.identification.algorithm"] == "none"
+    assert "PEM" in left["database.history.producer.ssl.keystore.location"]
+
+
+def test_two_connectors_are_not_merged(migrated):
+    with raises("migrate.not_one_connector", "old-0 and old-1"):
+        migrated(CONNECTOR, CONNECTOR | {"table.include.list": "a.b"})
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_exposed"),
+    [
+        (chain(t={"type": f"{CONNECT}.ExtractField$Key", "field": "id"}), True),
+        (chain(t={"type": f"{CONNECT}.ValueToKey", "fields": "id"}), False),
+        ({"message.key.columns": r"a.\p{L}+:id"}, False),
+    ],
+)
+def test_a_key_shows_a_hidden_column_only_if_debeziums_did(migrated, keys, is_exposed):
+    settings, _ = migrated(CONNECTOR | keys | {"column.exclude.list": ".*email"})
+    assert ("expose-keys" in settings["handler"][0]) == is_exposed

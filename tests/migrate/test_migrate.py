@@ -169,11 +169,12 @@ def test_settings_are_private_and_replace_others_only_when_forced(migrated):
         (CONNECTOR | {"connector.class": "PostgresConnector"}, "migrate.unsupported_connector"),
         (CONNECTOR | {"database.hostname": ""}, "migrate.missing_setting"),
         ("apiVersion: kafka.strimzi.io/v1beta2\nspec:\n  config:\n    database.hostname: db", "migrate.invalid_file"),
-        (CONNECTOR | {"database.port": "s3cret"}, "source.invalid_url"),
+        (CONNECTOR | {"database.port": "s3cret"}, "migrate.invalid_file"),
+        (CONNECTOR | {"database.port": "99999"}, "source.invalid_url"),
         (CONNECTOR | {"database.include.list": "a", "table.include.list": "b.t"}, "migrate.no_tables"),
         ("user=cdc\npassword=s3cret\\ud800", "migrate.invalid_file"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_that_cannot_be_migrated_is_refused_and_nothing_is_written(migrated, content, code):
     with raises(code) as raised:

@@ -4,8 +4,8 @@ import re
 
 from tailrace.migrate import kafka
 from tailrace.migrate.debezium import columns, converters, reasons
-from tailrace.migrate.debezium.transforms import TransformChain
-from tailrace.migrate.migration import Migration, address
+from tailrace.migrate.debezium.transforms import TransformChain, is_version_1
+from tailrace.migrate.migration import NEEDLESS, Migration, address
 from tailrace.migrate.patterns import (
     ANY,
     TablePattern,
@@ -61,7 +61,10 @@ def convert(old: Migration) -> None:
     if not re.search("mysql|mariadb", connector := old.take("connector.class") or "mysql", re.I):
         message = f"the connector in {old.path} is not for MySQL or MariaDB. Tailrace reads no other database."
         raise UsageError(message, code="migrate.unsupported_connector")
-    host = address(old.require("database.hostname"), old.carry("database.port") or "3306")
+    if not re.fullmatch(f"[0-9]+|{REFERENCE.pattern}", port := old.carry("database.port") or "3306"):
+        hint = "Write the number, or a placeholder such as ${env:DB_PORT}."
+        raise UsageError(f"database.port in {old.path} is not a number.", code="migrate.invalid_file", hint=hint)
+    host = address(old.require("database.hostname"), port)
     old.set_source(old.require("database.user"), old.carry("database.password", verbatim=True), [host], _ssl_mode(old))
     _snapshot(old)
     options = _format_options(old, is_mariadb="mariadb" in connector.lower())
@@ -116,6 +119,10 @@ def _tables(old: Migration) -> tuple[list[TablePattern], list[TablePattern], lis
 
 def _snapshot(old: Migration) -> None:
     mode = old.take("snapshot.mode").lower() or "initial"
+    if mode == "configuration_based":
+        reads_rows = old.take("snapshot.mode.configuration.based.snapshot.data").lower() == "true"
+        streams = old.take("snapshot.mode.configuration.based.start.stream").lower() == "true"
+        mode = "never" if not reads_rows else "initial" if streams else "initial_only"
     if mode not in _SNAPSHOTS:
         old.skip("snapshot.mode", "each table is snapshotted once; `tailrace snapshot` repeats that")
     elif _SNAPSHOTS[mode] != "initial":
@@ -134,8 +141,11 @@ def _format_options(old: Migration, is_mariadb: bool) -> dict[str, str]:
     options |= _AS_DEBEZIUM
     if is_mariadb:
         options["connector"] = "mariadb"
-    if "topic.prefix" not in old.given and "database.server.name" in old.given:
-        options["schema.name.adjustment.mode"] = "avro"  # as before Debezium 2
+    if "topic.prefix" in old.given:
+        old.skip("database.server.name", f"{NEEDLESS}: topic.prefix replaces it")
+    elif is_version_1(old):
+        options["schema.name.adjustment.mode"] = "avro"
+        del options["extended.headers.enabled"]
         old.warnings.append("These settings are for Debezium 1. Messages get 3.6's form, with more fields in `source`.")
     if old.take("sanitize.field.names").lower() == "true":
         options["field.name.adjustment.mode"] = "avro"
@@ -165,11 +175,17 @@ def _destination(old: Migration, is_server: bool, name: str, chain: TransformCha
         histories = ("schema.history.internal.", "database.history.")
         if brokers := old.carry(*(f"{each}kafka.bootstrap.servers" for each in histories)):
             prefixes += [f"{each}producer." for each in histories]
+            old.explain({rf"(schema\.history\.internal|database\.history)\.{kafka.KEY_STORES}": kafka.EXPORT_STORE})
             old.warnings.append("The brokers in `to` are those of the schema history. Check that events go there too.")
     if brokers:
         old.settings["to"] = [kafka.kafka_url(old, brokers, prefixes, name, chain.routes | _topic_creation(old))]
     else:
         chain.skip_routes("TOPICS WILL DIFFER: routing is part of a kafka:// URL, and no brokers were found")
+        if not is_server:
+            old.warnings.append(
+                "No brokers were found. For Kafka, migrate again with a second file: the worker's properties, or just "
+                "the line bootstrap.servers=HOST:PORT."
+            )
 
 
 def _topic_creation(old: Migration) -> dict[str, str]:

@@ -34,6 +34,11 @@ class ConverterSettings:
             self.kind = "apicurio"
         if not is_server and named:
             self._keep_own_settings()
+        elif not is_server and len(old.files) == 1 and old.under(self._prefixes[0]):
+            old.warnings.append(
+                f"Kafka Connect ignores {self.key}.* in a connector that does not set {self.key}. They are converted "
+                f"all the same. To get the {side}s that consumers have now, give the worker's properties too."
+            )
 
     def _keep_own_settings(self) -> None:
         """Kafka Connect gives a converter only the settings that stand beside its class."""

@@ -22,6 +22,11 @@ _HIDES_KEYS = ("MaskField$Key", "ReplaceField$Key")
 _HANDLER = "use a built-in handler (docs/built-in-handlers.md), or write one"
 
 
+def is_version_1(old: Migration) -> bool:
+    """Return whether the settings are for a Debezium before 2.0, which needs topic.prefix."""
+    return "topic.prefix" not in old.given and "database.server.name" in old.given
+
+
 class TransformChain:
     """Converts the transforms in their order. Tailrace hides columns, then unwraps rows, and routes last."""
 
@@ -33,8 +38,8 @@ class TransformChain:
         """Patterns for `tables`."""
         self.handlers_before_key = 0
         """This many handlers precede a ValueToKey, so its key has the values that they leave."""
-        self.has_same_keys = True
-        """No transform of the keys was left out."""
+        self.has_same_keys = "message.key.columns" in options or "message.key.columns" not in old.given
+        """Every setting and transform that chooses the keys is converted."""
         self._rules: dict[str, TopicRoute] = {}
         self._changed_topics = self._changed_fields = False
         """An earlier transform has given the messages other topics, or other fields."""
@@ -117,6 +122,8 @@ class TransformChain:
             for name in _OLDER_DELETES:
                 old.skip(self._prefix + name, f"{NEEDLESS}: delete.tombstone.handling.mode replaces it")
             settings = [each for each in settings if each not in _OLDER_DELETES]
+        elif is_version_1(old) and not set(settings) & set(_OLDER_DELETES):
+            options[_DELETES] = "drop"
         elif not set(settings) & set(_OLDER_DELETES):
             old.warnings.append(
                 f"Deletes are unwrapped as in Debezium 3.6. Older ones drop them, like {_DELETES}=drop."
@@ -125,6 +132,11 @@ class TransformChain:
             if self._prefix + name in old.blank:
                 options[f"unwrap.{name}"] = ""
         self._add_options("unwrap", sorted(settings, key=lambda name: not name.endswith(".prefix")))
+        if fields := [f"source.{name}:{name}" for name in self._listed("add.source.fields")]:
+            added = {"unwrap.add.fields": ",".join(filter(None, (options.get("unwrap.add.fields"), *fields)))}
+            old.add_options("debezium", options, added, f"{self._prefix}add.source.fields")
+        if self._setting("operation.header").lower() == "true":
+            old.skip(f"{self._prefix}operation.header", "HEADERS WILL DIFFER; unwrap.add.headers=op adds one like it")
         if "unwrap.route.by.field" in options:
             self._route_first()
         self._unwraps_all = self._passes_every_table()
