@@ -103,7 +103,7 @@ class Format(Protocol):
     """The seconds between two calls of `heartbeat`, or 0 if it is never called."""
 
     def check_lines(self) -> None:
-        """Refuse options under which `lines` would lose changes. A destination that takes lines calls this first."""
+        """Warn of options under which `lines` omits changes. A destination that takes lines calls this first."""
 
     def lines(self, stored: StoredBatch) -> bytes:
         """Return the batch as whole lines of JSON in UTF-8. There may be none."""

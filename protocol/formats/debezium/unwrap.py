@@ -61,13 +61,12 @@ class UnwrapSettings(NamedTuple):
         return cls(deletes, keeps_tombstones, fields, headers, options.get("unwrap.route.by.field", ""))
 
     def check_lines(self) -> None:
-        """Refuse a mode in which only a tombstone shows a delete, since lines have none."""
+        """Warn of a mode in which only a tombstone shows a delete, since lines have none."""
         if self.deletes == "none" or (self.deletes == "drop" and self.keeps_tombstones):
-            raise UsageError(
-                "unwrap=true makes each delete a tombstone, which a file, standard output, a webhook or a sink of your "
-                "own cannot show.",
-                code="format.deletes_lost",
-                hint=f"Give this destination {DELETE_MODE}=rewrite to get the deleted rows, or =drop to omit them.",
+            log.warning(
+                "A file, standard output, a webhook or a sink of your own gets NO DELETES, because unwrap=true makes "
+                "them tombstones. Set %s to rewrite to get the deleted rows, or to drop to silence this warning.",
+                DELETE_MODE,
             )
 
 

@@ -39,18 +39,19 @@ def test_the_older_options_can_leave_only_the_connector_s_tombstone():
 
 
 @pytest.mark.parametrize(("mode", "count"), [("drop", 0), ("rewrite", 2), ("rewrite-with-tombstone", 2)])
-def test_a_delete_gets_a_line_unless_it_is_dropped(mode, count):
+def test_a_delete_gets_a_line_unless_it_is_dropped(mode, count, caplog):
     options = UNWRAP | {"unwrap.delete.tombstone.handling.mode": mode}
     format_for("debezium", options).check_lines()
-    assert len(lines(DELETE, options)) == count
+    assert (len(lines(DELETE, options)), caplog.text) == (count, "")
 
 
 @pytest.mark.parametrize("options", ["", "&unwrap.delete.handling.mode=none", "&unwrap.drop.tombstones=false"])
-def test_a_destination_of_lines_refuses_a_mode_that_would_lose_its_deletes(options):
+def test_a_destination_of_lines_warns_of_a_mode_in_which_it_gets_no_deletes(options, caplog):
     config = PipelineConfig((), format=f"debezium?unwrap=true{options}")
     format_of({}, config, ignored=())
-    with raises("format.deletes_lost", "rewrite"):
-        format_of({}, config)
+    assert not caplog.text
+    format_of({}, config)
+    assert "NO DELETES" in caplog.text
 
 
 def test_a_field_of_another_connector_is_left_out_with_a_warning(caplog):
