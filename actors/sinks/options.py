@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from tailrace.actors.runtime.config import PipelineConfig
 from tailrace.protocol import quantities
 from tailrace.protocol.errors import UsageError
-from tailrace.protocol.formats import FORMAT_OPTIONS, MESSAGE_OPTIONS, Format, format_for, split_format
+from tailrace.protocol.formats import FORMAT_OPTIONS, MESSAGE_OPTIONS, Format, format_for, listed, split_format
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def reject_unknown(keys: Iterable[str], known: Collection[str], owner: str, *, q
     for key in keys:
         if key not in known:
             problem = f"no option {key!r}" if quote else "an unknown option"
-            hint = f"It takes {', '.join(known)}." + ("" if quote else " In a value, write & as %26.")
+            hint = f"It takes {listed(known)}." + ("" if quote else " In a value, write & as %26.")
             raise UsageError(f"{owner} has {problem}.", code="destination.unknown_option", hint=hint)
 
 

@@ -6,7 +6,8 @@ tombstones) or "partitions". Its `format.py` has the class that `_FORMATS` names
 The destination checks those marked "registry", and those marked "secret", which may hold the schema registry's login.
 """
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
@@ -136,12 +137,19 @@ def format_for(name: str, options: Mapping[str, str]) -> Format:
         raise UsageError(f"{name!r} is not a format.", code="format.unknown", hint=f"Use one of {', '.join(_FORMATS)}.")
     for key in options:
         if key not in FORMAT_OPTIONS[name]:
-            hint = f"It takes {', '.join(FORMAT_OPTIONS[name]) or 'no options'}."
+            hint = f"It takes {listed(FORMAT_OPTIONS[name]) or 'no options'}."
             problem = f"no option {key!r}"
             if options.keys() & SECRET_OPTIONS:
                 problem, hint = "an unknown option", f"{hint} In a value, write & as %26."
             raise UsageError(f"the {name} format has {problem}.", code="format.unknown_option", hint=hint)
     return cast(Format, getattr(import_module(f"{__name__}.{name}.format"), _FORMATS[name])(options))
+
+
+def listed(options: Collection[str]) -> str:
+    """Join the names of options for a hint. Eight or more that start with one word and a dot become `WORD.*`."""
+    patterns = {name: f"{name.partition('.')[0]}.*" for name in options if "." in name}
+    counts = Counter(patterns.values())
+    return ", ".join(dict.fromkeys(patterns[name] if counts[patterns.get(name, "")] >= 8 else name for name in options))
 
 
 def split_format(text: str) -> tuple[str, dict[str, str]]:

@@ -12,7 +12,7 @@ from tailrace.actors.sinks.base import RESUME_HINT, Destination, UnavailableErro
 from tailrace.actors.sinks.options import format_options
 from tailrace.protocol.batch.events import Event, Events
 from tailrace.protocol.errors import TailraceError, UsageError
-from tailrace.protocol.formats import Format
+from tailrace.protocol.formats import Format, listed
 from tailrace.protocol.state.checkpoint import ResumeState
 from tailrace.protocol.state.store_metadata import StoredBatch
 
@@ -78,7 +78,7 @@ class SinkAdapter(Destination):
             inspect.signature(cls).bind(**arguments)
         except TypeError as error:
             message = f"the options of the sink {spec} do not match its __init__: {error}."
-            hint = f"Besides those parameters, it takes name, {', '.join(format_options(format))}."
+            hint = f"Besides those parameters, it takes name, {listed(format_options(format))}."
             raise UsageError(message, code="destination.invalid_option", hint=hint) from None
         self._caller = MethodCaller(cls, _METHODS)
         weakref.finalize(self, self._caller.close)

@@ -14,6 +14,7 @@ from confluent_kafka.admin import AdminClient
 from tailrace.actors.sinks.base import UnavailableError
 from tailrace.actors.sinks.kafka.settings import OWN_OPTIONS, OWN_PREFIXES, KafkaSettings
 from tailrace.protocol.errors import TailraceError, UsageError
+from tailrace.protocol.formats import listed
 
 T = TypeVar("T")
 
@@ -126,7 +127,7 @@ class KafkaClients:
         except (KafkaException, TypeError, ValueError) as error:
             text = error.args[0].str() if isinstance(error, KafkaException) else str(error)
             message = f"the settings of {self.settings.url} are invalid: {self._clean(text)}."
-            known = ", ".join((*self.settings.format_options, *(f"{each}*" for each in OWN_PREFIXES), *OWN_OPTIONS))
+            known = listed((*self.settings.format_options, *(f"{each}*" for each in OWN_PREFIXES), *OWN_OPTIONS))
             hint = f"It takes librdkafka's settings, {known}."
             raise UsageError(message, code="kafka.invalid_setting", hint=hint) from None
 

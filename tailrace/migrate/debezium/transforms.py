@@ -252,7 +252,8 @@ class TransformChain:
         options["message.key.columns"] = ".*:" + ",".join(map(re.escape, fields))
         self._old.warnings.append(
             "ValueToKey became message.key.columns. An update that changes such a key is now a delete and a create, "
-            "and a key's schema has a name, unless key.field extracts a field."
+            "one that changes only the primary key stays an update, and a key's schema has a name, unless key.field "
+            "extracts a field."
         )
         return None
 

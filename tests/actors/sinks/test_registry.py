@@ -158,7 +158,7 @@ def test_a_wrong_destination_is_a_usage_error_that_shows_no_secret(tmp_path, des
     ],
 )
 def test_a_mistyped_option_gets_a_list_with_the_options_of_the_format(tmp_path, destination):
-    with pytest.raises(UsageError, match=r"format, schemas, topic\.prefix, decimal\.handling\.mode"):
+    with pytest.raises(UsageError, match=r"format, schemas, topic\.prefix, decimal\.handling\.mode, .*unwrap\.\*,"):
         sink_at(f"{destination}format=debezium&schema=true", tmp_path).check()
 
 
