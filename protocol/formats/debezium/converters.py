@@ -3,27 +3,19 @@
 import base64
 import json
 import re
-from contextlib import suppress
-from datetime import datetime, timedelta
-from decimal import Decimal
 from typing import Any, NamedTuple, cast
 
 from tailrace.protocol.formats import Format, LogicalTable, SchemaRequest
 from tailrace.protocol.formats.debezium import avro, routing
 from tailrace.protocol.formats.debezium._debezium import jackson_text, java_double
-from tailrace.protocol.formats.debezium.schemas import CONNECT, Schema
+from tailrace.protocol.formats.debezium.headers import logical_text
+from tailrace.protocol.formats.debezium.schemas import Schema
 from tailrace.protocol.formats.debezium.settings import Encoding
 
 _FLOAT_DEFAULT = re.compile(rb'(?<="default":)-?[0-9]+[.e][-+e0-9]+')
 _ESCAPE = re.compile(r"\\(?:u(....)|.)")
 _MAX_PREFIXES = 4096
 _AVRO_PREFIX = 5
-_TIME_TEXTS = {
-    f"{CONNECT}.Date": (timedelta(days=1), slice(10)),
-    f"{CONNECT}.Time": (timedelta(milliseconds=1), slice(11, None)),
-    f"{CONNECT}.Timestamp": (timedelta(milliseconds=1), slice(None)),
-}
-"""The unit of each of Connect's own types of time, and its part of an ISO timestamp."""
 
 
 class Target(NamedTuple):
@@ -110,15 +102,8 @@ def value_text(schema: Schema, value: Any) -> bytes | None:
     """Return a value as Kafka Connect's default header converter writes it."""
     if value is None or isinstance(value, str):
         return None if value is None else value.encode()
-    name = schema.get("name")
-    if name == f"{CONNECT}.Decimal":
-        return str(Decimal(f"{int.from_bytes(value, signed=True)}e-{schema['parameters']['scale']}")).encode()
-    if name in _TIME_TEXTS:
-        unit, part = _TIME_TEXTS[name]
-        if name == f"{CONNECT}.Timestamp" and not value % 86_400_000:
-            part = slice(10)  # Connect leaves out the time at midnight.
-        with suppress(OverflowError):  # Python has no year 0.
-            return f"{(datetime(1970, 1, 1) + value * unit).isoformat(timespec='milliseconds')}Z"[part].encode()
+    if text := logical_text(schema, value):
+        return text.encode()
     if isinstance(value, bytes):
         return base64.b64encode(value)
     return java_double(value) if schema["type"] in ("float", "double") else _json(value)

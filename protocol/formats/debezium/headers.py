@@ -31,7 +31,6 @@ def simple_key(key: bytes, fields: list[Schema]) -> bytes:
 
 
 def _text(value: Any, schema: Schema) -> str:
-    name = schema.get("name")
     if isinstance(value, dict):
         pairs = (f"{_quoted(each['field'])}:{_text(value[each['field']], each)}" for each in schema["fields"])
         return "{" + ",".join(pairs) + "}"
@@ -39,16 +38,23 @@ def _text(value: Any, schema: Schema) -> str:
         return "[" + ",".join(_text(each, schema["items"]) for each in value) + "]"
     if value is None or isinstance(value, bool):
         return json.dumps(value)
-    if name == f"{CONNECT}.Decimal":
-        unscaled = int.from_bytes(base64.b64decode(value), signed=True)
-        return str(Decimal(f"{unscaled}E-{schema['parameters']['scale']}"))
-    if name in (f"{CONNECT}.Date", f"{CONNECT}.Time", f"{CONNECT}.Timestamp"):
-        return _moment(value * _MILLIS_A_DAY if name == f"{CONNECT}.Date" else value)
+    if text := logical_text(schema, base64.b64decode(value) if schema["type"] == "bytes" else value):
+        return text
     return _quoted(value) if type(value) is str else str(value)
 
 
 def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def logical_text(schema: Schema, value: Any) -> str | None:
+    """Return the text of a value of one of Kafka Connect's own logical types, or None for any other type."""
+    name = schema.get("name")
+    if name == f"{CONNECT}.Decimal":
+        return str(Decimal(f"{int.from_bytes(value, signed=True)}E-{schema['parameters']['scale']}"))
+    if name in (f"{CONNECT}.Date", f"{CONNECT}.Time", f"{CONNECT}.Timestamp"):
+        return _moment(value * _MILLIS_A_DAY if name == f"{CONNECT}.Date" else value)
+    return None
 
 
 def _moment(millis: int) -> str:
