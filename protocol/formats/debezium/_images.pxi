@@ -29,7 +29,7 @@ cdef class DebeziumTable(FormatTable):
         try:
             self.schemas = schemas = describe(table)
             self.db, self.name = table.db.encode(), table.name.encode()
-        except (TypeError, AttributeError):
+        except (TypeError, AttributeError, ValueError):
             malformed("a batch holds a table definition that cannot be read")
         self.names = [quoted(name) + b":" for name in schemas.names]
         self.outbox = schemas.outbox
