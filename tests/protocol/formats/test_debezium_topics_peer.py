@@ -248,13 +248,18 @@ SPELLED_IN_SNAPSHOT = {
     *(("others", "o", name, "GEOMCOLLECTION", "GEOMETRYCOLLECTION") for name in TYPE_NAMES),
     ("filled", "p", "defaultValueExpression", "A", "0x41"),
 }
+PER_SECOND = {"ts_ms": 10**3, "ts_us": 10**6, "ts_ns": 10**9}
 OMITTED = ("CREATE TABLE elsewhere.u", "CREATE TABLE IF NOT EXISTS log")
 
 
 def test_schema_changes_in_the_binlog_equal_debeziums_but_for_the_listed_differences(runs):
-    for _, theirs, ours in pairs(runs, "gtids", "offsets", "renamed"):
+    for run, theirs, ours in pairs(runs, "gtids", "offsets", "renamed"):
         theirs = [each for each in schema_changes_in(theirs) if not each.payload["ddl"].startswith(OMITTED)]
         found = set(found_in(theirs, schema_changes_in(ours)))
+        if not run.has_gtids:  # Debezium has the second in which the statement began.
+            times = {each for each in found if each[1] in PER_SECOND}
+            assert all((our - their) / PER_SECOND[name] in range(60) for _, name, their, our in times)
+            found -= times
         # Debezium's `row` and `thread` are left over from earlier events. `spelled` has only synonyms of types.
         found = {each for each in found if each[1] not in ("row", "thread")}
         assert {each[2] for each in found if each[0] == "spelled"} <= {*TYPE_NAMES, "jdbcType", "length", "charsetName"}
