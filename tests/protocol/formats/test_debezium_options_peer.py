@@ -149,6 +149,9 @@ def write_mysql(server):
 
 
 def write_mariadb(server):
+    with closing(server.database("case_long")) as db:  # Its statements and its commit are in different seconds.
+        db.sql("CREATE TABLE t (id INT PRIMARY KEY)", "BEGIN", "INSERT INTO t VALUES (1)")
+        db.sql("DO SLEEP(1)", "INSERT INTO t VALUES (2)", "DO SLEEP(1)", "COMMIT")
     server.sql("FLUSH BINARY LOGS")
     since = server.position()
     for case in cases.Case.all():
