@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tailrace.protocol.errors import UsageError
+from tailrace.protocol.topic_names import with_legal_characters
 
 SYSTEM_DATABASES = frozenset({"mysql", "sys", "information_schema", "performance_schema"})
 
@@ -56,7 +57,7 @@ def _expression(text: str, topic_prefix: str | None) -> Callable[[str], object]:
         raise UsageError(message, code="settings.invalid_table_pattern", hint="Correct or simplify it.") from None
     if not topic_prefix:
         return pattern.fullmatch
-    return lambda name: pattern.fullmatch(re.sub(r"[^A-Za-z0-9._-]", "_", f"{topic_prefix}.{name}"))
+    return lambda name: pattern.fullmatch(with_legal_characters(f"{topic_prefix}.{name}"))
 
 
 class TableFilter:

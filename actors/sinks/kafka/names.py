@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from tailrace.actors.sinks.kafka.routes import TopicRoute
 from tailrace.actors.sinks.options import invalid_option
 from tailrace.protocol.formats import Format, LogicalTable
+from tailrace.protocol.topic_names import with_legal_characters
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +17,6 @@ TopicSource = tuple[str, str | None, str | None]
 """The `db`, `table` and `topic` of a message, which together decide its topic."""
 
 _MAX_LENGTH = 249
-_ILLEGAL = re.compile(r"[^\w.-]", re.A)
 _PLACEHOLDER = re.compile(r"([._-]?)\{(db|table)\}")
 
 
@@ -55,7 +55,7 @@ class TopicNames:
         """Return a message's topic. `chosen` is the one that its format names, if any."""
         topic = self._routed(db, table, chosen)[0]
         # A format may take the name from a row, and no value of a row may stop the stream.
-        return topic if is_legal(topic) else _with_digest(_ILLEGAL.sub("_", topic)[: _MAX_LENGTH - 9], topic)
+        return topic if is_legal(topic) else _with_digest(with_legal_characters(topic)[: _MAX_LENGTH - 9], topic)
 
     def _routed(self, db: str, table: str | None, chosen: str | None) -> tuple[str, list[LogicalTable]]:
         topic = self._table_topic(db, table) if chosen is None else chosen.replace("{name}", self._name)

@@ -41,7 +41,7 @@ _NO_LEADER_YET = (
     KafkaError._DESTROY_BROKER,
 )
 """The errors with which a request for offsets fails while a partition is new, or its leader is dead or changing."""
-_FIRST_PATIENCE = 2.0
+_FIRST_TIMEOUT = 2.0
 """The seconds after which offsets are asked for again. A request to a dead leader does not move to the next one."""
 
 Partition = tuple[str, int]
@@ -125,16 +125,16 @@ def end_offsets(clients: KafkaClients, wanted: Collection[Partition], level: Iso
     """Return each partition's end offset at this isolation level, waiting for a leader if there is none."""
     latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
     request = {TopicPartition(*at): latest for at in wanted}
-    what, patience = "return offsets", _FIRST_PATIENCE
+    what, timeout = "return offsets", _FIRST_TIMEOUT
     for _ in clients.attempts(what):
-        answers = clients.admin.list_offsets(request, isolation_level=level, request_timeout=patience)
+        answers = clients.admin.list_offsets(request, isolation_level=level, request_timeout=timeout)
         try:
             return {(at.topic, at.partition): clients.result(end, what).offset for at, end in answers.items()}
         except KafkaException as error:
             if error.args[0].code() not in _NO_LEADER_YET:
                 raise
             if error.args[0].code() == KafkaError._TIMED_OUT:
-                patience *= 2
+                timeout *= 2
         # The client remembers that a topic was missing, until it is made to ask again.
         for name in {name for name, _ in wanted}:
             with suppress(KafkaException):

@@ -10,6 +10,7 @@ include "_templates.pxi"
 include "_markers.pxi"
 
 from tailrace.protocol.batch.records import as_records
+from tailrace.protocol.formats.debezium.schemas import VERSION
 from tailrace.protocol.schema.outcome import DdlOutcome
 from tailrace.protocol.schema.table import Table
 
@@ -36,7 +37,8 @@ cdef class MessagePlan:
     def __init__(self, settings, prepare, plain, with_transaction):
         unwrap = settings.unwrap
         self.prepare = prepare
-        self.version, self.connector, self.name = b"3.6.3.Tailrace", settings.connector.encode(), settings.prefix.encode()
+        self.version, self.connector = VERSION.encode(), settings.connector.encode()
+        self.name = settings.prefix.encode()
         self.has_schema = settings.values.has_schema
         self.keys_are_avro, self.keys_have_schema = settings.keys.is_avro, settings.keys.has_schema
         self.plain = CompiledTemplate(plain, settings.values.is_avro)

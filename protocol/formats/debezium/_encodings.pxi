@@ -32,7 +32,9 @@ cdef inline int emit_integer(Buffer* out, bint is_avro, int64_t number) except -
 
 
 cdef inline int emit_boolean(Buffer* out, bint is_avro, bint truth) except -1:
-    return put_byte(out, truth) if is_avro else put_literal(out, <const char*>b"true" if truth else <const char*>b"false")
+    if is_avro:
+        return put_byte(out, truth)
+    return put_literal(out, <const char*>b"true" if truth else <const char*>b"false")
 
 
 cdef inline int emit_double(Buffer* out, bint is_avro, double number) except -1:

@@ -18,6 +18,7 @@ from tailrace.protocol.formats import Message, flag, invalid_value
 from tailrace.protocol.formats.debezium.converters import Converter
 from tailrace.protocol.formats.debezium.heartbeats import heartbeat
 from tailrace.protocol.formats.debezium.origin import is_snapshot
+from tailrace.protocol.formats.debezium.routing import name_in
 from tailrace.protocol.formats.debezium.schema_changes import SchemaChangeTopic
 from tailrace.protocol.formats.debezium.settings import DebeziumSettings
 from tailrace.protocol.formats.debezium.transactions import OpenTransaction, TransactionTopic
@@ -37,9 +38,9 @@ class MetadataTopics:
         if not re.fullmatch(r"[0-9]{1,10}", interval := options.get("heartbeat.interval.ms", "0")):
             raise invalid_value("heartbeat.interval.ms", interval, "Use a number of milliseconds, or 0 for none.")
         self.heartbeat_interval = int(interval) / 1000
-        default = _name(options, "topic.heartbeat.prefix", "__debezium-heartbeat") + delimiter + start
-        self._heartbeat_topic = _name(options, "topic.heartbeat.name", default)
-        transaction_topic = start + delimiter + _name(options, "topic.transaction", "transaction")
+        default = name_in(options, "topic.heartbeat.prefix", "__debezium-heartbeat") + delimiter + start
+        self._heartbeat_topic = name_in(options, "topic.heartbeat.name", default)
+        transaction_topic = start + delimiter + name_in(options, "topic.transaction", "transaction")
         self.transactions = self.schema_changes = None
         if flag(options, "provide.transaction.metadata", False):
             self.transactions = TransactionTopic(transaction_topic, keys, values)
@@ -105,12 +106,6 @@ class BatchObserver:
         if count and (opened := self._open):
             name = f"{db}.{table}"
             opened.total, opened.counts[name] = opened.total + count, opened.counts.get(name, 0) + count
-
-
-def _name(options: Mapping[str, str], key: str, default: str) -> str:
-    if key in options and not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", options[key]):
-        raise invalid_value(key, options[key], "Use up to 200 letters, digits, dots, dashes or underscores.")
-    return options.get(key, default)
 
 
 def _decoded(state: str) -> OpenTransaction:

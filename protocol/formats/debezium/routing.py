@@ -8,12 +8,16 @@ from tailrace.protocol.errors import TailraceError
 from tailrace.protocol.formats import LogicalTable, choice, invalid_value
 from tailrace.protocol.formats.debezium import names
 from tailrace.protocol.formats.debezium.schemas import Schema
+from tailrace.protocol.topic_names import with_legal_characters
 
 _MAX_LENGTH = 249
 
 
-def _plain(topic: str) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]", "_", topic)
+def name_in(options: Mapping[str, str], key: str, default: str) -> str:
+    """Return an option that is a topic's name, or a part of one."""
+    if key in options and not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", options[key]):
+        raise invalid_value(key, options[key], "Use up to 200 letters, digits, dots, dashes or underscores.")
+    return options.get(key, default)
 
 
 def _escaped(found: re.Match[str]) -> str:
@@ -24,7 +28,7 @@ def _escaped(found: re.Match[str]) -> str:
 
 _STRATEGIES: dict[str, Callable[[str], str] | None] = {
     "tailrace": None,
-    "debezium": lambda topic: _plain(topic)[:_MAX_LENGTH],
+    "debezium": lambda topic: with_legal_characters(topic)[:_MAX_LENGTH],
     "debezium_unicode": lambda topic: re.sub(r"[^A-Za-z0-9.-]", _escaped, topic)[:_MAX_LENGTH],
 }
 
@@ -44,7 +48,7 @@ class TopicNaming(NamedTuple):
 
     def topic(self, prefix: str, db: str, table: str) -> str:
         """Return the topic that Debezium gives a table before any routing. It names the table's schemas after it."""
-        return (self.legal_topic or _plain)(self.delimiter.join((prefix, db, table)))
+        return (self.legal_topic or with_legal_characters)(self.delimiter.join((prefix, db, table)))
 
 
 def added_to_key(routers: Sequence[LogicalTable]) -> dict[str, str]:

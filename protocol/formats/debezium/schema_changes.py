@@ -9,7 +9,7 @@ from tailrace.protocol.batch.records import DdlRecord, SnapshotEnd, SnapshotStar
 from tailrace.protocol.formats import Message
 from tailrace.protocol.formats.debezium.converters import Converter, Target
 from tailrace.protocol.formats.debezium.origin import gtid_of, hash_map_order, is_snapshot, source_time
-from tailrace.protocol.formats.debezium.schemas import Schema, members, source_of, struct
+from tailrace.protocol.formats.debezium.schemas import VERSION, Schema, members, source_of, struct
 from tailrace.protocol.formats.debezium.settings import DebeziumSettings
 from tailrace.protocol.formats.debezium.table_changes import create_statement, table_change
 from tailrace.protocol.formats.statements import verb_of
@@ -78,7 +78,7 @@ class SchemaChangeTopic:
         record, db = change.record, change.record.db or ""
         time, is_read = source_time(record), is_snapshot(record.tx)
         source = {
-            "version": "3.6.3.Tailrace",
+            "version": VERSION,
             "connector": self._settings.connector,
             "name": self._settings.prefix,
             "ts_ms": time // 1000,

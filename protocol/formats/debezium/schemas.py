@@ -4,6 +4,8 @@ from typing import Any
 
 Schema = dict[str, Any]
 
+VERSION = "3.6.3.Tailrace"
+"""The value of `source.version`: the release of Debezium whose messages these are, and the program that wrote them."""
 CONNECT = "org.apache.kafka.connect.data"
 """The package of Kafka Connect's own logical types."""
 

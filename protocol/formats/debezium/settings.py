@@ -1,6 +1,5 @@
 """Checks the options of the `debezium` format."""
 
-import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
@@ -10,7 +9,7 @@ from tailrace.protocol.formats.debezium import names
 from tailrace.protocol.formats.debezium.fields import BINARY_MODES, TIME_MODES, TypeSettings
 from tailrace.protocol.formats.debezium.headers import context_headers
 from tailrace.protocol.formats.debezium.outbox_settings import OutboxSettings
-from tailrace.protocol.formats.debezium.routing import TopicNaming
+from tailrace.protocol.formats.debezium.routing import TopicNaming, name_in
 from tailrace.protocol.formats.debezium.selectors import BooleanColumns, KeyColumns
 from tailrace.protocol.formats.debezium.source_types import PropagatedTypes
 from tailrace.protocol.formats.debezium.unwrap import UnwrapSettings
@@ -62,8 +61,7 @@ class DebeziumSettings(NamedTuple):
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> Self:
         """Check the options."""
-        if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", prefix := options.get("topic.prefix", "tailrace")):
-            raise invalid_value("topic.prefix", prefix, "Use up to 200 letters, digits, dots, dashes or underscores.")
+        prefix = name_in(options, "topic.prefix", "tailrace")
         skipped = {each.strip() for each in options.get("skipped.operations", "t").lower().split(",")}
         if skipped != {"none"} and not skipped <= set("cudt"):
             hint = "Use none, or some of c, u, d and t with commas between them."

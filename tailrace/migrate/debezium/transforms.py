@@ -11,11 +11,11 @@ from tailrace.migrate.migration import NEEDLESS, Migration
 from tailrace.migrate.patterns import ANY, ONE, TablePattern, is_literal
 from tailrace.protocol.errors import UsageError
 from tailrace.protocol.formats import FORMAT_OPTIONS
-from tailrace.protocol.formats.debezium.unwrap import UnwrapSettings
+from tailrace.protocol.formats.debezium.unwrap import DELETE_MODE, UnwrapSettings
+from tailrace.protocol.topic_names import with_legal_characters
 
 _CONNECT, _DEBEZIUM = "org.apache.kafka.connect.transforms.", "io.debezium.transforms."
 _OUTBOX = f"{_DEBEZIUM}outbox.EventRouter"
-_DELETES = "unwrap.delete.tombstone.handling.mode"
 _OLDER_DELETES = ("delete.handling.mode", "drop.tombstones")
 _LOGICAL_SETTINGS = r"topic\.(regex|replacement)|key\.(enforce\.uniqueness|field\..*)|schema\.name\.adjustment\.mode"
 _HIDES_KEYS = ("MaskField$Key", "ReplaceField$Key")
@@ -118,15 +118,15 @@ class TransformChain:
             return self._refuse("only one ExtractNewRecordState is converted; use a stream for each")
         old.refuse(f"{self._prefix}drop.fields.header.name", f"it removes fields, and is not converted; {_HANDLER}")
         options["unwrap"] = "true"
-        if _DELETES.removeprefix("unwrap.") in settings:
+        if DELETE_MODE.removeprefix("unwrap.") in settings:
             for name in _OLDER_DELETES:
                 old.skip(self._prefix + name, f"{NEEDLESS}: delete.tombstone.handling.mode replaces it")
             settings = [each for each in settings if each not in _OLDER_DELETES]
         elif is_version_1(old) and not set(settings) & set(_OLDER_DELETES):
-            options[_DELETES] = "drop"
+            options[DELETE_MODE] = "drop"
         elif not set(settings) & set(_OLDER_DELETES):
             old.warnings.append(
-                f"Deletes are unwrapped as in Debezium 3.6. Older ones drop them, like {_DELETES}=drop."
+                f"Deletes are unwrapped as in Debezium 3.6. Older ones drop them, like {DELETE_MODE}=drop."
             )
         for name in ("add.fields.prefix", "add.headers.prefix"):
             if self._prefix + name in old.blank:
@@ -163,7 +163,7 @@ class TransformChain:
         for table in self._tables:
             for sample in ("x", "0"):
                 name = self._delimiter.join((self._options["topic.prefix"], *table))
-                yield self._routed(re.sub(r"[^\w.-]", "_", name.replace(ANY, sample).replace(ONE, sample), flags=re.A))
+                yield self._routed(with_legal_characters(name.replace(ANY, sample).replace(ONE, sample)))
 
     @property
     def _delimiter(self) -> str:
@@ -284,7 +284,9 @@ class TransformChain:
             self._skip("MESSAGES WILL DIFFER: the outbox's tombstones are written all the same")
         if "unwrap" in options:
             older = [options.pop(f"unwrap.{name}", "") for name in _OLDER_DELETES]
-            options[_DELETES] = "rewrite" if options.get(_DELETES, older[0]).lower().startswith("rewrite") else "drop"
+            options[DELETE_MODE] = (
+                "rewrite" if options.get(DELETE_MODE, older[0]).lower().startswith("rewrite") else "drop"
+            )
 
     def _columns(self, fields: Sequence[str], *, is_kept: bool = False) -> str:
         """Return the expression for the columns that have these names in an unwrapped row."""
