@@ -172,21 +172,23 @@ class Process(Supervised):
                 bufsize=0,
                 close_fds=not spec.inherits_descriptors,
             )
+            assert self._popen.stdin
+            # `request_exit` may close stdin during the write, and another file could then get its number.
+            pipe = io.FileIO(os.dup(self._popen.stdin.fileno()), "w")
         except OSError as error:
             text = f"the {spec.name} process cannot be started: {error.strerror}."
             raise TailraceError(text, code="cluster.spawn_failed") from None
         self.pid = self._popen.pid
         self.peer = b"%d" % self.pid
         arguments = m.pack((spec.name, config, sockets.path, spec.destination, restarted or restarts > 0))
-        threading.Thread(target=self._write_and_wait, args=(arguments, on_exit), daemon=True).start()
+        threading.Thread(target=self._write_and_wait, args=(pipe, arguments, on_exit), daemon=True).start()
 
-    def _write_and_wait(self, arguments: bytes, on_exit: Tell) -> None:
+    def _write_and_wait(self, pipe: io.FileIO, arguments: bytes, on_exit: Tell) -> None:
         """This runs on its own thread, since a pipe that the child does not read would block the supervisor."""
-        assert self._popen.stdin
         rest = len(arguments).to_bytes(4) + arguments
-        with suppress(OSError, ValueError):
+        with suppress(OSError), pipe:
             while rest:
-                rest = rest[self._popen.stdin.write(rest) :]
+                rest = rest[pipe.write(rest) :]
         self._popen.wait()
         with suppress(Exception):
             on_exit(Exited(self))
